@@ -14,7 +14,10 @@ use sha2::{Digest, Sha256};
 pub fn write(path: &Path, bytes: &[u8], mode: u32, owner: Option<(u32, u32)>) -> Result<()> {
     let attempt = || -> io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("/"));
-        make_dir(folder, 0o755).map_err(io::Error::other)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(folder)?;
         let temporary = temporary_name(path);
         absent_is_fine(fs::remove_file(&temporary))?;
         let mut file = OpenOptions::new()
@@ -31,7 +34,9 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32, owner: Option<(u32, u32)>) ->
         fs::rename(&temporary, path)?;
         fs::File::open(folder)?.sync_all()
     };
-    attempt().with_context(|| format!("can't write {}", path.display()))
+    // Half a file would keep a full disk full.
+    let written = attempt().inspect_err(|_| drop(fs::remove_file(temporary_name(path))));
+    written.with_context(|| format!("can't write {}", path.display()))
 }
 
 /// A hidden name beside `path`. It is fixed, so that a killed run's leftover is used again.
@@ -93,6 +98,25 @@ pub fn digest_of(path: &Path) -> Result<String> {
     Ok(format!("{:x}", hasher.finalize()))
 }
 
+/// The error for a document that a later release stored, which is not damaged.
+#[derive(Debug)]
+pub struct NewerFormat {
+    format: u64,
+    known: u64,
+}
+
+impl std::fmt::Display for NewerFormat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { format, known } = self;
+        write!(
+            f,
+            "it has format {format}, and this slurmyard reads up to {known}; use a newer slurmyard"
+        )
+    }
+}
+
+impl std::error::Error for NewerFormat {}
+
 /// A JSON document that outlives the program, and so carries the version of its format.
 pub trait Stored: Serialize + DeserializeOwned {
     const FORMAT: u64;
@@ -109,10 +133,8 @@ pub trait Stored: Serialize + DeserializeOwned {
         let format = value.get("format").and_then(serde_json::Value::as_u64);
         let format = format.context("it has no format version")?;
         if format > Self::FORMAT {
-            bail!(
-                "it has format {format}, and this slurmyard reads up to {}; use a newer slurmyard",
-                Self::FORMAT
-            );
+            let known = Self::FORMAT;
+            bail!(NewerFormat { format, known });
         }
         Ok(serde_json::from_value(value)?)
     }

@@ -19,6 +19,7 @@ mod resource;
 mod run_as;
 pub mod session;
 mod setup;
+mod state_file;
 mod survey;
 mod system;
 mod teardown;
@@ -27,7 +28,7 @@ pub mod wait;
 
 pub use applied::Applied;
 pub use applier::{converge, is_configured};
-pub use change::{Action, Change, Cost};
+pub use change::{Action, Change, Cost, Subject};
 pub use facts::{Cgroups, Cpus, Facts};
 pub use kinds::{Family, Packages, Sources, make_home};
 pub use lock::{Lock, LockHeld};
@@ -38,6 +39,7 @@ pub use resource::{
 };
 pub use run_as::run_as;
 pub use setup::{SETUP, Setup};
+pub use state_file::{STATE_COPIES, StateCopy, read_state};
 pub use survey::{Foreign, Login, Network, Owner, Survey};
 pub use teardown::Teardown;
 

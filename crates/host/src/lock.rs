@@ -69,7 +69,8 @@ impl Lock {
             let ours = file.metadata()?.ino();
             if fs::metadata(path).is_ok_and(|now| now.ino() == ours) {
                 file.set_len(0)?;
-                file.write_all(holder.as_bytes())?;
+                // The lock holds without its holder's name, for which a full disk has no room.
+                let _ = file.write_all(holder.as_bytes());
                 let path = path.to_owned();
                 return Ok(Some(Self { path, _file: file }));
             }
@@ -86,10 +87,13 @@ impl Drop for Lock {
 
 impl std::fmt::Display for LockHeld {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let holder = match self.holder.as_str() {
+            "" => "another command",
+            holder => holder,
+        };
         write!(
             f,
-            "the lock is held by {}; try again when that has ended",
-            self.holder
+            "the lock is held by {holder}; try again when that has ended"
         )
     }
 }

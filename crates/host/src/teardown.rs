@@ -54,7 +54,7 @@ pub fn teardown(root: &Path, part: Teardown, progress: &dyn Fn(&str)) -> Result<
         .output()?;
 
     // The mark stays with the data, so that no other cluster takes it for its own.
-    let has_state = host.path(crate::STATE_FILE).exists();
+    let has_state = crate::STATE_COPIES.iter().any(|it| host.path(it).exists());
     let has_data =
         !purge && (has_state || !host.ledger.made.is_empty() || !host.ledger.purge.is_empty());
     if !has_data {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::kinds::file_diff;
-use crate::{Action, Change, Content, Cost, Desired, Resource};
+use crate::{Action, Change, Content, Cost, Desired, Resource, Subject};
 
 impl Desired {
     /// With `name` wherever `placeholder` is. Both must be plain host names.
@@ -32,10 +32,10 @@ impl Desired {
 
     /// What a host that has `old` would do.
     pub fn changes_from(&self, old: &Self) -> Vec<Change> {
-        let find = |among: &'_ Self, subject: &str| {
+        let find = |among: &'_ Self, subject: &Subject| {
             among
                 .iter()
-                .find(|it| subject_of(it).is_some_and(|it| it == subject))
+                .find(|it| subject_of(it).as_ref() == Some(subject))
                 .cloned()
         };
         let mut changes = Vec::new();
@@ -102,16 +102,16 @@ impl Desired {
     }
 }
 
-fn subject_of(resource: &Resource) -> Option<String> {
+fn subject_of(resource: &Resource) -> Option<Subject> {
     Some(match resource {
-        Resource::Packages(_) => "packages".into(),
-        Resource::Group(group) => format!("group {}", group.name),
-        Resource::User(user) => format!("user {}", user.name),
-        Resource::Directory(directory) => format!("directory {}", directory.path),
-        Resource::File(file) => format!("file {}", file.path),
-        Resource::Mount(mount) => format!("mount {}", mount.path),
-        Resource::Service(service) => format!("service {}", service.name),
-        Resource::Step(step) => step.name.clone(),
+        Resource::Packages(_) => Subject::Packages(None),
+        Resource::Group(group) => Subject::Group(group.name.clone()),
+        Resource::User(user) => Subject::User(user.name.clone()),
+        Resource::Directory(directory) => Subject::Directory(directory.path.clone()),
+        Resource::File(file) => Subject::File(file.path.clone()),
+        Resource::Mount(mount) => Subject::Mount(mount.path.clone()),
+        Resource::Service(service) => Subject::Service(service.name.clone()),
+        Resource::Step(step) => Subject::Step(step.name.clone()),
         _ => return None,
     })
 }
@@ -152,14 +152,14 @@ mod tests {
         let changes = desired("n2").changes_from(&old);
         let summary: Vec<_> = changes
             .iter()
-            .map(|it| (it.action, &*it.subject, it.cost))
+            .map(|it| (it.action, it.subject.to_string(), it.cost))
             .collect();
         assert_eq!(
             summary,
             [
-                (Action::Change, "file /a", Cost::Live),
-                (Action::Run, "hook", Cost::Live),
-                (Action::Remove, "mount /m", Cost::Drain)
+                (Action::Change, "file /a".into(), Cost::Live),
+                (Action::Run, "hook".into(), Cost::Live),
+                (Action::Remove, "mount /m".into(), Cost::Drain)
             ]
         );
     }

@@ -36,6 +36,7 @@ pub use down::{Removed, down};
 pub use explain::{Explanation, explain, fault};
 pub use render::render;
 pub use shell::{Logs, exec, logs, ssh};
+pub use state::Damaged;
 pub use status::{Health, HostStatus, NodeStatus, Status, status};
 
 /// One cluster, as an operator's command reaches it.

@@ -8,6 +8,8 @@ use slurm::client::{Client, Output, Runner};
 /// Starts the reason of every drain that is ours to lift.
 pub const OUR_REASON: &str = "slurmyard: ";
 
+pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
+
 pub struct Scheduler<'a> {
     session: &'a Session,
     conf: Option<&'static str>,

@@ -1,5 +1,7 @@
 //! The cluster's state, which the control host keeps.
 
+mod copies;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
@@ -9,6 +11,11 @@ use host::session::Session;
 use roles::{Blueprint, Hardware, Inherited, Inputs, Limitation, Secrets};
 use serde::{Deserialize, Serialize};
 use spec::{Origin, Role};
+
+pub use copies::{BadCopy, Damaged};
+
+/// What an operator can do when no copy of the state is left.
+pub const WAYS_BACK: &str = "run `slurmyard restore` with a backup, or delete the cluster and its data with `slurmyard down --purge`";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -40,6 +47,9 @@ pub struct State {
     /// By host that is getting a new root, the SSH keys of its old one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub host_keys: BTreeMap<String, crate::reimage::HostKeys>,
+    /// Found as it was read.
+    #[serde(skip)]
+    pub bad_copy: Option<BadCopy>,
 }
 
 /// A backup is on the control host, and has yet to be loaded.
@@ -114,17 +124,20 @@ impl State {
             closed_partitions: BTreeMap::new(),
             safety_copy: None,
             host_keys: BTreeMap::new(),
+            bad_copy: None,
         })
     }
 
+    /// The error is a [`Damaged`] if there is one, but no copy of it is whole.
     pub fn read(control: &Session) -> Result<Option<Self>> {
-        let read = || {
-            control
-                .read_state()?
-                .map(|text| Self::decode(text.as_bytes()))
-                .transpose()
-        };
-        read().context("can't read the cluster's state on its control host")
+        let copies = control.read_state();
+        (copies.and_then(copies::pick))
+            .context("can't read the cluster's state on its control host")
+    }
+
+    /// Likewise, on the controller itself.
+    pub fn load_here() -> Result<Option<Self>> {
+        copies::pick(host::read_state()).context("can't read the cluster's state")
     }
 
     /// It has taken over a Slurm, and has yet to finish a first change to it.

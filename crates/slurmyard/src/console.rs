@@ -134,10 +134,11 @@ impl Console for Terminal {
     }
 
     fn confirm(&self, question: &str) -> Result<()> {
+        let question = harmless(question);
         if self.yes {
+            self.say(&format!("{question} Yes, by --yes."));
             return Ok(());
         }
-        let question = harmless(question);
         if !stdin().is_terminal() {
             bail!("{question}\nThere is no terminal to answer at; pass --yes to agree");
         }

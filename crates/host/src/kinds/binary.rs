@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::Kind;
 use crate::applier::Applier;
-use crate::{Action, BINARY, BUILDS_DIR, Change, disk};
+use crate::{Action, BINARY, BUILDS_DIR, Change, Subject, disk};
 
 const RUNNING: &str = "/proc/self/exe";
 
@@ -16,7 +16,7 @@ pub struct Binary;
 
 impl Kind for Binary {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
-        let change = |action| Some(Change::new(action, format!("program {BINARY}")));
+        let change = |action| Some(Change::new(action, Subject::Program));
         let (installed, running) = (host.path(BINARY), Path::new(RUNNING));
         let Some(found) = disk::absent_is_fine(fs::metadata(&installed))? else {
             return Ok(change(Action::Add));

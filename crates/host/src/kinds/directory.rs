@@ -10,7 +10,7 @@ use super::Kind;
 use crate::applier::Applier;
 use crate::command::Run;
 use crate::system::Expected;
-use crate::{Action, Change, Directory, Home, disk};
+use crate::{Action, Change, Directory, Home, Subject, disk};
 
 /// How a file's mode and owners differ from those wanted.
 pub fn permission_changes(
@@ -45,7 +45,7 @@ impl Kind for Directory {
     }
 
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
-        let subject = format!("directory {}", self.path);
+        let subject = Subject::Directory(self.path.clone());
         let Some(found) = metadata(&host.path(&self.path))? else {
             return Ok(Some(Change::new(Action::Add, subject)));
         };
@@ -80,7 +80,7 @@ impl Kind for Directory {
 impl Kind for Home {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let missing = metadata(&host.path(&self.path))?.is_none();
-        Ok(missing.then(|| Change::new(Action::Add, format!("home {}", self.path))))
+        Ok(missing.then(|| Change::new(Action::Add, Subject::Home(self.path.clone()))))
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {

@@ -11,7 +11,7 @@ use super::{Kind, file_text};
 use crate::applier::Applier;
 use crate::ledger::{Ledger, WrittenFile};
 use crate::system::Expected;
-use crate::{Action, Change, Cost, DATA_DIR, File, Placement, Secrecy, disk};
+use crate::{Action, Change, Cost, DATA_DIR, File, Placement, Secrecy, Subject, disk};
 
 impl File {
     /// The file as it would be on a host that did not have it.
@@ -76,7 +76,7 @@ impl Kind for File {
         let written = host.ledger.files.get(&self.path);
         Ok(Some(Change {
             diff,
-            ..Change::new(action, format!("file {}", self.path))
+            ..Change::new(action, Subject::File(self.path.clone()))
                 .cost(cost)
                 .drift(written.is_some_and(|written| written.digest == self.digest()))
                 .detail(details.join(", "))

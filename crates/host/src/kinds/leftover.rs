@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{file, mount, packages, service, step, user};
 use crate::applier::Applier;
 use crate::ledger::Ledger;
-use crate::{Action, Change, Cost, Desired, Placement, Resource, Stage};
+use crate::{Action, Change, Cost, Desired, Placement, Resource, Stage, Subject};
 
 pub enum Leftover {
     Unit(String),
@@ -76,21 +76,22 @@ impl Leftover {
     }
 
     pub fn change(&self) -> Change {
-        let remove = |kind, name| Change::new(Action::Remove, format!("{kind} {name}"));
+        let remove = |kind: fn(String) -> Subject, name: &str| {
+            Change::new(Action::Remove, kind(name.into()))
+        };
         match self {
-            Leftover::Unit(name) => remove("service", name),
-            Leftover::Borrowed(name) => {
-                remove("settings of", name).detail("it was here first, and keeps running")
-            }
-            Leftover::File(path, _) => remove("file", path),
-            Leftover::Mount(path) => remove("mount", path)
+            Leftover::Unit(name) => remove(Subject::Service, name),
+            Leftover::Borrowed(name) => remove(Subject::ServiceSettings, name)
+                .detail("it was here first, and keeps running"),
+            Leftover::File(path, _) => remove(Subject::File, path),
+            Leftover::Mount(path) => remove(Subject::Mount, path)
                 .cost(Cost::Drain)
                 .detail("its data stays"),
-            Leftover::User(name) => remove("user", name).detail("its home stays"),
-            Leftover::Group(name) => remove("group", name),
-            Leftover::Step(name) => Change::new(Action::Remove, name),
-            Leftover::DrainingStep(name) => Change::new(Action::Remove, name).cost(Cost::Drain),
-            Leftover::Holds => Change::new(Action::Remove, "holds on packages"),
+            Leftover::User(name) => remove(Subject::User, name).detail("its home stays"),
+            Leftover::Group(name) => remove(Subject::Group, name),
+            Leftover::Step(name) => remove(Subject::Step, name),
+            Leftover::DrainingStep(name) => remove(Subject::Step, name).cost(Cost::Drain),
+            Leftover::Holds => Change::new(Action::Remove, Subject::PackageHolds),
         }
     }
 

@@ -6,7 +6,7 @@ use super::Kind;
 use crate::applier::Applier;
 use crate::command::Run;
 
-use crate::{Action, Change, Cost, Mount, disk};
+use crate::{Action, Change, Cost, Mount, Subject, disk};
 
 impl Mount {
     fn is_bind(&self) -> bool {
@@ -26,7 +26,7 @@ impl Mount {
 
 impl Kind for Mount {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
-        let subject = format!("mount {}", self.path);
+        let subject = Subject::Mount(self.path.clone());
         let applied = host.ledger.mounts.get(&self.path);
         Ok(match (mounted_at(&self.path)?, applied) {
             (None, _) => Some(Change::new(Action::Add, subject).drift(applied.is_some())),

@@ -10,7 +10,7 @@ use crate::command::Run;
 use crate::ledger::Ledger;
 use crate::system::Expected;
 use crate::wait::{self, Poll};
-use crate::{Action, Change, Check, Cost, Resource, Service, disk};
+use crate::{Action, Change, Check, Cost, Resource, Service, Subject, disk};
 
 const JOB_TIMEOUT: Duration = Duration::from_secs(300);
 const SENDING: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ impl Kind for Enabled<'_> {
             .desired
             .services()
             .all(|it| host.ledger.services.contains_key(&it.name));
-        let subject = format!("start at boot of {}", disabled.join(", "));
+        let subject = Subject::StartAtBoot(disabled.iter().map(ToString::to_string).collect());
         Ok((!disabled.is_empty()).then(|| Change::new(Action::Add, subject).drift(drift)))
     }
 
@@ -165,7 +165,7 @@ impl Kind for Service {
     }
 
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
-        let subject = format!("service {}", self.name);
+        let subject = Subject::Service(self.name.clone());
         let unit = host.system.unit(&self.name)?;
         let started_with = host.ledger.services.get(&self.name);
         if !unit.is_running() {

@@ -6,7 +6,7 @@ use super::Kind;
 use crate::applier::Applier;
 use crate::command::Run;
 use crate::ledger::Ledger;
-use crate::{Action, Change, Cost, Step, disk};
+use crate::{Action, Change, Cost, Step, Subject, disk};
 
 impl Step {
     fn digest(&self) -> String {
@@ -25,7 +25,8 @@ impl Kind for Step {
                 .output()
                 .is_ok_and(|output| output.code == 0),
         };
-        Ok((!done).then(|| Change::new(Action::Run, self.name.clone()).cost(self.cost)))
+        Ok((!done)
+            .then(|| Change::new(Action::Run, Subject::Step(self.name.clone())).cost(self.cost)))
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {

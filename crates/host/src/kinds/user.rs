@@ -8,7 +8,7 @@ use crate::applier::Applier;
 use crate::command::Run;
 use crate::ledger::Ledger;
 use crate::system::{Expected, GroupEntry};
-use crate::{Action, Change, Group, Resource, User};
+use crate::{Action, Change, Group, Resource, Subject, User};
 
 impl Kind for Group {
     fn expect(&self, expected: &mut Expected) {
@@ -33,7 +33,7 @@ impl Kind for Group {
                 "uid clash: gid {gid}, wanted for {name}, belongs to group {holder}; choose another"
             );
         }
-        let change = Change::new(Action::Add, format!("group {name}"));
+        let change = Change::new(Action::Add, Subject::Group(name.clone()));
         Ok(Some(
             change
                 .detail(format!("gid {gid}"))
@@ -87,7 +87,7 @@ impl Kind for User {
 
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let Self { name, uid, .. } = self;
-        let subject = format!("user {name}");
+        let subject = Subject::User(name.clone());
         let Some(found) = host.system.user(name)? else {
             let holder = host.system.user(&uid.to_string())?.map(|user| user.name);
             if let Some(holder) = holder.filter(|holder| !is_leaving_user(host, holder)) {

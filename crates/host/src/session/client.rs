@@ -129,7 +129,7 @@ impl Session {
         self.ask(Request::LockCluster { holder }, QUICK, &|_| ())
     }
 
-    pub fn read_state(&self) -> Result<Option<String>> {
+    pub fn read_state(&self) -> Result<[crate::StateCopy; 2]> {
         self.ask(Request::ReadState, QUICK, &|_| ())
     }
 

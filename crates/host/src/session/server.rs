@@ -12,7 +12,7 @@ use serde_json::{Value, to_value};
 
 use super::{HEARTBEAT, Numbered, READY, Reply, Request};
 use crate::applier::Applier;
-use crate::{DATA_DIR, Desired, Facts, Lock, Survey, command, disk, teardown};
+use crate::{DATA_DIR, Desired, Facts, Lock, Survey, command, disk, state_file, teardown};
 
 /// Long enough for the session of a killed command to notice and end.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -66,7 +66,6 @@ impl Read for LivingInput {
 impl Server {
     fn answer(&self, request: Request, progress: &dyn Fn(&str)) -> Result<Value> {
         let root = Path::new("/");
-        let state = Path::new(crate::STATE_FILE);
         let lock_host = || {
             // The ledger and the files that were here first may hold secrets.
             disk::make_dir(Path::new(DATA_DIR), 0o700)?;
@@ -83,9 +82,9 @@ impl Server {
                 }
                 Value::Null
             }
-            Request::ReadState => to_value(disk::read(state)?.map(String::from_utf8).transpose()?)?,
+            Request::ReadState => to_value(state_file::read_state())?,
             Request::WriteState(text) => {
-                disk::write(state, text.as_bytes(), 0o600, None)?;
+                state_file::write_state(&text)?;
                 Value::Null
             }
             Request::Plan(desired) => {

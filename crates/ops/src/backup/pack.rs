@@ -104,8 +104,7 @@ fn pack() -> Result<Packed> {
     )?;
     let settings =
         BackupSettings::load(BACKUP_SETTINGS.as_ref())?.context("this is not a controller")?;
-    let mut state =
-        State::load(Path::new(host::STATE_FILE))?.context("the cluster has no state here")?;
+    let mut state = State::load_here()?.context("the cluster has no state here")?;
     let passphrase = state.secrets.supplied.get(Secrets::BACKUP).cloned();
     let mut packed = Packed {
         file: work.join("backup"),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use host::session::Session;
-use host::{Action, Change};
+use host::{Action, Change, Subject};
 use slurm::accounting::{self, Plan};
 use spec::Cluster;
 
@@ -33,7 +33,7 @@ pub fn changes(plan: &Plan) -> impl Iterator<Item = Located> {
             accounting::Action::Modify => Action::Change,
             accounting::Action::Remove => Action::Remove,
         };
-        let subject = format!("Slurm {}", change.subject);
+        let subject = Subject::Accounting(change.subject.clone());
         (
             None,
             Change::new(action, subject)

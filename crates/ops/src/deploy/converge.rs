@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use anyhow::{Context as _, Result, bail};
 use host::command::Run;
 use host::session::Session;
-use host::{Action, Change, Stage, parallel};
+use host::{Action, Change, Stage, Subject, parallel};
 use spec::{Cluster, Role};
 
 use super::accounts::{self, Accounts};
@@ -125,7 +125,7 @@ impl<'a> Convergence<'a> {
         if self
             .done
             .iter()
-            .any(|(_, change)| change.action == Action::Start && change.service().is_none())
+            .any(|(_, change)| change.action == Action::Start && change.subject == Subject::Machine)
         {
             self.state.ghosts_before = Some(crate::ghosts::now(self.control)?);
         }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use anyhow::{Result, bail};
-use host::{Action, Change, Facts};
+use host::{Action, Change, Facts, Subject};
 use providers::MachinePlan;
 use spec::{Cluster, Machine, Role};
 
@@ -172,7 +172,7 @@ impl Inventory {
             .filter(|old| old.is_pushed && !staying.contains(&*old.name));
         for old in leaving.filter(|_| request.picks_controller()) {
             context.provider.recall(&old.name, &old.address);
-            let change = Change::new(Action::Remove, "machine")
+            let change = Change::new(Action::Remove, Subject::Machine)
                 .detail("its packages and its data stay on it");
             self.machines.changes.push((old.name.clone(), change));
         }

@@ -105,9 +105,7 @@ impl Proposal {
         }
 
         let is_republished = |(_, changes): &(String, Vec<Change>)| {
-            changes
-                .iter()
-                .any(|it| it.subject.ends_with(api::NODE_SETUPS))
+            changes.iter().any(|it| it.is_to_file(api::NODE_SETUPS))
         };
         let node_changes = match publication
             .as_ref()
@@ -394,7 +392,7 @@ fn refuse_unpicked_essentials(
 ) -> Result<()> {
     let is_shared = |change: &Change| {
         matches!(change.service(), Some("slurmctld" | "slurmdbd"))
-            || change.subject == "file /etc/munge/munge.key"
+            || change.is_to_file(roles::MUNGE_KEY)
     };
     let cluster = &request.loaded.cluster;
     let mut unpicked = host_changes.iter().filter(|(name, _)| {

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use host::session::Session;
 use host::wait::{self, Poll};
-use host::{Action, Change, Cost};
+use host::{Action, Change, Cost, Subject};
 use providers::{MachineInfo, MachinePlan};
 use spec::{Loaded, Role};
 
@@ -61,7 +61,7 @@ pub fn ask_for(names: &[String], existing: &[MachineInfo], plan: &mut MachinePla
         if !replaced(plan).contains(name) {
             plan.changes
                 .retain(|(host, it)| host != name || it.action != Action::Start);
-            let change = Change::new(Action::Change, "machine").cost(Cost::Replace);
+            let change = Change::new(Action::Change, Subject::Machine).cost(Cost::Replace);
             plan.changes
                 .push((name.clone(), change.detail("it gets a new root")));
         }

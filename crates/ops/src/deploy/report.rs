@@ -29,7 +29,7 @@ pub struct Plan {
 #[derive(Debug, Serialize)]
 pub struct PlannedChange {
     pub hosts: Vec<String>,
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "with_subject_as_text")]
     pub change: Change,
 }
 
@@ -65,6 +65,12 @@ pub enum Probe {
 pub struct HourlyCost {
     pub least: f64,
     pub most: f64,
+}
+
+fn with_subject_as_text<S: serde::Serializer>(change: &Change, to: S) -> Result<S::Ok, S::Error> {
+    let mut fields = serde_json::to_value(change).map_err(serde::ser::Error::custom)?;
+    fields["subject"] = change.subject.to_string().into();
+    fields.serialize(to)
 }
 
 /// Puts equal changes together, in the order they first appear.

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, bail};
-use host::{Action, Change, Cost, parallel};
+use host::{Action, Change, Cost, Subject, parallel};
 use slurm::client::tenancy::Holding;
 use slurm::client::{Job, Node, PartitionState, Reservation};
 use spec::{Cluster, Origin};
 
-use crate::scheduler::{Scheduler, is_ours_to_resume};
+use crate::scheduler::{SLURM_CONF, Scheduler, is_ours_to_resume};
 use crate::short_list;
 use crate::state::{Applied, State};
 
@@ -113,7 +113,7 @@ impl Risks {
                 .iter()
                 .flat_map(|(_, changes)| changes)
         };
-        let reconfigures = changes().any(|change| change.subject == "file /etc/slurm/slurm.conf");
+        let reconfigures = changes().any(|change| change.is_to_file(SLURM_CONF));
         let rereads = changes().any(|change| change.service() == Some("slurmctld"));
 
         let (old, next) = (state.applied.nodes(), situation.next.nodes());
@@ -158,7 +158,7 @@ impl Risks {
     }
 
     pub fn changes(&self) -> Vec<(String, Change)> {
-        let node = |action| Change::new(action, "node");
+        let node = |action| Change::new(action, Subject::Node);
         let drains = self.drains.iter().map(|(name, why)| {
             (
                 name.clone(),
@@ -320,8 +320,7 @@ fn new_key_in_upgrade(situation: &Situation<'_>, state: &State) -> Option<String
         .host_changes
         .iter()
         .flat_map(|(_, changes)| changes);
-    let is_new_key =
-        |it: &Change| it.subject == "file /etc/munge/munge.key" && it.action == Action::Change;
+    let is_new_key = |it: &Change| it.is_to_file(roles::MUNGE_KEY) && it.action == Action::Change;
     (is_upgrade && state.restoring.is_none() && changes.any(is_new_key)).then(|| {
         "the munge key can't change during an upgrade of Slurm: make one change, then the other"
             .into()

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use host::{Action, Change, Cost};
+use host::{Action, Change, Cost, Subject};
 use spec::features::image::os_of;
 use spec::{Cluster, Os};
 
@@ -76,7 +76,7 @@ pub(super) fn replace_hosts(
         let wanted = cluster.image.of_hosts.get(&old.name);
         if shape(&old.image) != wanted.map_or("", String::as_str) {
             let image = wanted.map_or("the sandbox's own", String::as_str);
-            let change = Change::new(Action::Change, "machine")
+            let change = Change::new(Action::Change, Subject::Machine)
                 .cost(Cost::Replace)
                 .detail(format!("its image becomes {image}, and its data stays"));
             changes.retain(|(name, _)| *name != old.name);

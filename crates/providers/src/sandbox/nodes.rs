@@ -116,9 +116,12 @@ pub fn plan(
         );
     }
     let is_stale = Recipe::of(layout)? != recipe;
-    let changes = Vec::from_iter(
-        is_stale.then(|| host::Change::new(host::Action::Change, "the sandbox's recipe for nodes")),
-    );
+    let changes = Vec::from_iter(is_stale.then(|| {
+        host::Change::new(
+            host::Action::Change,
+            host::Subject::Resource("the sandbox's recipe for nodes".into()),
+        )
+    }));
     Ok((!pools.is_empty()).then_some(FleetPlan {
         cloud: CloudSettings::Sandbox(recipe),
         pools,

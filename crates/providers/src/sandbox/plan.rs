@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
-use host::{Action, Cgroups, Change, Cost, Facts};
+use host::{Action, Cgroups, Change, Cost, Facts, Subject};
 use roles::Platform;
 use spec::{Cluster, Os, Role};
 
@@ -117,7 +117,7 @@ pub fn changes(
     is_running: impl Fn(&str) -> bool,
 ) -> Vec<(String, Change)> {
     let mut old: HashMap<&str, &Machine> = existing.iter().map(|old| (&*old.name, old)).collect();
-    let change = |action| Change::new(action, "machine");
+    let change = |action| Change::new(action, Subject::Machine);
     let mut changes = Vec::new();
     for machine in wanted {
         let change = match old.remove(&*machine.name) {

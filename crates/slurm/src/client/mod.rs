@@ -6,6 +6,7 @@ pub mod benchmarks;
 pub mod finished;
 pub mod history;
 mod jobs;
+pub mod overrides;
 pub mod queue;
 pub mod steps;
 pub mod tenancy;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use host::{Action, Change, Cost};
+use host::{Action, Change, Cost, Subject};
 use ops::{Deployed, Plan, PlannedChange, Probe};
 
 use super::counted;
@@ -52,7 +52,7 @@ pub fn deployed(deployed: &Deployed, seconds: f64) -> String {
     let is_new = |planned: &PlannedChange| {
         let subject = &planned.change.subject;
         planned.change.action == Action::Add
-            && (subject == "machine" || subject.ends_with(host::BINARY))
+            && matches!(subject, Subject::Machine | Subject::Program)
     };
     let is_large = changes.iter().any(is_new);
     let mut text = if is_large {

@@ -18,7 +18,10 @@ mod monitor;
 mod openstack;
 mod pack;
 mod portal;
+mod released;
 mod rollout;
+mod sweep;
+mod trust;
 mod upgrade;
 mod verify;
 

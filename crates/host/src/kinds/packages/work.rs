@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::installed::{Installed, is_of};
 use super::{Family, Packages};
 use crate::ledger::Ledger;
-use crate::{Action, Change, Cost};
+use crate::{Action, Change, Cost, Subject};
 
 #[derive(Debug, Default)]
 pub struct Work {
@@ -114,9 +114,9 @@ impl Work {
         });
         let details: Vec<String> = moves.chain(holds.into_iter().flatten()).collect();
         let change = match list(missing.iter().map(|wish| wish.name.as_str()).collect()) {
-            Some(names) => Change::new(Action::Add, format!("packages {names}")),
+            Some(names) => Change::new(Action::Add, Subject::Packages(Some(names))),
             None if details.is_empty() => return None,
-            None => Change::new(Action::Change, "packages"),
+            None => Change::new(Action::Change, Subject::Packages(None)),
         };
         let drift = missing
             .iter()

@@ -75,7 +75,7 @@ impl Convergence<'_> {
         // Its address may have passed to another machine.
         if owner.is_some_and(|owner| owner.id == self.state.id && owner.machine == name) {
             // A former controller's copy of the state has every secret.
-            session.stdout(&Run::new(["rm", "-f", host::STATE_FILE]))?;
+            session.stdout(&Run::new(["rm", "-f"]).args(host::STATE_COPIES))?;
             let progress = |what: &str| self.context.console.progress(Some(name), what);
             session.teardown(Teardown::Remove { purge: false }, &progress)?;
         }

@@ -124,7 +124,7 @@ fn a_new_root_drains_only_where_jobs_or_their_files_are() {
             applied: applied(&file("")),
             ..State::generate("c").unwrap()
         };
-        let change = Change::new(Action::Change, "machine").cost(Cost::Replace);
+        let change = Change::new(Action::Change, Subject::Machine).cost(Cost::Replace);
         let risks = Risks::of(&Situation {
             cluster: next,
             state: Some(&state),

@@ -1,7 +1,7 @@
 //! The hosts' VMs, their fixed addresses, and the disks that outlive them. Pure.
 
 use anyhow::{Context, Result, ensure};
-use host::{Action, Change, Cost};
+use host::{Action, Change, Cost, Subject};
 use serde_json::{Value, json};
 use spec::features::gce::{Access, Vm};
 use spec::{Cluster, Machine, Os, Role};
@@ -67,7 +67,7 @@ pub fn booting(scene: &Scene<'_>) -> Vec<(String, Change)> {
             .map(|vm| text(&vm["status"]));
         matches!(status, Some("PROVISIONING" | "STAGING" | "REPAIRING"))
     };
-    let change = Change::new(Action::Start, "machine").detail("it is starting");
+    let change = Change::new(Action::Start, Subject::Machine).detail("it is starting");
     let booting = scene.gce.hosts.keys().filter(is_booting);
     booting.map(|name| (name.clone(), change.clone())).collect()
 }
@@ -81,10 +81,10 @@ pub fn removal(survey: &Survey, name: &str) -> Vec<Step> {
     };
     let mut change = Some(
         match vm.is_some_and(|vm| api::items(&vm["disks"]).iter().any(is_data)) {
-            true => Change::new(Action::Remove, "machine")
+            true => Change::new(Action::Remove, Subject::Machine)
                 .cost(Cost::Replace)
                 .detail("its disks are kept, and move along with its roles"),
-            false => Change::new(Action::Remove, "machine"),
+            false => Change::new(Action::Remove, Subject::Machine),
         },
     );
     let step = |kind| Some(Step::on(kind, survey.of_host(kind, name)?, Deed::Delete));
@@ -218,7 +218,7 @@ impl<'h> Host<'h> {
             zone: Some(&self.zone),
             machine_type,
         };
-        let change = |action| Change::new(action, "machine");
+        let change = |action| Change::new(action, Subject::Machine);
         let insert = Step::new(
             Kind::Vm,
             &self.path(Kind::Vm, self.name),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use host::wait::{self, Poll};
-use host::{Action, Change};
+use host::{Action, Change, Subject};
 use serde_json::Value;
 
 use super::Google;
@@ -46,7 +46,10 @@ impl Step {
         };
         let name = path.rsplit('/').next().unwrap_or_default();
         Self {
-            change: Some(Change::new(action, format!("{} {name}", kind.noun()))),
+            change: Some(Change::new(
+                action,
+                Subject::Resource(format!("{} {name}", kind.noun())),
+            )),
             path: path.into(),
             machine: String::new(),
             kind,

@@ -1,7 +1,7 @@
 //! A host's server: made, started, rebuilt for a new image, or replaced for any other change. Pure.
 
 use anyhow::{Context, Result, bail, ensure};
-use host::{Action, Change, Cost};
+use host::{Action, Change, Cost, Subject};
 use serde_json::{Value, json};
 use spec::Role;
 
@@ -26,7 +26,7 @@ pub struct Start<'s> {
 
 pub fn steps(host: &Host<'_>, start: &Start<'_>) -> Result<Vec<Step>> {
     let (survey, name) = (&host.scene.survey, host.machine.name);
-    let change = |action| Change::new(action, "machine");
+    let change = |action| Change::new(action, Subject::Machine);
     let Some(found) = survey.of_host(Kind::Server, name) else {
         let flavor = host.server.flavors.join("");
         return Ok(vec![

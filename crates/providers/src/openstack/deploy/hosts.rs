@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use host::{Action, Change, Cost};
+use host::{Action, Change, Cost, Subject};
 use serde_json::{Value, json};
 use spec::features::openstack::Server;
 use spec::{Machine, Role};
@@ -76,14 +76,17 @@ fn twins(survey: &Survey) -> impl Iterator<Item = Step> {
     failed.filter_map(|it| {
         let name = mark::read(it, mark::HOST);
         let is_twin = survey.of_host(Kind::Server, name)?["id"] != it["id"];
-        let change = Change::new(Action::Remove, "failed second server");
+        let change = Change::new(
+            Action::Remove,
+            Subject::Resource("failed second server".into()),
+        );
         is_twin.then(|| boot::retirement(it, false).under(name).shown(Some(change)))
     })
 }
 
 pub fn removal(survey: &Survey, name: &str) -> Vec<Step> {
     let server = survey.of_host(Kind::Server, name);
-    let mut change = Change::new(Action::Remove, "machine");
+    let mut change = Change::new(Action::Remove, Subject::Machine);
     if server.is_some_and(|it| boot::has_data(survey, it)) {
         let detail = "its volumes are kept, and move along with its roles";
         change = change.cost(Cost::Replace).detail(detail);

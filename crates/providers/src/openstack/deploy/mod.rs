@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use host::session::Session;
-use host::{Action, Change, Lock};
+use host::{Action, Change, Lock, Subject};
 use spec::Cluster;
 use spec::features::openstack::OpenStack;
 
@@ -213,7 +213,12 @@ impl Provider for Project {
             pools: layout.recipes.clone(),
             site,
         };
-        let given = |name| Change::new(Action::Add, format!("application credential on {name}"));
+        let given = |name| {
+            Change::new(
+                Action::Add,
+                Subject::Resource(format!("application credential on {name}")),
+            )
+        };
         let plan = FleetPlan {
             cloud: CloudSettings::OpenStack(settings),
             pools: layout.pools.clone(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use host::{Action, Cost};
+use host::{Action, Cost, Subject};
 use spec::Cluster;
 
 use super::boot::Start;
@@ -76,7 +76,10 @@ pub fn hosts(
 fn due(scene: &Scene<'_>, start: &Start<'_>) -> Result<Vec<Step>> {
     let mut steps = hosts::steps(scene, start)?;
     let is_plain_removal = |it: &&Step| {
-        let change = it.change.as_ref().filter(|it| it.subject == "machine");
+        let change = it
+            .change
+            .as_ref()
+            .filter(|it| it.subject == Subject::Machine);
         change.is_some_and(|it| it.action == Action::Remove && it.cost != Cost::Replace)
     };
     let later = Vec::from_iter(

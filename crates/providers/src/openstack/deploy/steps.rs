@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use host::wait::{self, Poll};
-use host::{Action, Change};
+use host::{Action, Change, Subject};
 use serde_json::{Value, json};
 
 use super::Project;
@@ -72,7 +72,7 @@ pub enum Deed {
 impl Step {
     pub fn new(stage: Stage, action: Action, subject: String, deed: Deed) -> Self {
         Self {
-            change: Some(Change::new(action, &subject)),
+            change: Some(Change::new(action, Subject::Resource(subject.clone()))),
             machine: String::new(),
             needs: Vec::new(),
             stage,

@@ -1,6 +1,6 @@
 //! The network, the hosts and their volumes, from `up` to `down`.
 
-use host::{Action, Change, Cost};
+use host::{Action, Change, Cost, Subject};
 
 use super::*;
 
@@ -150,7 +150,7 @@ fn a_new_image_is_a_rebuild_and_a_new_flavor_a_new_server() {
     assert!(plan.changes.is_empty());
     plan.changes.push((
         "ctl".into(),
-        Change::new(Action::Change, "machine").cost(Cost::Replace),
+        Change::new(Action::Change, Subject::Machine).cost(Cost::Replace),
     ));
     provider.start(&cluster, &plan, &rig.notes).unwrap();
     let requests = rig.cloud.requests();

@@ -1,0 +1,111 @@
+//! Picks the state from its two copies on a controller. Pure.
+
+use anyhow::Result;
+use host::disk::{NewerFormat, Stored};
+use host::{STATE_COPIES, StateCopy};
+
+use super::State;
+
+/// A copy that the next `up` writes again from a whole one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct BadCopy {
+    pub path: &'static str,
+    /// `None` if it is missing.
+    pub cause: Option<String>,
+}
+
+/// The error when there is a state, and no copy of it can be read.
+#[derive(Debug)]
+pub struct Damaged(pub Vec<BadCopy>);
+
+pub fn pick(copies: [StateCopy; 2]) -> Result<Option<State>> {
+    let (mut whole, mut bad) = (None, Vec::new());
+    for (path, copy) in STATE_COPIES.into_iter().zip(copies) {
+        let cause = match copy {
+            StateCopy::Missing => None,
+            StateCopy::Unreadable(why) => Some(why),
+            StateCopy::Text(text) => match State::decode(text.as_bytes()) {
+                Ok(state) => {
+                    whole.get_or_insert(state);
+                    continue;
+                }
+                Err(error) if error.is::<NewerFormat>() => return Err(error.context(path)),
+                Err(error) => Some(format!("{error:#}")),
+            },
+        };
+        bad.push(BadCopy { path, cause });
+    }
+    match whole {
+        Some(state) => Ok(Some(State {
+            bad_copy: bad.pop(),
+            ..state
+        })),
+        None if bad.iter().all(|copy| copy.cause.is_none()) => Ok(None),
+        None => Err(Damaged(bad).into()),
+    }
+}
+
+impl BadCopy {
+    /// The first release kept no spare, so a missing one is no sign of damage.
+    pub fn is_damage(&self) -> bool {
+        self.cause.is_some() || self.path == host::STATE_FILE
+    }
+}
+
+impl std::fmt::Display for BadCopy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.cause {
+            Some(cause) => write!(f, "{} is damaged ({cause})", self.path),
+            None => write!(f, "{} is missing", self.path),
+        }
+    }
+}
+
+impl std::fmt::Display for Damaged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let copies = Vec::from_iter(self.0.iter().map(ToString::to_string));
+        write!(f, "{}; {}", copies.join(", and "), super::WAYS_BACK)
+    }
+}
+
+impl std::error::Error for Damaged {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use StateCopy::{Missing, Text, Unreadable};
+
+    #[test]
+    fn one_whole_copy_is_enough_and_none_is_never_taken_for_no_state() {
+        let state = State::generate("c").unwrap();
+        let text = state.encode().unwrap();
+        let whole = || Text(text.clone());
+        let damages = [
+            Text(text[..100].into()),
+            Text(String::new()),
+            Text(r#"{"format": 1}"#.into()),
+            Unreadable("Input/output error".into()),
+        ];
+        for damage in damages {
+            for copies in [[damage.clone(), whole()], [whole(), damage.clone()]] {
+                let found = pick(copies).unwrap().unwrap();
+                assert!(found.secrets == state.secrets && found.bad_copy.unwrap().is_damage());
+            }
+            assert!(pick([damage, Missing]).err().unwrap().is::<Damaged>());
+        }
+        let bad_copy = |copies| pick(copies).unwrap().unwrap().bad_copy;
+        assert!(bad_copy([Missing, whole()]).unwrap().is_damage());
+        assert!(!bad_copy([whole(), Missing]).unwrap().is_damage());
+        assert_eq!(bad_copy([whole(), whole()]), None);
+        assert!(pick([Missing, Missing]).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_newer_state_is_not_passed_over_for_an_older_spare() {
+        let spare = Text(State::generate("c").unwrap().encode().unwrap());
+        let error = pick([Text(r#"{"format": 2}"#.into()), spare])
+            .err()
+            .unwrap();
+        assert!(format!("{error:#}").contains("use a newer slurmyard"));
+    }
+}

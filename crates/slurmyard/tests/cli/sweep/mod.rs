@@ -1,0 +1,1 @@
+//! Fails each remote step of a command in turn.

@@ -1,0 +1,1 @@
+//! A loss is planned, shown and agreed to.

@@ -1,0 +1,1 @@
+//! A damaged state is survived, and reported truly.

@@ -1,0 +1,1 @@
+//! Defaults that are safe for jobs.

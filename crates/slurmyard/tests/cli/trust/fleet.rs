@@ -1,0 +1,1 @@
+//! The daemon under damage, and power states.

@@ -1,0 +1,1 @@
+//! Jobs survive `down`, `backup` and `restore`.

@@ -1,0 +1,1 @@
+//! Ids, homes and usage survive edits.
