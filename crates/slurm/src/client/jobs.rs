@@ -1,11 +1,14 @@
 //! Listing jobs.
 
+use std::collections::HashMap;
+
 use super::records::{Format, hosts, present};
-use super::{Client, Result};
+use super::tenancy::Holding;
+use super::{Client, JobId, Result};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Job {
-    /// As squeue shows it: `7`, `7+1`, `7_3`, or `7_[4-9]` for the waiting part of an array.
+    /// As squeue shows it. See [`JobId`].
     pub id: String,
     pub user: String,
     /// Empty without accounting.
@@ -20,6 +23,18 @@ pub struct Job {
     pub nodes: Vec<String>,
     /// The nodes that it requires or excludes by name.
     pub named_nodes: Vec<String>,
+    /// The names of the licences that it asks for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub licenses: Vec<String>,
+    /// The names in its `--constraint`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
+    /// What it asks for by job, node, socket or task, such as `gpu` or `gpu:a100`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gres: Vec<String>,
+    /// Empty if it has none, and `None` in a queue that was stored without labels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mcs_label: Option<String>,
 }
 
 impl Job {
@@ -35,14 +50,63 @@ impl Job {
                 | "SPECIAL_EXIT"
         )
     }
+
+    /// `None` if its label was not recorded.
+    pub fn holding(&self) -> Option<Holding> {
+        let kinds = self.gres.iter().filter_map(|name| name.split(':').next());
+        Some(Holding {
+            id: self.id.to_string(),
+            user: self.user.clone(),
+            account: self.account.clone(),
+            partition: self.partitions.join(","),
+            mcs_label: self.mcs_label.clone()?,
+            state: self.state.clone(),
+            nodes: self.nodes.clone(),
+            gres: kinds.map(String::from).collect(),
+            ..Holding::default()
+        })
+    }
 }
 
 impl Client<'_> {
     /// Every job that has not finished.
     pub fn jobs(&self) -> Result<Vec<Job>> {
-        // Letters, because 22.05 has no name for the excluded nodes.
-        let fields = ["%i", "%u", "%a", "%q", "%P", "%T", "%N", "%n", "%x"];
-        self.records(&["squeue"], Format::Letters, fields, from_squeue)
+        let fields = [
+            "JobArrayID",
+            "UserName",
+            "Account",
+            "QOS",
+            "Partition",
+            "State",
+            "NodeList",
+            "ReqNodes",
+            "ExcNodes",
+            "MCSLabel",
+            "Licenses",
+            "Feature",
+            "tres-per-job",
+            "tres-per-node",
+            "tres-per-socket",
+            "tres-per-task",
+        ];
+        let (mut jobs, stderr) =
+            self.records_and_stderr(&["squeue"], Format::Names, fields, from_squeue)?;
+        // Before 24.05 the excluded nodes have only a letter, and squeue leaves that field empty.
+        if stderr.contains("ExcNodes") && !jobs.is_empty() {
+            let read = |[id, nodes]: [&str; 2]| Ok((JobId::from(id).submitted_as(), named(nodes)));
+            let mut excluded = HashMap::<JobId, Vec<String>>::new();
+            for (id, nodes) in self.records(&["squeue"], Format::Letters, ["%i", "%x"], read)? {
+                let all = excluded.entry(id).or_default();
+                all.extend(nodes);
+                all.sort();
+                all.dedup();
+            }
+            for job in &mut jobs {
+                let nodes = excluded.get(&JobId::from(&*job.id).submitted_as());
+                job.named_nodes.extend(nodes.into_iter().flatten().cloned());
+            }
+        }
+        Ok(jobs)
     }
 
     /// The id of each job that is no batch job, and the host on which its `srun` or `salloc` runs.
@@ -55,7 +119,7 @@ impl Client<'_> {
     }
 }
 
-fn from_squeue(fields: [&str; 9]) -> Result<Job, String> {
+fn from_squeue(fields: [&str; 16]) -> Result<Job, String> {
     let [
         id,
         user,
@@ -66,11 +130,13 @@ fn from_squeue(fields: [&str; 9]) -> Result<Job, String> {
         nodes,
         required,
         excluded,
+        label,
+        licenses,
+        features,
+        tres @ ..,
     ] = fields;
-    // A user wrote these, and one odd list must not hide the whole queue.
-    let named = |list: &str| hosts(list).unwrap_or_else(|_| vec![list.to_owned()]);
     Ok(Job {
-        id: id.to_owned(),
+        id: id.into(),
         user: user.to_owned(),
         account: present(account).unwrap_or_default().to_owned(),
         qos: present(qos).unwrap_or_default().to_owned(),
@@ -82,5 +148,37 @@ fn from_squeue(fields: [&str; 9]) -> Result<Job, String> {
         state: state.to_owned(),
         nodes: hosts(nodes)?,
         named_nodes: [named(required), named(excluded)].concat(),
+        // As in `a:2,b@server|c(n1)`, and `[a*2&b]|(c,d)`.
+        licenses: names(licenses, &[',', ';', '|'], &[':', '=', '*', '(']),
+        features: names(features, &[',', '&', '|', '[', ']', '(', ')'], &['*']),
+        gres: (tres.iter().flat_map(|list| list.split(',')))
+            .filter_map(gres_name)
+            .collect(),
+        mcs_label: Some(present(label).unwrap_or_default().into()),
     })
+}
+
+/// A user wrote the list, and one odd list must not hide the whole queue.
+fn named(list: &str) -> Vec<String> {
+    hosts(list).unwrap_or_else(|_| vec![list.to_owned()])
+}
+
+fn names(list: &str, separators: &[char], before_count: &[char]) -> Vec<String> {
+    let entries = present(list).unwrap_or_default().split(separators);
+    let names = entries.filter_map(|entry| present(entry.split(before_count).next()?));
+    names.map(String::from).collect()
+}
+
+/// From `gres/gpu:a100=2`, `gres/gpu:2`, or the `gres:gpu:a100:2` of older releases.
+fn gres_name(entry: &str) -> Option<String> {
+    let entry = entry.strip_prefix("gres")?.strip_prefix([':', '/'])?;
+    let is_count = |text: &str| {
+        let digits = text.trim_end_matches(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T', 'p', 'P']);
+        digits.parse::<u64>().is_ok()
+    };
+    let name = match entry.rsplit_once([':', '=']) {
+        Some((name, count)) if is_count(count) => name,
+        _ => entry,
+    };
+    Some(name.into())
 }

@@ -5,6 +5,7 @@
 pub mod benchmarks;
 pub mod finished;
 pub mod history;
+mod job_id;
 mod jobs;
 pub mod overrides;
 pub mod queue;
@@ -17,15 +18,18 @@ mod nodes;
 mod partitions;
 mod power;
 mod records;
+mod requeue;
 mod reservations;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub use job_id::JobId;
 pub use jobs::Job;
 pub use node_state::NodeState;
 pub use nodes::Node;
 pub use partitions::PartitionState;
 pub use power::Allocation;
+pub use requeue::RunningJob;
 pub use reservations::Reservation;
 
 /// How many names one argument may hold, so that it stays under Linux's limit of 128 KiB.

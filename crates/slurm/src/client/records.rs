@@ -19,6 +19,16 @@ impl Client<'_> {
         fields: [&str; N],
         read: impl Fn([&str; N]) -> Result<T, String>,
     ) -> Result<Vec<T>> {
+        Ok(self.records_and_stderr(argv, format, fields, read)?.0)
+    }
+
+    pub(super) fn records_and_stderr<T, const N: usize>(
+        &self,
+        argv: &[&str],
+        format: Format,
+        fields: [&str; N],
+        read: impl Fn([&str; N]) -> Result<T, String>,
+    ) -> Result<(Vec<T>, String)> {
         let random = getrandom::u64().map_err(|error| Error::NotRun {
             command: argv.join(" "),
             cause: format!("no random numbers: {error}"),
@@ -42,7 +52,7 @@ impl Client<'_> {
         if matches!(format, Format::Accounting) && reply.output.stderr.contains("error:") {
             return Err(reply.failure());
         }
-        reply.parse(|mut rest| {
+        let records = reply.parse(|mut rest| {
             let mut records = Vec::new();
             while !rest.is_empty() {
                 let mut values = [""; N];
@@ -53,7 +63,8 @@ impl Client<'_> {
                 records.push(read(values)?);
             }
             Ok(records)
-        })
+        })?;
+        Ok((records, reply.output.stderr))
     }
 }
 

@@ -119,7 +119,8 @@ fn node_states_tell_what_a_node_can_do() {
 fn jobs_come_with_their_nodes_expanded() {
     let slurm = Canned::default().prints(
         "squeue",
-        "1¦u1¦lab¦normal¦batch¦RUNNING¦n[1-2]¦¦¦\n2_[1-5]¦u2¦(null)¦(null)¦a,b¦PENDING¦¦n3¦n[1-]¦\n",
+        "1¦u1¦lab¦normal¦batch¦RUNNING¦n[1-2]¦¦¦(null)¦(null)¦(null)¦N/A¦N/A¦N/A¦N/A¦\n\
+         2_[1-5]¦u2¦(null)¦(null)¦a,b¦PENDING¦¦n3¦n[1-]¦lab¦x:2,y@db¦[f*2&g]|h¦gres/gpu:a100=2¦gres:nic:1,gres/mps¦N/A¦cpu=2¦\n",
     );
     let jobs = Client::new(&slurm).jobs().unwrap();
     assert_eq!(
@@ -127,14 +128,32 @@ fn jobs_come_with_their_nodes_expanded() {
         (&names("n1 n2"), false)
     );
     let waiting = Job {
-        id: "2_[1-5]".to_owned(),
+        id: "2_[1-5]".into(),
         user: "u2".to_owned(),
         partitions: names("a b"),
         state: "PENDING".to_owned(),
         named_nodes: names("n3 n[1-]"),
+        licenses: names("x y@db"),
+        features: names("f g h"),
+        gres: names("gpu:a100 nic mps"),
+        mcs_label: Some("lab".into()),
         ..Job::default()
     };
     assert_eq!((&jobs[1], jobs[1].is_waiting()), (&waiting, true));
+    assert_eq!(jobs[0].holding().unwrap().mcs_label, "");
+    assert_eq!(Job::default().holding(), None);
+}
+
+#[test]
+fn an_older_squeue_is_asked_for_the_excluded_nodes_by_letter() {
+    let slurm = Canned::default().prints("%x", "2_[2-5]¦n[1-2]¦\n").exits(
+        "squeue",
+        0,
+        "2_[1-5]¦u2¦¦¦a¦PENDING¦¦n3¦¦¦¦¦¦¦¦¦\n",
+        "squeue: error: Invalid job format specification: ExcNodes",
+    );
+    let jobs = Client::new(&slurm).jobs().unwrap();
+    assert_eq!(jobs[0].named_nodes, names("n3 n1 n2"));
 }
 
 #[test]
@@ -149,7 +168,11 @@ fn the_separator_is_new_each_time() {
 
 #[test]
 fn odd_output_is_an_error_and_not_an_empty_list() {
-    for stdout in ["JOBID USER\n", "1¦u1¦\n", "1¦u1¦a¦q¦p¦RUNNING¦n[1-¦¦¦\n"] {
+    for stdout in [
+        "JOBID USER\n",
+        "1¦u1¦\n",
+        "1¦u1¦a¦q¦p¦RUNNING¦n[1-¦¦¦¦¦¦¦¦¦¦\n",
+    ] {
         let slurm = Canned::default().prints("s", stdout);
         let client = Client::new(&slurm);
         assert!(

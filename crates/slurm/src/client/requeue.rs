@@ -1,0 +1,156 @@
+//! Putting running jobs back in the queue, and changing jobs of every kind by their ids.
+
+use std::collections::{HashMap, HashSet};
+
+use super::records::{Format, hosts, number};
+use super::{Client, JobId, NAMES_PER_COMMAND, Result};
+
+/// A job that is starting, running or suspended. A heterogeneous job is one, with all its components' nodes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RunningJob {
+    pub id: JobId,
+    /// Slurm's plain number, by which its first node knows it.
+    pub number: u32,
+    /// It is a batch job, and has not asked never to be requeued.
+    pub can_requeue: bool,
+    /// It waits for a node to start.
+    pub is_configuring: bool,
+    /// In seconds since 1970.
+    pub started: u64,
+    /// Where its batch script runs, or its `srun` or `salloc`.
+    pub host: String,
+    pub nodes: Vec<String>,
+}
+
+impl Client<'_> {
+    pub fn running_jobs(&self) -> Result<Vec<RunningJob>> {
+        let fields = [
+            "JobArrayID",
+            "JobID",
+            "State",
+            "Requeue",
+            "BatchFlag",
+            "StartTime",
+            "BatchHost",
+            "NodeList",
+        ];
+        let read = |[id, plain, state, requeue, batch, start, host, nodes]: [&str; 8]| {
+            Ok(RunningJob {
+                id: JobId::from(id).whole(),
+                number: number(plain)?,
+                can_requeue: number::<u32>(requeue)? != 0 && number::<u32>(batch)? != 0,
+                is_configuring: state == "CONFIGURING",
+                started: number(start)?,
+                host: host.into(),
+                nodes: hosts(nodes)?,
+            })
+        };
+        let argv = ["squeue", "--states=CF,R,S,ST"];
+        let mut components = self.records(&argv, Format::Names, fields, read)?;
+        // The first component has the lowest number, and the batch script.
+        components.sort_by_key(|job| job.number);
+        let (mut jobs, mut places) = (Vec::<RunningJob>::new(), HashMap::new());
+        for component in components {
+            let place = *places.entry(component.id.clone()).or_insert(jobs.len());
+            match jobs.get_mut(place) {
+                Some(job) => {
+                    job.can_requeue &= component.can_requeue;
+                    job.is_configuring |= component.is_configuring;
+                    job.nodes.extend(component.nodes);
+                }
+                None => jobs.push(component),
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// Requeues those of these jobs that can be, and gives the ids of the rest, which run on.
+    ///
+    /// An error means that a job which can be requeued may still be running.
+    pub fn requeue(&self, jobs: &[RunningJob]) -> Result<Vec<JobId>> {
+        let (can, cannot): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.can_requeue);
+        let ids = Vec::from_iter(can.iter().map(|job| job.id.clone()));
+        // Without `Incomplete`, a job that has just ended would run again.
+        let outcome = self.each_job(&ids, &["scontrol", "requeue", "Incomplete"], "");
+        if outcome.is_err() {
+            // scontrol also fails for a job that Slurm has forgotten since.
+            let runs = HashSet::<_>::from_iter(can.iter().map(|job| (&job.id, job.started)));
+            let is_same_run = |job: &RunningJob| runs.contains(&(&job.id, job.started));
+            if self.running_jobs()?.iter().any(is_same_run) {
+                outcome?;
+            }
+        }
+        Ok(cannot.iter().map(|job| job.id.clone()).collect())
+    }
+
+    /// A job that has ended already is no error.
+    pub fn cancel_jobs(&self, ids: &[JobId]) -> Result<()> {
+        self.each_job(ids, &["scancel", "--quiet"], "")
+    }
+
+    /// Sends SIGTERM to every process of these jobs.
+    pub fn terminate_jobs(&self, ids: &[JobId]) -> Result<()> {
+        self.each_job(ids, &["scancel", "--quiet", "--full", "--signal=TERM"], "")
+    }
+
+    /// Holds waiting jobs so that their owners can release them.
+    pub fn hold_jobs(&self, ids: &[JobId]) -> Result<()> {
+        self.each_job(ids, &["scontrol", "uhold"], "")
+    }
+
+    /// `setting` is as `scontrol update` takes it, such as `StartTime=now`.
+    pub fn update_jobs(&self, ids: &[JobId], setting: &str) -> Result<()> {
+        self.each_job(ids, &["scontrol", "update", setting], "JobId=")
+    }
+
+    /// Has slurmctld write its queue to disk within seconds, as it does after any request to requeue.
+    pub fn request_save(&self) -> Result<()> {
+        // No job has this id, so the request always fails.
+        self.run(&["scontrol", "requeue", "Incomplete", "0"])
+            .map(drop)
+    }
+
+    /// Tries every job, and gives the first failure.
+    fn each_job(&self, ids: &[JobId], command: &[&str], prefix: &str) -> Result<()> {
+        let arguments = Vec::from_iter(ids.iter().flat_map(JobId::arguments));
+        let mut outcome = Ok(());
+        for few in arguments.chunks(NAMES_PER_COMMAND) {
+            let list = format!("{prefix}{}", few.join(","));
+            let reply = self.run(&[command, &[&list]].concat())?;
+            outcome = outcome.and(reply.checked().map(drop));
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::Canned;
+    use super::*;
+
+    const RUNNING: &str = "2+1¦3¦RUNNING¦1¦1¦90¦n2¦n2¦\n2+0¦2¦RUNNING¦1¦1¦90¦n1¦n1¦\n\
+        4_9¦4¦SUSPENDED¦1¦1¦91¦n1¦n1¦\n5¦5¦RUNNING¦0¦1¦92¦n1¦n1¦\n6¦6¦RUNNING¦1¦0¦93¦login¦n2¦\n";
+
+    #[test]
+    fn a_heterogeneous_job_is_requeued_whole_and_an_arrays_last_task_alone() {
+        let slurm = Canned::default().prints("squeue", RUNNING);
+        let slurm = slurm.prints("requeue", "");
+        let jobs = Client::new(&slurm).running_jobs().unwrap();
+        assert_eq!((&*jobs[0].host, jobs[0].nodes.len()), ("n1", 2));
+        let left = Client::new(&slurm).requeue(&jobs).unwrap();
+        assert_eq!(left, ["5".into(), "6".into()]);
+        let calls = slurm.calls.lock().unwrap();
+        assert_eq!(calls[1..], ["scontrol requeue Incomplete 2,4_9"]);
+    }
+
+    #[test]
+    fn a_failed_requeue_is_an_error_only_while_the_job_runs() {
+        let failing = |queue| {
+            let slurm = Canned::default().prints("squeue", queue);
+            slurm.exits("requeue", 1, "", "Socket timed out")
+        };
+        let jobs = Client::new(&failing(RUNNING)).running_jobs().unwrap();
+        assert!(Client::new(&failing(RUNNING)).requeue(&jobs).is_err());
+        assert!(Client::new(&failing("")).requeue(&jobs).is_ok());
+    }
+}
