@@ -78,7 +78,7 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
             let jobs = scheduler.client().jobs()?.into_iter();
             let jobs = jobs
                 .filter(|job| job.nodes.contains(&node.name))
-                .map(|job| job.id)
+                .map(|job| job.id.to_string())
                 .collect();
             (
                 node.state.to_string(),

@@ -33,6 +33,8 @@ pub struct Roster {
     pub is_active: bool,
     /// By address, the node and the id of the machine that has it.
     holders: HashMap<IpAddr, (String, String)>,
+    /// Until the cloud has been listed, `holders` is unknown rather than empty.
+    is_listed: bool,
     pub heard: HashMap<String, (Beat, Instant)>,
     /// The nodes that Slurm waits to hear from, and does not ask: those that it has down and silent, or
     /// starting, as it may again after a crash.
@@ -68,6 +70,7 @@ impl Roster {
             published,
             is_active: false,
             holders: HashMap::new(),
+            is_listed: false,
             heard: HashMap::new(),
             unasked: HashSet::new(),
         }
@@ -84,6 +87,13 @@ impl Roster {
             ))
         };
         self.holders = live.filter_map(holder).collect();
+        self.is_listed = true;
+    }
+
+    /// The addresses of the fleet's machines, to which file servers export their shares.
+    pub fn addresses(&self) -> Result<Vec<IpAddr>> {
+        anyhow::ensure!(self.is_listed, "the cloud has not been listed yet");
+        Ok(self.holders.keys().copied().collect())
     }
 
     pub fn holder(&self, address: IpAddr) -> Option<&(String, String)> {
