@@ -283,7 +283,7 @@ fn blockers(
     });
     for change in situation.accounting.iter().flat_map(|plan| &plan.changes) {
         if let Some(removal) = &change.removes {
-            block(change.subject.clone(), &|job| removal.blocked_by(job));
+            block(change.subject.to_string(), &|job| removal.blocked_by(job));
         }
     }
 
