@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use host::session::Session;
 use host::{Action, Change, Subject};
-use slurm::accounting::{self, Plan};
+use slurm::accounting::{self, Entity, Plan};
 use spec::Cluster;
 
 use super::report::Located;
@@ -18,6 +18,11 @@ pub struct Accounts<'a> {
 
 pub fn plan(database: &Scheduler<'_>, cluster: &Cluster, state: &State) -> Result<Plan> {
     let observed = database.client().accounting(&cluster.name)?;
+    let mut settings = cluster.slurm.conf.iter();
+    let observed = match settings.find(|it| it.key == "AccountingStorageEnforce") {
+        Some(setting) => observed.enforcing(&setting.value),
+        None => observed,
+    };
     Ok(accounting::plan(
         &cluster.name,
         &cluster.accounting,
@@ -29,11 +34,11 @@ pub fn plan(database: &Scheduler<'_>, cluster: &Cluster, state: &State) -> Resul
 pub fn changes(plan: &Plan) -> impl Iterator<Item = Located> {
     plan.changes.iter().map(|change| {
         let action = match change.action {
-            accounting::Action::Add => Action::Add,
-            accounting::Action::Modify => Action::Change,
+            accounting::Action::Add | accounting::Action::Reopen => Action::Add,
+            accounting::Action::Modify | accounting::Action::Rename => Action::Change,
             accounting::Action::Remove => Action::Remove,
         };
-        let subject = Subject::Accounting(change.subject.clone());
+        let subject = Subject::Accounting(change.subject.to_string());
         (
             None,
             Change::new(action, subject)
@@ -62,6 +67,7 @@ impl Accounts<'_> {
 
     pub fn converge(&self, state: &mut State) -> Result<Plan> {
         let plan = plan(&self.database, self.cluster, state)?;
+        anyhow::ensure!(plan.blockers.is_empty(), "{}", plan.blockers.join("\n"));
         let removals: Vec<_> = plan
             .changes
             .iter()
@@ -83,7 +89,8 @@ impl Accounts<'_> {
         self.apply(plan, state)
     }
 
-    /// Before 25.11, slurmctld does not pass an account's new limits down to its sub-accounts.
+    /// Before 25.11, slurmctld does not pass an account's new limits down to its sub-accounts. It also
+    /// remembers each uid's name.
     pub fn needs_reconfigure(&self, plan: &Plan) -> bool {
         let is_parent = |name: &str| {
             self.cluster
@@ -92,13 +99,13 @@ impl Accounts<'_> {
                 .values()
                 .any(|account| account.parent.as_deref() == Some(name))
         };
-        let modified = plan
-            .changes
-            .iter()
-            .filter(|change| change.action == accounting::Action::Modify);
-        modified
-            .filter_map(|change| change.subject.strip_prefix("account "))
-            .any(is_parent)
+        (plan.changes.iter()).any(|change| match (&change.subject, change.action) {
+            (_, accounting::Action::Rename) => true,
+            (Entity::Account(name), accounting::Action::Modify | accounting::Action::Reopen) => {
+                is_parent(name)
+            }
+            _ => false,
+        })
     }
 
     fn apply(&self, plan: Plan, state: &mut State) -> Result<Plan> {

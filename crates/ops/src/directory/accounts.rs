@@ -57,7 +57,9 @@ impl Accounts {
         console: &dyn Console,
     ) -> Result<bool> {
         let slurm = Client::new(&api::LocalSlurm::USUAL);
-        let observed = slurm.accounting(&settings.cluster)?;
+        let conf = host::disk::read_text("/etc/slurm/slurm.conf")?;
+        let enforced = slurm::conf::value(&conf, "AccountingStorageEnforce").unwrap_or_default();
+        let observed = slurm.accounting(&settings.cluster)?.enforcing(enforced);
         let decide = |jobs: &[_]| {
             members::decide(settings, answer, (&observed, &self.owned), jobs, may_remove)
         };
@@ -88,6 +90,8 @@ impl Accounts {
             let done = match change.action {
                 Action::Add => "added",
                 Action::Modify => "changed",
+                Action::Rename => "renamed",
+                Action::Reopen => "reopened",
                 Action::Remove => "removed",
             };
             console.note(&format!("{done} {}", change.subject));
@@ -113,8 +117,11 @@ impl Accounts {
 fn wait_until_known(user: &str) -> Result<()> {
     let (patience, only) = (Duration::from_secs(5), format!("users={user}"));
     let show = Run::new(["scontrol", "show", "assoc_mgr", "flags=assoc", &only]).timeout(patience);
+    // A closed association takes no jobs.
+    let is_open =
+        |it: &str| it.contains(&format!("UserName={user}(")) && !it.contains("GrpSubmitJobs=0(");
     wait::until_true(&format!("slurmctld to know {user}"), patience, || {
         show.stdout()
-            .is_ok_and(|text| text.contains(&format!("UserName={user}(")))
+            .is_ok_and(|text| text.split("ClusterName=").any(is_open))
     })
 }

@@ -8,8 +8,7 @@ use crate::client::Job;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Change {
     pub action: Action,
-    /// Such as `account lab`, `user u1 in lab` or `qos high`.
-    pub subject: String,
+    pub subject: Entity,
     /// Such as `fairshare 1 -> 10`. It may be empty.
     pub detail: String,
     /// Whether this undoes an edit or a deletion made by hand.
@@ -21,17 +20,27 @@ pub struct Change {
 pub enum Action {
     Add,
     Modify,
+    Rename,
+    Reopen,
     Remove,
 }
 
 /// Something that a plan takes away, and that jobs may still need.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Removal(Entity);
+pub struct Removal {
+    entity: Entity,
+    keeps_usage: bool,
+}
 
 impl Removal {
+    /// Whether it is only closed to jobs, so that putting it back brings back its usage.
+    pub fn keeps_usage(&self) -> bool {
+        self.keeps_usage
+    }
+
     /// Whether removing it would cancel or strand `job`.
     pub fn blocked_by(&self, job: &Job) -> bool {
-        match &self.0 {
+        match &self.entity {
             Entity::Qos(name) => job.qos.split(',').any(|qos| qos == name),
             Entity::Account(name) => job.account == *name,
             Entity::User(name) => job.user.eq_ignore_ascii_case(name),
@@ -52,7 +61,7 @@ impl Change {
             .collect();
         Self {
             action: Action::Add,
-            subject: entity.to_string(),
+            subject: entity.clone(),
             detail: details.join(", "),
             drift,
             removes: None,
@@ -80,20 +89,42 @@ impl Change {
         }
         Self {
             action: Action::Modify,
-            subject: entity.to_string(),
+            subject: entity.clone(),
             detail: details.join(", "),
             drift,
             removes: None,
         }
     }
 
-    pub(super) fn remove(entity: &Entity) -> Self {
+    pub(super) fn reopen(entity: &Entity, settings: &Settings) -> Self {
+        let mut change = Self::add(entity, settings, false);
+        let comma = if change.detail.is_empty() { "" } else { ", " };
+        change.action = Action::Reopen;
+        change.detail = format!("reopened with its usage{comma}{}", change.detail);
+        change
+    }
+
+    pub(super) fn rename(old: &str, new: &str) -> Self {
+        Self {
+            action: Action::Rename,
+            subject: Entity::User(new.to_owned()),
+            detail: format!("renamed from {old}"),
+            drift: false,
+            removes: None,
+        }
+    }
+
+    pub(super) fn remove(entity: &Entity, keeps_usage: bool) -> Self {
+        let detail = keeps_usage.then(|| "closed to jobs; its usage is kept".to_owned());
         Self {
             action: Action::Remove,
-            subject: entity.to_string(),
-            detail: String::new(),
+            subject: entity.clone(),
+            detail: detail.unwrap_or_default(),
             drift: false,
-            removes: Some(Removal(entity.clone())),
+            removes: Some(Removal {
+                entity: entity.clone(),
+                keeps_usage,
+            }),
         }
     }
 }

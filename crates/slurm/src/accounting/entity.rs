@@ -15,7 +15,7 @@ pub(super) const ROOT: &str = "root";
 /// Stored as it prints, such as `user u1 in lab`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(super) enum Entity {
+pub enum Entity {
     Qos(String),
     /// An account together with its association in this cluster.
     Account(String),
@@ -45,8 +45,12 @@ impl Entity {
         name
     }
 
+    pub(super) fn is_association(&self) -> bool {
+        matches!(self, Self::Account(_) | Self::Member { .. })
+    }
+
     /// The account from which an association inherits.
-    pub fn parent(&self, all: &Entities) -> Option<Self> {
+    pub(super) fn parent(&self, all: &Entities) -> Option<Self> {
         match self {
             Self::Member { account, .. } => Some(account),
             Self::Account(name) if name != ROOT => all.get(self)?.get(&Field::Parent),
@@ -56,7 +60,7 @@ impl Entity {
     }
 
     /// Itself, then each account above it. Bounded, in case parents form a loop.
-    pub fn lineage(&self, all: &Entities) -> impl Iterator<Item = Self> {
+    pub(super) fn lineage(&self, all: &Entities) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self.clone()), |entity| entity.parent(all)).take(all.len() + 1)
     }
 }

@@ -24,6 +24,8 @@ pub(super) enum Field {
     Qos,
     DefaultQos,
     MaxTime,
+    /// Set only to close an association.
+    TotalTime,
     RunningJobs,
     SubmittedJobs,
     Cpus,
@@ -102,6 +104,7 @@ impl Field {
             Self::Qos => ("QOS", "qos"),
             Self::DefaultQos => ("DefaultQOS", "default qos"),
             Self::MaxTime => ("MaxWall", "max time"),
+            Self::TotalTime => ("GrpWall", "total time"),
             Self::RunningJobs => ("GrpJobs", "running jobs"),
             Self::SubmittedJobs => ("GrpSubmitJobs", "submitted jobs"),
             Self::Cpus => ("GrpTRES", "cpus"),

@@ -5,6 +5,7 @@
 //! told from ours, and so left alone.
 
 mod changes;
+mod closing;
 mod commands;
 mod entity;
 mod field;
@@ -13,6 +14,7 @@ mod owned;
 mod plan;
 mod qos_access;
 mod removals;
+mod renaming;
 mod sacctmgr;
 mod steps;
 #[cfg(test)]
@@ -20,6 +22,7 @@ mod tests;
 mod wanted;
 
 pub use changes::{Action, Change, Removal};
+pub use entity::Entity;
 pub use observed::Observed;
 pub use owned::Owned;
 pub use plan::{Plan, plan, plan_bare_qos};

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::closing::is_closed;
 use super::entity::{Entities, Entity, ROOT};
 use super::field::{Field, Settings};
 
@@ -20,15 +21,33 @@ pub struct Observed {
     /// Accounts that slurmdbd wrongly takes some association to be beneath. When an account moves,
     /// 23.11 to 25.05 update the stored paths of its children, but of none further down.
     pub(super) stale_ancestors: BTreeSet<Entity>,
+    /// Whether limits can keep jobs out of an association. If not, only deleting it does.
+    pub(super) can_close: bool,
 }
 
 impl Observed {
+    /// For a cluster with this `AccountingStorageEnforce`.
+    pub fn enforcing(self, options: &str) -> Self {
+        let options = options.to_ascii_lowercase();
+        let has = |any: &[&str]| options.split(',').any(|it| any.contains(&it.trim()));
+        Self {
+            can_close: has(&["limits", "safe", "all", "2"])
+                || !has(&["associations", "qos", "wckeys", "1"]),
+            ..self
+        }
+    }
+
+    /// A closed one does not count; likewise the next.
     pub fn has_account(&self, name: &str) -> bool {
-        self.entities.contains_key(&Entity::Account(name.into()))
+        self.is_open(&Entity::Account(name.into()))
     }
 
     pub fn has_member(&self, user: &str, account: &str) -> bool {
-        self.entities.contains_key(&Entity::member(user, account))
+        self.is_open(&Entity::member(user, account))
+    }
+
+    fn is_open(&self, entity: &Entity) -> bool {
+        (self.entities.get(entity)).is_some_and(|settings| !is_closed(settings))
     }
 
     pub fn default_account(&self, user: &str) -> Option<&str> {
@@ -44,6 +63,7 @@ impl Observed {
             anchors: BTreeMap::new(),
             partition_members: BTreeSet::new(),
             stale_ancestors: BTreeSet::new(),
+            can_close: true,
         }
     }
 }

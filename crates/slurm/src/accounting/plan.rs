@@ -1,15 +1,17 @@
 //! Deciding what the accounting database should become.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::changes::Change;
 use super::entity::{Entities, Entity, flatten};
 use super::field::{Field, Settings, value};
 use super::observed::Observed;
 use super::owned::{Claim, Origin, Owned};
+use super::removals::Removals;
+use super::renaming::Renames;
 use super::steps::{Step, Verb};
 use super::wanted::Wanted;
-use super::{commands, removals, steps};
+use super::{closing, commands, removals, steps};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -22,6 +24,8 @@ pub struct Plan {
     pub owned_after: Owned,
     /// What is no longer wanted but stays, and why.
     pub notes: Vec<String>,
+    /// Why the plan must not run.
+    pub blockers: Vec<String>,
 }
 
 /// The least that makes the database as `wanted`, sparing whatever was made by hand.
@@ -30,11 +34,27 @@ pub struct Plan {
 /// - A field that is no longer wanted is cleared only if it still has the value that we set.
 /// - An entity that is no longer wanted is removed only if we created it, and nothing made by
 ///   hand would be lost with it.
+/// - An association is removed by closing it, and one that is wanted again is reopened.
 pub fn plan(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Owned) -> Plan {
+    if wanted.renames.is_empty() {
+        return plan_entities(cluster, wanted, observed, owned);
+    }
+    let renames = Renames::of(wanted, observed, owned);
+    let mut plan = plan_entities(cluster, wanted, &renames.observed, &renames.owned);
+    let changes = (renames.due.iter()).map(|(old, new)| Change::rename(old, new));
+    plan.changes.splice(0..0, changes);
+    plan.commands.splice(0..0, renames.commands());
+    plan.owned_during.0.extend(renames.old_claims(owned).0);
+    plan.blockers = renames.blockers;
+    plan
+}
+
+fn plan_entities(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Owned) -> Plan {
     let wanted = flatten(wanted);
-    let owned = owned.settled(observed);
+    let mut owned = owned.settled(observed);
     let mut target = observed.entities.clone();
     let mut owned_after = Owned::default();
+    let closed = closing::closed(observed);
 
     for (entity, claim) in &owned.0 {
         // Unwanted entities of ours either go or stay whole, since others may rely on their limits.
@@ -44,6 +64,13 @@ pub fn plan(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Owned) 
             && let Some(settings) = target.get_mut(entity)
         {
             clear_our_values(entity, claim, settings);
+        }
+    }
+    for entity in closed.iter().filter(|it| wanted.contains_key(it)) {
+        // Only what we created is ever closed.
+        owned.0.entry(entity.clone()).or_default().origin = Origin::Created;
+        if let Some(settings) = target.get_mut(entity) {
+            closing::reopen(entity, settings);
         }
     }
     for (entity, settings) in &wanted {
@@ -57,7 +84,8 @@ pub fn plan(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Owned) 
             .or_insert_with(start)
             .extend(settings.clone());
     }
-    let kept = removals::remove_unwanted(&mut target, &wanted, observed, &owned);
+    let Removals { going, kept } =
+        removals::remove_unwanted(&mut target, &wanted, observed, &owned, &closed);
     for (entity, claim) in owned
         .0
         .iter()
@@ -72,11 +100,12 @@ pub fn plan(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Owned) 
 
     let steps = steps::order(observed, &target, &owned);
     Plan {
-        changes: changes(observed, &target, &owned),
+        changes: changes(observed, (&wanted, &target), &owned, &closed, &going),
         commands: commands::batch(cluster, &steps),
         owned_during: owned_during(owned, &owned_after, &steps),
         owned_after,
         notes: notes(&kept),
+        blockers: Vec::new(),
     }
 }
 
@@ -177,25 +206,36 @@ fn owned_during(mut owned: Owned, after: &Owned, steps: &[Step]) -> Owned {
     owned
 }
 
-fn changes(observed: &Observed, target: &Entities, owned: &Owned) -> Vec<Change> {
+fn changes(
+    observed: &Observed,
+    (wanted, target): (&Entities, &Entities),
+    owned: &Owned,
+    closed: &BTreeSet<Entity>,
+    going: &BTreeSet<Entity>,
+) -> Vec<Change> {
     let mut changes = Vec::new();
-    for (entity, settings) in target {
+    for (entity, settings) in target.iter().filter(|(it, _)| !going.contains(it)) {
         let claim = owned.0.get(entity);
         let Some(current) = observed.entities.get(entity) else {
             changes.push(Change::add(entity, settings, claim.is_some()));
             continue;
         };
+        if let Some(settings) = wanted.get(entity).filter(|_| closed.contains(entity)) {
+            changes.push(Change::reopen(entity, settings));
+            continue;
+        }
         let edits = steps::edits(current, settings);
         if !edits.is_empty() {
             changes.push(Change::modify(entity, current, &edits, claim));
         }
     }
-    let removed = observed
-        .entities
-        .keys()
-        .rev()
-        .filter(|entity| !target.contains_key(entity));
-    changes.extend(removed.map(Change::remove));
+    // A plan that was cut short may have closed it already.
+    let is_done = |entity: &Entity| {
+        let both = observed.entities.get(entity).zip(target.get(entity));
+        closed.contains(entity) && both.is_some_and(|(now, new)| steps::edits(now, new).is_empty())
+    };
+    let removed = going.iter().rev().filter(|entity| !is_done(entity));
+    changes.extend(removed.map(|entity| Change::remove(entity, target.contains_key(entity))));
     changes
 }
 

@@ -2,18 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::closing;
 use super::entity::{Entities, Entity, named_qos};
 use super::field::{Field, value};
 use super::observed::Observed;
 use super::owned::{Claim, Origin, Owned};
 
-/// Takes what we made and no longer want out of `target`. Returns what had to stay, with reasons.
+pub(super) struct Removals {
+    /// What is closed or deleted.
+    pub going: BTreeSet<Entity>,
+    /// What had to stay, with reasons.
+    pub kept: BTreeMap<Entity, String>,
+}
+
+/// Closes in `target` what we made and no longer want, or takes it out if it can't be closed.
 pub(super) fn remove_unwanted(
     target: &mut Entities,
     wanted: &Entities,
     observed: &Observed,
     owned: &Owned,
-) -> BTreeMap<Entity, String> {
+    closed: &BTreeSet<Entity>,
+) -> Removals {
+    let dormant = || closed.iter().filter(|it| !wanted.contains_key(it));
     let mut kept = BTreeMap::new();
     let mut going = BTreeSet::new();
     for (entity, claim) in &owned.0 {
@@ -23,17 +33,21 @@ pub(super) fn remove_unwanted(
         {
             continue;
         }
-        match own_reason_to_stay(entity, claim, observed) {
+        match own_reason_to_stay(entity, claim, observed).filter(|_| !closed.contains(entity)) {
             Some(reason) => drop(kept.insert(entity.clone(), reason)),
             None => drop(going.insert(entity.clone())),
         }
     }
-    keep_last_accounts(target, observed, &mut going, &mut kept);
+    if !observed.can_close {
+        going.extend(dormant().cloned());
+        keep_last_accounts(target, observed, &mut going, &mut kept);
+    }
+    let is_dormant = |entity: &Entity| closed.contains(entity) && !wanted.contains_key(entity);
 
     // Whatever stays keeps what it needs, which may in turn keep more.
     let mut staying: Vec<Entity> = target
         .keys()
-        .filter(|entity| !going.contains(entity))
+        .filter(|entity| !going.contains(entity) && !is_dormant(entity))
         .cloned()
         .collect();
     staying.extend(observed.partition_members.iter().cloned());
@@ -46,9 +60,15 @@ pub(super) fn remove_unwanted(
         }
     }
 
-    target.retain(|entity, _| !going.contains(entity));
+    target.retain(|entity, settings| {
+        if !going.contains(entity) {
+            return true;
+        }
+        closing::close(entity, settings);
+        observed.can_close && !matches!(entity, Entity::Qos(_))
+    });
     move_default_accounts(target, observed, &going);
-    kept
+    Removals { going, kept }
 }
 
 fn own_reason_to_stay(entity: &Entity, claim: &Claim, observed: &Observed) -> Option<String> {
@@ -120,9 +140,10 @@ fn needs(entity: &Entity, all: &Entities) -> Vec<Entity> {
     needs
 }
 
-/// Slurm refuses to remove a user's default account while they have another.
+/// Slurm refuses to remove a user's default account while they have another, and a closed one takes no job.
 fn move_default_accounts(target: &mut Entities, observed: &Observed, going: &BTreeSet<Entity>) {
-    let remaining = first_accounts(target.keys().chain(&observed.partition_members));
+    let open = target.iter().filter(|(_, it)| !closing::is_closed(it));
+    let remaining = first_accounts(open.map(|(it, _)| it).chain(&observed.partition_members));
     let moves: Vec<(Entity, String)> = going
         .iter()
         .filter(|member| is_default(member, target))

@@ -31,7 +31,7 @@ const COMMON_COLUMNS: &[Column] = &[
     Other("GrpJobsAccrue"),
     Other("GrpTRESMins"),
     Other("GrpTRESRunMins"),
-    Other("GrpWall"),
+    Managed(Field::TotalTime),
     Other("MaxTRESMinsPerJob"),
     Other("MaxTRESPerJob"),
     Other("MaxTRESPerNode"),

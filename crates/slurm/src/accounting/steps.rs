@@ -65,8 +65,7 @@ pub(super) fn levels<'a>(
     all: &Entities,
     entities: impl Iterator<Item = &'a Entity>,
 ) -> Vec<Vec<Entity>> {
-    let associations =
-        entities.filter(|entity| matches!(entity, Entity::Account(_) | Entity::Member { .. }));
+    let associations = entities.filter(|entity| entity.is_association());
     let mut by_depth: Vec<_> = associations
         .map(|entity| (entity.lineage(all).count(), entity))
         .collect();

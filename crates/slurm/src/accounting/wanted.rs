@@ -12,6 +12,8 @@ pub struct Wanted {
     pub qos: BTreeMap<String, Qos>,
     pub accounts: BTreeMap<String, Account>,
     pub users: BTreeMap<String, User>,
+    /// By a user's old name, the one that they have in `users`.
+    pub renames: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

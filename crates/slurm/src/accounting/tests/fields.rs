@@ -51,7 +51,7 @@ fn the_file_wins_over_a_hand_edit_which_is_drift() {
     site.by_hand("account lab", Field::Fairshare, "3");
     let expected = Change {
         action: Action::Modify,
-        subject: "account lab".to_owned(),
+        subject: entity("account lab"),
         detail: "fairshare 3 -> 10".to_owned(),
         drift: true,
         removes: None,

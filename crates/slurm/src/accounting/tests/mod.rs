@@ -1,5 +1,6 @@
 //! Plans for small databases. The commands expected here are ones that Slurm 22.05 and 24.11 take.
 
+mod closing;
 mod fields;
 mod reading;
 mod removing;
@@ -21,6 +22,13 @@ impl Site {
         let mut site = Self::default();
         site.owned = site.plan(wanted).owned_after;
         site.write(wanted);
+        site
+    }
+
+    /// Likewise, in a cluster that enforces no limits, and so can't close associations.
+    fn deleting(wanted: &Wanted) -> Self {
+        let mut site = Self::with(wanted);
+        site.observed = site.observed.enforcing("associations");
         site
     }
 

@@ -1,4 +1,4 @@
-//! Removing what we made, and sparing what we didn't.
+//! Deleting what we made, and sparing what we didn't.
 
 use super::*;
 use crate::client::Job;
@@ -8,7 +8,7 @@ fn ours_go_from_the_bottom_up() {
     let mut all = wanted("dept dept/lab u1:lab u2:lab,dept");
     all.qos.insert("high".to_owned(), Qos::default());
     all.accounts.get_mut("lab").unwrap().association.qos = Some(vec!["high".to_owned()]);
-    let site = Site::with(&all);
+    let site = Site::deleting(&all);
     assert_eq!(
         site.commands(&wanted("")),
         [
@@ -49,7 +49,7 @@ fn what_was_there_first_is_managed_but_never_deleted() {
 #[test]
 fn the_default_account_moves_before_the_old_one_goes() {
     assert_eq!(
-        Site::with(&wanted("old u1:old")).commands(&wanted("new u1:new")),
+        Site::deleting(&wanted("old u1:old")).commands(&wanted("new u1:new")),
         [
             "add account Name=new @ Parent=root",
             "add user Name=u1 @ Account=new",
@@ -62,7 +62,7 @@ fn the_default_account_moves_before_the_old_one_goes() {
 
 #[test]
 fn accounts_stay_while_a_hand_made_user_needs_them() {
-    let mut site = Site::with(&wanted("dept dept/lab"));
+    let mut site = Site::deleting(&wanted("dept dept/lab"));
     site.write(&wanted("guest:lab"));
     let plan = site.plan(&wanted(""));
     assert_eq!((plan.commands.len(), &plan.owned_after), (0, &site.owned));
@@ -83,7 +83,7 @@ fn accounts_stay_while_a_hand_made_user_needs_them() {
 fn a_qos_stays_while_a_hand_made_list_names_it() {
     let mut high = wanted("");
     high.qos.insert("high".to_owned(), Qos::default());
-    let mut site = Site::with(&high);
+    let mut site = Site::deleting(&high);
     site.by_hand("user root in root", Field::Qos, "+high");
     assert_eq!(site.commands(&wanted("")), NOTHING);
     assert_eq!(site.plan(&wanted("")).notes.len(), 1);
@@ -91,7 +91,7 @@ fn a_qos_stays_while_a_hand_made_list_names_it() {
 
 #[test]
 fn a_limit_set_by_hand_keeps_our_entity() {
-    let mut site = Site::with(&wanted("lab u1:lab"));
+    let mut site = Site::deleting(&wanted("lab u1:lab"));
     site.by_hand("user u1 in lab", Field::Gpus, "1");
     assert_eq!(site.commands(&wanted("lab")), NOTHING);
     assert!(site.plan(&wanted("lab")).notes[1].ends_with("its GrpTRES was set by hand"));
@@ -101,7 +101,7 @@ fn a_limit_set_by_hand_keeps_our_entity() {
 fn a_user_who_stays_for_a_hand_made_account_loses_all_that_we_gave() {
     let mut operator = wanted("lab u1:lab");
     operator.users.get_mut("u1").unwrap().admin = Some(AdminLevel::Operator);
-    let mut site = Site::with(&operator);
+    let mut site = Site::deleting(&operator);
     site.by_hand("user u1 in root", Field::Fairshare, "1");
     assert_eq!(
         site.commands(&wanted("lab")),
@@ -114,7 +114,7 @@ fn a_user_who_stays_for_a_hand_made_account_loses_all_that_we_gave() {
 
 #[test]
 fn a_user_who_was_there_first_keeps_a_last_association() {
-    let mut site = Site::with(&wanted("a b u1:b,a"));
+    let mut site = Site::deleting(&wanted("a b u1:b,a"));
     site.owned.0.remove(&entity("user u1"));
     assert_eq!(
         site.commands(&wanted("a b")),
@@ -124,7 +124,7 @@ fn a_user_who_was_there_first_keeps_a_last_association() {
 
 #[test]
 fn what_another_cluster_shares_only_leaves_this_one() {
-    let mut site = Site::with(&wanted("lab u1:lab"));
+    let mut site = Site::deleting(&wanted("lab u1:lab"));
     site.observed
         .in_other_clusters
         .extend([entity("account lab"), entity("user u1")]);
@@ -140,18 +140,18 @@ fn what_another_cluster_shares_only_leaves_this_one() {
 #[test]
 fn an_account_record_stays_if_slurmdbd_would_delete_others_with_it() {
     let last = |site: &Site, text| site.commands(&wanted(text)).pop().unwrap();
-    let deep = Site::with(&wanted("old old/dept dept/lab u1:lab"));
+    let deep = Site::deleting(&wanted("old old/dept dept/lab u1:lab"));
     assert_eq!(
         last(&deep, "dept dept/lab u1:lab"),
         "delete account where Name=old @"
     );
-    let shallow = Site::with(&wanted("old old/lab u1:lab"));
+    let shallow = Site::deleting(&wanted("old old/lab u1:lab"));
     assert_eq!(
         last(&shallow, "lab u1:lab"),
         "delete account where Name=old"
     );
     assert_eq!(
-        last(&Site::with(&wanted("a_b a-b")), "a-b"),
+        last(&Site::deleting(&wanted("a_b a-b")), "a-b"),
         "delete account where Name=a_b @"
     );
 }
@@ -160,8 +160,8 @@ fn an_account_record_stays_if_slurmdbd_would_delete_others_with_it() {
 fn removals_are_blocked_by_the_jobs_that_use_them() {
     let mut all = wanted("lab u1:lab");
     all.qos.insert("high".to_owned(), Qos::default());
-    let changes = Site::with(&all).plan(&wanted("")).changes;
-    let blocked = |user: &str, account: &str, qos: &str| -> Vec<&str> {
+    let changes = Site::deleting(&all).plan(&wanted("")).changes;
+    let blocked = |user: &str, account: &str, qos: &str| -> Vec<String> {
         let job = Job {
             user: user.to_owned(),
             account: account.to_owned(),
@@ -171,7 +171,7 @@ fn removals_are_blocked_by_the_jobs_that_use_them() {
         let blocked = changes
             .iter()
             .filter(|change| change.removes.as_ref().unwrap().blocked_by(&job));
-        blocked.map(|change| change.subject.as_str()).collect()
+        blocked.map(|change| change.subject.to_string()).collect()
     };
     assert_eq!(
         blocked("u1", "lab", "normal"),
