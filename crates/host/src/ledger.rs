@@ -1,7 +1,11 @@
 //! What was applied to this host: how drift is told from change, and what may be removed later.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod recovery;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Stored;
@@ -19,6 +23,11 @@ pub struct Ledger {
     /// Users that we made. Those that were there already are never removed.
     pub users: BTreeSet<String>,
     pub groups: BTreeSet<String>,
+    /// Those that a run is about to make, noted together so that one save serves them all.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub coming_users: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub coming_groups: BTreeSet<String>,
     /// By user, the groups that we put it in.
     pub memberships: BTreeMap<String, BTreeSet<String>>,
     /// By path, what is mounted there.
@@ -43,6 +52,9 @@ pub struct Ledger {
     /// Services that have yet to take up a changed file. Saved before the file is written.
     pub pending: BTreeMap<String, Cost>,
     pub systemd_is_stale: bool,
+    /// If it was not read from its own file.
+    #[serde(skip)]
+    pub fault: Option<recovery::Fault>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,6 +64,23 @@ pub struct WrittenFile {
     pub placement: Placement,
 }
 
+impl Ledger {
+    /// A run that was cut short may have made any of those that were coming.
+    fn settled(mut self) -> Self {
+        self.users.append(&mut self.coming_users);
+        self.groups.append(&mut self.coming_groups);
+        self
+    }
+}
+
 impl Stored for Ledger {
     const FORMAT: u64 = 1;
+
+    fn load(path: &Path) -> Result<Option<Self>> {
+        Self::recover(path)
+    }
+
+    fn save(&self, path: &Path) -> Result<()> {
+        self.save_twice(path)
+    }
 }

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cost, Packages};
+use crate::{Cost, Packages, Subject};
 
 /// Everything one host should have, in the order it is applied.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -49,19 +49,24 @@ pub enum Resource {
 pub struct Group {
     pub name: String,
     pub gid: u32,
+    /// A group of this name and the same number is renamed; likewise for a user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renamed_from: Option<String>,
 }
 
 /// A user whose primary group has the same number.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub name: String,
     pub uid: u32,
     pub groups: Vec<String>,
     pub home: String,
     pub shell: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renamed_from: Option<String>,
 }
 
-/// A home directory: made from `/etc/skel` if missing, then never changed.
+/// A home directory: made from `/etc/skel` if missing. Its content is never changed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Home {
     pub path: String,
@@ -69,6 +74,9 @@ pub struct Home {
     pub gid: u32,
     /// It is on the site's storage, and so outlives even a purge.
     pub is_external: bool,
+    /// If it is missing, and the user owns a folder here, that folder is moved instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<String>,
 }
 
 /// It may hold data, so only a purge removes it, and only if we made it.
@@ -182,6 +190,17 @@ impl Stage {
         Self::Clients,
         Self::Finish,
     ];
+}
+
+impl Resource {
+    /// The user or group that it takes the place of, which is therefore not removed.
+    pub fn replaces(&self) -> Option<Subject> {
+        match self {
+            Self::User(user) => user.renamed_from.clone().map(Subject::User),
+            Self::Group(group) => group.renamed_from.clone().map(Subject::Group),
+            _ => None,
+        }
+    }
 }
 
 impl Desired {

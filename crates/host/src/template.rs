@@ -86,7 +86,9 @@ impl Desired {
                 _ => Some(change),
             });
         }
-        for (subject, gone) in old.iter().filter_map(|it| Some((subject_of(it)?, it))) {
+        let renamed = Vec::from_iter(self.iter().filter_map(Resource::replaces));
+        let named = old.iter().filter_map(|it| Some((subject_of(it)?, it)));
+        for (subject, gone) in named.filter(|(subject, _)| !renamed.contains(subject)) {
             let cost = match gone {
                 Resource::Mount(_) => Cost::Drain,
                 Resource::Step(step) if step.cost == Cost::Drain => Cost::Drain,

@@ -26,14 +26,21 @@ pub fn add_slurm(inputs: &Inputs<'_>, out: &mut Desired) {
 
 pub fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cluster = inputs.cluster;
-    let shared = cluster.groups.iter().map(|group| (&group.name, group.gid));
-    let own = cluster.users.iter().map(|user| (&user.name, user.uid));
-    for (name, gid) in shared.chain(own) {
+    let shared = cluster
+        .groups
+        .iter()
+        .map(|group| (&group.name, group.gid, &group.renamed_from));
+    let own = cluster
+        .users
+        .iter()
+        .map(|user| (&user.name, user.uid, &user.renamed_from));
+    for (name, gid, renamed_from) in shared.chain(own) {
         out.add(
             Stage::Ground,
             Group {
                 name: name.clone(),
                 gid,
+                renamed_from: renamed_from.clone(),
             },
         );
     }
@@ -44,6 +51,7 @@ pub fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desire
             groups,
             home,
             shell,
+            renamed_from,
             ..
         } = user.clone();
         out.add(
@@ -54,6 +62,7 @@ pub fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desire
                 groups,
                 home,
                 shell,
+                renamed_from,
             },
         );
     }
@@ -103,6 +112,7 @@ pub fn add_homes(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) 
                 uid: user.uid,
                 gid: user.uid,
                 is_external,
+                moved_from: user.former_home.clone(),
             },
         );
     }

@@ -3,7 +3,7 @@
 //! Every name and value here is safe on one line of a configuration file and as one word of a command.
 //! Only file contents, scripts, descriptions and pass-through values may hold spaces.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -208,14 +208,22 @@ pub struct Partition {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Group {
     pub name: String,
+    /// See [`User::uid`].
     pub gid: u32,
+    pub is_gid_given: bool,
+    pub renamed_from: Option<String>,
 }
 
 /// A Unix user, with a group of the same name and number.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct User {
     pub name: String,
+    /// Unless the file gives it, this is what a new cluster would choose. A live cluster goes by its record of ids.
     pub uid: u32,
+    pub is_uid_given: bool,
+    pub renamed_from: Option<String>,
+    /// Where the home was before a rename, which only a live cluster knows.
+    pub former_home: Option<String>,
     pub groups: Vec<String>,
     pub home: String,
     pub shell: String,
@@ -223,6 +231,32 @@ pub struct User {
     pub ssh_keys: Vec<String>,
     /// May use sudo, and log in to any node.
     pub sudo: bool,
+}
+
+/// The ids that a name may get if the file gives none, best first: all of 30000..=59999, starting
+/// at its 32-bit FNV-1a hash. Files on disk are owned by the first, so that must never change.
+fn candidate_ids(name: &str) -> impl Iterator<Item = u32> + use<> {
+    const COUNT: u32 = 30_000;
+    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let start = name.bytes().fold(0x811c_9dc5, step) % COUNT;
+    (0..COUNT).map(move |offset| 30_000 + (start + offset) % COUNT)
+}
+
+/// An id for each of these names, none of them `taken`, or `None` once all are. A name never loses
+/// its first choice to another's second.
+pub fn choose_ids(names: &[&str], mut taken: HashSet<u32>) -> Vec<Option<u32>> {
+    let first = |name: &&str| candidate_ids(name).next().filter(|id| taken.insert(*id));
+    let firsts: Vec<_> = names.iter().map(first).collect();
+    let mut is_full = false;
+    let any = |(name, first): (&&str, Option<u32>)| {
+        first.or_else(|| {
+            let mut candidates = candidate_ids(name).take_while(|_| !is_full);
+            let id = candidates.find(|id| taken.insert(*id));
+            is_full = id.is_none();
+            id
+        })
+    };
+    names.iter().zip(firsts).map(any).collect()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -150,7 +150,18 @@ impl<'a, 'r> Reader<'a, 'r> {
             self.report.spoil(&[&self.path[..], &[meant]].concat());
         }
         let all = || format!("the keys here are {}", listed(known.iter().copied()));
-        let mistake = Mistake::new(message, meant.map_or_else(all, did_you_mean));
+        let help = match (&self.path[..], node.table()) {
+            // TOML reads a dot in a bare name as the start of another table.
+            ([table @ ("users" | "groups" | "accounts" | "qos"), name], Some(_)) => {
+                let header = quoted(&format!("[{table}.\"{name}.{key}\"]"));
+                let hint = format!("a name with a dot needs quotes, as in {header}");
+                meant.map_or(hint.clone(), |meant| {
+                    format!("{} If not, {hint}", did_you_mean(meant))
+                })
+            }
+            _ => meant.map_or_else(all, did_you_mean),
+        };
+        let mistake = Mistake::new(message, help);
         self.report.spoil(&[&self.path[..], &[key]].concat());
         self.report.add(Some(node.key_span()), mistake);
     }

@@ -1,5 +1,7 @@
 //! Local users and groups. A number is never changed, since files on shares carry it.
 
+mod processes;
+
 use anyhow::{Result, bail};
 
 use super::Kind;
@@ -10,6 +12,17 @@ use crate::ledger::Ledger;
 use crate::system::{Expected, GroupEntry};
 use crate::{Action, Change, Group, Resource, Subject, User};
 
+impl Group {
+    /// The name that it still has here, if that is its former one.
+    fn old_name(&self, host: &mut Applier<'_>) -> Result<Option<&String>> {
+        let Some(old) = &self.renamed_from else {
+            return Ok(None);
+        };
+        let found = host.system.group(old)?;
+        Ok(found.is_some_and(|it| it.gid == self.gid).then_some(old))
+    }
+}
+
 impl Kind for Group {
     fn expect(&self, expected: &mut Expected) {
         expected
@@ -18,11 +31,15 @@ impl Kind for Group {
     }
 
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
-        let Self { name, gid } = self;
+        let Self { name, gid, .. } = self;
         match host.system.group(name)?.map(|group| group.gid) {
             Some(found) if found == *gid => return Ok(None),
             Some(found) => bail!(renumbering("group", name, "gid", found, *gid)),
             None => {}
+        }
+        if let Some(old) = self.old_name(host)? {
+            let change = Change::new(Action::Change, Subject::Group(name.clone()));
+            return Ok(Some(change.detail(format!("renamed from {old}"))));
         }
         let holder = host
             .system
@@ -42,8 +59,20 @@ impl Kind for Group {
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
+        if let Some(old) = self.old_name(host)? {
+            if host.ledger.groups.contains(old) {
+                host.ledger.groups.insert(self.name.clone());
+            }
+            host.save()?;
+            edit(["groupmod", "--new-name", &self.name, "--", old])?;
+            host.system.forget();
+            return Ok(());
+        }
+        if !host.ledger.coming_groups.contains(&self.name) {
+            note_coming(host)?;
+        }
+        host.ledger.coming_groups.remove(&self.name);
         host.ledger.groups.insert(self.name.clone());
-        host.save()?;
         edit(["groupadd", "--gid", &self.gid.to_string(), "--", &self.name])?;
         host.system.note_group(GroupEntry {
             name: self.name.clone(),
@@ -52,9 +81,61 @@ impl Kind for Group {
         });
         Ok(())
     }
+
+    fn record(&self, ledger: &mut Ledger) {
+        if let Some(old) = &self.renamed_from {
+            ledger.groups.remove(old);
+        }
+    }
+}
+
+/// Records all the users and groups that are missing as ours, before any is made.
+fn note_coming(host: &mut Applier<'_>) -> Result<()> {
+    for resource in host.desired.iter() {
+        match resource {
+            Resource::Group(group)
+                if host.system.group(&group.name)?.is_none() && group.old_name(host)?.is_none() =>
+            {
+                host.ledger.coming_groups.insert(group.name.clone());
+            }
+            Resource::User(user)
+                if host.system.user(&user.name)?.is_none() && user.old_name(host)?.is_none() =>
+            {
+                host.ledger.coming_users.insert(user.name.clone());
+                let memberships = host.ledger.memberships.entry(user.name.clone());
+                memberships.or_default().extend(user.groups.iter().cloned());
+            }
+            _ => {}
+        }
+    }
+    host.save()
 }
 
 impl User {
+    /// The name that the user still has here, if that is their former one.
+    fn old_name(&self, host: &mut Applier<'_>) -> Result<Option<&String>> {
+        let Some(old) = &self.renamed_from else {
+            return Ok(None);
+        };
+        let is_due = host.system.user(old)?.is_some_and(|it| it.uid == self.uid)
+            && host.system.user(&self.name)?.is_none();
+        Ok(is_due.then_some(old))
+    }
+
+    fn rename(&self, host: &mut Applier<'_>, old: &str) -> Result<()> {
+        if host.ledger.users.contains(old) {
+            host.ledger.users.insert(self.name.clone());
+        }
+        let memberships = host.ledger.memberships.get(old).cloned();
+        (host.ledger.memberships).insert(self.name.clone(), memberships.unwrap_or_default());
+        host.save()?;
+        // usermod refuses a user who has any.
+        processes::end_all(self.uid)?;
+        edit(["usermod", "--login", &self.name, "--", old])?;
+        host.system.forget();
+        Ok(())
+    }
+
     /// The groups to join and to leave. Those that somebody else put the user in are kept.
     fn moves(&self, host: &mut Applier<'_>) -> Result<(Vec<String>, Vec<String>)> {
         let ours = host
@@ -88,6 +169,10 @@ impl Kind for User {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let Self { name, uid, .. } = self;
         let subject = Subject::User(name.clone());
+        if let Some(old) = self.old_name(host)? {
+            let detail = format!("renamed from {old}, whose processes are ended");
+            return Ok(Some(Change::new(Action::Change, subject).detail(detail)));
+        }
         let Some(found) = host.system.user(name)? else {
             let holder = host.system.user(&uid.to_string())?.map(|user| user.name);
             if let Some(holder) = holder.filter(|holder| !is_leaving_user(host, holder)) {
@@ -126,13 +211,21 @@ impl Kind for User {
         let Self {
             name, home, shell, ..
         } = self;
-        let (join, leave) = self.moves(host)?;
-        let memberships = host.ledger.memberships.entry(name.clone()).or_default();
-        memberships.extend(join.iter().cloned());
-        if change.action == Action::Add {
-            host.ledger.users.insert(name.clone());
+        if let Some(old) = self.old_name(host)? {
+            self.rename(host, old)?;
         }
-        host.save()?;
+        let (join, leave) = self.moves(host)?;
+        if change.action == Action::Add {
+            if !host.ledger.coming_users.contains(name) {
+                note_coming(host)?;
+            }
+            host.ledger.coming_users.remove(name);
+            host.ledger.users.insert(name.clone());
+        } else {
+            let memberships = host.ledger.memberships.entry(name.clone()).or_default();
+            memberships.extend(join.iter().cloned());
+            host.save()?;
+        }
 
         let (uid, join) = (self.uid.to_string(), join.join(","));
         let common = ["-d", home, "-s", shell, "-G", &join, "--", name];
@@ -162,14 +255,21 @@ impl Kind for User {
     fn record(&self, ledger: &mut Ledger) {
         let groups = self.groups.iter().cloned().collect();
         ledger.memberships.insert(self.name.clone(), groups);
+        if let Some(old) = &self.renamed_from {
+            ledger.users.remove(old);
+            ledger.memberships.remove(old);
+        }
     }
 }
 
-/// Leaves the user's files alone.
+/// Ends the user's processes, and leaves their files alone.
 pub fn remove_user(host: &mut Applier<'_>, name: &str) -> Result<()> {
-    if host.system.user(name)?.is_some() {
+    if let Some(user) = host.system.user(name)? {
+        // Before, since a run that is cut short would not know the uid; and after, for a last login.
+        processes::end_all(user.uid)?;
         edit(["userdel", "--force", "--", name])?;
         host.system.forget();
+        processes::end_all(user.uid)?;
     }
     host.ledger.users.remove(name);
     host.ledger.memberships.remove(name);

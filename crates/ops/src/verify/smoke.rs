@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use api::health::Culprit;
+use host::command::Run;
 use host::wait::{self, Poll};
 
 use super::jobs::{Job, Ran};
@@ -36,7 +37,8 @@ pub fn run(trial: &mut Trial<'_>) -> Said {
     }
     let all = trial.nodes.len();
     trial.progress(&format!("waiting for a job on {}", counted(all, "node")));
-    let jobs = Vec::from_iter(trial.nodes.iter().map(|node| job(trial, node)));
+    let users = user_arguments(&trial.request.expected.users);
+    let jobs = Vec::from_iter(trial.nodes.iter().map(|node| job(trial, node, &users)));
     let done = trial.on_each(&jobs, JOBS_AT_ONCE);
     let mut faults = Vec::new();
     for node in &mut trial.nodes {
@@ -55,7 +57,17 @@ pub fn run(trial: &mut Trial<'_>) -> Said {
     ))
 }
 
-fn job(trial: &Trial<'_>, node: &Node) -> Job {
+/// This host has each uid as the cluster gave it, which the file alone can't always tell.
+fn user_arguments(users: &[(String, u32)]) -> Vec<String> {
+    let argument = |(name, of_file): &(String, u32)| {
+        let here = Run::new(["id", "-u", "--", name]).stdout();
+        let uid = here.unwrap_or_else(|_| of_file.to_string());
+        format!("user={name}:{}", uid.trim())
+    };
+    users.iter().map(argument).collect()
+}
+
+fn job(trial: &Trial<'_>, node: &Node, users: &[String]) -> Job {
     let (expected, name, gpus) = (
         &trial.request.expected,
         &node.capacity.name,
@@ -64,14 +76,13 @@ fn job(trial: &Trial<'_>, node: &Node) -> Job {
     let shares = (expected.shares.iter())
         .filter(|(_, server)| server.as_ref() != Some(name))
         .map(|(path, _)| format!("share={path}"));
-    let users = (expected.users.iter()).map(|(name, uid)| format!("user={name}:{uid}"));
     let mut options = vec!["--ntasks=1".into(), "--mpi=none".into()];
     options.extend((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
     Job {
         test: Test::Smoke,
         nodes: vec![name.clone()],
         script: include_str!("smoke.sh"),
-        args: shares.chain(users).collect(),
+        args: shares.chain(users.to_vec()).collect(),
         input: b"now\n".into(),
         time_limit: Duration::from_secs(300),
         args_alone: None,

@@ -5,8 +5,10 @@ use crate::values::*;
 
 table! {
     pub struct UserTable {
-        /// Also the gid of the user's own group. Default: 30000 to 59999, from a hash of the name.
+        /// Also the gid of the user's own group. Default: the one that the user has had, else a free one from 30000 to 59999.
         pub uid: Option<Id>,
+        /// The user's previous name. The uid, the home and the Slurm associations, with their usage, pass to this name.
+        pub renamed_from: Option<UnixName>,
         /// The user's other Unix groups.
         pub groups: List<UnixName>,
         /// The accounts that the user's jobs may be charged to, the usual one first. Default: `["general"]`.
@@ -27,8 +29,10 @@ table! {
 
 table! {
     pub struct GroupTable {
-        /// The group's number. Default: 30000 to 59999, from a hash of the name.
+        /// The group's number. Default: the one that the group has had, else a free one from 30000 to 59999.
         pub gid: Option<Id>,
+        /// The group's previous name. The gid passes to this name.
+        pub renamed_from: Option<UnixName>,
     }
 }
 

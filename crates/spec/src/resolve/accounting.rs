@@ -6,6 +6,7 @@ use std::rc::Rc;
 use slurm::accounting::{self, Account, Association, Limits, Qos, User, Wanted};
 
 use super::Names;
+use super::people::near_miss;
 use crate::file::{AssociationKeys, File, LimitsTable, QosTable, UserTable};
 use crate::report::{Report, quoted};
 use crate::values::{AdminLevel, Int};
@@ -59,11 +60,38 @@ pub fn resolve<'f>(file: &'f File, report: &mut Report<'_>) -> Accounting<'f> {
         };
         wanted.users.insert(name.to_owned(), user);
     }
+    check_implied_accounts(file, report);
     check_inheritance(&wanted, report);
     Accounting {
         wanted,
         account_names,
         qos_names,
+    }
+}
+
+/// A slip in a list would otherwise make a new account, free of the declared one's limits.
+fn check_implied_accounts(file: &File, report: &mut Report<'_>) {
+    let parents = file
+        .accounts
+        .iter()
+        .filter_map(|(_, it)| it.parent.as_deref());
+    let declared = file.accounts.names().chain(parents);
+    let mut seen: HashSet<&str> = declared.chain([ROOT, GENERAL]).collect();
+    let of_users = file.users.iter().flat_map(|(name, user)| {
+        (user.accounts.strs()).map(move |account| (vec!["users", name, "accounts"], account))
+    });
+    let of_directory =
+        (file.directory.account_names()).map(|it| (vec!["directory", "accounts"], it));
+    for (path, name) in of_users.chain(of_directory) {
+        if seen.insert(name) {
+            near_miss::check(
+                ["account", "accounts"],
+                &path,
+                name,
+                file.accounts.names(),
+                report,
+            );
+        }
     }
 }
 

@@ -6,7 +6,9 @@ use super::{Names, system};
 use crate::file::{File, Ownership, UserTable};
 use crate::report::{Report, quoted};
 use crate::values::Id;
-use crate::{Group, User};
+use crate::{Group, User, choose_ids};
+
+pub(super) mod near_miss;
 
 pub struct People<'f> {
     pub users: Vec<User>,
@@ -45,7 +47,9 @@ pub fn resolve<'f>(file: &'f File, report: &mut Report<'_>) -> People<'f> {
         users.push(user(name, uid, table));
     }
     check_homes(&users, report);
-    let groups = groups(file, &mut ids, report);
+    let mut groups = groups(file, &mut ids, report);
+    check_renames(&users, &groups, report);
+    ids.choose_rest(&mut users, &mut groups, report);
 
     let listed = file.users.iter().flat_map(|(_, user)| user.groups.strs());
     let own = file.users.names().chain(system::GROUPS.split(' '));
@@ -66,11 +70,14 @@ fn system_name(name: &str) -> String {
     format!("{} is the name of a system user or group", quoted(name))
 }
 
-fn user(name: &str, uid: u32, table: &UserTable) -> User {
+fn user(name: &str, uid: Option<u32>, table: &UserTable) -> User {
     let others = table.groups.strs().filter(|group| *group != name);
     User {
         name: name.to_owned(),
-        uid,
+        uid: uid.unwrap_or_default(),
+        is_uid_given: uid.is_some(),
+        renamed_from: table.renamed_from.as_deref().map(str::to_owned),
+        former_home: None,
         groups: others.map(str::to_owned).collect(),
         home: (table.home.as_deref()).map_or_else(|| format!("/home/{name}"), str::to_owned),
         shell: table.shell.as_deref().unwrap_or("/bin/bash").to_owned(),
@@ -98,6 +105,30 @@ fn check_homes(users: &[User], report: &mut Report<'_>) {
     }
 }
 
+fn check_renames(users: &[User], groups: &[Group], report: &mut Report<'_>) {
+    let of_users = users.iter().map(|it| ("users", &it.name, &it.renamed_from));
+    let of_groups = (groups.iter()).map(|it| ("groups", &it.name, &it.renamed_from));
+    let all: Vec<_> = of_users.chain(of_groups).collect();
+    let names: HashSet<&String> = all.iter().map(|(_, name, _)| *name).collect();
+    let mut heirs = HashMap::new();
+    for (table, name, old) in all {
+        let Some(old) = old else { continue };
+        let (cause, help) = if system::is_system_name(old) {
+            ("belongs to the system".to_owned(), "remove this key")
+        } else if names.contains(old) {
+            let help = "replace the old name throughout the file, or remove this key if the rename is done";
+            ("is still a user or a group in this file".to_owned(), help)
+        } else if let Some(other) = heirs.insert(old, name) {
+            let cause = format!("is already renamed to {}", quoted(other));
+            (cause, "keep only one of the two")
+        } else {
+            continue;
+        };
+        let message = format!("{} {cause}", quoted(old));
+        report.value(&[table, name, "renamed_from"], message, help);
+    }
+}
+
 /// The declared groups, then those that users list.
 fn groups<'f>(file: &'f File, ids: &mut Ids<'f>, report: &mut Report<'_>) -> Vec<Group> {
     let users: HashSet<&str> = file.users.names().collect();
@@ -116,14 +147,21 @@ fn groups<'f>(file: &'f File, ids: &mut Ids<'f>, report: &mut Report<'_>) -> Vec
     };
 
     let mut groups = Vec::new();
-    let mut add = |name: &str, gid| {
-        let name = name.to_owned();
-        groups.push(Group { name, gid });
+    let mut add = |name: &str, gid: Option<u32>, renamed_from: Option<&str>| {
+        groups.push(Group {
+            name: name.to_owned(),
+            gid: gid.unwrap_or_default(),
+            is_gid_given: gid.is_some(),
+            renamed_from: renamed_from.map(str::to_owned),
+        });
     };
     for (name, table) in file.groups.iter() {
         match clash(name) {
             Some(message) => report.key(&["groups", name], message, "choose another name"),
-            None => add(name, ids.take(["groups", name, "gid"], table.gid, report)),
+            None => {
+                let gid = ids.take(["groups", name, "gid"], table.gid, report);
+                add(name, gid, table.renamed_from.as_deref());
+            }
         }
     }
     let mut seen: HashSet<&str> = file.groups.names().collect();
@@ -142,12 +180,14 @@ fn groups<'f>(file: &'f File, ids: &mut Ids<'f>, report: &mut Report<'_>) -> Vec
                 continue;
             }
             seen.insert(name);
-            let gid = derived_id(name);
-            if let Some(message) = ids.clash(gid, "groups", name, true) {
-                let help = format!("declare `[groups.{name}]` with a `gid` of its own");
-                report.item(&path, name, message, help);
-            }
-            add(name, gid);
+            near_miss::check(
+                ["group", "groups"],
+                &path,
+                name,
+                file.groups.names(),
+                report,
+            );
+            add(name, None, None);
         }
     }
     groups
@@ -158,42 +198,38 @@ fn groups<'f>(file: &'f File, ids: &mut Ids<'f>, report: &mut Report<'_>) -> Vec
 struct Ids<'f>(HashMap<u32, (&'f str, &'f str)>);
 
 impl<'f> Ids<'f> {
-    /// The id at this path, or else the one derived from the name.
-    fn take(&mut self, path: [&'f str; 3], given: Option<Id>, report: &mut Report<'_>) -> u32 {
-        let [table, name, key] = path;
-        let id = given.map_or_else(|| derived_id(name), |id| id.0);
-        if !report.is_spoiled(&path)
-            && let Some(message) = self.clash(id, table, name, given.is_none())
-        {
+    /// The id at this path, if the file gives one.
+    fn take(
+        &mut self,
+        path: [&'f str; 3],
+        given: Option<Id>,
+        report: &mut Report<'_>,
+    ) -> Option<u32> {
+        let ([table, name, key], Id(id)) = (path, given?);
+        let holder = *self.0.entry(id).or_insert((table, name));
+        if holder != (table, name) {
+            let (kind, other) = (holder.0.trim_end_matches('s'), quoted(holder.1));
+            let message = format!("the id {id} already belongs to the {kind} {other}");
             report.value(&path, message, format!("give it a `{key}` of its own"));
         }
-        id
+        Some(id)
     }
 
-    fn clash(
-        &mut self,
-        id: u32,
-        table: &'f str,
-        name: &'f str,
-        is_derived: bool,
-    ) -> Option<String> {
-        let holder = *self.0.entry(id).or_insert((table, name));
-        if holder == (table, name) {
-            return None;
+    /// Gives an id to each user and group that the file gives none.
+    fn choose_rest(self, users: &mut [User], groups: &mut [Group], report: &mut Report<'_>) {
+        let users = users.iter_mut().filter(|user| !user.is_uid_given);
+        let groups = groups.iter_mut().filter(|group| !group.is_gid_given);
+        let (names, places): (Vec<&str>, Vec<_>) = groups
+            .map(|group| (&*group.name, (["groups", "gid"], &mut group.gid)))
+            .chain(users.map(|user| (&*user.name, (["users", "uid"], &mut user.uid))))
+            .unzip();
+        let chosen = choose_ids(&names, self.0.into_keys().collect());
+        for ((name, ([table, key], place)), id) in names.iter().zip(places).zip(chosen) {
+            let Some(id) = id else {
+                let help = format!("give it a `{key}` of its own");
+                return report.key(&[table, name], "no id from 30000 to 59999 is left", help);
+            };
+            *place = id;
         }
-        let origin = match is_derived {
-            true => format!(", derived from the name {},", quoted(name)),
-            false => String::new(),
-        };
-        let (kind, other) = (holder.0.trim_end_matches('s'), quoted(holder.1));
-        Some(format!(
-            "the id {id}{origin} already belongs to the {kind} {other}"
-        ))
     }
-}
-
-/// 32-bit FNV-1a, into 30000..=59999. Files on disk are owned by these ids, so this must never change.
-fn derived_id(name: &str) -> u32 {
-    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    30_000 + name.bytes().fold(0x811c_9dc5, step) % 30_000
 }

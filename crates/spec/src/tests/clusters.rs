@@ -6,7 +6,7 @@ use std::time::Duration;
 use slurm::{TimeLimit, Version};
 
 use super::*;
-use crate::{Gpus, Group, Machine, Role, Setting, templates};
+use crate::{Gpus, Machine, Role, Setting, templates};
 
 fn roles(cluster: &Cluster) -> Vec<String> {
     let hosts = cluster.hosts.iter().map(|host| {
@@ -114,14 +114,25 @@ fn tables_keep_file_order_and_the_first_partition_is_the_default() {
 }
 
 #[test]
-fn ids_that_are_left_out_depend_only_on_the_name() {
+fn ids_that_are_left_out_come_from_the_name() {
     // FNV-1a's published values: 0xe40c292c for "a", and 0xbf9cf968 for "foobar".
     let cluster = cluster("[users.other]\n[users.a]\ngroups = ['foobar', 'a']");
     assert_eq!(cluster.users[1].uid, 30_000 + 0xe40c_292c_u32 % 30_000);
     assert_eq!(cluster.users[1].groups, ["foobar"]);
     assert_eq!(cluster.users[1].home, "/home/a");
-    let (name, gid) = ("foobar".to_owned(), 30_000 + 0xbf9c_f968_u32 % 30_000);
-    assert_eq!(cluster.groups, [Group { name, gid }]);
+    let groups = Vec::from_iter(cluster.groups.iter().map(|it| (&*it.name, it.gid)));
+    assert_eq!(groups, [("foobar", 30_000 + 0xbf9c_f968_u32 % 30_000)]);
+}
+
+#[test]
+fn names_with_one_hash_each_get_an_id() {
+    let uids = |file| Vec::from_iter(cluster(file).users.iter().map(|user| user.uid));
+    assert_eq!(uids("[users.user712]"), [46824]);
+    assert_eq!(uids("[users.user499]\n[users.user712]"), [46824, 46825]);
+    assert_eq!(
+        uids("[users.user499]\n[users.u]\nuid = 46824"),
+        [46825, 46824]
+    );
 }
 
 #[test]

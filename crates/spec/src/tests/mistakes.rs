@@ -202,11 +202,44 @@ fn people() {
         "[users.u]\nuid = 2001\n[groups.g]\ngid = 2001 #!!",
         "belongs to the user `u`",
     );
-    let uid = cluster("[users.a]").users[0].uid;
+    refused("[users.first.last] #!!", "[users.\"first.last\"]");
     refused(
-        &format!("[users.u]\nuid = {uid}\n[users.a] #!!"),
-        "derived from the name `a`",
+        "[users.a]\n[users.b]\nrenamed_from = 'a' #!!",
+        "`a` is still a user or a group",
     );
+    refused(
+        "[users.b]\nrenamed_from = 'a'\n[users.c]\nrenamed_from = 'a' #!!",
+        "already renamed to `b`",
+    );
+}
+
+#[test]
+fn a_near_miss_of_a_declared_name_is_not_taken_for_a_new_one() {
+    for (declared, typo) in [
+        ("physics", "phyiscs"),
+        ("physics", "physcs"),
+        ("lab", "lba"),
+        ("ml-lab", "ml_lab"),
+    ] {
+        let meant = format!("did you mean `{declared}`?");
+        for table in ["accounts", "groups"] {
+            let file = format!("[{table}.{declared}]\n[users.u]\n{table} = ['{typo}']");
+            refused(&format!("{file} #!!"), &meant);
+            cluster(&format!("{file}\n[{table}.{typo}]"));
+        }
+    }
+    for (declared, sibling) in [
+        ("lab1", "lab2"),
+        ("proj12", "proj21"),
+        ("group", "group2"),
+        ("team-a", "team-b"),
+        ("a-team", "b-team"),
+        ("lab", "lib"),
+        ("cs", "sc"),
+    ] {
+        let file = format!("[accounts.{declared}]\n[users.u]\naccounts = ['{sibling}']");
+        assert!(cluster(&file).accounting.accounts.contains_key(sibling));
+    }
 }
 
 #[test]
