@@ -126,7 +126,8 @@ impl Session {
     /// Takes the cluster's apply lock until this session ends.
     pub fn lock_cluster(&self, holder: &str) -> Result<()> {
         let holder = holder.to_owned();
-        self.ask(Request::LockCluster { holder }, QUICK, &|_| ())
+        let other: Option<String> = self.ask(Request::LockCluster { holder }, QUICK, &|_| ())?;
+        other.map_or(Ok(()), |holder| Err(crate::LockHeld { holder }.into()))
     }
 
     pub fn read_state(&self) -> Result<[crate::StateCopy; 2]> {

@@ -78,7 +78,10 @@ impl Server {
                 let mut held = locked(&self.cluster_lock);
                 let path = Path::new(crate::APPLY_LOCK);
                 if held.is_none() {
-                    *held = Some(Lock::take(path, &holder, LOCK_PATIENCE, &|_| ())?);
+                    match Lock::take(path, &holder, LOCK_PATIENCE, &|_| ()) {
+                        Ok(lock) => *held = Some(lock),
+                        Err(error) => return Ok(error.downcast::<crate::LockHeld>()?.holder.into()),
+                    }
                 }
                 Value::Null
             }
