@@ -1,4 +1,6 @@
-//! Which tenant a job belongs to, and which jobs may share a node. Pure.
+//! Which tenant a job belongs to, and which jobs may share a node.
+
+mod history;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use slurm::client::queue::QueuedJob;
 use slurm::client::tenancy::Holding;
 
+pub use history::{HISTORY, History};
+
 /// On every machine of a cluster with isolation or job labels. All may read it.
 pub const RULES: &str = "/etc/slurmyard/isolation.json";
 
@@ -14,6 +18,16 @@ pub const RULES: &str = "/etc/slurmyard/isolation.json";
 pub const OPEN: &str = "open";
 /// The label of root's jobs where it has no tenant.
 const ROOT: &str = "user:root";
+
+/// The reason of a node that the audit has drained. All users can read it, so it names no tenant.
+pub const DRAIN_REASON: &str = "slurmyard audit: it held more than one tenant";
+/// Starts the AdminComment of a job that the audit has held.
+pub const HOLD_NOTE: &str = "slurmyard: this job was submitted under another `isolate` setting, so Slurm can't keep it \
+                             apart from other tenants, and the audit holds it. Cancel it and submit it again.";
+
+pub fn is_held_by_audit(job: &QueuedJob) -> bool {
+    job.reason == "JobHeldAdmin" && job.admin_comment.starts_with(HOLD_NOTE)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -91,40 +105,76 @@ pub fn occupies(state: &str) -> bool {
     .contains(&state)
 }
 
+impl Claim<'_> {
+    /// Whether its label names another user or account, as no label from the submit policy does.
+    fn has_foreign_label(self) -> bool {
+        match self.mcs_label.split_once(':') {
+            Some(("user", name)) => name != self.user,
+            Some(("account", name)) => name != self.account,
+            _ => false,
+        }
+    }
+}
+
+/// A job that has nodes, with the policy under which it got them.
+#[derive(Debug, Clone, Copy)]
+pub struct Occupant<'a> {
+    job: Claim<'a>,
+    policy: Option<Policy>,
+    has_label: bool,
+}
+
+impl Occupant<'_> {
+    /// Like `user:u1`, `label:project-x` or `open`. It also serves where Slurm is too old for labels.
+    pub fn tenant(&self) -> String {
+        match self.policy {
+            Some(Policy::User) => format!("user:{}", self.job.user),
+            Some(Policy::Account) => format!("account:{}", self.job.account),
+            _ if self.has_label => self.job.mcs_label.into(),
+            Some(_) => format!("unknown:{}", self.job.user),
+            None => OPEN.into(),
+        }
+    }
+
+    /// Users and accounts are compared as they are, so that a wrong label can't hide a breach.
+    pub fn may_share(&self, other: &Self) -> bool {
+        self.admits(other) && other.admits(self)
+    }
+
+    fn admits(&self, guest: &Self) -> bool {
+        let is_kept = match self.policy {
+            None => true,
+            Some(Policy::User) => self.job.user == guest.job.user,
+            Some(Policy::Account) => self.job.account == guest.job.account,
+            Some(Policy::Group | Policy::Label) => self.tenant() == guest.tenant(),
+        };
+        is_kept && (!self.has_label || self.job.mcs_label == guest.job.mcs_label)
+    }
+}
+
+/// Whether any two of the jobs on one node may not share it.
+pub fn are_mixed(jobs: &[Occupant<'_>]) -> bool {
+    let mut pairs = jobs.iter().enumerate();
+    pairs.any(|(index, one)| jobs.iter().take(index).any(|other| !one.may_share(other)))
+}
+
 impl Rules {
     fn policies<'a>(&'a self, job: Claim<'a>) -> impl Iterator<Item = Policy> + 'a {
         let partitions = job.partition.split(',');
         partitions.filter_map(|name| self.policies.get(name).copied())
     }
 
-    /// Like `user:u1`, `label:project-x` or `open`. It also serves where Slurm is too old for labels.
-    pub fn tenant(&self, job: Claim<'_>) -> String {
-        match self.policies(job).next() {
-            Some(Policy::User) => format!("user:{}", job.user),
-            Some(Policy::Account) => format!("account:{}", job.account),
-            _ if self.has_label(job) => job.mcs_label.into(),
-            Some(_) => format!("unknown:{}", job.user),
-            None => OPEN.into(),
+    pub fn occupant<'a>(&self, job: Claim<'a>) -> Occupant<'a> {
+        Occupant {
+            job,
+            policy: self.policies(job).next(),
+            // Without a policy anywhere, users write what they like there.
+            has_label: !self.policies.is_empty() && readable(job.mcs_label).is_some(),
         }
     }
 
-    /// Without a policy anywhere, users write what they like there.
-    fn has_label(&self, job: Claim<'_>) -> bool {
-        !self.policies.is_empty() && readable(job.mcs_label).is_some()
-    }
-
-    /// Users and accounts are compared as they are, so that a wrong label can't hide a breach.
-    pub fn may_share(&self, one: Claim<'_>, other: Claim<'_>) -> bool {
-        let admits = |host: Claim<'_>, guest: Claim<'_>| {
-            let is_kept = |policy| match policy {
-                Policy::User => host.user == guest.user,
-                Policy::Account => host.account == guest.account,
-                Policy::Group | Policy::Label => self.tenant(host) == self.tenant(guest),
-            };
-            self.policies(host).all(is_kept)
-                && (!self.has_label(host) || host.mcs_label == guest.mcs_label)
-        };
-        admits(one, other) && admits(other, one)
+    pub fn tenant(&self, job: Claim<'_>) -> String {
+        self.occupant(job).tenant()
     }
 
     /// Whether Slurm would keep this job and other tenants apart. One that was queued under another
@@ -132,6 +182,9 @@ impl Rules {
     pub fn protects(&self, job: Claim<'_>) -> bool {
         let (label, mut partitions) = (job.mcs_label, job.partition.split(','));
         if label.is_empty() && partitions.any(|name| self.need_labels.contains(name)) {
+            return false;
+        }
+        if !self.policies.is_empty() && job.has_foreign_label() {
             return false;
         }
         self.policies(job).all(|policy| match policy {
@@ -142,22 +195,13 @@ impl Rules {
             Policy::Label => label.starts_with("label:") || label == ROOT,
         })
     }
-
-    /// Whether any two of the jobs on one node may not share it.
-    pub fn are_mixed(&self, jobs: &[Claim<'_>]) -> bool {
-        let mut pairs = jobs.iter().enumerate();
-        pairs.any(|(index, one)| {
-            let mut earlier = jobs.iter().take(index);
-            earlier.any(|other| !self.may_share(*one, *other))
-        })
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn rules() -> Rules {
+    pub(super) fn rules() -> Rules {
         use Policy::*;
         let policies = [("u", User), ("g", Group), ("a", Account), ("l", Label)];
         Rules {
@@ -168,7 +212,7 @@ mod tests {
     }
 
     /// From `USER ACCOUNT PARTITION [LABEL]`.
-    fn job(text: &str) -> Claim<'_> {
+    pub(super) fn job(text: &str) -> Claim<'_> {
         let mut words = text.split(' ');
         let mut next = || words.next().unwrap_or_default();
         Claim {
@@ -197,9 +241,9 @@ mod tests {
             ("u1 x u", "u1 x o", true),
             ("u1 x u", "u2 x o", false),
         ] {
-            let both = [job(one), job(other)];
-            assert_eq!(rules().are_mixed(&both), !may, "{one} with {other}");
-            assert_eq!(rules().may_share(both[1], both[0]), may);
+            let both = [one, other].map(|it| rules().occupant(job(it)));
+            assert_eq!(are_mixed(&both), !may, "{one} with {other}");
+            assert_eq!(both[0].may_share(&both[1]), may);
         }
     }
 
@@ -214,6 +258,9 @@ mod tests {
             ("u1 x o", false),
             ("root root l user:root", true),
             ("u1 x o group:p", true),
+            // Written by its user, while there was no policy.
+            ("u1 x g user:root", false),
+            ("u1 x o user:u2", false),
         ] {
             assert_eq!(rules().protects(job(text)), is, "{text}");
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use api::tenants::Rules;
+use api::tenants::{History, Occupant};
 use serde::Serialize;
 use slurm::client::tenancy::Holding;
 
@@ -17,6 +17,8 @@ pub struct Audit {
     pub jobs: usize,
     pub nodes: usize,
     pub isolated_partitions: Vec<String>,
+    /// How many started before this machine's record of policies does, and were judged by their labels alone.
+    pub jobs_judged_by_label: usize,
     /// If not, Slurm's privacy settings may have hidden some.
     pub sees_all_jobs: bool,
     /// The controller has handed accounting all that it knows.
@@ -51,7 +53,7 @@ impl Overlap {
 
 impl Audit {
     pub(super) fn of(
-        rules: &Rules,
+        history: &History,
         runs: &[Holding],
         filter: &Filter,
         named: Option<&[String]>,
@@ -67,7 +69,10 @@ impl Audit {
         let mut audit = Self {
             jobs: runs.iter().filter(is_here).count(),
             nodes: by_node.len(),
-            isolated_partitions: rules.policies.keys().cloned().collect(),
+            isolated_partitions: history.isolated_partitions(),
+            jobs_judged_by_label: (runs.iter().filter(is_here))
+                .filter(|run| history.at(run.start).is_none())
+                .count(),
             ..Self::default()
         };
         for (node, mut runs) in by_node {
@@ -77,8 +82,8 @@ impl Audit {
             for run in runs {
                 present.retain(|earlier| earlier.end.is_none() || earlier.end > run.start);
                 for earlier in &present {
-                    if !rules.may_share(claim(earlier), claim(run)) {
-                        audit.note(overlap(rules, node, [earlier, run]), filter);
+                    if !occupant(history, earlier).may_share(&occupant(history, run)) {
+                        audit.note(overlap(history, node, [earlier, run]), filter);
                     }
                 }
                 present.push(run);
@@ -96,7 +101,11 @@ impl Audit {
     }
 }
 
-fn overlap(rules: &Rules, node: &str, runs: [&Holding; 2]) -> Overlap {
+fn occupant<'a>(history: &History, run: &'a Holding) -> Occupant<'a> {
+    history.occupant(claim(run), run.start)
+}
+
+fn overlap(history: &History, node: &str, runs: [&Holding; 2]) -> Overlap {
     Overlap {
         node: node.into(),
         from: runs.iter().filter_map(|it| it.start).max().unwrap_or(0),
@@ -105,14 +114,14 @@ fn overlap(rules: &Rules, node: &str, runs: [&Holding; 2]) -> Overlap {
             id: run.id.clone(),
             user: run.user.clone(),
             partition: run.partition.clone(),
-            tenant: rules.tenant(claim(run)),
+            tenant: occupant(history, run).tenant(),
         }),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use api::tenants::Policy;
+    use api::tenants::{Policy, Rules};
 
     use super::*;
 
@@ -129,7 +138,10 @@ mod tests {
             end,
             ..Holding::default()
         }));
-        let audit = Audit::of(&rules, &runs, &Filter::default(), None);
+        let mut history = History::default();
+        history.record(rules, 1);
+        history.record(Rules::default(), 100);
+        let audit = Audit::of(&history, &runs, &Filter::default(), None);
         audit.overlaps.iter().map(|it| (it.from, it.to)).collect()
     }
 
@@ -137,6 +149,12 @@ mod tests {
     fn a_handover_within_one_second_is_no_overlap() {
         let runs = [("c", 9, None), ("a", 1, Some(9)), ("b", 9, Some(9))];
         assert_eq!(overlaps(&runs), []);
+    }
+
+    #[test]
+    fn jobs_from_before_and_after_a_policy_are_not_judged_by_it() {
+        assert_eq!(overlaps(&[("a", 0, Some(9)), ("b", 0, Some(9))]), []);
+        assert_eq!(overlaps(&[("a", 100, None), ("b", 101, None)]), []);
     }
 
     #[test]

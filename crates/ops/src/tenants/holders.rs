@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use api::tenants::{Rules, occupies};
+use api::tenants::{History, are_mixed, occupies};
 use serde::Serialize;
 use slurm::client::Node;
 use slurm::client::tenancy::Holding;
@@ -42,7 +42,7 @@ pub struct HeldJob {
 }
 
 impl Holders {
-    pub(super) fn of(rules: &Rules, nodes: &[Node], jobs: &[Holding]) -> Self {
+    pub(super) fn of(history: &History, nodes: &[Node], jobs: &[Holding]) -> Self {
         let mut by_node = BTreeMap::<&str, Vec<&Holding>>::new();
         for job in (jobs.iter()).filter(|it| occupies(&it.state) || it.state == "COMPLETING") {
             for node in &job.nodes {
@@ -56,7 +56,7 @@ impl Holders {
             .filter(|(name, _)| seen.insert(*name))
             .map(|(name, node)| {
                 let jobs = by_node.get(name).map_or(&[][..], Vec::as_slice);
-                held_node(rules, name, node, jobs)
+                held_node(history, name, node, jobs)
             });
         Self {
             nodes: nodes.collect(),
@@ -73,18 +73,21 @@ impl Holders {
     }
 }
 
-fn held_node(rules: &Rules, name: &str, node: Option<&Node>, jobs: &[&Holding]) -> HeldNode {
+fn held_node(history: &History, name: &str, node: Option<&Node>, jobs: &[&Holding]) -> HeldNode {
+    let job_labels = history.latest().map_or(&[][..], |it| &it.job_labels);
     let occupants = jobs.iter().filter(|job| occupies(&job.state));
-    let mixed = rules.are_mixed(&Vec::from_iter(occupants.map(|job| claim(job))));
+    let mixed = are_mixed(&Vec::from_iter(
+        occupants.map(|job| history.occupant(claim(job), job.start)),
+    ));
     let jobs = Vec::from_iter(jobs.iter().map(|job| {
-        let labels = job.gres.iter().filter(|it| rules.job_labels.contains(it));
+        let labels = job.gres.iter().filter(|it| job_labels.contains(it));
         HeldJob {
             id: job.id.clone(),
             user: job.user.clone(),
             account: job.account.clone(),
             partition: job.partition.clone(),
             state: job.state.clone(),
-            tenant: rules.tenant(claim(job)),
+            tenant: history.occupant(claim(job), job.start).tenant(),
             labels: labels.cloned().collect(),
         }
     }));

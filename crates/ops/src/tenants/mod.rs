@@ -7,15 +7,14 @@ mod holders;
 use std::time::Duration;
 
 use anyhow::Result;
-use api::tenants::{Claim, RULES, Rules};
-use host::disk::Stored;
+use api::tenants::{Claim, History};
 use slurm::client::Client;
 use slurm::client::tenancy::Holding;
 
 pub use audit::{Audit, Overlap, Run};
 pub use holders::{HeldJob, HeldNode, Holders};
 
-use crate::BadRequest;
+use crate::{BadRequest, Context};
 
 const CATCH_UP: Duration = Duration::from_secs(20);
 
@@ -42,7 +41,7 @@ pub fn holders(slurm: Client<'_>, filter: &Filter) -> Result<Holders> {
     if let Some(name) = named.iter().flatten().find(is_unknown) {
         return Err(BadRequest(format!("Slurm has no node {name:?}")).into());
     }
-    let mut holders = Holders::of(&rules()?, &nodes, &jobs?);
+    let mut holders = Holders::of(&history()?, &nodes, &jobs?);
     holders.keep(filter, named.as_deref());
     Ok(holders)
 }
@@ -61,12 +60,28 @@ pub fn audit(slurm: Client<'_>, since: Option<&str>, filter: &Filter) -> Result<
     Ok(Audit {
         is_up_to_date: backlog == Some(0),
         sees_all_jobs: rustix::process::geteuid().is_root(),
-        ..Audit::of(&rules()?, &runs, filter, named.as_deref())
+        ..Audit::of(&history()?, &runs, filter, named.as_deref())
     })
 }
 
-fn rules() -> Result<Rules> {
-    Ok(Rules::load(RULES.as_ref())?.unwrap_or_default())
+/// The machine with the record of earlier policies. `None` if the cluster is not up.
+pub fn auditing_host(context: Context<'_>) -> Result<Option<String>> {
+    let machines = context.provider.machines()?;
+    if machines.is_empty() {
+        return Ok(None);
+    }
+    let (controller, ..) = crate::hosts::any_controller(context, &machines)?;
+    Ok(Some(controller.into()))
+}
+
+fn history() -> Result<History> {
+    let (history, problems) = History::load_here();
+    match problems.into_iter().next() {
+        Some(problem) => {
+            Err(problem.context("the isolation policy is unknown; `slurmyard up` writes it again"))
+        }
+        None => Ok(history),
+    }
 }
 
 fn claim(job: &Holding) -> Claim<'_> {

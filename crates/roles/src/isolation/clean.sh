@@ -7,27 +7,51 @@
 set -eu
 jobs=/run/slurmyard-tenant-jobs
 users=@USERS@
+policies=@POLICIES@
+shared=@SHARED@
+local_types=ext2,ext3,ext4,xfs,btrfs,zfs,f2fs,overlay,tmpfs,hugetlbfs
 deadline=$(($(date +%s) + 300))
 
-is_running() { grep -qsz "^slurmstepd: \[$1\." /proc/[0-9]*/cmdline; }
+# Here and below, xargs keeps a list of processes that is too long for one command from passing for none.
+is_running() { printf '%s\n' /proc/[0-9]*/cmdline | xargs grep -lsz "^slurmstepd: \[$1\." | grep -q .; }
 
 refuse() {
     echo "$1" >&2
     exit 1
 }
 
-# Sets $state and $tenant, to nothing if Slurm has no such job. A job with no label has "?" and its user.
+# Sets $state, to nothing if Slurm has no such job, and its $user, $label and $tenant.
 look_up() { # job, an option of squeue
-    fields='JobID:|,State:|,UserName:|@LABEL@'
+    fields='JobID:|,State:|,UserName:|,Account:|,Partition:|@LABEL@'
     until answer=$(timeout 20 squeue --all --noheader --jobs="$1" "$2" --Format="$fields" 2>&1); do
         case $answer in *"Invalid job id"*) break ;; esac
         [ "$(date +%s)" -lt $deadline ] || refuse "Slurm can't be asked whose job $1 is: $answer"
         sleep 1
     done
-    IFS='|' read -r _ state user tenant <<END
+    IFS='|' read -r _ state user account partition label <<END
 $(printf '%s\n' "$answer" | grep "^$1|")
 END
-    case $tenant in "" | N/A | "(null)") tenant=${user:+?$user} ;; esac
+    case $label in N/A | "(null)") label= ;; esac
+    policy=none
+    for entry in $policies; do
+        [ "${entry%=*}" != "$partition" ] || policy=${entry##*=}
+    done
+    # A job from before the policy has no label, or one of the wrong kind. It shares only with its own user's.
+    case $policy:$label in
+        user:*) tenant=user:$user ;;
+        account:*) tenant=account:$account ;;
+        group:group:* | label:label:* | none:group:* | none:label:*) tenant=$label ;;
+        *:"user:$user" | none:"account:$account") tenant=$label ;;
+        none:*) tenant=open ;;
+        *) tenant=unknown:$user ;;
+    esac
+    [ -n "$state" ] || tenant="unknown job $1"
+}
+
+# Without labels, Slurm lets a user's open jobs join that user's node.
+is_own_open_job() {
+    [ -z "$label$newcomers_label" ] && [ "$user" = "$newcomers_user" ] || return 1
+    case "$tenant $newcomer" in "open user:$user" | "user:$user open") ;; *) return 1 ;; esac
 }
 
 # Slurm gives up on the jobs of a node that is down, or forgets one in a crash, and reuses the node before it has ended them.
@@ -46,17 +70,17 @@ admit() {
         [ -e "$note" ] || continue
         if [ -z "$newcomer" ]; then
             look_up "$SLURM_JOB_ID" --states=all
-            newcomer=${tenant:-unknown}
+            newcomer=$tenant newcomers_user=$user newcomers_label=$label
         fi
         read -r tenant <"$note" || tenant=
         [ "$tenant" != "$newcomer" ] || continue
         other=${note##*/}
         look_up "$other" --nodelist="$SLURMD_NODENAME"
-        case $state:$tenant:$newcomer in
-            :* | COMPLETING:*) await_ghost "$other" ;;
-            *:\?*) ;;
+        case $state in
+            "" | COMPLETING) await_ghost "$other" ;;
             *)
-                [ "$tenant" = "$newcomer" ] || refuse "job $other of $tenant is here, and this one is of $newcomer"
+                [ "$tenant" = "$newcomer" ] || is_own_open_job ||
+                    refuse "job $other of $tenant is here, and this one is of $newcomer"
                 printf '%s\n' "$tenant" >"$note"
                 ;;
         esac
@@ -67,7 +91,8 @@ is_empty() {
     for note in "$jobs"/*; do
         [ -e "$note" ] || continue
         # A job that has not started yet has no slurmstepd, and nor has one whose epilog was lost.
-        if [ -z "$(find "$note" -mmin +10 2>/dev/null)" ] || is_running "${note##*/}"; then
+        old=$(find "$note" -mmin +10) || refuse "can't tell the age of $note"
+        if [ -z "$old" ] || is_running "${note##*/}"; then
             return 1
         fi
         rm -f "$note"
@@ -76,7 +101,7 @@ is_empty() {
 
 # Zombies don't count, but a thread can outlive the first of its process.
 has_processes() {
-    grep -lsE "^Uid:(.*[[:space:]])?$1([[:space:]]|\$)" /proc/[0-9]*/task/*/status |
+    printf '%s\n' /proc/[0-9]*/task/*/status | xargs grep -lsE "^Uid:(.*[[:space:]])?$1([[:space:]]|\$)" |
         xargs -r grep -sh '^State:' | grep -qv zombie
 }
 
@@ -97,10 +122,59 @@ end_processes() {
 remove_files() {
     for folder in /tmp /var/tmp /dev/shm /dev/mqueue /run/lock; do
         # One that other nodes see too is not this node's to clean.
-        df --local "$folder" >/dev/null 2>&1 || continue
+        if ! df --local "$folder" >/dev/null 2>&1; then
+            [ ! -e "$folder" ] || df "$folder" >/dev/null || refuse "can't tell where $folder is"
+            continue
+        fi
         find "$folder/" -ignore_readdir_race -xdev -mindepth 1 -uid "$1" -prune \
             -exec rm -rf --one-file-system -- {} +
     done
+}
+
+# Folders like /scratch: those that all may write, at most two levels down a local file system.
+public_folders() {
+    mounts=$(findmnt --noheadings --list --output TARGET --types $local_types) ||
+        [ $? = 1 ] || refuse "can't list the local file systems"
+    printf '/\n%s\n' "$mounts" | sort -u | while IFS= read -r mount; do
+        if [ -d "$mount" ] && ! is_share "$mount"; then
+            # A folder that even root can't enter is on another file system.
+            find "$mount" -xdev -maxdepth 2 \( -path /proc -o -path /sys -o ! -user root \) -prune -o \
+                -type d -perm -0002 -print 2>/dev/null || true
+        fi
+    done
+}
+
+is_share() {
+    while IFS= read -r share; do
+        case $1/ in "${share:-none}"/* | /run/user/* | /var/spool/slurm-job-tmp/*) return 0 ;; esac
+    done <<END
+$shared
+END
+    return 1
+}
+
+is_local() {
+    # By a list, since df takes some parallel file systems for local.
+    type=$(findmnt --noheadings --output FSTYPE --target "$1" | tail -n 1)
+    [ -n "$type" ] || refuse "can't tell where $1 is"
+    case ,$local_types, in *,"$type",*) ;; *) return 1 ;; esac
+}
+
+# A site may keep data there on purpose, so it is closed to others, and not deleted.
+close_files() {
+    [ ! -e /var/lib/nfs/etab ] || shared=$(echo "$shared" && cut -f 1 /var/lib/nfs/etab)
+    public=$(public_folders)
+    while IFS= read -r folder; do
+        for uid in "$@"; do
+            [ -n "$folder" ] || continue
+            open=$(find "$folder/" -ignore_readdir_race -mindepth 1 -maxdepth 1 -uid "$uid" ! -type l -perm /077 -print -quit)
+            if [ -n "$open" ] && ! is_share "$folder" && is_local "$folder"; then
+                find "$folder/" -ignore_readdir_race -mindepth 1 -maxdepth 1 -uid "$uid" ! -type l -exec chmod go= -- {} +
+            fi
+        done
+    done <<END
+$public
+END
 }
 
 # By who made it, since its owner can give it away.
@@ -108,8 +182,9 @@ remove_ipc() {
     for kind in shm:m sem:s msg:q; do
         table=/proc/sysvipc/${kind%:*}
         [ -e "$table" ] || continue
-        awk -v uid="$1" 'NR == 1 { for (i = 1; i <= NF; i++) if ($i == "cuid") maker = i; next }
-            $maker == uid { print $2 }' "$table" | xargs -rn 1 ipcrm "-${kind#*:}"
+        ids=$(awk -v uid="$1" 'NR == 1 { for (i = 1; i <= NF; i++) if ($i == "cuid") maker = i; next }
+            $maker == uid { print $2 }' "$table")
+        for id in $ids; do ipcrm "-${kind#*:}" "$id"; done
     done
 }
 
@@ -132,6 +207,8 @@ clean() {
         remove_files "$uid"
         remove_ipc "$uid"
     done
+    # shellcheck disable=SC2086 # They are numbers.
+    [ -z "$gone" ] || close_files $gone
     [ ! -e "$note" ] || rm -f "$users"/*
 }
 

@@ -1,6 +1,8 @@
 //! Leaves nothing of one tenant on a node for the next.
 
+use host::command::quoted;
 use host::{Cost, Desired, Directory, File, Stage, Step};
+use spec::features::shares::Origin;
 use spec::{Cluster, JobScript, Machine, Nodeset, ScriptScope};
 
 use crate::{HEADER, Inputs, ssh, users, words};
@@ -24,7 +26,21 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
     let cluster = inputs.cluster;
     // Without the plugin, a label is whatever its user wrote.
     let has_labels = !super::mcs_settings(cluster, inputs.slurm).is_empty();
+    let isolated = cluster.isolated_partitions();
+    let over_it = isolated.filter(|it| it.nodesets.contains(&nodeset.name));
+    let mut policies = Vec::from_iter(over_it.map(|it| [&it.name, it.isolate.name()].join("=")));
+    policies.sort();
+    let policies = policies.join(" ");
+    let mut shared = vec!["/home"];
+    for share in &cluster.shares {
+        shared.push(&share.path);
+        if let Origin::Served { directory, .. } = &share.origin {
+            shared.push(directory);
+        }
+    }
     let script = include_str!("clean.sh")
+        .replace("@POLICIES@", &quoted(&policies))
+        .replace("@SHARED@", &quoted(&shared.join("\n")))
         .replace("@LABEL@", if has_labels { ",MCSLabel:" } else { "" })
         .replace("@USERS@", USERS)
         .replace("@SLURM_USER@", inputs.inherited.slurm_user())
@@ -48,12 +64,10 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
     }
 
     // Only its cost matters: jobs that were placed under another policy must have left.
-    let isolated = cluster.isolated_partitions();
-    let over_it = isolated.filter(|it| it.nodesets.contains(&nodeset.name));
-    let mut policies = Vec::from_iter(over_it.map(|it| [&it.name, it.isolate.name()].join("=")));
-    policies.sort();
     let change = Step {
-        inputs: policies.join(" ").into(),
+        inputs: policies.into(),
+        // With this, the end of isolation drains the node too.
+        undo: words(["true"]),
         cost: Cost::Drain,
         ..Step::new("change of its isolation", words(["true"]))
     };

@@ -5,9 +5,9 @@ mod policy;
 #[cfg(test)]
 mod tests;
 
-use api::tenants::{Policy, RULES, Rules};
+use api::tenants::{HISTORY, Policy, RULES, Rules};
 use host::disk::Stored;
-use host::{Desired, File, Stage};
+use host::{Desired, File, Stage, Step};
 use slurm::Version;
 use spec::features::isolation::{Isolate, Scheme};
 use spec::{Cluster, JobScript, Machine, Role};
@@ -60,6 +60,21 @@ fn rules_file(cluster: &Cluster) -> File {
     File::new(RULES, rules(cluster).encode().unwrap_or_default())
 }
 
+/// The audit judges each job by the policy of its time. A cluster that was never isolated needs no record.
+fn history_step(cluster: &Cluster) -> Step {
+    let record = format!("{} internal record-isolation", host::BINARY);
+    let check = match is_audited(cluster) {
+        true => format!("{record} --check"),
+        false => format!("test ! -e {HISTORY} || {record} --check"),
+    };
+    let rules = rules_file(cluster).content.text().into_owned();
+    Step {
+        env: vec![("SLURMYARD_ISOLATION".into(), rules)],
+        unless: crate::shell(&check, &[]),
+        ..Step::new("record of the isolation policy", crate::shell(&record, &[]))
+    }
+}
+
 fn is_audited(cluster: &Cluster) -> bool {
     cluster.isolated_partitions().next().is_some()
 }
@@ -70,6 +85,9 @@ impl Part for Isolation {
         let has_it_for_daemon = is_audited(cluster) && machine.has(Role::Control);
         if cluster.has_submit_policy() && !has_it_for_daemon {
             out.add(Stage::Base, rules_file(cluster));
+        }
+        if machine.has(Role::Control) {
+            out.add(Stage::Finish, history_step(cluster));
         }
         if let Some(nodeset) = machine.nodeset.filter(|it| cluster.isolates(&it.name)) {
             cleaning::add(inputs, machine, nodeset, out);

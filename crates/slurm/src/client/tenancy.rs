@@ -16,7 +16,7 @@ pub struct Holding {
     pub nodes: Vec<String>,
     /// The names of the resources that it asked for on each node. Accounting does not keep them.
     pub gres: Vec<String>,
-    /// In seconds since 1970. Only accounting tells these; a job that still runs has no end.
+    /// In seconds since 1970. A waiting job's start is Slurm's estimate, and only accounting tells an end.
     pub start: Option<u64>,
     pub end: Option<u64>,
 }
@@ -32,11 +32,13 @@ impl Client<'_> {
             "MCSLabel",
             "State",
             "NodeList",
+            "StartTime",
             "tres-per-node",
         ];
         self.records(&["squeue"], Format::Names, fields, |fields| {
-            let [common @ .., gres] = fields;
+            let [common @ .., start, gres] = fields;
             Ok(Holding {
+                start: start.parse().ok(),
                 gres: gres_names(gres),
                 ..holding(common)?
             })
@@ -80,6 +82,16 @@ impl Client<'_> {
     pub fn hold_for_good(&self, ids: &[String]) -> Result<()> {
         ids.chunks(NAMES_PER_COMMAND).try_for_each(|ids| {
             self.run_checked(&["scontrol", "hold", &ids.join(",")])
+                .map(drop)
+        })
+    }
+
+    /// Sets the comment that `scontrol show job` shows, and that users can't change.
+    pub fn set_admin_comment(&self, ids: &[String], text: &str) -> Result<()> {
+        let comment = format!("AdminComment={text}");
+        ids.chunks(NAMES_PER_COMMAND).try_for_each(|ids| {
+            let ids = format!("JobId={}", ids.join(","));
+            self.run_checked(&["scontrol", "update", &ids, &comment])
                 .map(drop)
         })
     }

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use api::LocalSlurm;
+use api::tenants::{History, Rules};
+use host::disk::Stored;
 use ops::tenants::{Audit, Filter, HeldNode, Holders, Overlap};
 use slurm::client::Client;
 
@@ -61,7 +63,7 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
         global.file != Path::new("cluster.toml") || global.env.is_some() || global.rehearse;
     let is_inside = Path::new(api::tenants::RULES).exists();
     if names_cluster || global.file.exists() && !is_inside {
-        ask_login_host(&args, global, terminal)
+        ask_cluster(&args, global, terminal)
     } else {
         ask_here(args, terminal)
     }
@@ -71,14 +73,31 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
 pub enum Internal {
     /// `tenants`, of this machine's Slurm whatever files lie about
     TenantsHere(Args),
+    /// Add the isolation policy that is in force to the controller's record of policies
+    RecordIsolation {
+        #[arg(long, env = "SLURMYARD_ISOLATION")]
+        rules: String,
+        /// Only exit with 1 if the record lacks it
+        #[arg(long)]
+        check: bool,
+    },
 }
 
 pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) -> Result<Exit> {
-    let Internal::TenantsHere(args) = command;
-    ask_here(args, terminal)
+    match command {
+        Internal::TenantsHere(args) => ask_here(args, terminal),
+        Internal::RecordIsolation { rules, check } => {
+            let rules = Rules::decode(rules.as_bytes())?;
+            match check {
+                true if History::is_recorded(&rules) => Ok(Exit::Done),
+                true => Ok(Exit::Failed),
+                false => History::record_here(rules).map(|()| Exit::Done),
+            }
+        }
+    }
 }
 
-fn ask_login_host(args: &Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
+fn ask_cluster(args: &Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let mut loaded = spec::load(&global.file, global.env.as_deref())?;
     let reached = provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     let context = reached.context();
@@ -94,8 +113,12 @@ fn ask_login_host(args: &Args, global: &Global, terminal: &Terminal) -> Result<E
     }
     argv.extend(args.audit.then(|| "--audit".into()));
     argv.extend(global.json.then(|| "--json".into()));
-    let error = ops::exec(context, None, "root", &argv)?.exec();
-    Err(error).context("can't reach the login host")
+    let host = match args.audit {
+        true => ops::tenants::auditing_host(context)?,
+        false => None,
+    };
+    let error = ops::exec(context, host.as_deref(), "root", &argv)?.exec();
+    Err(error).context("can't reach the cluster")
 }
 
 fn ask_here(args: Args, terminal: &Terminal) -> Result<Exit> {
@@ -175,6 +198,12 @@ fn findings(audit: &Audit) -> String {
         }
         count => format!("{} among {scope}.\n", counted(count, "overlap")),
     };
+    if audit.jobs_judged_by_label > 0 && !audit.isolated_partitions.is_empty() {
+        let jobs = counted(audit.jobs_judged_by_label, "job");
+        text += &format!(
+            "This machine has no record of the policy when {jobs} started, so only their labels count.\n"
+        );
+    }
     if !audit.is_up_to_date {
         text += "Accounting may lack the latest jobs: slurmctld is behind with it, or silent.\n";
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::Result;
-use api::tenants::{RULES, Rules};
+use api::tenants::{DRAIN_REASON, History, RULES};
 use host::parallel::locked;
 use slurm::client::queue::QueuedJob;
 use slurm::client::usage::AccountedRun;
@@ -16,9 +16,6 @@ use slurm::client::usage::AccountedRun;
 use self::verdict::Verdict;
 use super::Watch;
 use crate::{log, one_line, slurm};
-
-/// All users can read a node's reason, so it names no tenant. Only an administrator lifts it.
-const REASON: &str = "slurmyard audit: it held more than one tenant";
 
 #[derive(Default)]
 pub struct Findings {
@@ -37,14 +34,20 @@ impl Findings {
 }
 
 pub fn start(watch: &Arc<Watch>) -> Result<()> {
-    if let Some(rules) = super::settings::<Rules>(RULES)? {
+    let reads = std::env::var("SLURMYARD_READS").unwrap_or_default();
+    if reads.split(':').any(|path| path == RULES) {
+        // A damaged file must not end the audit: the other file, or the jobs' labels, stand in for it.
+        let (history, problems) = History::load_here();
+        for problem in problems {
+            log(&format!("the audit goes on without a file: {problem:#}"));
+        }
         let watch = watch.clone();
-        std::thread::spawn(move || keep_auditing(&watch, &rules));
+        std::thread::Builder::new().spawn(move || keep_auditing(&watch, &history))?;
     }
     Ok(())
 }
 
-fn keep_auditing(watch: &Arc<Watch>, rules: &Rules) {
+fn keep_auditing(watch: &Arc<Watch>, history: &History) {
     let (mut round, mut told) = (0, BTreeMap::new());
     loop {
         let sight = watch.after(round);
@@ -54,7 +57,7 @@ fn keep_auditing(watch: &Arc<Watch>, rules: &Rules) {
         }
         let is_silent = Cell::new(false);
         let last_run = |job: &QueuedJob| last_run(job, &is_silent);
-        let verdict = sight.look.map(|look| Verdict::of(rules, &look, last_run));
+        let verdict = sight.look.map(|look| Verdict::of(history, &look, last_run));
         *watch.findings.mixed() = verdict
             .as_ref()
             .map(|it| it.mixed.keys().cloned().collect());
@@ -85,7 +88,7 @@ fn last_run(job: &QueuedJob, is_silent: &Cell<bool>) -> Option<AccountedRun> {
 
 /// What fails is seen again at the next look.
 fn act(verdict: &Verdict) {
-    if let Err(error) = slurm().drain(&verdict.to_drain, REASON) {
+    if let Err(error) = slurm().drain(&verdict.to_drain, DRAIN_REASON) {
         log(&format!("the audit can't drain a node: {error}"));
     }
     if !verdict.to_hold.is_empty() {
@@ -94,5 +97,12 @@ fn act(verdict: &Verdict) {
             Ok(()) => format!("held job {jobs}, whose tenant is from an earlier `isolate`"),
             Err(error) => format!("the audit can't hold job {jobs}: {error}"),
         });
+    }
+    for (comment, jobs) in &verdict.to_explain {
+        if let Err(error) = slurm().set_admin_comment(jobs, comment) {
+            log(&format!(
+                "the audit can't tell a job why it is held: {error}"
+            ));
+        }
     }
 }

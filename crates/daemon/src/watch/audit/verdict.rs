@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use api::tenants::{Claim, Rules};
+use api::tenants::{HOLD_NOTE, History};
 use slurm::client::queue::QueuedJob;
 use slurm::client::usage::AccountedRun;
 
@@ -15,12 +15,14 @@ pub struct Verdict {
     /// Those of them that still take jobs.
     pub to_drain: Vec<String>,
     pub to_hold: Vec<String>,
+    /// Held jobs, by the AdminComment that they should have.
+    pub to_explain: BTreeMap<String, Vec<String>>,
 }
 
 impl Verdict {
     /// `last_run` asks accounting, and is called only for the jobs of a node that seems mixed.
     pub fn of(
-        rules: &Rules,
+        history: &History,
         look: &Look,
         last_run: impl Fn(&QueuedJob) -> Option<AccountedRun>,
     ) -> Self {
@@ -31,15 +33,23 @@ impl Verdict {
                 for node in &job.nodes {
                     by_node.entry(node).or_default().push(job);
                 }
-            } else if job.state == "PENDING"
-                && job.reason != "JobHeldAdmin"
-                && !rules.protects(job.into())
-            {
-                verdict.to_hold.push(job.id.to_string());
+            } else if job.state == "PENDING" && !history.protects(job.into()) {
+                if job.reason != "JobHeldAdmin" {
+                    verdict.to_hold.push(job.id.to_string());
+                }
+                if !job.admin_comment.starts_with(HOLD_NOTE) {
+                    // What an administrator wrote there stays.
+                    let comment = format!("{HOLD_NOTE} {}", job.admin_comment);
+                    let jobs = verdict.to_explain.entry(comment.trim_end().into());
+                    jobs.or_default().push(job.id.to_string());
+                }
             }
         }
         let are_mixed = |jobs: &[&QueuedJob]| {
-            rules.are_mixed(&Vec::from_iter(jobs.iter().map(|it| Claim::from(*it))))
+            let occupants = jobs
+                .iter()
+                .map(|it| history.occupant((*it).into(), it.started));
+            api::tenants::are_mixed(&Vec::from_iter(occupants))
         };
         for (node, mut jobs) in by_node {
             if !are_mixed(&jobs) {
@@ -49,7 +59,8 @@ impl Verdict {
             jobs.retain(|job| !last_run(job).is_some_and(|run| had_ended(job, &run, newest)));
             if are_mixed(&jobs) {
                 let named = |job: &&QueuedJob| {
-                    format!("job {} of {}", job.shown_id, rules.tenant((*job).into()))
+                    let occupant = history.occupant((*job).into(), job.started);
+                    format!("job {} of {}", job.shown_id, occupant.tenant())
                 };
                 let jobs = Vec::from_iter(jobs.iter().map(named));
                 verdict.mixed.insert(node.into(), jobs.join(", "));
@@ -79,7 +90,7 @@ fn had_ended(job: &QueuedJob, run: &AccountedRun, by: Option<u64>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use api::tenants::Policy;
+    use api::tenants::{Policy, Rules};
 
     use super::*;
 
@@ -102,7 +113,9 @@ mod tests {
         };
         let (time, nodes) = (0, Vec::new());
         let last_run = |job: &QueuedJob| run.clone().filter(|_| job.id == 1);
-        Verdict::of(&rules, &Look { time, nodes, jobs }, last_run)
+        let mut history = History::default();
+        history.record(rules, 0);
+        Verdict::of(&history, &Look { time, nodes, jobs }, last_run)
     }
 
     #[test]
@@ -139,6 +152,7 @@ mod tests {
             job(5, "PENDING", "open", &[]),
         ];
         let verdict = verdict(jobs, None);
+        assert_eq!(verdict.to_explain[HOLD_NOTE], ["5"]);
         let mixed = [("n1".into(), "job 1 of group:a, job 2 of group:b".into())];
         assert_eq!(
             (verdict.mixed, verdict.to_hold),

@@ -60,23 +60,23 @@ pub fn leaves_nothing_and_harms_no_job(cluster: &Tenants) {
     cluster.clear();
 
     // What a crash leaves, with no epilog to see to it.
-    let crash = "echo u1 >/var/spool/slurmyard-tenants/2001; install -o u1 /dev/null /var/tmp/e
+    let crash = "echo u1 >/var/spool/slurmyard-tenants/2001; install -o u1 /dev/null /run/lock/e
         touch -d '1 hour ago' /run/slurmyard-tenant-jobs/9999";
     cluster.0.root("n1", crash);
     cluster
-        .by("u2", "srun -p ci -w n1 --mpi=none test ! -e /var/tmp/e")
+        .by("u2", "srun -p ci -w n1 --mpi=none test ! -e /run/lock/e")
         .ok();
 }
 
 pub fn outlasts_a_job_that_slurm_gave_up_on(cluster: &Tenants) {
-    let ghost = "touch /var/tmp/ghost; exec sleep 3600";
+    let ghost = "touch /run/lock/ghost; exec sleep 3600";
     let sbatch = format!("sbatch -p ci -w n1 --no-requeue -o /dev/null --wrap '{ghost}'");
     cluster.by("u1", &sbatch).ok();
-    let cut_off = "until [ -e /var/tmp/ghost ]; do sleep 0.1; done; systemctl stop slurmd";
+    let cut_off = "until [ -e /run/lock/ghost ]; do sleep 0.1; done; systemctl stop slurmd";
     cluster.0.root("n1", cut_off);
     cluster.root("scontrol update node=n1 state=down reason=test");
     eventually("", || cluster.root("squeue -h"));
-    let look = "ls /var/tmp | grep ghost; grep -ls ^Uid:.2001 /proc/[0-9]*/status; echo clean";
+    let look = "ls /run/lock | grep ghost; grep -ls ^Uid:.2001 /proc/[0-9]*/status; echo clean";
     cluster
         .by("u2", &format!("sbatch -p ci -w n1 -o saw --wrap '{look}'"))
         .ok();

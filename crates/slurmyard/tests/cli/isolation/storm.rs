@@ -19,10 +19,10 @@ const STEPS_PER_CALL: usize = 20;
 /// It notes the jobs whose files or processes it finds, and waits while the gate is shut.
 const JOB: &str = r#"#!/bin/sh
 look() {
-    { ls /var/tmp; cat /proc/[0-9]*/cmdline | tr '\0' '\n'; } 2>/dev/null |
+    { ls /run/lock; cat /proc/[0-9]*/cmdline | tr '\0' '\n'; } 2>/dev/null |
         sed -nE "s,^(left-|/.*/job0*)([0-9]+)(/slurm_script)?\$,$SLURM_JOB_ID \2,p" >>/home/storm/saw-$SLURM_JOB_ID
 }
-: >/var/tmp/left-$SLURM_JOB_ID
+: >/run/lock/left-$SLURM_JOB_ID
 flock -s /home/storm/gate sleep 1
 look
 "#;
