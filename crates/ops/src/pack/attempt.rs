@@ -51,7 +51,15 @@ pub fn run(
     on_start: &dyn Fn(),
 ) -> Result<Outcome> {
     let mark = format!("\x1e{}:", host::random::hex(8)?);
-    let mut srun = srun::start(request, holding, claim, &mark)?;
+    // Nothing is ever accepted from it: the kernel keeps the step's connection for as long as this process lives.
+    let lifeline = api::listen(0)?;
+    let mut srun = srun::start(
+        request,
+        holding,
+        claim,
+        &mark,
+        lifeline.local_addr()?.port(),
+    )?;
     let (errors, sender) = (
         srun.stderr.take().context("srun has no pipe")?,
         events.sender(),

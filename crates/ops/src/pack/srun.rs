@@ -13,7 +13,14 @@ use super::Request;
 use super::allocation::CLUSTER_VARIABLES;
 use super::placement::{Claim, memory_of};
 
-pub fn start(request: &Request, holding: &Holding, claim: &Claim, mark: &str) -> Result<Child> {
+/// `lifeline` is the port by which the step tells that this host is alive.
+pub fn start(
+    request: &Request,
+    holding: &Holding,
+    claim: &Claim,
+    mark: &str,
+    lifeline: u16,
+) -> Result<Child> {
     let mut srun = Command::new("srun");
     srun.arg(format!("--jobid={}", holding.job));
     // Each step has all of the allocation's CPUs, and the kernel shares them out.
@@ -30,7 +37,7 @@ pub fn start(request: &Request, holding: &Holding, claim: &Claim, mark: &str) ->
     let program = program.unwrap_or_default();
     let name = program.rsplit('/').next().unwrap_or_default();
     srun.arg(format!("--job-name={name:.64}"));
-    // For when this host dies, and so can't end it.
+    // For when this host dies, and a firewall kept the step from the lifeline.
     let backstop = request.time.map(|time| time.as_secs() / 60 + 2);
     let backstop = backstop.filter(|minutes| minutes * 60 < holding.seconds_left);
     srun.args(backstop.map(|minutes| format!("--time={minutes}")));
@@ -43,6 +50,7 @@ pub fn start(request: &Request, holding: &Holding, claim: &Claim, mark: &str) ->
         r#"eval "$SLURMYARD_PACK_STEP""#,
         "pack",
         mark,
+        &lifeline.to_string(),
     ]);
     let amounts = [
         claim.cpus,

@@ -3,7 +3,8 @@
 # The node has the last word on that, since callers on different hosts don't know of each other.
 unset SLURMYARD_PACK_STEP
 # The command gets the environment as it is, so these names must be none of the caller's.
-_pack_mark=$1 _pack_room=/tmp/slurmyard-pack.$UID.$SLURM_JOB_ID
+_pack_mark=$1 _pack_port=$2 _pack_room=/tmp/slurmyard-pack.$UID.$SLURM_JOB_ID
+shift
 _pack_say() { printf '%s%s\n' "$_pack_mark" "$*" >&3; }
 _pack_quit() { _pack_say "$@" && exit; }
 
@@ -36,6 +37,27 @@ until [[ -O $_pack_room && ! -L $_pack_room && -e $_pack_room/open ]]; do
 done
 _pack_enter "${@:2:5}" 9>>"$_pack_room/gate" || _pack_quit broken "can't open $_pack_room/gate"
 shift 7
+
+# Slurm lets a step run on when srun's host dies. So this keeps a connection to the caller, whose kernel
+# acknowledges each byte even while the caller is stopped. If a firewall is in the way, only --time is left.
+_pack_watch() {
+    trap '' HUP INT QUIT TERM USR1 USR2 PIPE
+    local stat
+    if exec 4<>"/dev/tcp/$SLURM_LAUNCH_NODE_IPADDR/$_pack_port"; then
+        while printf . >&4; do
+            read -r -t 30 -u 4 _
+            (($? > 128)) || break
+        done
+        read -r -a stat </proc/$$/stat && [[ $_pack_claim = *.${stat[21]} ]] && kill -s ALRM $$
+    fi
+}
+trap '[[ $! ]] && kill -s KILL -- "-$!"; exit' ALRM
+# In a subshell, so that $! stays the command's.
+_pack_watcher=$(_pack_watch </dev/null >/dev/null 3>&- & echo $!)
+# Slurm would wait a second for it. One that has ended may have lost its number to another process.
+read -r -a _pack_stat <"/proc/$_pack_watcher/stat"
+_pack_born=${_pack_stat[21]}
+trap 'read -r -a _pack_stat <"/proc/$_pack_watcher/stat" && [[ ${_pack_stat[21]} = "$_pack_born" ]] && kill -s KILL "$_pack_watcher"' EXIT
 
 # Slurm signals only this shell, which passes that on to a process group of the command's own.
 # shellcheck disable=SC2317 # The traps call it.

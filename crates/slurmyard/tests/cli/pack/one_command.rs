@@ -106,6 +106,12 @@ pub fn gets_signals_and_dies_with_its_caller(project: &Project) {
     );
     eventually("gone", || project.user(&look));
     assert_eq!(job_of(project, ""), job);
+
+    // As when the caller's host is reset: neither srun nor its helper gets to end the step.
+    start(project, "", &stubborn);
+    eventually("1", sleepers);
+    project.user("srun=$(pgrep -P $(cat pid) -x srun); kill -s STOP -- -$srun; kill -s KILL -- -$srun $(cat pid)");
+    eventually("0", sleepers);
 }
 
 pub fn tells_the_clusters_failures_apart(project: &Project) {
@@ -136,10 +142,23 @@ pub fn tells_the_clusters_failures_apart(project: &Project) {
 }
 
 pub fn serves_a_gitlab_runner(project: &Project) {
-    let driver = std::fs::read_to_string(format!("{REPOSITORY}/examples/gitlab-run.sh")).unwrap();
-    project
-        .with_input("exec --user u1 -- tee run.sh", &driver)
-        .ok();
+    let manual = std::fs::read_to_string(format!("{REPOSITORY}/docs/pack.md")).unwrap();
+    let install = |key: &str, name: &str| {
+        let line = manual
+            .lines()
+            .find(|line| line.starts_with(key))
+            .expect(key);
+        let file = line.rsplit('/').next().unwrap().trim_end_matches('"');
+        let script = std::fs::read_to_string(format!("{REPOSITORY}/examples/{file}")).unwrap();
+        let tee = format!("exec --user u1 -- tee {name}");
+        project.with_input(&tee, &script).ok();
+    };
+    install("run_exec", "run.sh");
+    install("config_exec", "config.sh");
+    // Only with this does the runner put a job's slot in the path of its checkout.
+    let config: serde_json::Value = serde_json::from_str(&project.user("sh config.sh")).unwrap();
+    assert_eq!(config["builds_dir_is_shared"], true);
+
     let stage = |memory: &str, script: &str| {
         let runner =
             "BUILD_FAILURE_EXIT_CODE=1 SYSTEM_FAILURE_EXIT_CODE=2 BUILD_EXIT_CODE_FILE=code";
