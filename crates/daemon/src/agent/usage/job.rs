@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroups::{Cgroup, Kind};
 use super::gpus::Gpu;
-use super::reading::{Memory, Traffic, step_traffic};
+use super::reading::{Memory, Traffic, step_io};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Job {
@@ -20,6 +20,9 @@ pub struct Job {
     last: (u64, u64),
     /// By step, with those that have ended.
     traffic: BTreeMap<String, Traffic>,
+    /// The discarded bytes of its live steps when they were last counted.
+    #[serde(default)]
+    discarded: u64,
     #[serde(skip)]
     pub cgroups: Vec<Cgroup>,
     #[serde(skip)]
@@ -77,14 +80,30 @@ impl Job {
     }
 
     /// Only its memory, which alone can fall.
-    pub fn glance(&mut self) {
-        if let Some(memory) = self.cgroups.iter().find_map(Cgroup::memory) {
-            self.take(memory);
-        }
+    pub fn glance(&mut self, proc: &Path) {
+        let Some(memory) = self.cgroups.iter().find_map(Cgroup::memory) else {
+            return;
+        };
+        // Reading every process costs more, and matters only to a new peak.
+        let has_new_peak = memory.peak > Some(self.last.0);
+        let discarded = has_new_peak.then(|| self.newly_discarded(proc));
+        self.take(memory, discarded.unwrap_or(0));
+    }
+
+    fn newly_discarded(&mut self, proc: &Path) -> u64 {
+        let cgroup = self.cgroups.iter().min_by_key(|it| it.kind == Kind::V1Cpu);
+        let steps = cgroup
+            .into_iter()
+            .flat_map(|it| it.steps().into_iter().map(|step| it.path.join(step)));
+        let total: u64 = steps
+            .filter_map(|step| step_io(&step, proc))
+            .map(|it| it.discarded)
+            .sum();
+        total.saturating_sub(std::mem::replace(&mut self.discarded, total))
     }
 
     pub fn measure(&mut self, proc: &Path, now_ms: u64) {
-        self.glance();
+        self.glance(proc);
         let (usage, cgroups) = (&mut self.usage, self.cgroups.iter());
         usage.seconds = now_ms.saturating_sub(usage.began_ms) as f64 / 1e3;
         usage.uid = usage.uid.or_else(|| cgroups.clone().find_map(Cgroup::uid));
@@ -96,9 +115,11 @@ impl Job {
         let Some(cgroup) = cgroups.min_by_key(|it| it.kind == Kind::V1Cpu) else {
             return;
         };
-        self.is_deserted = true;
+        (self.is_deserted, self.discarded) = (true, 0);
         for step in cgroup.steps() {
-            if let Some(now) = step_traffic(&cgroup.path.join(&step), proc) {
+            if let Some(io) = step_io(&cgroup.path.join(&step), proc) {
+                let now = io.traffic;
+                self.discarded += io.discarded;
                 self.is_deserted = false;
                 let most = self.traffic.entry(step).or_default();
                 *most = [most[0].max(now[0]), most[1].max(now[1])];
@@ -113,11 +134,12 @@ impl Job {
         }
     }
 
-    fn take(&mut self, memory: Memory) {
+    /// `discarded` is cache that came and went since the last sample.
+    fn take(&mut self, memory: Memory, discarded: u64) {
         let ((old_peak, old_cache), peak) = (self.last, memory.peak.unwrap_or(0));
         // A heap that came and went between two samples shows only in the kernel's peak, which counts the cache too.
         let unseen = match peak > old_peak {
-            true => peak.saturating_sub(old_cache.max(memory.cache + memory.unlisted)),
+            true => peak.saturating_sub(old_cache.max(memory.cache + memory.unlisted) + discarded),
             false => 0,
         };
         let usage = &mut self.usage;
@@ -126,7 +148,7 @@ impl Job {
         usage.peak_memory_with_cache_bytes = usage.peak_memory_with_cache_bytes.max(whole);
         // What is unlisted may yet prove a heap, so a later sample judges this peak again.
         self.last = match peak > old_peak && memory.unlisted > peak / 32 {
-            true => (old_peak, old_cache.max(memory.cache)),
+            true => (old_peak, old_cache.max(memory.cache) + discarded),
             false => (peak, memory.cache),
         };
         self.memory = Some(memory);

@@ -99,16 +99,25 @@ impl Cgroup {
     }
 }
 
-/// That of a step's processes, each of which counts the children that it has waited for. `None` if it has none.
-pub fn step_traffic(step: &Path, proc: &Path) -> Option<Traffic> {
-    let (mut folders, mut total) = (vec![step.to_owned()], None::<Traffic>);
+/// What a step's processes have done, each of which counts the children that it has waited for.
+#[derive(Default)]
+pub struct StepIo {
+    pub traffic: Traffic,
+    /// The bytes of files that were deleted or truncated before they reached storage.
+    pub discarded: u64,
+}
+
+/// `None` if the step has no process.
+pub fn step_io(step: &Path, proc: &Path) -> Option<StepIo> {
+    let (mut folders, mut total) = (vec![step.to_owned()], None::<StepIo>);
     // Parents first, so that a child which ends meanwhile is not counted twice.
     while let Some(folder) = folders.pop() {
         for pid in text(&folder, "cgroup.procs").unwrap_or_default().lines() {
             let io = text(&proc.join(pid), "io").unwrap_or_default();
             let total = total.get_or_insert_default();
-            total[0] += field(&io, "read_bytes:").unwrap_or(0);
-            total[1] += field(&io, "write_bytes:").unwrap_or(0);
+            total.traffic[0] += field(&io, "read_bytes:").unwrap_or(0);
+            total.traffic[1] += field(&io, "write_bytes:").unwrap_or(0);
+            total.discarded += field(&io, "cancelled_write_bytes:").unwrap_or(0);
         }
         let mut names = children(&folder);
         names.sort_by_key(|name| name == "slurm");

@@ -153,6 +153,23 @@ fn a_peak_between_samples_counts_and_the_page_cache_does_not() {
 }
 
 #[test]
+fn a_file_that_came_and_went_between_samples_is_not_memory() {
+    let (mut node, job) = (Node::new(), format!("{SCOPE}/job_7"));
+    let mut peak_after = |kernels_peak, discarded| {
+        node.job(&job, [5, 0, kernels_peak]);
+        node.write(
+            "proc/42/io",
+            &format!("cancelled_write_bytes: {discarded}\n"),
+        );
+        node.tick();
+        node.tracker.jobs["7"].usage.peak_memory_bytes.unwrap()
+    };
+    assert_eq!([peak_after(5, 0), peak_after(905, 900)], [5, 5]);
+    // A later heap is not explained by the same file again.
+    assert_eq!(peak_after(1000, 900), 1000);
+}
+
+#[test]
 fn what_the_kernel_has_yet_to_list_is_judged_later() {
     let lagging = [5, 130, 205, 70];
     assert_eq!(Node::peak(&[lagging]), 5);

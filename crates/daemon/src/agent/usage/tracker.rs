@@ -93,7 +93,7 @@ impl Tracker {
             empty.retain(|it| it.steps().is_empty());
             let was_deserted = job.is_deserted;
             match is_old && !has_changed && !was_deserted && empty.is_empty() {
-                true => job.glance(),
+                true => job.glance(&places.proc),
                 false if job.cgroups.is_empty() => {}
                 false => job.measure(&places.proc, now_ms),
             }
