@@ -47,7 +47,9 @@ impl Bookmark {
             server.prefix,
             server.address.as_deref().unwrap_or_default()
         );
-        if let Some(old) = Self::load(&path)?.filter(|old| old.destination == destination) {
+        // A damaged one only costs sending again what the server has.
+        let old = host::disk::read(&path)?.and_then(|bytes| Self::decode(&bytes).ok());
+        if let Some(old) = old.filter(|old| old.destination == destination) {
             return Ok(Self { path, ..old });
         }
         let new = Self {
@@ -175,7 +177,14 @@ pub fn ship(shipping: &Shipping, say: Say<'_>) -> Result<()> {
     })
 }
 
-/// One try, for a machine that is shutting down.
+/// For a machine that is shutting down, and may take its disk with it.
 pub fn ship_last_lines(shipping: &Shipping, say: Say<'_>) -> Result<()> {
-    Sender::new(shipping, say).send_journal(&mut Bookmark::open(shipping, "journal", 1)?)
+    let mut bookmark = Bookmark::open(shipping, "journal", 1)?;
+    let mut attempt = || Sender::new(shipping, say).send_journal(&mut bookmark);
+    (0..2).fold(attempt(), |outcome, _| {
+        outcome.or_else(|_| {
+            std::thread::sleep(Duration::from_secs(1));
+            attempt()
+        })
+    })
 }
