@@ -4,12 +4,13 @@
 //! submission's name first. Whoever finds it there never submits again, and only asks Slurm what became of it.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use api::LocalSlurm;
 use api::portal::{App, PortalConfig};
+use host::command::last_lines;
 use serde::Serialize;
 use slurm::client::Client;
 
@@ -28,6 +29,8 @@ const DOUBTS: [&str; 4] = [
 ];
 /// How long a slurmctld that answers again may take to come to an earlier request.
 const BACKLOG: Duration = Duration::from_secs(30);
+/// How long the job is looked for where the home has no room to note the first miss.
+const LONGEST_SEARCH: Duration = Duration::from_secs(180);
 const KEPT: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Serialize)]
@@ -56,7 +59,7 @@ pub fn submit(submission: &Submission, config: &PortalConfig) -> Answer<Outcome>
         Some(name) => {
             let app = config.apps.iter().find(|app| app.name == *name);
             let app = app.ok_or_else(|| Refusal::switched_off("that app"))?;
-            let log = own_folder(gate::FOLDER)?.join("%j.log");
+            let log = own_folder(gate::FOLDER).map_err(unsaved)?.join("%j.log");
             options.retain(|it| !it.starts_with("--array="));
             options.push(format!("--job-name={}{name}", gate::JOB_PREFIX));
             options.push(format!("--output={}", log.display()));
@@ -71,18 +74,34 @@ pub fn submit(submission: &Submission, config: &PortalConfig) -> Answer<Outcome>
             directory.display()
         )));
     }
-    let folder = own_folder("submitted")?;
+    let folder = own_folder("submitted").map_err(unsaved)?;
     let path = folder.join(format!("{once}.sh"));
     match File::create_new(&path) {
-        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => find(&path),
-        Err(error) => Err(error.into()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => find(&path),
+        Err(error) => Err(unsaved(error)),
         Ok(mut file) => {
             forget_old(&folder);
-            let written = file.write_all(script.as_bytes()).map_err(Refusal::from);
-            let outcome = written.and_then(|()| sbatch(&path, &directory, &options));
+            // NFS reports a full disk only when the file is synced.
+            let written = (file.write_all(script.as_bytes())).and_then(|()| file.sync_all());
+            let outcome = written.map_err(unsaved);
+            let outcome = outcome.and_then(|()| sbatch(&path, &directory, &options));
             outcome.inspect_err(|_| drop(fs::remove_file(&path)))
         }
     }
+}
+
+/// Never a server's error, after which the page would take the outcome for unknown.
+fn unsaved(error: impl Into<anyhow::Error>) -> Refusal {
+    let error = error.into();
+    Refusal::conflict(match error.downcast_ref().map(std::io::Error::kind) {
+        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            "Your home is full, so nothing was submitted. Delete some files, and submit again."
+                .into()
+        }
+        _ => format!(
+            "Nothing was submitted, since the script can't be saved in ~/.slurmyard: {error:#}"
+        ),
+    })
 }
 
 fn options(submission: &Submission) -> Answer<Vec<String>> {
@@ -111,18 +130,23 @@ fn app_script(app: &App, portal: &str) -> String {
 }
 
 fn sbatch(script: &Path, directory: &Path, options: &[String]) -> Answer<Outcome> {
+    // Whoever removes this file decides: the shell that sbatch runs, or this function that it never will.
+    let unsent = script.with_extension("unsent");
+    File::create(&unsent).map_err(unsaved)?;
     // Through a login shell, so that the job has the environment that it would have from a terminal.
-    let in_directory = r#"cd -- "$1" && shift && echo && exec sbatch --parsable "$@""#;
-    let run = command([
-        "bash",
-        "-lc",
-        in_directory,
-        "bash",
-        &directory.to_string_lossy(),
-    ]);
-    let output = match run.args(options).args([script.to_string_lossy()]).output() {
-        Ok(output) => output,
-        Err(_) => return Ok(Outcome::Unknown("sbatch did not end in time".into())),
+    let line = r#"/bin/rm -- "$1" && cd -- "$2" && shift 2 && echo && exec sbatch --parsable "$@""#;
+    let paths = [&unsent, directory].map(Path::to_string_lossy);
+    let run = command(["bash", "-lc", line, "bash"]).args(paths);
+    let output = run.args(options).args([script.to_string_lossy()]).output();
+    if fs::remove_file(&unsent).is_ok() {
+        let said = output.map_or_else(|error| format!(": {error:#}"), |it| last_lines(&it.stderr));
+        return Err(Refusal::conflict(format!(
+            "Nothing was submitted, since your login profile exits, hangs or starts another program with `exec`. \
+             In ~/.bash_profile or ~/.profile, do that only in an interactive shell{said}"
+        )));
+    }
+    let Ok(output) = output else {
+        return Ok(Outcome::Unknown("sbatch did not end in time".into()));
     };
     let last = output
         .stdout
@@ -132,7 +156,10 @@ fn sbatch(script: &Path, directory: &Path, options: &[String]) -> Answer<Outcome
     let said = output.stderr.trim().replace("sbatch: error: ", "");
     match last.and_then(|id| id.parse().ok()) {
         Some(id) => Ok(note(script, id)),
-        None if output.code == 0 || DOUBTS.iter().any(|it| said.contains(it)) => {
+        // A signal may have ended it after slurmctld had the job.
+        None if matches!(output.code, 0 | 129..=192)
+            || DOUBTS.iter().any(|it| said.contains(it)) =>
+        {
             Ok(Outcome::Unknown(said))
         }
         None => Err(Refusal::bad(said)),
@@ -164,12 +191,18 @@ fn find(script: &Path) -> Answer<Outcome> {
     match found {
         Ok(Some(id)) => Ok(note(script, id)),
         Err(error) => Ok(Outcome::Unknown(error.to_string())),
-        Ok(None) if since > 2 * BACKLOG && age(&missed).is_some_and(|it| it > BACKLOG) => Err(
-            Refusal::conflict("Slurm never received the job. Submit it again."),
-        ),
         Ok(None) => {
-            let _ = File::create_new(missed);
-            Ok(Outcome::Unknown("Slurm does not have the job yet".into()))
+            // Slurm gets time to work off its backlog, from the first answer that lacked the job.
+            let is_lost = match File::create_new(&missed) {
+                Ok(_) => false,
+                Err(_) => age(&missed).map_or(since > LONGEST_SEARCH, |it| it > BACKLOG),
+            };
+            match is_lost && since > 2 * BACKLOG {
+                true => Err(Refusal::conflict(
+                    "Slurm never received the job. Submit it again.",
+                )),
+                false => Ok(Outcome::Unknown("Slurm does not have the job yet".into())),
+            }
         }
     }
 }

@@ -78,6 +78,9 @@ export function keep(page, seconds, work, failed = () => {}) {
   return once;
 }
 
+/** How long a submission waits for Slurm's word, and how often in a row the portal itself may fail. */
+const [PATIENCE_MS, MOST_FAILURES] = [600_000, 10];
+
 /**
  * Submits a job, and keeps asking until Slurm has said whether it took it. Asking again never makes a second job.
  * @param {Page} page
@@ -86,13 +89,18 @@ export function keep(page, seconds, work, failed = () => {}) {
  * @returns {Promise<number | undefined>} Its id, unless the user has left.
  */
 export async function submit(page, submission, waiting) {
-  const once = crypto.randomUUID();
+  const [once, deadline] = [crypto.randomUUID(), Date.now() + PATIENCE_MS];
+  let failures = 0;
   while (!page.signal.aborted) {
     const outcome = await post("jobs", { ...submission, once }).catch((error) => {
-      if (error.status === 0 || error.status >= 500) return { unknown: error.message };
+      if (error.status === 0 || error.status >= 500) return { unknown: error.message, failed: true };
       throw error;
     });
     if (outcome.job) return outcome.job;
+    failures = outcome.failed ? failures + 1 : 0;
+    if (failures >= MOST_FAILURES || Date.now() > deadline) {
+      throw new Error(`It is unknown whether Slurm took the job (${outcome.unknown}). Check Jobs before you try again.`);
+    }
     waiting(
       `Slurm has not yet said whether it took the job (${outcome.unknown}). Don't submit it again: this page keeps asking.`,
     );

@@ -157,7 +157,7 @@ table! {
         /// What it asks for beside `openid`. Default: `["profile", "email"]`.
         pub scopes: List<Word>,
         /// The claim that holds the Unix user's name. Users must not be able to choose its value.
-        /// Default: `"preferred_username"`.
+        /// Required.
         pub user_claim: Option<Word>,
         /// The claim must end in `@` and this, which is taken off.
         pub domain: Option<Label>,
@@ -294,6 +294,11 @@ fn oidc(context: &mut Context<'_, '_>) -> Option<Oidc> {
             report.missing(&["portal", "oidc"], key, "the identity provider tells it");
         }
     }
+    if table.user_claim.is_none() {
+        let help = "name a claim that users can't choose, since it decides whose shell they get: `user_claim = \"email\"` \
+                    with `domain`, or `\"preferred_username\"` if only the provider's administrators can set that";
+        report.missing(&["portal", "oidc"], "user_claim", help);
+    }
     let is_sandbox = matches!(context.cluster.provider, crate::Provider::Sandbox { .. });
     let plain = issuer?.strip_prefix("http://");
     let server = plain.and_then(|rest| rest.split('/').next());
@@ -313,7 +318,7 @@ fn oidc(context: &mut Context<'_, '_>) -> Option<Oidc> {
             false => vec!["profile".into(), "email".into()],
         },
         client_secret: (context.secrets).add(&secret, &table.client_secret, SecretForm::Line),
-        user_claim: (table.user_claim.as_deref().unwrap_or("preferred_username")).into(),
+        user_claim: table.user_claim.as_deref()?.into(),
         domain: table.domain.as_deref().map(str::to_owned),
     })
 }
@@ -348,7 +353,11 @@ mod tests {
             ("[portal.apps.a] #!!", "script"),
             ("[portal.apps.jupyter] #!!\nscript = 'x'", "built in"),
             (
-                "[portal.oidc]\nclient_id = 'a'\nissuer = 'http://127.0.0.1:1@a.example' #!!",
+                "[portal.oidc] #!!\nclient_id = 'a'\nissuer = 'https://a.example'",
+                "has no `user_claim`",
+            ),
+            (
+                "[portal.oidc]\nuser_claim = 'sub'\nclient_id = 'a'\nissuer = 'http://127.0.0.1:1@a.example' #!!",
                 "without TLS",
             ),
         ] {

@@ -139,7 +139,7 @@ impl<'a> Curl<'a> {
         serde_json::from_str(&self.ask(&format!("api/{path}"), &["-k"])).unwrap()
     }
 
-    fn ask(&self, path: &str, more: &[&str]) -> String {
+    pub fn ask(&self, path: &str, more: &[&str]) -> String {
         let mut curl = self.project.program("curl");
         curl.args("-sS --noproxy * --max-time 150 -b jar -c jar".split(' '))
             .args(["-H", &format!("origin: {}", self.origin)])
