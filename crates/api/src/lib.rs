@@ -3,6 +3,7 @@
 //! A message is one line of JSON, in an [`Envelope`]. A connection carries one request and its reply.
 
 pub mod agent;
+pub mod connections;
 pub mod demand;
 pub mod health;
 pub mod local;

@@ -12,6 +12,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use api::connections::{self, Limits, Slot};
 use host::disk::Stored;
 use host::random::hex;
 use host::wait::{self, Poll};
@@ -74,14 +75,8 @@ pub fn run(portal: &str, script: &str) -> Result<i32> {
         .spawn()?;
     if wait_for(&mut app, &socket, port)? {
         note.save(&path)?;
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let (secret, socket) = (note.secret.clone(), socket.clone());
-                // A failure is a stranger, or an app that is ending.
-                let _ = std::thread::Builder::new()
-                    .spawn(move || admit(stream, &secret, &socket, port));
-            }
-        });
+        let handle = move |stream, slot: &Slot| admit(stream, slot, &note.secret, &socket, port);
+        std::thread::spawn(move || connections::serve(&listener, Limits::USUAL, handle));
     }
     let status = app.wait()?;
     host::disk::remove_file(&path)?;
@@ -135,8 +130,9 @@ fn is_sole_listener(tables: &str, port: u16, uid: u32) -> bool {
     !owners.is_empty() && owners.iter().all(|owner| *owner == uid)
 }
 
-fn admit(mut stream: TcpStream, secret: &str, socket: &Path, port: u16) -> Result<()> {
+fn admit(mut stream: TcpStream, slot: &Slot, secret: &str, socket: &Path, port: u16) -> Result<()> {
     shake_hands(&mut stream, secret, [b'g', b'w'])?;
+    slot.authenticate_machine()?;
     let app = match UnixStream::connect(socket) {
         Ok(app) => app,
         Err(_) if has_port(port) => as_socket(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?),

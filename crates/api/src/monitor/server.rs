@@ -1,10 +1,9 @@
 //! The HTTPS server of the agent's and the daemon's exporters, and of the demand API.
 
-use std::io::{BufReader, ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::io::{BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustls::server::ParsedCertificate;
@@ -12,8 +11,8 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::http::{Head, Timed, read_head};
 use super::{Access, NAME};
+use crate::connections::{self, Limits, Slot};
 
-const MOST_AT_ONCE: usize = 64;
 const LONGEST_BODY: u64 = 16 << 20;
 const LONGEST_OF_STRANGER: u64 = 128 << 10;
 
@@ -71,37 +70,13 @@ pub fn start(port: u16, handler: Arc<impl Handler>) -> Result<Listening> {
     let listener = crate::listen(port)?;
     // Only a stream can be shut down, which is what wakes `accept`.
     let socket = OwnedFd::from(listener.try_clone()?).into();
-    std::thread::Builder::new().spawn(move || accept(&listener, &handler))?;
+    let handle = move |stream, slot: &Slot| converse(stream, slot, &*handler);
+    std::thread::Builder::new()
+        .spawn(move || connections::serve(&listener, Limits::USUAL, handle))?;
     Ok(Listening(socket))
 }
 
-/// Gives its place back when it is dropped.
-struct Place(mpsc::Sender<()>);
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        let _ = self.0.send(());
-    }
-}
-
-fn accept(listener: &TcpListener, handler: &Arc<impl Handler>) {
-    let (giver, places) = mpsc::channel();
-    (0..MOST_AT_ONCE).for_each(|_| drop(Place(giver.clone())));
-    while places.recv().is_ok() {
-        let (place, handler) = (Place(giver.clone()), handler.clone());
-        let served = listener.accept().and_then(|(stream, _)| {
-            std::thread::Builder::new().spawn(move || drop((converse(stream, &*handler), place)))
-        });
-        match served {
-            Ok(_) => {}
-            // It has been stopped.
-            Err(error) if error.kind() == ErrorKind::InvalidInput => return,
-            Err(_) => std::thread::sleep(Duration::from_millis(100)),
-        }
-    }
-}
-
-fn converse(stream: TcpStream, handler: &impl Handler) -> Result<()> {
+fn converse(stream: TcpStream, slot: &Slot, handler: &impl Handler) -> Result<()> {
     let tls = ServerConnection::new(handler.tls().context("not serving")?)?;
     let mut reader = BufReader::new(StreamOwned::new(tls, Timed::new(stream)));
     let Head {
@@ -119,6 +94,9 @@ fn converse(stream: TcpStream, handler: &impl Handler) -> Result<()> {
     let shown = shown.and_then(|chain| ParsedCertificate::try_from(chain.first()?).ok());
     let name = NAME.try_into()?;
     let is_trusted = shown.is_some_and(|it| rustls::client::verify_server_name(&it, &name).is_ok());
+    if is_trusted || has_token {
+        slot.authenticate_machine()?;
+    }
     let mut answer = || {
         let (length, most) = match is_trusted || has_token {
             true => (length.unwrap_or(0), LONGEST_BODY),
@@ -157,4 +135,37 @@ fn converse(stream: TcpStream, handler: &impl Handler) -> Result<()> {
     stream.write_all(body.as_bytes())?;
     stream.conn.send_close_notify();
     Ok(stream.flush()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::monitor::http::Client;
+    use crate::tls::Authority;
+
+    struct Exporter(Arc<ServerConfig>);
+
+    impl Handler for Exporter {
+        fn tls(&self) -> Option<Arc<ServerConfig>> {
+            Some(self.0.clone())
+        }
+
+        fn answer(&self, request: Request) -> Result<Reply> {
+            Ok(Reply::Json(request.is_trusted.to_string()))
+        }
+    }
+
+    #[test]
+    fn idle_connections_do_not_keep_a_scraper_out() {
+        let (authority, key) = Authority::generate().unwrap();
+        let issuer = Authority::open(&authority, &key).unwrap();
+        let (certificate, key) = issuer.certify(NAME).unwrap();
+        let tls = crate::tls::server(&authority, &certificate, &key).unwrap();
+        let listening = start(0, Arc::new(Exporter(tls))).unwrap();
+        let to = ("127.0.0.1", listening.0.local_addr().unwrap().port());
+        let _idle = [(); 300].map(|()| TcpStream::connect(to).unwrap());
+        let scraper = Client::new(&authority, Some((&certificate, &key))).unwrap();
+        assert_eq!(scraper.ask(to, "/metrics", None).unwrap(), b"true");
+        listening.stop();
+    }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use api::agent::{Beat, GET_BINARY, Reply, Request, Update};
+use api::connections::{self, Limits, Slot};
 use api::tls::{self, Authority};
 use fleet::{Condition, Event};
 use host::disk;
@@ -19,9 +20,14 @@ use super::Message;
 use super::roster::Shared;
 use crate::log;
 
-const WORKERS: usize = 48;
+/// Only root has a privileged port, so users can't even take up a slot. An agent tries again.
+const LIMITS: Limits = Limits {
+    unauthenticated: 64,
+    per_client: 8,
+    only_privileged_ports: true,
+};
 /// With this many under way, no more agents are told to fetch the binary, so that beats are still heard.
-const DOWNLOADS: usize = WORKERS / 4;
+const DOWNLOADS: usize = 12;
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_REQUEST: u64 = 64 << 10;
 
@@ -46,27 +52,14 @@ pub fn serve(shared: &Arc<Shared>) -> Result<()> {
         downloads: AtomicUsize::new(0),
     });
     let listener = api::listen(api::PORT)?;
-    rustix::net::listen(&listener, 4096)?;
-    for _ in 0..WORKERS {
-        let (server, listener) = (server.clone(), listener.try_clone()?);
-        std::thread::Builder::new().spawn(move || {
-            loop {
-                match listener.accept() {
-                    // Only root has such a port, so users can't even take up a worker. An agent tries again.
-                    Ok((stream, peer)) if peer.port() < 1024 => {
-                        drop(server.converse(stream, peer.ip().to_canonical()))
-                    }
-                    Ok(_) => {}
-                    Err(_) => std::thread::sleep(Duration::from_millis(100)),
-                }
-            }
-        })?;
-    }
+    let handle = move |stream, slot: &Slot| server.converse(stream, slot);
+    std::thread::Builder::new().spawn(move || connections::serve(&listener, LIMITS, handle))?;
     Ok(())
 }
 
 impl Server {
-    fn converse(&self, stream: TcpStream, from: IpAddr) -> Result<()> {
+    fn converse(&self, stream: TcpStream, slot: &Slot) -> Result<()> {
+        let from = slot.peer();
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
         stream.set_nodelay(true)?;
@@ -78,6 +71,8 @@ impl Server {
         let stream = reader.get_mut();
         if line.starts_with(GET_BINARY.as_bytes()) {
             ensure!(self.shared.roster().holder(from).is_some(), "a stranger");
+            // Joins and beats are brief, and stay within the limit so that few run at once.
+            slot.authenticate_machine()?;
             let mut binary = File::open("/proc/self/exe")?;
             write!(
                 stream,

@@ -4,15 +4,15 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use api::connections::{self, Limits, Slot};
 use api::logs::{Gate, Right};
 use base64::Engine;
 use host::disk::digest;
-use host::parallel::locked;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -24,8 +24,11 @@ const LONGEST_HEAD: u64 = 32 << 10;
 const LARGEST_BODY: u64 = 32 << 20;
 const SILENCE: Duration = Duration::from_secs(20);
 const SERVERS_SILENCE: Duration = Duration::from_secs(300);
-/// So that the users of one machine can't crowd out the other machines.
-const CONNECTIONS_PER_ADDRESS: u32 = 64;
+/// Each authenticated connection may hold a body in memory.
+const LIMITS: Limits = Limits {
+    per_client: 64,
+    ..Limits::USUAL
+};
 
 #[derive(Debug, Default)]
 struct Request {
@@ -35,7 +38,7 @@ struct Request {
     body: Vec<u8>,
 }
 
-pub fn guard(gate: &Gate, listener: &TcpListener) -> Result<()> {
+pub fn guard(gate: Gate, listener: &TcpListener) -> Result<()> {
     let chain = vec![CertificateDer::from_pem_slice(gate.certificate.as_bytes())?];
     let key = PrivateKeyDer::from_pem_slice(gate.key.as_bytes())?;
     let tls = Arc::new(
@@ -44,42 +47,18 @@ pub fn guard(gate: &Gate, listener: &TcpListener) -> Result<()> {
             .with_no_client_auth()
             .with_single_cert(chain, key)?,
     );
-    let open = Mutex::new(HashMap::<IpAddr, u32>::new());
-    let count = |address, step| {
-        let mut open = locked(&open);
-        let count = open.entry(address).or_default();
-        *count = count.saturating_add_signed(step);
-        *count
-    };
-    std::thread::scope(|threads| {
-        loop {
-            let Ok((stream, from)) = listener.accept() else {
-                std::thread::sleep(Duration::from_millis(100));
-                continue;
-            };
-            let (tls, count) = (tls.clone(), &count);
-            let work = move || {
-                // A client that fails has learnt so from its connection.
-                let _ = serve(gate, tls, stream);
-                count(from.ip(), -1);
-            };
-            if count(from.ip(), 1) > CONNECTIONS_PER_ADDRESS
-                || std::thread::Builder::new()
-                    .spawn_scoped(threads, work)
-                    .is_err()
-            {
-                count(from.ip(), -1);
-            }
-        }
-    })
+    let handle = move |stream, slot: &Slot| serve(&gate, tls.clone(), stream, slot);
+    connections::serve(listener, LIMITS, handle);
+    anyhow::bail!("the gate's socket is no longer listening")
 }
 
-fn serve(gate: &Gate, tls: Arc<ServerConfig>, stream: TcpStream) -> Result<()> {
+fn serve(gate: &Gate, tls: Arc<ServerConfig>, stream: TcpStream, slot: &Slot) -> Result<()> {
     stream.set_read_timeout(Some(SILENCE))?;
     stream.set_write_timeout(Some(SILENCE))?;
     stream.set_nodelay(true)?;
     let mut client = StreamOwned::new(ServerConnection::new(tls)?, stream);
-    match admit(gate, &mut BufReader::new(&mut client))
+    let authenticate = || slot.authenticate_machine();
+    match admit(gate, &mut BufReader::new(&mut client), authenticate)
         .and_then(|it| forward(gate, &it).or(Err("503 OpenSearch is not running")))
     {
         Ok(server) => {
@@ -103,10 +82,15 @@ fn serve(gate: &Gate, tls: Arc<ServerConfig>, stream: TcpStream) -> Result<()> {
 }
 
 /// The request, or the status with which to refuse it.
-fn admit(gate: &Gate, client: &mut impl BufRead) -> Result<Request, &'static str> {
+fn admit(
+    gate: &Gate,
+    client: &mut impl BufRead,
+    authenticate: impl FnOnce() -> Result<()>,
+) -> Result<Request, &'static str> {
     const BAD: &str = "400 Bad request";
     let mut request = read_head(client).or(Err(BAD))?;
     let right = right_of(gate, &request).ok_or("401 A login is needed")?;
+    authenticate().or(Err("429 This machine has too many connections open"))?;
     if request.headers.contains_key("transfer-encoding") {
         return Err("411 Give a Content-Length");
     }
@@ -248,7 +232,7 @@ mod tests {
             "{call} HTTP/1.1\r\nAuthorization: Basic {login}\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()
         );
-        admit(&gate, &mut text.as_bytes()).map_or_else(|status| &status[..3], |_| "200")
+        admit(&gate, &mut text.as_bytes(), || Ok(())).map_or_else(|status| &status[..3], |_| "200")
     }
 
     #[test]

@@ -112,7 +112,11 @@ async fn route(portal: &Arc<Portal>, mut request: Request) -> Answer<Response> {
     if !path.starts_with(&base) {
         return Ok(http::empty(303).with("location", &base));
     }
-    let session = portal.logins.by_pass(request.headers()).await?;
+    let session = portal
+        .logins
+        .by_pass(request.headers())
+        .await?
+        .claim(&request)?;
     let strips_prefix = app_of(portal, &session, job)?.strips_prefix;
     let target = request.uri().path_and_query().map_or("", |it| it.as_str());
     let target = target.get(if strips_prefix { base.len() - 1 } else { 0 }..);

@@ -4,9 +4,10 @@
 //! header, a ticket stands in for the key, once, and only beside the same cookie.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use api::connections::{Client, Slot};
 use api::portal::PortalConfig;
 use hyper::HeaderMap;
 use serde::Deserialize;
@@ -30,6 +31,16 @@ const MOST_TICKETS_OF_A_SESSION: usize = 100;
 pub struct Session {
     pub secret: String,
     pub viewer: Viewer,
+}
+
+impl Session {
+    /// Counts the request's connection against this user, so that no stranger's can displace it.
+    pub fn claim(self, request: &Request) -> Answer<Self> {
+        if let Some(slot) = request.extensions().get::<Arc<Slot>>() {
+            slot.authenticate(Client::User(self.viewer.uid))?;
+        }
+        Ok(self)
+    }
 }
 
 /// By name, a value and when it expires.
@@ -131,7 +142,9 @@ impl Logins {
         let secret = self
             .tickets
             .take(&http::parameter(request, "ticket").unwrap_or_default());
-        self.beside_cookie(secret, request.headers()).await
+        self.beside_cookie(secret, request.headers())
+            .await?
+            .claim(request)
     }
 
     /// The cookie that lets this session's browser reach its apps.

@@ -20,18 +20,21 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use api::connections::{self, Limits, Slot};
 use api::logs::{Hits, Search, Server};
 use api::portal::{CERTIFICATE, KEY, PortalConfig};
 use host::disk::read_text;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use crate::board::Board;
 
-const MOST_CONNECTIONS: usize = 4096;
+const LIMITS: Limits = Limits {
+    unauthenticated: 1024,
+    ..Limits::USUAL
+};
 
 pub type SearchLogs = fn(&Server, &Search) -> Result<Hits>;
 
@@ -82,44 +85,33 @@ pub fn run(search_logs: SearchLogs) -> Result<()> {
     std::thread::Builder::new().spawn(move || feed::follow(&follower))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.max_blocking_threads(64).enable_all().build()?;
-    runtime.block_on(async {
-        let port = portal.config.entrance.port;
-        let (apps, own) = (bind(port.saturating_add(1))?, bind(port)?);
-        tokio::spawn(accept(apps, Site::Apps, portal.clone(), tls.clone()));
-        accept(own, Site::Portal, portal, tls).await
-    })
+    let port = portal.config.entrance.port;
+    let (apps, own) = (api::listen(port.saturating_add(1))?, api::listen(port)?);
+    let accept = |listener, site| {
+        connections::accept(listener, LIMITS, |stream, slot| {
+            // A failure is the browser's going away, or its doubts about the certificate.
+            runtime.spawn(serve(stream, slot, site, portal.clone(), tls.clone()));
+        })
+    };
+    host::parallel::both(|| accept(&apps, Site::Apps), || accept(&own, Site::Portal));
+    anyhow::bail!("the portal's sockets are no longer listening")
 }
 
-fn bind(port: u16) -> Result<TcpListener> {
-    let listener = api::listen(port)?;
-    listener.set_nonblocking(true)?;
-    Ok(TcpListener::from_std(listener)?)
-}
-
-async fn accept(
-    listener: TcpListener,
+async fn serve(
+    stream: std::net::TcpStream,
+    slot: Slot,
     site: Site,
     portal: Arc<Portal>,
     tls: TlsAcceptor,
 ) -> Result<()> {
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    loop {
-        let place = room.clone().acquire_owned().await?;
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of files, which may pass.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (portal, tls) = (portal.clone(), tls.clone());
-        // A failure is the browser's going away, or its doubts about the certificate.
-        tokio::spawn(async move { drop((serve(stream, site, portal, tls).await, place)) });
-    }
-}
-
-async fn serve(stream: TcpStream, site: Site, portal: Arc<Portal>, tls: TlsAcceptor) -> Result<()> {
     stream.set_nodelay(true)?;
+    stream.set_nonblocking(true)?;
+    let (stream, slot) = (TcpStream::from_std(stream)?, Arc::new(slot));
+    tokio::time::timeout(connections::SILENCE, stream.peek(&mut [0])).await??;
+    slot.note_first_byte();
     let stream = tokio::time::timeout(Duration::from_secs(30), tls.accept(stream)).await??;
-    let service = hyper::service::service_fn(move |request| {
+    let service = hyper::service::service_fn(move |mut request: http::Request| {
+        request.extensions_mut().insert(slot.clone());
         let portal = portal.clone();
         async move {
             Ok::<_, Infallible>(match site {

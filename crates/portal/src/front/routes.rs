@@ -59,7 +59,7 @@ async fn route(portal: &Arc<Portal>, request: Request) -> Answer<Response> {
             }
         }
         (method, ["api", parts @ ..]) => {
-            let session = logins.by_key(request.headers()).await?;
+            let session = logins.by_key(request.headers()).await?.claim(&request)?;
             let response = for_user(portal, &session, (method, parts), request).await?;
             let stale = serde_json::to_vec(&portal.board().stale(now()))?;
             let stale = String::from_iter(form_urlencoded::byte_serialize(&stale));

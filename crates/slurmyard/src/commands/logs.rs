@@ -40,7 +40,7 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
             let listener = TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
             // systemd hands it over non-blocking.
             listener.set_nonblocking(false)?;
-            logs::guard(&settings(GATE_SETTINGS)?, &listener)
+            logs::guard(settings(GATE_SETTINGS)?, &listener)
         }
         Internal::AwaitLogs { settings: path } => logs::await_server(&settings(path)?),
         Internal::SearchLogs => {

@@ -6,11 +6,12 @@ mod queue;
 use std::io::BufReader;
 use std::net::TcpStream;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use api::connections::{self, Limits, Slot};
 use api::health;
 use api::portal::{Ask, CLIENT_NAME, FEED_CONFIG, FEED_PORT, FeedConfig, Update};
 use api::tls::Authority;
@@ -19,8 +20,6 @@ use host::parallel::locked;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::Watch;
-
-const MOST_CONNECTIONS: usize = 64;
 
 type Stream = StreamOwned<ServerConnection, TcpStream>;
 
@@ -46,19 +45,14 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
     let (certificate, key) = (read_text(api::CA_CERTIFICATE)?, read_text(api::CA_KEY)?);
     let tls = Authority::open(&certificate, &key)?.server()?;
     let socket = api::listen(FEED_PORT)?;
-    let (watch, open) = (watch.clone(), Arc::new(AtomicUsize::new(0)));
-    std::thread::Builder::new().spawn(move || {
-        let has_room = |_: &TcpStream| open.load(Ordering::Relaxed) < MOST_CONNECTIONS;
-        for stream in socket.incoming().flatten().filter(has_room) {
-            let (watch, tls, open) = (watch.clone(), tls.clone(), open.clone());
-            // The portal sees any failure as a closed connection, and comes back.
-            let _ = std::thread::Builder::new().spawn(move || {
-                open.fetch_add(1, Ordering::Relaxed);
-                let _ = admit(stream, tls).and_then(|it| answer(&watch, it, history_days));
-                open.fetch_sub(1, Ordering::Relaxed);
-            });
-        }
-    })?;
+    let watch = watch.clone();
+    let handle = move |stream, slot: &Slot| {
+        let stream = admit(stream, tls.clone())?;
+        slot.authenticate_machine()?;
+        answer(&watch, stream, history_days)
+    };
+    std::thread::Builder::new()
+        .spawn(move || connections::serve(&socket, Limits::USUAL, handle))?;
     Ok(())
 }
 
