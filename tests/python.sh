@@ -12,10 +12,14 @@ if ! cmp -s "$here/requirements.txt" "$venv/requirements.txt"; then
     cp "$here/requirements.txt" "$venv/"
 fi
 
-lint_and_test() {
+lint() {
     cd "$here"
     "$venv/bin/ruff" format --check --no-cache --quiet
     "$venv/bin/ruff" check --no-cache --quiet
     "$venv/bin/mypy" --cache-dir "$venv/mypy"
+}
+
+lint_and_test() {
+    lint
     no_proxy=127.0.0.1 SLURMYARD=$target/debug/slurmyard "$venv/bin/python" -m unittest
 }
