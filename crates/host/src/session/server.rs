@@ -80,7 +80,9 @@ impl Server {
                 if held.is_none() {
                     match Lock::take(path, &holder, LOCK_PATIENCE, &|_| ()) {
                         Ok(lock) => *held = Some(lock),
-                        Err(error) => return Ok(error.downcast::<crate::LockHeld>()?.holder.into()),
+                        Err(error) => {
+                            return Ok(error.downcast::<crate::LockHeld>()?.holder.into());
+                        }
                     }
                 }
                 Value::Null

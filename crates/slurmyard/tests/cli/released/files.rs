@@ -1,0 +1,84 @@
+//! The stored files that need no cluster to open.
+
+use api::monitor::usage::{AgentSettings, DaemonSettings, ReportSettings};
+use host::disk::Stored;
+use providers::sandbox::{Recipe, Sandbox};
+use providers::{Places, Provider};
+use serde_json::Value;
+
+use super::{assert_kept, fixture, read};
+
+const CLUSTERS: [&str; 3] = ["sandbox", "gce", "openstack"];
+
+/// A field that this build skipped would be missing when it writes the file again.
+#[track_caller]
+fn assert_opens_whole<T: Stored>(name: &str) {
+    let stored = read(name);
+    let opened = T::decode(stored.as_bytes()).unwrap_or_else(|error| panic!("{name}: {error:#}"));
+    let [mut old, new] = [stored, opened.encode().unwrap()]
+        .map(|text| serde_json::from_str::<Value>(&text).unwrap());
+    old["format"] = T::FORMAT.into();
+    assert_kept(name, &old, &new);
+}
+
+#[test]
+fn a_controllers_files_open_whole() {
+    for cluster in CLUSTERS {
+        let setting = |name| format!("{cluster}/ctl/etc/slurmyard/{name}.json");
+        assert_opens_whole::<api::FleetConfig>(&setting("fleet/fleet"));
+        assert_opens_whole::<api::NodeSetups>(&setting("fleet/nodes"));
+        assert_opens_whole::<roles::BackupSettings>(&setting("backup"));
+        // The configuration to roll back to has the form of a set-up.
+        for name in ["setup", "last-good"] {
+            let file = format!("{cluster}/ctl/var/lib/slurmyard/{name}.json");
+            assert_opens_whole::<host::Setup>(&file);
+        }
+    }
+    assert_opens_whole::<host::Owner>("gce/ctl/var/lib/slurmyard/owner.json");
+    assert_opens_whole::<api::monitor::Access>("sandbox/ctl/etc/slurmyard/monitor/access.json");
+    assert_opens_whole::<DaemonSettings>("sandbox/ctl/etc/slurmyard/monitor/daemon.json");
+}
+
+#[test]
+fn a_nodes_files_open_whole() {
+    for node in ["n1", "n2"] {
+        let setting = |name| format!("sandbox/{node}/etc/slurmyard/{name}.json");
+        assert_opens_whole::<api::agent::AgentConfig>(&setting("agent"));
+        assert_opens_whole::<api::health::HealthConfig>(&setting("health"));
+        assert_opens_whole::<AgentSettings>(&setting("monitor/agent"));
+        assert_opens_whole::<ReportSettings>(&setting("monitor/report"));
+    }
+    assert_opens_whole::<host::Setup>("sandbox/n1/var/lib/slurmyard/setup.json");
+}
+
+#[test]
+fn a_rehearsals_cloud_opens_whole() {
+    assert_opens_whole::<simcloud::gce::Compute>("gce/data/cloud.json");
+    assert_opens_whole::<simcloud::openstack::OpenStack>("openstack/data/openstack.json");
+}
+
+#[test]
+fn a_sandboxs_machines_are_found() {
+    assert_opens_whole::<Recipe>("sandbox/run/nodes.json");
+    // The folder `sandbox` is laid out as one sandbox is in a state directory.
+    let state = tempfile::tempdir().unwrap();
+    std::fs::create_dir(state.path().join("sandbox")).unwrap();
+    std::os::unix::fs::symlink(fixture("sandbox"), state.path().join("sandbox/old")).unwrap();
+    let places = Places {
+        state: state.path().into(),
+        cache: state.path().join("cache"),
+        binary: crate::support::BINARY.into(),
+    };
+    let machines = Sandbox::new("old", places).unwrap().machines().unwrap();
+    let found = machines
+        .iter()
+        .map(|it| (&*it.name, &*it.address, it.controls));
+    assert_eq!(
+        Vec::from_iter(found),
+        [
+            ("ctl", "10.77.0.2", true),
+            ("n1", "10.77.0.3", false),
+            ("n2", "10.77.0.4", false)
+        ]
+    );
+}
