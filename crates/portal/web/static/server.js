@@ -99,7 +99,7 @@ export async function submit(page, submission, waiting) {
     if (outcome.job) return outcome.job;
     failures = outcome.failed ? failures + 1 : 0;
     if (failures >= MOST_FAILURES || Date.now() > deadline) {
-      throw new Error(`It is unknown whether Slurm took the job (${outcome.unknown}). Check Jobs before you try again.`);
+      throw new Error(`Slurm may or may not have the job (${outcome.unknown}). Check Jobs before you try again.`);
     }
     waiting(
       `Slurm has not yet said whether it took the job (${outcome.unknown}). Don't submit it again: this page keeps asking.`,
