@@ -1,6 +1,6 @@
 //! Mail about jobs, which slurmctld hands to the site's relay through msmtp.
 
-use host::{Content, Desired, File, Packages, Secrecy, Stage};
+use host::{Content, Desired, Directory, File, Packages, Secrecy, Service, Stage};
 use spec::features::mail::Mail;
 use spec::{Machine, Role};
 
@@ -9,6 +9,8 @@ use crate::slurm_conf::Settings;
 use crate::{HEADER, Inputs, Limitation};
 
 const PROGRAM: &str = "/etc/slurmyard/mail/send";
+const QUEUE: &str = "/etc/slurmyard/mail/queue";
+const SPOOL: &str = "/var/spool/slurmyard-mail";
 const CONF: &str = "/etc/slurmyard/mail/msmtprc";
 const PASSWORD: &str = "/etc/slurmyard/mail/password";
 const AUTHORITY: &str = "/etc/slurmyard/mail/ca.pem";
@@ -21,7 +23,8 @@ pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired)
     };
     let deliver = if reaches(inputs, &mail.relay) {
         add_client(inputs, mail, out);
-        format!("timeout 100 msmtp --file={CONF} -- \"$@\"")
+        add_queue(inputs, out);
+        format!("{QUEUE} add \"$@\"")
     } else {
         format!("cat >>{MAILBOX}")
     };
@@ -35,6 +38,40 @@ fn program(mail: &Mail, deliver: &str) -> String {
     let script = include_str!("send.sh").replacen('\n', &format!("\n{HEADER}"), 1);
     let settings = format!("from='{}' domain='{}'", mail.from, mail.domain);
     (script.replace("| deliver", &format!("| {deliver}"))).replace("from='' domain=''", &settings)
+}
+
+fn queue_program(spool: &str, client: &str) -> String {
+    let script = include_str!("queue.sh").replacen('\n', &format!("\n{HEADER}"), 1);
+    script.replace(
+        "spool='' client=''",
+        &format!("spool='{spool}' client='{client}'"),
+    )
+}
+
+/// Keeps what the relay does not take, and offers it again.
+fn add_queue(inputs: &Inputs<'_>, out: &mut Desired) {
+    let user = inputs.inherited.slurm_user();
+    let spool = Directory {
+        group: "root".into(),
+        ..Directory::of(user, SPOOL, 0o700)
+    };
+    out.add(Stage::Base, spool);
+    let program = queue_program(SPOOL, &format!("msmtp --file={CONF}"));
+    out.add(Stage::Base, File::new(QUEUE, program).mode(0o755));
+    let service = format!(
+        "{HEADER}[Unit]\nDescription=Job mail that the relay has yet to take\n\
+         ConditionDirectoryNotEmpty={SPOOL}\n\n\
+         [Service]\nType=oneshot\nUser={user}\nTimeoutStartSec=1h\nExecStart={QUEUE} flush\n"
+    );
+    let timer = format!("{HEADER}[Timer]\nOnCalendar=*:0/5\n\n[Install]\nWantedBy=timers.target\n");
+    let unit = |kind| format!("/etc/systemd/system/slurmyard-mail.{kind}");
+    out.add(Stage::Base, File::new(unit("service"), service));
+    out.add(Stage::Base, File::new(unit("timer"), timer));
+    let timer = Service {
+        restart_on: vec![unit("timer")],
+        ..Service::exclusive("slurmyard-mail.timer")
+    };
+    out.add(Stage::Finish, timer);
 }
 
 fn add_client(inputs: &Inputs<'_>, mail: &Mail, out: &mut Desired) {

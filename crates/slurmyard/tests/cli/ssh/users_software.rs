@@ -29,6 +29,8 @@ Controller(Sink(), hostname="0.0.0.0", port=587, server_hostname="relay", tls_co
 threading.Event().wait()
 "##;
 
+const START_RELAY: &str = "systemd-run -q --unit=relay python3 /srv/relay.py";
+
 const TREES: &str = r#"
 cd /shared
 core=spack/share/spack/lmod/linux-debian13-x86_64/Core
@@ -47,7 +49,7 @@ fn modules_containers_mail_and_login_limits() {
     let site = machines("head,n1");
     let relay = certify(&site, "n1");
     put(&site, "n1", "/srv/relay.py", RELAY);
-    site.on("n1", "systemd-run -q python3 /srv/relay.py");
+    site.on("n1", START_RELAY);
     site.on("head", TREES);
     fs::write(site.path("password"), "a \"s3cret\" #1\n").unwrap();
     let plain = site.read("cluster.toml");
@@ -133,4 +135,15 @@ fn mail(site: &Site) {
     eventually(&start, || {
         site.on("n1", "touch /srv/mail; sed 's/ Began.*//' /srv/mail")
     });
+
+    site.on("n1", "systemctl stop relay; : >/srv/mail");
+    site.user("sbatch -o /dev/null --mail-type=BEGIN -J late --wrap true");
+    let queued = || site.on("head", "ls /var/spool/slurmyard-mail | wc -l");
+    eventually("1", queued);
+    site.on("n1", START_RELAY);
+    eventually("0", || {
+        site.on("head", "systemctl start slurmyard-mail.service");
+        queued()
+    });
+    assert_eq!(site.on("n1", "grep -c Name=late /srv/mail"), "1");
 }
