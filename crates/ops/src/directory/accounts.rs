@@ -1,30 +1,64 @@
 //! The sync's associations in Slurm's accounting, and its record of them.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use host::command::Run;
-use host::disk::Stored;
-use host::{Lock, wait};
+use host::disk::{self, NewerFormat, Stored};
+use host::{Lock, Passwd, wait};
 use providers::Console;
 use roles::directory::members::{self, Answer, Decision};
 use roles::directory::{RECORD, SyncSettings};
 use serde::{Deserialize, Serialize};
-use slurm::accounting::{Action, Owned};
+use slurm::accounting::{self, Action, Owned, Plan};
 use slurm::client::Client;
 
-#[derive(Default, Serialize, Deserialize)]
+use super::lookup;
+
+const COPY: &str = "/var/lib/slurmyard/cluster/directory.copy.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Record {
     accounting: Owned,
+    /// By uid, the name that the directory last gave it.
+    #[serde(default)]
+    names: BTreeMap<u32, String>,
 }
 
 impl Stored for Record {
     const FORMAT: u64 = 1;
 }
 
+impl Record {
+    /// One that is damaged is set aside.
+    fn read(path: &str) -> Result<Option<Self>> {
+        match disk::read(path.as_ref())?.map(|bytes| Self::decode(&bytes)) {
+            Some(Err(error)) if !error.is::<NewerFormat>() => {
+                let aside = Path::new(path).with_extension("damaged");
+                std::fs::rename(path, aside).with_context(|| format!("can't set {path} aside"))?;
+                Ok(None)
+            }
+            record => record
+                .transpose()
+                .with_context(|| format!("can't use {path}")),
+        }
+    }
+}
+
+pub fn has_record() -> bool {
+    [RECORD, COPY].iter().any(|path| Path::new(path).exists())
+}
+
+pub fn remove_record() -> Result<()> {
+    disk::remove_file(COPY.as_ref())?;
+    disk::remove_file(RECORD.as_ref())
+}
+
 /// The right to change them, which one process has at a time.
 pub struct Accounts {
-    owned: Owned,
+    record: Record,
     _lock: Lock,
 }
 
@@ -36,32 +70,71 @@ pub fn are_within_reach() -> bool {
 impl Accounts {
     pub fn open() -> Result<Self> {
         let _lock = super::lock("accounts.lock")?;
-        let owned = Record::load(RECORD.as_ref())?
-            .unwrap_or_default()
-            .accounting;
-        Ok(Self { owned, _lock })
+        let record = match (Record::read(RECORD)?, Record::read(COPY)?) {
+            (Some(record), copy) => {
+                if copy.as_ref() != Some(&record) {
+                    record.save(COPY.as_ref())?;
+                }
+                record
+            }
+            (None, Some(copy)) => copy.save(RECORD.as_ref()).map(|()| copy)?,
+            (None, None) => Record::default(),
+        };
+        Ok(Self { record, _lock })
     }
 
     pub fn made(&self) -> impl Iterator<Item = (String, String)> {
-        self.owned
+        self.record
+            .accounting
             .made_members()
             .map(|(user, account)| (user.into(), account.into()))
     }
 
+    /// Slurm goes by uid, and takes no second name for one, so it must follow the directory's renames.
+    pub fn follow_renames(
+        &mut self,
+        settings: &SyncSettings,
+        users: &[Passwd],
+        console: &dyn Console,
+    ) -> Result<()> {
+        let (mut renames, mut names) = (BTreeMap::new(), self.record.names.clone());
+        for Passwd { name, uid, .. } in users {
+            if let Some(old) = names.insert(*uid, name.clone()).filter(|old| old != name) {
+                lookup::expire(&["--user", &old])?;
+                if lookup::users(&[&old])?.is_empty() {
+                    renames.insert(old, name.clone());
+                }
+            }
+        }
+        if !renames.is_empty() {
+            let observed = Client::new(&api::LocalSlurm::USUAL).accounting(&settings.cluster)?;
+            let plan = accounting::plan_renames(&renames, &observed, &self.record.accounting);
+            plan.blockers.iter().for_each(|why| console.note(why));
+            self.apply(&plan, console)?;
+        }
+        self.update(|record| record.names = names)
+    }
+
     /// Says whether it is all done, with no removal left to wait for a job.
     pub fn converge(
-        &self,
+        &mut self,
         settings: &SyncSettings,
         answer: &Answer,
         may_remove: bool,
         console: &dyn Console,
     ) -> Result<bool> {
         let slurm = Client::new(&api::LocalSlurm::USUAL);
-        let conf = host::disk::read_text("/etc/slurm/slurm.conf")?;
+        let conf = disk::read_text("/etc/slurm/slurm.conf")?;
         let enforced = slurm::conf::value(&conf, "AccountingStorageEnforce").unwrap_or_default();
         let observed = slurm.accounting(&settings.cluster)?.enforcing(enforced);
         let decide = |jobs: &[_]| {
-            members::decide(settings, answer, (&observed, &self.owned), jobs, may_remove)
+            members::decide(
+                settings,
+                answer,
+                (&observed, &self.record.accounting),
+                jobs,
+                may_remove,
+            )
         };
         let mut decision = decide(&[]);
         if decision
@@ -73,29 +146,7 @@ impl Accounts {
             decision = decide(&slurm.jobs()?);
         }
         let Decision { plan, waiting } = decision;
-        let save = |owned: &Owned| {
-            Record {
-                accounting: owned.clone(),
-            }
-            .save(RECORD.as_ref())
-        };
-        if !plan.commands.is_empty() {
-            save(&plan.owned_during)?;
-            slurm.apply_accounting(&plan)?;
-        }
-        if !plan.commands.is_empty() || plan.owned_after != self.owned {
-            save(&plan.owned_after)?;
-        }
-        for change in &plan.changes {
-            let done = match change.action {
-                Action::Add => "added",
-                Action::Modify => "changed",
-                Action::Rename => "renamed",
-                Action::Reopen => "reopened",
-                Action::Remove => "removed",
-            };
-            console.note(&format!("{done} {}", change.subject));
-        }
+        self.apply(&plan, console)?;
         for (user, account) in &waiting {
             console.note(&format!(
                 "user {user} stays in {account} until its jobs there have ended"
@@ -110,6 +161,36 @@ impl Accounts {
                 .try_for_each(|user| wait_until_known(user))?;
         }
         Ok(waiting.is_empty())
+    }
+
+    fn apply(&mut self, plan: &Plan, console: &dyn Console) -> Result<()> {
+        if !plan.commands.is_empty() {
+            self.update(|record| record.accounting = plan.owned_during.clone())?;
+            Client::new(&api::LocalSlurm::USUAL).apply_accounting(plan)?;
+        }
+        self.update(|record| record.accounting = plan.owned_after.clone())?;
+        for change in &plan.changes {
+            let done = match change.action {
+                Action::Add => "added",
+                Action::Modify => "changed",
+                Action::Rename => "renamed",
+                Action::Reopen => "reopened",
+                Action::Remove => "removed",
+            };
+            console.note(&format!("{done} {}", change.subject));
+        }
+        Ok(())
+    }
+
+    /// Saves the record if `edit` changed it.
+    fn update(&mut self, edit: impl FnOnce(&mut Record)) -> Result<()> {
+        let before = self.record.clone();
+        edit(&mut self.record);
+        if self.record != before {
+            self.record.save(RECORD.as_ref())?;
+            self.record.save(COPY.as_ref())?;
+        }
+        Ok(())
     }
 }
 

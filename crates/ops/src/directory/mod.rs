@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use host::Lock;
-use host::disk::{self, Stored};
+use host::disk::Stored;
 use providers::Console;
 use roles::directory::members::{Answer, is_plain};
-use roles::directory::{RECORD, SETTINGS, SyncSettings};
+use roles::directory::{SETTINGS, SyncSettings};
 
 use accounts::Accounts;
 
@@ -46,13 +46,13 @@ pub fn release(cluster: &str, console: &dyn Console) -> Result<()> {
         ..SyncSettings::default()
     });
     // A cluster that is coming up again has no Slurm yet. The timer, or the next `up`, will see to it.
-    if !Path::new(RECORD).exists() || !accounts::are_within_reach() {
+    if !accounts::has_record() || !accounts::are_within_reach() {
         return Ok(());
     }
-    let accounts = Accounts::open()?;
+    let mut accounts = Accounts::open()?;
     let is_done = accounts.converge(&settings, &Answer::default(), true, console)?;
     if is_done && !has_directory {
-        disk::remove_file(RECORD.as_ref())?;
+        accounts::remove_record()?;
     }
     Ok(())
 }
@@ -62,7 +62,7 @@ fn settings() -> Result<Option<SyncSettings>> {
 }
 
 fn gives_accounts(settings: &SyncSettings) -> bool {
-    settings.controller.is_none() && (!settings.accounts.is_empty() || Path::new(RECORD).exists())
+    settings.controller.is_none() && (!settings.accounts.is_empty() || accounts::has_record())
 }
 
 fn sync_all(settings: &SyncSettings, console: &dyn Console) -> Result<()> {
@@ -71,7 +71,8 @@ fn sync_all(settings: &SyncSettings, console: &dyn Console) -> Result<()> {
     let made: Vec<_> = accounts.iter().flat_map(Accounts::made).collect();
     let (answer, users) = lookup::everyone(settings, &made, console)?;
     let mut faults = Vec::new();
-    if let Some(accounts) = accounts {
+    if let Some(mut accounts) = accounts {
+        faults.extend(accounts.follow_renames(settings, &users, console).err());
         faults.extend(accounts.converge(settings, &answer, true, console).err());
     }
     faults.extend(
@@ -122,7 +123,9 @@ fn sync_one(settings: &SyncSettings, name: &str, console: &dyn Console) -> Resul
             members,
             ..Answer::default()
         };
-        Accounts::open()?.converge(settings, &answer, false, console)?;
+        let mut accounts = Accounts::open()?;
+        accounts.follow_renames(settings, &[user], console)?;
+        accounts.converge(settings, &answer, false, console)?;
     }
     home
 }

@@ -42,13 +42,15 @@ pub(super) fn closed(observed: &Observed) -> BTreeSet<Entity> {
         .collect()
 }
 
-/// Its other limits go too, so that it holds on to no QOS.
+/// Its other limits go too, so that it holds on to no QOS. A user loses any rights over Slurm.
 pub(super) fn close(entity: &Entity, settings: &mut Settings) {
     if entity.is_association() {
         for (field, value) in settings.iter_mut().filter(|(field, _)| field.is_limit()) {
             *value = field.initial(entity).to_owned();
         }
         settings.extend(CLOSED.map(|(field, value)| (field, value.to_owned())));
+    } else if let Some(level) = settings.get_mut(&Field::Admin) {
+        *level = Field::Admin.initial(entity).to_owned();
     }
 }
 

@@ -39,14 +39,20 @@ pub fn plan(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Owned) 
     if wanted.renames.is_empty() {
         return plan_entities(cluster, wanted, observed, owned);
     }
-    let renames = Renames::of(wanted, observed, owned);
-    let mut plan = plan_entities(cluster, wanted, &renames.observed, &renames.owned);
-    let changes = (renames.due.iter()).map(|(old, new)| Change::rename(old, new));
-    plan.changes.splice(0..0, changes);
-    plan.commands.splice(0..0, renames.commands());
-    plan.owned_during.0.extend(renames.old_claims(owned).0);
-    plan.blockers = renames.blockers;
-    plan
+    let renames = Renames::of(&wanted.renames, observed, owned);
+    let plan = plan_entities(cluster, wanted, &renames.observed, &renames.owned);
+    renames.before(plan, owned)
+}
+
+/// Gives these users of ours their new names, and changes nothing else.
+pub fn plan_renames(names: &BTreeMap<String, String>, observed: &Observed, owned: &Owned) -> Plan {
+    let renames = Renames::of(names, observed, owned);
+    let plan = Plan {
+        owned_during: renames.owned.clone(),
+        owned_after: renames.owned.clone(),
+        ..Plan::default()
+    };
+    renames.before(plan, owned)
 }
 
 fn plan_entities(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Owned) -> Plan {

@@ -2,28 +2,29 @@
 
 use std::collections::BTreeMap;
 
+use super::changes::Change;
 use super::closing;
 use super::entity::Entity;
 use super::observed::Observed;
 use super::owned::Owned;
-use super::wanted::Wanted;
+use super::plan::Plan;
 
 /// The renames that are due, and the database and our record as they will be afterwards.
 pub(super) struct Renames {
     /// By old name, the new one.
-    pub due: BTreeMap<String, String>,
+    due: BTreeMap<String, String>,
     /// Those that Slurm would refuse, since it has both names.
-    pub blockers: Vec<String>,
+    blockers: Vec<String>,
     pub observed: Observed,
     pub owned: Owned,
 }
 
 impl Renames {
-    pub fn of(wanted: &Wanted, observed: &Observed, owned: &Owned) -> Self {
+    pub fn of(names: &BTreeMap<String, String>, observed: &Observed, owned: &Owned) -> Self {
         let closed = closing::closed(observed);
         let exists = |name: &str| observed.entities.contains_key(&Entity::User(name.into()));
         let (mut due, mut done, mut blockers) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
-        for (old, new) in &wanted.renames {
+        for (old, new) in names {
             let (old, new) = (old.to_ascii_lowercase(), new.to_ascii_lowercase());
             // Anybody else of the old name came later, by hand or from the directory.
             let is_ours = owned.0.contains_key(&Entity::User(old.clone()));
@@ -64,15 +65,20 @@ impl Renames {
         }
     }
 
-    /// The claims under the old names, which hold until Slurm has taken the new ones.
-    pub fn old_claims(&self, before: &Owned) -> Owned {
-        let mut old = before.clone();
-        old.0
-            .retain(|entity, _| renamed(entity, &self.due).is_some());
-        old
+    /// Puts the renames first in a plan that was made for the database as they leave it.
+    pub fn before(self, mut plan: Plan, owned: &Owned) -> Plan {
+        let changes = self.due.iter().map(|(old, new)| Change::rename(old, new));
+        plan.changes.splice(0..0, changes);
+        plan.commands.splice(0..0, self.commands());
+        // The claims under the old names hold until Slurm has taken the new ones.
+        let mut old = owned.0.clone();
+        old.retain(|entity, _| renamed(entity, &self.due).is_some());
+        plan.owned_during.0.extend(old);
+        plan.blockers = self.blockers;
+        plan
     }
 
-    pub fn commands(&self) -> impl Iterator<Item = Vec<String>> {
+    fn commands(&self) -> impl Iterator<Item = Vec<String>> {
         self.due.iter().map(|(old, new)| {
             let (old, new) = (format!("Name={old}"), format!("NewName={new}"));
             let argv = [

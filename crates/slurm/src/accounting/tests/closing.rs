@@ -2,7 +2,6 @@
 
 use super::*;
 
-const CLOSE: &str = "Fairshare=0 GrpWall=00:00:00 GrpJobs=0 GrpSubmitJobs=0";
 const OPEN: &str = "Fairshare=1 GrpWall=-1 GrpJobs=-1 GrpSubmitJobs=-1";
 
 impl Site {
@@ -21,8 +20,8 @@ fn what_is_removed_is_closed_and_lets_go_of_its_qos() {
     let mut all = wanted("lab u1:lab");
     all.qos.insert("high".to_owned(), Qos::default());
     all.accounts.get_mut("lab").unwrap().association.qos = Some(vec!["high".to_owned()]);
-    all.users.get_mut("u1").unwrap().admin = Some(AdminLevel::Operator);
-    let site = Site::with(&all);
+    let mut site = Site::with(&all);
+    site.by_hand("user u1", Field::Admin, "Operator");
     assert_eq!(
         site.commands(&wanted("")),
         [
@@ -82,7 +81,10 @@ fn closed_associations_are_deleted_once_limits_no_longer_keep_jobs_out() {
     site.close(&["account lab", "user u1 in lab", "user u1"]);
     assert_eq!(
         site.commands(&wanted("")),
-        ["delete user where Name=u1", "delete account where Name=lab"]
+        [
+            "delete user where Name=u1",
+            "delete account where Name=lab @"
+        ]
     );
 }
 

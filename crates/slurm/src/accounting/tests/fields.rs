@@ -185,7 +185,7 @@ fn after_a_kill_what_was_added_is_ours_and_the_rest_is_not_drift() {
     assert!(site.plan(&both).changes.iter().all(|change| !change.drift));
     assert_eq!(
         site.commands(&wanted("")),
-        ["delete account where Name=lab"]
+        [format!("modify account where Name=lab @ set {CLOSE}")]
     );
 }
 

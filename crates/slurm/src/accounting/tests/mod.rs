@@ -70,6 +70,7 @@ impl Site {
     }
 }
 
+const CLOSE: &str = "Fairshare=0 GrpWall=00:00:00 GrpJobs=0 GrpSubmitJobs=0";
 const NOTHING: [&str; 0] = [];
 
 fn entity(subject: &str) -> Entity {

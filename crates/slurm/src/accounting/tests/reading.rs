@@ -116,13 +116,13 @@ fn things_that_we_never_make_keep_what_they_need() {
     };
     assert_eq!(
         site.commands(&wanted("")),
-        ["delete account where Name=sub"]
+        [format!("modify account where Name=sub @ set {CLOSE}")]
     );
     assert_eq!(site.plan(&wanted("")).notes.len(), 8);
 }
 
 #[test]
-fn an_account_of_another_cluster_is_joined_and_left_but_not_deleted() {
+fn an_account_of_another_cluster_is_joined_and_closed_but_not_deleted() {
     let slurm = Canned::default()
         .prints("ParentName", &associations(&["other|lab|||root|7…"]))
         .prints("Account,Description", "lab|theirs|lab\n");
@@ -138,7 +138,7 @@ fn an_account_of_another_cluster_is_joined_and_left_but_not_deleted() {
     site.observed = Site::with(&wanted("lab")).observed;
     assert_eq!(
         site.commands(&wanted("")),
-        ["delete account where Name=lab @"]
+        [format!("modify account where Name=lab @ set {CLOSE}")]
     );
 }
 

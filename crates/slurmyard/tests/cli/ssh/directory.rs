@@ -96,8 +96,9 @@ fn log_in(site: &Site, user: &str, script: &str) -> Ran {
     ssh.args([user, "door", script]).output().unwrap().into()
 }
 
+/// Those that are open to jobs.
 fn associations(site: &Site) -> String {
-    let list = "sacctmgr -nP show associations format=User,Account | grep -v -e '^|' -e ^root | sort | xargs";
+    let list = "sacctmgr -nP show associations format=User,Account,GrpSubmit | sed -n 's/|$//p' | grep -v -e '^|' -e ^root | sort | xargs";
     site.on("head", list)
 }
 
@@ -214,6 +215,10 @@ fn odd_entries_stay_text(site: &Site) {
 
 fn only_the_syncs_own_associations_go(site: &Site) {
     site.on("head", "sacctmgr -i add user ann account=root");
+    site.on(
+        "head",
+        "truncate -s 20 /var/lib/slurmyard/cluster/directory.json",
+    );
     set_physicists(site, &["bob"]);
     site.edit("'1h'", "'2s'");
     site.ok("up");
@@ -225,6 +230,18 @@ fn only_the_syncs_own_associations_go(site: &Site) {
     change(site, "dn: cn=5004,dc=site\nchangetype: delete");
     site.on("head", "sss_cache --user cy");
     eventually("ann|root bob|lab bob|quarks u1|lab", || associations(site));
+
+    // Back under another name, the user has the same associations, and so their usage.
+    let ids = |user| {
+        let show = format!("sacctmgr -nP show associations user={user} format=ID | sort | xargs");
+        site.on("head", &show)
+    };
+    let before = ids("cy");
+    change(site, &person(site, "cyd", (5004, 6000), "/shared/cy"));
+    set_physicists(site, &["bob", "cyd"]);
+    let both = "ann|root bob|lab bob|quarks cyd|lab cyd|quarks u1|lab";
+    eventually(both, || associations(site));
+    assert_eq!(ids("cyd"), before);
 }
 
 fn an_outage_removes_nothing_and_keeps_nobody_out(site: &Site) {
