@@ -84,3 +84,26 @@ impl Stored for Ledger {
         self.save_twice(path)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ledgers_of_the_release_c26205c_open_whole() {
+        let fixtures = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../slurmyard/tests/cli/released/c26205c"
+        );
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        for machine in ["sandbox/ctl", "sandbox/n1", "sandbox/n2", "gce/ctl"] {
+            let stored =
+                crate::disk::read_text(format!("{fixtures}/{machine}{}", crate::applier::LEDGER))
+                    .unwrap();
+            let written = json(&Ledger::decode(stored.as_bytes()).unwrap().encode().unwrap());
+            for (key, value) in json(&stored).as_object().unwrap() {
+                assert_eq!(&written[key], value, "{key} of {machine}");
+            }
+        }
+    }
+}
