@@ -370,3 +370,24 @@ fn any_input_gives_an_error_or_a_file_that_passes_check() {
     }
     assert!(imported > rounds / 10, "only {imported} were imported");
 }
+
+#[test]
+fn a_partition_may_be_named_all() {
+    let conf = "ClusterName=c\nSlurmctldHost=head\nNodeName=n[1-2] CPUs=4\n\
+        PartitionName=all Nodes=ALL Default=YES MaxTime=60\n";
+    let (cluster, _) = import(slurm_conf, &[("slurm.conf", conf)]);
+    let partitions = cluster.partitions.iter();
+    assert_eq!(
+        Vec::from_iter(partitions.map(|it| (&*it.name, it.max_time.is_some()))),
+        [("all", true)]
+    );
+}
+
+#[test]
+fn a_no_break_space_after_a_colon_is_pointed_out() {
+    let hosts = "slurmservers:\n  hosts:\n    head:\n      ansible_host:\u{a0}192.0.2.1\n";
+    let Err(error) = attempt(ansible, &[("hosts.yml", hosts)]) else {
+        panic!("the address was dropped");
+    };
+    assert_has(&error.to_string(), &["hosts.yml:4:20", "U+00A0"]);
+}

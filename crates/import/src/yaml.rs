@@ -11,6 +11,7 @@ pub fn load(path: &Path) -> Result<Value> {
 }
 
 pub fn parse(text: &str, path: &Path) -> Result<Value> {
+    refuse_false_spaces(text, path)?;
     serde_saphyr::from_str(text).map_err(|error| {
         let line = error
             .location()
@@ -22,6 +23,30 @@ pub fn parse(text: &str, path: &Path) -> Result<Value> {
             cause,
         )
     })
+}
+
+/// After a key's colon, a no-break space makes the key and its value one word, and the setting vanishes.
+fn refuse_false_spaces(text: &str, path: &Path) -> Result<()> {
+    let is_false_space = |c: char| c.is_whitespace() && !c.is_ascii();
+    let is_in_key = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    for (index, line) in text.lines().enumerate() {
+        let Some((key, value)) = line.split_once(':') else {
+            continue;
+        };
+        let name = key.trim_start_matches([' ', '-']);
+        if let Some(space) = value.chars().next().filter(|c| is_false_space(*c))
+            && name.chars().all(is_in_key)
+        {
+            return Err(Error::at(
+                format!("{}:{}:{}", path.display(), index + 1, key.len() + 2),
+                format!(
+                    "the space after `{name}:` is U+{:04X}, which YAML takes for a letter; replace it with a plain space",
+                    u32::from(space)
+                ),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// As Slurm would be given it. `None` for a table, or nothing.

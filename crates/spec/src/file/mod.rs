@@ -37,7 +37,7 @@ table! {
         /// Groups of like compute nodes. The cluster needs at least one node.
         pub nodesets: Named<SlurmName, NodesetTable>,
         /// Slurm's queues. With none, `batch` over all nodesets is implied. Every nodeset must be in one.
-        pub partitions: Named<SlurmName, PartitionTable>,
+        pub partitions: Named<PartitionName, PartitionTable>,
         /// The network's tree, for placing a job's nodes close together. If there is any switch,
         /// each node must be on exactly one.
         pub switches: Named<SlurmName, SwitchTable>,

@@ -67,11 +67,7 @@ pub fn resolve(
 
 pub fn check_path(path: &str, shared: &HashSet<&str>) -> Result<(), Mistake> {
     let (cause, help) = if system::is_owned(path) {
-        let help = match path.starts_with("/etc/slurm/") {
-            true => "set Slurm's keys in the `[slurm.*]` tables, nodesets and partitions",
-            false => "choose another path",
-        };
-        ("is written by slurmyard", help)
+        ("is written by slurmyard", instead_of_writing(path))
     } else if system::is_unfit_for_file(path) {
         (
             "belongs to the system",
@@ -84,6 +80,23 @@ pub fn check_path(path: &str, shared: &HashSet<&str>) -> Result<(), Mistake> {
         return Ok(());
     };
     Err(Mistake::new(format!("{} {cause}", quoted(path)), help))
+}
+
+fn instead_of_writing(path: &str) -> &'static str {
+    match path.strip_prefix("/etc/slurm/") {
+        Some("slurm.conf") => "set its keys in `[slurm.conf]`, nodesets and partitions",
+        Some("slurmdbd.conf") => "set its keys in `[slurm.dbd]`",
+        Some("cgroup.conf") => "set its keys in `[slurm.cgroup]`",
+        Some("acct_gather.conf") => "set its keys in `[slurm.acct_gather]`",
+        Some("gres.conf") => "set `gpus` and `gres` on the nodesets",
+        Some("topology.conf") => "declare the switches as `[switches.NAME]`",
+        Some("plugstack.conf") => "put its lines in /etc/slurm/plugstack.conf.d/NAME.conf",
+        Some("job_container.conf") => {
+            "remove it; to keep jobs' /tmp on another disk, mount that at /var/spool/slurm-job-tmp"
+        }
+        Some("mpi.conf") => "remove it; a job can set PMIx's variables in its environment",
+        _ => "choose another path",
+    }
 }
 
 /// A set of machines that a selector can name.

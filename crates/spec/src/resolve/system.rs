@@ -11,7 +11,7 @@ pub const GROUPS: &str = "root daemon bin sys adm tty disk lp mail news uucp man
 
 /// Users and groups that packages make, on some machines.
 const SERVICES: &str = "mysql sshd ssh messagebus polkitd crontab input kvm render sgx netdev \
-    clock gnats rdma statd ssl-cert slurmrestd slurmyard prometheus";
+    clock gnats rdma statd ssl-cert slurmrestd slurmyard prometheus google-sudoers";
 
 /// Folders whose contents can't be shared or be a home.
 const SYSTEM_TREES: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /proc /root /run /sbin /sys \

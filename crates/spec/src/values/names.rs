@@ -33,6 +33,11 @@ string_type! {
 }
 
 string_type! {
+    /// Letters, digits, `-` and `_`; at most 63 characters. Not `default`.
+    PartitionName, |text| refuse_words(text, &["default"]).and_then(|()| NAME.check(text))
+}
+
+string_type! {
     /// Lower-case letters, digits, `-`, `_` and `.`, starting with a letter; at most 32 characters.
     UnixName, |text| UNIX.check(text)
 }
@@ -68,8 +73,11 @@ pub fn check_host_name(text: &str) -> Result<(), Mistake> {
 }
 
 fn refuse_slurm_word(text: &str) -> Result<(), Mistake> {
-    let mut words = ["all", "default", "localhost"].iter();
-    if words.any(|word| word.eq_ignore_ascii_case(text)) {
+    refuse_words(text, &["all", "default", "localhost"])
+}
+
+fn refuse_words(text: &str, words: &[&str]) -> Result<(), Mistake> {
+    if words.iter().any(|word| word.eq_ignore_ascii_case(text)) {
         let message = format!("{} has a meaning of its own to Slurm", quoted(text));
         return Err(Mistake::new(message, "choose another name"));
     }
