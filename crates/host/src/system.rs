@@ -37,6 +37,8 @@ pub struct Unit {
     pub state: String,
     pub substate: String,
     pub enabled: bool,
+    /// systemd also calls a unit enabled when only an alias of it is left, which starts nothing.
+    pub starts_at_boot: bool,
 }
 
 impl Unit {
@@ -94,7 +96,7 @@ impl System {
     pub fn unit(&mut self, name: &str) -> Result<Unit> {
         if !self.units.contains_key(name) {
             let names = unknown(name, &self.expected.units, &self.units);
-            let properties = "--property=ActiveState,SubState,UnitFileState";
+            let properties = "--property=ActiveState,SubState,UnitFileState,WantedBy,RequiredBy";
             let shown = Run::new(["systemctl", "show", properties, "--"])
                 .args(&names)
                 .stdout()?;
@@ -165,15 +167,18 @@ fn parse_group(line: &str) -> Option<GroupEntry> {
 }
 
 fn parse_unit(properties: &str) -> Unit {
-    let mut unit = Unit::default();
+    let (mut unit, mut file_state, mut is_wanted) = (Unit::default(), "", false);
     for (key, value) in properties.lines().filter_map(|line| line.split_once('=')) {
         match key {
             "ActiveState" => unit.state = value.into(),
             "SubState" => unit.substate = value.into(),
-            "UnitFileState" => unit.enabled = matches!(value, "enabled" | "static" | "alias"),
+            "UnitFileState" => file_state = value,
+            "WantedBy" | "RequiredBy" => is_wanted |= !value.is_empty(),
             _ => {}
         }
     }
+    unit.enabled = matches!(file_state, "enabled" | "static" | "alias");
+    unit.starts_at_boot = unit.enabled && (is_wanted || file_state != "enabled");
     unit
 }
 

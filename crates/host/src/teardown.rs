@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::applier::Applier;
@@ -54,7 +54,11 @@ pub fn teardown(root: &Path, part: Teardown, progress: &dyn Fn(&str)) -> Result<
         .output()?;
 
     // The mark stays with the data, so that no other cluster takes it for its own.
-    let has_state = crate::STATE_COPIES.iter().any(|it| host.path(it).exists());
+    let mut has_state = false;
+    for copy in crate::STATE_COPIES {
+        let found = host.path(copy).try_exists();
+        has_state |= found.with_context(|| format!("can't read {copy}"))?;
+    }
     let has_data =
         !purge && (has_state || !host.ledger.made.is_empty() || !host.ledger.purge.is_empty());
     if !has_data {
@@ -78,23 +82,22 @@ fn run_purges(host: &mut Applier<'_>) -> Result<()> {
 }
 
 fn delete(host: &Applier<'_>, paths: &BTreeSet<String>) -> Result<()> {
-    let mounts = disk::read_text("/proc/self/mounts")?;
-    // What has since been mounted over a folder of ours is not what we made.
-    let is_covered = |path: &str| {
-        mounts
-            .lines()
-            .any(|line| line.split(' ').nth(1) == Some(path))
-    };
-    for path in paths.iter().filter(|path| !is_covered(path)) {
+    for path in paths {
+        let points = mounts_within(path)?;
+        // What has since been mounted over a folder of ours is not what we made.
+        if points.contains(path) {
+            continue;
+        }
         // Those of jobs that ended with their daemon. Unlike `rm`, this harms nothing that they lead to.
-        let points = mounts
-            .lines()
-            .rev()
-            .filter_map(|line| line.split(' ').nth(1));
-        for point in points.filter(|point| {
-            host.ledger.scratch.contains(path) && Path::new(point).starts_with(path)
-        }) {
+        for point in points.iter().filter(|_| host.ledger.scratch.contains(path)) {
+            // It fails for one that went with another. The next look tells.
             Run::new(["umount", "--lazy", "--", point]).output()?;
+        }
+        // `rm` would follow a bind mount of the same file system.
+        if let Some(point) = mounts_within(path)?.first() {
+            bail!(
+                "{path} was not deleted, since {point} is mounted in it; unmount that, and run `down` again"
+            );
         }
         let remove = Run::new(["rm", "-rf", "--one-file-system", "--"]);
         remove
@@ -103,4 +106,12 @@ fn delete(host: &Applier<'_>, paths: &BTreeSet<String>) -> Result<()> {
             .stdout()?;
     }
     Ok(())
+}
+
+/// The mount points at and beneath a path, the latest first.
+fn mounts_within(path: &str) -> Result<Vec<String>> {
+    let mounts = disk::read_text("/proc/self/mounts")?;
+    let points = mounts.lines().rev().filter_map(|it| it.split(' ').nth(1));
+    let within = points.filter(|point| Path::new(point).starts_with(path));
+    Ok(within.map(|point| point.replace("\\040", " ")).collect())
 }

@@ -111,3 +111,14 @@ fn a_restart_is_owed_from_before_the_file_is_written() {
     let next_run = Applier::open(host.0.path(), &desired, &|_| ()).unwrap();
     assert_eq!(next_run.ledger.pending["reader"], Cost::Restart);
 }
+
+#[test]
+fn the_hosts_own_file_comes_back_even_after_the_ledger_was_lost() {
+    let host = Host::new();
+    fs::write(host.path("motd"), "theirs").unwrap();
+    host.apply(&motd("one")).unwrap();
+    fs::remove_file(host.path(&LEDGER[1..])).unwrap();
+    host.apply(&motd("two")).unwrap();
+    host.apply(&Desired::default()).unwrap();
+    assert_eq!(host.read("motd"), "theirs");
+}

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use super::Kind;
 use crate::applier::Applier;
 use crate::command::Run;
+use crate::ledger::Ledger;
 use crate::system::Expected;
 use crate::{Action, Change, Directory, Home, Subject, disk};
 
@@ -59,7 +60,7 @@ impl Kind for Directory {
         let (uid, gid) = resolve_owner(host, &self.owner, &self.group)?;
         // An empty one of a service's is as good as new. Any other may come to hold the site's data.
         let is_empty = || fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
-        if !path.exists() || (self.owns_contents && is_empty()) {
+        if metadata(&path)?.is_none() || (self.owns_contents && is_empty()) {
             note_made(host, &self.path, self.is_scratch)?;
         }
         disk::make_dir(&path, 0o755)?;
@@ -88,6 +89,13 @@ impl Kind for Home {
             note_made(host, &self.path, false)?;
         }
         make_home(&host.path(&self.path), self.uid, self.gid)
+    }
+
+    fn record(&self, ledger: &mut Ledger) {
+        // If we made a local home at this path, the site's storage now covers it.
+        if self.is_external {
+            ledger.made.remove(&self.path);
+        }
     }
 }
 

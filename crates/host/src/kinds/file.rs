@@ -85,8 +85,10 @@ impl Kind for File {
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         let path = host.path(&self.path);
-        if !host.ledger.files.contains_key(&self.path) {
-            copy(&path, &original(host, &self.path))?;
+        let original = original(host, &self.path);
+        // After a ledger is lost, the file is ours, and the host's own has been kept already.
+        if !host.ledger.files.contains_key(&self.path) && metadata(&original)?.is_none() {
+            copy(&path, &original)?;
         }
         let unwritten = WrittenFile {
             digest: String::new(),
@@ -96,7 +98,7 @@ impl Kind for File {
         host.mark_watchers(&self.path);
         host.save()?;
 
-        if self.placement != Placement::Whole && path.exists() {
+        if self.placement != Placement::Whole && metadata(&path)?.is_some() {
             return set_block(&path, Some(&self.content.0), self.placement);
         }
         let owner = resolve_owner(host, &self.owner, &self.group)?;
@@ -114,16 +116,17 @@ impl Kind for File {
 
 pub fn remove(host: &mut Applier<'_>, name: &str, placement: Placement) -> Result<()> {
     let (path, original) = (host.path(name), original(host, name));
+    let has_original = metadata(&original)?.is_some();
     host.mark_watchers(name);
     host.save()?;
     match placement {
         Placement::Block | Placement::FirstBlock => {
             set_block(&path, None, placement)?;
-            if !original.exists() && disk::read(&path)?.is_some_and(|left| left.is_empty()) {
+            if !has_original && disk::read(&path)?.is_some_and(|left| left.is_empty()) {
                 disk::remove_file(&path)?;
             }
         }
-        Placement::Whole if original.exists() => copy(&original, &path)?,
+        Placement::Whole if has_original => copy(&original, &path)?,
         Placement::Whole => disk::remove_file(&path)?,
     }
     host.ledger.files.remove(name);

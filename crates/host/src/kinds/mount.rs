@@ -1,5 +1,7 @@
 //! Mounted file systems. What mounts them at boot is a file of its own.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, bail};
 
 use super::Kind;
@@ -7,6 +9,9 @@ use crate::applier::Applier;
 use crate::command::Run;
 
 use crate::{Action, Change, Cost, Mount, Subject, disk};
+
+/// A file server admits a cloud's new node a moment after the node has joined.
+const EXPORTING: Duration = Duration::from_secs(15);
 
 impl Mount {
     fn is_bind(&self) -> bool {
@@ -64,9 +69,15 @@ impl Kind for Mount {
             fstype,
             options,
         } = self;
-        Run::new(["mount", "-t", fstype, "-o", options, "--", source, path])
-            .stdout()
-            .map(drop)
+        let mount = Run::new(["mount", "-t", fstype, "-o", options, "--", source, path]);
+        let start = Instant::now();
+        loop {
+            let output = mount.output()?;
+            if output.code == 0 || fstype != "nfs" || start.elapsed() > EXPORTING {
+                return mount.succeeded(output).map(drop);
+            }
+            std::thread::sleep(Duration::from_secs(1));
+        }
     }
 }
 

@@ -21,7 +21,7 @@ impl Enabled<'_> {
     fn disabled(&self, host: &mut Applier<'_>) -> Result<Vec<&str>> {
         let mut disabled = Vec::new();
         for name in self.0 {
-            if !host.system.unit(name)?.enabled {
+            if !host.system.unit(name)?.starts_at_boot {
                 disabled.push(name.as_str());
             }
         }

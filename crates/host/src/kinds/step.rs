@@ -1,5 +1,7 @@
 //! Commands that run once for each version of their inputs.
 
+use std::io;
+
 use anyhow::Result;
 
 use super::Kind;
@@ -19,11 +21,14 @@ impl Kind for Step {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let done = match self.unless.is_empty() {
             true => host.ledger.steps.get(&self.name) == Some(&self.digest()),
-            // Its program may have yet to be installed.
-            false => Run::new(&self.unless)
-                .envs(&self.env)
-                .output()
-                .is_ok_and(|output| output.code == 0),
+            false => match Run::new(&self.unless).envs(&self.env).output() {
+                Ok(output) => output.code == 0,
+                // Its program has yet to be installed.
+                Err(error) if is_not_found(&error) => false,
+                Err(error) => {
+                    return Err(error.context(format!("can't tell if the {} is due", self.name)));
+                }
+            },
         };
         Ok((!done)
             .then(|| Change::new(Action::Run, Subject::Step(self.name.clone())).cost(self.cost)))
@@ -57,6 +62,11 @@ impl Kind for Step {
             *digest = self.digest();
         }
     }
+}
+
+fn is_not_found(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    cause.is_some_and(|it| it.kind() == io::ErrorKind::NotFound)
 }
 
 pub fn remove(host: &mut Applier<'_>, name: &str) -> Result<()> {

@@ -141,7 +141,7 @@ pub fn stamp(binary: &Path) -> Option<(u64, i64, i64)> {
 pub fn make_data(layout: &Layout, os: spec::Os, machines: &[Machine]) -> Result<()> {
     disk::remove_tree(&layout.purged())?;
     disk::make_dir(&layout.shares(), 0o755)?;
-    if !layout.pinned().exists() {
+    if !layout.pinned().try_exists()? {
         Pinned { os }.save(&layout.pinned())?;
     }
     make_once(&layout.keys(), make_keys)?;
@@ -150,7 +150,7 @@ pub fn make_data(layout: &Layout, os: spec::Os, machines: &[Machine]) -> Result<
             // It starts as what the image has there, such as MariaDB's own tables.
             let seed = machine.image.join(volume.path.trim_start_matches('/'));
             make_once(&layout.volume(&volume.name), |staged| {
-                if seed.exists() {
+                if seed.try_exists()? {
                     let paths = [seed.to_string_lossy(), staged.to_string_lossy()];
                     Run::new(["cp", "-aT", "--sparse=always", "--"])
                         .args(paths)
@@ -173,7 +173,7 @@ fn make_keys(dir: &Path) -> Result<()> {
 
 /// Makes and fills a directory, whole or not at all.
 fn make_once(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    if dir.exists() {
+    if dir.try_exists()? {
         return Ok(());
     }
     // A new name each time, since a program that a killed run started may still be filling the old one.

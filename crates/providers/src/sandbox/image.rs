@@ -121,7 +121,8 @@ impl Image {
             BUILD_TIME,
             &waiting,
         )?;
-        if build_id(&self.path).is_none() {
+        // Running machines may be on an image whose id merely can't be read.
+        if disk::read(&self.path.join(BUILD_ID))?.is_none() {
             console.progress(
                 None,
                 "building the node image, once (about a minute, 1.2 GB)",

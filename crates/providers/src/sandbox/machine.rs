@@ -140,7 +140,7 @@ impl Machine {
         let mut leaving = Vec::new();
         for name in directories(layout)? {
             let dir = layout.machine(&name);
-            if !dir.join(RECORD).exists() {
+            if !dir.join(RECORD).try_exists()? {
                 let record = Self::load(&dir.join(LEAVING)).unwrap_or_default();
                 leaving.push((
                     name,

@@ -66,7 +66,7 @@ pub fn destroy(layout: &Layout, purge: bool, console: &dyn Console) -> Result<()
         console.progress(None, "deleting the cluster's data");
         disk::absent_is_fine(std::fs::rename(layout.data(), layout.purged()))?;
     }
-    if !layout.data().exists() {
+    if !layout.data().try_exists()? {
         disk::remove_tree(layout.dir())?;
     }
 

@@ -19,7 +19,8 @@ impl Manager for Dnf {
     fn installed(&self) -> Result<Installed> {
         let list = Run::new(["rpm", "--query", "--all", "--queryformat", FORMAT]);
         let list = list.args(["--nodigest", "--nosignature"]).stdout()?;
-        Ok(parse(&list, &disk::read_text(LOCKS).unwrap_or_default()))
+        let locks = disk::read(LOCKS.as_ref())?.unwrap_or_default();
+        Ok(parse(&list, &String::from_utf8_lossy(&locks)))
     }
 
     fn refresh(&self, sources: &Sources) -> Result<String> {
