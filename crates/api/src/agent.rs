@@ -2,7 +2,7 @@
 //!
 //! A daemon serves the agents of the release before its own, as [`crate::upgrade`] lays down.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use fleet::Condition;
 use host::Desired;
@@ -36,6 +36,26 @@ impl Stored for AgentConfig {
     const FORMAT: u64 = 1;
 }
 
+/// What a file server needs to export its shares to the fleet's machines.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ExportsConfig {
+    /// The control hosts' addresses, the primary first.
+    pub controllers: Vec<String>,
+    pub directories: Vec<String>,
+}
+
+impl ExportsConfig {
+    pub const PATH: &str = "/etc/slurmyard/exports.json";
+    /// Kept on disk, so that a server which reboots serves its nodes before the daemon answers.
+    pub const EXPORTS: &str = "/etc/exports.d/slurmyard-nodes.exports";
+    /// Root is not squashed: with the munge key, root on any of the cluster's machines is root on all.
+    pub const OPTIONS: &str = "rw,sync,no_subtree_check,no_root_squash";
+}
+
+impl Stored for ExportsConfig {
+    const FORMAT: u64 = 1;
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Request {
@@ -44,6 +64,8 @@ pub enum Request {
         nonce: String,
     },
     Beat(Beat),
+    /// A file server asks where the fleet's machines are.
+    Addresses,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,6 +88,7 @@ pub struct Beat {
 #[serde(rename_all = "lowercase")]
 pub enum Reply {
     Joined(Identity),
+    Addresses(Vec<IpAddr>),
     Noted {
         /// When to beat again.
         seconds: u64,

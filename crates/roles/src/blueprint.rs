@@ -15,6 +15,7 @@ use crate::{
     adoption, backup, database, directory, equipment, firewall, fleet, job_scripts, login, mail,
     munge, network,
 };
+use crate::{job_environment, log_files, privileged_groups};
 use crate::{packages, rest, shares, site, slurm_daemons, software, ssh, time, users};
 
 #[derive(Clone, Copy)]
@@ -64,6 +65,10 @@ impl Inputs<'_> {
             .cloud
             .as_ref()
             .map_or(&[], |cloud| &cloud.networks)
+    }
+
+    pub(crate) fn is_on_cloud(&self, machine: &Machine<'_>) -> bool {
+        self.cluster.provider.is_cloud() || machine.nodeset.is_some_and(|set| set.is_on_cloud)
     }
 
     /// Its clock and its kernel's modules are not its own to change.
@@ -221,12 +226,15 @@ impl<'a> Blueprint<'a> {
         time::add(inputs, machine, out);
         equipment::add(inputs, machine, out);
         firewall::add(inputs, machine, out);
+        privileged_groups::add(inputs, machine, out);
         users::add_accounts(inputs, machine, out);
         shares::add(inputs, machine, out);
         users::add_homes(inputs, machine, out);
         directory::add(inputs, machine, out);
         site::add_files(inputs, machine, out);
         if has_slurm {
+            log_files::add(inputs, machine, out);
+            job_environment::add(inputs, machine, out);
             job_scripts::add(inputs, machine, out);
             software::add(inputs, machine, out);
         }

@@ -1,12 +1,14 @@
 //! MariaDB, and slurmdbd on top of it.
 
+use std::net::IpAddr;
+
 use host::{Desired, Directory, File, Packages, Secrecy, Service, Stage, Step};
 use slurm::keys::ConfFile;
-use spec::{ExternalDatabase, Machine, Role};
+use spec::{ExternalDatabase, Machine, Os, Role};
 
 use crate::slurm_conf::Settings;
 use crate::slurm_daemons::drop_in;
-use crate::{HEADER, Inputs, Secrets, rest, shell, words};
+use crate::{HEADER, Inputs, Secrets, log_files, rest, shell, words};
 
 pub const DATA: &str = "/var/lib/mysql";
 const DBD_CONF: &str = "/etc/slurm/slurmdbd.conf";
@@ -157,26 +159,47 @@ fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         .hosts_with(Role::Control)
         .filter(|name| *name != machine.name);
     let remote: Vec<&str> = remote.map(|name| inputs.address(name)).collect();
-    let listening = if remote.is_empty() {
-        ""
-    } else {
-        "bind_address=*\n"
-    };
+    let (mut conf, mut restart_on) = (tuning(inputs, machine), vec![path.clone()]);
+    let is_rocky = inputs.os(machine.name) == Os::Rocky9;
+    if !remote.is_empty() {
+        // Rocky's MariaDB takes one address. slurmdbd needs none, as it uses the socket.
+        let loopback = if is_rocky { "" } else { "127.0.0.1," };
+        conf += &match inputs.address(machine.name).parse::<IpAddr>() {
+            Ok(address) => format!("bind_address={loopback}{address}\n"),
+            // On the host itself, its name may stand for the loopback.
+            Err(_) => "bind_address=*\n".into(),
+        };
+        out.add(Stage::Base, wait_for_address());
+    } else if is_rocky {
+        // As Debian's package does. It is read first, so a site's own setting still holds.
+        let first = format!("{folder}/00-slurmyard.cnf");
+        let local = format!("{HEADER}[mysqld]\nbind_address=127.0.0.1\n");
+        out.add(Stage::Accounting, File::new(&first, local));
+        restart_on.push(first);
+    }
     if inputs.platform.sandbox.is_some() {
         out.add(Stage::Base, Directory::of("mysql", DATA, 0o755));
     }
-    out.add(
-        Stage::Accounting,
-        File::new(&path, tuning(inputs, machine) + listening),
-    );
+    out.add(Stage::Accounting, File::new(path, conf));
     out.add(
         Stage::Accounting,
         Service {
-            restart_on: vec![path],
+            restart_on,
             ..Service::new("mariadb")
         },
     );
     out.add(Stage::Accounting, create_database(inputs, &remote));
+}
+
+/// MariaDB exits if it starts before the machine has its address.
+fn wait_for_address() -> File {
+    File::new(
+        "/etc/systemd/system/mariadb.service.d/50-slurmyard.conf",
+        format!(
+            "{HEADER}[Unit]\nWants=network-online.target\nAfter=network-online.target\n\
+             StartLimitIntervalSec=0\n\n[Service]\nRestart=on-failure\nRestartSec=5\n"
+        ),
+    )
 }
 
 fn sacctmgr_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
@@ -249,7 +272,7 @@ fn dbd_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
         ("DbdPort", port(inputs)),
         ("SlurmUser", inputs.inherited.slurm_user()),
         ("PidFile", PID_FILE),
-        ("LogFile", "/var/log/slurm/slurmdbd.log"),
+        ("LogFile", log_files::SLURMDBD),
         ("StorageType", "accounting_storage/mysql"),
         ("StorageHost", &database.host),
         ("StoragePort", &database.port.to_string()),

@@ -4,7 +4,7 @@ use host::{Desired, File, Stage};
 use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 
 use crate::part::PARTS;
-use crate::{HEADER, Inputs, health};
+use crate::{HEADER, Inputs, health, job_environment};
 
 const DIR: &str = "/etc/slurmyard/job-scripts";
 
@@ -95,6 +95,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         }
         if chain.key == "Prolog" {
             runner += &format!("{} || exit\n", health::CHECK);
+            runner += &job_environment::trigger_automounts(inputs);
         }
         runner += &passed_through(cluster, chain.key, on_failure);
         let is_here = |script: &&JobScript| {

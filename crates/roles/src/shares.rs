@@ -1,14 +1,16 @@
 //! Directories that every machine sees.
 
+use api::agent::ExportsConfig;
+use host::disk::Stored;
 use host::{Desired, Directory, File, Mount, Packages, Secrecy, Service, Stage, Step};
-use spec::{ExternalMount, FileSystem, Machine, Origin, Share};
+use spec::{ExternalMount, FileSystem, Machine, Origin, Role, Share};
 
-use crate::{HEADER, Inputs, Limitation, shell};
+use crate::{HEADER, Inputs, Limitation, Secrets, fleet, shell, words};
 
 const EXPORTS: &str = "/etc/exports.d/slurmyard.exports";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    let (mut fstab, mut exports) = (String::new(), String::new());
+    let (mut fstab, mut directories) = (String::new(), Vec::new());
     for share in &inputs.cluster.shares {
         let served = match &share.origin {
             Origin::Served { server, directory } if server == machine.name => Some(directory),
@@ -16,7 +18,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         };
         if let Some(directory) = served.filter(|_| inputs.platform.sandbox.is_none()) {
             out.add(Stage::Ground, top_folder(share, directory));
-            exports += &export(inputs, machine, directory);
+            directories.push(directory.clone());
         }
         if !is_mounted(inputs, machine, share) {
             continue;
@@ -32,8 +34,8 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             out.add(Stage::Base, top_folder(share, &share.path));
         }
     }
-    if !exports.is_empty() {
-        add_server(inputs, machine, &exports, out);
+    if !directories.is_empty() {
+        add_server(inputs, machine, directories, out);
     }
     if !fstab.is_empty() {
         // After the mounts, so that the next boot depends only on what has worked once.
@@ -166,7 +168,7 @@ fn expect_mounted(share: &Share) -> Step {
     }
 }
 
-/// Root is not squashed: with the munge key, root on any machine is root on all.
+/// To the machines whose addresses are known beforehand.
 fn export(inputs: &Inputs<'_>, server: &Machine<'_>, directory: &str) -> String {
     let clients = inputs
         .cluster
@@ -174,14 +176,26 @@ fn export(inputs: &Inputs<'_>, server: &Machine<'_>, directory: &str) -> String 
         .filter(|machine| machine.name != server.name && machine.is_pushed());
     let clients: String = clients
         .map(|client| inputs.address(client.name))
-        .chain(inputs.cloud_networks().iter().map(String::as_str))
         .map(|client| format!(" \\\n  {client}"))
         .collect();
     // With no client named, it would be open to the world.
-    format!("{directory} -rw,sync,no_subtree_check,no_root_squash 127.0.0.1{clients}\n")
+    format!(
+        "{directory} -{} 127.0.0.1{clients}\n",
+        ExportsConfig::OPTIONS
+    )
 }
 
-fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, exports: &str, out: &mut Desired) {
+fn add_server(
+    inputs: &Inputs<'_>,
+    machine: &Machine<'_>,
+    directories: Vec<String>,
+    out: &mut Desired,
+) {
+    let has_nodes = inputs.platform.cloud.is_some() && fleet::has_fleet(inputs.cluster);
+    if has_nodes {
+        out.add(Stage::Ground, start_node_exports());
+    }
+    let exports = String::from_iter(directories.iter().map(|it| export(inputs, machine, it)));
     out.add(
         Stage::Base,
         Packages::named([inputs
@@ -199,4 +213,59 @@ fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, exports: &str, out: &m
             ..Service::new("nfs-server")
         },
     );
+    if has_nodes {
+        add_node_exports(inputs, machine, directories, out);
+    }
+}
+
+fn start_node_exports() -> Step {
+    let args = [EXPORTS, ExportsConfig::EXPORTS, ExportsConfig::OPTIONS];
+    Step {
+        unless: words(["test", "-e", ExportsConfig::EXPORTS]),
+        undo: shell(
+            r#"rm -f "$1"; ! systemctl -q is-active nfs-server || systemctl reload nfs-server"#,
+            &[ExportsConfig::EXPORTS],
+        ),
+        ..Step::new(
+            "set-up of the exports to the cloud's nodes",
+            shell(include_str!("node_exports.sh"), &args),
+        )
+    }
+}
+
+/// A cloud's nodes come and go among other machines, so a service asks the daemon for their addresses.
+fn add_node_exports(
+    inputs: &Inputs<'_>,
+    machine: &Machine<'_>,
+    directories: Vec<String>,
+    out: &mut Desired,
+) {
+    let controllers = inputs.cluster.hosts_with(Role::Control);
+    let config = ExportsConfig {
+        controllers: controllers.map(|it| inputs.address(it).into()).collect(),
+        directories,
+    };
+    let unit = format!(
+        "{HEADER}[Unit]\nDescription=Exports the cluster's shares to its cloud nodes\n\
+         After=network.target nfs-server.service\nStartLimitIntervalSec=0\n\n\
+         [Service]\nExecStart={} internal exports\nRestart=always\nRestartSec=1\n\n\
+         [Install]\nWantedBy=multi-user.target\n",
+        host::BINARY
+    );
+    let mut files = vec![
+        File::new(ExportsConfig::PATH, config.encode().unwrap_or_default()),
+        File::new("/etc/systemd/system/slurmyard-exports.service", unit),
+    ];
+    let paths = files.iter().map(|it| it.path.clone());
+    let service = Service {
+        restart_on: paths.chain([api::CA_CERTIFICATE.into()]).collect(),
+        ..Service::exclusive("slurmyard-exports")
+    };
+    // The daemon's own host has it already.
+    if !machine.has(Role::Control) {
+        let authority = inputs.secrets.get(Secrets::CA_CERTIFICATE);
+        files.push(File::new(api::CA_CERTIFICATE, authority));
+    }
+    files.into_iter().for_each(|it| out.add(Stage::Base, it));
+    out.add(Stage::Clients, service);
 }

@@ -6,15 +6,13 @@ use host::{Check, Cost, Desired, Directory, File, Service, Stage, Step};
 use spec::{Machine, Role};
 
 use crate::slurm_conf::{JOB_TMP, PMIX_TMP, gpu_device};
-use crate::{Blueprint, HEADER, Inputs, adoption, isolation, rest, shell, words};
+use crate::{Blueprint, HEADER, Inputs, adoption, isolation, job_environment, rest, shell, words};
 
 pub const STATE_SAVE: &str = "/var/spool/slurmctld";
 
 const STAND_IN_GPUS: &str = "/etc/tmpfiles.d/slurmyard-gpus.conf";
 
 pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    // Debian's has a glob that configless nodes can't follow.
-    out.add(Stage::Base, File::new("/etc/slurm/plugstack.conf", HEADER));
     if machine.has(Role::Control) {
         add_controller(blueprint, machine, out);
     } else if !machine.has(Role::Compute) {
@@ -59,22 +57,16 @@ pub fn drop_in(inputs: &Inputs<'_>, service: &str, after: &str, more: &str) -> F
 
 /// The queue follows its location, as when a backup controller comes or goes.
 fn move_state(inputs: &Inputs<'_>) -> Step {
-    let old =
-        "old=$(sed -n 's/^StateSaveLocation=//p' /etc/slurm/slurm.conf 2>/dev/null) || true\n";
-    let is_in_place = r#"[ "${old:-$1}" = "$1" ] || [ ! -e "$old/job_state" ]"#;
-    // As Slurm's user, since root may be nobody on a share.
-    let copy =
-        r#"systemctl stop slurmctld; runuser -u "$2" -- cp -a --remove-destination "$old/." "$1""#;
     let location = inputs.state_location();
-    let args = [location.as_str(), inputs.inherited.slurm_user()];
+    let script = |verb: &str| {
+        let args = [verb, &location, inputs.inherited.slurm_user()];
+        shell(include_str!("move_queue.sh"), &args)
+    };
     Step {
-        unless: shell(&format!("{old}{is_in_place}"), &args),
+        unless: script("check"),
         cost: Cost::Restart,
         timeout: Duration::from_secs(1800),
-        ..Step::new(
-            format!("move of the queue to {}", args[0]),
-            shell(&format!("{old}{copy}"), &args),
-        )
+        ..Step::new(format!("move of the queue to {location}"), script("move"))
     }
 }
 
@@ -227,7 +219,11 @@ fn add_node(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired)
         .digests()
         .map(|(name, digest)| (format!("{}/conf-cache/{name}", spool(inputs)), digest));
     let slurmd = Service {
-        restart_on: vec![options_file.into()],
+        restart_on: [
+            vec![options_file.into()],
+            job_environment::spank_drop_ins(out),
+        ]
+        .concat(),
         restart_key: files.node_restart_key.clone(),
         fetches: cached.filter(|_| is_configless).collect(),
         ..Service::exclusive("slurmd")

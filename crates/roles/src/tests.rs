@@ -251,3 +251,85 @@ pub(crate) fn on_site(cluster: &Cluster, facts: &Facts, machine: &str) -> Desire
     let machine = cluster.machines().find(|it| it.name == machine).unwrap();
     Blueprint::new(inputs).desired(&machine)
 }
+
+fn text_of(desired: &Desired, end: &str) -> String {
+    let files = desired.files().filter(|file| file.path.ends_with(end));
+    files.map(|file| file.content.text()).collect()
+}
+
+#[test]
+fn jobs_get_automounts_in_the_way_that_their_release_allows() {
+    let cluster = site("[shares.home]\npath = '/home'\ntype = 'existing'");
+    let on = |os: &str, machine, file| {
+        let facts = Facts {
+            os: os.into(),
+            ..server()
+        };
+        text_of(&on_site(&cluster, &facts, machine), file)
+    };
+    assert!(on("debian-13", "head", "job_container.conf").contains("Shared=true"));
+    assert!(!on("debian-13", "n1", "/Prolog").contains("automounts"));
+    assert!(!on("debian-12", "head", "job_container.conf").contains("Shared"));
+    assert!(on("debian-12", "n1", "/Prolog").contains("automounts '/home'\n"));
+}
+
+#[test]
+fn x11_is_left_out_where_slurm_would_refuse_it() {
+    let flags = |more: &str| conf(&format!("{NODES}{more}"), &server(), &["PrologFlags"]);
+    assert_eq!(flags(""), ["PrologFlags=Contain,X11"]);
+    assert_eq!(
+        flags("[slurm.conf]\nProctrackType = 'proctrack/linuxproc'"),
+        ["PrologFlags=Contain"]
+    );
+}
+
+#[test]
+fn mariadb_listens_outside_only_for_another_hosts_controller() {
+    let bound = |more, os: &str, machine| {
+        let facts = Facts {
+            os: os.into(),
+            ..server()
+        };
+        let text = text_of(&on_site(&site(more), &facts, machine), "-slurmyard.cnf");
+        let mut lines = text.lines();
+        lines.find_map(|it| it.strip_prefix("bind_address=").map(String::from))
+    };
+    let apart = "[hosts.store]\nroles = ['accounting']";
+    assert_eq!(bound("", "rocky-9", "head").unwrap(), "127.0.0.1");
+    assert_eq!(bound(apart, "rocky-9", "store").unwrap(), "192.0.2.2");
+    assert_eq!(
+        bound(apart, "debian-13", "store").unwrap(),
+        "127.0.0.1,192.0.2.2"
+    );
+}
+
+#[test]
+fn shares_are_never_exported_to_a_clouds_whole_network() {
+    let google =
+        "[providers.google]\nkind = 'gce'\nproject = 'some-project'\nregion = 'us-central1'\n";
+    let cluster = parse(&format!("{google}[nodesets.cpu]\nburst = 2")).unwrap();
+    let facts = server();
+    let cloud = Cloud {
+        networks: vec!["10.0.0.0/16".into()],
+        ..Cloud::default()
+    };
+    let inputs = Inputs {
+        cluster: &cluster,
+        id: "id",
+        inherited: &Default::default(),
+        platform: &Platform {
+            cloud: Some(cloud),
+            ..Platform::default()
+        },
+        facts: &|_| &facts,
+        secrets: &Secrets::masked(),
+        slurm: Version::new(24, 11),
+    };
+    let desired = Blueprint::new(inputs).desired(&cluster.machines().next().unwrap());
+    let exports = text_of(&desired, ".exports");
+    assert!(
+        exports.contains("/home ") && !exports.contains("10.0.0.0"),
+        "{exports}"
+    );
+    assert!(desired.services().any(|it| it.name == "slurmyard-exports"));
+}

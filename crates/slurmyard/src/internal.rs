@@ -23,6 +23,8 @@ pub enum Internal {
         no_fleet: bool,
     },
     Agent,
+    /// Keeps this file server's exports in step with the fleet's machines
+    Exports,
     /// Requeues this node's jobs if its machine is shutting down
     Evacuate,
     /// Slurm's resume program, and with no nodes its suspend program
@@ -119,6 +121,7 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
             return daemon::controller::run(place, !no_fleet).map(|()| Exit::Done);
         }
         Internal::Agent => return daemon::agent::run().map(|()| Exit::Done),
+        Internal::Exports => return daemon::agent::exports::run().map(|()| Exit::Done),
         Internal::Evacuate => return daemon::agent::evacuate().map(|()| Exit::Done),
         Internal::Resume { nodes } => return daemon::resume(nodes.as_deref()).map(|()| Exit::Done),
         Internal::AskDaemon => {

@@ -1,5 +1,6 @@
 //! The node agent: joins, keeps its machine set up as the daemon says, and beats.
 
+pub mod exports;
 pub mod health;
 mod link;
 mod notice;
@@ -196,7 +197,9 @@ impl Agent {
             }
             Reply::Stranger => self.join(controllers),
             Reply::Refused(why) => bail!("the daemon refused a heartbeat: {why}"),
-            Reply::Joined(_) | Reply::Standby => bail!("the daemon's reply makes no sense"),
+            Reply::Joined(_) | Reply::Addresses(_) | Reply::Standby => {
+                bail!("the daemon's reply makes no sense")
+            }
         }
     }
 

@@ -144,7 +144,7 @@ fn conf(inputs: &Inputs<'_>, directory: &Directory, os: Os) -> String {
     let services = os.pick("", "services = nss, pam, ssh\n");
     format!(
         "{HEADER}[sssd]\ndomains = slurmyard\n{services}\n\
-         [nss]\nfilter_users = root, slurm, munge\nfilter_groups = root, slurm, munge, sudo, wheel\n\
+         [nss]\nfilter_users = root, slurm, munge\nfilter_groups = root, slurm, munge, sudo, wheel, google-sudoers\n\
          default_shell = /bin/bash\nentry_negative_timeout = 1\nmemcache_timeout = 60\n\n\
          [domain/slurmyard]\n{domain}"
     )

@@ -9,14 +9,13 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use host::{Desired, Directory, Family, File, Packages, Stage};
-use spec::features::packages::SlurmOrigin;
-use spec::{Machine, Os, Role};
+use host::{Desired, Family, Packages, Stage};
+use spec::{Machine, Os};
 
 pub(crate) use releases::objections;
 pub use releases::{installed_release, lacks_pmix, sets_release, slurm_version};
 
-use crate::{HEADER, Inputs};
+use crate::Inputs;
 
 const DAEMONS: [&str; 4] = ["slurmdbd", "slurmctld", "slurmd", "slurmrestd"];
 
@@ -93,9 +92,6 @@ pub(crate) fn add(
     if let Some(build) = &installation.build {
         source::add(inputs, machine, build, later, out);
     }
-    if cluster.has_slurm() {
-        add_logs(inputs, machine, out);
-    }
 }
 
 fn family(
@@ -116,34 +112,5 @@ fn family(
         version: installation.version.clone(),
         is_held: installation.holds_slurm && source.is_some(),
         services: services.filter(|name| DAEMONS.contains(&&**name)).collect(),
-    }
-}
-
-/// What Debian's packages see to by themselves.
-fn add_logs(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    let origin = inputs.cluster.installation.origin;
-    let is_distributions = origin == SlurmOrigin::Distribution;
-    let runs_daemon =
-        [Role::Control, Role::Accounting, Role::Compute].map(|role| machine.has(role));
-    if !runs_daemon.contains(&true) || (is_distributions && inputs.os(machine.name) != Os::Rocky9) {
-        return;
-    }
-    let logs = Directory {
-        owns_contents: false,
-        ..Directory::of(inputs.inherited.slurm_user(), "/var/log/slurm", 0o755)
-    };
-    out.add(Stage::Base, logs);
-    // logrotate refuses a log that two of its files name.
-    if !is_distributions && origin != SlurmOrigin::Existing {
-        let rotation = format!(
-            "{HEADER}/var/log/slurm/*.log {{\n  compress\n  delaycompress\n  missingok\n  notifempty\n  \
-             nocreate\n  rotate 12\n  size 5M\n  sharedscripts\n  postrotate\n    \
-             for unit in slurmdbd slurmctld slurmd; do systemctl kill --kill-who=main -s USR2 $unit 2>/dev/null || true; done\n  \
-             endscript\n}}\n"
-        );
-        out.add(
-            Stage::Base,
-            File::new("/etc/logrotate.d/slurmyard-slurm", rotation),
-        );
     }
 }

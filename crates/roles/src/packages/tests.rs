@@ -2,6 +2,7 @@ use host::{Cost, Facts, Resource};
 use slurm::Version;
 
 use super::*;
+use crate::HEADER;
 use crate::tests::{on_site, server, site};
 use crate::{Platform, Secrets};
 

@@ -4,10 +4,14 @@ use std::collections::BTreeSet;
 
 use host::Cgroups;
 use slurm::keys::ConfFile;
+use spec::features::packages::SlurmOrigin;
 
 use super::Settings;
 use crate::containment::Containment;
-use crate::{Inputs, database, directory, fleet, job_scripts, mail, rest, slurm_daemons};
+use crate::{
+    Inputs, database, directory, fleet, job_environment, job_scripts, log_files, mail, rest,
+    slurm_daemons,
+};
 
 pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     let cluster = inputs.cluster;
@@ -35,8 +39,8 @@ pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
         ("SlurmdSpoolDir", slurm_daemons::spool(inputs)),
         ("SlurmctldPidFile", "/run/slurmctld/slurmctld.pid"),
         ("SlurmdPidFile", "/run/slurmd.pid"),
-        ("SlurmctldLogFile", "/var/log/slurm/slurmctld.log"),
-        ("SlurmdLogFile", "/var/log/slurm/slurmd.log"),
+        ("SlurmctldLogFile", log_files::SLURMCTLD),
+        ("SlurmdLogFile", log_files::SLURMD),
         // With 2, a node that an administrator set down would come straight back.
         ("ReturnToService", "1"),
         ("ReconfigFlags", "KeepPartState"),
@@ -45,6 +49,9 @@ pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     ]);
     scheduling(inputs, &mut conf);
     jobs(containment, &mut conf);
+    if can_forward_x11(inputs, containment) {
+        conf.set("PrologFlags", "Contain,X11");
+    }
     conf.set_some("MpiDefault", inputs.lacks_pmix().then_some("pmi2"));
     accounting(inputs, &mut conf);
     let mut chained = vec!["HealthCheckProgram"];
@@ -94,6 +101,9 @@ fn scheduling(inputs: &Inputs<'_>, conf: &mut Settings) {
         ("SelectType", "select/cons_tres"),
         ("SelectTypeParameters", "CR_Core_Memory"),
         ("EnforcePartLimits", "ANY"),
+        // Each task of an array counts as a job, and so does a job that ended in the last few minutes.
+        ("MaxArraySize", "10001"),
+        ("MaxJobCount", "100000"),
         ("PriorityType", "priority/multifactor"),
         ("PriorityWeightFairshare", "10000"),
         ("PriorityWeightQOS", "10000"),
@@ -137,7 +147,19 @@ fn jobs(containment: &Containment, conf: &mut Settings) {
         ("PropagateResourceLimitsExcept", "MEMLOCK"),
         ("LaunchParameters", "use_interactive_step"),
         ("MpiDefault", "pmix"),
+        ("PlugStackConfig", job_environment::PLUGSTACK),
     ]);
+}
+
+/// With the flag, Slurm refuses to start if it was built without X11, or tracks jobs by their parents.
+fn can_forward_x11(inputs: &Inputs<'_>, containment: &Containment) -> bool {
+    let installation = &inputs.cluster.installation;
+    let mut arguments = installation.build.iter().flat_map(|it| &it.configure);
+    let mut theirs = inputs.cluster.slurm.conf.iter();
+    containment.has_cgroups()
+        && installation.origin != SlurmOrigin::Existing
+        && !arguments.any(|it| it.contains("-x11"))
+        && !theirs.any(|it| it.key == "ProctrackType" && it.value.contains("linuxproc"))
 }
 
 fn accounting(inputs: &Inputs<'_>, conf: &mut Settings) {

@@ -67,8 +67,13 @@ impl SlurmFiles {
                 .collect::<String>()
                 .as_bytes(),
         );
+        let container = crate::job_environment::job_container_conf(inputs);
         // A slurmd that is only reconfigured would hide a mistake in these until its next start.
-        let node_restart_key = digest(format!("{restart_key}{cgroup}{gather}").as_bytes());
+        let mut node_restart_key = format!("{restart_key}{cgroup}{gather}");
+        if !inputs.slurm.reconfigure_restarts_daemons() {
+            node_restart_key += &container;
+        }
+        let node_restart_key = digest(node_restart_key.as_bytes());
 
         let topology = nodes::topology_conf(inputs);
         let topology_seed =
@@ -78,10 +83,7 @@ impl SlurmFiles {
             ("acct_gather.conf", gather),
             ("gres.conf", nodes::gres_conf(inputs, &runs)),
             ("topology.conf", topology),
-            (
-                "job_container.conf",
-                format!("{HEADER}AutoBasePath=true\nBasePath={JOB_TMP}\n"),
-            ),
+            ("job_container.conf", container),
             (
                 "mpi.conf",
                 format!("{HEADER}PMIxCliTmpDirBase={PMIX_TMP}\n"),

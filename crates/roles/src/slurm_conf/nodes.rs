@@ -195,7 +195,14 @@ pub fn gres_conf(inputs: &Inputs<'_>, runs: &[Run<'_>]) -> String {
             text += &format!("NodeName={nodes} Name=gpu{model} File={}\n", fold(&files));
         }
         for (name, count) in &nodeset.gres {
-            text += &format!("NodeName={nodes} Name={name} Count={count} Flags=CountOnly\n");
+            // With the flag, Slurm would not load the plugin that gives such a job its GPU.
+            let is_part_of_gpu = ["mps", "shard"].contains(&&**name) && hardware.gpus().is_some();
+            let flags = if is_part_of_gpu {
+                ""
+            } else {
+                " Flags=CountOnly"
+            };
+            text += &format!("NodeName={nodes} Name={name} Count={count}{flags}\n");
         }
     }
     text

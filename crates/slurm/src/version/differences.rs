@@ -51,6 +51,11 @@ impl Version {
         }
     }
 
+    /// Whether job_container.conf takes `Shared` and `Dirs`.
+    pub fn jobs_see_later_mounts(self) -> bool {
+        self >= Self::new(23, 2)
+    }
+
     /// Whether cgroup.conf takes `CgroupPlugin=disabled`.
     pub fn has_cgroup_plugin_disabled(self) -> bool {
         self >= Self::new(24, 5)

@@ -196,7 +196,8 @@ impl<'h> Host<'h> {
 
     fn machine(&self, public_key: &str) -> Vec<Step> {
         let device = |disk: &DataDisk| format!("google-slurmyard-{}", disk.purpose);
-        let (scene, script) = (self.scene, disks::host_script(&self.disks, device, ""));
+        let (scene, first) = (self.scene, roles::google_startup_line(self.scene.cluster));
+        let script = disks::host_script(&self.disks, device, &first);
         let machine_type = self.vm.machine_types.first().map_or("", String::as_str);
         let is_public = scene.gce.access == Access::Public;
         let mounts = Vec::from_iter(self.disks.iter().map(|it| (&it.purpose, &it.folders)));

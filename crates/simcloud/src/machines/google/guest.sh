@@ -20,7 +20,10 @@ set_users() {
     # 22 says that there are none.
     [ $status = 0 ] || [ $status = 22 ] || return 0
     sed -n 's/^\([a-z_][-a-z0-9_.]*\):.*/\1/p' "$state/keys" | sort -u >"$state/users.new"
-    getent group google-sudoers >/dev/null || groupadd google-sudoers
+    # Google's agent asks for no system ids, so they get the first from 1000.
+    for group in google-sudoers docker lxd; do
+        getent group $group >/dev/null || groupadd $group
+    done
     sort -u "$state/users" "$state/users.new" | while read -r user; do
         id "$user" >/dev/null 2>&1 || useradd -m -s /bin/bash -p '*' "$user"
         folder=$(getent passwd "$user" | cut -d: -f6)/.ssh
