@@ -85,8 +85,9 @@ impl Groups<'_> {
             },
             "instanceLifecyclePolicy": match is_queue {
                 true => json!({"defaultActionOnFailure": "DO_NOTHING"}),
-                // An old template's start-up script may no longer be able to join.
-                false => json!({"defaultActionOnFailure": "REPAIR", "forceUpdateOnRepair": "YES"}),
+                // With the group's latest template, a repair would skip a rollout's canary. A member whose own
+                // can no longer join is replaced by the daemon.
+                false => json!({"defaultActionOnFailure": "REPAIR", "forceUpdateOnRepair": "NO"}),
             },
             "listManagedInstancesResults": "PAGINATED",
         });
@@ -169,7 +170,8 @@ pub fn steps(collection: &str, shard: &Shard, survey: &Survey) -> Result<Vec<Ste
         }
         let patch = patch(found, &group.body);
         steps.extend(patch.map(|it| {
-            on(Deed::Patch(it)).detail("its machine types, health check or preserved disks")
+            on(Deed::Patch(it))
+                .detail("its machine types, repairs, health check or preserved disks")
         }));
     }
     Ok(steps)
@@ -185,6 +187,9 @@ fn patch(found: &Value, wanted: &Value) -> Option<Value> {
     };
     if healing(found) != healing(wanted) {
         patch["autoHealingPolicies"] = api::items(&wanted["autoHealingPolicies"]).into();
+    }
+    if found["instanceLifecyclePolicy"]["forceUpdateOnRepair"] == "YES" {
+        patch["instanceLifecyclePolicy"] = json!({"forceUpdateOnRepair": "NO"});
     }
     for (pointer, field) in [(SELECTIONS, "machineTypes"), (PRESERVED, "autoDelete")] {
         let entries = |group: &Value| {
