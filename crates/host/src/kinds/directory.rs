@@ -78,17 +78,46 @@ impl Kind for Directory {
     }
 }
 
+impl Home {
+    /// Where it still is, if its user was renamed.
+    fn old_path(&self, host: &Applier<'_>) -> Result<Option<&String>> {
+        let Some(old) = &self.moved_from else {
+            return Ok(None);
+        };
+        let found = metadata(&host.path(old))?;
+        Ok(found.is_some_and(|it| it.uid() == self.uid).then_some(old))
+    }
+}
+
 impl Kind for Home {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
-        let missing = metadata(&host.path(&self.path))?.is_none();
-        Ok(missing.then(|| Change::new(Action::Add, Subject::Home(self.path.clone()))))
+        if metadata(&host.path(&self.path))?.is_some() {
+            return Ok(None);
+        }
+        let subject = Subject::Home(self.path.clone());
+        Ok(Some(match self.old_path(host)? {
+            Some(old) => Change::new(Action::Change, subject).detail(format!("moved from {old}")),
+            None => Change::new(Action::Add, subject),
+        }))
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
-        if !self.is_external {
+        let path = host.path(&self.path);
+        let Some(old) = self.old_path(host)? else {
+            if !self.is_external {
+                note_made(host, &self.path, false)?;
+            }
+            return make_home(&path, self.uid, self.gid);
+        };
+        if host.ledger.made.contains(old) {
             note_made(host, &self.path, false)?;
         }
-        make_home(&host.path(&self.path), self.uid, self.gid)
+        disk::make_dir(path.parent().unwrap_or(&path), 0o755)?;
+        fs::rename(host.path(old), &path).with_context(|| {
+            format!("can't move {old} there; move it by hand, or set `home = \"{old}\"`")
+        })?;
+        host.ledger.made.remove(old);
+        Ok(())
     }
 
     fn record(&self, ledger: &mut Ledger) {

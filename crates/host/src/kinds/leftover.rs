@@ -25,6 +25,11 @@ pub enum Leftover {
 pub fn leftovers(ledger: &Ledger, desired: &Desired) -> Vec<Leftover> {
     let mut left = ledger.clone();
     for resource in desired.iter() {
+        match resource.replaces() {
+            Some(Subject::User(old)) => drop(left.users.remove(&old)),
+            Some(Subject::Group(old)) => drop(left.groups.remove(&old)),
+            _ => {}
+        }
         match resource {
             Resource::Enabled(units) => left.enabled.retain(|unit| !units.contains(unit)),
             Resource::File(file) => drop(left.files.remove(&file.path)),
@@ -87,7 +92,9 @@ impl Leftover {
             Leftover::Mount(path) => remove(Subject::Mount, path)
                 .cost(Cost::Drain)
                 .detail("its data stays"),
-            Leftover::User(name) => remove(Subject::User, name).detail("its home stays"),
+            Leftover::User(name) => {
+                remove(Subject::User, name).detail("its processes are ended; its home stays")
+            }
             Leftover::Group(name) => remove(Subject::Group, name),
             Leftover::Step(name) => remove(Subject::Step, name),
             Leftover::DrainingStep(name) => remove(Subject::Step, name).cost(Cost::Drain),
