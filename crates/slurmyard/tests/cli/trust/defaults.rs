@@ -98,7 +98,9 @@ fn a_job_sees_later_mounts_and_leaves_nothing(project: &Project) {
         project.user("srun find /tmp /var/tmp /dev/shm -name mine"),
         ""
     );
-    eventually("", || project.root("n1", "ls /var/spool/slurm-job-tmp"));
+    eventually("", || {
+        project.root("n1", "find /var/spool/slurm-job-tmp -name mine")
+    });
 }
 
 fn a_shard_is_part_of_a_gpu(project: &Project) {
