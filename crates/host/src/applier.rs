@@ -63,7 +63,7 @@ impl<'a> Applier<'a> {
 
     /// What `apply` would do. Changes nothing.
     pub fn plan(mut self) -> Result<Vec<Change>> {
-        let mut changes = Vec::new();
+        let mut changes = Vec::from_iter(self.ledger.repair_needed());
         let leftovers = kinds::leftovers(&self.ledger, self.desired);
         for resource in self.desired.iter() {
             let change = kind_of(resource, |kind| kind.change(&mut self))?;
@@ -77,7 +77,7 @@ impl<'a> Applier<'a> {
     }
 
     pub fn apply(mut self, stage: Stage) -> Result<Vec<Change>> {
-        let mut changes = Vec::new();
+        let mut changes = Vec::from_iter(self.ledger.repair(&under(self.root, LEDGER))?);
         let outcome = self.apply_stage(stage, &mut changes);
         self.save().and(outcome).map(|()| changes)
     }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use host::command::Run;
 use host::session::Session;
 use host::{Facts, Survey, parallel};
 use providers::MachineInfo;
 
 use crate::Context;
-use crate::state::State;
+use crate::state::{Damaged, State};
 
 #[derive(Default)]
 pub struct Hosts {
@@ -106,7 +107,7 @@ impl Hosts {
         controllers: &[&str],
         holder: Option<&str>,
     ) -> Result<Option<State>> {
-        let mut newest: Option<State> = None;
+        let mut copies = Vec::new();
         for (name, session) in controllers
             .iter()
             .filter_map(|name| Some((name, self.session(name).ok()?)))
@@ -114,14 +115,36 @@ impl Hosts {
             if let Some(holder) = holder {
                 session.lock_cluster(holder)?;
             }
-            let found = read_state(context, name, session)?;
-            if found.as_ref().map(|state| state.generation)
-                > newest.as_ref().map(|state| state.generation)
-            {
-                newest = found;
-            }
+            copies.push(read_state(context, name, session));
         }
-        Ok(newest)
+        newest(copies)
+    }
+}
+
+/// A controller whose state is damaged gets another's, if there is one.
+fn newest(copies: Vec<Result<Option<State>>>) -> Result<Option<State>> {
+    let (mut newest, mut damage) = (None::<State>, None);
+    for copy in copies {
+        match copy {
+            Ok(found)
+                if found.as_ref().map(|it| it.generation)
+                    > newest.as_ref().map(|it| it.generation) =>
+            {
+                newest = found
+            }
+            Ok(_) => {}
+            Err(error) if error.is::<Damaged>() => damage = Some(error),
+            Err(error) => return Err(error),
+        }
+    }
+    match (newest, damage) {
+        (None, Some(error)) => Err(error),
+        (Some(state), Some(error)) => {
+            let damaged = error.downcast_ref::<Damaged>();
+            let bad_copy = damaged.and_then(|it| it.0.first().cloned());
+            Ok(Some(State { bad_copy, ..state }))
+        }
+        (state, None) => Ok(state),
     }
 }
 
@@ -138,17 +161,45 @@ pub fn any_controller<'m>(
     context: Context<'_>,
     machines: &'m [MachineInfo],
 ) -> Result<(&'m str, Session, Option<State>)> {
+    let (name, session, state) = reach_controller(context, machines)?;
+    Ok((name, session, state?))
+}
+
+/// Likewise, for a command that has a use for a controller whose state can't be read.
+pub fn reach_controller<'m>(
+    context: Context<'_>,
+    machines: &'m [MachineInfo],
+) -> Result<(&'m str, Session, Result<Option<State>>)> {
     let mut first_error = None;
-    for name in controllers(machines) {
+    let mut rest = controllers(machines).into_iter();
+    while let Some(name) = rest.next() {
         match context.provider.session(name) {
             Ok(session) => {
-                return read_state(context, name, &session).map(|state| (name, session, state));
+                let mut copies = vec![read_state(context, name, &session)];
+                if copies.iter().any(Result::is_err) {
+                    let others =
+                        rest.filter_map(|it| Some((it, context.provider.session(it).ok()?)));
+                    copies.extend(others.map(|(name, other)| read_state(context, name, &other)));
+                }
+                return Ok((name, session, newest(copies)));
             }
             Err(error) => drop(first_error.get_or_insert(error.context(format!("on {name}")))),
         }
     }
     Err(first_error
         .unwrap_or_else(|| anyhow!("the control host is not running; run `slurmyard up`")))
+}
+
+/// For a controller with no state: whether it has files that come only after one.
+pub fn has_lost_state(control: &Session) -> Result<bool> {
+    let fleet = format!("{}/fleet.db", host::STATE_DIR);
+    has_any(control, &[roles::BACKUP_SETTINGS, &fleet])
+}
+
+pub fn has_any(session: &Session, paths: &[&str]) -> Result<bool> {
+    let script = r#"for path; do [ ! -e "$path" ] || echo "$path"; done"#;
+    let found = session.stdout(&Run::new(["sh", "-c", script, "sh"]).args(paths))?;
+    Ok(!found.is_empty())
 }
 
 fn read_state(context: Context<'_>, machine: &str, session: &Session) -> Result<Option<State>> {

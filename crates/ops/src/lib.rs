@@ -19,6 +19,7 @@ pub mod rollout;
 pub mod tenants;
 pub mod verify;
 
+mod readiness;
 mod render;
 mod scheduler;
 mod secrets;
@@ -29,8 +30,8 @@ mod status;
 use providers::{Console, Provider};
 
 pub use deploy::{
-    Deployed, Failure, Plan, PlannedChange, Probe, Rotatable, UpOptions, plan, reimage, restore,
-    rotate, up,
+    Deployed, Failure, Loss, Plan, PlannedChange, Probe, Rotatable, UpOptions, loss_lines, plan,
+    reimage, restore, rotate, up,
 };
 pub use down::{Removed, down};
 pub use explain::{Explanation, explain, fault};

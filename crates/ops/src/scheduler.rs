@@ -41,6 +41,18 @@ impl<'a> Scheduler<'a> {
         Ok(state.code == 0)
     }
 
+    /// The ids of the jobs that can't start under the cluster's `isolate`.
+    pub fn held_by_audit(&self) -> Result<Vec<String>> {
+        if !crate::hosts::has_any(self.session, &[api::tenants::RULES])? {
+            return Ok(Vec::new());
+        }
+        let queue = self.client().queue()?.into_iter();
+        Ok(queue
+            .filter(api::tenants::is_held_by_audit)
+            .map(|job| job.id.to_string())
+            .collect())
+    }
+
     /// Drains those of these nodes that an administrator has not already taken out.
     pub fn drain(&self, nodes: &[String], why: &str) -> Result<()> {
         let is_free =

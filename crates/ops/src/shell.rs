@@ -7,7 +7,7 @@ use api::local::{Request, Status};
 use spec::Role;
 
 use crate::scheduler::ask_daemon;
-use crate::{BadRequest, Context, hosts, short_list};
+use crate::{BadRequest, Context, Damaged, hosts, short_list};
 
 pub struct Logs<'a> {
     /// With none, all of the cluster's services on that machine.
@@ -97,7 +97,17 @@ fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> 
     if let Some(name) = on.filter(|name| machines.iter().any(|it| it.name == *name)) {
         return Ok(Route::Direct(name.into()));
     }
-    let (control, session, state) = hosts::any_controller(context, &machines)?;
+    let (control, session, state) = hosts::reach_controller(context, &machines)?;
+    let state = match state {
+        // Whoever mends it needs a shell there.
+        Err(error) if error.is::<Damaged>() && on.is_none() => {
+            context
+                .console
+                .note(&format!("this runs on {control}: {error:#}"));
+            return Ok(Route::Direct(control.into()));
+        }
+        state => state?,
+    };
     if let Some(name) = on {
         let known = state
             .iter()
@@ -144,8 +154,13 @@ pub fn hop(node: &str, address: &str) -> Vec<String> {
 }
 
 pub fn no_such_machine<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> BadRequest {
+    let hint = if name.contains(['[', ',']) {
+        " (name one, not a list)"
+    } else {
+        ""
+    };
     BadRequest(format!(
-        "there is no machine {name:?}; the cluster has {}",
+        "there is no machine {name:?}{hint}; the cluster has {}",
         short_list(&Vec::from_iter(known))
     ))
 }

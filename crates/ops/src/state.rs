@@ -2,7 +2,7 @@
 
 mod copies;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use host::Facts;
@@ -16,6 +16,9 @@ pub use copies::{BadCopy, Damaged};
 
 /// What an operator can do when no copy of the state is left.
 pub const WAYS_BACK: &str = "run `slurmyard restore` with a backup, or delete the cluster and its data with `slurmyard down --purge`";
+
+/// The key in [`Applied::places`] that is no share's path.
+pub const ACCOUNTING_PLACE: &str = "Accounting";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -36,11 +39,16 @@ pub struct State {
     pub inherited: Inherited,
     pub applied: Applied,
     pub accounting: slurm::accounting::Owned,
+    #[serde(default, skip_serializing_if = "crate::deploy::Ids::is_empty")]
+    pub ids: crate::deploy::Ids,
     /// The jobs that `down` left waiting, until Slurm is back to answer for them.
     pub parked_jobs: Vec<slurm::client::Job>,
     /// By name, the state of each partition that an administrator closed, while slurmctld is being replaced.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub closed_partitions: BTreeMap<String, String>,
+    /// What an administrator set with `scontrol`, from before slurm.conf is written until it has been set again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overrides: Option<Vec<slurm::client::overrides::Override>>,
     /// Where the control host has the backup from before an upgrade or a reimaging that is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub safety_copy: Option<String>,
@@ -82,6 +90,49 @@ pub struct Applied {
     /// For accounting and each share, where its data is.
     pub places: BTreeMap<String, String>,
     pub limitations: Vec<Limitation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared: Option<Declared>,
+    /// The digest of what was published for the nodes that fetch their own set-up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_setups: Option<String>,
+}
+
+/// The names that the file had, by which a removal shows even while no machine can be asked.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    /// Each with its accounts.
+    pub users: BTreeMap<String, Vec<String>>,
+    pub accounts: BTreeSet<String>,
+    pub qos: BTreeSet<String>,
+}
+
+impl Declared {
+    fn of(cluster: &spec::Cluster) -> Self {
+        let wanted = &cluster.accounting;
+        let accounts = |name| wanted.users.get(name).map(|it| it.accounts.clone());
+        let users = cluster.users.iter();
+        let users = users.map(|it| (it.name.clone(), accounts(&it.name).unwrap_or_default()));
+        Self {
+            users: users.collect(),
+            accounts: wanted.accounts.keys().cloned().collect(),
+            qos: wanted.qos.keys().cloned().collect(),
+        }
+    }
+
+    /// A state that has no such list still has the associations that were made.
+    pub fn applied(state: &State) -> Self {
+        state.applied.declared.clone().unwrap_or_else(|| {
+            let mut declared = Self::default();
+            for (user, account) in state.accounting.made_members() {
+                let accounts = declared.users.entry(user.into()).or_default();
+                accounts.push(account.into());
+                declared
+                    .accounts
+                    .extend((account != "root").then(|| account.into()));
+            }
+            declared
+        })
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -120,8 +171,10 @@ impl State {
             secrets: Secrets::generate(host::random::hex)?,
             applied: Applied::default(),
             accounting: Default::default(),
+            ids: Default::default(),
             parked_jobs: Vec::new(),
             closed_partitions: BTreeMap::new(),
+            overrides: None,
             safety_copy: None,
             host_keys: BTreeMap::new(),
             bad_copy: None,
@@ -198,6 +251,8 @@ impl Applied {
             is_grid: !inputs.cluster.has_slurm(),
             places: places(inputs),
             limitations: blueprint.limitations(),
+            declared: Some(Declared::of(inputs.cluster)),
+            node_setups: None,
         }
     }
 
@@ -232,7 +287,7 @@ fn nodes_cloud(cluster: &spec::Cluster) -> Option<String> {
     cloud.filter(|_| cluster.nodesets.iter().any(|set| set.is_on_cloud))
 }
 
-/// A sandbox's data follows its roles, so only an external database has a place there.
+/// A sandbox's data follows its roles, so no host is part of a place there.
 fn places(inputs: &Inputs<'_>) -> BTreeMap<String, String> {
     let (cluster, is_sandbox) = (inputs.cluster, inputs.platform.sandbox.is_some());
     let database = match inputs.external_database() {
@@ -243,8 +298,9 @@ fn places(inputs: &Inputs<'_>) -> BTreeMap<String, String> {
         None if is_sandbox => "the sandbox's database".into(),
         None => format!("slurm_acct_db on {}", cluster.accounting_host()),
     };
-    let shares = cluster.shares.iter().filter(|_| !is_sandbox).map(|share| {
+    let shares = cluster.shares.iter().map(|share| {
         let place = match &share.origin {
+            _ if is_sandbox => format!("the sandbox's share {}", share.name),
             Origin::Served { server, directory } => format!("{server}:{directory}"),
             Origin::External(mount) => mount.source.clone(),
             Origin::Existing => "the site's own mount".into(),
@@ -252,7 +308,11 @@ fn places(inputs: &Inputs<'_>) -> BTreeMap<String, String> {
         (share.path.clone(), place)
     });
     shares
-        .chain(cluster.has_slurm().then(|| ("Accounting".into(), database)))
+        .chain(
+            cluster
+                .has_slurm()
+                .then(|| (ACCOUNTING_PLACE.into(), database)),
+        )
         .collect()
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use api::local::{Request, Spending};
 use host::command::Run;
 use host::parallel;
@@ -11,11 +11,12 @@ use host::session::Session;
 use providers::MachineInfo;
 use roles::Limitation;
 use serde::Serialize;
-use slurm::client::{Job, Node};
+use slurm::client::{Job, Node, PartitionState};
 use spec::Role;
 
+use crate::readiness::{self, TakenOutBy, is_broken};
 use crate::scheduler::{Scheduler, ask_daemon};
-use crate::state::{AppliedMachine, State};
+use crate::state::{AppliedMachine, Damaged, State};
 use crate::{Context, hosts};
 
 #[derive(Debug, Default, Serialize)]
@@ -61,6 +62,8 @@ pub struct HostStatus {
     pub state: &'static str,
     /// By service, systemd's word for its state.
     pub services: BTreeMap<String, String>,
+    #[serde(skip)]
+    full_disk: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -105,7 +108,11 @@ fn look_inside(
     status: &mut Status,
 ) -> Result<Health> {
     let (name, control, state) = hosts::any_controller(context, machines)?;
-    if context.provider.borrows_machines() && state.as_ref().is_none_or(|state| state.is_down) {
+    let is_down = match &state {
+        Some(state) => state.is_down,
+        None => !hosts::has_lost_state(&control)?,
+    };
+    if context.provider.borrows_machines() && is_down {
         status.data = state.map(|_| format!("{name}:{}", host::DATA_DIR).into());
         return Ok(Health::Down);
     }
@@ -113,8 +120,13 @@ fn look_inside(
         applied,
         generation,
         unfinished,
+        bad_copy,
         ..
-    } = state.context("the first `up` has not finished")?;
+    } = match state {
+        Some(state) => state,
+        None if !is_down => return Err(Damaged::missing().into()),
+        None => anyhow::bail!("the first `up` has not finished"),
+    };
     let has_backup = hosts::controllers(machines).len() > 1;
     let infos: HashMap<&str, &MachineInfo> = machines
         .iter()
@@ -160,7 +172,16 @@ fn look_inside(
     status.spending = fleet.spending.take();
     status.behind = std::mem::take(&mut fleet.rollout.behind);
     problems.extend(unfinished.then(|| "the last `up` has not finished".into()));
+    let damaged = bad_copy.filter(|it| it.is_damage());
+    problems.extend(
+        damaged.map(|it| format!("{it}; `slurmyard up` writes it again from the other copy")),
+    );
     for host in &hosts {
+        problems.extend(
+            host.full_disk
+                .iter()
+                .map(|it| format!("on {}: {it}", host.name)),
+        );
         problems
             .extend((host.state != "running").then(|| format!("{} is {}", host.name, host.state)));
         let stopped = host.services.iter().filter(|(_, state)| *state != "active");
@@ -168,11 +189,17 @@ fn look_inside(
             stopped.map(|(service, state)| format!("{service} on {} is {state}", host.name)),
         );
     }
-    let (nodes, jobs) = slurm
-        .map_err(|error| problems.push(format!("{error:#}")))
-        .ok()
-        .flatten()
-        .unzip();
+    let (nodes, jobs) = match slurm {
+        Ok(Some(slurm)) => {
+            problems.extend(slurm.problems());
+            (Some(slurm.nodes), Some(slurm.jobs))
+        }
+        Ok(None) => (None, None),
+        Err(error) => {
+            problems.push(format!("{error:#}"));
+            (None, None)
+        }
+    };
     let nodes: HashMap<&str, &Node> = nodes
         .iter()
         .flatten()
@@ -250,30 +277,61 @@ fn look_inside(
     })
 }
 
-/// Or on its way there or back.
-pub fn is_off(node: &Node) -> bool {
-    let flags = ["powered_down", "powering_up", "powering_down"];
-    flags.iter().any(|flag| node.state.has_flag(flag))
+/// What slurmctld says.
+struct Slurm {
+    nodes: Vec<Node>,
+    jobs: Vec<Job>,
+    partitions: Vec<PartitionState>,
+    held_by_audit: Vec<String>,
 }
 
-/// It can't run jobs, and not by an administrator's wish or because it is off.
-pub fn is_broken(node: &Node) -> bool {
-    let reason = node.reason.as_deref().unwrap_or_default();
-    let is_barred = node.state.is_drained() && reason.starts_with(api::OUT);
-    node.state.is_down()
-        || node.state.is_invalid()
-        || is_barred
-        || !(node.state.is_responding() || is_off(node))
+impl Slurm {
+    /// Beyond the nodes that are broken.
+    fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        let is_left =
+            |it: &&Node| readiness::taken_out_by(it) == Some(TakenOutBy::Up) && !is_broken(it);
+        let left = Vec::from_iter(self.nodes.iter().filter(is_left).map(|it| &it.name));
+        if !left.is_empty() {
+            let nodes = crate::short_list(&left);
+            problems.push(format!(
+                "{nodes} takes no jobs until `slurmyard up` has finished"
+            ));
+        } else if readiness::has_no_node_in_service(&self.nodes)
+            && !self.nodes.iter().all(is_broken)
+        {
+            problems.push("no node is in service, so no job can start".into());
+        }
+        if readiness::are_all_closed(&self.partitions) {
+            problems.push("every partition is closed".into());
+        }
+        if !self.held_by_audit.is_empty() {
+            let ids = crate::deploy::few(&self.held_by_audit);
+            problems.push(format!(
+                "the tenant audit holds job {ids}, which must be submitted again"
+            ));
+        }
+        problems
+    }
 }
 
 /// `None` if slurmctld is stopped, which its host's status tells.
-fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<(Vec<Node>, Vec<Job>)>> {
+fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<Slurm>> {
     let scheduler = Scheduler::on_control(control);
     if !has_backup && !scheduler.is_running("slurmctld")? {
         return Ok(None);
     }
-    let (nodes, jobs) = parallel::both(|| scheduler.client().nodes(), || scheduler.client().jobs());
-    Ok(Some((nodes?, jobs?)))
+    let client = scheduler.client();
+    let ((nodes, partitions), (jobs, held_by_audit)) = parallel::both(
+        || parallel::both(|| client.nodes(), || client.partitions()),
+        || parallel::both(|| client.jobs(), || scheduler.held_by_audit()),
+    );
+    Ok(Some(Slurm {
+        nodes: nodes?,
+        jobs: jobs?,
+        partitions: partitions?,
+        held_by_audit: held_by_audit?,
+    }))
 }
 
 fn host_status(
@@ -282,23 +340,30 @@ fn host_status(
     info: Option<&MachineInfo>,
 ) -> HostStatus {
     let services = &host.services;
-    let ask = || {
+    let ask = || -> Result<_> {
         let is_active = Run::new(["systemctl", "is-active"]).args(services);
-        context
-            .provider
-            .session(&host.name)?
-            .output(&is_active.timeout(std::time::Duration::from_secs(5)))
+        let session = context.provider.session(&host.name)?;
+        let output = session.output(&is_active.timeout(std::time::Duration::from_secs(5)))?;
+        Ok((output.stdout, session.survey()?.fullest))
     };
-    let (state, answer) = match info.filter(|info| info.running).map(|_| ask()) {
-        None => ("stopped", String::new()),
-        Some(Err(_)) => ("unreachable", String::new()),
-        Some(Ok(output)) => ("running", output.stdout),
+    let (state, answer, full_disk) = match info.filter(|info| info.running).map(|_| ask()) {
+        None => ("stopped", String::new(), None),
+        Some(Err(_)) => ("unreachable", String::new(), None),
+        Some(Ok((answer, (folder, free)))) => {
+            let is_full = free < readiness::FULL_DISK_MIB;
+            (
+                "running",
+                answer,
+                is_full.then(|| format!("{folder} has {free} MiB free")),
+            )
+        }
     };
     HostStatus {
         name: host.name.clone(),
         roles: host.roles.clone(),
         address: info.map(|info| info.address.clone()),
         state,
+        full_disk,
         services: services
             .iter()
             .zip(answer.lines())

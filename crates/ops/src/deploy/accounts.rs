@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use host::session::Session;
 use host::{Action, Change, Subject};
-use slurm::accounting::{self, Entity, Plan};
+use slurm::accounting::{self, Entity, Plan, Wanted};
 use spec::Cluster;
 
 use super::report::Located;
@@ -23,9 +23,13 @@ pub fn plan(database: &Scheduler<'_>, cluster: &Cluster, state: &State) -> Resul
         Some(setting) => observed.enforcing(&setting.value),
         None => observed,
     };
+    let wanted = Wanted {
+        renames: state.ids.renamed_users(),
+        ..cluster.accounting.clone()
+    };
     Ok(accounting::plan(
         &cluster.name,
-        &cluster.accounting,
+        &wanted,
         &observed,
         &state.accounting,
     ))

@@ -9,17 +9,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 
 use anyhow::{Context as _, Result, bail};
-use host::command::Run;
 use host::session::Session;
 use host::{Action, Change, Stage, Subject, parallel};
 use spec::{Cluster, Role};
 
 use super::accounts::{self, Accounts};
-use super::builds;
 use super::proposal::Proposal;
 use super::report::{self, Deployed, Failure, Located, Probe};
 use super::request::Request;
 use super::rollback::Rollback;
+use super::{builds, lost_state};
 use crate::hosts::Hosts;
 use crate::scheduler::Scheduler;
 use crate::state::State;
@@ -73,6 +72,13 @@ impl<'a> Convergence<'a> {
     }
 
     pub fn run(mut self) -> Result<Deployed> {
+        if let Some(mut stored) = self.proposal.stored.clone() {
+            if self.proposal.is_state_lost {
+                lost_state::replace(self.control, &stored)?;
+            }
+            // Even with --limit, an id is recorded before any machine gets it.
+            stored.update(self.control, |it| it.ids = self.state.ids.clone())?;
+        }
         let probe = if self.done.is_empty() && !self.proposal.has_work() {
             self.notes.extend(
                 self.proposal
@@ -113,6 +119,7 @@ impl<'a> Convergence<'a> {
 
     fn change(&mut self) -> Result<Probe> {
         let before = self.state.applied.clone();
+        self.done.extend(self.proposal.repair_of_state());
         if let Some(archive) = &self.request.archive {
             archive.send(
                 self.context,
@@ -155,18 +162,22 @@ impl<'a> Convergence<'a> {
             .as_ref()
             .is_ok_and(|plan| accounts.needs_reconfigure(plan))
         {
-            self.control
-                .stdout(&Run::new(["scontrol", "reconfigure"]))?;
+            self.notes
+                .extend(super::reconfiguration::reconfigure(self.control)?);
         }
         let probe = match self.check_nodes(outcomes) {
             Ok(probe) => probe,
             Err(error) => {
-                return Err(self.rollback().after_nodes_failed(
+                let error = (self.rollback()).after_nodes_failed(
                     self.proposal,
                     &mut self.state,
                     before,
                     error,
-                ));
+                );
+                // The state keeps them for the next `up`, if this fails too.
+                let overrides = self.state.overrides.as_deref().unwrap_or_default();
+                let _ = super::reconfiguration::put_back(self.control, overrides);
+                return Err(error);
             }
         };
         let converged = converged?;
@@ -297,9 +308,17 @@ impl<'a> Convergence<'a> {
 
     fn apply_to_controller(&mut self) -> Result<()> {
         let name = self.cluster.control_host();
-        let changes = self
-            .apply_or_roll_back(name, Stage::Control)
-            .with_context(|| format!("on {name}"))?;
+        if let Some(change) = &self.proposal.reconfiguration {
+            (self.state).update(self.control, |it| {
+                it.overrides = Some(change.overrides.clone())
+            })?;
+        }
+        let changes = self.apply_or_roll_back(name, Stage::Control);
+        // After a rollback too, which is a reconfigure like any other.
+        let overrides = self.state.overrides.as_deref().unwrap_or_default();
+        let refusals = super::reconfiguration::put_back(self.control, overrides);
+        let changes = changes.with_context(|| format!("on {name}"))?;
+        self.notes.extend(refusals?);
         // A restart, unlike a reconfigure, reopens the partitions that an administrator closed.
         for partition in self
             .cluster

@@ -59,11 +59,12 @@ fn guard(
             .is_none_or(|state| state.restoring.is_none())
         && revive(context, hosts, proposal)?
     {
-        *proposal = Proposal::make(request, hosts)?;
+        *proposal = Proposal::agreed(request, hosts)?;
     }
-    proposal.risks.refuse_if_blocked()?;
     let nodes = drains(proposal);
-    let Some(control) = proposal.control.clone().filter(|_| !nodes.is_empty()) else {
+    let withdrawn = (proposal.reconfiguration.as_ref()).map_or(Vec::new(), |it| it.withdrawn());
+    let needs_queue = !nodes.is_empty() || !withdrawn.is_empty();
+    let Some(control) = proposal.control.clone().filter(|_| needs_queue) else {
         return Ok(());
     };
     let scheduler = Scheduler::on_control(hosts.session(&control)?);
@@ -74,16 +75,21 @@ fn guard(
         {
             return Ok(());
         }
+        let unknown = match nodes.is_empty() {
+            true => format!("a job needs {}", withdrawn.join(", ")),
+            false => format!("{} has jobs", short_list(&nodes)),
+        };
         bail!(
-            "slurmctld does not answer, so nobody can tell whether {} has jobs; \
-             see `slurmyard logs slurmctld`, or undo that part of the change for now",
-            short_list(&nodes)
+            "slurmctld does not answer, so nobody can tell whether {unknown}; \
+             see `slurmyard logs slurmctld`, or undo that part of the change for now"
         );
+    }
+    if nodes.is_empty() {
+        return Ok(());
     }
     if drain(context, &scheduler, &nodes, options.drain_timeout)? {
         // Others have submitted and edited in the meantime.
-        *proposal = Proposal::make(request, hosts)?;
-        proposal.risks.refuse_if_blocked()?;
+        *proposal = Proposal::agreed(request, hosts)?;
     }
     Ok(())
 }

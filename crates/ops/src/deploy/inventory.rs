@@ -10,10 +10,10 @@ use spec::{Cluster, Machine, Role};
 
 use super::preflight::{self, Seen};
 use super::request::Request;
-use super::{addresses, adoption, publication};
+use super::{addresses, adoption, lost_state, publication};
 use crate::hosts::{self, Hosts};
 use crate::short_list;
-use crate::state::State;
+use crate::state::{Damaged, State};
 
 pub struct Inventory {
     pub machines: MachinePlan,
@@ -23,6 +23,8 @@ pub struct Inventory {
     pub state: Option<State>,
     /// As the control host has it.
     pub stored: Option<State>,
+    /// `stored` is a backup's, since the control host's can't be read.
+    pub is_state_lost: bool,
     /// What is assumed of the machines that were not reached.
     pub assumed: HashMap<String, Facts>,
     pub questions: Vec<String>,
@@ -60,13 +62,29 @@ impl Inventory {
             .first()
             .map(|name| hosts.session(name).map(|_| name.to_string()))
             .transpose()?;
-        let stored = hosts.open_state(context, &controllers, request.holder.as_deref())?;
+        let opened = hosts.open_state(context, &controllers, request.holder.as_deref());
+        let (stored, is_state_lost) = match (opened, &request.archive, &control) {
+            (Err(error), Some(archive), _) if error.is::<Damaged>() => (
+                Some(lost_state::stand_in(&archive.starting_state(None)?)),
+                true,
+            ),
+            (Ok(None), Some(archive), Some(control))
+                if lost_state::has_controlled(cluster, hosts, control)? =>
+            {
+                (
+                    Some(lost_state::stand_in(&archive.starting_state(None)?)),
+                    true,
+                )
+            }
+            (opened, ..) => (opened?, false),
+        };
 
         let mut this = Self {
             machines,
             control,
             state: None,
             stored,
+            is_state_lost,
             assumed: HashMap::new(),
             questions: Vec::new(),
             notes: Vec::new(),
@@ -109,28 +127,17 @@ impl Inventory {
                     .as_ref()
                     .and_then(|stored| archive.question(stored)),
             );
-            return archive.starting_state(self.stored.as_ref());
+            let state = archive.starting_state(self.stored.as_ref())?;
+            return Ok(State {
+                overrides: None,
+                ..state
+            });
         }
         if let Some(stored) = &self.stored {
             return Ok(stored.clone());
         }
-        let is_marked = |name: &&str| {
-            let owner = hosts.survey(name).and_then(|survey| survey.owner.as_ref());
-            owner.is_some_and(|owner| owner.cluster == cluster.name)
-        };
-        let marked: Vec<&str> = cluster
-            .machines()
-            .map(|it| it.name)
-            .filter(is_marked)
-            .collect();
-        if !marked.is_empty() {
-            bail!(
-                "{} has no state, yet {} belongs to this cluster, so its controller was lost or replaced. Give the \
-                 `control` role back, or `slurmyard restore` a backup; to start afresh, `slurmyard down --purge`",
-                cluster.control_host(),
-                short_list(&marked)
-            );
-        }
+        let control = self.control.as_deref().unwrap_or(cluster.control_host());
+        lost_state::refuse_unless_new(cluster, hosts, control)?;
         let mut state = State::generate(&cluster.name)?;
         if cluster.has_slurm() {
             adoption::inherit(cluster, hosts, &mut state)?;

@@ -6,16 +6,22 @@
 mod accounts;
 mod addresses;
 mod adoption;
+mod blockers;
 mod builds;
+mod consent;
 mod converge;
 mod generated;
 mod grid;
 mod guard;
 mod inventory;
 mod joining;
+mod losses;
+mod lost_state;
+mod people;
 mod preflight;
 mod proposal;
 mod publication;
+mod reconfiguration;
 mod reimage;
 mod report;
 mod request;
@@ -32,9 +38,12 @@ use anyhow::{Context as _, Result};
 use host::{Action, Cost};
 use spec::Loaded;
 
+pub use losses::{Loss, lines as loss_lines};
+pub(crate) use people::Ids;
 pub(crate) use publication::cloud_facts;
 pub use reimage::reimage;
 pub use report::{Deployed, Failure, Plan, PlannedChange, Probe};
+pub(crate) use risks::few;
 pub use rotation::{Rotatable, rotate};
 pub(crate) use verify::probe_job;
 
@@ -85,18 +94,7 @@ fn deploy(mut request: Request<'_>, options: UpOptions<'_>) -> Result<Deployed> 
         .provider
         .lock(request.holder.as_deref().unwrap_or_default())?;
     let mut hosts = Hosts::default();
-    let mut proposal = Proposal::make(&request, &mut hosts)?;
-    proposal.risks.refuse_if_blocked()?;
-    let ask = |question: &String| context.console.confirm(&format!("{question}. Go on?"));
-    let upgrade_question = proposal.upgrade_question.clone();
-    proposal
-        .questions
-        .iter()
-        .chain(&upgrade_question)
-        .try_for_each(ask)?;
-    if proposal.has_work() {
-        context.confirm_if_protected(proposal.state.as_ref())?;
-    }
+    let mut proposal = Proposal::agreed(&request, &mut hosts)?;
 
     let machine_changes = proposal.machines.changes.clone();
     reimage::prepare(&request, &mut hosts, &mut proposal, options)?;
@@ -109,7 +107,7 @@ fn deploy(mut request: Request<'_>, options: UpOptions<'_>) -> Result<Deployed> 
         .iter()
         .any(|(_, change)| change.action != Action::Remove)
     {
-        proposal = Proposal::make(request, &mut hosts)?;
+        proposal = Proposal::agreed(request, &mut hosts)?;
     }
     reimage::give_keys_back(request, &mut hosts, &mut proposal)?;
 
@@ -118,9 +116,6 @@ fn deploy(mut request: Request<'_>, options: UpOptions<'_>) -> Result<Deployed> 
         .filter(|(_, change)| change.action != Action::Remove || change.cost == Cost::Replace);
     let mut done = Vec::from_iter(made.map(|(name, change)| (Some(name), change)));
     let state = |proposal: &Proposal| proposal.state.clone().context("the control host stopped");
-    if proposal.upgrade_question != upgrade_question {
-        proposal.upgrade_question.iter().try_for_each(ask)?;
-    }
     if proposal.upgrade.is_some() {
         guard::make_upgrade_safe(request, &mut hosts, &mut proposal, options)?;
     }
@@ -128,7 +123,7 @@ fn deploy(mut request: Request<'_>, options: UpOptions<'_>) -> Result<Deployed> 
         done = Convergence::new(request, &hosts, &proposal, state(&proposal)?, done)?
             .upgrade(upgrade, options.drain_timeout)?;
         hosts.look_again(|_| true);
-        proposal = Proposal::make(request, &mut hosts)?;
+        proposal = Proposal::agreed(request, &mut hosts)?;
     }
     guard::make_safe(request, &mut hosts, &mut proposal, options)?;
     Convergence::new(request, &hosts, &proposal, state(&proposal)?, done)?.run()

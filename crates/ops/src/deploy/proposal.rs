@@ -4,21 +4,24 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use host::command::Run;
-use host::{Action, Change, Cost, parallel};
+use host::{Action, Change, Cost, Subject, parallel};
 use providers::MachinePlan;
 use roles::{Blueprint, Inherited, Inputs, Secrets};
 use spec::{Loaded, Role};
 
+use super::blockers::{Queue, Reconfiguration};
 use super::inventory::{self, Inventory};
+use super::losses::{self, Loss};
+use super::people::People;
 use super::publication::Publication;
 use super::report::{self, Failure, HourlyCost, Located, Plan};
 use super::request::Request;
 use super::risks::{Live, Risks, Situation};
 use super::upgrade::{self, Upgrade};
-use super::{accounts, joining, verify};
+use super::{accounts, joining, reconfiguration, verify};
 use crate::BadRequest;
 use crate::hosts::Hosts;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{SLURM_CONF, Scheduler};
 use crate::state::{Applied, State};
 
 pub struct Proposal {
@@ -28,6 +31,8 @@ pub struct Proposal {
     /// As it will first be saved.
     pub state: Option<State>,
     pub stored: Option<State>,
+    /// `stored` is a backup's, since the control host's can't be read.
+    pub is_state_lost: bool,
     /// What the state will say once the controller has taken the change.
     pub applied: Applied,
     /// For each machine that is picked and answered, in the file's order.
@@ -47,8 +52,8 @@ pub struct Proposal {
     pub closed_partitions: BTreeMap<String, String>,
     pub risks: Risks,
     pub upgrade: Option<Upgrade>,
-    /// Apart from the others, since it may show only once a stopped controller has been started.
-    pub upgrade_question: Option<String>,
+    pub reconfiguration: Option<Reconfiguration>,
+    pub losses: Vec<Loss>,
     /// The nodes that must be empty before an upgrade begins. The others run their jobs on.
     pub early_drains: Vec<String>,
     /// What the operator must agree to.
@@ -60,15 +65,24 @@ pub struct Proposal {
 }
 
 impl Proposal {
+    /// One that nothing forbids, and that the operator has agreed to.
+    pub fn agreed(request: &Request<'_>, hosts: &mut Hosts) -> Result<Self> {
+        let proposal = Self::make(request, hosts)?;
+        proposal.risks.refuse_if_blocked()?;
+        parallel::locked(&request.consent).obtain(request.context, &proposal)?;
+        Ok(proposal)
+    }
+
     /// Takes the cluster's lock, unless the request changes nothing.
     pub fn make(request: &Request<'_>, hosts: &mut Hosts) -> Result<Self> {
         let (loaded, cluster) = (request.loaded, &request.loaded.cluster);
-        let inventory = Inventory::take(request, hosts)?;
+        let mut inventory = Inventory::take(request, hosts)?;
         inventory::refuse_without_essentials(cluster, hosts)?;
+        let people = People::assign(request, hosts, &mut inventory)?;
         let (state, control) = (inventory.state.as_ref(), inventory.control.as_deref());
         let upgrade = look_for_upgrade(request, hosts, &inventory)?;
         let (compared, (live, accounting)) = parallel::both(
-            || compare(request, hosts, &inventory),
+            || compare(request, &people.cluster, hosts, &inventory),
             || {
                 parallel::both(
                     || ask_slurmctld(hosts, control),
@@ -76,7 +90,12 @@ impl Proposal {
                 )
             },
         );
-        let (mut applied, publication, outcomes) = compared?;
+        let Comparison {
+            mut applied,
+            publication,
+            slurm_conf,
+            outcomes,
+        } = compared?;
         let mut host_changes = Vec::new();
         for (name, outcome) in outcomes {
             match outcome {
@@ -113,7 +132,8 @@ impl Proposal {
             .filter(|_| host_changes.iter().any(is_republished))
         {
             Some((publication, control)) => {
-                publication.node_changes(cluster, hosts.session(control)?)?
+                let serving = state.filter(|_| live.is_some()).map(|it| &it.applied);
+                publication.node_changes(cluster, hosts.session(control)?, serving)?
             }
             None => Vec::new(),
         };
@@ -122,17 +142,38 @@ impl Proposal {
             .iter()
             .filter_map(providers::pool)
             .collect();
+        let all_changes = [&host_changes[..], &node_changes].concat();
+        let changes = || all_changes.iter().flat_map(|(_, changes)| changes);
+        let (mut reconfiguration, mut losses) = (None, Vec::new());
+        if let Some((state, control)) = state.zip(control) {
+            let is_borrowed = request.context.provider.borrows_machines();
+            losses = losses::of_edit(cluster, state, &applied, changes(), is_borrowed);
+            let rereads =
+                state.restoring.is_some() || changes().any(|it| it.service() == Some("slurmctld"));
+            if let Some(new) = slurm_conf.as_deref().filter(|_| rereads) {
+                let control = hosts.session(control)?;
+                let (found, lost) =
+                    reconfiguration::observe(cluster, control, state, new, live.is_some())?;
+                reconfiguration = Some(found);
+                losses.extend(lost);
+            }
+        }
         let situation = Situation {
+            reconfiguration: reconfiguration.as_ref(),
             cluster,
             state,
             next: &applied,
             machine_changes: &inventory.machines.changes,
-            host_changes: &[&host_changes[..], &node_changes].concat(),
+            host_changes: &all_changes,
             accounting: accounting.as_ref(),
             live: live.as_ref(),
             has_nfs: inventory.machines.platform.sandbox.is_none(),
         };
-        let risks = Risks::of(&situation);
+        let mut risks = Risks::of(&situation);
+        let jobs = state.map_or(&[][..], |state| Queue::of(&situation, state).jobs);
+        risks
+            .blockers
+            .extend(people.blockers(jobs, accounting.as_ref()));
         let early_drains = match &upgrade {
             Some(upgrade) => {
                 notes.push(upgrade.summary());
@@ -149,15 +190,12 @@ impl Proposal {
                     error: hosts.trouble(machine.name)?.into(),
                 })
             });
-        let moves = state
-            .into_iter()
-            .flat_map(|state| moves(&state.applied, &applied));
         let os = hosts.facts(cluster.control_host());
         let os = os
             .and_then(|it| spec::Os::of_release(&it.os))
             .unwrap_or_default();
-        let questions = inventory.questions.iter().cloned().chain(moves).collect();
-        let upgrade_question = upgrade.as_ref().and_then(|it| it.question(cluster, os));
+        let mut questions = inventory.questions;
+        questions.extend(upgrade.as_ref().and_then(|it| it.question(cluster, os)));
         let closed_partitions = match &live {
             Some(live) => (live.partitions.iter().filter(|it| it.state != "UP"))
                 .map(|it| (it.name.clone(), it.state.clone()))
@@ -197,7 +235,9 @@ impl Proposal {
             live,
             risks,
             upgrade,
-            upgrade_question,
+            reconfiguration,
+            losses,
+            is_state_lost: inventory.is_state_lost,
             early_drains,
             questions,
             warnings,
@@ -228,6 +268,7 @@ impl Proposal {
         };
         let of_controller = || {
             state.unfinished
+                || state.bad_copy.is_some()
                 || state.applied != self.applied
                 || !self.accounting.as_ref().is_some_and(is_done)
         };
@@ -250,6 +291,7 @@ impl Proposal {
     }
 
     pub fn report(self, cluster: &str) -> Plan {
+        let repair = self.repair_of_state();
         let (mut notes, accounting) = (
             [self.warnings, self.notes].concat(),
             self.accounting.unwrap_or_default(),
@@ -272,6 +314,7 @@ impl Proposal {
                     .flat_map(|it| it.plan.changes)
                     .map(|change| (None, change)),
             )
+            .chain(repair)
             .chain(on_hosts)
             .chain(accounts::changes(&accounting));
         Plan {
@@ -280,14 +323,30 @@ impl Proposal {
             behind: self.behind,
             blockers: self.risks.blockers,
             hourly_cost: self.hourly_cost,
-            questions: self
-                .questions
-                .into_iter()
-                .chain(self.upgrade_question)
-                .collect(),
+            questions: self.questions,
+            losses: self.losses,
             unreachable: self.unreachable,
             notes,
         }
+    }
+
+    /// Any save of the state writes both copies.
+    pub fn repair_of_state(&self) -> Option<Located> {
+        let copy = self
+            .stored
+            .as_ref()?
+            .bad_copy
+            .as_ref()
+            .filter(|_| self.picks_controller)?;
+        let (action, detail) = match copy.cause {
+            Some(_) => (Action::Change, "it is damaged, and the other copy is whole"),
+            None => (Action::Add, "from the other copy"),
+        };
+        let change = Change::new(action, Subject::File(copy.path.into()));
+        Some((
+            self.control.clone(),
+            change.drift(copy.is_damage()).detail(detail),
+        ))
     }
 
     /// The services on a host that ran once and have stopped.
@@ -310,7 +369,7 @@ fn look_for_upgrade(
     let (cluster, state) = (&request.loaded.cluster, inventory.state.as_ref());
     // A root that never ran Slurm has converted nothing, whichever release it came with.
     let is_passing = |(name, change): &(String, Change)| {
-        let is_set_up = Run::new(["test", "-e", "/etc/slurm/slurm.conf"]);
+        let is_set_up = Run::new(["test", "-e", SLURM_CONF]);
         let ask = || hosts.session(name)?.output(&is_set_up);
         name == cluster.control_host()
             && change.cost == Cost::Replace
@@ -333,15 +392,22 @@ fn look_for_upgrade(
     Ok(upgrade.filter(|_| request.picks_controller()))
 }
 
-type Compared = (String, Result<Vec<Change>>);
+struct Comparison {
+    applied: Applied,
+    publication: Option<Publication>,
+    slurm_conf: Option<String>,
+    /// By machine.
+    outcomes: Vec<(String, Result<Vec<Change>>)>,
+}
 
 /// What the state would say of this file, and how each machine that answers differs from it.
 fn compare(
     request: &Request<'_>,
+    cluster: &spec::Cluster,
     hosts: &Hosts,
     inventory: &Inventory,
-) -> Result<(Applied, Option<Publication>, Vec<Compared>)> {
-    let (cluster, state) = (&request.loaded.cluster, inventory.state.as_ref());
+) -> Result<Comparison> {
+    let state = inventory.state.as_ref();
     let facts = |name: &str| {
         hosts
             .facts(name)
@@ -379,10 +445,27 @@ fn compare(
         none if none.is_empty() => hosts.session(machine.name)?.plan(desired(machine)),
         objections => Err(anyhow!(objections.join("; "))),
     };
-    let compared = parallel::map(reachable, |machine| {
+    let outcomes = parallel::map(reachable, |machine| {
         (machine.name.to_owned(), plan(&machine))
     });
-    Ok((Applied::of(&inputs, &blueprint), publication, compared))
+    let control = cluster
+        .machines()
+        .find(|it| it.name == cluster.control_host());
+    let slurm_conf = control.and_then(|control| {
+        let desired = blueprint.desired(&control);
+        let file = desired.files().find(|file| file.path == SLURM_CONF)?;
+        Some(file.content.text().into_owned())
+    });
+    let applied = Applied {
+        node_setups: publication.as_ref().map(Publication::digest).transpose()?,
+        ..Applied::of(&inputs, &blueprint)
+    };
+    Ok(Comparison {
+        applied,
+        publication,
+        slurm_conf,
+        outcomes,
+    })
 }
 
 /// The picked machines would be given a configuration that Slurm's own daemons don't have.
@@ -406,16 +489,6 @@ fn refuse_unpicked_essentials(
         .into()),
         None => Ok(()),
     }
-}
-
-/// Data does not follow a change of place.
-fn moves<'a>(old: &'a Applied, new: &'a Applied) -> impl Iterator<Item = String> + 'a {
-    old.places.iter().filter_map(|(what, was)| {
-        let place = new.places.get(what).filter(|place| *place != was)?;
-        Some(format!(
-            "{what} moves from {was} to {place}. Its data is not copied, and stays where it is"
-        ))
-    })
 }
 
 /// The mistakes in the file that only the machines can show.

@@ -8,12 +8,13 @@ use fleet::{Policy, Size};
 use host::command::Run;
 use host::disk::Stored;
 use host::session::Session;
-use host::{Change, Desired, Facts};
+use host::{Action, Change, Cost, Desired, Facts, Subject};
 use providers::{FleetPlan, MachinePlan};
 use roles::{Blueprint, Inputs, Secrets};
 use spec::{Cluster, Machine, Role};
 
 use crate::Context;
+use crate::state::Applied;
 
 pub struct Publication {
     pub plan: FleetPlan,
@@ -92,15 +93,21 @@ impl Publication {
         }
     }
 
+    pub fn digest(&self) -> Result<String> {
+        Ok(host::disk::digest(self.setups.encode()?.as_bytes()))
+    }
+
     /// How each node that `up` does not reach will change, going by what was last published.
+    /// `serving` is the cluster as it runs, if its slurmctld answers.
     pub fn node_changes(
         &self,
         cluster: &Cluster,
         control: &Session,
+        serving: Option<&Applied>,
     ) -> Result<Vec<(String, Vec<Change>)>> {
         let old = control.output(&Run::new(["cat", api::NODE_SETUPS]))?;
         let Ok(old) = NodeSetups::decode(old.stdout.as_bytes()) else {
-            return Ok(Vec::new());
+            return self.unknown_changes(serving);
         };
         let mut all = Vec::new();
         for set in cluster
@@ -136,6 +143,19 @@ impl Publication {
             }
         }
         Ok(all)
+    }
+
+    /// What was last published is lost, so any difference from it may be one that jobs would feel.
+    fn unknown_changes(&self, serving: Option<&Applied>) -> Result<Vec<(String, Vec<Change>)>> {
+        let digest = Some(self.digest()?);
+        let change = Change::new(Action::Change, Subject::Machine).cost(Cost::Drain);
+        let change = change.detail("the controller has lost the record of its last set-up");
+        let changed = serving.filter(|old| old.node_setups != digest);
+        let machines = changed.iter().flat_map(|old| &old.machines);
+        let pulled = machines.filter(|it| !it.is_pushed);
+        Ok(pulled
+            .map(|it| (it.name.clone(), vec![change.clone()]))
+            .collect())
     }
 }
 

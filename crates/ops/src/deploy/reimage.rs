@@ -190,13 +190,10 @@ fn save(
         && state.generation > 0
         && !state.applied.is_grid
     {
-        match backup::safety_copy(context, control_name, control) {
-            Ok(path) => state.safety_copy = Some(path),
-            // A broken host is a good reason for a new root.
-            Err(error) => context
-                .console
-                .confirm(&format!("No backup could be made ({error:#}). Go on?"))?,
-        }
+        state.safety_copy = Some(backup::safety_copy(context, control_name, control).context(
+            "no host was replaced, since no backup could be made. Mend that first; or run `slurmyard down` and \
+             `slurmyard up`, which give every host a new root and keep the data",
+        )?);
     }
     let stays = |name: &&String| {
         request
@@ -211,15 +208,20 @@ fn save(
         if !state.host_keys.contains_key(name) {
             match hosts.session(name).and_then(HostKeys::read) {
                 Ok(keys) => drop(state.host_keys.insert(name.clone(), keys)),
-                Err(error) => context
-                    .console
-                    .note(&format!("{name} gets new SSH host keys: {error:#}")),
+                Err(error) => context.console.confirm(&format!(
+                    "{name} gets new SSH host keys, since its own can't be read ({error:#}). Go on?"
+                ))?,
             }
         }
     }
     // A new controller can't be asked for them.
     if let Some(live) = &proposal.live {
         state.parked_jobs = live.jobs.clone();
+    }
+    if proposal.live.is_some() && names.iter().any(|name| name == control_name) {
+        state.overrides = Some(super::reconfiguration::overrides_now(
+            request, control, proposal,
+        )?);
     }
     state.closed_partitions = proposal.closed_partitions.clone();
     state.unfinished = true;
@@ -251,6 +253,6 @@ pub fn give_keys_back(
     }
     state.write(hosts.session(&control)?)?;
     hosts.look_again(|name| owed.contains_key(name));
-    *proposal = Proposal::make(request, hosts)?;
+    *proposal = Proposal::agreed(request, hosts)?;
     Ok(())
 }

@@ -13,13 +13,15 @@ pub type Located = (Option<String>, Change);
 pub struct Plan {
     pub cluster: String,
     pub changes: Vec<PlannedChange>,
+    /// What `up` would take away, once the operator has agreed.
+    pub losses: Vec<super::Loss>,
     /// The static nodes whose machines only a rollout makes match the file.
     pub behind: Vec<String>,
     /// Why `up` would refuse.
     pub blockers: Vec<String>,
     /// If any nodeset has a price.
     pub hourly_cost: Option<HourlyCost>,
-    /// What `up` would ask the operator to agree to.
+    /// What else `up` would ask the operator to agree to.
     pub questions: Vec<String>,
     pub unreachable: Vec<Failure>,
     pub notes: Vec<String>,
@@ -70,6 +72,7 @@ pub struct HourlyCost {
 fn with_subject_as_text<S: serde::Serializer>(change: &Change, to: S) -> Result<S::Ok, S::Error> {
     let mut fields = serde_json::to_value(change).map_err(serde::ser::Error::custom)?;
     fields["subject"] = change.subject.to_string().into();
+    fields["kind"] = change.subject.kind().into();
     fields.serialize(to)
 }
 

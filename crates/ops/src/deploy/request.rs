@@ -1,10 +1,12 @@
 //! What the operator asked for, worked out once however often the cluster is then looked at.
 
 use std::collections::HashSet;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use spec::{Cluster, Loaded};
 
+use super::consent::Consent;
 use crate::backup::Archive;
 use crate::secrets::Supplied;
 use crate::{BadRequest, Context};
@@ -19,6 +21,7 @@ pub struct Request<'a> {
     pub archive: Option<Archive>,
     /// The hosts that have yet to get a new root, though the file asks for none.
     pub reimaged: Vec<String>,
+    pub consent: Mutex<Consent>,
     picked: Option<HashSet<&'a str>>,
 }
 
@@ -36,6 +39,7 @@ impl<'a> Request<'a> {
             holder: command.map(|command| context.holder(command)),
             supplied: Supplied::read(&loaded.cluster)?,
             archive: None,
+            consent: Mutex::default(),
             reimaged: Vec::new(),
             context,
             loaded,

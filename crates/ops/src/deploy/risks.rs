@@ -1,15 +1,14 @@
-//! Decides what a change would do to jobs: which nodes must be empty first, and what forbids it. Pure.
+//! Decides what a change would do to jobs: which nodes must be empty first, and whether it may be made. Pure.
 
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, bail};
 use host::{Action, Change, Cost, Subject, parallel};
-use slurm::client::tenancy::Holding;
 use slurm::client::{Job, Node, PartitionState, Reservation};
 use spec::{Cluster, Origin};
 
+use super::blockers::{Reconfiguration, blockers};
 use crate::scheduler::{SLURM_CONF, Scheduler, is_ours_to_resume};
-use crate::short_list;
 use crate::state::{Applied, State};
 
 /// Starts why a node is drained, if that is only for its hardware.
@@ -20,8 +19,6 @@ pub const RESHAPED: &str = "it changes from";
 pub struct Live {
     pub nodes: Vec<Node>,
     pub jobs: Vec<Job>,
-    /// The same jobs, with their tenants.
-    pub holdings: Vec<Holding>,
     pub partitions: Vec<PartitionState>,
     pub reservations: Vec<Reservation>,
 }
@@ -35,6 +32,8 @@ pub struct Situation<'a> {
     pub host_changes: &'a [(String, Vec<Change>)],
     pub accounting: Option<&'a slurm::accounting::Plan>,
     pub live: Option<&'a Live>,
+    /// If slurmctld is to start, or to read its files again.
+    pub reconfiguration: Option<&'a Reconfiguration>,
     /// Shares are served over the network, as they are everywhere but in a sandbox.
     pub has_nfs: bool,
 }
@@ -53,15 +52,13 @@ pub struct Risks {
 impl Live {
     pub fn read(scheduler: &Scheduler<'_>) -> Result<Self> {
         let client = scheduler.client();
-        let both_lists = || parallel::both(|| client.jobs(), || client.tenancies());
-        let ((nodes, (jobs, holdings)), (partitions, reservations)) = parallel::both(
-            || parallel::both(|| client.nodes(), both_lists),
+        let ((nodes, jobs), (partitions, reservations)) = parallel::both(
+            || parallel::both(|| client.nodes(), || client.jobs()),
             || parallel::both(|| client.partitions(), || client.reservations()),
         );
         Ok(Self {
             nodes: nodes?,
             jobs: jobs?,
-            holdings: holdings?,
             partitions: partitions?,
             reservations: reservations?,
         })
@@ -114,7 +111,6 @@ impl Risks {
                 .flat_map(|(_, changes)| changes)
         };
         let reconfigures = changes().any(|change| change.is_to_file(SLURM_CONF));
-        let rereads = changes().any(|change| change.service() == Some("slurmctld"));
 
         let (old, next) = (state.applied.nodes(), situation.next.nodes());
         let live_nodes = || situation.live.iter().flat_map(|live| &live.nodes);
@@ -141,7 +137,7 @@ impl Risks {
             live_nodes().filter(|node| is_ours_to_resume(node) && !drains.contains_key(&node.name));
         Self {
             resumes: resumable.map(|node| node.name.clone()).collect(),
-            blockers: blockers(situation, state, &leaving, rereads),
+            blockers: blockers(situation, state, &leaving),
             drains,
             reconfigures,
         }
@@ -231,118 +227,8 @@ fn drains(
     drains
 }
 
-fn blockers(
-    situation: &Situation<'_>,
-    state: &State,
-    leaving: &HashSet<&str>,
-    rereads: bool,
-) -> Vec<String> {
-    let jobs = situation.live.map_or(&state.parked_jobs, |live| &live.jobs);
-    let mut blockers = Vec::new();
-    let mut block = |what: String, needs: &dyn Fn(&Job) -> bool| {
-        let ids: Vec<&str> = jobs
-            .iter()
-            .filter(|job| needs(job))
-            .map(|job| job.id.as_str())
-            .collect();
-        if !ids.is_empty() {
-            blockers.push(format!(
-                "{what} is needed by job {}: let it end, change it or cancel it",
-                few(&ids)
-            ));
-        }
-    };
-
-    // Slurm forgets a partition that is not in its file, even one made by hand, and kills its jobs.
-    let is_gone = |name: &&String| {
-        rereads
-            && !situation
-                .cluster
-                .partitions
-                .iter()
-                .any(|partition| partition.name == **name)
-    };
-    let partitions: std::collections::BTreeSet<&String> = jobs
-        .iter()
-        .flat_map(|job| &job.partitions)
-        .filter(is_gone)
-        .collect();
-    for partition in partitions {
-        block(format!("partition {partition}"), &|job| {
-            job.partitions.contains(partition)
-        });
-    }
-    let mut named: Vec<&str> = leaving.iter().copied().collect();
-    named.sort_unstable();
-    block(format!("a node of {}", short_list(&named)), &|job| {
-        job.is_waiting()
-            && job
-                .named_nodes
-                .iter()
-                .any(|node| leaving.contains(node.as_str()))
-    });
-    for change in situation.accounting.iter().flat_map(|plan| &plan.changes) {
-        if let Some(removal) = &change.removes {
-            block(change.subject.to_string(), &|job| removal.blocked_by(job));
-        }
-    }
-
-    blockers.extend(stale_tenants(situation).filter(|_| rereads));
-    blockers.extend(new_key_in_upgrade(situation, state));
-
-    let cloud = state.applied.nodes_cloud.as_ref();
-    if let Some(cloud) = cloud.filter(|old| situation.next.nodes_cloud.as_ref() != Some(old)) {
-        blockers.push(format!(
-            "its machines in {cloud} would be left running: keep a nodeset there, even with `static = 0`, or first run \
-             `slurmyard down` with the file as it was"
-        ));
-    }
-    for reservation in situation.live.iter().flat_map(|live| &live.reservations) {
-        let node = reservation
-            .nodes
-            .iter()
-            .find(|node| leaving.contains(node.as_str()));
-        if let Some(needed) = node.or(reservation.partition.iter().find(is_gone)) {
-            blockers.push(format!(
-                "{needed} is in reservation {}: change or delete it with scontrol",
-                reservation.name
-            ));
-        }
-    }
-    blockers
-}
-
-/// The nodes wait for their jobs, and would be cut off meanwhile.
-fn new_key_in_upgrade(situation: &Situation<'_>, state: &State) -> Option<String> {
-    let is_upgrade =
-        state.applied.release.is_some() && state.applied.release < situation.next.release;
-    let mut changes = situation
-        .host_changes
-        .iter()
-        .flat_map(|(_, changes)| changes);
-    let is_new_key = |it: &Change| it.is_to_file(roles::MUNGE_KEY) && it.action == Action::Change;
-    (is_upgrade && state.restoring.is_none() && changes.any(is_new_key)).then(|| {
-        "the munge key can't change during an upgrade of Slurm: make one change, then the other"
-            .into()
-    })
-}
-
-/// A job keeps the tenant that it got at submit. Those that run are waited for instead.
-fn stale_tenants(situation: &Situation<'_>) -> Option<String> {
-    let rules = roles::isolation::rules(situation.cluster);
-    let is_stale = |job: &&Holding| job.nodes.is_empty() && !rules.protects((*job).into());
-    let stale = situation.live?.holdings.iter().filter(is_stale);
-    let ids = Vec::from_iter(stale.map(|job| job.id.as_str()));
-    (!ids.is_empty()).then(|| {
-        format!(
-            "job {} was queued under another `isolate` of its nodes, and would keep its old tenant: let it end or cancel it",
-            few(&ids)
-        )
-    })
-}
-
 /// The first few, and how many more.
-pub fn few(ids: &[&str]) -> String {
+pub fn few<S: std::borrow::Borrow<str>>(ids: &[S]) -> String {
     let (shown, rest) = ids.split_at(ids.len().min(8));
     match rest.len() {
         0 => shown.join(", "),

@@ -7,10 +7,12 @@ use slurm::client::{Node, PartitionState};
 
 use super::examine::{Examination, Outcome};
 use super::{Finding, Link, Severity};
+use crate::readiness::{self, TakenOutBy};
+use crate::state::{BadCopy, Damaged, WAYS_BACK};
 
 /// In seconds. munge refuses a message from five minutes away, and job times are wrong long before that.
 const SKEW: (f64, f64) = (3.0, 60.0);
-const ROOM_MIB: (u64, u64) = (1024, 100);
+const ROOM_MIB: (u64, u64) = (1024, readiness::FULL_DISK_MIB);
 const RENEW_WITHIN: i64 = 30 * 24 * 60 * 60;
 
 pub struct Case {
@@ -22,6 +24,12 @@ pub struct Case {
     pub munge_key: String,
     pub authority: String,
     pub is_unfinished: bool,
+    pub bad_copy: Option<BadCopy>,
+    /// The machines that are the site's to start.
+    pub borrowed: HashSet<String>,
+    /// `nodes` is not only those that were asked for.
+    pub has_all_nodes: bool,
+    pub held_by_audit: Vec<String>,
     pub fleet: Outcome<api::local::Status>,
     pub nodes: Outcome<Vec<Node>>,
     pub partitions: Vec<PartitionState>,
@@ -94,9 +102,17 @@ impl Finding {
     }
 }
 
-pub fn unreachable(machine: &str, why: &str) -> Finding {
-    let fix =
-        "run `slurmyard up`, which starts a stopped machine; the daemon replaces a node of its own";
+pub fn lost_state(machine: &str, damaged: &Damaged) -> Finding {
+    broken(Link::State, damaged.causes(), WAYS_BACK).on(machine)
+}
+
+pub fn unreachable(machine: &str, why: &str, is_borrowed: bool) -> Finding {
+    let fix = match is_borrowed {
+        true => "power it on or mend your SSH access to it, then run `slurmyard up`",
+        false => {
+            "run `slurmyard up`, which starts a stopped machine; the daemon replaces a node of its own"
+        }
+    };
     broken(Link::Machine, format!("it can't be examined: {why}"), fix).on(machine)
 }
 
@@ -110,14 +126,30 @@ pub fn diagnose(case: &Case) -> Vec<Finding> {
     for Patient { name, visit } in &case.patients {
         match visit {
             Ok(visit) => findings.extend(causes(case, visit).into_iter().map(|it| it.on(name))),
-            Err(why) => findings.push(unreachable(name, why)),
+            Err(why) => findings.push(unreachable(name, why, case.borrowed.contains(name))),
         }
     }
     for symptoms in [refused_credentials, silent_daemons, fleet, nodes] {
         let found = symptoms(case, &Known::of(&findings));
         findings.extend(found);
     }
-    findings.extend(case.partitions.iter().filter_map(closed));
+    let are_all_closed = readiness::are_all_closed(&case.partitions);
+    findings
+        .extend(readiness::closed(&case.partitions).map(|it| closed(it).only_if(are_all_closed)));
+    if !case.held_by_audit.is_empty() {
+        let ids = crate::deploy::few(&case.held_by_audit);
+        let problem =
+            format!("the tenant audit holds job {ids}, which was queued under another `isolate`");
+        findings.push(broken(
+            Link::Slurm,
+            problem,
+            "`scancel` each, and submit it again",
+        ));
+    }
+    if let Some(copy) = &case.bad_copy {
+        let fix = "run `slurmyard up`, which writes it again from the other copy";
+        findings.push(broken(Link::State, copy.to_string(), fix).on(&case.control));
+    }
     if case.is_unfinished {
         let problem = "the last `up` has not finished";
         findings.push(broken(Link::Service, problem, "run `slurmyard up`").only_if(false));
@@ -349,12 +381,25 @@ fn nodes(case: &Case, known: &Known<'_>) -> Vec<Finding> {
         }
     };
     let unexplained = nodes.iter().filter(|it| !known.anything_on(&it.name));
+    let is_stopped = case.has_all_nodes && readiness::has_no_node_in_service(nodes);
     let fault = |node: &Node| {
         let reason = node.reason.as_deref().unwrap_or("no reason given");
         let problem = format!("to Slurm it is {}: {reason}", node.state);
-        let is_broken =
-            crate::status::is_broken(node) || reason.starts_with(api::health::UNHEALTHY);
-        let fix = "see `slurmyard explain MACHINE`";
+        let is_broken = is_stopped || readiness::is_broken(node);
+        let resume = "`slurmyard exec -- scontrol update NodeName=MACHINE State=RESUME`";
+        let fix = match readiness::taken_out_by(node) {
+            Some(TakenOutBy::Up) => "run `slurmyard up`".into(),
+            Some(TakenOutBy::Audit) => {
+                format!("once `slurmyard tenants` shows one tenant or none there, {resume}")
+            }
+            Some(TakenOutBy::Slurm) => {
+                format!("see why with `slurmyard logs slurmd --on MACHINE`, then {resume}")
+            }
+            Some(TakenOutBy::Administrator) if !node.state.is_down() => {
+                format!("{resume}, unless that is meant")
+            }
+            _ => "see `slurmyard explain MACHINE`".into(),
+        };
         (is_broken || node.state.is_drained()).then(|| {
             broken(Link::Slurm, problem, fix)
                 .only_if(is_broken)
@@ -364,11 +409,12 @@ fn nodes(case: &Case, known: &Known<'_>) -> Vec<Finding> {
     unexplained.filter_map(fault).collect()
 }
 
-fn closed(PartitionState { name, state }: &PartitionState) -> Option<Finding> {
+fn closed(PartitionState { name, state }: &PartitionState) -> Finding {
     let problem = format!("the partition {name} is {state}");
-    let fix = format!("`scontrol update PartitionName={name} State=UP`, unless that is meant");
-    (state != "UP" && !name.starts_with(roles::fleet::IDLE_PARTITION))
-        .then(|| broken(Link::Slurm, problem, fix).only_if(false))
+    let fix = format!(
+        "`slurmyard exec -- scontrol update PartitionName={name} State=UP`, unless that is meant"
+    );
+    broken(Link::Slurm, problem, fix)
 }
 
 /// Machines with the same fault are named together, and the fix names the first.

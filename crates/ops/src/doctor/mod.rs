@@ -20,7 +20,7 @@ pub use examine::examine;
 
 use self::rounds::Rounds;
 use crate::hosts::Hosts;
-use crate::{BadRequest, Context, Probe, hosts};
+use crate::{BadRequest, Context, Damaged, Probe, hosts};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -51,6 +51,7 @@ pub struct Finding {
 pub enum Link {
     Machine,
     Disk,
+    State,
     Clock,
     Dns,
     Certificate,
@@ -97,12 +98,20 @@ pub fn doctor(
         },
         bundle: None,
     };
-    let (name, control, state) = match hosts::any_controller(context, &machines) {
+    let found = hosts::any_controller(context, &machines).and_then(|found| match found {
+        (_, control, None) if hosts::has_lost_state(&control)? => Err(Damaged::missing().into()),
+        found => Ok(found),
+    });
+    let is_borrowed = context.provider.borrows_machines();
+    let (name, control, state) = match found {
         Ok((name, control, Some(state))) if !state.is_down => (name, control, state),
         Ok(_) => anyhow::bail!(not_up()),
         Err(error) => {
             let name = cluster.control_host();
-            report.findings = vec![diagnosis::unreachable(name, &format!("{error:#}"))];
+            report.findings = vec![match error.downcast_ref() {
+                Some(damaged) => diagnosis::lost_state(name, damaged),
+                None => diagnosis::unreachable(name, &format!("{error:#}"), is_borrowed),
+            }];
             report.bundle = bundle.map(|it| it.finish(&report, None)).transpose()?;
             return Ok(report);
         }

@@ -16,9 +16,9 @@ use spec::Role;
 
 use super::diagnosis::{Case, Patient, Visit};
 use super::examine::{self, LONGEST, Order, Outcome};
+use crate::readiness::{is_broken, is_off};
 use crate::scheduler::{Scheduler, ask_daemon};
 use crate::state::{AppliedMachine, State};
-use crate::status::is_off;
 use crate::{Context, shell};
 
 /// So that a large cluster does not exhaust the controller.
@@ -76,6 +76,13 @@ impl<'a> Rounds<'a> {
             addresses: addresses.collect(),
             munge_key: digest(Secrets::MUNGE),
             authority: digest(Secrets::CA_CERTIFICATE),
+            bad_copy: self.state.bad_copy.clone().filter(|it| it.is_damage()),
+            borrowed: (self.state.applied.machines.iter())
+                .filter(|it| it.is_pushed && self.context.provider.borrows_machines())
+                .map(|it| it.name.clone())
+                .collect(),
+            has_all_nodes: only.is_empty(),
+            held_by_audit: Vec::new(),
             is_unfinished: self.state.unfinished,
             fleet: self.fleet.clone().map(|()| self.status.clone()),
             nodes: Ok(Vec::new()),
@@ -85,10 +92,13 @@ impl<'a> Rounds<'a> {
         self.examine(&hosts, &mut case);
         if case.controller_answers() {
             let scheduler = Scheduler::on_control(self.control);
-            let listed = registered_nodes(&scheduler, &is_chosen);
-            case.nodes = listed.map_err(|it| it.to_string());
-            // If slurmctld has fallen silent, that has just been noted.
-            case.partitions = scheduler.client().partitions().unwrap_or_default();
+            let mut ask = || -> Result<_> {
+                let nodes = registered_nodes(&scheduler, &is_chosen)?;
+                case.partitions = scheduler.client().partitions()?;
+                case.held_by_audit = scheduler.held_by_audit()?;
+                Ok(nodes)
+            };
+            case.nodes = ask().map_err(|it| format!("{it:#}"));
         }
         let listed = case.nodes.iter().flatten();
         let serving = listed.filter(|it| it.state.is_responding() && !is_off(it));
@@ -192,7 +202,7 @@ fn registered_nodes(
     loop {
         let mut nodes = scheduler.client().nodes()?;
         nodes.retain(|it| is_chosen(&it.name));
-        let is_awaited = |it: &Node| it.reason.is_none() && crate::status::is_broken(it);
+        let is_awaited = |it: &Node| it.reason.is_none() && is_broken(it);
         if !nodes.iter().any(is_awaited) || began.elapsed() > REGISTRATION {
             return Ok(nodes);
         }

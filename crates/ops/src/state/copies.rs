@@ -61,10 +61,24 @@ impl std::fmt::Display for BadCopy {
     }
 }
 
+impl Damaged {
+    /// On a controller that is known to have had one.
+    pub fn missing() -> Self {
+        Self(
+            STATE_COPIES
+                .map(|path| BadCopy { path, cause: None })
+                .into(),
+        )
+    }
+
+    pub fn causes(&self) -> String {
+        Vec::from_iter(self.0.iter().map(ToString::to_string)).join(", and ")
+    }
+}
+
 impl std::fmt::Display for Damaged {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let copies = Vec::from_iter(self.0.iter().map(ToString::to_string));
-        write!(f, "{}; {}", copies.join(", and "), super::WAYS_BACK)
+        write!(f, "{}; {}", self.causes(), super::WAYS_BACK)
     }
 }
 

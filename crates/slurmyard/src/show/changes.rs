@@ -1,6 +1,6 @@
 //! What `plan` and `up` print.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use host::{Action, Change, Cost, Subject};
 use ops::{Deployed, Plan, PlannedChange, Probe};
@@ -11,7 +11,19 @@ use crate::console::{harmless, has_colour};
 const MOST_DIFF_LINES: usize = 60;
 
 pub fn plan(plan: &Plan) -> String {
-    let mut text = list(&plan.changes, true);
+    let mut text = by_kind(&plan.changes);
+    if !plan.losses.is_empty() {
+        text += "Losses, which `up` asks you to agree to:\n";
+        text.extend(
+            ops::loss_lines(&plan.losses)
+                .iter()
+                .map(|line| painted(&format!("  {line}"), None)),
+        );
+    }
+    if !text.is_empty() {
+        text += "\n";
+    }
+    text += &list(&plan.changes, true);
     if let Some(cost) = plan.hourly_cost {
         let (least, most) = (cost.least, cost.most);
         text += &format!(
@@ -72,6 +84,31 @@ pub fn deployed(deployed: &Deployed, seconds: f64) -> String {
             "It lacks {}, which `slurmyard status` names.\n",
             counted(limitations.len(), "production default")
         );
+    }
+    text
+}
+
+/// A line for each action, such as `add: 199 users, 2 files`.
+fn by_kind(changes: &[PlannedChange]) -> String {
+    let mut all = BTreeMap::<Action, BTreeMap<&str, BTreeSet<_>>>::new();
+    for PlannedChange { hosts, change } in changes {
+        let kinds = all.entry(change.action).or_default();
+        let things = kinds.entry(change.subject.kind()).or_default();
+        match change.subject {
+            Subject::Machine | Subject::Node => {
+                things.extend(hosts.iter().map(|it| (&change.subject, Some(it))))
+            }
+            _ => drop(things.insert((&change.subject, None))),
+        }
+    }
+    let mut text = String::new();
+    for (action, kinds) in all {
+        let counts = Vec::from_iter(
+            kinds
+                .iter()
+                .map(|(kind, things)| counted(things.len(), kind)),
+        );
+        text += &format!("To {}: {}.\n", action.name(), counts.join(", "));
     }
     text
 }

@@ -13,6 +13,7 @@ impl Convergence<'_> {
         if is_whole {
             (self.state.unfinished, self.state.is_down) = (true, false);
             self.state.write(self.control)?;
+            self.done.extend(self.proposal.repair_of_state());
             self.prepare_fleet()?;
         }
         self.prepare_machines()?;

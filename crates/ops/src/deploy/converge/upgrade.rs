@@ -38,6 +38,12 @@ impl<'a> Convergence<'a> {
         (self.state.unfinished, self.state.is_down) = (true, false);
         self.state.applied.release = Some(*from);
         self.state.closed_partitions = self.proposal.closed_partitions.clone();
+        // The new release's commands could not ask for them again.
+        self.state.overrides = self
+            .proposal
+            .reconfiguration
+            .as_ref()
+            .map(|it| it.overrides.clone());
         self.state.write(self.control)?;
 
         self.upgrade_servers(upgrade).map_err(|error| {

@@ -47,6 +47,7 @@ fn risks(from: &str, to: &str, live: &Live) -> Risks {
         host_changes: &[],
         accounting: None,
         live: Some(live),
+        reconfiguration: None,
         has_nfs: false,
     })
 }
@@ -133,6 +134,7 @@ fn a_new_root_drains_only_where_jobs_or_their_files_are() {
             host_changes: &[],
             accounting: None,
             live: None,
+            reconfiguration: None,
             has_nfs,
         });
         Vec::from_iter(risks.drains.into_keys()).join(" ")

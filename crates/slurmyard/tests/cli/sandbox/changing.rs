@@ -148,7 +148,7 @@ fn hardware_users_shares_and_qos_change_in_place() {
     project.user("srun -p b -A ship -q fast true");
 
     project.write(BASE);
-    project.ok("up");
+    project.ok("up --yes");
     project.ok("plan --exit-code");
     assert_eq!(
         project.root(

@@ -1,0 +1,109 @@
+//! Looks at slurmctld before it reads slurm.conf again, and gives it back afterwards what was set with `scontrol`.
+
+use anyhow::{Context, Result};
+use host::command::Run;
+use host::session::Session;
+use slurm::client::overrides::{self, Override};
+use slurm::conf::Conf;
+use spec::Cluster;
+
+use super::blockers::Reconfiguration;
+use super::losses::{self, Loss};
+use super::proposal::Proposal;
+use super::request::Request;
+use crate::scheduler::{SLURM_CONF, Scheduler};
+use crate::state::State;
+
+pub fn observe(
+    cluster: &Cluster,
+    control: &Session,
+    state: &State,
+    new: &str,
+    is_live: bool,
+) -> Result<(Reconfiguration, Vec<Loss>)> {
+    let new = Conf::parse(new)?;
+    // Until the first `up` has finished, a slurm.conf that is there is somebody else's.
+    let is_ours = state.generation > 0 && state.restoring.is_none();
+    let old = if is_ours { on_disk(control)? } else { None };
+    let (mut overrides, mut losses) = (state.overrides.clone().unwrap_or_default(), Vec::new());
+    if let Some(old) = old.as_ref().filter(|_| is_live) {
+        let running = Scheduler::on_control(control).client().running_settings()?;
+        // A run that was cut short may have written a file that slurmctld has yet to read.
+        if state.overrides.is_none()
+            || running
+                .general
+                .get("hash_val")
+                .is_some_and(|it| it == "Match")
+        {
+            let (now, lost) =
+                losses::of_overrides(cluster, overrides::overrides(&running, old, &new));
+            overrides.retain(|saved| {
+                !now.iter()
+                    .any(|it| (&it.target, &it.key) == (&saved.target, &saved.key))
+            });
+            overrides.extend(now);
+            losses = lost;
+        }
+    }
+    Ok((
+        Reconfiguration {
+            old,
+            new,
+            overrides,
+        },
+        losses,
+    ))
+}
+
+/// For a controller that is about to be replaced.
+pub fn overrides_now(
+    request: &Request<'_>,
+    control: &Session,
+    proposal: &Proposal,
+) -> Result<Vec<Override>> {
+    if let Some(change) = &proposal.reconfiguration {
+        return Ok(change.overrides.clone());
+    }
+    let Some(conf) = on_disk(control)? else {
+        return Ok(Vec::new());
+    };
+    let running = Scheduler::on_control(control).client().running_settings()?;
+    let found = overrides::overrides(&running, &conf, &conf);
+    Ok(losses::of_overrides(&request.loaded.cluster, found).0)
+}
+
+/// Gives notes for the operator.
+pub fn put_back(control: &Session, overrides: &[Override]) -> Result<Vec<String>> {
+    let refused = Scheduler::on_control(control).client().put_back(overrides);
+    Ok(notes(refused.context(
+        "can't set again what was set with scontrol; run `up` again",
+    )?))
+}
+
+/// With slurm.conf as it is. Gives notes for the operator.
+pub fn reconfigure(control: &Session) -> Result<Vec<String>> {
+    let conf = on_disk(control)?.context("the controller has no slurm.conf")?;
+    let scheduler = Scheduler::on_control(control);
+    Ok(notes(
+        scheduler.client().reconfigure_keeping_overrides(&conf)?,
+    ))
+}
+
+fn notes(refused: Vec<(Override, String)>) -> Vec<String> {
+    let note =
+        |(it, why)| format!("{it} was set with scontrol, and Slurm would not take it again: {why}");
+    refused.into_iter().map(note).collect()
+}
+
+/// `None` also for one that is beyond reading, which slurmctld has then not read either.
+fn on_disk(control: &Session) -> Result<Option<Conf>> {
+    let read = Run::new([
+        "sh",
+        "-c",
+        r#"[ ! -e "$1" ] || cat -- "$1""#,
+        "sh",
+        SLURM_CONF,
+    ]);
+    let conf = Conf::parse(&control.stdout(&read)?).ok();
+    Ok(conf.filter(|it| !it.partitions.is_empty()))
+}
