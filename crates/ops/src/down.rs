@@ -1,23 +1,21 @@
 //! `down`: removes a cluster's machines, or gives them back, and keeps its data and its queue unless told not to.
 
+mod queue;
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, bail};
 use host::command::Run;
-use host::session::Session;
-use host::{Teardown, parallel, wait};
+use host::{LockHeld, Teardown, parallel};
+use providers::MachineInfo;
 use serde::Serialize;
-use slurm::client::Job;
+use slurm::client::JobId;
 
+use self::queue::{Parked, Queue};
 use crate::hosts::{self, Hosts};
-use crate::scheduler::Scheduler;
-use crate::state::State;
+use crate::state::{Damaged, State};
 use crate::{Context, Failure};
-
-/// Slurm's usual time from SIGTERM to SIGKILL, and a little more.
-const JOBS_TO_END: Duration = Duration::from_secs(45);
 
 #[derive(Debug, Default, Serialize)]
 pub struct Removed {
@@ -31,6 +29,9 @@ pub struct Removed {
     pub kept_data: Option<PathBuf>,
     /// The borrowed machines that still have some of those.
     pub data_on: Vec<String>,
+    /// The running jobs that start again after the next `up`, and those that Slurm can't requeue.
+    pub requeued_jobs: Vec<JobId>,
+    pub cancelled_jobs: Vec<JobId>,
     pub failures: Vec<Failure>,
 }
 
@@ -46,99 +47,180 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
     let (machines, borrowed) = (provider.machines()?, provider.borrows_machines());
     let (mut hosts, controllers) = (Hosts::default(), hosts::controllers(&machines));
     hosts.connect(context, controllers.iter().copied());
-    // A sandbox can be removed whatever has become of its state.
-    let mut state = match hosts.open_state(context, &controllers, Some(&holder)) {
-        Err(_) if !borrowed => None,
-        state => state?,
-    };
+    lock(context, &hosts, &controllers, &holder)?;
+    let mut state = open_state(context, &hosts, &controllers)?;
     context.confirm_if_protected(state.as_ref())?;
+    let cloud = (state.as_ref()).and_then(|state| state.applied.nodes_cloud.as_ref());
+    if let Some(cloud) = cloud.filter(|_| borrowed && !provider.has_cloud()) {
+        bail!(
+            "{name}'s machines in {cloud} would be left running: put that provider and its nodeset back in the file"
+        );
+    }
     if purge && (borrowed || provider.kept_data().is_some()) {
         console.confirm(&format!(
             "This deletes {name}'s homes, shares, jobs and accounting for good. Go on?"
         ))?;
     }
+
+    // A site's machines may run a Slurm that was never this cluster's.
+    let is_marked = |machine: &&str| match hosts.survey(machine) {
+        Some(survey) => (survey.owner.as_ref()).is_some_and(|owner| owner.cluster == name),
+        None => true,
+    };
+    let is_ours = state.is_some() || controllers.iter().any(is_marked);
     let is_grid = state.as_ref().is_some_and(|it| it.applied.is_grid);
-    if let Some(name) = controllers.first().filter(|_| !purge && is_grid) {
-        crate::grid::wind_down(context, hosts.session(name))?;
-    } else if let Some(name) = controllers.first().filter(|_| !purge) {
-        match hosts
-            .session(name)
-            .and_then(|control| Ok((queue(control)?, control)))
-        {
-            Ok((jobs, control)) => {
-                if let Some((jobs, state)) = jobs.zip(state.as_mut()) {
-                    park(context, control, state, jobs)?;
-                }
-            }
-            Err(error) => console.confirm(&format!(
-                "Jobs may be running, but {name} can't say ({error:#}). Go on?"
-            ))?,
+    let mut parked = Parked::default();
+    if is_grid {
+        if let Some(control) = controllers.first().filter(|_| !purge) {
+            crate::grid::wind_down(context, hosts.session(control))?;
+        }
+    } else if !purge && (is_ours || !borrowed) {
+        if let Some(done) = park(context, &hosts, &machines)? {
+            parked = done;
+            let waiting = std::mem::take(&mut parked.waiting);
+            record(&hosts, &controllers, &mut state, |state| {
+                state.parked_jobs = waiting
+            })
+            .or_else(|error| {
+                console.confirm(&format!(
+                    "Slurm has kept its queue, but the list of its jobs can't be saved ({error:#}), so the next \
+                     `up` can't refuse a change that would harm them. Go on?"
+                ))
+            })?;
+        }
+    } else if purge && borrowed && is_ours {
+        let cancel = |queue: Option<Queue<'_>>| queue.map_or(Ok(()), |it| it.cancel_all(context));
+        if let Err(error) = Queue::find(&hosts, &controllers).and_then(cancel) {
+            console.note(&format!(
+                "jobs may still be running on the nodes: {error:#}"
+            ));
         }
     }
-    if let Some(control) = controllers
-        .first()
-        .filter(|_| purge && borrowed && state.is_some())
-        && let Err(error) = hosts
-            .session(control)
-            .and_then(|control| cancel_all(context, control))
-    {
-        console.note(&format!(
-            "jobs may still be running on the nodes: {error:#}"
-        ));
+    if (state.as_ref()).map_or(is_ours, |state| state.applied.has_fleet) {
+        stop_daemon(context, &hosts, &controllers)?;
     }
-    if let Some(state) = state.as_mut().filter(|state| state.applied.has_fleet) {
-        if let Some(control) = controllers
-            .first()
-            .and_then(|name| hosts.session(name).ok())
-        {
-            state.update(control, |state| state.applied.nodes_cloud = None)?;
-        }
-        // Or it would make again what is being removed. A controller that can't be told goes first anyway.
-        // The next `up` starts from the file alone, since what earlier machines were made from goes too.
-        let script = r#"systemctl stop "$1" && rm -f "$2""#;
-        let stop = Run::new([
-            "sh",
-            "-c",
-            script,
-            "sh",
-            roles::fleet::DAEMON,
-            api::rollout::SHAPES,
-        ]);
-        parallel::map(controllers.iter().rev(), |name| {
-            hosts
-                .session(name)
-                .and_then(|control| control.output(&stop))
-                .is_ok()
-        });
-    }
+
     let mut removed = Removed {
         cluster: name.into(),
         on_cloud: provider.has_cloud(),
-        machines: machines
-            .iter()
-            .map(|machine| machine.name.clone())
-            .collect(),
+        machines: machines.iter().map(|it| it.name.clone()).collect(),
         borrowed,
+        requeued_jobs: parked.requeued,
+        cancelled_jobs: parked.cancelled,
         ..Removed::default()
     };
     if borrowed {
-        if let Some(state) = state.as_mut() {
+        // Until its machines in a cloud are gone, the state must go on saying that there may be some.
+        let destroyed = provider.destroy(purge, console);
+        let is_purged = purge && destroyed.is_ok();
+        let recorded = record(&hosts, &controllers, &mut state, |state| {
             state.is_down = true;
-            for control in controllers
-                .iter()
-                .filter_map(|name| hosts.session(name).ok())
-            {
-                state.write(control)?;
-            }
+            state.applied.nodes_cloud.take_if(|_| destroyed.is_ok());
+        });
+        if !is_purged {
+            recorded?;
         }
-        give_back(context, &mut hosts, state.as_ref(), purge, &mut removed);
+        give_back(context, &mut hosts, state.as_ref(), is_purged, &mut removed);
+        destroyed?;
+    } else {
+        // Here the controller is in that cloud too, so no file can leave the cloud out.
+        let forget = |state: &mut State| state.applied.nodes_cloud = None;
+        if let Err(error) = record(&hosts, &controllers, &mut state, forget) {
+            console.note(&format!("{error:#}"));
+        }
+        drop(hosts);
+        provider.destroy(purge, console)?;
     }
-    drop(hosts);
-    provider.destroy(purge, console)?;
     Ok(Removed {
         kept_data: provider.kept_data(),
         ..removed
     })
+}
+
+/// A broken cluster can be removed without its lock, but never while somebody has that.
+fn lock(context: Context<'_>, hosts: &Hosts, controllers: &[&str], holder: &str) -> Result<()> {
+    let mut failures = Vec::new();
+    for name in controllers {
+        match hosts.session(name).and_then(|it| it.lock_cluster(holder)) {
+            Err(error) if error.is::<LockHeld>() => return Err(error),
+            Err(error) => failures.push(error),
+            Ok(()) => {}
+        }
+    }
+    match failures.first() {
+        Some(error) if failures.len() == controllers.len() => context.console.confirm(&format!(
+            "The cluster's lock can't be taken ({error:#}), so another operator may be changing it. Go on?"
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn open_state(context: Context<'_>, hosts: &Hosts, controllers: &[&str]) -> Result<Option<State>> {
+    match hosts.open_state(context, controllers, None) {
+        // A site's controller may be another cluster's.
+        Err(error) if error.is::<Damaged>() || !context.provider.borrows_machines() => {
+            context.console.confirm(&format!(
+                "Whether {} is protected, and which machines it had, is unknown ({error:#}). Go on?",
+                context.name
+            ))?;
+            Ok(None)
+        }
+        state => state,
+    }
+}
+
+/// `None` if there is no queue, or the operator has agreed to go on without knowing it.
+fn park(context: Context<'_>, hosts: &Hosts, machines: &[MachineInfo]) -> Result<Option<Parked>> {
+    let controllers = hosts::controllers(machines);
+    // A cloud's nodes outlive their controller, and are not among the machines.
+    let is_stopped = controllers.is_empty() && machines.iter().any(|it| it.controls);
+    let why = match Queue::find(hosts, &controllers) {
+        Ok(Some(queue)) => return queue.park(context).map(Some),
+        Err(error) => format!("{error:#}"),
+        Ok(None) if is_stopped && context.provider.has_cloud() => "it is not running".into(),
+        Ok(None) => return Ok(None),
+    };
+    context.console.confirm(&format!(
+        "Jobs may be running, but the controller can't say ({why}). Go on?"
+    ))?;
+    Ok(None)
+}
+
+/// Changes the state, if there is one, on each controller that answers.
+fn record(
+    hosts: &Hosts,
+    controllers: &[&str],
+    state: &mut Option<State>,
+    edit: impl FnOnce(&mut State),
+) -> Result<()> {
+    let Some(state) = state else {
+        return Ok(());
+    };
+    let before = state.clone();
+    edit(state);
+    let sessions = controllers.iter().filter_map(|it| hosts.session(it).ok());
+    (sessions.filter(|_| *state != before)).try_for_each(|control| state.write(control))
+}
+
+/// Or it would make again what is being removed.
+fn stop_daemon(context: Context<'_>, hosts: &Hosts, controllers: &[&str]) -> Result<()> {
+    // The next `up` starts from the file alone, since what earlier machines were made from goes too.
+    // systemctl's 5 says that there is no such service.
+    let script = r#"systemctl stop "$1" || [ $? = 5 ] && rm -f "$2""#;
+    let stop = Run::new(["sh", "-c", script, "sh"]);
+    let stop = stop.args([roles::fleet::DAEMON, api::rollout::SHAPES]);
+    // A controller that can't be reached is deleted first, or else is named among the failures.
+    let reached = (controllers.iter().rev()).filter_map(|it| Some((it, hosts.session(it).ok()?)));
+    let outcomes = parallel::map(reached, |(name, control)| {
+        (control.stdout(&stop)).with_context(|| format!("can't stop the daemon on {name}"))
+    });
+    for error in outcomes.into_iter().filter_map(Result::err) {
+        if context.provider.borrows_machines() {
+            return Err(error);
+        }
+        context.console.note(&format!("{error:#}"));
+    }
+    Ok(())
 }
 
 /// Takes all that we put there off the machines that have the cluster's mark, and off no other.
@@ -173,9 +255,10 @@ fn give_back(
             (_, Some(None)) => {
                 // All that it has of ours is the binary that has just looked at it.
                 let forget = Run::new(["rm", "-rf", host::BUILDS_DIR]);
-                let _ = hosts
-                    .session(&name)
-                    .and_then(|session| session.output(&forget));
+                if let Err(error) = hosts.session(&name).and_then(|it| it.stdout(&forget)) {
+                    let error = format!("{error:#}");
+                    removed.failures.push(Failure { host: name, error });
+                }
             }
             _ => {}
         }
@@ -203,84 +286,4 @@ fn give_back(
             }
         }
     }
-}
-
-/// `None` if Slurm has not yet been brought up on these machines.
-fn queue(control: &Session) -> Result<Option<Vec<Job>>> {
-    let scheduler = Scheduler::on_control(control);
-    if scheduler.is_running("slurmctld")? {
-        return Ok(Some(scheduler.client().jobs()?));
-    }
-    let has_worked = control
-        .output(&Run::new(["test", "-e", host::LAST_GOOD]))?
-        .code
-        == 0;
-    anyhow::ensure!(!has_worked, "slurmctld is stopped");
-    Ok(None)
-}
-
-/// A job outlives its slurmd, and a site's machine is not switched off.
-fn cancel_all(context: Context<'_>, control: &Session) -> Result<()> {
-    let has_jobs = |jobs: Option<Vec<Job>>| jobs.is_some_and(|jobs| !jobs.is_empty());
-    wait::until("jobs to stop", JOBS_TO_END, || {
-        if !has_jobs(queue(control)?) {
-            return Ok(wait::Poll::Ready(()));
-        }
-        context.console.progress(None, "waiting for jobs to stop");
-        for state in ["--state=PENDING", "--state=SUSPENDED", "--state=RUNNING"] {
-            control.output(&Run::new(["scancel", state]))?;
-        }
-        Ok(wait::Poll::Pending(String::new()))
-    })
-}
-
-/// Puts running jobs back in the queue, and notes the queue, which the next `up` must not harm.
-fn park(context: Context<'_>, control: &Session, state: &mut State, jobs: Vec<Job>) -> Result<()> {
-    let scheduler = Scheduler::on_control(control);
-    let is_running = |job: &Job| !job.is_waiting() && job.state != "COMPLETING";
-    let running = jobs.iter().filter(|job| is_running(job)).count();
-    if running > 0 {
-        context.console.confirm(&format!(
-            "{running} running job(s) will be stopped; batch jobs start again after the next `up`. Go on?"
-        ))?;
-    }
-    let mut waiting = Vec::new();
-    if !jobs.is_empty() {
-        let nodes = state.applied.node_names();
-        scheduler.drain(&nodes, "the cluster is down")?;
-        let mut requeued = Vec::new();
-        for job in scheduler.client().jobs()?.into_iter().filter(is_running) {
-            // Slurm refuses for an interactive job, and for one that asked never to be requeued.
-            if control
-                .output(&Run::new(["scontrol", "requeue", &job.id]))?
-                .code
-                == 0
-            {
-                requeued.push(job.id);
-            } else {
-                control.output(&Run::new(["scancel", &job.id]))?;
-            }
-        }
-        context.console.progress(None, "waiting for jobs to stop");
-        let stopped = || {
-            scheduler
-                .client()
-                .jobs()
-                .is_ok_and(|jobs| jobs.iter().all(Job::is_waiting))
-        };
-        if let Err(late) = wait::until_true("jobs to stop", JOBS_TO_END, stopped) {
-            context.console.note(&late.to_string());
-        }
-        for id in requeued {
-            // Slurm would hold it back for two minutes, for the sake of nodes that will be gone.
-            control.output(&Run::new([
-                "scontrol",
-                "update",
-                &format!("JobId={id}"),
-                "StartTime=now",
-            ]))?;
-        }
-        waiting = scheduler.client().jobs()?;
-    }
-    state.update(control, |state| state.parked_jobs = waiting)
 }

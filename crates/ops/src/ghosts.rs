@@ -1,11 +1,13 @@
 //! Jobs that Slurm has as running after a restore or a power cut, and that are gone from their nodes.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use host::command::Run;
 use host::parallel;
 use host::session::Session;
+use slurm::client::{JobId, RunningJob};
 
 use crate::hosts::Hosts;
+use crate::scheduler::Scheduler;
 
 /// By the controller's clock.
 pub fn now(control: &Session) -> Result<u64> {
@@ -14,57 +16,50 @@ pub fn now(control: &Session) -> Result<u64> {
 
 /// Slurm would show them as running for half an hour, and then drop them. Returns notes for the operator.
 pub fn requeue(hosts: &Hosts, control: &Session, ghosts_before: u64) -> Result<Vec<String>> {
-    let list = Run::new([
-        "squeue",
-        "--all",
-        "--noheader",
-        "--states=R,S",
-        "--format=%A %S %B",
-    ]);
-    let listed = control.stdout(&list.env("SLURM_TIME_FORMAT", "%s"))?;
-    let mut old = Vec::new();
-    for line in listed.lines() {
-        let fields = match line.split(' ').collect::<Vec<_>>()[..] {
-            [id, start, node] => start.parse::<u64>().ok().map(|start| (id, start, node)),
-            _ => None,
-        };
-        let (id, start, node) = fields.with_context(|| format!("can't read squeue's {line:?}"))?;
-        old.extend((start <= ghosts_before).then_some((id, node)));
-    }
+    let scheduler = Scheduler::on_control(control);
+    let slurm = scheduler.client();
+    let mut old = slurm.running_jobs()?;
+    old.retain(|job| !job.is_configuring && job.started <= ghosts_before);
     // A node that does not answer may still have its job, and is left to Slurm.
-    let is_gone = |id: &str, node| {
-        let processes = Run::new(["scontrol", "listpids", id]);
-        let output = hosts
-            .session(node)
-            .and_then(|session| session.output(&processes));
-        let denials = ["no steps for job", "does not exist on"];
-        output.is_ok_and(|output| denials.iter().any(|it| output.stderr.contains(it)))
+    let is_gone = |job: &RunningJob| {
+        let processes = Run::new(["scontrol", "listpids", &job.number.to_string()]);
+        let is_gone_from = |machine: &String| {
+            let output = (hosts.session(machine)).and_then(|session| session.output(&processes));
+            let denials = ["no steps for job", "does not exist on"];
+            output.is_ok_and(|output| denials.iter().any(|it| output.stderr.contains(it)))
+        };
+        // The host of an `srun` or `salloc` has no step even of a job that lives.
+        let first_node = (job.nodes.first()).filter(|_| !job.nodes.contains(&job.host));
+        is_gone_from(&job.host) && first_node.is_none_or(is_gone_from)
     };
-    let (mut requeued, mut ended) = (Vec::new(), Vec::new());
+    let mut gone = Vec::new();
     for few in old.chunks(64) {
-        for id in parallel::map(few, |(id, node)| is_gone(id, node).then_some(*id))
-            .into_iter()
-            .flatten()
-        {
-            if control.output(&Run::new(["scontrol", "requeue", id]))?.code == 0 {
-                requeued.push(id);
-            } else {
-                control.output(&Run::new(["scancel", id]))?;
-                ended.push(id);
-            }
-        }
+        let found = parallel::map(few, |job| is_gone(job).then(|| job.clone()));
+        gone.extend(found.into_iter().flatten());
     }
-    let note = |ids: Vec<&str>, fate| {
-        (!ids.is_empty()).then(|| {
-            format!(
-                "no longer on their nodes, and so {fate}: job {}",
-                ids.join(", ")
-            )
-        })
+    let cancelled = slurm.requeue(&gone)?;
+    slurm.cancel_jobs(&cancelled)?;
+    let requeued = gone.into_iter().filter(|job| job.can_requeue);
+    let note = |ids: Vec<JobId>, fate| {
+        let list = listed(&ids);
+        (!ids.is_empty()).then(|| format!("no longer on their nodes, and so {fate}: job {list}"))
     };
     let notes = [
-        note(requeued, "put back in the queue"),
-        note(ended, "cancelled, as Slurm can't requeue them"),
+        note(
+            requeued.map(|job| job.id).collect(),
+            "put back in the queue",
+        ),
+        note(cancelled, "cancelled, as Slurm can't requeue them"),
     ];
     Ok(notes.into_iter().flatten().collect())
+}
+
+/// A screenful at most, and how many more.
+pub fn listed(ids: &[JobId]) -> String {
+    let (shown, rest) = ids.split_at(ids.len().min(100));
+    let shown = Vec::from_iter(shown.iter().map(JobId::as_str)).join(", ");
+    match rest.len() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }

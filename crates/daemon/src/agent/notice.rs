@@ -41,15 +41,16 @@ pub fn evacuate() -> Result<()> {
         .trim()
         == "stopping";
     // Asked of this machine alone, since the controller may be gone.
-    let has_jobs = || {
+    let is_empty = || {
         Run::new(["scontrol", "listpids"])
             .output()
-            .is_ok_and(|output| output.code == 0)
+            .is_ok_and(|output| output.code != 0)
     };
-    if !is_stopping || !has_jobs() {
+    if !is_stopping || is_empty() {
         return Ok(());
     }
-    let config = AgentConfig::load(api::AGENT_CONFIG.as_ref())?;
+    // It only picks the reason, so a damaged one must not cost the jobs.
+    let config = AgentConfig::load(api::AGENT_CONFIG.as_ref()).unwrap_or_default();
     let is_preempted = config.is_some_and(|config| has_come(&config.notice, false));
     requeue_all(if is_preempted {
         NOTICE
@@ -102,17 +103,14 @@ fn requeue_all(why: &str) -> Result<()> {
             &format!("{}{why}", api::DOOMED),
         )?;
     }
-    for job in slurm
-        .allocations()?
-        .iter()
-        .filter(|job| job.nodes.contains(&node))
-    {
-        let argv = match job.can_requeue {
-            true => Run::new(["scontrol", "requeue", &job.id]),
-            false => Run::new(["scancel", "--full", "--signal=TERM", &job.id]),
-        };
-        // It may have ended, or another of its nodes may have been quicker.
-        argv.output()?;
+    let mut jobs = slurm.running_jobs()?;
+    jobs.retain(|job| job.nodes.contains(&node));
+    let doomed = slurm.requeue(&jobs)?;
+    // The machine's end stops them anyway, so they are not told twice.
+    if let Err(error) = slurm.terminate_jobs(&doomed) {
+        log(&format!(
+            "can't warn the jobs that can't be requeued: {error}"
+        ));
     }
     Ok(())
 }

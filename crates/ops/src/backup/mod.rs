@@ -1,13 +1,24 @@
 //! Backups of a cluster's secrets, queue and accounting.
 //!
 //! A backup is a gzipped tar file, encrypted by GnuPG if there is a passphrase. The controller
-//! makes it ([`pack`]), the operator opens it ([`Archive`]), and `up` loads it ([`load`]).
+//! makes it ([`pack`]), the operator opens it ([`Archive`]), and `up` saves what it replaces
+//! ([`replaced`]), loads it ([`load`]) and takes out the jobs that have ended since ([`settle`]).
 
 mod archive;
+#[allow(dead_code)]
+mod database;
+#[allow(dead_code)]
+mod history;
+#[allow(dead_code)]
+pub(crate) mod job_state;
 mod load;
 mod pack;
 mod records;
+#[allow(dead_code)]
+mod replaced;
 mod safety;
+#[allow(dead_code)]
+mod settle;
 
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
@@ -18,12 +29,15 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use host::command::{Run, wait_within};
 use host::disk::{self, Stored};
+use host::session::Session;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use archive::Archive;
 pub(crate) use load::load;
-pub use pack::{pack_into, pack_to};
+pub use pack::{pack_into, pack_replaced, pack_to};
+pub use replaced::SafetyCopy;
 pub(crate) use safety::safety_copy;
+pub use settle::settle;
 
 use crate::{BadRequest, Context, hosts};
 
@@ -34,6 +48,24 @@ const PATIENCE: Duration = Duration::from_secs(12 * 60 * 60);
 struct Manifest {
     cluster: String,
     made: String,
+    /// slurmctld could not be asked for the jobs that are in its files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_job_list: bool,
+    /// Only a restore's safety copy may.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_accounting: bool,
+}
+
+impl Manifest {
+    const TIME: &str = "%F %T UTC";
+
+    /// In seconds since 1970.
+    #[allow(dead_code)]
+    fn time(&self) -> Result<u64> {
+        let made = jiff::civil::DateTime::strptime(Self::TIME, &self.made)?;
+        let made = jiff::tz::Offset::UTC.to_timestamp(made)?;
+        Ok(made.as_second().try_into()?)
+    }
 }
 
 impl Stored for Manifest {
@@ -118,9 +150,26 @@ fn file_name(cluster: &str, encrypted: bool) -> String {
 
 /// A bash script that fails if any part of a pipe does.
 fn script(text: &str, args: &[&str]) -> Run {
-    Run::new(["bash", "-euo", "pipefail", "-c", text, "bash"])
+    // An error quotes its start, which should be commands.
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    let text = Vec::from_iter(lines).join("\n");
+    Run::new(["bash", "-euo", "pipefail", "-c", &text, "bash"])
         .args(args)
         .timeout(PATIENCE)
+}
+
+fn read_file<T: Stored>(control: &Session, path: &str) -> Result<Option<T>> {
+    let text = control.stdout(&script(r#"[ ! -e "$1" ] || cat "$1""#, &[path]))?;
+    let decode = || T::decode(text.as_bytes()).with_context(|| format!("can't use {path}"));
+    (!text.is_empty()).then(decode).transpose()
+}
+
+#[allow(dead_code)]
+fn write_file(control: &Session, path: &str, value: &impl Stored) -> Result<()> {
+    let write = r#"umask 077; cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
+    let write = script(write, &[path]).stdin(value.encode()?.as_bytes());
+    let written = control.stdout(&write).map(drop);
+    written.with_context(|| format!("can't write {path}"))
 }
 
 /// With a home of its own, and no agent to leave behind.

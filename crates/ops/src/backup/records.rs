@@ -1,9 +1,10 @@
 //! The daemon's databases in a backup: nodes' history, spending, and what jobs used.
 
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use host::disk;
 use rusqlite::{Connection, OpenFlags};
 
@@ -11,21 +12,15 @@ use rusqlite::{Connection, OpenFlags};
 const DATABASES: [(&str, &str); 2] = [("fleet.db", "DELETE FROM memory"), ("usage.db", "")];
 
 /// A controller that has its own keeps them, since they know more. An early backup has none.
-pub const LOAD: &str = r#"
-    cd "${1%/*}"
-    for member in $(tar -tzf "$1" | sed -n '\|^daemon/[a-z]*\.db$|p'); do
-        name=${member#daemon/}
-        [ ! -e "$name" ] || continue
-        (umask 077; tar -xzOf "$1" "$member" >"$name.new")
-        sync "$name.new"
-        rm -f "$name-wal" "$name-shm"
-        mv "$name.new" "$name"
-    done
-"#;
+pub const LOAD: &str = include_str!("load-records.sh");
 
-/// Each copy is of one moment, though the daemon goes on writing.
-pub fn copy(from: &Path, into: &Path) -> Result<()> {
+/// Each copy is of one moment, though the daemon goes on writing. Returns warnings.
+///
+/// The queue and accounting matter more than these do, so a damaged one is copied as it is, under a
+/// name that a restore passes over.
+pub fn copy(from: &Path, into: &Path) -> Result<Vec<String>> {
     disk::make_dir(into, 0o700)?;
+    let mut warnings = Vec::new();
     for (name, forget) in DATABASES {
         let (source, target) = (from.join(name), into.join(name));
         let snapshot = || -> Result<()> {
@@ -34,11 +29,24 @@ pub fn copy(from: &Path, into: &Path) -> Result<()> {
             live.execute("VACUUM INTO ?", [target.to_string_lossy()])?;
             Ok(Connection::open(&target)?.execute_batch(forget)?)
         };
-        if source.exists() {
-            snapshot().with_context(|| format!("can't copy {}", source.display()))?;
+        if !source.try_exists()? {
+            continue;
         }
+        let Err(error) = snapshot() else { continue };
+        disk::remove_file(&target)?;
+        let mut fate = format!("the backup has its bytes as daemon/{name}.damaged");
+        for part in [name.to_owned(), format!("{name}-wal")] {
+            let raw = fs::copy(from.join(&part), into.join(part + ".damaged"));
+            if let Err(error) = disk::absent_is_fine(raw) {
+                fate = format!("nor can its bytes ({error})");
+            }
+        }
+        warnings.push(format!(
+            "{} can't be read as a database ({error:#}); {fate}",
+            source.display()
+        ));
     }
-    Ok(())
+    Ok(warnings)
 }
 
 #[cfg(test)]
@@ -80,5 +88,20 @@ mod tests {
         }
         let counts = |of: &Path| ["memory", "events"].map(|it| count(&of.join("fleet.db"), it));
         assert_eq!([counts(&live), counts(&fresh)], [[2, 2], [0, 1]]);
+    }
+
+    #[test]
+    fn a_damaged_database_is_kept_as_it_is_and_the_other_is_copied() {
+        let folder = tempfile::tempdir().unwrap();
+        let (live, into) = (folder.path(), folder.path().join("daemon"));
+        fs::write(live.join("fleet.db"), [7; 4096]).unwrap();
+        let usage = Connection::open(live.join("usage.db")).unwrap();
+        usage
+            .execute_batch("CREATE TABLE jobs (a); INSERT INTO jobs VALUES (1)")
+            .unwrap();
+        assert_eq!(copy(live, &into).unwrap().len(), 1);
+        assert_eq!(fs::read(into.join("fleet.db.damaged")).unwrap(), [7; 4096]);
+        assert!(!into.join("fleet.db").exists());
+        assert_eq!(count(&into.join("usage.db"), "jobs"), 1);
     }
 }

@@ -8,8 +8,7 @@ use super::{Client, JobId, Result};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Job {
-    /// As squeue shows it. See [`JobId`].
-    pub id: String,
+    pub id: JobId,
     pub user: String,
     /// Empty without accounting.
     pub account: String,
@@ -102,7 +101,7 @@ impl Client<'_> {
                 all.dedup();
             }
             for job in &mut jobs {
-                let nodes = excluded.get(&JobId::from(&*job.id).submitted_as());
+                let nodes = excluded.get(&job.id.submitted_as());
                 job.named_nodes.extend(nodes.into_iter().flatten().cloned());
             }
         }

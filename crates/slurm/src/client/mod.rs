@@ -7,6 +7,7 @@ pub mod finished;
 pub mod history;
 mod job_id;
 mod jobs;
+mod known_jobs;
 pub mod overrides;
 pub mod queue;
 pub mod steps;
@@ -25,6 +26,7 @@ pub(crate) mod tests;
 
 pub use job_id::JobId;
 pub use jobs::Job;
+pub use known_jobs::KnownJob;
 pub use node_state::NodeState;
 pub use nodes::Node;
 pub use partitions::PartitionState;

@@ -110,6 +110,18 @@ impl Client<'_> {
             .map(drop)
     }
 
+    /// Has slurmctld write all of its state, with fair-share usage, which it otherwise does every five minutes.
+    ///
+    /// Only a reconfigure and the deletion of a partition make it do so, and a reconfigure disturbs every node.
+    pub fn request_full_save(&self) -> Result<()> {
+        let name = "PartitionName=slurmyard-backup";
+        let empty = ["scontrol", "create", name, "Hidden=YES", "State=INACTIVE"];
+        // A backup that was killed may have left it, so only the deletion must succeed.
+        let created = self.run_checked(&empty).map(drop);
+        let deleted = self.run_checked(&["scontrol", "delete", name]).map(drop);
+        deleted.or_else(|error| created.and(Err(error)))
+    }
+
     /// Tries every job, and gives the first failure.
     fn each_job(&self, ids: &[JobId], command: &[&str], prefix: &str) -> Result<()> {
         let arguments = Vec::from_iter(ids.iter().flat_map(JobId::arguments));

@@ -1,0 +1,26 @@
+#!/bin/bash
+# `pause` has the next slurmctld start no job. `resume` restarts such a slurmctld as usual.
+# `is-paused` prints "yes" between the two.
+set -euo pipefail
+drop_in=/run/systemd/system/slurmctld.service.d/90-slurmyard-restore.conf
+# Slurm looks for its other files beside this one.
+conf=/etc/slurm/slurmyard-restore.conf
+
+case $1 in
+pause)
+    mkdir -p "${drop_in%/*}" "${conf%/*}"
+    printf '%s\n' 'Include /etc/slurm/slurm.conf' \
+        'SchedulerParameters=sched_interval=-1,bf_interval=-1,nohold_on_prolog_fail' >"$conf"
+    printf '[Service]\nEnvironment=SLURM_CONF=%s\n' "$conf" >"$drop_in"
+    systemctl daemon-reload
+    ;;
+is-paused)
+    [ ! -e "$conf" ] || echo yes
+    ;;
+resume)
+    rm -f "$drop_in"
+    systemctl daemon-reload
+    systemctl restart slurmctld
+    rm "$conf"
+    ;;
+esac

@@ -1,0 +1,113 @@
+//! Corrects a restored queue by what has happened since the backup, before slurmctld starts any job.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use host::command::Run;
+use host::session::Session;
+use host::wait::{self, Poll};
+use slurm::client::Client;
+
+use super::database::JobTable;
+use super::history::{Corrections, History};
+use super::job_state::JobState;
+use super::replaced::HISTORY;
+use super::{read_file, script};
+use crate::Context;
+use crate::ghosts::listed;
+use crate::scheduler::Scheduler;
+
+const SCHEDULING: &str = include_str!("scheduling.sh");
+const TO_ANSWER: Duration = Duration::from_secs(300);
+
+/// Called with the backup's queue in place, and slurmctld stopped.
+pub(super) fn prepare(control: &Session, queue: &JobState<'_>) -> Result<()> {
+    let Some(history) = read_file::<History>(control, HISTORY)? else {
+        return Ok(());
+    };
+    queue.skip_to(history.next_id)?;
+    if history.has_ended_jobs() {
+        control.stdout(&script(SCHEDULING, &["pause"]))?;
+    }
+    Ok(())
+}
+
+/// Called once slurmctld answers. Does nothing unless a restore is under way.
+pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
+    let history = read_file::<History>(control, HISTORY)?;
+    let scheduler = Scheduler::on_control(control);
+    let slurm = scheduler.client();
+    let mut records = Vec::new();
+    if let Some(history) = &history {
+        let corrections = history.corrections(&slurm.known_jobs()?);
+        correct(context, slurm, &corrections)
+            .context("can't take the jobs that have ended out of the restored queue")?;
+        records = corrections.records;
+    }
+    if !(control.stdout(&script(SCHEDULING, &["is-paused"]))?).is_empty() {
+        context.console.progress(None, "waiting for slurmctld");
+        resume(control, slurm).context("can't have slurmctld start jobs again")?;
+    }
+    if !records.is_empty() {
+        wait::until("accounting to catch up", TO_ANSWER, || {
+            Ok(match slurm.accounting_backlog()? {
+                0 => Poll::Ready(()),
+                count => Poll::Pending(format!("slurmdbd has yet to take {count} messages")),
+            })
+        })?;
+        let table = JobTable {
+            control,
+            database: &JobState::on(control)?.settings.database,
+            cluster: context.name,
+        };
+        table.put_back(&records)?;
+    }
+    if history.is_some() {
+        control.stdout(&Run::new(["rm", HISTORY]))?;
+    }
+    Ok(())
+}
+
+fn correct(context: Context<'_>, slurm: Client<'_>, corrections: &Corrections) -> Result<()> {
+    let note = |text: String| context.console.note(&text);
+    for (dependency, ids) in &corrections.dependencies {
+        if let Err(error) = slurm.update_jobs(ids, &format!("Dependency={dependency}")) {
+            note(format!(
+                "job {} may wait for ever for a job that has completed; `scontrol update JobId=ID Dependency=` frees it: {error:.300}",
+                listed(ids),
+                error = error.to_string()
+            ));
+        }
+    }
+    slurm.hold_jobs(&corrections.hold)?;
+    slurm.cancel_jobs(&corrections.cancel)?;
+    if !corrections.hold.is_empty() {
+        note(format!(
+            "cancelled or no longer needed since the backup, and so held until `scontrol release`: job {}",
+            listed(&corrections.hold)
+        ));
+    }
+    if !corrections.cancel.is_empty() {
+        note(format!(
+            "ended since the backup, and so not run again: job {}",
+            listed(&corrections.cancel)
+        ));
+    }
+    Ok(())
+}
+
+fn resume(control: &Session, slurm: Client<'_>) -> Result<()> {
+    let partitions = slurm.partitions()?;
+    control.stdout(&script(SCHEDULING, &["resume"]))?;
+    let reopened = wait::until("slurmctld to answer", TO_ANSWER, || {
+        Ok(match slurm.partitions() {
+            Ok(partitions) => Poll::Ready(partitions),
+            Err(error) => Poll::Pending(error.to_string()),
+        })
+    })?;
+    // A restart reopens the partitions that an administrator closed.
+    for closed in partitions.iter().filter(|it| !reopened.contains(it)) {
+        slurm.set_partition_state(&closed.name, &closed.state)?;
+    }
+    Ok(())
+}
