@@ -226,11 +226,12 @@ impl<'a> Blueprint<'a> {
         time::add(inputs, machine, out);
         equipment::add(inputs, machine, out);
         firewall::add(inputs, machine, out);
-        privileged_groups::add(inputs, machine, out);
+        privileged_groups::add_on_cloud(inputs, machine, out);
         users::add_accounts(inputs, machine, out);
         shares::add(inputs, machine, out);
         users::add_homes(inputs, machine, out);
         directory::add(inputs, machine, out);
+        privileged_groups::add_on_site(inputs, machine, out);
         site::add_files(inputs, machine, out);
         if has_slurm {
             log_files::add(inputs, machine, out);

@@ -1,4 +1,4 @@
-//! Keeps the cluster's users out of a cloud image's groups that amount to root.
+//! Keeps the cluster's users out of a machine's own groups that amount to root.
 //!
 //! Google's guest agent gives its groups the first free ids from 1000, where a site's users and groups begin.
 
@@ -11,32 +11,47 @@ use crate::{Inputs, shell};
 const OF_GOOGLE: [&str; 3] = ["google-sudoers", "docker", "lxd"];
 const OTHERS: [&str; 5] = ["admin", "incus-admin", "libvirt", "sudo", "wheel"];
 
-/// Before the users, whose ids it frees. A site's own machines keep the site's numbers.
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    let Some(cloud) = &inputs.platform.cloud else {
-        return;
-    };
-    if !inputs.is_on_cloud(machine) {
-        return;
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Google,
+    OtherCloud,
+    /// Its groups are the site's, so one moves only if the directory has given its gid to another.
+    Site,
+}
+
+/// Call it before the users are added, whose ids it frees.
+pub(crate) fn add_on_cloud(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let cloud = inputs.platform.cloud.as_ref();
+    if let Some(cloud) = cloud.filter(|_| inputs.is_on_cloud(machine)) {
+        let place = cloud.metadata.map_or(Place::OtherCloud, |_| Place::Google);
+        out.add(Stage::Ground, step(inputs.cluster, place));
     }
-    let is_google = cloud.metadata.is_some();
-    let step = Step {
-        unless: command(inputs.cluster, "check", is_google),
+}
+
+/// Call it once sssd has been added.
+pub(crate) fn add_on_site(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    if !inputs.is_on_cloud(machine) && out.services().any(|it| it.name == "sssd") {
+        out.add(Stage::Base, step(inputs.cluster, Place::Site));
+    }
+}
+
+fn step(cluster: &Cluster, place: Place) -> Step {
+    Step {
+        unless: command(cluster, "check", place),
         ..Step::new(
             "move of privileged groups to system ids",
-            command(inputs.cluster, "apply", is_google),
+            command(cluster, "apply", place),
         )
-    };
-    out.add(Stage::Ground, step);
+    }
 }
 
 /// A line for a Compute Engine host's start-up script, so that the first plan finds those ids free.
 pub fn google_startup_line(cluster: &Cluster) -> String {
-    let argv = command(cluster, "apply", true);
+    let argv = command(cluster, "apply", Place::Google);
     Vec::from_iter(argv.iter().map(|word| host::command::quoted(word))).join(" ") + "\n"
 }
 
-fn command(cluster: &Cluster, verb: &str, is_google: bool) -> Vec<String> {
+fn command(cluster: &Cluster, verb: &str, place: Place) -> Vec<String> {
     // A group that the file declares has the id and the members that the site chose.
     let undeclared = |names: &[&str]| {
         let is_declared = |name: &str| {
@@ -46,9 +61,18 @@ fn command(cluster: &Cluster, verb: &str, is_google: bool) -> Vec<String> {
         Vec::from_iter(names.iter().copied().filter(|it| !is_declared(it))).join(" ")
     };
     let to_move = undeclared(&[&OF_GOOGLE[..], &OTHERS].concat());
-    let to_make = undeclared(if is_google { &OF_GOOGLE } else { &[] });
+    let to_make = undeclared(if place == Place::Google {
+        &OF_GOOGLE
+    } else {
+        &[]
+    });
+    let which = if place == Place::Site {
+        "clashing"
+    } else {
+        "all"
+    };
     shell(
         include_str!("privileged_groups.sh"),
-        &[verb, &to_move, &to_make],
+        &[verb, which, &to_move, &to_make],
     )
 }

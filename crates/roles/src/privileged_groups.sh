@@ -1,8 +1,8 @@
 #!/bin/sh
 # Keeps groups whose members can become root below gid 1000, where no user of the cluster's has one.
-# usage: privileged_groups.sh check|apply "GROUPS TO MOVE" "GROUPS TO MAKE IF MISSING"
+# usage: privileged_groups.sh check|apply all|clashing "GROUPS TO MOVE" "GROUPS TO MAKE IF MISSING"
 set -eu
-verb=$1 to_move=$2 to_make=$3
+verb=$1 which=$2 to_move=$3 to_make=$4
 
 gid_of() { awk -F: -v name="$1" '$1 == name { print $3 }' /etc/group; }
 
@@ -16,6 +16,9 @@ settle() {
         case " $to_make " in *" $1 "*) ;; *) return 0 ;; esac
     elif [ "$old" -lt 1000 ]; then
         return 0
+    elif [ "$which" = clashing ]; then
+        # Only if the directory has that gid under another name.
+        case $(getent -s sss group "$old") in "" | "$1":*) return 0 ;; esac
     fi
     [ "$verb" = apply ] || exit 1
     new=$(free_gid) || return

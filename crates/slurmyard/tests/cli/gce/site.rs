@@ -35,7 +35,8 @@ fn a_site_fills_its_own_nodes_first_and_sits_out_a_link_outage() {
     assert_eq!(project.inventory("instances"), "");
     assert_eq!(project.user("srun -N2 hostname | sort | xargs"), "c1 c2");
     // A cloud's node is cleaned like any other.
-    project.user("srun -w c1 touch /var/tmp/left; srun --exclusive -w c1 test ! -e /var/tmp/left");
+    project
+        .user("srun -w c1 touch /run/lock/left; srun --exclusive -w c1 test ! -e /run/lock/left");
     project.shell("--user u1", "srun -N3 -I5 true").fails(1);
 
     let machines = ["c1", "c2"].map(|node| project.machine(node));

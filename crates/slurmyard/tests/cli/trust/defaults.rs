@@ -221,6 +221,19 @@ fn on_gce_no_user_lands_in_a_privileged_group_and_only_nodes_get_the_shares() {
     assert_eq!(project.root("ctl", open), "");
     project.ok("plan --exit-code");
 
+    // On a site's machine, only a group whose gid the directory uses. A function stands in for sssd.
+    let script = fs::read_to_string(format!(
+        "{REPOSITORY}/crates/roles/src/privileged_groups.sh"
+    ));
+    let on_site = format!(
+        "groupadd -g 3000 libvirt; groupadd -g 3001 wheel
+        getent() {{ [ $4 = 3000 ] && echo students:x:3000:; }}
+        set -- apply clashing 'libvirt wheel' ''\n{}
+        awk -F: '$3 >= 3000 && $3 <= 3001 {{ print $1 }}' /etc/group",
+        script.unwrap()
+    );
+    assert_eq!(project.root("ctl", &on_site), "wheel");
+
     // A rehearsal has no NFS, so the service is started by hand, with a stand-in for exportfs.
     let node = project.root("c1", "hostname -I | cut -d' ' -f1");
     project.root(
