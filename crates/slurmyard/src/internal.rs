@@ -40,6 +40,8 @@ pub enum Internal {
         #[arg(long)]
         keep: Option<usize>,
     },
+    /// Saves what a restore is about to replace on this controller, with the state from standard input
+    SaveReplaced,
     /// Gives the directory's users, or one of them, their homes and accounts
     SyncDirectory {
         #[arg(long)]
@@ -141,6 +143,12 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
             let file = ops::backup::pack_into(&folder, keep)?;
             return terminal
                 .result(&file, |file| format!("Wrote {}", file.display()))
+                .map(|()| Exit::Done);
+        }
+        Internal::SaveReplaced => {
+            let copy = ops::backup::pack_replaced(std::io::stdin())?;
+            return terminal
+                .result(&copy, |_| String::new())
                 .map(|()| Exit::Done);
         }
         Internal::SyncDirectory { user } => {
