@@ -38,7 +38,15 @@ impl<'a> Scheduler<'a> {
         let state = self
             .session
             .output(&Run::new(["systemctl", "is-active", service]))?;
-        Ok(state.code == 0)
+        match state.code {
+            0 => Ok(true),
+            // It is not active, or there is no such unit.
+            3 | 4 => Ok(false),
+            _ => anyhow::bail!(
+                "systemd can't say whether {service} runs:{}",
+                state.last_words()
+            ),
+        }
     }
 
     /// The ids of the jobs that can't start under the cluster's `isolate`.

@@ -49,6 +49,9 @@ pub struct State {
     /// What an administrator set with `scontrol`, from before slurm.conf is written until it has been set again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overrides: Option<Vec<slurm::client::overrides::Override>>,
+    /// By name, the address of each of the site's machines that has left the file, until it has been given back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub leaving: BTreeMap<String, String>,
     /// Where the control host has the backup from before an upgrade or a reimaging that is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub safety_copy: Option<String>,
@@ -175,6 +178,7 @@ impl State {
             parked_jobs: Vec::new(),
             closed_partitions: BTreeMap::new(),
             overrides: None,
+            leaving: BTreeMap::new(),
             safety_copy: None,
             host_keys: BTreeMap::new(),
             bad_copy: None,
@@ -191,6 +195,13 @@ impl State {
     /// Likewise, on the controller itself.
     pub fn load_here() -> Result<Option<Self>> {
         copies::pick(host::read_state()).context("can't read the cluster's state")
+    }
+
+    /// By name, the address of each machine that `up` has reached, and has not given back.
+    pub fn pushed_machines(&self) -> BTreeMap<String, String> {
+        let pushed = self.applied.machines.iter().filter(|it| it.is_pushed);
+        let pushed = pushed.map(|it| (it.name.clone(), it.address.clone()));
+        self.leaving.clone().into_iter().chain(pushed).collect()
     }
 
     /// It has taken over a Slurm, and has yet to finish a first change to it.

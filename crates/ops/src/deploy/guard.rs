@@ -8,6 +8,7 @@ use host::wait::{self, Poll};
 use spec::Role;
 
 use super::UpOptions;
+use super::losses::Kind;
 use super::proposal::Proposal;
 use super::request::Request;
 use super::risks::few;
@@ -50,7 +51,9 @@ fn guard(
     drains: fn(&Proposal) -> Vec<String>,
 ) -> Result<()> {
     let context = request.context;
-    let is_risky = proposal.risks.reconfigures || !proposal.risks.drains.is_empty();
+    let is_risky = proposal.risks.reconfigures
+        || !proposal.risks.drains.is_empty()
+        || !withdrawn(proposal).is_empty();
     if is_risky
         && proposal.live.is_none()
         && proposal
@@ -62,7 +65,7 @@ fn guard(
         *proposal = Proposal::agreed(request, hosts)?;
     }
     let nodes = drains(proposal);
-    let withdrawn = (proposal.reconfiguration.as_ref()).map_or(Vec::new(), |it| it.withdrawn());
+    let withdrawn = withdrawn(proposal);
     let needs_queue = !nodes.is_empty() || !withdrawn.is_empty();
     let Some(control) = proposal.control.clone().filter(|_| needs_queue) else {
         return Ok(());
@@ -76,7 +79,7 @@ fn guard(
             return Ok(());
         }
         let unknown = match nodes.is_empty() {
-            true => format!("a job needs {}", withdrawn.join(", ")),
+            true => format!("a job needs {}", few(&withdrawn)),
             false => format!("{} has jobs", short_list(&nodes)),
         };
         bail!(
@@ -94,13 +97,24 @@ fn guard(
     Ok(())
 }
 
-/// Starts a stopped controller on the configuration it has, so that it can be asked about jobs.
+/// What the change takes away that a job may need.
+fn withdrawn(proposal: &Proposal) -> Vec<String> {
+    let users = proposal.losses.iter().filter(|it| it.kind == Kind::User);
+    let users = users.map(|it| format!("user {}", it.name));
+    let of_slurm = proposal
+        .reconfiguration
+        .iter()
+        .flat_map(|it| it.withdrawn());
+    of_slurm.chain(users).collect()
+}
+
+/// Starts a stopped controller on the configuration it has. Says whether it is worth asking about jobs again.
 fn revive(context: Context<'_>, hosts: &Hosts, proposal: &Proposal) -> Result<bool> {
     let Some((state, control)) = proposal.state.as_ref().zip(proposal.control.as_deref()) else {
         return Ok(false);
     };
     if !proposal.stopped_services(control).contains(&"slurmctld") {
-        return Ok(false);
+        return Scheduler::on_control(hosts.session(control)?).is_running("slurmctld");
     }
     context
         .console

@@ -96,7 +96,7 @@ impl Inventory {
                 .over(&state.secrets.supplied, &mut this.notes)?;
             super::generated::add(cluster, &mut state.secrets)?;
             if is_borrowed {
-                this.look_over_borrowed(request, hosts, &state);
+                this.look_over_borrowed(request, hosts, &mut state);
             }
             this.state = Some(state);
         } else {
@@ -130,6 +130,11 @@ impl Inventory {
             let state = archive.starting_state(self.stored.as_ref())?;
             return Ok(State {
                 overrides: None,
+                leaving: self
+                    .stored
+                    .iter()
+                    .flat_map(|it| it.leaving.clone())
+                    .collect(),
                 ..state
             });
         }
@@ -145,7 +150,7 @@ impl Inventory {
         Ok(state)
     }
 
-    fn look_over_borrowed(&mut self, request: &Request<'_>, hosts: &mut Hosts, state: &State) {
+    fn look_over_borrowed(&mut self, request: &Request<'_>, hosts: &mut Hosts, state: &mut State) {
         let (context, cluster) = (request.context, &request.loaded.cluster);
         let faults = preflight::faults(cluster, &state.id, &seen(cluster, hosts));
         for (name, fault) in Vec::from_iter(
@@ -172,16 +177,17 @@ impl Inventory {
             .extend(untested.map(|os| format!("slurmyard has never been tested on {}", os.name())));
 
         let staying: HashSet<&str> = cluster.machines().map(|it| it.name).collect();
-        let leaving = state
-            .applied
-            .machines
-            .iter()
-            .filter(|old| old.is_pushed && !staying.contains(&*old.name));
-        for old in leaving.filter(|_| request.picks_controller()) {
-            context.provider.recall(&old.name, &old.address);
-            let change = Change::new(Action::Remove, Subject::Machine)
-                .detail("its packages and its data stay on it");
-            self.machines.changes.push((old.name.clone(), change));
+        if request.picks_controller() {
+            state.leaving = state.pushed_machines();
+            state
+                .leaving
+                .retain(|name, _| !staying.contains(name.as_str()));
+            for (name, address) in &state.leaving {
+                context.provider.recall(name, address);
+                let change = Change::new(Action::Remove, Subject::Machine)
+                    .detail("its packages and its data stay on it");
+                self.machines.changes.push((name.clone(), change));
+            }
         }
         hosts.connect(
             context,

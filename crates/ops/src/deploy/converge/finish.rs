@@ -49,6 +49,7 @@ impl Convergence<'_> {
             .extend(leaving.map(|(name, change)| (Some(name.clone()), change.clone())));
         self.state.update(self.control, |state| {
             state.generation += 1;
+            state.leaving.clear();
             (state.unfinished, state.safety_copy, state.overrides) = (false, None, None);
         })?;
         // With a copy, the backup controller can answer for the cluster, or be made its first.

@@ -58,6 +58,42 @@ fn verdict(case: &Case) -> Vec<String> {
 }
 
 #[test]
+fn a_drained_node_is_a_warning_only_if_somebody_chose_that_and_another_serves() {
+    let node = |name: &str, reason: Option<&str>| Node {
+        name: name.into(),
+        state: reason.map_or("idle", |_| "idle+drain").parse().unwrap(),
+        reason: reason.map(String::from),
+        cpus: 1,
+        allocated_cpus: 0,
+        memory_mib: 1,
+    };
+    let with = |first, second| {
+        let nodes = Ok(vec![node("n1", first), node("n2", second)]);
+        verdict(&Case { nodes, ..healthy() })
+    };
+    assert_eq!(with(Some("bad fan"), None), ["Warning Slurm n1"]);
+    assert_eq!(
+        with(Some("bad fan"), Some("bad fan")),
+        ["Broken Slurm n1,n2"]
+    );
+    for reason in [
+        api::tenants::DRAIN_REASON,
+        "Prolog error",
+        "Kill task failed",
+    ] {
+        assert_eq!(with(Some(reason), None), ["Broken Slurm n1"]);
+    }
+    let held_by_audit = vec!["7".into()];
+    assert_eq!(
+        verdict(&Case {
+            held_by_audit,
+            ..healthy()
+        }),
+        ["Broken Slurm "]
+    );
+}
+
+#[test]
 fn a_wrong_clock_is_blamed_and_not_the_munge_that_it_breaks() {
     let mut case = healthy();
     assert_eq!(verdict(&case), [""; 0]);
