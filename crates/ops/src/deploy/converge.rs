@@ -150,6 +150,7 @@ impl<'a> Convergence<'a> {
         let added = accounts.add_partition_qos(&mut self.state)?;
         self.done.extend(accounts::changes(&added));
         self.update_controller()?;
+        backup::settle(self.context, self.control)?;
         self.update_backup_controller();
 
         let mut state = self.state.clone();
