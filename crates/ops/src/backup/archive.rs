@@ -11,6 +11,7 @@ use host::disk::Stored;
 use host::session::Session;
 use roles::Secrets;
 
+use super::replaced::{Replaced, SAFETY_COPIES};
 use super::{Manifest, PATIENCE, gpg};
 use crate::secrets::Supplied;
 use crate::state::{Applied, Restoring, State};
@@ -18,7 +19,6 @@ use crate::{BadRequest, Context};
 
 /// Where it waits on the control host.
 pub const SENT: &str = "/var/lib/slurmyard/cluster/restore.tar.gz";
-const SAFETY_COPIES: &str = "/var/backups/slurmyard-before-restore";
 
 pub struct Archive {
     /// Decrypted, and then with no name, so that a restore that is killed leaves no secrets behind.
@@ -40,6 +40,16 @@ impl Archive {
                 "this is a backup of {of}, not of {to}; Slurm's queue and accounting carry their cluster's name"
             ))
         );
+        if archive.manifest.lacks_job_list {
+            context.console.confirm(
+                "slurmctld was not answering when this backup was made, so its jobs can't be checked against the \
+                 cluster file, and Slurm ends those whose partition is gone. Go on?",
+            )?;
+        }
+        if archive.manifest.lacks_accounting {
+            let note = "this backup has no accounting, so the database is left as it is";
+            context.console.note(note);
+        }
         Ok(archive)
     }
 
@@ -154,16 +164,19 @@ impl Archive {
         control: &Session,
         stored: Option<&State>,
     ) -> Result<()> {
-        if stored.is_some_and(|stored| stored.restoring.is_none()) {
-            context
-                .console
-                .progress(Some(name), "saving the present queue and accounting");
-            let save = Run::new([host::BINARY, "internal", "backup", "--into", SAFETY_COPIES]);
-            if let Err(error) = control.stdout(&save.timeout(PATIENCE)) {
-                context.console.confirm(&format!(
-                    "The present ones could not be saved ({error:#}). Go on?"
-                ))?;
+        if stored.is_none_or(|stored| stored.restoring.is_none()) {
+            let replaced = Replaced {
+                // A new controller may find a queue on a share, or a database.
+                state: stored.unwrap_or(&self.state).clone(),
+                lists_jobs: stored.is_some_and(|it| it.is_down || !it.parked_jobs.is_empty()),
+                backup_made: self.manifest.time()?,
+            };
+            if stored.is_some() {
+                let what = "checking that the present queue and accounting can be saved";
+                context.console.progress(Some(name), what);
+                replaced.try_saving(control)?;
             }
+            replaced.write(control)?;
         }
         context.console.progress(Some(name), "sending the backup");
         let receive =

@@ -2,28 +2,22 @@
 
 use anyhow::{Context as _, Result};
 use host::command::Run;
-use host::disk::Stored;
-use roles::{BACKUP_SETTINGS, BackupSettings, CLIENT_OPTIONS};
+use roles::CLIENT_OPTIONS;
 use spec::{Cluster, Role};
 
 use super::archive::SENT;
+use super::database::JobTable;
+use super::job_state::JobState;
+use super::replaced::{LiveQueue, Replaced};
 use super::{PATIENCE, script};
 use crate::Context;
 use crate::hosts::Hosts;
 use crate::state::{Restoring, State};
 
-/// With the note of which associations came from the directory.
-const LOAD_ACCOUNTING: &str = r#"
-    tar -xzOf "$1" accounting.sql | mariadb --defaults-file="$2" -- "$3"
-    tar -xzf "$1" -C "${1%/*}" --strip-components=1 beside
-"#;
-/// As Slurm's user, since root may be nobody on a share.
-const LOAD_QUEUE: &str = r#"
-    [ -d "$2" ] || install -d -m 700 -o "$3" -g "$3" -- "$2"
-    runuser -u "$3" -- rm -rf -- "$2"/{hash.?,*_state{,.old},assoc_usage,qos_usage,clustername,dbd.messages}
-    runuser -u "$3" -- tar -C "$2" -xz --no-overwrite-dir --strip-components=1 slurmctld <"$1"
-    sync -f -- "$2"
-"#;
+const LOAD_ACCOUNTING: &str =
+    r#"tar -xzOf "$1" accounting.sql | mariadb --defaults-file="$2" -- "$3""#;
+/// The files that belong with accounting.
+const LOAD_BESIDE: &str = r#"tar -xzf "$1" -C "${1%/*}" --strip-components=1 beside"#;
 
 /// Does nothing unless a restore is under way. Returns a note for the operator.
 pub fn load(
@@ -43,6 +37,11 @@ pub fn load(
         hosts.session(cluster.accounting_host())?,
     );
     let systemctl = |verb, unit| Run::new(["systemctl", verb, unit]).timeout(PATIENCE);
+    let replaced = Replaced::read(control)?;
+    let live = match replaced {
+        Some(_) => LiveQueue::read(context, control)?,
+        None => None,
+    };
     // The backup controller first, or it would take over.
     for name in Vec::from_iter(cluster.hosts_with(Role::Control))
         .into_iter()
@@ -52,23 +51,46 @@ pub fn load(
             .session(name)?
             .stdout(&systemctl("stop", "slurmctld"))?;
     }
-    let settings = control.stdout(&Run::new(["cat", BACKUP_SETTINGS]))?;
-    let BackupSettings {
-        state_location,
-        slurm_user,
-        database,
-    } = BackupSettings::decode(settings.as_bytes())?;
+    let has_own_database = cluster.database.is_none() && state.inherited.database.is_none();
+    if restoring.crosses_releases {
+        accounting.stdout(&systemctl("stop", "slurmdbd"))?;
+        if cluster.database.is_none() {
+            // An adopted server may be elsewhere. If one is needed and does not start, its first use says so.
+            accounting.output(&systemctl("start", "mariadb"))?;
+        }
+    }
+    let queue = JobState::on(control)?;
+    let settings = &queue.settings;
+    let table = JobTable {
+        control,
+        database: &settings.database,
+        cluster: &cluster.name,
+    };
 
     // A database that outlived the controller knows more than the backup does.
-    let any_job = Run::new([
-        "mariadb",
-        &format!("--defaults-file={CLIENT_OPTIONS}"),
-        "--skip-column-names",
-        &database,
-    ]);
-    let any_job =
-        any_job.stdin(format!("SELECT 1 FROM `{}_job_table` LIMIT 1", cluster.name).as_bytes());
-    let keeps_database = !restoring.overwrites && control.output(&any_job)?.stdout.trim() == "1";
+    let keeps_database = !restoring.overwrites
+        && table.has_jobs().context(
+            "can't tell whether the accounting database has newer jobs than the backup, so it was left alone; \
+             let the controller log in to it, and run `slurmyard up`",
+        )?;
+    if let Some(mut replaced) = replaced {
+        let own = has_own_database.then_some((cluster.accounting_host(), accounting));
+        let save = || -> Result<()> {
+            let is_whole = !(restoring.overwrites || queue.exists()?)
+                || replaced.save_data(
+                    context,
+                    control,
+                    live.as_ref(),
+                    restoring.overwrites,
+                    own,
+                )?;
+            replaced.finish(context, live, &queue, &table, is_whole)
+        };
+        save().context(
+            "the present queue and accounting can't be saved, so they were left alone, with slurmctld stopped; \
+             once the cause is gone, `slurmyard up` finishes the restore",
+        )?;
+    }
     if !keeps_database {
         state.update(control, |state| {
             state.restoring = Some(Restoring {
@@ -77,19 +99,18 @@ pub fn load(
             })
         })?;
         accounting.stdout(&systemctl("stop", "slurmdbd"))?;
-        if restoring.crosses_releases && cluster.database.is_none() {
-            accounting.output(&systemctl("start", "mariadb"))?;
-        }
-        control
-            .stdout(&script(LOAD_ACCOUNTING, &[SENT, CLIENT_OPTIONS, &database]))
-            .context("can't load the accounting")?;
+        let load = script(LOAD_ACCOUNTING, &[SENT, CLIENT_OPTIONS, &settings.database]);
+        control.stdout(&load).context("can't load the accounting")?;
+        control.stdout(&script(LOAD_BESIDE, &[SENT]))?;
         if !restoring.crosses_releases {
             accounting.stdout(&systemctl("start", "slurmdbd"))?;
         }
     }
+    let place = [SENT, &settings.state_location, &settings.slurm_user];
     control
-        .stdout(&script(LOAD_QUEUE, &[SENT, &state_location, &slurm_user]))
+        .stdout(&script(include_str!("load-queue.sh"), &place))
         .context("can't load the queue")?;
+    super::settle::prepare(control, &queue)?;
     control
         .stdout(&script(super::records::LOAD, &[SENT]))
         .context("can't load the daemon's records")?;

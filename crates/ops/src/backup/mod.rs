@@ -5,19 +5,14 @@
 //! ([`replaced`]), loads it ([`load`]) and takes out the jobs that have ended since ([`settle`]).
 
 mod archive;
-#[allow(dead_code)]
 mod database;
-#[allow(dead_code)]
 mod history;
-#[allow(dead_code)]
 pub(crate) mod job_state;
 mod load;
 mod pack;
 mod records;
-#[allow(dead_code)]
 mod replaced;
 mod safety;
-#[allow(dead_code)]
 mod settle;
 
 use std::fs::{self, OpenOptions};
@@ -37,7 +32,7 @@ pub(crate) use load::load;
 pub use pack::{pack_into, pack_replaced, pack_to};
 pub use replaced::SafetyCopy;
 pub(crate) use safety::safety_copy;
-pub use settle::settle;
+pub(crate) use settle::settle;
 
 use crate::{BadRequest, Context, hosts};
 
@@ -60,7 +55,6 @@ impl Manifest {
     const TIME: &str = "%F %T UTC";
 
     /// In seconds since 1970.
-    #[allow(dead_code)]
     fn time(&self) -> Result<u64> {
         let made = jiff::civil::DateTime::strptime(Self::TIME, &self.made)?;
         let made = jiff::tz::Offset::UTC.to_timestamp(made)?;
@@ -164,7 +158,6 @@ fn read_file<T: Stored>(control: &Session, path: &str) -> Result<Option<T>> {
     (!text.is_empty()).then(decode).transpose()
 }
 
-#[allow(dead_code)]
 fn write_file(control: &Session, path: &str, value: &impl Stored) -> Result<()> {
     let write = r#"umask 077; cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
     let write = script(write, &[path]).stdin(value.encode()?.as_bytes());

@@ -138,8 +138,8 @@ impl<'a> Queue<'a> {
         console.progress(None, "waiting for slurmctld to save its queue");
         let saved = JobState::on(self.control).and_then(|file| file.await_save(slurm));
         saved.context(
-            "no machine was removed, since jobs would be lost. Run `slurmyard down` again once slurmctld can \
-             save, or `slurmyard down --purge` to delete the jobs with the rest of the data",
+            "no machine was removed, since jobs would be lost. Once slurmctld can save, run `slurmyard down` again, \
+             or `slurmyard up` to put the drained nodes back in service; `down --purge` deletes the jobs too",
         )?;
         Ok(parked)
     }

@@ -87,3 +87,36 @@ fn the_timer_keeps_the_newest_and_a_restore_over_a_live_cluster_asks_first() {
     site.finish_job(&held);
     site.finish_job(&running);
 }
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_database_that_outlived_its_controller_is_kept_though_it_did_not_answer_at_first() {
+        let site = Site::with_packages("head,db,n[1-2]", &[]);
+        site.append("[hosts.db]\nroles = ['accounting']");
+        site.ok("up");
+        let job = site.submit("--hold");
+        site.ok("backup --out saved");
+        site.user(&format!("scontrol release {job}"));
+        site.finish_job(&job);
+        let late = site.start_job("");
+        site.finish_job(&late);
+        let record = format!("sacct -nXPD -j {job},{late} -o state,start,end,nodelist,alloctres");
+        let before = site.user(&record);
+
+        site.set_machines("new,db,n[1-2]");
+        site.edit("hosts.head", "hosts.new");
+        let client = "/usr/local/bin/mariadb";
+        site.on("new", &format!("ln -s /bin/false {client}"));
+        assert_has(&site.run("restore saved --yes").fails(1), "was left alone");
+        site.on("new", &format!("rm {client}"));
+        assert_has(
+            &site.run("up --yes").fails(0),
+            &format!("not run again: job {job}"),
+        );
+        assert_eq!(site.user(&record), before);
+        assert!(site.submit("--hold").parse::<u32>().unwrap() > late.parse().unwrap());
+    }
+}
