@@ -232,13 +232,9 @@ fn give_back(
     removed: &mut Removed,
 ) {
     let mut names: BTreeSet<String> = std::mem::take(&mut removed.machines).into_iter().collect();
-    for old in state
-        .iter()
-        .flat_map(|state| &state.applied.machines)
-        .filter(|old| old.is_pushed)
-    {
-        context.provider.recall(&old.name, &old.address);
-        names.insert(old.name.clone());
+    for (name, address) in state.map(State::pushed_machines).unwrap_or_default() {
+        context.provider.recall(&name, &address);
+        names.insert(name);
     }
     hosts.connect(context, names.iter().map(String::as_str));
     let mut boots = BTreeSet::new();
