@@ -99,7 +99,8 @@ pub enum Request {
     /// Once this is answered, the connection leads to a worker, which waits for a [`Task`].
     Work {
         session: String,
-        is_terminal: bool,
+        /// The task runs the user's login profile, and so gets the limits of a login.
+        runs_profile: bool,
     },
 }
 

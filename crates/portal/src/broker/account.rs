@@ -120,14 +120,14 @@ impl Account {
     }
 
     /// Returns when the worker ends. The connection is its standard input.
-    pub fn run_worker(&self, stream: UnixStream, is_terminal: bool) -> Result<()> {
+    pub fn run_worker(&self, stream: UnixStream, runs_profile: bool) -> Result<()> {
         stream.set_read_timeout(None)?;
-        let mut command = Command::new(if is_terminal {
+        let mut command = Command::new(if runs_profile {
             "systemd-run"
         } else {
             "setpriv"
         });
-        if is_terminal {
+        if runs_profile {
             // There it has the limits of a login, and what it leaves running outlives the broker.
             let slice = format!("--slice=user-{}.slice", self.user.uid);
             command.args(["--scope", "--quiet", "--collect", &slice, "--", "setpriv"]);

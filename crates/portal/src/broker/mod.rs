@@ -58,8 +58,8 @@ impl Broker {
         let request = receive(&mut BufReader::new(&stream))?;
         let answer = self.answer(&request);
         match (request, answer) {
-            (Request::Work { is_terminal, .. }, Ok((Some(account), _))) => {
-                self.work(stream, &account, is_terminal)
+            (Request::Work { runs_profile, .. }, Ok((Some(account), _))) => {
+                self.work(stream, &account, runs_profile)
             }
             (_, answer) => api::send(&mut stream, &answer.map(|(_, value)| value)),
         }
@@ -110,7 +110,7 @@ impl Broker {
         }
     }
 
-    fn work(&self, mut stream: UnixStream, account: &Account, is_terminal: bool) -> Result<()> {
+    fn work(&self, mut stream: UnixStream, account: &Account, runs_profile: bool) -> Result<()> {
         let count = |change| {
             let mut workers = locked(&self.workers);
             let count = workers.entry(account.user.uid).or_default();
@@ -124,7 +124,7 @@ impl Broker {
             false => Ok(()),
         };
         let outcome = api::send(&mut stream, &admission).and_then(|()| match admission {
-            Ok(()) => account.run_worker(stream, is_terminal),
+            Ok(()) => account.run_worker(stream, runs_profile),
             Err(_) => Ok(()),
         });
         count(-1);

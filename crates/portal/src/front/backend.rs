@@ -55,7 +55,7 @@ impl Session {
     pub async fn begin<T: DeserializeOwned>(&self, task: &Task) -> Answer<(T, Connection)> {
         let request = Request::Work {
             session: self.secret.clone(),
-            is_terminal: matches!(task, Task::Terminal),
+            runs_profile: matches!(task, Task::Terminal | Task::Submit(_)),
         };
         let ((), mut connection) = open(&request).await?;
         within(60, "your task to start", send(&mut connection, task)).await??;

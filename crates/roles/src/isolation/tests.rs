@@ -1,3 +1,4 @@
+use host::command::Run;
 use host::{Cost, Desired, Resource};
 use slurm::Version;
 
@@ -82,4 +83,58 @@ fn a_sites_epilog_runs_beside_the_cleaning() {
     assert!(!conf.contains("/opt/own"), "{conf}");
     let epilog = text(&desired(&file, Version::NEWEST, "n1"), "/Epilog");
     assert!(epilog.contains("/opt/own") && epilog.contains("clean"));
+}
+
+/// Whether the node's prolog lets the second job join the first. Each is `USER|ACCOUNT|PARTITION|LABEL`.
+fn prolog_admits(isolate: &str, slurm: Version, jobs: [&str; 2]) -> bool {
+    let file = FILE.replace("'user'", isolate);
+    let script = text(&desired(&file, slurm, "n1"), "/clean-node")
+        .replace("/run/slurmyard-tenant-jobs", "$PWD/jobs")
+        .replace("/var/spool/slurmyard-tenants", "$PWD/users");
+    // The first job's note is there, so the node is not empty, and nothing is cleaned.
+    let harness = r#"
+        cd "$(mktemp -d)" && trap 'rm -r "$PWD"' EXIT
+        mkdir jobs users && : >jobs/1 && cat >prolog
+        printf '1|RUNNING|%s\n2|RUNNING|%s\n' "$1" "$2" >queue
+        printf '#!/bin/sh\ncat queue\n' >squeue && chmod +x squeue
+        PATH=$PWD:$PATH SLURM_JOB_ID=2 SLURM_JOB_UID=0 SLURMD_NODENAME=n1 sh prolog prolog"#;
+    let run = Run::new(crate::shell(harness, &jobs)).stdin(script.as_bytes());
+    let output = run.output().unwrap();
+    let is_refused = output.stderr.contains("is here, and this one is of");
+    assert_eq!(output.code != 0, is_refused, "{}", output.stderr);
+    !is_refused
+}
+
+#[test]
+fn the_prolog_needs_no_label_to_keep_tenants_apart() {
+    let (old, new) = (Version::OLDEST, Version::new(24, 11));
+    for (isolate, slurm, jobs, admits) in [
+        ("'user'", old, ["u1|a|ci|", "u2|a|ci|"], false),
+        ("'user'", old, ["u1|a|ci|", "u2|a|open|"], false),
+        ("'user'", old, ["u1|a|ci|", "u1|a|open|"], true),
+        ("'user'", old, ["u1|a|open|", "u2|b|open|"], true),
+        ("'user'", new, ["u1|a|ci|user:u1", "u1|a|open|open"], false),
+        ("'account'", new, ["u1|a|ci|N/A", "u2|b|ci|N/A"], false),
+        (
+            "'account'",
+            new,
+            ["u1|a|ci|account:a", "u2|a|ci|account:a"],
+            true,
+        ),
+        (
+            "'account'",
+            new,
+            ["u1|a|ci|account:a", "u2|b|ci|account:a"],
+            false,
+        ),
+        ("'group'", new, ["u1|a|ci|group:p", "u2|b|ci|group:p"], true),
+        ("'group'", new, ["u1|a|ci|group:p", "u2|a|ci|N/A"], false),
+        ("'group'", new, ["u1|a|ci|open", "u2|a|ci|open"], false),
+    ] {
+        assert_eq!(
+            prolog_admits(isolate, slurm, jobs),
+            admits,
+            "{isolate} {jobs:?}"
+        );
+    }
 }
