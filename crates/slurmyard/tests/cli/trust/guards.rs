@@ -108,7 +108,7 @@ fn a_submission_ends_in_a_job_or_a_reason(project: &Project) {
         let job = format!(r#"{{"once": "{once:016}", "script": "true"}}"#);
         browser.ask("api/jobs", &["-k", "-w", " %{http_code}", "-d", &job])
     };
-    project.user("echo 'cat /proc/self/cgroup >cgroup' >.bash_profile");
+    project.user("echo 'cat /proc/self/cgroup >~/cgroup' >.bash_profile");
     assert_has(&submit(1), r#"{"job":"#);
     // That is where `[login_limits]` hold.
     assert_has(&project.user("cat cgroup"), "/user-2001.slice/");
