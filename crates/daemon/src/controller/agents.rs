@@ -110,6 +110,7 @@ impl Server {
                 .cloned(),
         };
         match (request, holder) {
+            (Request::Addresses, _) => self.shared.roster().addresses().map(Reply::Addresses),
             (Request::Join { nonce }, Some((node, machine))) => {
                 self.join(&node, &machine, &nonce, from)
             }
