@@ -24,6 +24,10 @@ FIRST_UP_SECONDS = 3600
 # MariaDB waits for room, so somebody has to make some.
 FULL_DISK_SECONDS = 20
 
+# A rehearsal also has a step for each method of the cloud's API, with these faults of simcloud's.
+CLOUD = "cloud/"
+CLOUD_FAULTS = {"error": ["fail_operation", "refuse"], "lost-reply": ["lose_reply"]}
+
 SMALL = 'cpus = 2\nmemory = "1G"\n'
 PROVIDERS = {
     "sandbox": SMALL,
@@ -58,6 +62,12 @@ class Failure(Exception):
 class Fault:
     step: str
     kind: str
+
+    def is_in_cloud(self) -> bool:
+        return self.step.startswith(CLOUD)
+
+    def is_possible(self) -> bool:
+        return not self.is_in_cloud() or self.kind in CLOUD_FAULTS
 
 
 @dataclass
@@ -119,10 +129,11 @@ class Cluster:
             (self.relay / program).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, relay))} "$@"')
             (self.relay / program).chmod(0o755)
 
-    def ok(self, args: str, seconds: int = COMMAND_SECONDS) -> None:
+    def ok(self, args: str, seconds: int = COMMAND_SECONDS) -> str:
         ran = self.run(args, seconds)
         if ran.code != 0:
             raise Failure(f"`{args}` exited with {ran.code}:\n{ran.said}")
+        return ran.said
 
     def run(self, args: str, seconds: int = COMMAND_SECONDS, wrapper: tuple[str, ...] = ()) -> Ran:
         rehearse = ["--rehearse"] if self.provider == "rehearsal" else []
@@ -172,8 +183,30 @@ class Cluster:
             log.unlink()
         # slurmyard looks for nsenter in a fixed PATH. Only this command sees the mount.
         script = 'mount --bind "$0" /usr/local/sbin && PATH=/usr/local/sbin:$PATH exec "$@"'
-        ran = self.run(args, wrapper=("unshare", "--mount", "sh", "-c", script, str(self.relay)))
-        return ran, (self.relay / "steps").read_text().split()
+        wrapper = ("unshare", "--mount", "sh", "-c", script, str(self.relay))
+        in_cloud = fault if fault and fault.is_in_cloud() else None
+        if in_cloud:
+            self.break_cloud(in_cloud)
+        start = time.time()
+        ran = self.run(args, wrapper=wrapper)
+        steps = (self.relay / "steps").read_text().split() + self.cloud_steps(since=start)
+        if in_cloud:
+            self.ok("internal simcloud fault clear")
+        return ran, steps
+
+    def break_cloud(self, fault: Fault) -> None:
+        """Every call of the step's method fails, since the provider would retry a single one."""
+        method = fault.step.removeprefix(CLOUD)
+        for how in CLOUD_FAULTS[fault.kind]:
+            calls = json.dumps({"calls": {"method": method, "how": how}}, separators=(",", ":"))
+            self.ok(f"internal simcloud fault {calls}")
+
+    def cloud_steps(self, since: float) -> list[str]:
+        if self.provider != "rehearsal":
+            return []
+        # A full disk may have cut a line of the log short.
+        calls = re.findall(r'"time_ms":(\d+),"method":"([^"]+)"', self.ok("internal simcloud log"))
+        return list({CLOUD + method for time_ms, method in calls if int(time_ms) >= since * 1000})
 
     def on(self, machine: str, script: str, *args: str) -> str:
         """Runs a script as root in a machine, without slurmyard's help."""

@@ -8,6 +8,9 @@ intact. A point is PROVIDER/COMMAND/MACHINE/STEP.N/FAULT, as in sandbox/up/ctl/a
   lost-reply  the step is done, and the connection ends before its reply
   full-disk   every machine's disk is full from this step until the command ends, or for 20 s
 
+A rehearsal also has points such as rehearsal/down/cloud/instances.delete/error, at which every
+call of that method of Compute Engine's fails, or loses its reply.
+
 The steps are found by running each command once without a fault. A step of a wait may not come
 again, and its point is then reported as not reached.
 """
@@ -38,9 +41,11 @@ class Point:
     @staticmethod
     def parse(name: str) -> "Point":
         provider, command, machine, step, kind = name.split("/")
-        if provider not in PROVIDERS or command not in COMMANDS or kind not in FAULTS:
+        fault = Fault(f"{machine}/{step}", kind)
+        is_known = provider in PROVIDERS and command in COMMANDS and kind in FAULTS
+        if not is_known or not fault.is_possible():
             raise ValueError(name)
-        return Point(provider, command, Fault(f"{machine}/{step}", kind))
+        return Point(provider, command, fault)
 
     def __str__(self) -> str:
         return f"{self.provider}/{self.command}/{self.fault.step}/{self.fault.kind}"
@@ -83,8 +88,8 @@ class Bench:
 
     def points(self, command: str, faults: Sequence[str]) -> list[Point]:
         self.run(command, None)
-        steps = sorted(self.steps)
-        return [Point(self.provider, command, Fault(it, kind)) for it in steps for kind in faults]
+        every = (Fault(step, kind) for step in sorted(self.steps) for kind in faults)
+        return [Point(self.provider, command, fault) for fault in every if fault.is_possible()]
 
     def try_point(self, point: Point, pauses: bool) -> str:
         self.ready()
