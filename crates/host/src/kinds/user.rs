@@ -129,6 +129,16 @@ impl User {
         let memberships = host.ledger.memberships.get(old).cloned();
         (host.ledger.memberships).insert(self.name.clone(), memberships.unwrap_or_default());
         host.save()?;
+        let uid = self.uid.to_string();
+        edit([
+            "sh",
+            "-c",
+            include_str!("user/rename.sh"),
+            "sh",
+            old,
+            &self.name,
+            &uid,
+        ])?;
         // usermod refuses a user who has any.
         processes::end_all(self.uid)?;
         edit(["usermod", "--login", &self.name, "--", old])?;
