@@ -37,6 +37,7 @@ JobCompType = "jobcomp/filetxt"
 
 [slurm.dbd]
 LogFile = "/srv/logs/dbd.log"
+DebugLevel = "debug2"
 
 [files.plugin]
 path = "/usr/local/src/greet.c"
