@@ -20,6 +20,9 @@ RUNNING_JOBS = 2
 QUEUE_LINES = 9
 # A requeued job takes a while to start again, and a node to come back.
 SETTLE_SECONDS = 150
+# slurmd drains its node when its disk is full, and leaves it to whoever makes room to resume it.
+RESUME_FULL_NODES = """sinfo -hN -o '%N %E' | sed -n 's/ SlurmdSpoolDir is full$//p' |
+    xargs -I{} scontrol update NodeName={} State=RESUME"""
 
 
 def differences(expected: Facts, found: Facts) -> list[str]:
@@ -115,6 +118,8 @@ class Checker:
 
     def check(self) -> None:
         """Everything is there, and a user's new job runs."""
+        if self.cluster.was_full:
+            self.cluster.on("ctl", RESUME_FULL_NODES)
         until_none(self.problems, SETTLE_SECONDS)
         self.cluster.on("ctl", "runuser -u u1 -- srun --immediate=120 -w n2 true")
 

@@ -88,6 +88,7 @@ class Cluster:
             "rehearsal": self.disk / "rehearsal/sandbox/sweep",
         }[provider]
         self.round = 1000
+        self.was_full = False
         disk.mount(self.disk)
 
     def create(self) -> None:
@@ -176,6 +177,7 @@ class Cluster:
     def run_relayed(self, args: str, fault: Fault | None) -> tuple[Ran, list[str]]:
         """Runs a command through the relay. Also gives the steps that the command took."""
         step, kind = (fault.step, fault.kind) if fault else (None, None)
+        self.was_full = kind == "full-disk"
         wanted = {"step": step, "fault": kind, "disk": str(self.disk)}
         (self.relay / "fault.json").write_text(json.dumps(wanted))
         (self.relay / "steps").write_text("")

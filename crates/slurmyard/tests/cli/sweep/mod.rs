@@ -20,7 +20,7 @@ fn a_sandbox_loses_nothing_and_the_checker_would_notice() {
     let points = [
         "up/ctl/apply-control.1/full-disk",
         "down/ctl/scontrol-requeue.1/error",
-        "restore/ctl/slurmyard-internal-backup.1/error",
+        "restore/ctl/exe-internal-save-replaced.1/error",
     ];
     let said = sweep("sandbox", &points, &["--sabotage"]);
     assert_has(&said, "the checker noticed every loss");
