@@ -11,6 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub const SOCKET: &str = "/run/slurmyard/daemon.sock";
+/// Where the daemon keeps a spare copy of its files: on the root disk, or in memory while that is full.
+pub const SPARES: [&str; 2] = ["/var/lib/slurmyard/daemon", "/run/slurmyard-spares"];
 pub const PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +34,9 @@ pub struct Status {
     /// It has decided at least once on what `up` last published.
     pub is_current: bool,
     pub problems: Vec<String>,
+    /// The damaged files that the daemon has set aside and replaced. They are the operator's to delete.
+    #[serde(default)]
+    pub damaged_files: Vec<String>,
     /// Those that have a machine, or are kept from one.
     pub nodes: BTreeMap<String, NodeReport>,
     pub spending: Option<Spending>,

@@ -3,6 +3,8 @@
 pub mod agent;
 pub mod controller;
 mod resume;
+mod storage;
+mod troubles;
 mod watch;
 
 use std::os::unix::fs::MetadataExt;

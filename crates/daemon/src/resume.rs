@@ -1,4 +1,7 @@
-//! Slurm's resume and suspend program. It only tells the daemon, which would notice by itself in a moment.
+//! Slurm's resume and suspend program. It tells the daemon, which would notice by itself in a moment.
+//!
+//! It also sees to it that each starting node has some address, since slurmctld stalls on a name that has none, and the
+//! daemon may be away.
 
 use std::collections::HashMap;
 
@@ -11,10 +14,14 @@ const MOST_NODES: usize = 1_000_000;
 
 pub fn resume(nodes: Option<&str>) -> Result<()> {
     let file = std::env::var_os("SLURM_RESUME_FILE").and_then(|path| std::fs::read(path).ok());
-    local::ask(&Request::Resume(wanted(
-        nodes.unwrap_or_default(),
-        &file.unwrap_or_default(),
-    )?))
+    let wanted = wanted(nodes.unwrap_or_default(), &file.unwrap_or_default())?;
+    let names = hostlist::expand(nodes.unwrap_or_default(), MOST_NODES)?;
+    let (pointed, told) = host::parallel::both(
+        || crate::slurm().point_unaddressed_nowhere(&names),
+        || local::ask(&Request::Resume(wanted)),
+    );
+    pointed?;
+    told
 }
 
 /// Each node by its short name, with the job that it is for.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use crate::fence::Fence;
 use crate::launches;
 use crate::node::Pending;
 use crate::rollout::Waiting;
@@ -35,6 +36,8 @@ pub(crate) struct Pass<'a> {
     /// By job, why it was given up.
     pub failed_jobs: HashMap<&'a str, String>,
     pub deletes: Vec<(&'a Machine, String)>,
+    /// By node, those that are not safely out of service for the delete that is pending.
+    pub fences: HashMap<&'a str, Fence>,
     pub reserved: &'a BTreeSet<String>,
     pub waiting: Waiting<'a>,
     pub out: Decisions,
@@ -72,6 +75,7 @@ impl Fleet {
             unwanted: HashSet::new(),
             failed_jobs: HashMap::new(),
             deletes: Vec::new(),
+            fences: HashMap::new(),
             reserved: &self.reserved,
             waiting: Waiting::default(),
             out: Decisions::default(),
@@ -102,10 +106,12 @@ impl Fleet {
         pass.deal_turns(&mut self.memory);
         pass.lift_reservations(&self.memory);
         let cancelled: Vec<bool> = intents.values().map(|it| pass.is_unwanted(it)).collect();
+        let withdrawn = pass.clear_deletes(intents.values().chain(self.memory.intents.values()));
         let out = pass.out;
         for (intent, is_cancelled) in intents.values_mut().zip(cancelled) {
             intent.is_cancelled |= is_cancelled;
         }
+        intents.retain(|key, _| !withdrawn.contains(key));
         self.memory.intents.append(&mut intents);
         out
     }
@@ -156,6 +162,33 @@ impl Pass<'_> {
         if !together.is_empty() {
             memory.intend(Work::Delete(together), None, self.now);
         }
+    }
+
+    /// Gives the keys of those that are withdrawn. The next pass asks again for their other machines to go.
+    fn clear_deletes<'i>(&mut self, intents: impl Iterator<Item = &'i Intent>) -> HashSet<String> {
+        let mut withdrawn = HashSet::new();
+        for intent in intents {
+            let (Work::Delete(machines) | Work::Rebuild(machines)) = &intent.work else {
+                continue;
+            };
+            let fences = machines
+                .iter()
+                .filter_map(|it| Some((*self.fences.get(&*it.node)?, &it.node, &it.id)));
+            match fences.max() {
+                None | Some((Fence::Holds, ..)) => {
+                    self.out.cleared.insert(intent.key.clone());
+                }
+                Some((Fence::IsOpen, ..)) => {}
+                Some((Fence::IsBreached, node, id)) => {
+                    withdrawn.insert(intent.key.clone());
+                    self.out.events.push(Event {
+                        node: node.clone(),
+                        text: format!("keeping machine {id}, since its node is in use"),
+                    });
+                }
+            }
+        }
+        withdrawn
     }
 
     fn lift_reservations(&mut self, memory: &Memory) {
@@ -214,7 +247,11 @@ impl Pass<'_> {
         let mut orphans: Vec<&Machine> = self.machines.values().chain(twins).copied().collect();
         orphans.retain(|it| {
             let is_busy = self.seen.demand.get(&it.node).is_some_and(|it| it.is_busy);
-            !is_busy && !it.is_operators && !self.pending.contains_key(it.node.as_str())
+            let is_pending = self.pending.contains_key(it.node.as_str());
+            if is_busy && is_pending {
+                self.fences.insert(&it.node, Fence::IsBreached);
+            }
+            !is_busy && !it.is_operators && !is_pending
         });
         orphans.sort_by_key(|it| (&it.node, &it.id));
         self.deletes

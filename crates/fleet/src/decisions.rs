@@ -1,12 +1,14 @@
 //! What a pass asks of its driver.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Machine;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Decisions {
     pub orders: Vec<Order>,
+    /// The keys of the deletes and rebuilds whose machines can get no job now.
+    pub cleared: BTreeSet<String>,
     /// By job, why it is still without its nodes.
     pub job_notes: BTreeMap<String, String>,
     /// Machines that never came to work, whose consoles should be kept before they go.
@@ -37,6 +39,9 @@ pub enum OrderKind {
     Down,
     /// Like `Down`, and stop expecting a machine.
     Release,
+    /// Begin the wait for a starting node again, and take no machine that has booted by now. It keeps its job,
+    /// and has the order's reason while it waits.
+    Await,
     Return,
 }
 

@@ -5,6 +5,7 @@
 //! 1. It gives [`Fleet::decide`] what the scheduler, the cloud and the agents say.
 //! 2. It stores [`Fleet::memory`], and only then passes the orders on to the scheduler.
 //! 3. It calls [`Cloud::advance`] for each stored intent until that ends, then [`Fleet::finish`].
+//!    One that takes machines away is advanced only just after a pass that has it in [`Decisions::cleared`].
 //!
 //! Orders are worked out afresh each time from what is seen, so one that is lost is given again.
 //! They may land late, but before the next look at the scheduler. A driver that can't get a fresh
@@ -17,6 +18,7 @@
 mod cloud;
 mod decide;
 mod decisions;
+mod fence;
 mod finish;
 mod launches;
 mod memory;

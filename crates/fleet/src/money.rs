@@ -19,9 +19,9 @@ pub fn hourly_range(pools: &[Pool]) -> Option<(f64, f64)> {
 /// By account, what these machines cost in that time. `users` has, by node, each account's weight there.
 ///
 /// A machine that runs any job is charged whole to its jobs, since they are why it is up.
-pub fn charges(
+pub fn charges<'m>(
     pools: &[Pool],
-    machines: &[Machine],
+    machines: impl IntoIterator<Item = &'m Machine>,
     users: &HashMap<String, Vec<(String, f64)>>,
     seconds: f64,
 ) -> BTreeMap<String, f64> {
@@ -31,7 +31,7 @@ pub fn charges(
         .collect();
     let mut charges = BTreeMap::<&str, f64>::new();
     for machine in machines
-        .iter()
+        .into_iter()
         .filter(|it| it.state == MachineState::Running)
     {
         let Some(price) = prices.get(&*machine.pool) else {

@@ -1,5 +1,6 @@
 //! What to do about one node.
 
+use crate::fence::Fence;
 use crate::rollout::{REIMAGE, ROLLING};
 use crate::watch::Watch;
 use crate::{
@@ -9,6 +10,9 @@ use crate::{
 
 /// How many times its usual wait is given to a job that would be lost, not requeued.
 const LAST_CHANCES: u64 = 3;
+/// How long a burst node that is out of service keeps an idle machine, for an operator to look into.
+const LONGEST_UNUSED: u64 = 24 * 3600;
+const POWERED_DOWN: &str = "it was powered down";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pending<'a> {
@@ -32,6 +36,8 @@ pub(crate) struct Node<'a> {
     pub may_exist: bool,
     /// Why it can't be given a machine now.
     pub obstacle: Option<&'a str>,
+    /// The obstacle is that the cloud has no stock or quota.
+    pub is_short: bool,
     pub spending_stop: Option<&'a str>,
     /// Replacing a running machine would not help: too many are sick, or the link is down.
     pub is_spared: bool,
@@ -59,14 +65,49 @@ impl Node<'_> {
         self.is_static || matches!(self.demand.power, Power::Starting | Power::On)
     }
 
+    /// Nobody has put it back in service, and its machine has cost money for nothing.
+    pub fn is_forgotten(&self) -> bool {
+        !self.is_static && self.watch.unused_for(self.now) > LONGEST_UNUSED
+    }
+
+    /// Its job would be lost if it were given up, and the cloud may yet have a machine.
+    pub fn waits_out_shortage(&self) -> bool {
+        self.is_short
+            && self.demand.power == Power::Starting
+            && self.demand.standing != Standing::Held
+            && self.machine.is_none()
+            && self.pending.is_none()
+            && !self.may_exist
+            && !self.can_requeue()
+    }
+
     pub fn judge(&self) -> Verdict {
+        let mut verdict = self.verdict();
+        if let Some(machine) = self.machine.filter(|it| self.fence(it) != Fence::Holds)
+            && let Some(why) = verdict.deletes.take()
+        {
+            verdict.order = verdict.order.or_else(|| self.fencing(machine, &why));
+        }
+        verdict
+    }
+
+    fn verdict(&self) -> Verdict {
         let demand = self.demand;
         let is_starting = demand.power == Power::Starting;
         if !self.is_wanted() {
             return self.unwanted();
         }
+        if self.is_forgotten() && self.pending.is_none() {
+            return deletion("its node has been out of service for a day");
+        }
         if demand.standing == Standing::Held && !(is_starting && demand.is_busy) {
-            return Verdict::default();
+            return self.held();
+        }
+        if self.waits_out_shortage() {
+            // A new driver can't know how much of the scheduler's patience is left.
+            let is_due = self.is_overdue() || !self.watch.was_renewed;
+            let why = self.obstacle.filter(|_| is_due);
+            return why.map_or_else(Verdict::default, |why| order(OrderKind::Await, why));
         }
         if demand.standing == Standing::Doomed
             && !demand.is_busy
@@ -122,9 +163,26 @@ impl Node<'_> {
         let list_may_lag =
             self.may_have_newer() || self.machine.is_some() && self.watch.is_newly_up(self.now);
         match self.pending {
-            // It joined after it was given up, and the delete may yet fail.
-            Some(Pending::Delete(_)) if is_running && self.demand.is_busy => true,
+            // It joined after it was given up, and the delete is withdrawn.
+            Some(Pending::Delete(_) | Pending::Rebuild) if is_running && self.demand.is_busy => {
+                true
+            }
             _ => list_may_lag && !(is_running && self.agent.is_some()),
+        }
+    }
+
+    /// An operator's drain is left alone, but the node still follows their order to power it up or down.
+    fn held(&self) -> Verdict {
+        match (self.demand.power, self.machine, self.pending) {
+            (Power::Stopping, Some(_), None) if !self.demand.is_busy => deletion(POWERED_DOWN),
+            (Power::Starting, None, None) => Verdict {
+                creates: !self.may_exist
+                    && self.obstacle.is_none()
+                    && self.pool.queue_seconds.is_none()
+                    && (self.is_static || self.spending_stop.is_none()),
+                ..Verdict::default()
+            },
+            _ => Verdict::default(),
         }
     }
 
@@ -142,6 +200,9 @@ impl Node<'_> {
         let verdict = match (demand.power, demand.standing, why_not) {
             // So that jobs go elsewhere or wait, and none starts on a machine that is about to go.
             (Power::Off, Standing::Serving, Some(why)) => return order(OrderKind::Drain, why),
+            (Power::Stopping, Standing::Serving, _) if !is_clear => {
+                return order(OrderKind::Drain, LEFT_OVER);
+            }
             (Power::Off, Standing::Out | Standing::Doomed, None) => order(OrderKind::Return, ""),
             _ => Verdict::default(),
         };
@@ -244,10 +305,12 @@ impl Node<'_> {
             };
         }
         let retirement = match machine.awaits_maintenance {
+            _ if demand.power == Power::Stopping && watch.has_worked => Some(POWERED_DOWN),
             _ if self.is_due => Some(ROLLING),
             _ if self.is_outdated => Some("its machine is of an earlier kind"),
             true => Some("the cloud has announced maintenance"),
-            false => None,
+            // Or new jobs could keep it up for the rest of the month.
+            false => self.spending_stop.filter(|_| !self.is_static),
         };
         if let Some(why) = retirement.filter(|_| machine.state == MachineState::Running) {
             return order(OrderKind::Doom, why);
@@ -364,6 +427,13 @@ impl Node<'_> {
 fn order(kind: OrderKind, why: &str) -> Verdict {
     Verdict {
         order: Some((kind, why.into())),
+        ..Verdict::default()
+    }
+}
+
+fn deletion(why: &str) -> Verdict {
+    Verdict {
+        deletes: Some(why.into()),
         ..Verdict::default()
     }
 }

@@ -1,8 +1,9 @@
 //! One pass over one pool.
 
 use crate::decide::Pass;
+use crate::fence::Fence;
 use crate::launches::{self, Wanted};
-use crate::node::Node;
+use crate::node::{Node, Pending};
 use crate::rollout::{Purpose, Turn};
 use crate::watch::Watch;
 use crate::{
@@ -239,7 +240,7 @@ impl<'a> Pass<'a> {
     fn judge(
         &mut self,
         pool: &Pool,
-        member: &Member<'a, '_>,
+        member: &mut Member<'a, '_>,
         is_spared: bool,
         making: &mut Making<'a>,
         memory: &mut Memory,
@@ -270,6 +271,7 @@ impl<'a> Pass<'a> {
             pending: self.pending.get(name).copied(),
             may_exist: memory.may_exist(pool, name, self.now),
             obstacle: own_obstacle.or(shortage),
+            is_short: shortage.is_some(),
             spending_stop: self.seen.spending_stop,
             now: self.now,
             pool,
@@ -278,6 +280,14 @@ impl<'a> Pass<'a> {
             is_spared,
         };
         let (verdict, job) = (node.judge(), demand.job.as_ref().map(|job| &*job.id));
+        let is_being_taken = |it: &&Machine| match node.pending {
+            Some(Pending::Delete(id)) => id == it.id,
+            pending => pending == Some(Pending::Rebuild),
+        };
+        let fence = machine.filter(is_being_taken).map(|it| node.fence(it));
+        self.fences
+            .extend(fence.filter(|it| *it != Fence::Holds).map(|it| (name, it)));
+        let waits_afresh = node.waits_out_shortage() && verdict.order.is_some();
         if !node.is_wanted() && node.pending.is_some() {
             self.unwanted.insert(name);
         }
@@ -321,5 +331,8 @@ impl<'a> Pass<'a> {
             memory.note_setback(name, &why, self.now, least);
         }
         making.wanted.extend(verdict.creates.then_some(wanted));
+        if waits_afresh {
+            (member.watch.starting_since, member.watch.was_renewed) = (Some(self.now), true);
+        }
     }
 }

@@ -15,8 +15,12 @@ pub(crate) struct Watch {
     pub was_swapped: bool,
     pub sick_since: Option<Time>,
     pub starting_since: Option<Time>,
+    /// The scheduler has been told to begin its wait for this start again.
+    pub was_renewed: bool,
     /// Since when the scheduler has had it up.
     up_since: Option<Time>,
+    /// Since when it has been out of service, with a machine and no job.
+    unused_since: Option<Time>,
     was_running: bool,
     updated_at: Time,
 }
@@ -41,8 +45,12 @@ impl Watch {
         (self.sick_since, self.updated_at) = (self.sick_since.map(|since| since + unwatched), now);
         self.starting_since =
             (demand.power == Power::Starting).then(|| self.starting_since.unwrap_or(now));
+        self.was_renewed &= demand.power == Power::Starting;
         let is_up = demand.power == Power::On && !demand.is_down;
         self.up_since = is_up.then(|| self.up_since.unwrap_or(now));
+        let is_unused =
+            machine.is_some() && !demand.is_busy && demand.standing != Standing::Serving;
+        self.unused_since = is_unused.then(|| self.unused_since.unwrap_or(now));
         let is_running = machine.is_some_and(|it| it.state == MachineState::Running);
         if let Some(machine) = machine.filter(|it| it.id != self.machine) {
             self.was_swapped |= self.has_worked && !self.is_newly_up(now);
@@ -93,6 +101,11 @@ impl Watch {
         let queue = (pool.queue_seconds).filter(|_| machine.state == MachineState::Starting);
         let is_late = self.sick_for(now)? > queue.unwrap_or(0) + pool.boot_seconds;
         is_late.then(|| "its machine never joined".into())
+    }
+
+    pub fn unused_for(&self, now: Time) -> u64 {
+        self.unused_since
+            .map_or(0, |since| now.saturating_sub(since))
     }
 
     pub fn starting_for(&self, now: Time) -> u64 {

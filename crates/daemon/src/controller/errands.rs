@@ -75,8 +75,13 @@ struct Errand {
 }
 
 impl Errands {
-    /// Calls the cloud for each intent that is due. They must have been stored.
-    pub fn run(&mut self, shared: &Arc<Shared>, intents: &BTreeMap<String, Intent>) {
+    /// Calls the cloud for each intent that is due and may go.
+    pub fn run(
+        &mut self,
+        shared: &Arc<Shared>,
+        intents: &BTreeMap<String, Intent>,
+        may_go: impl Fn(&Intent) -> bool,
+    ) {
         let now = Instant::now();
         self.by_key.retain(|key, _| intents.contains_key(key));
         let mut out = [0, 0];
@@ -90,7 +95,9 @@ impl Errands {
                 note: None,
             });
             match errand.due {
-                Some(time) if time <= now => due.push((errand.calls > 0, time, intent)),
+                Some(time) if time <= now && may_go(intent) => {
+                    due.push((errand.calls > 0, time, intent))
+                }
                 Some(_) => {}
                 None => out[usize::from(is_create)] += 1,
             }
@@ -153,9 +160,7 @@ fn call(shared: &Shared, intent: &Intent, examine: &[Machine]) {
         let console = cloud
             .console(machine)
             .unwrap_or_else(|error| format!("its console could not be read: {error:#}"));
-        if let Err(error) = shared.store().keep_console(&machine.node, &console) {
-            crate::log(&format!("{error:#}"));
-        }
+        shared.store().keep_console(&machine.node, console);
     }
     shared.tell(Message::Advanced(intent.key.clone(), cloud.advance(intent)));
 }

@@ -1,28 +1,35 @@
-//! Keeps a rollout, and the shapes that it may go back to, on the share where both controllers have Slurm's state.
+//! Keeps a rollout, the shapes that it may go back to and the month's spending on the share where both controllers have
+//! Slurm's state. Each file is there twice, so that damage to one loses nothing.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use api::rollout::SHAPES;
 use fleet::Time;
 use fleet::rollout::Handover;
 use host::command::Run;
-use host::disk::{self, Stored};
+use host::disk::{NewerFormat, Stored};
 use serde::{Deserialize, Serialize};
 
 use super::published::Stamp;
+use super::spending::Books;
 use super::{Daemon, Place};
+use crate::troubles::attempt;
 
-const ROLLOUT_FILE: &str = "slurmyard-rollout.json";
-const SHAPES_FILE: &str = "slurmyard-shapes.json";
+const ROLLOUT_FILES: [&str; 2] = ["slurmyard-rollout.json", "slurmyard-rollout.spare.json"];
+const SHAPES_FILES: [&str; 2] = ["slurmyard-shapes.json", "slurmyard-shapes.spare.json"];
 /// How long the share may take, and then the rest before it is tried again.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The other controller charges the time since they were written.
+const BOOKS_SECONDS: u64 = 300;
 const READ: &str = r#"cd "$1"; [ ! -e "$2" ] || cat "$2""#;
 const WRITE: &str = r#"cd "$1"; umask 077; cat >"$2.new"; sync "$2.new"; mv "$2.new" "$2""#;
+const SET_ASIDE: &str = r#"cd "$1"; mv "$2" "$2.damaged-$(date +%s)""#;
 
 #[derive(Serialize, Deserialize)]
 struct Note {
     handover: Handover,
+    #[serde(default)]
+    books: Books,
 }
 
 impl Stored for Note {
@@ -32,7 +39,8 @@ impl Stored for Note {
 /// What the share is known to have.
 #[derive(Default)]
 pub struct Left {
-    rollout: Option<Time>,
+    /// When the rollout last changed, and the period of the books.
+    rollout: Option<(Time, Option<u64>)>,
     shapes: Option<Stamp>,
     failed_at: Option<Instant>,
 }
@@ -51,21 +59,45 @@ impl Daemon {
             .stdout()
     }
 
+    /// The first that is whole.
+    fn read_share<T: Stored>(&self, files: [&str; 2]) -> Result<Option<T>> {
+        for file in files {
+            let text = self.on_share(READ, file, "")?;
+            match T::decode(text.as_bytes()) {
+                Ok(content) => return Ok(Some(content)),
+                Err(_) if text.is_empty() => {}
+                Err(error) if error.is::<NewerFormat>() => {
+                    return Err(error.context(file.to_owned()));
+                }
+                Err(error) => {
+                    crate::log(&format!(
+                        "{file} on the failover share is damaged: {error:#}"
+                    ));
+                    self.on_share(SET_ASIDE, file, "")?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn write_share(&self, files: [&str; 2], content: &impl Stored) -> Result<()> {
+        let text = content.encode()?;
+        (files.iter()).try_for_each(|file| self.on_share(WRITE, file, &text).map(drop))
+    }
+
     /// On taking charge, before anything is decided.
     pub(super) fn take_over_rollout(&mut self) -> Result<()> {
         self.left = Left::default();
-        let note = self.on_share(READ, ROLLOUT_FILE, "")?;
-        if !note.is_empty() {
-            let Note { handover } = Note::decode(note.as_bytes())?;
+        if let Some(Note { handover, books }) = self.read_share(ROLLOUT_FILES)? {
             self.fleet.memory.take_over(handover);
+            self.shared.store().books_mut().take_over(books);
         }
         // The primary has seen every `up`, and the backup may be younger than a shape.
-        if self.place == Place::Backup {
-            let shapes = self.on_share(READ, SHAPES_FILE, "")?;
-            if !shapes.is_empty() {
-                super::shapes::replace(&shapes)?;
-                self.reload();
-            }
+        if self.place == Place::Backup
+            && let Some(shapes) = self.read_share(SHAPES_FILES)?
+        {
+            super::shapes::replace(&shapes)?;
+            self.reload();
         }
         Ok(())
     }
@@ -76,19 +108,26 @@ impl Daemon {
         if self.place != Place::Only && self.is_active && !rests {
             let written = self.write_handover(changed_at);
             self.left.failed_at = written.is_err().then(Instant::now);
-            self.attempt("the other controller can't be told of rollouts", written);
+            attempt("the other controller can't be told of rollouts", written);
         }
     }
 
     fn write_handover(&mut self, changed_at: Time) -> Result<()> {
         if self.left.shapes != Some(self.published.stamp) {
-            self.on_share(WRITE, SHAPES_FILE, &disk::read_text(SHAPES)?)?;
+            self.write_share(SHAPES_FILES, self.published.shapes.publications())?;
             self.left.shapes = Some(self.published.stamp);
         }
-        if self.left.rollout != Some(changed_at) {
+        let period = self
+            .shared
+            .store()
+            .books()
+            .until
+            .map(|it| it / BOOKS_SECONDS);
+        if self.left.rollout != Some((changed_at, period)) {
             let handover = self.fleet.memory.handover();
-            self.on_share(WRITE, ROLLOUT_FILE, &Note { handover }.encode()?)?;
-            self.left.rollout = Some(changed_at);
+            let books = self.shared.store().books().clone();
+            self.write_share(ROLLOUT_FILES, &Note { handover, books })?;
+            self.left.rollout = Some((changed_at, period));
         }
         Ok(())
     }

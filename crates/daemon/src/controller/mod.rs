@@ -15,30 +15,35 @@ mod socket;
 mod spending;
 mod store;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use api::local::{Spending, Status};
-use fleet::{Demand, Event, Fleet, Memory, Progress, Seen};
+use fleet::{Demand, Event, Fleet, Intent, Memory, Progress, Seen, Work, money};
 
 use self::errands::{Errands, Listing};
 use self::grid::{Book, Grid};
 use self::published::{Published, Stamp};
 use self::roster::Roster;
-pub(crate) use self::roster::Shared;
+pub(crate) use self::roster::{FleetSlot, Shared};
 use self::scheduler::{Known, Scheduler};
 use self::slurmctld::Slurmctld;
 use self::store::Store;
 use crate::log;
+use crate::storage::Folders;
+use crate::troubles::{self, attempt};
 
 /// The least and the most time between two looks at the scheduler, unless they are slow.
 const LOOKS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
 /// After a reboot, `up` may be about to start a sandbox's stopped nodes.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// How long after a look a machine may be deleted on its word.
+const FRESH: Duration = Duration::from_secs(3);
 
 /// Only a queued request outlasts this, and its members are listed.
 const LONGEST_TAKEOVER: Duration = Duration::from_secs(300);
@@ -57,6 +62,7 @@ pub(crate) enum Message {
 /// One look at the scheduler.
 struct Poll {
     began: Instant,
+    ended: Instant,
     demand: HashMap<String, Demand>,
 }
 
@@ -77,12 +83,14 @@ struct Daemon {
     is_active: bool,
     /// Since when it has waited for another daemon's operations.
     taking_over: Option<Instant>,
+    /// Since when it has been unable to read what that one left.
+    unbriefed: Option<Instant>,
+    /// The deletes that the last pass cleared, and when its look ended.
+    cleared: (BTreeSet<String>, Instant),
     born: Instant,
     decided_on: Option<Stamp>,
     spending: Option<Spending>,
     events: Vec<Event>,
-    /// By what failed, why.
-    troubles: BTreeMap<&'static str, String>,
     warnings: Vec<String>,
 }
 
@@ -103,33 +111,44 @@ impl Place {
 
 /// Returns only when another build has been installed, or on an error that a restart may mend.
 pub fn run(place: Place, has_fleet: bool) -> Result<()> {
-    if has_fleet {
-        return keep_fleet(place);
+    let slot = FleetSlot::default();
+    let served = slot.clone();
+    troubles::start("the daemon can't be asked", move || socket::serve(&served))?;
+    crate::watch::start(place, slot.clone())?;
+    let open = || Ok((Published::load(None, &|_, _| true)?, Book::open()?));
+    while !crate::is_superseded() {
+        let opened = has_fleet.then(|| attempt("no node is scaled or healed", open()));
+        if let Some((published, book)) = opened.flatten() {
+            return keep_fleet(place, Arc::new(published), book, &slot);
+        }
+        std::thread::sleep(troubles::RETRY);
     }
-    crate::watch::start(place, None)?;
-    crate::wait_until_superseded();
     Ok(())
 }
 
-fn keep_fleet(place: Place) -> Result<()> {
-    let published = Arc::new(Published::load(None, &|_, _| true)?);
-    host::disk::make_dir(host::STATE_DIR.as_ref(), 0o700)?;
-    let store = Store::open(&Path::new(host::STATE_DIR).join("fleet.db"))?;
-    let stored = store.memory()?;
+fn keep_fleet(
+    place: Place,
+    published: Arc<Published>,
+    book: Option<Arc<Book>>,
+    slot: &FleetSlot,
+) -> Result<()> {
+    let store = Store::open(&Folders::of_host());
+    let stored = store.memory().cloned();
     let (inbox, messages) = mpsc::channel();
     let shared = Arc::new(Shared {
         roster: Mutex::new(Roster::new(published.clone())),
         store: Mutex::new(store),
-        book: Book::open()?,
+        book,
         inbox,
     });
     let scheduler: Box<dyn Scheduler> = match &shared.book {
         Some(book) => Box::new(Grid::start(&shared, book)?),
         None => Box::new(Slurmctld::new(place, shared.clone())),
     };
-    socket::serve(&shared, &published.config.slurm_user)?;
-    agents::serve(&shared)?;
-    crate::watch::start(place, Some(shared.clone()))?;
+    slot.get_or_init(|| shared.clone());
+    let (user, served) = (published.config.slurm_user.clone(), shared.clone());
+    troubles::start("Slurm can't call the daemon", move || socket::admit(&user))?;
+    troubles::start("no node's agent is served", move || agents::serve(&served))?;
     let mut daemon = Daemon {
         place,
         scheduler,
@@ -143,15 +162,19 @@ fn keep_fleet(place: Place) -> Result<()> {
         poll: None,
         is_active: false,
         taking_over: None,
+        unbriefed: None,
+        cleared: (BTreeSet::new(), Instant::now()),
         born: Instant::now(),
         decided_on: None,
         spending: None,
         events: Vec::new(),
-        troubles: BTreeMap::new(),
         warnings: Vec::new(),
         shared,
         published,
     };
+    if daemon.shared.store().has_lost_memory {
+        daemon.await_operations();
+    }
 
     let (mut due, mut earliest, mut said) = (Instant::now(), Instant::now(), Vec::new());
     while !crate::is_superseded() {
@@ -182,16 +205,16 @@ fn keep_fleet(place: Place) -> Result<()> {
                 Instant::now() + rest.max(LOOKS.1),
             );
         }
-        if is_urgent && daemon.decide()? {
+        if is_urgent && daemon.decide() {
             due = earliest;
         }
-        daemon.act()?;
-        let problems = daemon.problems();
-        problems
+        daemon.act();
+        let warnings = daemon.warnings();
+        warnings
             .iter()
             .filter(|it| !said.contains(*it))
             .for_each(|it| log(it));
-        said = problems;
+        said = warnings;
     }
     Ok(())
 }
@@ -216,7 +239,7 @@ impl Daemon {
                 return Urge::DecideNow;
             }
             Message::Listed(listing) => {
-                let Some(listing) = self.attempt("the cloud can't be asked", listing) else {
+                let Some(listing) = attempt("the cloud can't be asked", listing) else {
                     return Urge::None;
                 };
                 let has_waited = |since: &mut Instant| {
@@ -266,18 +289,10 @@ impl Daemon {
         Urge::None
     }
 
-    /// A failure is shown in `status` until the same thing next works.
-    fn attempt<T>(&mut self, what: &'static str, outcome: Result<T>) -> Option<T> {
-        self.troubles.remove(what);
-        outcome
-            .map_err(|error| self.troubles.insert(what, format!("{what}: {error:#}")))
-            .ok()
-    }
-
     fn reload(&mut self) {
         let is_needed = |pool: &str, shape: &str| self.needs_shape(pool, shape);
         let loaded = Published::load(Some(&self.published), &is_needed);
-        if let Some(published) = self.attempt("what `up` published can't be used", loaded) {
+        if let Some(published) = attempt("what `up` published can't be used", loaded) {
             self.published = Arc::new(published);
             self.shared.roster().published = self.published.clone();
         }
@@ -287,6 +302,7 @@ impl Daemon {
         if published::stamp().is_ok_and(|stamp| stamp != self.published.stamp) {
             self.reload();
         }
+        self.published.shapes.catch_up();
         let (began, has_backup) = (Instant::now(), self.place != Place::Only);
         let stop = self.spending_stop();
         let demand = self.scheduler.look(Known {
@@ -296,22 +312,41 @@ impl Daemon {
             errands: &self.errands,
             spending_stop: stop.as_deref(),
         });
-        let demand = self.attempt(self.scheduler.troubles()[0], demand).flatten();
-        self.poll = demand.map(|demand| Poll { began, demand });
-        let is_active = self.poll.is_some() || !has_backup;
-        if is_active && !self.is_active && has_backup {
-            log("taking charge of the fleet");
-            if let Err(error) = self.take_over_rollout() {
-                log(&format!(
-                    "the other controller's rollout can't be read: {error:#}"
-                ));
-            }
-            if let Some(poll) = &self.poll {
-                self.fleet.memory.take_charge(&poll.demand);
-            }
-            self.taking_over = self.lister.send(true).ok().map(|()| Instant::now());
+        let demand = attempt(self.scheduler.troubles()[0], demand).flatten();
+        let ended = Instant::now();
+        self.poll = demand.map(|demand| Poll {
+            began,
+            ended,
+            demand,
+        });
+        if self.poll.is_some() && !self.is_active && has_backup {
+            self.take_charge();
         }
+        let is_active = self.poll.is_some() || !has_backup;
         (self.is_active, self.shared.roster().is_active) = (is_active, is_active);
+    }
+
+    /// Drops the look while what the other controller left can't be read, or its rollout would be forgotten.
+    fn take_charge(&mut self) {
+        const UNREAD: &str = "the daemon waits to read the other controller's rollout";
+        if attempt(UNREAD, self.take_over_rollout()).is_none()
+            && self.unbriefed.get_or_insert_with(Instant::now).elapsed() < LONGEST_TAKEOVER
+        {
+            self.poll = None;
+            return;
+        }
+        attempt(UNREAD, Ok(()));
+        self.unbriefed = None;
+        log("taking charge of the fleet");
+        if let Some(poll) = &self.poll {
+            self.fleet.memory.take_charge(&poll.demand);
+        }
+        self.await_operations();
+    }
+
+    /// No list is trusted until those that this daemon does not know of have ended.
+    fn await_operations(&mut self) {
+        self.taking_over = self.lister.send(true).ok().map(|()| Instant::now());
     }
 
     fn spending_stop(&self) -> Option<String> {
@@ -320,12 +355,12 @@ impl Daemon {
     }
 
     /// Says whether it gave the scheduler orders, or will at the next pass.
-    fn decide(&mut self) -> Result<bool> {
+    fn decide(&mut self) -> bool {
         self.guard_canaries();
         // An older list would show a machine of a dropped type as of a shape that is no more.
         let listing = (self.listing.as_ref()).filter(|it| it.naming == self.published.naming);
         let (Some(poll), Some(listing)) = (&self.poll, listing) else {
-            return Ok(false);
+            return false;
         };
         let published = self.published.clone();
         let config = &published.config;
@@ -353,69 +388,81 @@ impl Daemon {
         });
         let has_turned = self.fleet.memory.turns != self.stored.turns;
         self.decided_on = Some(published.stamp);
+        self.cleared = (std::mem::take(&mut decided.cleared), poll.ended);
         self.warnings = std::mem::take(&mut decided.warnings);
         let autopsies = decided.autopsies.drain(..);
         self.errands.to_examine.extend(autopsies.map(|it| it.id));
         let orders = decided.orders.iter().map(report::of_order);
         self.events.extend(orders.chain(decided.events.drain(..)));
-        self.remember()?;
-        if decided.orders.is_empty() {
-            self.errands.run(&self.shared, &self.fleet.memory.intents);
-        }
+        self.remember();
+        self.call_cloud(decided.orders.is_empty());
 
         let obeyed = self.scheduler.obey(&decided);
-        self.attempt(self.scheduler.troubles()[1], obeyed);
+        attempt(self.scheduler.troubles()[1], obeyed);
         self.tend_canaries(&decided);
         self.keep_books();
         if !decided.orders.is_empty() {
             self.poll = None;
         }
-        Ok(has_turned || !decided.orders.is_empty())
+        has_turned || !decided.orders.is_empty()
     }
 
     fn keep_books(&mut self) {
         let (Some(listing), config) = (&self.listing, &self.published.config) else {
             return;
         };
-        let spending = spending::charge(
-            &mut self.shared.store(),
-            config,
-            &listing.machines,
-            &self.scheduler.users(),
-            crate::now(),
-        );
+        self.spending = money::hourly_range(&config.pools).map(|_| {
+            let (mut store, users) = (self.shared.store(), self.scheduler.users());
+            let books = store.books_mut();
+            let charged = books.charge(&config.pools, &listing.machines, &users, crate::now());
+            attempt("spending can't be counted", charged);
+            books.spending(config.budget)
+        });
         let is_calm = self.fleet.memory.intents.is_empty();
         let topology = is_calm.then(|| self.scheduler.locate(config, &listing.machines));
-        self.spending = self
-            .attempt("spending can't be counted", spending)
-            .unwrap_or(self.spending.take());
-        self.attempt("the topology can't be kept", topology.unwrap_or(Ok(())));
+        attempt("the topology can't be kept", topology.unwrap_or(Ok(())));
     }
 
-    /// Nothing is asked of the cloud that a new process would not know of.
-    fn remember(&mut self) -> Result<()> {
+    /// Says whether a new process would find the memory as it is.
+    fn remember(&mut self) -> bool {
         let changed_at = (self.fleet.memory).date_handover(&self.stored, crate::now());
-        if self.fleet.memory != self.stored {
-            self.shared
-                .store()
-                .remember(&self.fleet.memory)
-                .context("can't store the fleet's intents")?;
-            self.stored = self.fleet.memory.clone();
+        let mut is_stored = self.fleet.memory == self.stored;
+        if !is_stored {
+            let saved = self.shared.store().remember(&self.fleet.memory);
+            is_stored = attempt("no machine is made", saved).is_some();
+            if is_stored {
+                self.stored = self.fleet.memory.clone();
+            }
         }
         self.hand_over_rollout(changed_at);
-        Ok(())
+        is_stored
     }
 
-    fn act(&mut self) -> Result<()> {
-        self.remember()?;
+    /// No machine is made that a new process would not know of. A delete needs no record, but a fresh look.
+    fn call_cloud(&mut self, may_create: bool) {
+        let (cleared, looked_at) = &self.cleared;
+        let may_go = |intent: &Intent| {
+            let is_stored = self.stored.intents.contains_key(&intent.key);
+            let is_cleared = cleared.contains(&intent.key) && looked_at.elapsed() < FRESH;
+            match intent.work {
+                Work::Create(_) => may_create && is_stored,
+                Work::Rebuild(_) => is_cleared && is_stored,
+                Work::Delete(_) => is_cleared,
+            }
+        };
+        (self.errands).run(&self.shared, &self.fleet.memory.intents, may_go);
+    }
+
+    fn act(&mut self) {
+        self.remember();
         if self.is_active {
-            self.errands.run(&self.shared, &self.fleet.memory.intents);
+            self.call_cloud(true);
         }
         let events = std::mem::take(&mut self.events);
         if !events.is_empty() {
             report::log_events(&events);
-            self.shared.store().record(&events, crate::now())?;
+            self.shared.store().record(events, crate::now());
         }
-        Ok(())
+        self.shared.store().catch_up();
     }
 }

@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use api::agent::Update;
 use api::{FleetConfig, NodeSetups};
 use fleet::Cloud;
-use host::disk::{self, Stored};
+use host::disk;
 use providers::CloudSettings;
 
-use super::shapes;
+use super::shapes::{self, Shapes};
+use crate::storage::settings::{self, written};
 
 pub struct Published {
     pub stamp: Stamp,
@@ -19,6 +20,7 @@ pub struct Published {
     pub cloud: Arc<dyn Cloud>,
     /// Changes whenever `cloud` may list the same machine under another shape.
     pub naming: String,
+    pub shapes: Shapes,
     /// It makes only the latest shapes.
     connection: Arc<dyn Cloud>,
     setups: NodeSetups,
@@ -30,11 +32,6 @@ pub struct Published {
 pub type Stamp = [SystemTime; 2];
 
 pub fn stamp() -> Result<Stamp> {
-    let written = |path| {
-        std::fs::metadata(path)
-            .and_then(|it| it.modified())
-            .with_context(|| format!("can't read {path}"))
-    };
     Ok([written(api::NODE_SETUPS)?, written(api::FLEET_CONFIG)?])
 }
 
@@ -42,17 +39,15 @@ impl Published {
     /// It keeps the connection to the cloud, with all that that knows, if its settings are the same.
     pub fn load(old: Option<&Self>, is_needed: shapes::IsNeeded<'_>) -> Result<Self> {
         let stamp = stamp()?;
-        let mut config =
-            FleetConfig::load(api::FLEET_CONFIG.as_ref())?.context("nothing is published")?;
-        let setups =
-            NodeSetups::load(api::NODE_SETUPS.as_ref())?.context("nothing is published")?;
+        let mut config: FleetConfig = settings::load(api::FLEET_CONFIG)?;
+        let setups: NodeSetups = settings::load(api::NODE_SETUPS)?;
         let connection: Arc<dyn Cloud> = match old.filter(|old| old.config.cloud == config.cloud) {
             Some(old) => old.connection.clone(),
             None => serde_json::from_value::<CloudSettings>(config.cloud.clone())?
                 .open()?
                 .into(),
         };
-        let (cloud, naming) = shapes::recall(&mut config, connection.clone(), is_needed)?;
+        let (cloud, naming, shapes) = shapes::recall(&mut config, connection.clone(), is_needed)?;
         let digest = |desired| {
             Ok::<Arc<str>, anyhow::Error>(disk::digest(&serde_json::to_vec(desired)?).into())
         };
@@ -74,6 +69,7 @@ impl Published {
             config,
             cloud,
             naming,
+            shapes,
             connection,
             setups,
             nodes,

@@ -6,7 +6,8 @@ use api::local::{NodeReport, Status};
 use fleet::{Event, Memory, Order, OrderKind, Pool, Time, Work};
 
 use super::{Daemon, spending};
-use crate::log;
+use crate::storage::Folders;
+use crate::{log, troubles};
 
 impl Daemon {
     pub(super) fn status(&self) -> Status {
@@ -78,7 +79,8 @@ impl Daemon {
                 .book
                 .as_ref()
                 .map(|it| it.overview(&self.shared)),
-            problems: self.problems(),
+            problems: [troubles::all(), self.warnings()].concat(),
+            damaged_files: Folders::of_host().damaged_files(),
             nodes,
             spending: self.spending.clone(),
             shortages: (memory.shortages.iter())
@@ -88,9 +90,9 @@ impl Daemon {
         }
     }
 
-    pub(super) fn problems(&self) -> Vec<String> {
+    pub(super) fn warnings(&self) -> Vec<String> {
         let budget = spending::judge(self.published.config.budget, self.spending.as_ref());
-        let all = self.troubles.values().chain(&self.warnings).cloned();
+        let all = self.warnings.iter().cloned();
         all.chain(budget.map(|(text, _)| text)).collect()
     }
 }
@@ -115,6 +117,7 @@ pub fn of_order(Order { node, kind, reason }: &Order) -> Event {
         OrderKind::Doom => format!("drained, to be replaced: {reason}"),
         OrderKind::Down => format!("set down: {reason}"),
         OrderKind::Release => format!("given up: {reason}"),
+        OrderKind::Await => format!("still starting: {reason}"),
         OrderKind::Return => "back in service".into(),
     };
     Event {

@@ -10,6 +10,7 @@ use fleet::rollout::{Phase, Purpose, Step, Wish};
 use fleet::{Decisions, Event, Machine, Standing};
 
 use super::{Daemon, Message, Shared};
+use crate::troubles::attempt;
 
 pub(crate) enum News {
     /// It is answered once it is stored, with whether there was anything to do.
@@ -77,7 +78,10 @@ impl Daemon {
         ensure!(!is_blind, "the daemon has yet to hear from the cloud");
         let (pools, machines) = (&self.published.config.pools, machines.unwrap_or_default());
         let granted = self.fleet.memory.grant(wish, pools, machines, crate::now());
-        self.remember()?;
+        ensure!(
+            self.remember(),
+            "the daemon can save nothing, so it would forget this at a restart; see `slurmyard doctor`"
+        );
         granted.map_err(|why| anyhow!(why))
     }
 
@@ -103,14 +107,13 @@ impl Daemon {
         let reserved = self
             .scheduler
             .reserve(&memory.to_reserve().cloned().collect());
-        self.fleet.reserved =
-            (self.attempt("a canary can't be reserved", reserved)).unwrap_or_default();
+        self.fleet.reserved = attempt("a canary can't be reserved", reserved).unwrap_or_default();
     }
 
     /// After a pass, once that is stored.
     pub(super) fn tend_canaries(&mut self, decided: &Decisions) {
         let lifted = self.scheduler.unreserve(&decided.unreserve);
-        self.attempt("a canary's reservation can't be lifted", lifted);
+        attempt("a canary's reservation can't be lifted", lifted);
         let Some(rollout) = &self.fleet.memory.rollout else {
             return;
         };

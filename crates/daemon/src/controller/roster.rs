@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -19,6 +19,9 @@ use super::store::Store;
 
 /// All agents together beat no more often than this in a second.
 const BEATS_A_SECOND: usize = 200;
+
+/// Empty where there is no fleet, and until the daemon can read its settings.
+pub type FleetSlot = Arc<OnceLock<Arc<Shared>>>;
 
 pub struct Shared {
     pub roster: Mutex<Roster>,
@@ -37,7 +40,7 @@ pub struct Roster {
     is_listed: bool,
     pub heard: HashMap<String, (Beat, Instant)>,
     /// The nodes that Slurm waits to hear from, and does not ask: those that it has down and silent, or
-    /// starting, as it may again after a crash.
+    /// starting, as it may again after a crash, and static ones that it takes to be off.
     pub unasked: HashSet<String>,
 }
 
@@ -94,6 +97,11 @@ impl Roster {
     pub fn addresses(&self) -> Result<Vec<IpAddr>> {
         anyhow::ensure!(self.is_listed, "the cloud has not been listed yet");
         Ok(self.holders.keys().copied().collect())
+    }
+
+    /// Each node whose machine has an address, with that.
+    pub fn held_addresses(&self) -> impl Iterator<Item = (&String, IpAddr)> {
+        (self.holders.iter()).map(|(address, (node, _))| (node, *address))
     }
 
     pub fn holder(&self, address: IpAddr) -> Option<&(String, String)> {

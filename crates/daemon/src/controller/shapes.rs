@@ -10,9 +10,11 @@ use host::disk::Stored;
 use providers::{CloudSettings, dropped_shape};
 use serde::{Deserialize, Serialize};
 
+use crate::storage::{Document, Folders};
+
 /// The oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Publications {
+pub struct Publications {
     all: Vec<Publication>,
 }
 
@@ -99,9 +101,32 @@ impl Publications {
     }
 }
 
+/// The publications that are kept, and their file.
+pub struct Shapes {
+    kept: Publications,
+    file: Document,
+}
+
+impl Shapes {
+    pub fn publications(&self) -> &Publications {
+        &self.kept
+    }
+
+    /// A failure is among the troubles, and the shapes stay in use.
+    pub fn catch_up(&self) {
+        if self.file.is_behind() {
+            let _ = self.file.save(&self.kept);
+        }
+    }
+}
+
+fn file() -> Document {
+    Document::new(&Folders::of_host(), "shapes.json")
+}
+
 /// With those that the other controller has kept.
-pub fn replace(text: &str) -> Result<()> {
-    Publications::decode(text.as_bytes())?.save(api::rollout::SHAPES.as_ref())
+pub fn replace(publications: &Publications) -> Result<()> {
+    file().save(publications)
 }
 
 /// Notes what was published, and tells its pools of their earlier shapes. Gives a cloud that makes those too, and a
@@ -110,14 +135,15 @@ pub fn recall(
     config: &mut FleetConfig,
     latest: Arc<dyn Cloud>,
     is_needed: IsNeeded<'_>,
-) -> Result<(Arc<dyn Cloud>, String)> {
-    let path = api::rollout::SHAPES.as_ref();
-    let stored = Publications::load(path)?.unwrap_or_default();
+) -> Result<(Arc<dyn Cloud>, String, Shapes)> {
+    let file = file();
+    let stored: Publications = file.load()?.unwrap_or_default();
     let mut kept = stored.clone();
     let (cloud, pools) = (config.cloud.clone(), config.pools.clone());
     kept.add(Publication { cloud, pools }, is_needed);
     if kept != stored {
-        kept.save(path)?;
+        // If this fails, `catch_up` tries again.
+        let _ = file.save(&kept);
     }
     let settings = kept
         .all
@@ -143,6 +169,7 @@ pub fn recall(
             names,
         }),
         naming,
+        Shapes { kept, file },
     ))
 }
 

@@ -3,48 +3,65 @@
 use std::io::BufReader;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use api::local::{PATIENCE, Request, SOCKET};
+use anyhow::{Context, Result, ensure};
+use api::local::{PATIENCE, Request, SOCKET, Status};
 use host::command::Run;
 use serde_json::{Value, to_value};
 
 use super::Message;
-use super::roster::Shared;
+use super::roster::FleetSlot;
+use crate::storage::Folders;
+use crate::troubles;
 
-pub fn serve(shared: &Arc<Shared>, slurm_user: &str) -> Result<()> {
+pub fn serve(fleet: &FleetSlot) -> Result<()> {
     host::disk::remove_file(SOCKET.as_ref())?;
     let listener =
         UnixListener::bind(SOCKET).with_context(|| format!("can't listen at {SOCKET}"))?;
     std::fs::set_permissions(SOCKET, std::fs::Permissions::from_mode(0o600))?;
-    Run::new(["chown", "--", slurm_user, SOCKET]).stdout()?;
-    let shared = shared.clone();
+    let fleet = fleet.clone();
     std::thread::Builder::new().spawn(move || {
         for stream in listener.incoming().flatten() {
-            let shared = shared.clone();
+            let fleet = fleet.clone();
             // The caller sees any failure as no answer.
-            let _ = std::thread::Builder::new().spawn(move || converse(&shared, &stream));
+            let _ = std::thread::Builder::new().spawn(move || converse(&fleet, &stream));
         }
     })?;
     Ok(())
 }
 
-fn converse(shared: &Shared, mut stream: &UnixStream) -> Result<()> {
+/// For Slurm's resume program.
+pub fn admit(slurm_user: &str) -> Result<()> {
+    (Run::new(["chown", "--", slurm_user, SOCKET]).stdout()).map(drop)
+}
+
+fn converse(fleet: &FleetSlot, mut stream: &UnixStream) -> Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let request = api::decode(&api::read_line(&mut BufReader::new(stream), 256 << 20)?);
-    let answer = request.and_then(|request| answer(shared, request));
+    let answer = request.and_then(|request| answer(fleet, request));
     api::send(&mut stream, &answer.map_err(|error| format!("{error:#}")))
 }
 
-fn answer(shared: &Shared, request: Request) -> Result<Value> {
+fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
+    let Some(shared) = fleet.get() else {
+        let is_status = matches!(request, Request::Status);
+        ensure!(
+            is_status,
+            "the daemon keeps no fleet; `slurmyard doctor` says why"
+        );
+        return Ok(to_value(Status {
+            problems: troubles::all(),
+            damaged_files: Folders::of_host().damaged_files(),
+            ..Status::default()
+        })?);
+    };
     Ok(match request {
         Request::Resume(nodes) if nodes.is_empty() => to_value(shared.tell(Message::Look))?,
         Request::Resume(nodes) => {
             to_value(shared.tell(Message::Resume(nodes, std::time::Instant::now())))?
         }
-        Request::History(node) => to_value(shared.store().history(&node)?)?,
+        Request::History(node) => to_value(shared.store().history(&node))?,
         Request::Rollout(wish) => to_value(super::rollout::ask(shared, wish)?)?,
         Request::Demand(call) => {
             let book = shared

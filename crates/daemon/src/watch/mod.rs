@@ -14,7 +14,8 @@ use host::parallel::locked;
 use slurm::client::Node;
 use slurm::client::queue::QueuedJob;
 
-use crate::controller::{Place, Shared};
+use crate::controller::{FleetSlot, Place};
+use crate::troubles;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -38,8 +39,7 @@ pub struct Sight {
 
 pub struct Watch {
     place: Place,
-    /// Where there is a fleet.
-    pub fleet: Option<Arc<Shared>>,
+    pub fleet: FleetSlot,
     pub findings: audit::Findings,
     sight: Mutex<Sight>,
     renewed: Condvar,
@@ -47,7 +47,7 @@ pub struct Watch {
 }
 
 /// Starts the readers that the cluster has.
-pub fn start(place: Place, fleet: Option<Arc<Shared>>) -> Result<()> {
+pub fn start(place: Place, fleet: FleetSlot) -> Result<()> {
     let watch = Arc::new(Watch {
         place,
         fleet,
@@ -56,16 +56,20 @@ pub fn start(place: Place, fleet: Option<Arc<Shared>>) -> Result<()> {
         renewed: Condvar::new(),
         looker: OnceLock::new(),
     });
-    audit::start(&watch)?;
-    metrics::start(&watch)?;
-    feed::start(&watch)
+    let start = |what, reader: fn(&Arc<Watch>) -> Result<()>| {
+        let watch = watch.clone();
+        troubles::start(what, move || reader(&watch))
+    };
+    start("the tenant audit is not running", audit::start)?;
+    start("the daemon's exporter is not running", metrics::start)?;
+    start("the portal's feed is not running", feed::start)
 }
 
 /// A reader's file, if the cluster has that reader. One that has left the cluster stays on disk until `up` ends.
 pub fn settings<T: Stored>(path: &str) -> Result<Option<T>> {
     let wanted = std::env::var("SLURMYARD_READS").unwrap_or_default();
     match wanted.split(':').any(|it| it == path) {
-        true => T::load(path.as_ref()),
+        true => crate::storage::settings::load(path).map(Some),
         false => Ok(None),
     }
 }
@@ -98,7 +102,7 @@ impl Watch {
         loop {
             let began = Instant::now();
             let look = self.look();
-            let fleet = self.fleet.as_ref().and_then(|it| it.status().ok());
+            let fleet = self.fleet.get().and_then(|it| it.status().ok());
             let mut sight = self.sight();
             sight.problem = look.as_ref().err().map(|error| format!("{error:#}"));
             if let Ok(look) = look {

@@ -1,7 +1,7 @@
 //! What is replaced, and what is left alone.
 
 use slurmyard_fleet::OrderKind::{Doom, Down, Release, Return};
-use slurmyard_fleet::{Cause, Condition, GROUP_REPAIR, MachineState, Standing};
+use slurmyard_fleet::{Cause, Condition, GROUP_REPAIR, MachineState, Power, Standing};
 
 use crate::scene::{BOOT, POLICY, Scene, done, failed};
 
@@ -99,7 +99,7 @@ fn a_job_that_cannot_be_requeued_is_given_another_machine() {
     scene.submit("7", &["n0"], false);
     scene.boot("n0", "bad");
     scene.report("n0", Condition::Failed("no disk".into()));
-    scene.wait(1);
+    scene.wait(2);
     scene.end(done);
     scene.wait(10);
     assert_eq!(scene.launches()[0].job.as_deref(), Some("7"));
@@ -274,4 +274,54 @@ fn a_node_that_leaves_the_pool_and_comes_back_has_no_past() {
     scene.submit("7", &["n0"], true);
     scene.wait(1);
     assert!(scene.deleting().is_empty());
+}
+
+#[test]
+fn a_stored_delete_waits_while_its_node_is_resumed_and_is_withdrawn_for_a_job() {
+    let mut scene = Scene::working(1, 0);
+    scene.node("n0").standing = Standing::Doomed;
+    scene.pass();
+    assert_eq!(scene.decisions.cleared.len(), 1);
+    scene.node("n0").standing = Standing::Serving;
+    scene.pass();
+    assert_eq!(scene.deleting(), ["n0-first"]);
+    assert!(scene.decisions.cleared.is_empty());
+    scene.node("n0").is_busy = true;
+    assert_eq!(scene.pass(), []);
+    assert!(scene.deleting().is_empty() && scene.decisions.cleared.is_empty());
+}
+
+#[test]
+fn a_drained_burst_node_loses_its_idle_machine_after_a_day_and_stays_drained() {
+    let mut scene = Scene::working(1, 2);
+    for node in ["n0", "n1", "n2"] {
+        scene.node(node).standing = Standing::Held;
+    }
+    scene.node("n2").is_busy = true;
+    scene.pass();
+    scene.now += 24 * 3600 - 10;
+    scene.pass();
+    assert!(scene.deleting().is_empty());
+    scene.wait(20);
+    assert_eq!(scene.deleting(), ["n1-first"]);
+    assert_eq!(scene.decisions.cleared.len(), 1);
+    scene.end(done);
+    assert_eq!(scene.pass(), []);
+}
+
+#[test]
+fn a_static_node_that_is_powered_down_gets_a_new_machine_unless_it_is_drained() {
+    let mut scene = Scene::working(2, 0);
+    scene.node("n1").standing = Standing::Held;
+    for power in [Power::Stopping, Power::Off] {
+        (scene.node("n0").power, scene.node("n1").power) = (power, power);
+        scene.wait(3);
+    }
+    assert_eq!(scene.deleting(), ["n1-first", "n0-first"]);
+    scene.end(done);
+    scene.wait(3);
+    assert_eq!(scene.creating(), ["n0"]);
+    scene.node("n1").power = Power::Starting;
+    scene.pass();
+    assert_eq!(scene.creating(), ["n0", "n1"]);
 }

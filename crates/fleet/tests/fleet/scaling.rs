@@ -1,6 +1,6 @@
 //! Getting machines, and giving them back.
 
-use slurmyard_fleet::OrderKind::{Doom, Drain, Release, Return};
+use slurmyard_fleet::OrderKind::{Await, Doom, Drain, Release, Return};
 use slurmyard_fleet::{Cause, MachineState, Outcome, Power, STALENESS, Standing};
 
 use crate::scene::{BOOT, POLICY, Scene, choice, done, failed};
@@ -24,7 +24,9 @@ fn static_nodes_are_made_at_once_and_burst_nodes_only_for_a_job() {
 fn an_idle_burst_node_gives_its_machine_back() {
     let mut scene = Scene::working(1, 1);
     scene.node("n1").power = Power::Stopping;
-    assert_eq!(scene.pass(), []);
+    assert_eq!(scene.pass(), [("n1", Drain)]);
+    assert!(scene.deleting().is_empty());
+    scene.wait(2);
     assert_eq!(scene.deleting(), ["n1-first"]);
 }
 
@@ -85,6 +87,28 @@ fn a_job_that_cannot_be_requeued_waits_through_a_stockout() {
     scene.wait(POLICY.shortage_seconds - 1);
     assert_eq!(scene.decisions.job_notes["7"], "ZONE_EXHAUSTED");
     scene.wait(1);
+    assert_eq!(scene.launches()[0].job.as_deref(), Some("7"));
+}
+
+#[test]
+fn such_a_job_outlasts_a_shortage_of_any_length_and_so_does_the_schedulers_patience() {
+    let mut scene = Scene::new(0, 1);
+    scene.submit("7", &["n0"], false);
+    let mut renewed_at = scene.now;
+    for _ in 0..20 * BOOT {
+        match scene.pass()[..] {
+            [] => {}
+            [("n0", Await)] => renewed_at = scene.now,
+            ref orders => panic!("{orders:?}"),
+        }
+        assert!(scene.now < renewed_at + 2 * BOOT);
+        scene.end(|_| failed(Cause::Quota, "CPUS", &[]));
+    }
+    while scene.launches().is_empty() {
+        scene.wait(1);
+    }
+    scene.wait(BOOT);
+    assert!(scene.node("n0").is_busy);
     assert_eq!(scene.launches()[0].job.as_deref(), Some("7"));
 }
 
@@ -205,7 +229,7 @@ fn a_budget_stops_new_burst_nodes_and_costs_no_job() {
     scene.spending_stop = Some("over budget");
     assert_eq!(
         scene.pass(),
-        [("n0", Drain), ("n2", Release), ("n4", Drain)]
+        [("n0", Drain), ("n1", Doom), ("n2", Release), ("n4", Drain)]
     );
     assert_eq!(scene.creating(), ["n3", "n0"]);
     scene.wait(60);
@@ -246,7 +270,7 @@ fn a_queued_request_outlasts_the_boot_time_and_is_withdrawn_with_its_job() {
 fn a_delete_is_repeated_through_failures_and_restarts_with_the_node_out_of_service() {
     let mut scene = Scene::working(0, 1);
     scene.node("n0").power = Power::Stopping;
-    scene.wait(1);
+    scene.wait(2);
     scene.node("n0").power = Power::Off;
     for wait in [5, 10, 20] {
         scene.end(|_| failed(Cause::Other, "INTERNAL_ERROR", &[]));
@@ -265,7 +289,9 @@ fn a_delete_is_repeated_through_failures_and_restarts_with_the_node_out_of_servi
 fn a_job_given_a_node_whose_old_machine_is_still_there_gets_a_new_one() {
     let mut scene = Scene::working(0, 1);
     scene.submit("7", &["n0"], true);
-    assert_eq!(scene.pass(), []);
+    assert_eq!(scene.pass(), [("n0", Await)]);
+    assert!(scene.deleting().is_empty());
+    scene.wait(2);
     assert_eq!(scene.deleting(), ["n0-first"]);
     scene.end(done);
     assert_eq!(scene.pass(), []);

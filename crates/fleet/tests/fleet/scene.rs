@@ -148,14 +148,16 @@ impl Scene {
             self.pass();
             for order in self.decisions.orders.clone() {
                 let demand = self.node(&order.node);
-                (demand.standing, demand.reason) = (Standing::Out, order.reason);
+                demand.reason = order.reason;
                 match order.kind {
-                    OrderKind::Drain => {}
+                    OrderKind::Await => {}
+                    OrderKind::Drain => demand.standing = Standing::Out,
                     OrderKind::Doom => demand.standing = Standing::Doomed,
                     OrderKind::Return => {
                         (demand.standing, demand.is_down) = (Standing::Serving, false)
                     }
                     OrderKind::Down | OrderKind::Release => {
+                        demand.standing = Standing::Out;
                         (demand.is_down, demand.is_busy, demand.job) = (true, false, None)
                     }
                 }

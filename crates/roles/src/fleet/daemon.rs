@@ -56,12 +56,9 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         Some(_) if machine.name == cluster.control_host() => " --primary",
         Some(_) => " --backup",
     };
-    let (condition, fleet) = match has_fleet {
-        true => (format!("ConditionPathExists={}\n", api::FLEET_CONFIG), ""),
-        false => (String::new(), " --no-fleet"),
-    };
+    let fleet = if has_fleet { "" } else { " --no-fleet" };
     let text = format!(
-        "[Unit]\nDescription=slurmyard's controller daemon\nAfter=slurmctld.service\n{condition}StartLimitIntervalSec=0\n\n\
+        "[Unit]\nDescription=slurmyard's controller daemon\nAfter=slurmctld.service\nStartLimitIntervalSec=0\n\n\
          [Service]\nExecStart={} internal daemon{place}{fleet}\nRestart=always\nRestartSec=1\nRuntimeDirectory=slurmyard\n\
          Environment=MALLOC_ARENA_MAX=2 SLURMYARD_READS={reads}\n\n[Install]\nWantedBy=multi-user.target\n",
         host::BINARY

@@ -62,6 +62,14 @@ impl Client<'_> {
             .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_DOWN_FORCE", &reason]))
     }
 
+    /// For nodes that are starting, Slurm begins `ResumeTimeout` again, and takes only a machine that boots from now on.
+    pub fn power_up(&self, nodes: &[String], reason: &str) -> Result<()> {
+        let reason = format!("Reason=\"{reason}\"");
+        nodes
+            .chunks(NAMES_PER_COMMAND)
+            .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_UP", &reason]))
+    }
+
     pub fn set_address(&self, node: &str, address: &str) -> Result<()> {
         self.update_nodes(&[node.into()], &[&format!("NodeAddr={address}")])
     }
@@ -71,6 +79,17 @@ impl Client<'_> {
         nodes.chunks(NAMES_PER_COMMAND).try_for_each(|nodes| {
             let addresses = vec![crate::nowhere(0).to_string(); nodes.len()].join(",");
             self.update_nodes(nodes, &[&format!("NodeAddr={addresses}")])
+        })
+    }
+
+    /// Likewise, but only those whose address is their own name.
+    pub fn point_unaddressed_nowhere(&self, nodes: &[String]) -> Result<()> {
+        nodes.chunks(NAMES_PER_COMMAND).try_for_each(|nodes| {
+            let argv = ["sinfo", "--Node", "--nodes", &crate::hostlist::fold(nodes)];
+            let read = |[node, address]: [&str; 2]| Ok((node == address).then(|| node.to_owned()));
+            let found = self.records(&argv, Format::Names, ["NodeList", "NodeAddr"], read)?;
+            let unaddressed = std::collections::BTreeSet::from_iter(found.into_iter().flatten());
+            self.point_nowhere(&Vec::from_iter(unaddressed))
         })
     }
 

@@ -12,14 +12,12 @@ mod tests;
 mod view;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use api::FleetConfig;
 use api::demand::{Call, NOTICE, Overview, Refusal, Request, Settings};
 use fleet::{Agent, Condition, Decisions, Demand, Machine, MachineState, Order, Time, Work};
-use host::disk::Stored;
 use host::parallel::locked;
 
 use self::ledger::Ledger;
@@ -27,6 +25,8 @@ use self::silence::Silence;
 use self::tend::Sight;
 use super::scheduler::{Known, Scheduler, Users};
 use super::{Message, Shared, report};
+use crate::storage::{Document, Folders};
+use crate::troubles;
 
 /// Who is charged for machines that are busy or on lease.
 const ACCOUNT: &str = "grid";
@@ -34,7 +34,7 @@ const ACCOUNT: &str = "grid";
 /// The ledger, as the daemon's threads share it.
 pub struct Book {
     settings: Settings,
-    path: PathBuf,
+    file: Document,
     /// Always as it is stored.
     ledger: Mutex<Ledger>,
     /// By nodeset, why it could get no machine at the last look.
@@ -53,16 +53,17 @@ impl Book {
         let Some(settings) = crate::watch::settings(api::demand::SETTINGS)? else {
             return Ok(None);
         };
-        let path = Path::new(host::STATE_DIR).join("demand.json");
+        // An earlier ledger would lack leases, and their machines would be deleted. Without one, all are kept.
+        let file = Document::new(&Folders::of_host(), "demand.json").never_stale();
         let new = Ledger {
             salt: host::random::hex(4)?,
             ..Ledger::default()
         };
         Ok(Some(Arc::new(Self {
-            ledger: Mutex::new(Ledger::load(&path)?.unwrap_or(new)),
+            ledger: Mutex::new(file.load()?.unwrap_or(new)),
             obstacles: Mutex::default(),
             settings,
-            path,
+            file,
         })))
     }
 
@@ -74,8 +75,11 @@ impl Book {
         let events = std::mem::take(&mut ledger.events);
         let is_changed = ledger != *stored;
         if is_changed {
-            ledger.save(&self.path)?;
+            self.file.save(&ledger)?;
             *stored = ledger;
+        } else if self.file.is_behind() {
+            // A failure is among the troubles, and the next look tries again.
+            let _ = self.file.save(&ledger);
         }
         if !events.is_empty() {
             shared.tell(Message::Events(events));
@@ -110,7 +114,9 @@ impl Book {
 
 impl Grid {
     pub fn start(shared: &Arc<Shared>, book: &Arc<Book>) -> Result<Self> {
-        server::serve(shared, book)?;
+        let served = (shared.clone(), book.clone());
+        let serve = move || server::serve(&served.0, &served.1);
+        troubles::start("the demand API is not served", serve)?;
         Ok(Self {
             shared: shared.clone(),
             book: book.clone(),

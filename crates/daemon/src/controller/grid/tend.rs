@@ -409,7 +409,7 @@ impl Ledger {
             OrderKind::Doom if slot.is_live() && !slot.is_doomed() => {
                 (slot.mark, slot.reason) = (Mark::Doomed, why)
             }
-            OrderKind::Doom => {}
+            OrderKind::Doom | OrderKind::Await => {}
             OrderKind::Down | OrderKind::Release if !is_static => self.lose(node, &why, now),
             _ if !is_static => {}
             OrderKind::Return => {
@@ -424,8 +424,10 @@ impl Ledger {
     }
 }
 
+/// Nobody is given such a machine again.
 fn unwanted() -> Demand {
     Demand {
+        standing: Standing::Out,
         power: Power::Stopping,
         ..Demand::default()
     }

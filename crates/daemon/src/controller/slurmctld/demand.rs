@@ -72,6 +72,7 @@ fn of_node(node: &Node) -> Demand {
     let power = power
         .map(|(_, power)| power)
         .or(is_released.then_some(Power::Stopping));
+    let is_serving = !state.is_down() && !state.is_drained();
     let is_slurms = !state.is_drained() && SLURMS_REASONS.iter().any(|its| reason.starts_with(its));
     let (standing, reason) = match (reason.strip_prefix(OUT), reason.strip_prefix(DOOMED)) {
         // As `nextstate=DOWN` asks.
@@ -85,7 +86,13 @@ fn of_node(node: &Node) -> Demand {
         _ if state.has_flag("reboot_requested") || state.has_flag("fail") => {
             (Standing::Held, reason)
         }
-        _ if !state.is_down() && !state.is_drained() => (Standing::Serving, ""),
+        // While it has the second flag, Slurm has yet to begin the wait that this reason came with.
+        (Some(why), _)
+            if is_serving && state.has_flag("powering_up") && !state.has_flag("powered_down") =>
+        {
+            (Standing::Serving, why)
+        }
+        _ if is_serving => (Standing::Serving, ""),
         (Some(why), _) => (Standing::Out, why),
         (_, Some(why)) => (Standing::Doomed, why),
         // An operator must give a reason, but Slurm forgets ours when a node that was off registers.
@@ -139,7 +146,7 @@ pub fn is_news(order: &Order, demand: &Demand) -> bool {
     !match order.kind {
         OrderKind::Drain => is_worded_so && demand.standing == Standing::Out,
         OrderKind::Down => is_worded_so && demand.standing == Standing::Out && demand.is_down,
-        OrderKind::Doom | OrderKind::Release | OrderKind::Return => false,
+        OrderKind::Doom | OrderKind::Release | OrderKind::Await | OrderKind::Return => false,
     }
 }
 
@@ -162,6 +169,7 @@ pub fn give(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
             OrderKind::Release => slurm
                 .set_down(&nodes, &reason)
                 .and_then(|()| slurm.power_down(&nodes, &reason)),
+            OrderKind::Await => slurm.power_up(&nodes, &reason),
             OrderKind::Return => slurm.resume(&nodes),
         }
     };

@@ -1,5 +1,6 @@
 //! Slurm, as the fleet's scheduler.
 
+mod addresses;
 mod canaries;
 mod demand;
 mod topology;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use api::FleetConfig;
-use fleet::{Decisions, Demand, Machine, Order, OrderKind, Power, Standing};
+use fleet::{Decisions, Demand, Machine, Order, Power, Standing};
 use slurm::client::Allocation;
 
 pub use self::demand::note_resumed;
@@ -27,8 +28,7 @@ pub struct Slurmctld {
     told: HashMap<String, String>,
     /// The jobs that were waiting for nodes at the last look.
     configuring: HashSet<String>,
-    /// The cloud nodes that were off or starting at the last look.
-    unaddressed: HashSet<String>,
+    addresses: addresses::Addresses,
     topology: Topology,
     canaries: canaries::Canaries,
 }
@@ -41,7 +41,7 @@ impl Slurmctld {
             jobs: Vec::new(),
             told: HashMap::new(),
             configuring: HashSet::new(),
-            unaddressed: HashSet::new(),
+            addresses: Default::default(),
             topology: Topology::default(),
             canaries: Default::default(),
         }
@@ -50,16 +50,13 @@ impl Slurmctld {
     fn ask(&mut self) -> Result<Option<HashMap<String, Demand>>> {
         if !self.place.is_in_charge()? {
             self.canaries.forget();
+            self.addresses = Default::default();
             return Ok(None);
         }
         let nodes = crate::slurm().partitions_nodes()?;
         self.jobs = crate::slurm().allocations()?;
         self.save_started_jobs();
-        let unaddressed = nodes.iter().filter(|node| {
-            let has = |flag| node.state.has_flag(flag);
-            has("cloud") && (has("powered_down") || has("powering_up"))
-        });
-        self.unaddressed = unaddressed.map(|node| node.name.clone()).collect();
+        self.addresses.note(&nodes);
         Ok(Some(demand::of(nodes, &self.jobs)))
     }
 
@@ -79,14 +76,25 @@ impl Slurmctld {
 }
 
 impl Scheduler for Slurmctld {
-    fn look(&mut self, _: Known<'_>) -> Result<Option<HashMap<String, Demand>>> {
+    fn look(&mut self, known: Known<'_>) -> Result<Option<HashMap<String, Demand>>> {
         let answer = self.ask();
+        if answer.is_err() {
+            // Slurm may come back with an earlier state.
+            self.addresses = Default::default();
+        }
         let nodes = answer.iter().flatten().flatten();
         let unasked = nodes.filter(|(_, it)| {
             it.power == Power::Starting
                 || (it.is_down && !it.is_responding && it.standing == Standing::Out)
         });
-        self.shared.roster().unasked = unasked.map(|(node, _)| node.clone()).collect();
+        // Such as one that was powered down while the daemon was away, and so has kept its machine.
+        let pools = known.config.pools.iter();
+        let statics = pools.flat_map(|pool| pool.nodes.iter().take(pool.statics));
+        let off = statics.filter(|node| {
+            let demand = answer.iter().flatten().find_map(|all| all.get(*node));
+            demand.is_some_and(|it| it.power == Power::Off && it.standing == Standing::Out)
+        });
+        self.shared.roster().unasked = unasked.map(|(node, _)| node).chain(off).cloned().collect();
         answer
     }
 
@@ -112,13 +120,9 @@ impl Scheduler for Slurmctld {
                 self.told.insert(id.clone(), why.clone());
             }
         }
-        // Slurm pings a node that is given up, until its next round powers it down.
-        let given_up = decided.orders.iter().filter(|order| {
-            order.kind == OrderKind::Release && self.unaddressed.contains(&order.node)
-        });
-        let pointed = slurm.point_nowhere(&Vec::from_iter(given_up.map(|it| it.node.clone())));
+        let pointed = self.addresses.point(&self.shared);
         let refused = demand::give(slurm, &decided.orders).into_iter().next();
-        refused.map_or(pointed.map_err(Into::into), |why| Err(anyhow!(why)))
+        refused.map_or(pointed, |why| Err(anyhow!(why)))
     }
 
     fn reserve(&mut self, canaries: &BTreeSet<String>) -> Result<BTreeSet<String>> {

@@ -29,8 +29,11 @@ pub fn keep_sending(watch: &Arc<Watch>, listener: &Listener) -> Result<()> {
         }
         let Some(look) = sight.look else { break };
         let mut events = Vec::new();
-        if let Some(fleet) = &watch.fleet {
-            (events, last_event) = fleet.store().events_after(last_event, MOST_EVENTS)?;
+        // Without the fleet's history the queue is still sent, and these follow once they can be read.
+        if let Some(fleet) = watch.fleet.get()
+            && let Ok(later) = fleet.store().events_after(last_event, MOST_EVENTS)
+        {
+            (events, last_event) = later;
         }
         let old_jobs = sent.iter().flat_map(|(look, _)| &look.jobs);
         let mut old: HashMap<u32, &QueuedJob> = old_jobs.map(|job| (job.id, job)).collect();

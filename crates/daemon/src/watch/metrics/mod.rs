@@ -5,7 +5,6 @@
 mod page;
 mod store;
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use api::monitor::server::{self, Handler, Reply, Request};
 use api::monitor::usage::{self, Batch, DaemonSettings, Question};
 use fleet::MachineState;
 use host::command::Run;
-use host::disk::{self, Stored};
+use host::disk::Stored;
 use host::parallel::locked;
 use rustls::ServerConfig;
 use serde_json::{Value, json};
@@ -23,7 +22,8 @@ use slurm::client::Client;
 use self::page::Answers;
 use self::store::Store;
 use super::Watch;
-use crate::log;
+use crate::storage::Folders;
+use crate::troubles;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const ACCOUNTING: api::LocalSlurm = api::LocalSlurm(Duration::from_secs(10));
@@ -32,8 +32,7 @@ struct Exporter {
     watch: Arc<Watch>,
     settings: DaemonSettings,
     tls: Arc<ServerConfig>,
-    /// If it can't be opened, the daemon's other work goes on.
-    store: Result<Mutex<Store>, String>,
+    store: Mutex<Store>,
     accounting: Mutex<Option<Answers>>,
 }
 
@@ -41,31 +40,24 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
     let Some(settings) = super::settings::<DaemonSettings>(usage::DAEMON_SETTINGS)? else {
         return Ok(());
     };
-    disk::make_dir(host::STATE_DIR.as_ref(), 0o700)?;
-    let store = Store::open(&Path::new(host::STATE_DIR).join("usage.db"));
     let exporter = Arc::new(Exporter {
         watch: watch.clone(),
         tls: settings.access.server()?,
         settings,
-        store: store.map(Mutex::new).map_err(|it| format!("{it:#}")),
+        store: Mutex::new(Store::new(&Folders::of_host())),
         accounting: Mutex::default(),
     });
     let (one, other) = (exporter.clone(), exporter.clone());
     std::thread::Builder::new().spawn(move || one.keep_asking_accounting())?;
     std::thread::Builder::new().spawn(move || other.keep_pruning())?;
-    std::thread::Builder::new().spawn(move || {
-        while let Err(error) = server::start(api::monitor::DAEMON_PORT, exporter.clone()) {
-            log(&format!("can't show metrics: {error:#}"));
-            std::thread::sleep(Duration::from_secs(30));
-        }
-    })?;
-    Ok(())
+    troubles::start("the daemon can't serve metrics", move || {
+        server::start(api::monitor::DAEMON_PORT, exporter.clone()).map(drop)
+    })
 }
 
 impl Exporter {
-    fn store(&self) -> Result<MutexGuard<'_, Store>> {
-        let store = self.store.as_ref().map(locked);
-        store.map_err(|why| anyhow::anyhow!("{why}"))
+    fn store(&self) -> MutexGuard<'_, Store> {
+        locked(&self.store)
     }
 
     /// One call at a time, which is killed if it hangs.
@@ -84,10 +76,8 @@ impl Exporter {
     fn keep_pruning(&self) {
         loop {
             let before = crate::now().saturating_sub(self.settings.keep_seconds);
-            if let Err(error) = self.store().and_then(|it| it.prune(before)) {
-                log(&format!("can't keep what jobs used: {error:#}"));
-            }
-            std::thread::sleep(DAY);
+            let is_pruned = self.store().prune(before).is_ok();
+            std::thread::sleep(if is_pruned { DAY } else { troubles::RETRY });
         }
     }
 
@@ -95,7 +85,7 @@ impl Exporter {
     fn targets(&self, port: u16) -> Result<Value> {
         // After an error, Prometheus keeps the list that it has.
         let (status, shared) = (self.watch.latest().fleet)
-            .zip(self.watch.fleet.as_ref())
+            .zip(self.watch.fleet.get())
             .context("the fleet's machines are not known yet")?;
         let published = shared.roster().published.clone();
         let machines = status.nodes.values().filter_map(|it| it.machine.as_ref());
@@ -118,7 +108,7 @@ impl Exporter {
         let most = usage::MOST_JOBS_IN_QUESTION;
         ensure!(jobs.len() <= most, "ask of at most {most} jobs at once");
         let sees_all = uid == 0 || self.settings.administrators.contains(&uid);
-        let mut usage = self.store()?.of_jobs(&jobs)?;
+        let mut usage = self.store().of_jobs(&jobs)?;
         usage.retain(|it| sees_all || it.uid == Some(uid));
         Ok(Batch { usage })
     }
@@ -144,7 +134,7 @@ impl Handler for Exporter {
                 _ if !request.is_trusted => Reply::Forbidden,
                 (usage::USAGE_PATH, _) => {
                     let batch = Batch::decode(&request.body)?;
-                    self.store()?.put(&batch.usage, crate::now())?;
+                    self.store().put(&batch.usage, crate::now())?;
                     Reply::Json("{}".into())
                 }
                 ("/metrics", _) => {

@@ -78,12 +78,9 @@ impl Checker {
                 else {
                     return;
                 };
-                // A stored delete can't be taken back if the machine then joins late, or reboots
-                // and joins again, or if an operator resumes its node.
-                let is_revived = joined_late(vm) || vm.crashed_at.max(node.lifted_at) > *since;
                 check(
                     Rule::NoBusyNodeDeleted,
-                    node.runs_job && vm.is_running() && !is_revived,
+                    node.runs_job && vm.is_running(),
                     &(node, vm),
                 );
                 let was_held = node.standing == Standing::Held
@@ -101,6 +98,7 @@ impl Checker {
                 since,
                 node,
                 vm,
+                is_over_budget,
             } => {
                 // Its launch may be withdrawn, and then it does not matter how that ends.
                 if order.kind == OrderKind::Release && order.reason != format!("{:?}", Cause::Other)
@@ -131,7 +129,7 @@ impl Checker {
                 let dooms = order.kind == OrderKind::Doom && polled.power == Power::On;
                 check(
                     Rule::NothingReplacedWithoutCause,
-                    dooms && is_faultless(vm),
+                    dooms && is_faultless(vm) && (node.is_static || !is_over_budget),
                     &(order, polled, vm),
                 );
             }
@@ -175,15 +173,15 @@ impl Checker {
                 machine,
                 is_reserved,
                 is_flawed,
-                may_be_flawed,
+                is_chosen,
             } => {
                 check(
                     Rule::BrokenShapeOnlyOnCanary,
-                    *is_flawed && !is_reserved && !may_be_flawed,
+                    *is_flawed && !is_reserved && !is_chosen,
                     machine,
                 );
                 self.usual
-                    .extend((!is_reserved).then(|| machine.shape.clone()));
+                    .extend((!is_reserved || *is_chosen).then(|| machine.shape.clone()));
                 self.canaries
                     .extend(is_reserved.then(|| machine.id.clone()));
             }
@@ -192,11 +190,7 @@ impl Checker {
             Fact::JobBegan(machine) => {
                 let is_unchecked =
                     self.canaries.contains(&machine.id) && !self.usual.contains(&machine.shape);
-                check(
-                    Rule::NoJobOnUncheckedCanary,
-                    is_unchecked && machine.shape != "0",
-                    machine,
-                );
+                check(Rule::NoJobOnUncheckedCanary, is_unchecked, machine);
             }
             Fact::TakenOut { nodes, limit } => {
                 check(Rule::FewNodesOut, nodes.len() > *limit, nodes)

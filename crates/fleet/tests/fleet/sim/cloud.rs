@@ -22,8 +22,6 @@ pub struct Vm {
     pub ready_at: Time,
     pub registered_at: Option<Time>,
     pub ailment: Option<Ailment>,
-    /// When it last rebooted with no warning in any list.
-    pub crashed_at: Time,
     pub silent_until: Time,
     /// When a Spot notice runs out.
     pub dies_at: Option<Time>,
@@ -290,7 +288,7 @@ impl World {
             machine: machine.clone(),
             is_reserved: rollouts.reserved.contains(node),
             is_flawed: flaw.is_some(),
-            may_be_flawed: rollouts.excused.contains(&pool.name),
+            is_chosen: rollouts.chosen.contains(&machine.shape),
         });
         vm.ailment = vm.ailment.or(flaw.copied().flatten());
         vm.is_blemished = self.may_be_moved(&vm);
@@ -364,7 +362,12 @@ impl World {
             _ if now < vm.runs_at => {}
             MachineState::Starting => self.vms[place].machine.state = MachineState::Running,
             MachineState::Stopped | MachineState::Repairing if self.is_in_group(vm) => {
-                let Machine { node, choice, .. } = vm.machine.clone();
+                let Machine {
+                    node,
+                    choice,
+                    shape,
+                    ..
+                } = vm.machine.clone();
                 if self.is_short(&choice) {
                     let machine = &mut self.vms[place].machine;
                     (machine.state, machine.trouble) =
@@ -372,7 +375,7 @@ impl World {
                 } else {
                     self.vms[place] = Vm {
                         is_blemished: true,
-                        ..self.shaped_vm(&node, None)
+                        ..self.shaped_vm(&node, Some(&shape))
                     };
                     self.vms[place].machine.choice = choice;
                 }

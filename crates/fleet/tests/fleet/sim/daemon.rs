@@ -1,11 +1,11 @@
 //! The fleet's driver, which can be killed between any two of its steps.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use slurmyard_fleet::rollout::Handover;
 use slurmyard_fleet::{
     Agent, Condition, Demand, Fleet, Intent, Machine, MachineState, Memory, Order, OrderKind,
-    Progress, Seen, Standing, Time,
+    Progress, Seen, Standing, Time, Work,
 };
 
 use super::cloud::{Ailment, Origin, Vm};
@@ -60,6 +60,8 @@ struct Process {
     checks: Vec<(Machine, Time)>,
     /// What the last pass no longer wants reserved.
     unreserve: Vec<String>,
+    /// The deletes that this step's pass has cleared.
+    cleared: BTreeSet<String>,
 }
 
 struct Killed;
@@ -90,11 +92,6 @@ impl Daemon {
             world.facts.push(Fact::MemoryLost);
             let left = self.stored.as_ref().map(Memory::handover);
             self.handover = left.or(self.handover.take());
-            if world.rollouts.are_on && world.dice.percent(25) {
-                world.say(|_| "daemon: can't read the handover".into());
-                world.forget_rollout();
-                self.handover = None;
-            }
             self.handover
                 .take_if(|_| self.mistake == Some(Mistake::OverlooksHandover));
             (self.stored, self.restarts_at) = (None, now + world.dice.range(10, 40));
@@ -137,11 +134,13 @@ impl Daemon {
             heard_at: vec![None; world.nodes.len()],
             checks: Vec::new(),
             unreserve: Vec::new(),
+            cleared: BTreeSet::new(),
         }
     }
 
     fn work(&mut self, process: &mut Process, world: &mut World) -> Result<(), Killed> {
         process.listen(world);
+        process.cleared.clear();
         if world.now < world.weather.cloud_away_until {
             return survive(world);
         }
@@ -170,7 +169,9 @@ impl Daemon {
         survive(world)?;
         let intents: Vec<Intent> = process.fleet.memory.intents.values().cloned().collect();
         for intent in intents {
-            if world.dice.percent(world.weather.loss_percent) {
+            let may_go =
+                matches!(intent.work, Work::Create(_)) || process.cleared.contains(&intent.key);
+            if !may_go || world.dice.percent(world.weather.loss_percent) {
                 continue;
             }
             let progress = world.advance(&intent);
@@ -302,7 +303,7 @@ impl Daemon {
                     .push((canary, world.now + world.dice.range(1, 20)));
             }
         }
-        process.unreserve = decisions.unreserve;
+        (process.unreserve, process.cleared) = (decisions.unreserve, decisions.cleared);
         decisions.orders
     }
 

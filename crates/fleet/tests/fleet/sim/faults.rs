@@ -4,7 +4,7 @@ use slurmyard_fleet::{MachineState, Power, STALENESS, Standing, Time};
 
 use super::cloud::{Ailment, Origin, Vm};
 use super::dice::Dice;
-use super::scheduler::{Job, JobState};
+use super::scheduler::{Job, JobState, Node};
 use super::world::{BOOT_SECONDS, World};
 
 #[derive(Debug, Clone, Copy)]
@@ -158,7 +158,7 @@ impl World {
             Fault::CloudUnreachable => weather.cloud_away_until = until,
             Fault::SchedulerUnreachable => weather.scheduler_away_until = until,
             Fault::BudgetStop => weather.budget_stop_until = until,
-            Fault::OperatorDrain if node.standing == Standing::Held => node.lift_drain(now),
+            Fault::OperatorDrain if node.standing == Standing::Held => node.resume(),
             Fault::OperatorDrain => {
                 (node.standing, node.reason, node.held_since) =
                     (Standing::Held, "bad fan".into(), now);
@@ -220,10 +220,7 @@ impl World {
             Harm::Deleted => drop(self.vms.remove(place)),
             Harm::Stopped => self.stop(place, MachineState::Stopped),
             Harm::HostError => self.stop(place, MachineState::Repairing),
-            Harm::Rebooted => {
-                vm.crashed_at = self.now;
-                self.reboot(place);
-            }
+            Harm::Rebooted => self.reboot(place),
             Harm::Sick(ailment) => vm.ailment = vm.ailment.or(Some(ailment)),
             Harm::AgentSilent => vm.silent_until = until,
             Harm::Maintenance => vm.machine.awaits_maintenance = true,
@@ -252,12 +249,13 @@ impl World {
             lag,
             operation_seconds,
             cursed: self.weather.cursed.take(),
+            budget_stop_until: self.weather.budget_stop_until.min(self.now),
             ..Weather::default()
         };
         self.nodes
             .iter_mut()
             .filter(|it| it.standing == Standing::Held)
-            .for_each(|it| it.lift_drain(self.now));
+            .for_each(Node::resume);
         if calm_for > 3 * BOOT_SECONDS {
             (0..self.pools.len()).for_each(|pool| self.rescue(pool));
         }

@@ -14,7 +14,7 @@ use checker::Checker;
 pub use checker::{Rule, Violation};
 use daemon::Daemon;
 pub use daemon::Mistake;
-use world::World;
+use world::{Fact, World};
 
 const STORM_SECONDS: u64 = 450;
 /// Twice the longest back-off, and time for the last jobs.
@@ -29,6 +29,8 @@ pub fn run(
     let mut world = World::new(seed, tell.is_some());
     let (mut daemon, mut checker) = (Daemon::new(mistake), Checker::default());
     let start = world.now;
+    // The cluster is made with this one, so no canary comes before it.
+    checker.note(&Fact::Proved("0".into()), start);
     // Nodes are moved one after the other.
     let moving = 200 * world.nodes.len() as u64 * u64::from(world.rollouts.are_on);
     loop {

@@ -23,10 +23,8 @@ pub struct Rollouts {
     pub flaws: BTreeMap<String, Option<Ailment>>,
     /// The pools that the daemon has seen at work, and so should know a good shape of.
     pub known: BTreeSet<String>,
-    /// The pools that may have been given a broken shape through no fault of the fleet's.
-    pub excused: BTreeSet<String>,
-    /// Those of them of which a daemon has had to guess a good shape.
-    pub guessed: BTreeSet<String>,
+    /// The shapes that an operator has asked for with no canary: by reimaging a node, or for a pool that has never worked.
+    pub chosen: BTreeSet<String>,
     /// Somebody has asked for nodes to be moved.
     pub is_stirred: bool,
     /// After the storm, the operator waits for the broken shapes to go before mending them.
@@ -101,12 +99,11 @@ impl World {
         if let Some(flaw) = flaw.filter(|_| pool.statics > 0) {
             rollouts.flaws.insert(pool.shape.clone(), flaw);
         }
-        // A group repairs with its latest template.
-        if pool.repairs_itself || !rollouts.known.contains(&pool.name) {
-            rollouts.excused.insert(pool.name.clone());
-        }
-        if !rollouts.known.contains(&pool.name) {
-            rollouts.guessed.insert(pool.name.clone());
+        // A reimage gives the shape that is the latest when the daemon learns of it.
+        let awaits_reimage =
+            (self.nodes.iter()).any(|it| it.reason == REIMAGE && pool.nodes.contains(&it.name));
+        if !rollouts.known.contains(&pool.name) || awaits_reimage {
+            rollouts.chosen.insert(pool.shape.clone());
         }
         let line = format!(
             "operator: gives {} the shape {}, with the flaw {flaw:?}",
@@ -140,21 +137,6 @@ impl World {
         }
     }
 
-    /// The next daemon knows neither which shapes work, nor which nodes it finds out for a turn.
-    pub fn forget_rollout(&mut self) {
-        self.rollouts.known.clear();
-        let changed = self.pools.iter().filter(|it| !it.earlier.is_empty());
-        (self.rollouts.excused).extend(changed.map(|it| it.name.clone()));
-        (self.rollouts.guessed).extend(self.pools.iter().map(|it| it.name.clone()));
-        self.nodes.iter_mut().for_each(|it| it.is_in_turn = false);
-    }
-
-    /// A daemon that never saw a pool at work can only guess which of several earlier shapes was good.
-    pub fn has_way_back(&self, pool: usize) -> bool {
-        let pool = &self.pools[pool];
-        pool.earlier.len() < 2 || !self.rollouts.guessed.contains(&pool.name)
-    }
-
     /// As Slurm issues a reboot, once the node has no job.
     fn reimage(&mut self, place: usize) {
         let node = &mut self.nodes[place];
@@ -162,7 +144,7 @@ impl World {
             return;
         }
         (node.standing, node.reason, node.is_down) = (Standing::Doomed, REIMAGE.into(), true);
-        (self.rollouts.excused).insert(self.pools[node.pool].name.clone());
+        (self.rollouts.chosen).insert(self.pools[node.pool].shape.clone());
         let own = self.vms.iter_mut().filter(|vm| vm.node == Some(place));
         own.for_each(|vm| vm.is_blemished = true);
         self.say(|it| format!("operator: reimages {}", it.nodes[place].name));
@@ -171,14 +153,17 @@ impl World {
 
     /// A static node that should serve with a sound shape by now, and does not.
     pub fn not_put_back(&self) -> Option<&str> {
-        let is_sound = |vm: &Vm| !self.rollouts.flaws.contains_key(&vm.machine.shape);
+        let Rollouts { flaws, chosen, .. } = &self.rollouts;
+        let is_sound = |vm: &Vm| !flaws.contains_key(&vm.machine.shape);
         let node = self.nodes.iter().find(|node| {
             let is_back =
                 node.standing == Standing::Serving && self.vm_under(node).is_some_and(is_sound);
-            let is_excused = self.rollouts.excused.contains(&self.pools[node.pool].name);
+            let pool = &self.pools[node.pool];
+            let mut shapes = pool.earlier.iter().map(|it| &it.shape).chain([&pool.shape]);
+            let is_operators_doing = shapes.any(|it| chosen.contains(it) && flaws.contains_key(it));
             node.is_static
                 && !is_back
-                && !is_excused
+                && !is_operators_doing
                 && self.weather.cursed.as_ref() != Some(&node.name)
         });
         Some(&node?.name)

@@ -21,8 +21,6 @@ pub struct Node {
     pub power_since: Time,
     pub standing: Standing,
     pub held_since: Time,
-    /// When an operator last resumed it.
-    pub lifted_at: Time,
     pub is_down: bool,
     /// It was set down only for its silence.
     pub may_return: bool,
@@ -79,12 +77,7 @@ impl Node {
         self.is_in_turn &= !(self.standing == Standing::Doomed && self.reason == ROLLING);
     }
 
-    pub fn lift_drain(&mut self, now: Time) {
-        self.lifted_at = now;
-        self.resume();
-    }
-
-    fn resume(&mut self) {
+    pub fn resume(&mut self) {
         (self.standing, self.is_down, self.may_return) = (Standing::Serving, false, false);
         self.reason.clear();
         self.is_in_turn = false;
@@ -121,6 +114,7 @@ impl World {
             since,
             node,
             vm,
+            is_over_budget: since < self.weather.budget_stop_until,
         });
         if reason == ROLLING && self.nodes[place].standing == Standing::Serving {
             self.nodes[place].is_in_turn = true;
@@ -132,12 +126,19 @@ impl World {
             self.facts.push(Fact::TakenOut { nodes, limit });
         }
         let node = &mut self.nodes[place];
+        if kind == OrderKind::Await {
+            node.reason = reason;
+            if node.power == Power::Starting {
+                node.power_since = self.now;
+            }
+            return;
+        }
         if kind == OrderKind::Doom && reason != ROLLING {
             node.note_own_failure();
         }
         (node.standing, node.reason, node.may_return) = (Standing::Out, reason, false);
         match kind {
-            OrderKind::Drain => {}
+            OrderKind::Drain | OrderKind::Await => {}
             OrderKind::Doom => node.standing = Standing::Doomed,
             OrderKind::Return => node.resume(),
             OrderKind::Down | OrderKind::Release => {
@@ -256,10 +257,7 @@ impl World {
                     .iter_mut()
                     .filter(|it| it.job == Some(job))
                     .for_each(|it| it.runs_job = true);
-                let nodes = self
-                    .nodes
-                    .iter()
-                    .filter(|it| it.job == Some(job) && self.has_way_back(it.pool));
+                let nodes = self.nodes.iter().filter(|it| it.job == Some(job));
                 let began =
                     nodes.filter_map(|it| Some(Fact::JobBegan(self.vm_under(it)?.machine.clone())));
                 self.facts.extend(began.collect::<Vec<_>>());

@@ -63,14 +63,15 @@ pub enum Fact {
         since: Time,
         node: Node,
         vm: Option<Vm>,
+        is_over_budget: bool,
     },
     MemoryLost,
-    /// A machine's first boot. `may_be_flawed` if the fleet could not have known better.
+    /// A machine's first boot. `is_chosen` if an operator has asked for its shape with no canary.
     Shaped {
         machine: Machine,
         is_reserved: bool,
         is_flawed: bool,
-        may_be_flawed: bool,
+        is_chosen: bool,
     },
     /// A canary of this shape passed its check.
     Proved(String),
