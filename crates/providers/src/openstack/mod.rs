@@ -4,6 +4,7 @@
 //! daemon's. Neither stores anything, since all that they make carries a [`mark`].
 
 mod api;
+mod boot_volume;
 mod deploy;
 mod image;
 mod mark;

@@ -184,7 +184,7 @@ impl OpenStack {
         let next = match volume["status"].text() {
             "deleting" => return self.forget("volumes", id),
             "attaching" | "extending" if !volume["attachments"].items().is_empty() => "in-use",
-            "creating" | "attaching" | "extending" | "detaching" => "available",
+            "creating" | "downloading" | "attaching" | "extending" | "detaching" => "available",
             _ => return,
         };
         self.edit("volumes", id, |volume| {

@@ -48,6 +48,10 @@ pub enum Fault {
     SlowOperations {
         milliseconds: u64,
     },
+    /// Cinder takes this long to fill a boot volume, and Nova gives up on it first.
+    SlowImageCopies {
+        milliseconds: u64,
+    },
     RateLimit {
         per_minute: u32,
     },
@@ -63,6 +67,8 @@ pub enum Fault {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Active {
     pub operation_ms: Option<u64>,
+    #[serde(default)]
+    pub image_copy_ms: Option<u64>,
     pub quotas: BTreeMap<String, u64>,
     pub deletes_fail_until: u64,
     stockouts: Vec<Stockout>,
@@ -157,6 +163,9 @@ impl OpenStack {
             }
             Fault::Calls(calls) => self.faults.calls.push(calls),
             Fault::SlowOperations { milliseconds } => self.faults.operation_ms = Some(milliseconds),
+            Fault::SlowImageCopies { milliseconds } => {
+                self.faults.image_copy_ms = Some(milliseconds)
+            }
             Fault::RateLimit { per_minute } => {
                 (self.faults.per_minute, self.faults.minute) = (Some(per_minute), (self.now, 0));
             }

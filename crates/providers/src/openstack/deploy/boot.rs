@@ -11,6 +11,7 @@ use super::survey::{Kind, Survey};
 use crate::common::disks::{self, DataDisk};
 use crate::common::{items, number, text};
 use crate::openstack::api::{self, Method, Service};
+use crate::openstack::boot_volume;
 use crate::openstack::mark::{self, Marks};
 use crate::openstack::server::{self, Making, Root};
 
@@ -44,7 +45,7 @@ pub fn steps(host: &Host<'_>, start: &Start<'_>) -> Result<Vec<Step>> {
     );
     let anew = |change| {
         Ok(vec![
-            retirement(found, has_data(survey, found)),
+            retirement(survey, found, has_data(survey, found)),
             creation(host, start)?.shown(Some(change)),
         ])
     };
@@ -153,9 +154,14 @@ pub fn has_data(survey: &Survey, server: &Value) -> bool {
 }
 
 /// The next step to a server's end. Nova deletes as a power cut does, so data calls for a shutdown first.
-pub fn retirement(found: &Value, keeps_data: bool) -> Step {
+pub fn retirement(survey: &Survey, found: &Value, keeps_data: bool) -> Step {
     let on = |verb, call| Step::on(Stage::Retire, Kind::Server, found, verb, call);
     let step = match (server::task(found), server::removal(found)) {
+        _ if let Some(volume) = survey.left_volume(found) => match boot_volume::is_changing(volume)
+        {
+            true => Step::wait(Stage::Retire, Kind::Volume, volume),
+            false => Step::delete(Stage::Retire, Kind::Volume, volume),
+        },
         (_, None) | (Some("powering-off"), _) => Step::wait(Stage::Retire, Kind::Server, found),
         (None, _) if keeps_data && server::is_running(found) => {
             on("stop", (Method::POST, "/action", json!({"os-stop": null})))

@@ -59,7 +59,7 @@ fn removal(survey: &Survey, purge: bool) -> Vec<Step> {
             "creating" | "extending" | "detaching" | "deleting"
         );
         steps.push(match kind {
-            Kind::Server => boot::retirement(it, !purge && boot::has_data(survey, it)),
+            Kind::Server => boot::retirement(survey, it, !purge && boot::has_data(survey, it)),
             Kind::FloatingIp => delete(Stage::Hide),
             Kind::Port => delete(Stage::Unplug),
             Kind::Router | Kind::Subnet => delete(Stage::DropSubnet),

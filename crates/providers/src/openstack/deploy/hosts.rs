@@ -80,7 +80,11 @@ fn twins(survey: &Survey) -> impl Iterator<Item = Step> {
             Action::Remove,
             Subject::Resource("failed second server".into()),
         );
-        is_twin.then(|| boot::retirement(it, false).under(name).shown(Some(change)))
+        is_twin.then(|| {
+            boot::retirement(survey, it, false)
+                .under(name)
+                .shown(Some(change))
+        })
     })
 }
 
@@ -98,7 +102,7 @@ pub fn removal(survey: &Survey, name: &str) -> Vec<Step> {
         all.map(move |it| Step::delete(stage, kind, it))
     };
     let steps = server
-        .map(|it| boot::retirement(it, boot::has_data(survey, it)))
+        .map(|it| boot::retirement(survey, it, boot::has_data(survey, it)))
         .into_iter();
     let steps = steps
         .chain(own(Stage::Hide, Kind::FloatingIp))

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Project;
 use crate::common::{a_few_at_once, items, text};
 use crate::openstack::api::{self, Reply, Service};
+use crate::openstack::boot_volume;
 use crate::openstack::mark::{self, Owner};
 use crate::openstack::server;
 
@@ -30,6 +31,7 @@ pub struct Survey {
     pub found: Vec<(Kind, Value)>,
     /// The project's ports that have no mark, such as a router's.
     pub other_ports: Vec<Value>,
+    unclaimed_volumes: Vec<Value>,
     /// The names of the cluster's key pairs, as far as they are this user's.
     pub key_pairs: Vec<String>,
 }
@@ -121,6 +123,8 @@ impl Survey {
                     survey.found.push((*kind, it));
                 } else if *kind == Kind::Port {
                     survey.other_ports.push(it);
+                } else if *kind == Kind::Volume && boot_volume::is_unclaimed(&it) {
+                    survey.unclaimed_volumes.push(it);
                 }
             }
         }
@@ -186,6 +190,12 @@ impl Survey {
     pub fn get(&self, kind: Kind, purpose: &str) -> Option<&Value> {
         self.all(kind)
             .find(|it| mark::read(it, mark::KIND) == purpose)
+    }
+
+    /// The boot volume that Nova has left behind for this server.
+    pub fn left_volume(&self, server: &Value) -> Option<&Value> {
+        let id = boot_volume::abandoned_by(server)?;
+        self.unclaimed_volumes.iter().find(|it| api::id(it) == id)
     }
 
     /// Empty until it is made.

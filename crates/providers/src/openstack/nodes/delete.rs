@@ -4,8 +4,8 @@ use fleet::Machine;
 use serde_json::Value;
 
 use super::{Nodes, Task, Turn, called, machine_id};
-use crate::openstack::api::{self, Reply, Service};
-use crate::openstack::server;
+use crate::openstack::api::{self, Method, Reply, Service};
+use crate::openstack::{boot_volume, server};
 
 /// A second call is usual where the cloud deletes softly.
 const MOST_CALLS: usize = 4;
@@ -17,7 +17,9 @@ pub fn step(nodes: &Nodes, task: &mut Task, machines: &[Machine]) -> Reply<()> {
         let Some(server) = found.filter(|it| machine_id(it) == machine.id) else {
             return Ok(Turn::Done);
         };
-        let is_given_up = match server::is_going(&server) {
+        let is_under_way =
+            server::is_going(&server) || boot_volume::abandoned_by(&server).is_some();
+        let is_given_up = match is_under_way {
             true => task.is_older_than(DEADLINE_SECONDS),
             false => task.calls(&machine.node).len() >= MOST_CALLS,
         };
@@ -29,10 +31,26 @@ pub fn step(nodes: &Nodes, task: &mut Task, machines: &[Machine]) -> Reply<()> {
     })
 }
 
-pub fn begin(nodes: &Nodes, server: &Value) -> Reply<Turn> {
-    let Some((method, path, body)) = server::removal(server) else {
-        return Ok(Turn::Waits);
+fn left_volume(nodes: &Nodes, server: &Value) -> Reply<Option<Value>> {
+    let Some(id) = boot_volume::abandoned_by(server) else {
+        return Ok(None);
     };
-    let reply = api::absent_is_fine(nodes.api.call(Service::Compute, method, &path, &body));
+    let found = nodes.api.find(Service::Volume, &format!("volumes/{id}"))?;
+    let found = found.and_then(|mut it| it.get_mut("volume").map(Value::take));
+    Ok(found.filter(boot_volume::is_unclaimed))
+}
+
+pub fn begin(nodes: &Nodes, server: &Value) -> Reply<Turn> {
+    let (service, (method, path, body)) =
+        match (left_volume(nodes, server)?, server::removal(server)) {
+            (Some(volume), _) if boot_volume::is_changing(&volume) => return Ok(Turn::Waits),
+            (Some(volume), _) => {
+                let path = format!("volumes/{}", api::id(&volume));
+                (Service::Volume, (Method::DELETE, path, Value::Null))
+            }
+            (None, Some(call)) => (Service::Compute, call),
+            (None, None) => return Ok(Turn::Waits),
+        };
+    let reply = api::absent_is_fine(nodes.api.call(service, method, &path, &body));
     called(reply.map(Option::unwrap_or_default))
 }

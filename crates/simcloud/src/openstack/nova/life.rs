@@ -270,6 +270,16 @@ impl OpenStack {
             self.edit("volumes", &id, |it| {
                 it["bootable"] = is_root.to_string().into()
             });
+            if let Some(milliseconds) = self.faults.image_copy_ms.filter(|_| is_root) {
+                self.set_volume(&id, "downloading");
+                self.plan(&id, milliseconds);
+                return refuse(
+                    500,
+                    format!(
+                        "{aborted}: Volume {id} did not finish being created even after we waited 187 seconds or 61 attempts. And its status is downloading."
+                    ),
+                );
+            }
             server.volumes.push(Volume {
                 id,
                 is_root,

@@ -35,6 +35,28 @@ fn nodes_come_and_go_and_leave_no_port_or_volume() {
 }
 
 #[test]
+fn a_boot_volume_that_nova_gave_up_on_goes_with_its_server() {
+    let rig = Rig::new();
+    let empty = rig.inventory();
+    let cluster = file("", "", "boot_disk_size = '20GiB'");
+    let daemon = rig.up(&cluster);
+    let before = rig.inventory();
+    rig.inject(Fault::SlowImageCopies { milliseconds: 1500 });
+    let failure = create(&daemon, 0..2).failure.unwrap();
+    assert!(failure.reason.contains("did not finish"), "{failure:?}");
+    assert_eq!(rig.inventory(), before);
+
+    // Likewise if the daemon is gone before it sees the failure.
+    (daemon
+        .cloud
+        .advance(&intent(Work::Create(daemon.launch(0..1)))))
+    .unwrap();
+    daemon.list_until(|all| all.iter().any(|it| it.trouble.is_some()));
+    rig.down(&cluster, true).unwrap();
+    assert_eq!(rig.inventory(), empty);
+}
+
+#[test]
 fn an_intent_makes_each_server_once_though_replies_are_lost_and_the_daemon_restarts() {
     let rig = Rig::new();
     let mut daemon = rig.up(&plain());
