@@ -63,11 +63,10 @@ impl Client<'_> {
     }
 
     /// For nodes that are starting, Slurm begins `ResumeTimeout` again, and takes only a machine that boots from now on.
-    pub fn power_up(&self, nodes: &[String], reason: &str) -> Result<()> {
-        let reason = format!("Reason=\"{reason}\"");
+    pub fn power_up(&self, nodes: &[String]) -> Result<()> {
         nodes
             .chunks(NAMES_PER_COMMAND)
-            .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_UP", &reason]))
+            .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_UP"]))
     }
 
     pub fn set_address(&self, node: &str, address: &str) -> Result<()> {

@@ -72,7 +72,6 @@ fn of_node(node: &Node) -> Demand {
     let power = power
         .map(|(_, power)| power)
         .or(is_released.then_some(Power::Stopping));
-    let is_serving = !state.is_down() && !state.is_drained();
     let is_slurms = !state.is_drained() && SLURMS_REASONS.iter().any(|its| reason.starts_with(its));
     let (standing, reason) = match (reason.strip_prefix(OUT), reason.strip_prefix(DOOMED)) {
         // As `nextstate=DOWN` asks.
@@ -86,17 +85,11 @@ fn of_node(node: &Node) -> Demand {
         _ if state.has_flag("reboot_requested") || state.has_flag("fail") => {
             (Standing::Held, reason)
         }
-        // While it has the second flag, Slurm has yet to begin the wait that this reason came with.
-        (Some(why), _)
-            if is_serving && state.has_flag("powering_up") && !state.has_flag("powered_down") =>
-        {
-            (Standing::Serving, why)
-        }
-        _ if is_serving => (Standing::Serving, ""),
+        _ if !state.is_down() && !state.is_drained() => (Standing::Serving, ""),
         (Some(why), _) => (Standing::Out, why),
         (_, Some(why)) => (Standing::Doomed, why),
         // An operator must give a reason, but Slurm forgets ours when a node that was off registers.
-        _ if reason.is_empty() && state.has_flag("cloud") => (Standing::Out, reason),
+        _ if reason.is_empty() => (Standing::Out, reason),
         _ if reason == GROUP_REPAIR || is_slurms => (Standing::Out, reason),
         _ if state.has_flag("cloud") && SLURMS_DRAINS.iter().any(|its| reason.starts_with(its)) => {
             (Standing::Doomed, reason)
@@ -169,7 +162,7 @@ pub fn give(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
             OrderKind::Release => slurm
                 .set_down(&nodes, &reason)
                 .and_then(|()| slurm.power_down(&nodes, &reason)),
-            OrderKind::Await => slurm.power_up(&nodes, &reason),
+            OrderKind::Await => slurm.power_up(&nodes),
             OrderKind::Return => slurm.resume(&nodes),
         }
     };
@@ -223,6 +216,7 @@ mod tests {
             ),
             ("down", GROUP_REPAIR, Standing::Out),
             ("idle+cloud+drain", "", Standing::Out),
+            ("idle+drain", "", Standing::Out),
             ("idle+cloud+drain", "Epilog error", Standing::Doomed),
             (
                 "idle+drain",

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use api::FleetConfig;
-use fleet::{Decisions, Demand, Machine, Order, Power, Standing};
+use fleet::{Decisions, Demand, Machine, Order, OrderKind, Power, Standing};
 use slurm::client::Allocation;
 
 pub use self::demand::note_resumed;
@@ -29,6 +29,8 @@ pub struct Slurmctld {
     /// The jobs that were waiting for nodes at the last look.
     configuring: HashSet<String>,
     addresses: addresses::Addresses,
+    /// By starting node, why Slurm was told to begin its wait again. Slurm itself drops the reason.
+    awaited: HashMap<String, String>,
     topology: Topology,
     canaries: canaries::Canaries,
 }
@@ -42,6 +44,7 @@ impl Slurmctld {
             told: HashMap::new(),
             configuring: HashSet::new(),
             addresses: Default::default(),
+            awaited: HashMap::new(),
             topology: Topology::default(),
             canaries: Default::default(),
         }
@@ -50,14 +53,29 @@ impl Slurmctld {
     fn ask(&mut self) -> Result<Option<HashMap<String, Demand>>> {
         if !self.place.is_in_charge()? {
             self.canaries.forget();
-            self.addresses = Default::default();
             return Ok(None);
         }
         let nodes = crate::slurm().partitions_nodes()?;
         self.jobs = crate::slurm().allocations()?;
         self.save_started_jobs();
         self.addresses.note(&nodes);
-        Ok(Some(demand::of(nodes, &self.jobs)))
+        // A starting node has this flag until Slurm has begun the new wait.
+        let unbegun = nodes
+            .iter()
+            .filter(|it| self.awaited.contains_key(&it.name) && it.state.has_flag("powered_down"));
+        let unbegun = HashSet::<String>::from_iter(unbegun.map(|it| it.name.clone()));
+        let mut all = demand::of(nodes, &self.jobs);
+        self.awaited.retain(|node, why| {
+            let starting = all.get_mut(node).filter(|it| it.power == Power::Starting);
+            let Some(demand) = starting else {
+                return false;
+            };
+            if demand.standing == Standing::Serving && !unbegun.contains(node) {
+                demand.reason.clone_from(why);
+            }
+            true
+        });
+        Ok(Some(all))
     }
 
     /// For minutes, Slurm would not write down that a job's nodes have come. After a crash it would launch it twice.
@@ -78,9 +96,10 @@ impl Slurmctld {
 impl Scheduler for Slurmctld {
     fn look(&mut self, known: Known<'_>) -> Result<Option<HashMap<String, Demand>>> {
         let answer = self.ask();
-        if answer.is_err() {
+        if !matches!(answer, Ok(Some(_))) {
             // Slurm may come back with an earlier state.
             self.addresses = Default::default();
+            self.awaited.clear();
         }
         let nodes = answer.iter().flatten().flatten();
         let unasked = nodes.filter(|(_, it)| {
@@ -122,6 +141,9 @@ impl Scheduler for Slurmctld {
         }
         let pointed = self.addresses.point(&self.shared);
         let refused = demand::give(slurm, &decided.orders).into_iter().next();
+        let awaits =
+            (decided.orders.iter()).filter(|it| it.kind == OrderKind::Await && refused.is_none());
+        (self.awaited).extend(awaits.map(|it| (it.node.clone(), it.reason.clone())));
         refused.map_or(pointed, |why| Err(anyhow!(why)))
     }
 

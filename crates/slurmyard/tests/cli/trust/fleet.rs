@@ -178,7 +178,10 @@ fn a_job_that_cannot_be_requeued_outlasts_a_stockout_and_no_reconfigure_stalls()
         project.user(&format!("squeue -hj {job} -o %T")),
         "CONFIGURING"
     );
-    assert_has(&project.node("b1", "reason"), GCE.stockout);
+    assert_has(
+        &project.user(&format!("scontrol show job {job}")),
+        GCE.stockout,
+    );
     project.edit("boot_timeout = '10s'", "");
     project.ok("up");
     project.ok("fault clear");
@@ -188,4 +191,21 @@ fn a_job_that_cannot_be_requeued_outlasts_a_stockout_and_no_reconfigure_stalls()
         "Unable to resolve",
     );
     project.purge();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn such_a_job_gets_another_machine_once_slurm_would_refuse_the_one_that_failed() {
+    let project = &SANDBOX.up(
+        QUICK,
+        "[nodesets.cpu]\ncpus = 1\nmemory = '1G'\nnames = 'b1'\nburst = 1\n[hooks.picky]\nnodesets = 'cpu'\nrun = 'test -e /home/mended'",
+    );
+    let job = project.submit("--no-requeue");
+    project.await_text("deleting machine", || project.ok("explain b1"));
+    assert_has(
+        &project.ok("explain b1"),
+        "waiting for a machine to replace",
+    );
+    project.root("ctl", "touch /home/mended");
+    project.finish_job(&job);
 }
