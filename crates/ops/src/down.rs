@@ -109,22 +109,24 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
         cancelled_jobs: parked.cancelled,
         ..Removed::default()
     };
+    let forget = |state: &mut State| state.applied.nodes_cloud = None;
     if borrowed {
-        // Until its machines in a cloud are gone, the state must go on saying that there may be some.
-        let destroyed = provider.destroy(purge, console);
-        let is_purged = purge && destroyed.is_ok();
-        let recorded = record(&hosts, &controllers, &mut state, |state| {
-            state.is_down = true;
-            state.applied.nodes_cloud.take_if(|_| destroyed.is_ok());
-        });
-        if !is_purged {
+        let recorded = record(&hosts, &controllers, &mut state, |it| it.is_down = true);
+        if !purge {
             recorded?;
         }
-        give_back(context, &mut hosts, state.as_ref(), is_purged, &mut removed);
-        destroyed?;
+        give_back(context, &mut hosts, state.as_ref(), purge, &mut removed);
+        provider.destroy(purge, console).context(
+            "the cluster may still have machines in its cloud; run the same `down` again with this file",
+        )?;
+        // Until now, the state had to keep the file from losing that cloud.
+        if !purge && let Err(error) = record(&hosts, &controllers, &mut state, forget) {
+            console.note(&format!(
+                "the state still says that the cloud may have machines: {error:#}"
+            ));
+        }
     } else {
         // Here the controller is in that cloud too, so no file can leave the cloud out.
-        let forget = |state: &mut State| state.applied.nodes_cloud = None;
         if let Err(error) = record(&hosts, &controllers, &mut state, forget) {
             console.note(&format!("{error:#}"));
         }

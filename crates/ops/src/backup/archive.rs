@@ -157,13 +157,15 @@ impl Archive {
     }
 
     /// Puts it on the control host, so that any later `up` can finish the restore.
+    /// Returns whether the database is damaged, so that slurmdbd may not start until the backup is loaded.
     pub fn send(
         &self,
         context: Context<'_>,
         name: &str,
         control: &Session,
         stored: Option<&State>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let mut is_database_damaged = false;
         if stored.is_none_or(|stored| stored.restoring.is_none()) {
             let replaced = Replaced {
                 // A new controller may find a queue on a share, or a database.
@@ -174,9 +176,11 @@ impl Archive {
             if stored.is_some() {
                 let what = "checking that the present queue and accounting can be saved";
                 context.console.progress(Some(name), what);
-                replaced.try_saving(control)?;
+                is_database_damaged = replaced.try_saving(control)?;
             }
             replaced.write(control)?;
+        } else if let Some(replaced) = Replaced::read(control)? {
+            is_database_damaged = replaced.try_saving(control)?;
         }
         context.console.progress(Some(name), "sending the backup");
         let receive =
@@ -191,7 +195,7 @@ impl Archive {
             wait_within("the backup to be sent", &mut child, PATIENCE)?.success(),
             "can't send the backup to {name}"
         );
-        Ok(())
+        Ok(is_database_damaged)
     }
 }
 

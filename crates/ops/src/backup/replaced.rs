@@ -79,14 +79,19 @@ impl Replaced {
 
     /// Makes a copy and deletes it, so that a restore that could not make one stops before it changes anything.
     /// The copy that counts is made once slurmctld has stopped taking jobs.
-    pub fn try_saving(&self, control: &Session) -> Result<()> {
+    ///
+    /// Returns whether the database takes the controller's login, and yet can't be dumped.
+    pub fn try_saving(&self, control: &Session) -> Result<bool> {
         let copy = self.pack(control).context(
             "nothing was restored, since the present queue and accounting can't be saved first",
         )?;
-        if let Some(copy) = copy {
-            control.stdout(&Run::new(["rm", "--", &copy.file]))?;
-        }
-        Ok(())
+        let Some(copy) = copy else {
+            return Ok(false);
+        };
+        control.stdout(&Run::new(["rm", "--", &copy.file]))?;
+        let options = format!("--defaults-file={}", roles::CLIENT_OPTIONS);
+        let login = Run::new(["mariadb", &options, "--execute=SELECT 1"]);
+        Ok(copy.dump_failure.is_some() && control.output(&login).is_ok_and(|it| it.code == 0))
     }
 
     /// Saves the stopped slurmctld's queue, and the database. Gives whether the database is whole.
