@@ -208,9 +208,10 @@ fn record(
 fn stop_daemon(context: Context<'_>, hosts: &Hosts, controllers: &[&str]) -> Result<()> {
     // The next `up` starts from the file alone, since what earlier machines were made from goes too.
     // systemctl's 5 says that there is no such service.
-    let script = r#"systemctl stop "$1" || [ $? = 5 ] && rm -f "$2""#;
+    let script = r#"systemctl stop "$1" || [ $? = 5 ] && shift && rm -rf -- "$@""#;
     let stop = Run::new(["sh", "-c", script, "sh"]);
     let stop = stop.args([roles::fleet::DAEMON, api::rollout::SHAPES]);
+    let stop = stop.args(api::local::SPARES);
     // A controller that can't be reached is deleted first, or else is named among the failures.
     let reached = (controllers.iter().rev()).filter_map(|it| Some((it, hosts.session(it).ok()?)));
     let outcomes = parallel::map(reached, |(name, control)| {
