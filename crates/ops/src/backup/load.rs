@@ -100,7 +100,9 @@ pub fn load(
         })?;
         accounting.stdout(&systemctl("stop", "slurmdbd"))?;
         let load = script(LOAD_ACCOUNTING, &[SENT, CLIENT_OPTIONS, &settings.database]);
-        control.stdout(&load).context("can't load the accounting")?;
+        // MariaDB needs a second DROP TABLE for a table whose definition is damaged.
+        let loaded = control.stdout(&load).or_else(|_| control.stdout(&load));
+        loaded.context("can't load the accounting")?;
         control.stdout(&script(LOAD_BESIDE, &[SENT]))?;
         if !restoring.crosses_releases {
             accounting.stdout(&systemctl("start", "slurmdbd"))?;
