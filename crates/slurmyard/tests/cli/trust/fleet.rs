@@ -114,6 +114,7 @@ fn each_power_order_ends_with_the_node_in_service() {
     let state = || project.root("ctl", "sinfo -hn n3 -O statecomplete:50");
     project.await_text("powered_down", state);
     project.root("ctl", "systemctl start slurmyard-daemon");
+    project.await_state("n3", "idle");
     assert_eq!(project.user("srun -N3 -w n[1-3] hostname | wc -l"), "3");
     assert_eq!(project.machine("n3"), kept);
 }
