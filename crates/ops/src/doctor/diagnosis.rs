@@ -24,6 +24,8 @@ pub struct Case {
     pub munge_key: String,
     pub authority: String,
     pub is_unfinished: bool,
+    /// A restore or a restart was cut short, so the queue may be wrong, or held still.
+    pub is_queue_unsettled: bool,
     pub bad_copy: Option<BadCopy>,
     /// The machines that are the site's to start.
     pub borrowed: HashSet<String>,
@@ -152,7 +154,9 @@ pub fn diagnose(case: &Case) -> Vec<Finding> {
     }
     if case.is_unfinished {
         let problem = "the last `up` has not finished";
-        findings.push(broken(Link::Service, problem, "run `slurmyard up`").only_if(false));
+        findings.push(
+            broken(Link::Service, problem, "run `slurmyard up`").only_if(case.is_queue_unsettled),
+        );
     }
     grouped(findings)
 }

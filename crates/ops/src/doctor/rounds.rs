@@ -83,6 +83,8 @@ impl<'a> Rounds<'a> {
                 .collect(),
             has_all_nodes: only.is_empty(),
             held_by_audit: Vec::new(),
+            is_queue_unsettled: self.state.restoring.is_some()
+                || self.state.ghosts_before.is_some(),
             is_unfinished: self.state.unfinished,
             fleet: self.fleet.clone().map(|()| self.status.clone()),
             nodes: Ok(Vec::new()),

@@ -31,6 +31,7 @@ fn healthy() -> Case {
         munge_key: "key".into(),
         authority: "authority".into(),
         is_unfinished: false,
+        is_queue_unsettled: false,
         bad_copy: None,
         borrowed: HashSet::new(),
         has_all_nodes: true,

@@ -52,7 +52,7 @@ fn the_backup_controller_takes_over_with_a_job_running() {
     site.cut_power("head");
     site.edit("[hosts.head]\nroles = ['control']", "");
     assert_has(
-        &site.run("up").fails(0),
+        &site.run("up --yes").fails(0),
         "head has left the cluster, but still has",
     );
     assert_eq!(site.user("srun -w n2 hostname"), "n2");
