@@ -25,6 +25,7 @@ pub enum Kind {
     Share,
     Database,
     Account,
+    Qos,
     User,
     /// One that was made with `scontrol`.
     Setting,
@@ -135,12 +136,30 @@ pub fn of_edit<'a>(
         users.remove(&user.name);
         user.renamed_from.as_ref().map(|old| users.remove(old));
     }
-    let what = "can no longer log in or run jobs. The home, the uid and the usage are kept";
-    losses.extend(users.into_iter().map(|name| Kind::User.of(name, what)));
+    let mut settings = cluster.slurm.conf.iter();
+    let enforced = settings.find(|it| it.key == "AccountingStorageEnforce");
+    let usage = match enforced.is_none_or(|it| slurm::accounting::can_close(&it.value)) {
+        true => "is kept",
+        false => "is erased, since AccountingStorageEnforce lacks `limits`",
+    };
+    let what = format!(
+        "can no longer log in or run jobs. The home and the uid are kept. Fair-share usage {usage}"
+    );
+    losses.extend(users.into_iter().map(|name| Kind::User.of(name, &what)));
     let accounts =
         (declared.accounts.iter()).filter(|it| !cluster.accounting.accounts.contains_key(*it));
-    let what = "takes no more jobs. Its history and usage are kept";
-    losses.extend(accounts.map(|name| Kind::Account.of(name, what)));
+    let what = format!("takes no more jobs. Fair-share usage {usage}");
+    losses.extend(accounts.map(|name| Kind::Account.of(name, &what)));
+    let is_removed =
+        |name: &&String| *name != "normal" && !cluster.accounting.qos.contains_key(*name);
+    let what = "is deleted, with the usage that was counted against its limits";
+    losses.extend(
+        declared
+            .qos
+            .iter()
+            .filter(is_removed)
+            .map(|name| Kind::Qos.of(name, what)),
+    );
     losses.into_iter().collect()
 }
 
@@ -185,6 +204,7 @@ mod tests {
         [hosts.login]\nroles = ['login']
         [shares.projects]\npath = '/projects'
         [accounts.idle]
+        [qos.long]
         [users.a]\naccounts = ['lab']
         [users.b]\naccounts = ['lab']\n";
 
@@ -207,6 +227,7 @@ mod tests {
         assert_eq!(lost("[nodesets.gpu]\nstatic = 1", ""), ["nodeset gpu"]);
         assert_eq!(lost("[hosts.login]\nroles = ['login']", ""), ["host login"]);
         assert_eq!(lost("'/projects'", "'/project'"), ["share /projects"]);
+        assert_eq!(lost("[qos.long]", ""), ["qos long"]);
         assert_eq!(lost("[accounts.idle]", ""), ["account idle"]);
         assert_eq!(lost("[users.b]", "[users.other]"), ["user b"]);
         assert_eq!(lost("['lab']", "['physics']"), ["account lab"]);

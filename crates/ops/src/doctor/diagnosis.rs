@@ -165,6 +165,17 @@ pub fn diagnose(case: &Case) -> Vec<Finding> {
 fn causes(case: &Case, visit: &Visit) -> Vec<Finding> {
     let found = &visit.found;
     let mut causes = Vec::from_iter(disk(found).into_iter().chain(clock(case, visit)));
+    if found.has_damaged_ledger {
+        let problem = format!("{}/ledger.json is damaged or missing", host::DATA_DIR);
+        causes.push(
+            broken(
+                Link::State,
+                problem,
+                "run `slurmyard up`, which rebuilds it",
+            )
+            .only_if(false),
+        );
+    }
     causes.extend(names(case, found));
     causes.extend(certificates(case, found));
     if (found.munge_key.as_ref()).is_some_and(|it| *it != case.munge_key) {

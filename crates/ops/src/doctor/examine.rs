@@ -51,6 +51,8 @@ pub struct Examination {
     pub controller: Option<Outcome>,
     pub database: Option<Outcome>,
     pub accounting: Option<Outcome>,
+    #[serde(default)]
+    pub has_damaged_ledger: bool,
 }
 
 pub fn now() -> f64 {
@@ -97,6 +99,7 @@ pub fn examine(order: &Order) -> Result<Examination> {
         authority: digest(api::CA_CERTIFICATE),
         credential: (order.credential.as_ref())
             .map(|it| attempt(Run::new(["unmunge", "--no-output"]).stdin(it.as_bytes()))),
+        has_damaged_ledger: applied.needs_repair,
         names,
         shares,
         controller,

@@ -23,7 +23,7 @@ mod wanted;
 
 pub use changes::{Action, Change, Removal};
 pub use entity::Entity;
-pub use observed::Observed;
+pub use observed::{Observed, can_close};
 pub use owned::Owned;
 pub use plan::{Plan, plan, plan_bare_qos, plan_renames};
 pub use wanted::{Account, AdminLevel, Association, Limits, Qos, User, Wanted};

@@ -25,14 +25,19 @@ pub struct Observed {
     pub(super) can_close: bool,
 }
 
+/// Whether, under this `AccountingStorageEnforce`, limits of 0 keep out all the jobs that a deletion would.
+/// If not, a removed association is deleted, and its usage with it.
+pub fn can_close(options: &str) -> bool {
+    let options = options.to_ascii_lowercase();
+    let has = |any: &[&str]| options.split(',').any(|it| any.contains(&it.trim()));
+    has(&["limits", "safe", "all", "2"]) || !has(&["associations", "qos", "wckeys", "1"])
+}
+
 impl Observed {
     /// For a cluster with this `AccountingStorageEnforce`.
     pub fn enforcing(self, options: &str) -> Self {
-        let options = options.to_ascii_lowercase();
-        let has = |any: &[&str]| options.split(',').any(|it| any.contains(&it.trim()));
         Self {
-            can_close: has(&["limits", "safe", "all", "2"])
-                || !has(&["associations", "qos", "wckeys", "1"]),
+            can_close: can_close(options),
             ..self
         }
     }
