@@ -275,6 +275,12 @@ impl Applied {
         Some(&machine.name)
     }
 
+    /// For a fleet, or only for the audit, the metrics or the portal.
+    pub fn has_daemon(&self) -> bool {
+        let mut services = self.machines.iter().flat_map(|it| &it.services);
+        self.has_fleet || services.any(|name| name == roles::fleet::DAEMON)
+    }
+
     pub fn login_host(&self) -> Option<&str> {
         self.host_with(Role::Login)
             .or_else(|| self.host_with(Role::Control))

@@ -147,7 +147,7 @@ fn look_inside(
 
     let problems = &mut status.problems;
     let can_answer =
-        applied.is_grid || applied.has_fleet && slurm.as_ref().is_ok_and(Option::is_some);
+        applied.is_grid || applied.has_daemon() && slurm.as_ref().is_ok_and(Option::is_some);
     let fleet = can_answer.then(|| ask_daemon::<api::local::Status>(&control, &Request::Status));
     let mut fleet = fleet
         .transpose()

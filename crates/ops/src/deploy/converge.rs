@@ -121,12 +121,16 @@ impl<'a> Convergence<'a> {
         let before = self.state.applied.clone();
         self.done.extend(self.proposal.repair_of_state());
         if let Some(archive) = &self.request.archive {
-            archive.send(
+            let is_database_damaged = archive.send(
                 self.context,
                 self.cluster.control_host(),
                 self.control,
                 self.proposal.stored.as_ref(),
             )?;
+            // slurmdbd can no more start on a damaged database than on a later release's.
+            if let Some(restoring) = self.state.restoring.as_mut().filter(|it| it.overwrites) {
+                restoring.crosses_releases |= is_database_damaged;
+            }
         }
         (self.state.unfinished, self.state.is_down) = (true, false);
         if self

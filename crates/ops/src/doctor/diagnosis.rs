@@ -374,12 +374,21 @@ fn fleet(case: &Case, known: &Known<'_>) -> Vec<Finding> {
         Err(why) => return vec![broken(Link::Fleet, why, fix).on(&case.control)],
     };
     let problems = status.problems.iter();
+    let set_aside = status.damaged_files.iter().map(|path| {
+        let problem = format!("the daemon found a damaged file, rebuilt it, and kept it as {path}");
+        let fix =
+            format!("once you have no use for it, `slurmyard exec --on MACHINE -- rm {path}`");
+        broken(Link::State, problem, fix)
+            .only_if(false)
+            .on(&case.control)
+    });
     let errors = status.nodes.iter().filter_map(|(node, report)| {
         let error = report.error.as_ref().filter(|_| !known.anything_on(node))?;
         Some(broken(Link::Fleet, error, "see `slurmyard explain MACHINE`").on(node))
     });
     (problems
         .map(|it| broken(Link::Fleet, it, fix))
+        .chain(set_aside)
         .chain(errors))
     .collect()
 }

@@ -46,7 +46,10 @@ impl<'a> Rounds<'a> {
         control: &'a Session,
         state: &'a State,
     ) -> Self {
-        let status = (state.applied.has_fleet).then(|| ask_daemon(control, &Request::Status));
+        let status = state
+            .applied
+            .has_daemon()
+            .then(|| ask_daemon(control, &Request::Status));
         let (status, fleet) = match status.transpose() {
             Ok(status) => (status.unwrap_or_default(), Ok(())),
             Err(error) => (Status::default(), Err(format!("{error:#}"))),
