@@ -34,7 +34,7 @@ def command_name(argv: list[str]) -> str:
     """The program and its first plain words, without ids and paths, which change between runs."""
     program, words = Path(argv[0]).name, argv[1:]
     if program in ("sh", "bash"):
-        script = max(words, key=len)
+        script = re.sub(r"(?m)^\s*(#|set -).*$", "", max(words, key=len))
         return "-".join([program, *re.findall(r"\b[a-z]{2,}\b", script)[:2]])
     return "-".join([program, *[it for it in words if re.fullmatch("[a-z][a-z-]*", it)][:2]])
 
