@@ -103,6 +103,10 @@ impl Archive {
         })
     }
 
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
     /// What the operator must agree to, if the cluster has something to lose.
     pub fn question(&self, stored: &State) -> Option<String> {
         stored.restoring.is_none().then(|| {

@@ -315,7 +315,8 @@ impl<'a> Convergence<'a> {
         let name = self.cluster.control_host();
         if let Some(change) = &self.proposal.reconfiguration {
             (self.state).update(self.control, |it| {
-                it.overrides = Some(change.overrides.clone())
+                it.overrides = Some(change.overrides.clone());
+                it.closed_partitions = self.proposal.closed_partitions.clone();
             })?;
         }
         let changes = self.apply_or_roll_back(name, Stage::Control);
@@ -325,19 +326,14 @@ impl<'a> Convergence<'a> {
         let changes = changes.with_context(|| format!("on {name}"))?;
         self.notes.extend(refusals?);
         // A restart, unlike a reconfigure, reopens the partitions that an administrator closed.
-        for partition in self
-            .cluster
-            .partitions
-            .iter()
-            .filter(|_| !changes.is_empty())
-        {
-            if let Some(state) = self.proposal.closed_partitions.get(&partition.name) {
+        for partition in &self.cluster.partitions {
+            if let Some(state) = self.state.closed_partitions.get(&partition.name) {
                 Scheduler::on_control(self.control)
                     .client()
                     .set_partition_state(&partition.name, state)?;
             }
         }
-        self.state.closed_partitions.clear();
+        (self.state).update(self.control, |it| it.closed_partitions.clear())?;
         self.done.extend(report::on(name, changes));
         Ok(())
     }

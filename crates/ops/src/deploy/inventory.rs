@@ -64,17 +64,13 @@ impl Inventory {
             .transpose()?;
         let opened = hosts.open_state(context, &controllers, request.holder.as_deref());
         let (stored, is_state_lost) = match (opened, &request.archive, &control) {
-            (Err(error), Some(archive), _) if error.is::<Damaged>() => (
-                Some(lost_state::stand_in(&archive.starting_state(None)?)),
-                true,
-            ),
+            (Err(error), Some(archive), _) if error.is::<Damaged>() => {
+                (Some(lost_state::stand_in(archive.state())), true)
+            }
             (Ok(None), Some(archive), Some(control))
                 if lost_state::has_controlled(cluster, hosts, control)? =>
             {
-                (
-                    Some(lost_state::stand_in(&archive.starting_state(None)?)),
-                    true,
-                )
+                (Some(lost_state::stand_in(archive.state())), true)
             }
             (opened, ..) => (opened?, false),
         };

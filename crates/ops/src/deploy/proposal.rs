@@ -196,14 +196,15 @@ impl Proposal {
             .unwrap_or_default();
         let mut questions = inventory.questions;
         questions.extend(upgrade.as_ref().and_then(|it| it.question(cluster, os)));
-        let closed_partitions = match &live {
-            Some(live) => (live.partitions.iter().filter(|it| it.state != "UP"))
-                .map(|it| (it.name.clone(), it.state.clone()))
-                .collect(),
-            None => state
-                .map(|it| it.closed_partitions.clone())
-                .unwrap_or_default(),
-        };
+        // A run that was cut short may have had them reopened.
+        let mut closed_partitions = state
+            .map(|it| it.closed_partitions.clone())
+            .unwrap_or_default();
+        let closed = live
+            .iter()
+            .flat_map(|it| &it.partitions)
+            .filter(|it| it.state != "UP");
+        closed_partitions.extend(closed.map(|it| (it.name.clone(), it.state.clone())));
         let (mut warnings, of_plan) = match state {
             Some(_) => (inventory.notes, Vec::new()),
             None => (Vec::new(), inventory.notes),

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fleet::Machine;
-use host::command::Run;
 use host::disk;
+use slurm::client::Client;
+use slurm::conf::Conf;
 use slurm::hostlist::fold;
 
 const FILE: &str = "/etc/slurm/topology.conf";
@@ -32,7 +33,14 @@ impl Topology {
         if disk::read_text(FILE)? != text {
             self.written = Some(Instant::now());
             disk::write(FILE.as_ref(), text.as_bytes(), 0o644, None)?;
-            Run::new(["scontrol", "reconfigure"]).stdout()?;
+            let conf = Conf::parse(&disk::read_text("/etc/slurm/slurm.conf")?)?;
+            let refused =
+                Client::new(&api::LocalSlurm::USUAL).reconfigure_keeping_overrides(&conf)?;
+            if let Some((setting, why)) = refused.first() {
+                anyhow::bail!(
+                    "{setting} was set with scontrol, and Slurm would not take it again: {why}"
+                );
+            }
         }
         Ok(())
     }
