@@ -105,6 +105,8 @@ pub struct Applied {
 pub struct Declared {
     /// Each with its accounts.
     pub users: BTreeMap<String, Vec<String>>,
+    #[serde(default)]
+    pub groups: BTreeSet<String>,
     pub accounts: BTreeSet<String>,
     pub qos: BTreeSet<String>,
 }
@@ -117,6 +119,7 @@ impl Declared {
         let users = users.map(|it| (it.name.clone(), accounts(&it.name).unwrap_or_default()));
         Self {
             users: users.collect(),
+            groups: cluster.groups.iter().map(|it| it.name.clone()).collect(),
             accounts: wanted.accounts.keys().cloned().collect(),
             qos: wanted.qos.keys().cloned().collect(),
         }

@@ -18,6 +18,8 @@ pub const SACCTMGR_CONF: &str = "/etc/slurmyard/sacctmgr.conf";
 pub const CLIENT_OPTIONS: &str = "/etc/slurmyard/database.cnf";
 /// Debian 12's unit names another, and would wait for it.
 const PID_FILE: &str = "/run/slurmdbd/slurmdbd.pid";
+/// The name of the step that makes the database and its login.
+pub const DATABASE_SETUP: &str = "set-up of the accounting database";
 const DATABASE: &str = "slurm_acct_db";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
@@ -257,7 +259,7 @@ fn create_database(inputs: &Inputs<'_>, remote: &[&str]) -> Step {
         stdin: sql.into(),
         purge: shell(purge, &[DATABASE, &drop]),
         ..Step::new(
-            "set-up of the accounting database",
+            DATABASE_SETUP,
             words(["mariadb", "--loose-skip-print-query-on-error"]),
         )
     }

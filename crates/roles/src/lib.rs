@@ -53,7 +53,7 @@ pub use adoption::{ADOPTION_COPY, Inherited};
 pub use backup::{BACKUP_SETTINGS, BackupSettings};
 pub use blueprint::{Blueprint, Inputs};
 pub use containment::Limitation;
-pub use database::{CLIENT_OPTIONS, SACCTMGR_CONF};
+pub use database::{CLIENT_OPTIONS, DATABASE_SETUP, SACCTMGR_CONF};
 pub use hardware::{Hardware, Shortfall, guess, shortfalls};
 pub use munge::KEY as MUNGE_KEY;
 pub use part::{Generated, generated_secrets};

@@ -42,6 +42,10 @@ pub enum Internal {
     },
     /// Saves what a restore is about to replace on this controller, with the state from standard input
     SaveReplaced,
+    /// Gives this controller the daemon's records from a backup that lies beside them
+    LoadRecords {
+        backup: std::path::PathBuf,
+    },
     /// Gives the directory's users, or one of them, their homes and accounts
     SyncDirectory {
         #[arg(long)]
@@ -144,6 +148,9 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
             return terminal
                 .result(&file, |file| format!("Wrote {}", file.display()))
                 .map(|()| Exit::Done);
+        }
+        Internal::LoadRecords { backup } => {
+            return ops::backup::load_records(&backup).map(|()| Exit::Done);
         }
         Internal::SaveReplaced => {
             let copy = ops::backup::pack_replaced(std::io::stdin())?;

@@ -114,7 +114,7 @@ pub fn load(
         .context("can't load the queue")?;
     super::settle::prepare(control, &queue)?;
     control
-        .stdout(&script(super::records::LOAD, &[SENT]))
+        .stdout(&Run::new(["/proc/self/exe", "internal", "load-records", SENT]).timeout(PATIENCE))
         .context("can't load the daemon's records")?;
     let now = crate::ghosts::now(control)?;
     state.update(control, |state| {

@@ -12,6 +12,7 @@ mod load;
 mod pack;
 mod records;
 mod replaced;
+mod reset;
 mod safety;
 mod settle;
 
@@ -30,7 +31,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use archive::Archive;
 pub(crate) use load::load;
 pub use pack::{pack_into, pack_replaced, pack_to};
+pub use records::load as load_records;
 pub use replaced::SafetyCopy;
+pub(crate) use reset::reset_unless_it_starts;
 pub(crate) use safety::safety_copy;
 pub(crate) use settle::settle;
 

@@ -4,15 +4,56 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use host::disk;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 /// Each with what is left out of it. Intents that were carried out long ago would make machines again.
-const DATABASES: [(&str, &str); 2] = [("fleet.db", "DELETE FROM memory"), ("usage.db", "")];
+const DATABASES: [(&str, &str); 2] = [("fleet.db", "DELETE FROM memory"), (USAGE, "")];
+const USAGE: &str = "usage.db";
 
-/// A controller that has its own keeps them, since they know more. An early backup has none.
-pub const LOAD: &str = include_str!("load-records.sh");
+/// Puts the databases of the backup `archive` beside it. An early backup has none.
+///
+/// A controller that has its own keeps them, since they know more, and gains the jobs' figures that it has lost.
+pub fn load(archive: &Path) -> Result<()> {
+    let folder = archive.parent().context("a backup with no folder")?;
+    let unpacked = folder.join("restore-records");
+    disk::remove_tree(&unpacked)?;
+    disk::make_dir(&unpacked, 0o700)?;
+    let paths = [archive, &unpacked].map(Path::to_string_lossy);
+    let unpack = r#"if tar -tzf "$1" | grep '^daemon/' >/dev/null; then tar -xzf "$1" -C "$2" daemon; sync -f "$2"; fi"#;
+    super::script(unpack, &[&paths[0], &paths[1]]).stdout()?;
+    for (name, _) in DATABASES {
+        let (saved, live) = (unpacked.join("daemon").join(name), folder.join(name));
+        if !saved.try_exists()? {
+            continue;
+        }
+        if disk::absent_is_fine(fs::metadata(&live))?.is_none_or(|it| it.len() == 0) {
+            for part in ["wal", "shm"] {
+                disk::remove_file(&folder.join(format!("{name}-{part}")))?;
+            }
+            fs::rename(&saved, &live)?;
+        } else if name == USAGE {
+            match add_usage(&saved, &live) {
+                // The daemon has yet to set it aside.
+                Err(error)
+                    if matches!(
+                        error.sqlite_error_code(),
+                        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+                    ) => {}
+                added => added?,
+            }
+        }
+    }
+    disk::remove_tree(&unpacked)
+}
+
+fn add_usage(saved: &Path, live: &Path) -> rusqlite::Result<()> {
+    let live = Connection::open(live)?;
+    live.busy_timeout(Duration::from_secs(60))?;
+    live.execute("ATTACH ? AS saved", [saved.to_string_lossy()])?;
+    live.execute_batch("INSERT OR IGNORE INTO usage SELECT * FROM saved.usage")
+}
 
 /// Each copy is of one moment, though the daemon goes on writing. Returns warnings.
 ///
@@ -75,7 +116,13 @@ mod tests {
         let write =
             || daemon.execute_batch("INSERT INTO memory VALUES (1); INSERT INTO events VALUES (1)");
         write().unwrap();
+        let usage = Connection::open(live.join(USAGE)).unwrap();
+        let figures = "CREATE TABLE usage (job PRIMARY KEY); INSERT INTO usage VALUES (1), (2)";
+        usage.execute_batch(figures).unwrap();
         copy(&live, &folder.path().join("daemon")).unwrap();
+        usage
+            .execute_batch("UPDATE usage SET job = 3 WHERE job = 1")
+            .unwrap();
         write().unwrap();
 
         for controller in [&live, &fresh] {
@@ -84,10 +131,14 @@ mod tests {
             script(r#"tar -C "$1" -czf "$2" daemon"#, &[&from, &backup])
                 .stdout()
                 .unwrap();
-            script(LOAD, &[&backup]).stdout().unwrap();
+            load(Path::new(&*backup)).unwrap();
         }
         let counts = |of: &Path| ["memory", "events"].map(|it| count(&of.join("fleet.db"), it));
         assert_eq!([counts(&live), counts(&fresh)], [[2, 2], [0, 1]]);
+        assert_eq!(
+            [&live, &fresh].map(|it| count(&it.join(USAGE), "usage")),
+            [3, 2]
+        );
     }
 
     #[test]

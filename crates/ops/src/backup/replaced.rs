@@ -129,6 +129,7 @@ impl Replaced {
                 let copy = script(include_str!("copy-database.sh"), &[SAFETY_COPIES]);
                 let place = format!("{} on {name}", session.stdout(&copy)?.trim());
                 saved("database's files", &place);
+                session.stdout(&Run::new(["systemctl", "start", "mariadb"]).timeout(PATIENCE))?;
             }
         }
         Ok(false)

@@ -54,14 +54,11 @@ const OFFERS: [Offer; 4] = [
 
 impl Reconfiguration {
     /// What no job may ask for any more, each with its noun.
-    pub fn withdrawn(&self) -> Vec<String> {
+    pub fn withdrawn(&self) -> Vec<(&'static str, &str)> {
         let mut all = Vec::new();
         for Offer { noun, offered, .. } in OFFERS {
             let (old, new) = (self.old.iter().flat_map(offered), offered(&self.new));
-            all.extend(
-                old.filter(|it| !new.contains(it))
-                    .map(|it| format!("{noun} {it}")),
-            );
+            all.extend(old.filter(|it| !new.contains(it)).map(|it| (noun, it)));
         }
         all
     }
@@ -137,20 +134,55 @@ pub fn blockers(situation: &Situation<'_>, state: &State, leaving: &HashSet<&str
              `slurmyard down` with the file as it was"
         ));
     }
-    let is_gone = |name: &&String| {
-        (situation.reconfiguration).is_some_and(|it| !it.new.partitions.contains_key(*name))
+    blockers.extend(reservations(situation, state, leaving));
+    blockers
+}
+
+/// At its next reconfigure, Slurm deletes a reservation that names something which is gone.
+fn reservations(situation: &Situation<'_>, state: &State, leaving: &HashSet<&str>) -> Vec<String> {
+    let (cluster, change) = (situation.cluster, situation.reconfiguration);
+    let (old, withdrawn) = (
+        Declared::applied(state),
+        change.map(Reconfiguration::withdrawn),
+    );
+    let has_group = |name: &String| {
+        cluster.groups.iter().any(|it| it.name == *name)
+            || cluster.users.iter().any(|it| it.name == *name)
     };
-    for reservation in situation.live.iter().flat_map(|live| &live.reservations) {
-        let node = reservation
+    let mut blockers = Vec::new();
+    for it in situation.live.iter().flat_map(|live| &live.reservations) {
+        let nodes = it
             .nodes
             .iter()
-            .find(|node| leaving.contains(node.as_str()));
-        if let Some(needed) = node.or(reservation.partition.iter().find(is_gone)) {
-            blockers.push(format!(
-                "{needed} is in reservation {}: change or delete it with scontrol",
-                reservation.name
-            ));
-        }
+            .filter(|node| leaving.contains(node.as_str()));
+        let partition = (it.partition.iter())
+            .filter(|name| change.is_some_and(|it| !it.new.partitions.contains_key(*name)));
+        let users = (it.users.iter()).filter(|name| {
+            old.users.contains_key(*name) && !cluster.users.iter().any(|it| it.name == **name)
+        });
+        let groups = (it.groups.iter()).filter(|name| {
+            (old.groups.contains(*name) || old.users.contains_key(*name)) && !has_group(name)
+        });
+        let accounts = (it.accounts.iter()).filter(|name| {
+            old.accounts.contains(*name) && !cluster.accounting.accounts.contains_key(*name)
+        });
+        let licenses = it.licenses.iter().filter(|name| {
+            withdrawn
+                .iter()
+                .flatten()
+                .any(|gone| *gone == ("licence", name.as_str()))
+        });
+        let needed = (nodes.take(1).cloned().chain(partition.cloned()))
+            .chain(users.map(|name| format!("user {name}")))
+            .chain(groups.map(|name| format!("group {name}")))
+            .chain(accounts.map(|name| format!("account {name}")))
+            .chain(licenses.map(|name| format!("licence {name}")));
+        blockers.extend(needed.map(|what| {
+            format!(
+                "{what} is in reservation {}: change or delete it with scontrol",
+                it.name
+            )
+        }));
     }
     blockers
 }

@@ -286,6 +286,16 @@ impl<'a> Convergence<'a> {
             let mut changes = ground?;
             servers.values().for_each(|served| *served.wait());
             changes.extend(self.apply(name, Stage::Base)?);
+            if let Some(setup) =
+                (self.proposal.database_setup.as_ref()).filter(|_| name == accounting)
+            {
+                backup::reset_unless_it_starts(
+                    self.context,
+                    name,
+                    self.hosts.session(name)?,
+                    setup,
+                )?;
+            }
             if name == accounting && !self.slurmdbd_waits_for_backup() {
                 changes.extend(self.apply_or_roll_back(name, Stage::Accounting)?);
             }

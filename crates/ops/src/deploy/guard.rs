@@ -105,6 +105,7 @@ fn withdrawn(proposal: &Proposal) -> Vec<String> {
         .reconfiguration
         .iter()
         .flat_map(|it| it.withdrawn());
+    let of_slurm = of_slurm.map(|(noun, name)| format!("{noun} {name}"));
     of_slurm.chain(users).collect()
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use host::command::Run;
-use host::{Action, Change, Cost, Subject, parallel};
+use host::{Action, Change, Content, Cost, Resource, Subject, parallel};
 use providers::MachinePlan;
 use roles::{Blueprint, Inherited, Inputs, Secrets};
 use spec::{Loaded, Role};
@@ -54,6 +54,8 @@ pub struct Proposal {
     pub upgrade: Option<Upgrade>,
     pub reconfiguration: Option<Reconfiguration>,
     pub losses: Vec<Loss>,
+    /// The SQL that makes the cluster's own database, if a restore is to overwrite that.
+    pub database_setup: Option<Content>,
     /// The nodes that must be empty before an upgrade begins. The others run their jobs on.
     pub early_drains: Vec<String>,
     /// What the operator must agree to.
@@ -94,6 +96,7 @@ impl Proposal {
             mut applied,
             publication,
             slurm_conf,
+            database_setup,
             outcomes,
         } = compared?;
         let mut host_changes = Vec::new();
@@ -238,6 +241,7 @@ impl Proposal {
             upgrade,
             reconfiguration,
             losses,
+            database_setup,
             is_state_lost: inventory.is_state_lost,
             early_drains,
             questions,
@@ -397,6 +401,7 @@ struct Comparison {
     applied: Applied,
     publication: Option<Publication>,
     slurm_conf: Option<String>,
+    database_setup: Option<Content>,
     /// By machine.
     outcomes: Vec<(String, Result<Vec<Change>>)>,
 }
@@ -457,6 +462,23 @@ fn compare(
         let file = desired.files().find(|file| file.path == SLURM_CONF)?;
         Some(file.content.text().into_owned())
     });
+    let overwrites = state
+        .and_then(|it| it.restoring)
+        .is_some_and(|it| it.overwrites);
+    let accounting = cluster
+        .machines()
+        .find(|it| overwrites && it.has(Role::Accounting));
+    let database_setup = accounting.and_then(|host| {
+        blueprint
+            .desired(&host)
+            .iter()
+            .find_map(|resource| match resource {
+                Resource::Step(step) if step.name == roles::DATABASE_SETUP => {
+                    Some(step.stdin.clone())
+                }
+                _ => None,
+            })
+    });
     let applied = Applied {
         node_setups: publication.as_ref().map(Publication::digest).transpose()?,
         ..Applied::of(&inputs, &blueprint)
@@ -465,6 +487,7 @@ fn compare(
         applied,
         publication,
         slurm_conf,
+        database_setup,
         outcomes,
     })
 }

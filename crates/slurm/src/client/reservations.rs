@@ -3,11 +3,16 @@
 use super::records::{hosts, present, scontrol_records, scontrol_value};
 use super::{Client, Result, unexpected};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Reservation {
     pub name: String,
     pub nodes: Vec<String>,
     pub partition: Option<String>,
+    /// Those that it admits or shuts out by name; likewise the next.
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub accounts: Vec<String>,
+    pub licenses: Vec<String>,
 }
 
 impl Client<'_> {
@@ -47,7 +52,17 @@ fn from_scontrol(record: &str) -> Result<Reservation, String> {
     let (name, rest) = record
         .split_once(" StartTime=")
         .ok_or_else(|| unexpected(record))?;
+    let names = |key| {
+        let list = scontrol_value(rest, key).ok().and_then(present);
+        let items = list.into_iter().flat_map(|list| list.split(','));
+        let names = items.filter_map(|item| item.trim_start_matches('-').split(':').next());
+        names.map(String::from).collect()
+    };
     Ok(Reservation {
+        users: names("Users"),
+        groups: names("Groups"),
+        accounts: names("Accounts"),
+        licenses: names("Licenses"),
         name: name.to_owned(),
         nodes: hosts(scontrol_value(rest, "Nodes")?)?,
         partition: present(scontrol_value(rest, "PartitionName")?).map(str::to_owned),

@@ -237,18 +237,21 @@ fn reservations_may_have_odd_names_and_no_nodes() {
     let slurm = Canned::default().prints(
         "reservations",
         "ReservationName=r 1 StartTime=x Nodes=n[1-2] NodeCnt=2 PartitionName=(null) Flags=\n\
-         ReservationName=r2 StartTime=x Nodes=(null) NodeCnt=0 PartitionName=batch Flags=\n",
+         ReservationName=r2 StartTime=x Nodes=(null) NodeCnt=0 PartitionName=batch Flags= Users=-a,-b Groups=(null) Licenses=m:2\n",
     );
     let expected = [
         Reservation {
             name: "r 1".to_owned(),
             nodes: names("n1 n2"),
-            partition: None,
+            ..Reservation::default()
         },
         Reservation {
             name: "r2".to_owned(),
             nodes: vec![],
             partition: Some("batch".to_owned()),
+            users: names("a b"),
+            licenses: names("m"),
+            ..Reservation::default()
         },
     ];
     assert_eq!(Client::new(&slurm).reservations().unwrap(), expected);

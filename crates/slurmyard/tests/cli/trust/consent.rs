@@ -87,6 +87,14 @@ fn a_removal_needs_consent_and_a_waiting_jobs_needs_are_refused_up_or_down() {
     project.write(FILE);
     asks_first();
     refuses();
+    project.root("ctl", "scontrol create reservation=r users=u2 start=now+1day duration=60 licenses=matlab:1 flags=license_only");
+    project.edit("[users.u2]", "[users.u3]\nrenamed_from = 'u2'");
+    project.edit("matlab", "matalb");
+    let said = project.run("up --yes").fails(1);
+    assert_has(&said, "user u2 is in reservation r");
+    assert_has(&said, "licence matlab is in reservation r");
+    project.root("ctl", "scontrol delete reservation=r");
+    project.write(FILE);
     project.ok("plan --exit-code");
 
     // Only the second proposal, once the controller has started, can know of these.

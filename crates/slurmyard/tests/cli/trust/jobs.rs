@@ -277,5 +277,15 @@ mod slow {
             project.user("sacct -nXP --name=early -o state"),
             "COMPLETED"
         );
+
+        let ruin =
+            "systemctl stop slurmdbd mariadb; cd /var/lib/mysql; truncate -s 9 ibdata1 ib_logfile0";
+        project.root("ctl", ruin);
+        let said = project.run("restore saved --yes").fails(0);
+        assert_has(&said, "MariaDB does not start");
+        assert_eq!(
+            project.user("srun true; sacct -nXP --name=early -o state"),
+            "COMPLETED"
+        );
     }
 }
