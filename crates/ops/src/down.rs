@@ -78,8 +78,9 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
         if let Some(done) = park(context, &hosts, &machines)? {
             parked = done;
             let waiting = std::mem::take(&mut parked.waiting);
+            let reservations = std::mem::take(&mut parked.reservations);
             record(&hosts, &controllers, &mut state, |state| {
-                state.parked_jobs = waiting
+                (state.parked_jobs, state.parked_reservations) = (waiting, reservations)
             })
             .or_else(|error| {
                 console.confirm(&format!(

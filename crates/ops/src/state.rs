@@ -43,6 +43,8 @@ pub struct State {
     pub ids: crate::deploy::Ids,
     /// The jobs that `down` left waiting, until Slurm is back to answer for them.
     pub parked_jobs: Vec<slurm::client::Job>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parked_reservations: Vec<slurm::client::Reservation>,
     /// By name, the state of each partition that an administrator closed, while slurmctld is being replaced.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub closed_partitions: BTreeMap<String, String>,
@@ -179,6 +181,7 @@ impl State {
             accounting: Default::default(),
             ids: Default::default(),
             parked_jobs: Vec::new(),
+            parked_reservations: Vec::new(),
             closed_partitions: BTreeMap::new(),
             overrides: None,
             leaving: BTreeMap::new(),

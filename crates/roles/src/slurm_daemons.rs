@@ -89,6 +89,19 @@ fn add_controller(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut De
         Stage::Base,
         drop_in(inputs, "slurmctld", "slurmdbd.service", &needs_state),
     );
+    // Slurm falls back on the previous save of its other state files, but starts these from zero.
+    let fallback = |name| {
+        let file = format!("{location}/{name}");
+        format!(
+            "ExecStartPre=-/bin/sh -c 'test -s {file} || ! test -s {file}.old || cp -p {file}.old {file}'\n"
+        )
+    };
+    let fallbacks = ["assoc_usage", "qos_usage"].map(fallback).concat();
+    let path = "/etc/systemd/system/slurmctld.service.d/51-slurmyard-usage.conf";
+    out.add(
+        Stage::Base,
+        File::new(path, format!("{HEADER}[Service]\n{fallbacks}")),
+    );
     if let Some(seed) = &blueprint.slurm_files.topology_seed {
         let write = shell("cat >/etc/slurm/topology.conf", &[]);
         out.add(

@@ -1,5 +1,7 @@
 //! What a restore asks of the accounting database's table of jobs, whether or not slurmdbd runs.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
 use host::command::Run;
 use host::session::Session;
@@ -15,6 +17,8 @@ const NO_VAL: u32 = 0xffff_fffe;
 const STATES: &str = "PENDING RUNNING SUSPENDED COMPLETED CANCELLED FAILED TIMEOUT NODE_FAIL PREEMPTED BOOT_FAIL DEADLINE OUT_OF_MEMORY";
 /// How far a backup's queue may be from the time in its manifest, in seconds.
 const MARGIN: u64 = 600;
+
+type Steps = Vec<(i64, String)>;
 
 pub struct JobTable<'a> {
     pub control: &'a Session,
@@ -44,13 +48,11 @@ impl JobTable<'_> {
 
     /// Every run, from then on, of the jobs that were in the queue at this time.
     pub fn runs(&self, at: u64) -> Result<Vec<JobRun>> {
-        let numbers = "state exit_code derived_ec nodes_alloc time_eligible time_start time_end";
-        let numbers = numbers
-            .split(' ')
-            .map(|it| format!("CONCAT('{it}=', {it})"));
-        let texts = ["nodelist", "node_inx", "tres_alloc"]
-            .map(|it| format!("CONCAT('{it}=UNHEX(''', HEX({it}), ''')')"));
-        let columns = Vec::from_iter(numbers.chain(texts)).join(", ");
+        let columns = assignments(
+            "",
+            "state exit_code derived_ec nodes_alloc time_eligible time_start time_end",
+            "nodelist node_inx tres_alloc",
+        );
         let (name, late) = (self.name(), at + MARGIN);
         let is_recent = format!(
             "(time_end = 0 OR time_end >= {})",
@@ -58,21 +60,75 @@ impl JobTable<'_> {
         );
         let rows = self.query(&format!(
             "SELECT id_job, id_array_job, id_array_task, het_job_id, het_job_offset, time_submit, state, nodes_alloc, \
-             CONCAT_WS(',', {columns}) FROM `{name}` WHERE {is_recent} \
+             {columns} FROM `{name}` WHERE {is_recent} \
              AND id_job IN (SELECT id_job FROM `{name}` WHERE {is_recent} AND time_submit <= {late})"
         ))?;
         let read = |row| run(row).with_context(|| format!("can't read MariaDB's {row:?}"));
-        rows.lines().map(read).collect()
+        let mut runs = rows.lines().map(read).collect::<Result<Vec<_>>>()?;
+        let mut steps = self.steps_at(at)?;
+        for record in runs.iter_mut().filter_map(|run| run.record.as_mut()) {
+            record.steps = steps
+                .remove(&(record.number, record.submitted))
+                .unwrap_or_default();
+        }
+        Ok(runs)
+    }
+
+    /// How the steps that were running at this time ended, by their job's number and time of submission.
+    fn steps_at(&self, at: u64) -> Result<HashMap<(u32, u64), Steps>> {
+        let columns = assignments(
+            "s.",
+            "state exit_code kill_requid time_end user_sec user_usec sys_sec sys_usec",
+            "tres_usage_in_ave tres_usage_in_max tres_usage_in_tot tres_usage_out_tot",
+        );
+        let rows = self.query(&format!(
+            "SELECT j.id_job, j.time_submit, s.id_step, {columns} FROM {} WHERE s.time_start <= {} AND s.time_end >= {}",
+            self.with_steps(),
+            at + MARGIN,
+            at.saturating_sub(MARGIN)
+        ))?;
+        let mut steps = HashMap::<_, Steps>::new();
+        for row in rows.lines() {
+            let read = || {
+                let [job, submitted, step, columns] =
+                    Vec::from_iter(row.split('\t')).try_into().ok()?;
+                Some((
+                    (job.parse().ok()?, submitted.parse().ok()?),
+                    (step.parse().ok()?, columns.into()),
+                ))
+            };
+            let (job, step) = read().with_context(|| format!("can't read MariaDB's {row:?}"))?;
+            steps.entry(job).or_default().push(step);
+        }
+        Ok(steps)
+    }
+
+    fn with_steps(&self) -> String {
+        format!(
+            "`{}` j JOIN `{}_step_table` s USING (job_db_inx)",
+            self.name(),
+            self.cluster
+        )
     }
 
     pub fn put_back(&self, records: &[Record]) -> Result<()> {
         let name = self.name();
-        let updates = String::from_iter(records.iter().map(|record| {
-            format!(
-                "UPDATE `{name}` SET {} WHERE id_job = {} AND time_submit = {};\n",
-                record.columns, record.number, record.submitted
-            )
-        }));
+        let (with_steps, mut updates) = (self.with_steps(), String::new());
+        for Record {
+            number,
+            submitted,
+            columns,
+            steps,
+        } in records
+        {
+            let job = format!("id_job = {number} AND time_submit = {submitted}");
+            updates += &format!("UPDATE `{name}` SET {columns} WHERE {job};\n");
+            for (step, columns) in steps {
+                updates += &format!(
+                    "UPDATE {with_steps} SET {columns} WHERE {job} AND s.id_step = {step};\n"
+                );
+            }
+        }
         self.query(&format!("BEGIN;\n{updates}COMMIT;")).map(drop)
     }
 
@@ -86,6 +142,20 @@ impl JobTable<'_> {
         let run = run.args([self.database]).stdin(sql.as_bytes());
         self.control.stdout(&run.timeout(PATIENCE))
     }
+}
+
+/// An SQL expression whose value is the assignments that would give a row these columns again.
+fn assignments(table: &str, numbers: &str, texts: &str) -> String {
+    let numbers = numbers
+        .split(' ')
+        .map(|it| format!("CONCAT('{table}{it}=', IFNULL({table}{it}, 'NULL'))"));
+    let texts = texts
+        .split(' ')
+        .map(|it| format!("CONCAT('{table}{it}=UNHEX(''', HEX({table}{it}), ''')')"));
+    format!(
+        "CONCAT_WS(',', {})",
+        Vec::from_iter(numbers.chain(texts)).join(", ")
+    )
 }
 
 fn count(reply: &str) -> Result<u32> {
@@ -113,6 +183,7 @@ fn run(row: &str) -> Option<JobRun> {
             number,
             submitted,
             columns: columns.into(),
+            steps: Vec::new(),
         }),
     })
 }

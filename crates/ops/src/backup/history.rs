@@ -15,6 +15,11 @@ pub struct History {
     pub next_id: u32,
     /// Of two with the same id and time, the later is the better informed.
     pub runs: Vec<JobRun>,
+    /// What is left once the queue has been corrected: the jobs that were cancelled, and their true records.
+    #[serde(default)]
+    pub cancelled: Vec<JobId>,
+    #[serde(default)]
+    pub records: Vec<Record>,
 }
 
 impl Stored for History {
@@ -38,6 +43,9 @@ pub struct Record {
     pub submitted: u64,
     /// The SQL assignments that say how it ended.
     pub columns: String,
+    /// Likewise, by the number of each of its steps.
+    #[serde(default)]
+    pub steps: Vec<(i64, String)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -208,6 +216,7 @@ mod tests {
             since: 100,
             next_id: 0,
             runs: runs.iter().map(run).collect(),
+            ..History::default()
         }
     }
 

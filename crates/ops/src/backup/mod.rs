@@ -35,7 +35,7 @@ pub use records::load as load_records;
 pub use replaced::SafetyCopy;
 pub(crate) use reset::reset_unless_it_starts;
 pub(crate) use safety::safety_copy;
-pub(crate) use settle::settle;
+pub(crate) use settle::{put_back_outcomes, settle};
 
 use crate::{BadRequest, Context, hosts};
 

@@ -90,7 +90,8 @@ impl Packed {
 }
 
 fn settings() -> Result<BackupSettings> {
-    BackupSettings::load(BACKUP_SETTINGS.as_ref())?.context("this is not a controller")
+    BackupSettings::load(BACKUP_SETTINGS.as_ref())?
+        .context("this machine is not set up as a controller; run `slurmyard up`")
 }
 
 fn expired(mut names: Vec<String>, cluster: &str, keep: usize) -> Vec<String> {
@@ -148,8 +149,11 @@ fn pack(settings: BackupSettings, replaced: Option<Replaced>) -> Result<Packed> 
     if is_live {
         saved_after = Some(queue.await_full_save(slurm)?);
         // With these, a restore can refuse a file that has no room for them.
-        match slurm.jobs() {
-            Ok(jobs) => (state.parked_jobs, lists_jobs) = (jobs, true),
+        match slurm
+            .jobs()
+            .and_then(|jobs| Ok((jobs, slurm.reservations()?)))
+        {
+            Ok(both) => ((state.parked_jobs, state.parked_reservations), lists_jobs) = (both, true),
             Err(_) if salvages => lists_jobs = false,
             Err(error) => return Err(error).context("can't list the queue's jobs"),
         }

@@ -1,5 +1,6 @@
 //! Corrects a restored queue by what has happened since the backup, before slurmctld starts any job.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -12,12 +13,13 @@ use super::database::JobTable;
 use super::history::{Corrections, History};
 use super::job_state::JobState;
 use super::replaced::HISTORY;
-use super::{read_file, script};
+use super::{read_file, script, write_file};
 use crate::Context;
 use crate::ghosts::listed;
 use crate::scheduler::Scheduler;
 
 const SCHEDULING: &str = include_str!("scheduling.sh");
+const TO_LEAVE: Duration = Duration::from_secs(150);
 const TO_ANSWER: Duration = Duration::from_secs(300);
 
 /// Called with the backup's queue in place, and slurmctld stopped.
@@ -34,21 +36,47 @@ pub(super) fn prepare(control: &Session, queue: &JobState<'_>) -> Result<()> {
 
 /// Called once slurmctld answers. Does nothing unless a restore is under way.
 pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
-    let history = read_file::<History>(control, HISTORY)?;
     let scheduler = Scheduler::on_control(control);
     let slurm = scheduler.client();
-    let mut records = Vec::new();
-    if let Some(history) = &history {
+    if let Some(mut history) = read_file::<History>(control, HISTORY)? {
         let corrections = history.corrections(&slurm.known_jobs()?);
         correct(context, slurm, &corrections)
             .context("can't take the jobs that have ended out of the restored queue")?;
-        records = corrections.records;
+        history.runs.clear();
+        history.cancelled.extend(corrections.cancel);
+        history.records.extend(corrections.records);
+        write_file(control, HISTORY, &history)?;
     }
     if !(control.stdout(&script(SCHEDULING, &["is-paused"]))?).is_empty() {
         context.console.progress(None, "waiting for slurmctld");
         resume(control, slurm).context("can't have slurmctld start jobs again")?;
     }
-    if !records.is_empty() {
+    Ok(())
+}
+
+/// Gives the jobs that [`settle`] cancelled their true outcome in accounting. Called after the last reconfigure, since
+/// at each one slurmctld reports a job that is still completing as cancelled again.
+pub fn put_back_outcomes(context: Context<'_>, control: &Session) -> Result<()> {
+    let Some(history) = read_file::<History>(control, HISTORY)? else {
+        return Ok(());
+    };
+    if !history.records.is_empty() {
+        let scheduler = Scheduler::on_control(control);
+        let (slurm, cancelled) = (
+            scheduler.client(),
+            HashSet::<_>::from_iter(&history.cancelled),
+        );
+        let has_left = || {
+            (slurm.jobs())
+                .is_ok_and(|jobs| !jobs.iter().any(|it| cancelled.contains(&it.id.whole())))
+        };
+        if let Err(late) =
+            wait::until_true("the ended jobs to leave their nodes", TO_LEAVE, has_left)
+        {
+            (context.console).note(&format!(
+                "{late}; accounting may come to show them as cancelled"
+            ));
+        }
         wait::until("accounting to catch up", TO_ANSWER, || {
             Ok(match slurm.accounting_backlog()? {
                 0 => Poll::Ready(()),
@@ -60,12 +88,9 @@ pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
             database: &JobState::on(control)?.settings.database,
             cluster: context.name,
         };
-        table.put_back(&records)?;
+        table.put_back(&history.records)?;
     }
-    if history.is_some() {
-        control.stdout(&Run::new(["rm", HISTORY]))?;
-    }
-    Ok(())
+    control.stdout(&Run::new(["rm", HISTORY])).map(drop)
 }
 
 fn correct(context: Context<'_>, slurm: Client<'_>, corrections: &Corrections) -> Result<()> {

@@ -150,7 +150,14 @@ fn reservations(situation: &Situation<'_>, state: &State, leaving: &HashSet<&str
             || cluster.users.iter().any(|it| it.name == *name)
     };
     let mut blockers = Vec::new();
-    for it in situation.live.iter().flat_map(|live| &live.reservations) {
+    let (all, first) = match situation.live.filter(|_| state.restoring.is_none()) {
+        Some(live) => (&live.reservations, ""),
+        None => (
+            &state.parked_reservations,
+            "bring the cluster up without this edit, then ",
+        ),
+    };
+    for it in all {
         let nodes = it
             .nodes
             .iter()
@@ -179,7 +186,7 @@ fn reservations(situation: &Situation<'_>, state: &State, leaving: &HashSet<&str
             .chain(licenses.map(|name| format!("licence {name}")));
         blockers.extend(needed.map(|what| {
             format!(
-                "{what} is in reservation {}: change or delete it with scontrol",
+                "{what} is in reservation {}: {first}change or delete it with scontrol",
                 it.name
             )
         }));

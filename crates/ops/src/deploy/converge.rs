@@ -192,6 +192,7 @@ impl<'a> Convergence<'a> {
             self.notes
                 .extend(crate::ghosts::requeue(self.hosts, self.control, time)?);
         }
+        backup::put_back_outcomes(self.context, self.control)?;
 
         self.finish()?;
         Ok(probe)
@@ -317,7 +318,7 @@ impl<'a> Convergence<'a> {
         self.apply_to_controller()?;
         self.state.update(self.control, |state| {
             state.applied = self.proposal.applied.clone();
-            state.parked_jobs.clear();
+            (state.parked_jobs, state.parked_reservations) = Default::default();
         })
     }
 

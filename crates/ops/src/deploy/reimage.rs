@@ -217,6 +217,7 @@ fn save(
     // A new controller can't be asked for them.
     if let Some(live) = &proposal.live {
         state.parked_jobs = live.jobs.clone();
+        state.parked_reservations = live.reservations.clone();
     }
     if proposal.live.is_some() && names.iter().any(|name| name == control_name) {
         state.overrides = Some(super::reconfiguration::overrides_now(

@@ -18,7 +18,15 @@ pub struct Rollback<'a> {
 
 impl Rollback<'_> {
     pub fn after_failure(&self, machine: &str, error: Error) -> Error {
-        told(error, self.on(machine))
+        let error = told(error, self.on(machine));
+        // Slurm's own advice for a damaged state file drops all that the file held.
+        match format!("{error:#}").contains("start with '-i'") {
+            true => anyhow!(
+                "{error:#}\nOne of slurmctld's state files is damaged. Do not start it with -i: run `slurmyard restore` \
+                 with a backup, or replace that file with its `.old` copy and run `slurmyard up`"
+            ),
+            false => error,
+        }
     }
 
     /// The controller took a change and the nodes did not. It stays if going back would kill a job.

@@ -199,8 +199,12 @@ fn causes(case: &Case, visit: &Visit) -> Vec<Finding> {
             "mariadb" | "slurmdbd" => Link::Database,
             _ => Link::Service,
         };
+        let or_restore = match service.as_str() {
+            "mariadb" | "slurmctld" => "; if its files are damaged, `slurmyard restore` a backup",
+            _ => "",
+        };
         let fix = format!(
-            "see why with `slurmyard logs {service} --on MACHINE`, then run `slurmyard up`"
+            "see why with `slurmyard logs {service} --on MACHINE`, then run `slurmyard up`{or_restore}"
         );
         broken(link, format!("{service} is {state}"), fix)
     }));

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail};
 use host::command::Run;
 use host::session::Session;
 use host::wait::{self, Poll};
-use slurm::client::{Job, JobId, RunningJob};
+use slurm::client::{Job, JobId, Reservation, RunningJob};
 
 use crate::Context;
 use crate::backup::job_state::JobState;
@@ -28,6 +28,7 @@ pub struct Queue<'a> {
 #[derive(Default)]
 pub struct Parked {
     pub waiting: Vec<Job>,
+    pub reservations: Vec<Reservation>,
     pub requeued: Vec<JobId>,
     pub cancelled: Vec<JobId>,
 }
@@ -84,11 +85,15 @@ impl<'a> Queue<'a> {
 
     /// Asks, puts running jobs back in the queue, and sees that slurmctld has the queue on its disk.
     pub fn park(&self, context: Context<'_>) -> Result<Parked> {
-        if self.jobs.is_empty() {
-            return Ok(Parked::default());
-        }
         let (scheduler, console) = (Scheduler::on_control(self.control), context.console);
         let slurm = scheduler.client();
+        let reservations = slurm.reservations()?;
+        if self.jobs.is_empty() {
+            return Ok(Parked {
+                reservations,
+                ..Parked::default()
+            });
+        }
         let agreed = slurm.running_jobs()?;
         if !agreed.is_empty() {
             console.confirm(&question(&agreed))?;
@@ -109,6 +114,7 @@ impl<'a> Queue<'a> {
                 requeued: requeued.map(|job| job.id).collect(),
                 cancelled,
                 waiting: Vec::new(),
+                reservations,
             })
         };
         let mut parked = stop().context(

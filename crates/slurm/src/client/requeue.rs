@@ -15,6 +15,7 @@ pub struct RunningJob {
     pub can_requeue: bool,
     /// It waits for a node to start.
     pub is_configuring: bool,
+    pub is_suspended: bool,
     /// In seconds since 1970.
     pub started: u64,
     /// Where its batch script runs, or its `srun` or `salloc`.
@@ -40,6 +41,7 @@ impl Client<'_> {
                 number: number(plain)?,
                 can_requeue: number::<u32>(requeue)? != 0 && number::<u32>(batch)? != 0,
                 is_configuring: state == "CONFIGURING",
+                is_suspended: state == "SUSPENDED",
                 started: number(start)?,
                 host: host.into(),
                 nodes: hosts(nodes)?,
@@ -80,6 +82,10 @@ impl Client<'_> {
                 outcome?;
             }
         }
+        // An administrator's `scontrol suspend` would live on as a hold.
+        let suspended = can.iter().filter(|job| job.is_suspended);
+        let suspended = Vec::from_iter(suspended.map(|job| job.id.clone()));
+        self.each_job(&suspended, &["scontrol", "release"], "")?;
         Ok(cannot.iter().map(|job| job.id.clone()).collect())
     }
 
@@ -146,20 +152,25 @@ mod tests {
     #[test]
     fn a_heterogeneous_job_is_requeued_whole_and_an_arrays_last_task_alone() {
         let slurm = Canned::default().prints("squeue", RUNNING);
-        let slurm = slurm.prints("requeue", "");
+        let slurm = slurm.prints("requeue", "").prints("release", "");
         let jobs = Client::new(&slurm).running_jobs().unwrap();
         assert_eq!((&*jobs[0].host, jobs[0].nodes.len()), ("n1", 2));
         let left = Client::new(&slurm).requeue(&jobs).unwrap();
         assert_eq!(left, ["5".into(), "6".into()]);
         let calls = slurm.calls.lock().unwrap();
-        assert_eq!(calls[1..], ["scontrol requeue Incomplete 2,4_9"]);
+        assert_eq!(
+            calls[1..],
+            ["scontrol requeue Incomplete 2,4_9", "scontrol release 4_9"]
+        );
     }
 
     #[test]
     fn a_failed_requeue_is_an_error_only_while_the_job_runs() {
         let failing = |queue| {
             let slurm = Canned::default().prints("squeue", queue);
-            slurm.exits("requeue", 1, "", "Socket timed out")
+            slurm
+                .exits("requeue", 1, "", "Socket timed out")
+                .prints("release", "")
         };
         let jobs = Client::new(&failing(RUNNING)).running_jobs().unwrap();
         assert!(Client::new(&failing(RUNNING)).requeue(&jobs).is_err());

@@ -3,7 +3,7 @@
 use super::records::{hosts, present, scontrol_records, scontrol_value};
 use super::{Client, Result, unexpected};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Reservation {
     pub name: String,
     pub nodes: Vec<String>,

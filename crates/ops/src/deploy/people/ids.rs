@@ -333,7 +333,14 @@ impl Round<'_> {
         let Some((Home { path, uid, .. }, id)) = home.zip(self.by_name.get(&entry.name)) else {
             return;
         };
-        if uid != id && (self.holders.contains_key(uid) || self.renames.contains(&entry.name)) {
+        let owner = self.holders.get(uid).map(|it| it.name.as_str());
+        if let Some(other) = owner.filter(|it| uid != id && !self.in_file.contains(it)) {
+            let cause = format!("would get the home {path}, which belongs to {other}");
+            let refusal = entry.not_a_rename(cause, other);
+            self.refusals.push(refusal + " and another `home`");
+        } else if uid != id
+            && (self.holders.contains_key(uid) || self.renames.contains(&entry.name))
+        {
             self.refusals.push(format!(
                 "{path}, the home of user {} (uid {id}), belongs to uid {uid}: move it away, \
                  change its owner, or set another `home`",

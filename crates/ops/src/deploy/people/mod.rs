@@ -3,6 +3,8 @@
 mod ids;
 mod traces;
 
+use std::path::Path;
+
 use anyhow::Result;
 use slurm::accounting::{Action, Plan};
 use slurm::client::Job;
@@ -41,6 +43,8 @@ impl People {
             };
             (renames, refusals) = state.ids.assign(&mut cluster, &traces);
         }
+        let renamed = cluster.users.iter().filter(|it| renames.contains(&it.name));
+        refusals.extend(renamed.filter_map(|user| immovable_home(&cluster, user)));
         if !renames.is_empty() && !request.picks_controller() {
             let control = cluster.control_host();
             refusals.push(format!(
@@ -77,6 +81,19 @@ impl People {
         }
         blockers
     }
+}
+
+/// A rename moves a home in one step, which it can't do to another file system.
+fn immovable_home(cluster: &Cluster, user: &spec::User) -> Option<String> {
+    let share =
+        |home: &str| (cluster.shares.iter()).position(|it| Path::new(home).starts_with(&it.path));
+    let (name, old, new) = (&user.name, user.former_home.as_ref()?, &user.home);
+    (share(old) != share(new)).then(|| {
+        format!(
+            "the home of user {name} can't move from {old} to {new}, which is not in the same share: \
+             choose a `home` beside the old one, or set `home = \"{old}\"` to leave it where it is"
+        )
+    })
 }
 
 #[cfg(test)]

@@ -93,11 +93,25 @@ fn a_removal_needs_consent_and_a_waiting_jobs_needs_are_refused_up_or_down() {
     let said = project.run("up --yes").fails(1);
     assert_has(&said, "user u2 is in reservation r");
     assert_has(&said, "licence matlab is in reservation r");
-    project.root("ctl", "scontrol delete reservation=r");
+    project.write(FILE);
+    project.edit(
+        "[users.u2]",
+        "[users.u3]\nrenamed_from = 'u2'\nhome = '/hom/u3'",
+    );
+    assert_has(&project.run("plan").fails(1), "not in the same share");
     project.write(FILE);
     project.ok("plan --exit-code");
 
     // Only the second proposal, once the controller has started, can know of these.
+    project.ok("down");
+    project.edit("[users.u2]", "[users.u3]");
+    assert_has(
+        &project.run("up --yes").fails(1),
+        "user u2 is in reservation r",
+    );
+    project.write(FILE);
+    project.ok("up");
+    project.root("ctl", "scontrol delete reservation=r");
     project.ok("down");
     asks_first();
     refuses();

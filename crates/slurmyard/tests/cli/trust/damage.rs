@@ -72,6 +72,15 @@ fn a_damaged_state_gives_no_new_secrets_and_each_suggested_fix_works() {
     }
     project.finish_job(&job);
 
+    let usage = || project.root("ctl", "sshare -nPU -u u1 -o rawusage");
+    eventually("true", || (usage() != "0").to_string());
+    project.root(
+        "ctl",
+        "systemctl restart slurmctld; squeue; systemctl stop slurmctld; rm /var/spool/slurmctld/assoc_usage",
+    );
+    project.ok("up");
+    assert_ne!(usage(), "0");
+
     project.root(
         "ctl",
         "scontrol update NodeName=n1 State=DRAIN Reason='bad fan'",

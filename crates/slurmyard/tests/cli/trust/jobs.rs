@@ -79,6 +79,7 @@ fn every_kind_of_job_survives_down_and_preemption() {
     let question = project.run("down").fails(1);
     assert_has(&question, &format!("Job {doomed} will be cancelled"));
 
+    project.root("ctl", &format!("scontrol suspend {last}"));
     let removed = project.json("down --yes");
     assert_eq!(removed["cancelled_jobs"], serde_json::json!([doomed]));
     assert_eq!(removed["requeued_jobs"].as_array().unwrap().len(), 3);
@@ -137,7 +138,9 @@ fn a_restore_saves_what_it_replaces_and_neither_reruns_a_job_nor_reuses_an_id() 
         &format!("tar -xzOf {SAFETY_COPIES}/* slurmctld/job_state | grep -aq precious"),
     );
     project.await_job(&waiting, "COMPLETED");
-    project.await_job(&running, "COMPLETED");
+    project.root("ctl", "scontrol reconfigure");
+    let with_steps = project.user(&format!("sacct -nP -j {running} -o state | xargs"));
+    assert_eq!(with_steps, "COMPLETED COMPLETED COMPLETED");
     let fresh = submit(&project, "");
     assert!(fresh.parse::<u32>().unwrap() > late.parse().unwrap());
 
