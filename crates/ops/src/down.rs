@@ -97,6 +97,12 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
             ));
         }
     }
+    for name in controllers.iter().filter(|_| !purge && !borrowed) {
+        // One that can't be reached has been asked about already.
+        if let Ok(control) = hosts.session(name) {
+            crate::backup::keep_replaced(context, name, control)?;
+        }
+    }
     if (state.as_ref()).map_or(is_ours, |state| state.applied.has_fleet) {
         stop_daemon(context, &hosts, &controllers)?;
     }

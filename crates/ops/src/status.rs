@@ -189,6 +189,13 @@ fn look_inside(
             stopped.map(|(service, state)| format!("{service} on {} is {state}", host.name)),
         );
     }
+    // With a host or a service out, this would only wait to say the same.
+    if problems.is_empty()
+        && !applied.is_grid
+        && let Err(error) = Scheduler::on_control(&control).client().check_job_records()
+    {
+        problems.push(format!("accounting can't read its jobs: {error}"));
+    }
     let (nodes, jobs) = match slurm {
         Ok(Some(slurm)) => {
             problems.extend(slurm.problems());

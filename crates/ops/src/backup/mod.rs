@@ -34,7 +34,7 @@ pub use pack::{pack_into, pack_replaced, pack_to};
 pub use records::load as load_records;
 pub use replaced::SafetyCopy;
 pub(crate) use reset::reset_unless_it_starts;
-pub(crate) use safety::safety_copy;
+pub(crate) use safety::{keep_replaced, safety_copy};
 pub(crate) use settle::{put_back_outcomes, settle};
 
 use crate::{BadRequest, Context, hosts};

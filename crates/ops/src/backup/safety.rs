@@ -5,6 +5,7 @@ use host::command::Run;
 use host::session::Session;
 
 use super::PATIENCE;
+use super::replaced::SAFETY_COPIES;
 use crate::Context;
 
 /// Beside the state, where it outlives the controller's root.
@@ -22,4 +23,20 @@ pub fn safety_copy(context: Context<'_>, name: &str, control: &Session) -> Resul
     let note = format!("backed up the queue and accounting in {path} on {name}");
     context.console.note(&note);
     Ok(path)
+}
+
+/// Copies what restores have saved from a controller's root disk, which is about to go, to the one that stays.
+pub fn keep_replaced(context: Context<'_>, name: &str, control: &Session) -> Result<()> {
+    let kept = format!("{}/before-restore", host::STATE_DIR);
+    let copy = r#"if [ -d "$1" ]; then mkdir -p "$2"; cp -av -- "$1/." "$2"; sync -f "$2"; fi"#;
+    match control.stdout(&super::script(copy, &[SAFETY_COPIES, &kept])) {
+        Ok(copied) if copied.is_empty() => {}
+        Ok(_) => context.console.note(&format!(
+            "what `restore` saved in {SAFETY_COPIES} is kept in {kept} on {name}"
+        )),
+        Err(error) => context.console.confirm(&format!(
+            "What `restore` saved in {SAFETY_COPIES} on {name} can't be kept ({error:#}). Go on?"
+        ))?,
+    }
+    Ok(())
 }

@@ -195,6 +195,9 @@ fn save(
              `slurmyard up`, which give every host a new root and keep the data",
         )?);
     }
+    if names.iter().any(|name| name == control_name) {
+        backup::keep_replaced(context, control_name, control)?;
+    }
     let stays = |name: &&String| {
         request
             .loaded

@@ -340,7 +340,8 @@ fn silent_daemons(case: &Case, known: &Known<'_>) -> Vec<Finding> {
         };
         findings.extend(silence.map(|(problem, service)| {
             let fix = format!(
-                "see `slurmyard logs {service}`; `slurmyard up` restores its password and settings"
+                "see `slurmyard logs {service}`; `slurmyard up` restores its password and settings, and \
+                 `slurmyard restore` a damaged database"
             );
             broken(Link::Database, problem, fix).on(control)
         }));

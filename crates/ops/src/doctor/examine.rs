@@ -75,7 +75,11 @@ pub fn examine(order: &Order) -> Result<Examination> {
         || {
             parallel::both(
                 || order.asks_controller.then(|| ask(|it| it.ping())),
-                || (order.asks_accounting).then(|| ask(|it| it.ping_accounting())),
+                || {
+                    (order.asks_accounting).then(|| {
+                        ask(|it| it.ping_accounting().and_then(|()| it.check_job_records()))
+                    })
+                },
             )
         },
         || {

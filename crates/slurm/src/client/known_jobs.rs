@@ -18,6 +18,13 @@ pub struct KnownJob {
 }
 
 impl Client<'_> {
+    /// Fails if slurmdbd can't read its table of jobs, though it may answer everything else.
+    pub fn check_job_records(&self) -> Result<()> {
+        let argv = ["sacct", "--allusers", "--allocations", "--jobs=1"];
+        self.records(&argv, Format::Accounting, ["JobID"], |_| Ok(()))
+            .map(drop)
+    }
+
     pub fn known_jobs(&self) -> Result<Vec<KnownJob>> {
         let fields = [
             "JobArrayID",

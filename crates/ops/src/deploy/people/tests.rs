@@ -101,7 +101,7 @@ fn a_home_from_before_the_record_keeps_its_id() {
 
     let mut site = kept();
     site.up("[users.user499]");
-    site.refuses("[users.b]\nhome = '/home/user499'", "belongs to uid 46824");
+    site.refuses("[users.b]\nhome = '/home/user499'", "belongs to user499");
 }
 
 #[test]

@@ -281,6 +281,14 @@ mod slow {
             "COMPLETED"
         );
 
+        project.root("ctl", "systemctl stop mariadb; truncate -s 1000 /var/lib/mysql/slurm_acct_db/g_job_table.ibd; systemctl start mariadb slurmdbd");
+        assert_has(&project.run("doctor").fails(1), "broken: database");
+        assert_eq!(project.json("status")["state"], "degraded");
+        project.ok("restore saved --yes");
+        project.ok("down");
+        project.ok("up");
+        project.root("ctl", &format!("ls {STATE}/before-restore/*.tar.gz"));
+
         let ruin =
             "systemctl stop slurmdbd mariadb; cd /var/lib/mysql; truncate -s 9 ibdata1 ib_logfile0";
         project.root("ctl", ruin);
