@@ -15,9 +15,7 @@ pub struct History {
     pub next_id: u32,
     /// Of two with the same id and time, the later is the better informed.
     pub runs: Vec<JobRun>,
-    /// What is left once the queue has been corrected: the jobs that were cancelled, and their true records.
-    #[serde(default)]
-    pub cancelled: Vec<JobId>,
+    /// What is left once the queue has been corrected: the true records of the jobs that were cancelled.
     #[serde(default)]
     pub records: Vec<Record>,
 }

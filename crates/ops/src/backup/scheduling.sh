@@ -1,5 +1,6 @@
 #!/bin/bash
-# `pause` has the next slurmctld start no job. `resume` restarts such a slurmctld as usual.
+# `pause` has the next slurmctld start no job, and forget ended ones at once.
+# `resume` restarts such a slurmctld as usual.
 # `is-paused` prints "yes" between the two.
 set -euo pipefail
 drop_in=/run/systemd/system/slurmctld.service.d/90-slurmyard-restore.conf
@@ -10,7 +11,7 @@ case $1 in
 pause)
     mkdir -p "${drop_in%/*}" "${conf%/*}"
     printf '%s\n' 'Include /etc/slurm/slurm.conf' \
-        'SchedulerParameters=sched_interval=-1,bf_interval=-1,nohold_on_prolog_fail' >"$conf"
+        'SchedulerParameters=sched_interval=-1,bf_interval=-1,nohold_on_prolog_fail' 'MinJobAge=2' >"$conf"
     printf '[Service]\nEnvironment=SLURM_CONF=%s\n' "$conf" >"$drop_in"
     systemctl daemon-reload
     ;;

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use host::command::Run;
 use host::session::Session;
 use host::wait::{self, Poll};
-use slurm::client::Client;
+use slurm::client::{Client, JobId};
 
 use super::database::JobTable;
 use super::history::{Corrections, History};
@@ -19,7 +19,7 @@ use crate::ghosts::listed;
 use crate::scheduler::Scheduler;
 
 const SCHEDULING: &str = include_str!("scheduling.sh");
-const TO_LEAVE: Duration = Duration::from_secs(150);
+const TO_FORGET: Duration = Duration::from_secs(90);
 const TO_ANSWER: Duration = Duration::from_secs(300);
 
 /// Called with the backup's queue in place, and slurmctld stopped.
@@ -43,9 +43,9 @@ pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
         correct(context, slurm, &corrections)
             .context("can't take the jobs that have ended out of the restored queue")?;
         history.runs.clear();
-        history.cancelled.extend(corrections.cancel);
         history.records.extend(corrections.records);
         write_file(control, HISTORY, &history)?;
+        await_purge(context, slurm, &corrections.cancel);
     }
     if !(control.stdout(&script(SCHEDULING, &["is-paused"]))?).is_empty() {
         context.console.progress(None, "waiting for slurmctld");
@@ -54,29 +54,34 @@ pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
     Ok(())
 }
 
-/// Gives the jobs that [`settle`] cancelled their true outcome in accounting. Called after the last reconfigure, since
-/// at each one slurmctld reports a job that is still completing as cancelled again.
+/// Each time that slurmctld starts, it tells accounting again of every ended job that it remembers.
+fn await_purge(context: Context<'_>, slurm: Client<'_>, cancelled: &[JobId]) {
+    let cancelled = HashSet::<_>::from_iter(cancelled);
+    let what = "slurmctld to forget the jobs that have ended";
+    let are_gone = || {
+        context
+            .console
+            .progress(None, &format!("waiting for {what}"));
+        (slurm.known_jobs())
+            .is_ok_and(|jobs| !jobs.iter().any(|it| cancelled.contains(&it.id.whole())))
+    };
+    if !cancelled.is_empty()
+        && let Err(late) = wait::until_true(what, TO_FORGET, are_gone)
+    {
+        (context.console).note(&format!(
+            "{late}; a reconfigure before it does makes accounting show them as cancelled"
+        ));
+    }
+}
+
+/// Gives the jobs that [`settle`] cancelled their true outcome in accounting. Called after the last reconfigure.
 pub fn put_back_outcomes(context: Context<'_>, control: &Session) -> Result<()> {
     let Some(history) = read_file::<History>(control, HISTORY)? else {
         return Ok(());
     };
     if !history.records.is_empty() {
         let scheduler = Scheduler::on_control(control);
-        let (slurm, cancelled) = (
-            scheduler.client(),
-            HashSet::<_>::from_iter(&history.cancelled),
-        );
-        let has_left = || {
-            (slurm.jobs())
-                .is_ok_and(|jobs| !jobs.iter().any(|it| cancelled.contains(&it.id.whole())))
-        };
-        if let Err(late) =
-            wait::until_true("the ended jobs to leave their nodes", TO_LEAVE, has_left)
-        {
-            (context.console).note(&format!(
-                "{late}; accounting may come to show them as cancelled"
-            ));
-        }
+        let slurm = scheduler.client();
         wait::until("accounting to catch up", TO_ANSWER, || {
             Ok(match slurm.accounting_backlog()? {
                 0 => Poll::Ready(()),

@@ -24,7 +24,22 @@ pub fn make_safe(
     options: UpOptions<'_>,
 ) -> Result<()> {
     let drains = |it: &Proposal| it.risks.drains.keys().cloned().collect();
-    guard(request, hosts, proposal, options, drains)
+    guard(request, hosts, proposal, options, drains)?;
+    // Only a slurmctld that has read a file of ours has a queue to take back from the disk.
+    let rereads = proposal
+        .reconfiguration
+        .as_ref()
+        .is_some_and(|it| it.old.is_some());
+    match proposal
+        .control
+        .as_ref()
+        .filter(|_| rereads && proposal.live.is_some())
+    {
+        Some(control) => {
+            super::reconfiguration::refuse_unless_queue_is_saved(hosts.session(control)?)
+        }
+        None => Ok(()),
+    }
 }
 
 /// Likewise for the start of an upgrade, which leaves most nodes their jobs.

@@ -11,6 +11,7 @@ use super::blockers::Reconfiguration;
 use super::losses::{self, Loss};
 use super::proposal::Proposal;
 use super::request::Request;
+use crate::backup::job_state::JobState;
 use crate::scheduler::{SLURM_CONF, Scheduler};
 use crate::state::State;
 
@@ -72,6 +73,25 @@ pub fn overrides_now(
     Ok(losses::of_overrides(&request.loaded.cluster, found).0)
 }
 
+/// A slurmctld that reads its files again takes its queue from the disk, and so loses what it could not save there.
+pub fn refuse_unless_queue_is_saved(control: &Session) -> Result<()> {
+    let queue = JobState::on(control)?;
+    // The proof takes seconds, so it is asked for only where there is doubt.
+    let has_room = r#"[ $(df -Pm -- "$1" | awk 'END { print $4 }') -gt $((100 + 2 * $(du -Sm --max-depth=0 -- "$1" | cut -f1))) ]"#;
+    let location = &queue.settings.state_location;
+    if control
+        .output(&Run::new(["sh", "-c", has_room, "sh", location]))?
+        .code
+        == 0
+    {
+        return Ok(());
+    }
+    let saved = queue.await_save(Scheduler::on_control(control).client());
+    saved
+        .context("slurmctld was not reconfigured, since it would lose jobs")
+        .map(drop)
+}
+
 /// Gives notes for the operator.
 pub fn put_back(control: &Session, overrides: &[Override]) -> Result<Vec<String>> {
     let refused = Scheduler::on_control(control).client().put_back(overrides);
@@ -82,6 +102,7 @@ pub fn put_back(control: &Session, overrides: &[Override]) -> Result<Vec<String>
 
 /// With slurm.conf as it is. Gives notes for the operator.
 pub fn reconfigure(control: &Session) -> Result<Vec<String>> {
+    refuse_unless_queue_is_saved(control)?;
     let conf = on_disk(control)?.context("the controller has no slurm.conf")?;
     let scheduler = Scheduler::on_control(control);
     Ok(notes(

@@ -170,6 +170,8 @@ fn neither_backup_nor_down_goes_on_without_the_jobs_that_slurmctld_can_not_save(
     assert_has(&wait(backup).fails(1), "has room");
     assert_has(&wait(down).fails(1), "no machine was removed");
     assert!(!project.path("saved").exists());
+    project.edit("KillWait = 5", "KillWait = 6");
+    assert_has(&project.run("up").fails(1), "since it would lose jobs");
 
     project.root("ctl", &format!("rm {spool}/slurmyard-fill"));
     project.ok("up");
