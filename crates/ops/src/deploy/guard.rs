@@ -26,19 +26,15 @@ pub fn make_safe(
     let drains = |it: &Proposal| it.risks.drains.keys().cloned().collect();
     guard(request, hosts, proposal, options, drains)?;
     // Only a slurmctld that has read a file of ours has a queue to take back from the disk.
-    let rereads = proposal
+    let old = proposal
         .reconfiguration
         .as_ref()
-        .is_some_and(|it| it.old.is_some());
-    match proposal
-        .control
-        .as_ref()
-        .filter(|_| rereads && proposal.live.is_some())
-    {
-        Some(control) => {
-            super::reconfiguration::refuse_unless_queue_is_saved(hosts.session(control)?)
+        .and_then(|it| it.old.as_ref());
+    match (&proposal.control, old, &proposal.live) {
+        (Some(control), Some(old), Some(_)) => {
+            super::reconfiguration::refuse_unless_queue_is_saved(hosts.session(control)?, old)
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 

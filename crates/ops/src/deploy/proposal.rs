@@ -147,6 +147,7 @@ impl Proposal {
             .collect();
         let all_changes = [&host_changes[..], &node_changes].concat();
         let changes = || all_changes.iter().flat_map(|(_, changes)| changes);
+        let mut questions = inventory.questions.clone();
         let (mut reconfiguration, mut losses) = (None, Vec::new());
         if let Some((state, control)) = state.zip(control) {
             let is_borrowed = request.context.provider.borrows_machines();
@@ -157,6 +158,11 @@ impl Proposal {
                 let control = hosts.session(control)?;
                 let (found, lost) =
                     reconfiguration::observe(cluster, control, state, new, live.is_some())?;
+                if live.is_none() {
+                    questions.extend(reconfiguration::question_if_queue_is_lost(
+                        cluster, control, state, &found.new,
+                    )?);
+                }
                 reconfiguration = Some(found);
                 losses.extend(lost);
             }
@@ -197,7 +203,6 @@ impl Proposal {
         let os = os
             .and_then(|it| spec::Os::of_release(&it.os))
             .unwrap_or_default();
-        let mut questions = inventory.questions;
         questions.extend(upgrade.as_ref().and_then(|it| it.question(cluster, os)));
         // A run that was cut short may have had them reopened.
         let mut closed_partitions = state

@@ -5,13 +5,14 @@ use host::command::Run;
 use host::session::Session;
 use slurm::client::overrides::{self, Override};
 use slurm::conf::Conf;
-use spec::Cluster;
+use spec::{Cluster, Role};
 
 use super::blockers::Reconfiguration;
 use super::losses::{self, Loss};
 use super::proposal::Proposal;
 use super::request::Request;
 use crate::backup::job_state::JobState;
+use crate::hosts::has_any;
 use crate::scheduler::{SLURM_CONF, Scheduler};
 use crate::state::State;
 
@@ -73,12 +74,44 @@ pub fn overrides_now(
     Ok(losses::of_overrides(&request.loaded.cluster, found).0)
 }
 
+/// For a slurmctld that is about to start. Slurm would take a missing queue for an empty one.
+pub fn question_if_queue_is_lost(
+    cluster: &Cluster,
+    control: &Session,
+    state: &State,
+    conf: &Conf,
+) -> Result<Option<String>> {
+    let controllers = state
+        .applied
+        .machines
+        .iter()
+        .filter(|it| it.roles.contains(&Role::Control));
+    // With a backup controller, now or before, the queue is on a share or on its way from there.
+    let stays_here = cluster.failover.is_none() && controllers.count() == 1;
+    if !stays_here || state.generation == 0 || state.restoring.is_some() {
+        return Ok(None);
+    }
+    let file = format!("{}/job_state", state_location(conf));
+    let is_lost = !has_any(control, &[&file, &format!("{file}.old")])?;
+    Ok(is_lost.then(|| {
+        format!(
+            "{file} is missing, and with it the queue; `slurmyard restore` brings back a backup's. \
+             Without that, slurmctld starts with no jobs and gives out old job ids again"
+        )
+    }))
+}
+
+fn state_location(conf: &Conf) -> &str {
+    conf.general
+        .get("statesavelocation")
+        .map_or("/var/spool", String::as_str)
+}
+
 /// A slurmctld that reads its files again takes its queue from the disk, and so loses what it could not save there.
-pub fn refuse_unless_queue_is_saved(control: &Session) -> Result<()> {
-    let queue = JobState::on(control)?;
+pub fn refuse_unless_queue_is_saved(control: &Session, conf: &Conf) -> Result<()> {
     // The proof takes seconds, so it is asked for only where there is doubt.
     let has_room = r#"[ $(df -Pm -- "$1" | awk 'END { print $4 }') -gt $((100 + 2 * $(du -Sm --max-depth=0 -- "$1" | cut -f1))) ]"#;
-    let location = &queue.settings.state_location;
+    let location = state_location(conf);
     if control
         .output(&Run::new(["sh", "-c", has_room, "sh", location]))?
         .code
@@ -86,7 +119,7 @@ pub fn refuse_unless_queue_is_saved(control: &Session) -> Result<()> {
     {
         return Ok(());
     }
-    let saved = queue.await_save(Scheduler::on_control(control).client());
+    let saved = JobState::on(control)?.await_save(Scheduler::on_control(control).client());
     saved
         .context("slurmctld was not reconfigured, since it would lose jobs")
         .map(drop)
@@ -102,8 +135,8 @@ pub fn put_back(control: &Session, overrides: &[Override]) -> Result<Vec<String>
 
 /// With slurm.conf as it is. Gives notes for the operator.
 pub fn reconfigure(control: &Session) -> Result<Vec<String>> {
-    refuse_unless_queue_is_saved(control)?;
     let conf = on_disk(control)?.context("the controller has no slurm.conf")?;
+    refuse_unless_queue_is_saved(control, &conf)?;
     let scheduler = Scheduler::on_control(control);
     Ok(notes(
         scheduler.client().reconfigure_keeping_overrides(&conf)?,

@@ -80,6 +80,11 @@ fn a_damaged_state_gives_no_new_secrets_and_each_suggested_fix_works() {
     );
     project.ok("up");
     assert_ne!(usage(), "0");
+    let spool = "systemctl stop slurmctld; cd /var/spool/slurmctld";
+    project.root("ctl", &format!("{spool}; mv job_state* /root"));
+    assert_has(&project.run("up").fails(1), "job_state is missing");
+    project.root("ctl", &format!("{spool}; mv /root/job_state* ."));
+    project.ok("up");
 
     project.root(
         "ctl",
