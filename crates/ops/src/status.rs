@@ -121,6 +121,7 @@ fn look_inside(
         generation,
         unfinished,
         bad_copy,
+        restoring,
         ..
     } = match state {
         Some(state) => state,
@@ -171,7 +172,10 @@ fn look_inside(
     );
     status.spending = fleet.spending.take();
     status.behind = std::mem::take(&mut fleet.rollout.behind);
-    problems.extend(unfinished.then(|| "the last `up` has not finished".into()));
+    problems.extend(match restoring {
+        Some(_) => Some("a restore was cut short, and `slurmyard up` finishes it".into()),
+        None => unfinished.then(|| "the last `up` has not finished".into()),
+    });
     let damaged = bad_copy.filter(|it| it.is_damage());
     problems.extend(
         damaged.map(|it| format!("{it}; `slurmyard up` writes it again from the other copy")),

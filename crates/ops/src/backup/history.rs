@@ -54,7 +54,7 @@ pub enum Outcome {
     Failed,
     /// It lost its nodes, and was requeued if it could be.
     Interrupted,
-    /// It was cancelled while it waited.
+    /// It was cancelled while it waited, or Slurm failed it then.
     Withdrawn,
 }
 
@@ -62,7 +62,7 @@ impl Outcome {
     pub fn of(state: &str, has_started: bool) -> Self {
         match state {
             "COMPLETED" => Self::Completed,
-            "CANCELLED" if !has_started => Self::Withdrawn,
+            "CANCELLED" | "FAILED" if !has_started => Self::Withdrawn,
             "CANCELLED" | "FAILED" | "TIMEOUT" | "DEADLINE" | "OUT_OF_MEMORY" => Self::Failed,
             "NODE_FAIL" | "PREEMPTED" | "BOOT_FAIL" => Self::Interrupted,
             _ => Self::Unfinished,

@@ -33,6 +33,8 @@ pub fn reset_unless_it_starts(
         Ok(host.output(&start)?.code == 0)
     };
     if host.output(&start)?.code == 0 || restart()? {
+        // Its data folder may be new. If this fails, so does the load, which says why.
+        host.output(&Run::new(["mariadb"]).stdin(&setup.0))?;
         return Ok(());
     }
     let copy = host

@@ -145,7 +145,7 @@ impl<'a> Convergence<'a> {
         self.prepare_fleet()?;
         self.prepare_machines()?;
         self.load_backup()?;
-        if self.state.is_adopting() {
+        if self.state.is_adopting() || self.has_new_database(&accounts)? {
             // The queue's jobs need their associations from the moment that those are enforced.
             accounts.database.client().register(&self.cluster.name)?;
             self.done
@@ -204,6 +204,23 @@ impl<'a> Convergence<'a> {
             database: Scheduler::on_accounting(self.hosts.session(self.cluster.accounting_host())?),
             control: self.control,
         })
+    }
+
+    /// The queue is older than the database, which was lost or has moved.
+    fn has_new_database(&self, accounts: &Accounts<'_>) -> Result<bool> {
+        let has_moved = self
+            .proposal
+            .losses
+            .iter()
+            .any(|it| it.kind == super::losses::Kind::Database);
+        if self.state.generation == 0 || self.proposal.accounting.is_some() && !has_moved {
+            return Ok(false);
+        }
+        Ok(!accounts
+            .database
+            .client()
+            .accounting(&self.cluster.name)?
+            .has_account("root"))
     }
 
     fn slurmdbd_waits_for_backup(&self) -> bool {

@@ -307,7 +307,13 @@ impl Proposal {
             self.accounting.unwrap_or_default(),
         );
         notes.extend(accounting.notes.iter().cloned());
-        if self.stored.is_some_and(|state| state.unfinished) {
+        if self
+            .stored
+            .as_ref()
+            .is_some_and(|state| state.restoring.is_some())
+        {
+            notes.push("a restore was cut short: `up` finishes it, and so replaces the queue and accounting".into());
+        } else if self.stored.is_some_and(|state| state.unfinished) {
             notes.push("the last `up` did not finish".into());
         }
         let on_hosts = self

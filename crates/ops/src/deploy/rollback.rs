@@ -10,6 +10,20 @@ use crate::hosts::Hosts;
 use crate::scheduler::Scheduler;
 use crate::state::{Applied, State};
 
+/// For where the advice in slurmctld's log would lose what a backup has.
+const ADVICE: [(&str, &str); 2] = [
+    (
+        "start with '-i'",
+        "One of slurmctld's state files is damaged. Do not start it with -i: run `slurmyard restore` with a backup, \
+         or replace that file with its `.old` copy and run `slurmyard up`",
+    ),
+    (
+        "CLUSTER ID MISMATCH",
+        "The accounting database is not the one that this queue was made with. Run `slurmyard restore` with a backup; \
+         if you remove `clustername` instead, the cluster goes on without its history and usage",
+    ),
+];
+
 /// Each method returns the error that it was given, with what became of the configuration.
 pub struct Rollback<'a> {
     pub context: Context<'a>,
@@ -19,13 +33,10 @@ pub struct Rollback<'a> {
 impl Rollback<'_> {
     pub fn after_failure(&self, machine: &str, error: Error) -> Error {
         let error = told(error, self.on(machine));
-        // Slurm's own advice for a damaged state file drops all that the file held.
-        match format!("{error:#}").contains("start with '-i'") {
-            true => anyhow!(
-                "{error:#}\nOne of slurmctld's state files is damaged. Do not start it with -i: run `slurmyard restore` \
-                 with a backup, or replace that file with its `.old` copy and run `slurmyard up`"
-            ),
-            false => error,
+        let said = format!("{error:#}");
+        match ADVICE.iter().find(|(slurms, _)| said.contains(slurms)) {
+            Some((_, ours)) => anyhow!("{said}\n{ours}"),
+            None => error,
         }
     }
 

@@ -153,7 +153,10 @@ pub fn diagnose(case: &Case) -> Vec<Finding> {
         findings.push(broken(Link::State, copy.to_string(), fix).on(&case.control));
     }
     if case.is_unfinished {
-        let problem = "the last `up` has not finished";
+        let problem = match case.is_queue_unsettled {
+            true => "the last `up` or `restore` has not finished",
+            false => "the last `up` has not finished",
+        };
         findings.push(
             broken(Link::Service, problem, "run `slurmyard up`").only_if(case.is_queue_unsettled),
         );

@@ -291,6 +291,20 @@ mod slow {
         project.ok("up");
         project.root("ctl", &format!("ls {STATE}/before-restore/*.tar.gz"));
 
+        // With the database gone, even Slurm's own advice must cost no job.
+        let waiting = submit(&project, "--begin=now+1hour");
+        project.ok("down");
+        let data = project.path("state/sandbox/g/data/volumes/mysql");
+        fs::remove_dir_all(data).unwrap();
+        assert_has(&project.run("up").fails(1), "Run `slurmyard restore`");
+        project.root("ctl", "rm /var/spool/slurmctld/clustername");
+        project.ok("up");
+        assert_eq!(
+            project.user("squeue -ho '%i %r'"),
+            format!("{waiting} BeginTime")
+        );
+        project.ok("restore saved --yes");
+
         let ruin =
             "systemctl stop slurmdbd mariadb; cd /var/lib/mysql; truncate -s 9 ibdata1 ib_logfile0";
         project.root("ctl", ruin);
