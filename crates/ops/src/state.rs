@@ -107,7 +107,8 @@ pub struct Applied {
 pub struct Declared {
     /// Each with its accounts.
     pub users: BTreeMap<String, Vec<String>>,
-    #[serde(default)]
+    /// By user.
+    pub homes: BTreeMap<String, String>,
     pub groups: BTreeSet<String>,
     pub accounts: BTreeSet<String>,
     pub qos: BTreeSet<String>,
@@ -121,6 +122,11 @@ impl Declared {
         let users = users.map(|it| (it.name.clone(), accounts(&it.name).unwrap_or_default()));
         Self {
             users: users.collect(),
+            homes: (cluster
+                .users
+                .iter()
+                .map(|it| (it.name.clone(), it.home.clone())))
+            .collect(),
             groups: cluster.groups.iter().map(|it| it.name.clone()).collect(),
             accounts: wanted.accounts.keys().cloned().collect(),
             qos: wanted.qos.keys().cloned().collect(),

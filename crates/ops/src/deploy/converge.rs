@@ -216,11 +216,7 @@ impl<'a> Convergence<'a> {
         if self.state.generation == 0 || self.proposal.accounting.is_some() && !has_moved {
             return Ok(false);
         }
-        Ok(!accounts
-            .database
-            .client()
-            .accounting(&self.cluster.name)?
-            .has_account("root"))
+        Ok(accounts.database.client().register(&self.cluster.name)?)
     }
 
     fn slurmdbd_waits_for_backup(&self) -> bool {

@@ -27,6 +27,7 @@ pub enum Kind {
     Account,
     Qos,
     User,
+    Home,
     /// One that was made with `scontrol`.
     Setting,
 }
@@ -134,6 +135,17 @@ pub fn of_edit<'a>(
     }
     for user in &cluster.users {
         users.remove(&user.name);
+        if let Some(old) = declared
+            .homes
+            .get(&user.name)
+            .filter(|old| **old != user.home)
+        {
+            let what = format!(
+                "gets the home {}. The files in {old} are not copied, and stay there",
+                user.home
+            );
+            losses.insert(Kind::Home.of(&user.name, what));
+        }
         user.renamed_from.as_ref().map(|old| users.remove(old));
     }
     let mut settings = cluster.slurm.conf.iter();
@@ -228,6 +240,10 @@ mod tests {
         assert_eq!(lost("[hosts.login]\nroles = ['login']", ""), ["host login"]);
         assert_eq!(lost("'/projects'", "'/project'"), ["share /projects"]);
         assert_eq!(lost("[qos.long]", ""), ["qos long"]);
+        assert_eq!(
+            lost("[users.b]", "[users.b]\nhome = '/projects/b'"),
+            ["home b"]
+        );
         assert_eq!(lost("[accounts.idle]", ""), ["account idle"]);
         assert_eq!(lost("[users.b]", "[users.other]"), ["user b"]);
         assert_eq!(lost("['lab']", "['physics']"), ["account lab"]);

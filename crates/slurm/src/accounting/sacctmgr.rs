@@ -108,13 +108,14 @@ impl Client<'_> {
         Ok(observed)
     }
 
-    /// Adds the cluster to the database, as its controller does when it first starts.
-    pub fn register(&self, cluster: &str) -> Result<()> {
+    /// Adds the cluster to the database, as its controller does when it first starts. Says whether it was missing.
+    pub fn register(&self, cluster: &str) -> Result<bool> {
         let known = self.show("clusters format=Cluster")?;
-        if !known.output.stdout.lines().any(|name| name == cluster) {
+        let is_missing = !known.output.stdout.lines().any(|name| name == cluster);
+        if is_missing {
             self.sacctmgr(&["sacctmgr", "--immediate", "add", "cluster", cluster])?;
         }
-        Ok(())
+        Ok(is_missing)
     }
 
     /// Runs a plan's commands, and stops at the first that fails.
