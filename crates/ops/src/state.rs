@@ -112,6 +112,7 @@ pub struct Declared {
     pub groups: BTreeSet<String>,
     pub accounts: BTreeSet<String>,
     pub qos: BTreeSet<String>,
+    pub has_directory: bool,
 }
 
 impl Declared {
@@ -122,6 +123,7 @@ impl Declared {
         let users = users.map(|it| (it.name.clone(), accounts(&it.name).unwrap_or_default()));
         Self {
             users: users.collect(),
+            has_directory: cluster.directory.is_some(),
             homes: (cluster
                 .users
                 .iter()

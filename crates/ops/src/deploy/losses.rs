@@ -27,6 +27,7 @@ pub enum Kind {
     Account,
     Qos,
     User,
+    Directory,
     Home,
     /// One that was made with `scontrol`.
     Setting,
@@ -158,6 +159,9 @@ pub fn of_edit<'a>(
         "can no longer log in or run jobs. The home and the uid are kept. Fair-share usage {usage}"
     );
     losses.extend(users.into_iter().map(|name| Kind::User.of(name, &what)));
+    if declared.has_directory && cluster.directory.is_none() {
+        losses.insert(Kind::Directory.of("users", &what));
+    }
     let accounts =
         (declared.accounts.iter()).filter(|it| !cluster.accounting.accounts.contains_key(*it));
     let what = format!("takes no more jobs. Fair-share usage {usage}");

@@ -185,7 +185,11 @@ fn a_user_added_to_the_directory_logs_in_and_runs_a_job() {
 
     let file = site.read("cluster.toml");
     site.write(file.split("[directory]").next().unwrap());
-    site.ok("up");
+    assert_has(
+        &site.run("up").fails(1),
+        "directory users: can no longer log in",
+    );
+    site.ok("up --yes");
     assert_eq!(associations(&site), "ann|root u1|lab");
     assert_has(&site.ok("plan --exit-code"), "Nothing to change");
     site.try_on("door", "getent passwd bob").fails(2);
