@@ -179,6 +179,7 @@ fn run(row: &str) -> Option<JobRun> {
         id,
         submitted,
         outcome: Outcome::of(state, nodes > 0),
+        has_started: nodes > 0,
         record: Some(Record {
             number,
             submitted,

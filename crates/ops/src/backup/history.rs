@@ -31,6 +31,7 @@ pub struct JobRun {
     pub id: JobId,
     pub submitted: u64,
     pub outcome: Outcome,
+    pub has_started: bool,
     pub record: Option<Record>,
 }
 
@@ -76,6 +77,8 @@ pub struct Corrections {
     pub cancel: Vec<JobId>,
     /// These are not to run, but never have: their owners can release them.
     pub hold: Vec<JobId>,
+    /// These wait again while their later run is still on a node, which refuses a new one until it has ended that.
+    pub delay: Vec<JobId>,
     /// The jobs that get each new dependency, since Slurm takes a cancelled job for a failed one.
     pub dependencies: BTreeMap<String, Vec<JobId>>,
     /// What accounting must say of the ended jobs, in place of their cancellation.
@@ -124,6 +127,14 @@ impl History {
             }
         }
         for (job, outcome) in waiting {
+            let is_running = |run: &&JobRun| run.has_started && run.outcome == Outcome::Unfinished;
+            if !job.has_started
+                && runs
+                    .get(&job.id)
+                    .is_some_and(|own| own.iter().any(is_running))
+            {
+                corrections.delay.push(job.id.whole());
+            }
             let need = dependency(job, &families);
             if outcome == Outcome::Withdrawn || need == Need::Never {
                 corrections.hold.push(job.id.whole());
@@ -208,6 +219,7 @@ mod tests {
             id: id.into(),
             submitted,
             outcome,
+            has_started: outcome != Withdrawn,
             record: None,
         };
         History {
@@ -252,6 +264,7 @@ mod tests {
         let corrections = history.corrections(&Vec::from_iter(queue));
         assert_eq!(text(&corrections.cancel), "1, 3, 5_1, 9");
         assert_eq!(text(&corrections.hold), "2, 5_5");
+        assert_eq!(text(&corrections.delay), "5_3, 10");
     }
 
     #[test]

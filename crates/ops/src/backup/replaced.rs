@@ -170,6 +170,7 @@ impl Replaced {
         let known = known.filter(|job| job.state != "COMPLETING");
         history.runs.extend(known.map(|job| JobRun {
             outcome: Outcome::of(&job.state, job.has_started),
+            has_started: job.has_started,
             id: job.id,
             submitted: job.submitted,
             record: None,

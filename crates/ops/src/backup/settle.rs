@@ -109,6 +109,7 @@ fn correct(context: Context<'_>, slurm: Client<'_>, corrections: &Corrections) -
             ));
         }
     }
+    slurm.update_jobs(&corrections.delay, "StartTime=now+45")?;
     slurm.hold_jobs(&corrections.hold)?;
     slurm.cancel_jobs(&corrections.cancel)?;
     if !corrections.hold.is_empty() {
