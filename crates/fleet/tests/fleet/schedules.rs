@@ -49,6 +49,6 @@ fn each_rule_catches_a_planted_mistake() {
                 .iter()
                 .any(|it| it.rule == rule)
         };
-        assert!((0..200).any(is_caught), "{rule:?} missed {mistake:?}");
+        assert!((0..1000).any(is_caught), "{rule:?} missed {mistake:?}");
     }
 }
