@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use host::command::Run;
 use host::session::Session;
 use host::wait::{self, Poll};
 use slurm::client::{Job, JobId, Reservation, RunningJob};
@@ -11,7 +10,7 @@ use slurm::client::{Job, JobId, Reservation, RunningJob};
 use crate::Context;
 use crate::backup::job_state::JobState;
 use crate::ghosts::listed;
-use crate::hosts::Hosts;
+use crate::hosts::{Hosts, has_any};
 use crate::scheduler::Scheduler;
 
 /// Slurm's usual time from SIGTERM to SIGKILL, and a little more.
@@ -50,9 +49,7 @@ impl<'a> Queue<'a> {
     fn on(control: &'a Session) -> Result<Option<Self>> {
         let scheduler = Scheduler::on_control(control);
         if !scheduler.is_running("slurmctld")? {
-            let last_good = r#"[ ! -e "$1" ] || echo found"#;
-            let last_good = Run::new(["sh", "-c", last_good, "sh", host::LAST_GOOD]);
-            if control.stdout(&last_good)?.is_empty() {
+            if !has_any(control, &[host::LAST_GOOD])? {
                 return Ok(None);
             }
             bail!("slurmctld is stopped");
