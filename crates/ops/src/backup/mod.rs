@@ -156,9 +156,12 @@ fn script(text: &str, args: &[&str]) -> Run {
 }
 
 fn read_file<T: Stored>(control: &Session, path: &str) -> Result<Option<T>> {
-    let text = control.stdout(&script(r#"[ ! -e "$1" ] || cat "$1""#, &[path]))?;
-    let decode = || T::decode(text.as_bytes()).with_context(|| format!("can't use {path}"));
-    (!text.is_empty()).then(decode).transpose()
+    if !hosts::has_any(control, &[path])? {
+        return Ok(None);
+    }
+    let text = control.stdout(&Run::new(["cat", "--", path]).timeout(PATIENCE))?;
+    let stored = T::decode(text.as_bytes()).with_context(|| format!("can't use {path}"))?;
+    Ok(Some(stored))
 }
 
 fn write_file(control: &Session, path: &str, value: &impl Stored) -> Result<()> {
