@@ -188,3 +188,20 @@ pub fn ship_last_lines(shipping: &Shipping, say: Say<'_>) -> Result<()> {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_releases_bookmark_opens_whole() {
+        use host::disk::Stored;
+        let stored = include_str!(
+            "../../../slurmyard/tests/cli/released/c26205c/features/ctl/var/lib/slurmyard/logs-jobs.json"
+        );
+        let written = super::Bookmark::decode(stored.as_bytes())
+            .unwrap()
+            .encode()
+            .unwrap();
+        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&written), json(stored));
+    }
+}

@@ -52,6 +52,21 @@ fn a_nodes_files_open_whole() {
 }
 
 #[test]
+fn the_files_of_optional_features_open_whole() {
+    let setting = |name| format!("features/ctl/etc/slurmyard/{name}.json");
+    assert_opens_whole::<api::tenants::Rules>(&setting("isolation"));
+    assert_opens_whole::<api::portal::PortalConfig>(&setting("portal/portal"));
+    assert_opens_whole::<api::portal::Entrance>(&setting("portal-entrance"));
+    assert_opens_whole::<api::portal::FeedConfig>(&setting("feed"));
+    assert_opens_whole::<api::logs::Shipping>(&setting("logs"));
+    assert_opens_whole::<api::logs::Server>(&setting("logs-search"));
+    assert_opens_whole::<roles::directory::SyncSettings>("features/rendered/directory.json");
+    assert_opens_whole::<api::health::RunSummary>("features/verify-summary.json");
+    assert_opens_whole::<api::demand::Settings>("grid/ctl/etc/slurmyard/fleet/grid.json");
+    assert_opens_whole::<api::FleetConfig>("grid/ctl/etc/slurmyard/fleet/fleet.json");
+}
+
+#[test]
 fn a_rehearsals_cloud_opens_whole() {
     assert_opens_whole::<simcloud::gce::Compute>("gce/data/cloud.json");
     assert_opens_whole::<simcloud::openstack::OpenStack>("openstack/data/openstack.json");
