@@ -284,11 +284,12 @@ impl World {
         machine.shape = shape.unwrap_or(&pool.shape).clone();
         machine.can_rebuild = rollouts.can_rebuild && !pool.repairs_itself;
         let flaw = rollouts.flaws.get(&machine.shape);
+        let is_chosen = self.is_chosen(&machine.shape, node);
         self.facts.push(Fact::Shaped {
             machine: machine.clone(),
             is_reserved: rollouts.reserved.contains(node),
             is_flawed: flaw.is_some(),
-            is_chosen: rollouts.chosen.contains(&machine.shape),
+            is_chosen,
         });
         vm.ailment = vm.ailment.or(flaw.copied().flatten());
         vm.is_blemished = self.may_be_moved(&vm);

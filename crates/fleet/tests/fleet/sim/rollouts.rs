@@ -23,8 +23,8 @@ pub struct Rollouts {
     pub flaws: BTreeMap<String, Option<Ailment>>,
     /// The pools that the daemon has seen at work, and so should know a good shape of.
     pub known: BTreeSet<String>,
-    /// The shapes that an operator has asked for with no canary: by reimaging a node, or for a pool that has never worked.
-    pub chosen: BTreeSet<String>,
+    /// Each shape and node that an operator has asked for with no canary: by reimaging it, or in a pool that has never worked.
+    pub chosen: BTreeSet<(String, String)>,
     /// Somebody has asked for nodes to be moved.
     pub is_stirred: bool,
     /// After the storm, the operator waits for the broken shapes to go before mending them.
@@ -100,10 +100,12 @@ impl World {
             rollouts.flaws.insert(pool.shape.clone(), flaw);
         }
         // A reimage gives the shape that is the latest when the daemon learns of it.
-        let awaits_reimage =
-            (self.nodes.iter()).any(|it| it.reason == REIMAGE && pool.nodes.contains(&it.name));
-        if !rollouts.known.contains(&pool.name) || awaits_reimage {
-            rollouts.chosen.insert(pool.shape.clone());
+        for node in self.nodes.iter().filter(|it| pool.nodes.contains(&it.name)) {
+            if !rollouts.known.contains(&pool.name) || node.reason == REIMAGE {
+                rollouts
+                    .chosen
+                    .insert((pool.shape.clone(), node.name.clone()));
+            }
         }
         let line = format!(
             "operator: gives {} the shape {}, with the flaw {flaw:?}",
@@ -144,23 +146,36 @@ impl World {
             return;
         }
         (node.standing, node.reason, node.is_down) = (Standing::Doomed, REIMAGE.into(), true);
-        (self.rollouts.chosen).insert(self.pools[node.pool].shape.clone());
+        (self.rollouts.chosen).insert((self.pools[node.pool].shape.clone(), node.name.clone()));
         let own = self.vms.iter_mut().filter(|vm| vm.node == Some(place));
         own.for_each(|vm| vm.is_blemished = true);
         self.say(|it| format!("operator: reimages {}", it.nodes[place].name));
         self.stir();
     }
 
+    /// Whether an operator asked for this shape on this node, or has moved every static node of its pool by hand.
+    pub fn is_chosen(&self, shape: &str, node: &str) -> bool {
+        let chosen = &self.rollouts.chosen;
+        let was_moved = |node: &String| chosen.iter().any(|it| it.1 == *node);
+        let mut pools = self.pools.iter();
+        let pool = pools.find(|it| it.nodes.iter().any(|it| it == node));
+        let is_all_moved = pool.is_some_and(|it| it.nodes.iter().take(it.statics).all(was_moved));
+        chosen
+            .iter()
+            .any(|it| it.0 == shape && (it.1 == node || is_all_moved))
+    }
+
     /// A static node that should serve with a sound shape by now, and does not.
     pub fn not_put_back(&self) -> Option<&str> {
-        let Rollouts { flaws, chosen, .. } = &self.rollouts;
+        let flaws = &self.rollouts.flaws;
         let is_sound = |vm: &Vm| !flaws.contains_key(&vm.machine.shape);
         let node = self.nodes.iter().find(|node| {
             let is_back =
                 node.standing == Standing::Serving && self.vm_under(node).is_some_and(is_sound);
             let pool = &self.pools[node.pool];
             let mut shapes = pool.earlier.iter().map(|it| &it.shape).chain([&pool.shape]);
-            let is_operators_doing = shapes.any(|it| chosen.contains(it) && flaws.contains_key(it));
+            let is_operators_doing =
+                shapes.any(|it| self.is_chosen(it, &node.name) && flaws.contains_key(it));
             node.is_static
                 && !is_back
                 && !is_operators_doing
