@@ -234,9 +234,38 @@ pub fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
+/// An equivalent command whose words are all text. bash rebuilds those that are not UTF-8.
+pub fn as_text(argv: &[std::ffi::OsString]) -> Vec<String> {
+    let text = argv.iter().map(|word| word.to_str().map(String::from));
+    text.collect::<Option<_>>().unwrap_or_else(|| {
+        let escaped = |word: &std::ffi::OsString| {
+            let bytes = word
+                .as_encoded_bytes()
+                .iter()
+                .map(|byte| format!("\\x{byte:02x}"));
+            format!(" $'{}'", String::from_iter(bytes))
+        };
+        let script = format!("exec --{}", String::from_iter(argv.iter().map(escaped)));
+        vec!["bash".into(), "-c".into(), script]
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_word_that_is_not_text_arrives_whole() {
+        use std::os::unix::ffi::OsStringExt;
+        let words = [
+            &b"sh"[..],
+            b"-c",
+            b"printf %s \"$0\" | od -An -tx1",
+            b"\xe9'$a",
+        ];
+        let argv = as_text(&words.map(|it| std::ffi::OsString::from_vec(it.into())));
+        assert_eq!(Run::new(argv).stdout().unwrap().trim(), "e9 27 24 61");
+    }
 
     #[test]
     fn passes_input_and_returns_both_outputs_and_the_code() {

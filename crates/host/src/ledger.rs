@@ -32,6 +32,9 @@ pub struct Ledger {
     pub memberships: BTreeMap<String, BTreeSet<String>>,
     /// By path, what is mounted there.
     pub mounts: BTreeMap<String, String>,
+    /// By path, the options that it was mounted with.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mount_options: BTreeMap<String, String>,
     pub enabled: BTreeSet<String>,
     /// Those of `enabled` that were running before we came.
     pub borrowed: BTreeSet<String>,

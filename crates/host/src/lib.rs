@@ -14,6 +14,7 @@ mod ledger;
 mod lock;
 pub mod parallel;
 mod passwd;
+pub mod problem;
 pub mod random;
 mod resource;
 mod run_as;
@@ -39,7 +40,7 @@ pub use resource::{
 };
 pub use run_as::run_as;
 pub use setup::{SETUP, Setup};
-pub use state_file::{STATE_COPIES, StateCopy, read_state};
+pub use state_file::{RESERVE, STATE_COPIES, StateCopy, read_state};
 pub use survey::{Foreign, Login, Network, Owner, Survey};
 pub use teardown::Teardown;
 

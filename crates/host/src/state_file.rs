@@ -15,7 +15,8 @@ pub const STATE_COPIES: [&str; 2] = [
     crate::STATE_FILE,
     "/var/lib/slurmyard/cluster/state.spare.json",
 ];
-const RESERVE: &str = "/var/lib/slurmyard/cluster/reserve";
+/// Holds space that is given up when the disk is full.
+pub const RESERVE: &str = "/var/lib/slurmyard/cluster/reserve";
 /// For what `down` adds to the state.
 const ROOM_TO_GROW: u64 = 1 << 20;
 

@@ -1,5 +1,6 @@
 //! How a host is at this moment, and as this operator reaches it. Unlike its facts, this is never stored.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::path::Path;
 
@@ -25,6 +26,8 @@ pub struct Survey {
     pub login: Option<Login>,
     pub owner: Option<Owner>,
     pub foreign: Option<Foreign>,
+    /// By service that runs but keeps failing, its error.
+    pub problems: BTreeMap<String, String>,
 }
 
 /// An IPv4 address of the host's, on a network that it is attached to.
@@ -106,6 +109,7 @@ impl Survey {
             login: login(),
             foreign: if owner.is_some() { None } else { foreign()? },
             owner,
+            problems: crate::problem::all()?,
             clock: crate::now().as_secs_f64(),
         })
     }

@@ -202,6 +202,14 @@ pub fn has_any(session: &Session, paths: &[&str]) -> Result<bool> {
     Ok(!found.is_empty())
 }
 
+/// `None` if there is no such file.
+pub fn read(session: &Session, path: &str) -> Result<Option<String>> {
+    // The first line tells an empty file from a missing one.
+    let script = r#"[ ! -e "$1" ] || { echo && cat -- "$1"; }"#;
+    let text = session.stdout(&Run::new(["sh", "-c", script, "sh", path]))?;
+    Ok(text.strip_prefix('\n').map(String::from))
+}
+
 fn read_state(context: Context<'_>, machine: &str, session: &Session) -> Result<Option<State>> {
     match State::read(session)? {
         Some(state) if state.name != context.name => bail!(

@@ -65,7 +65,15 @@ pub fn is_broken(node: &Node) -> bool {
 
 /// Even if somebody wants that, no job could start.
 pub fn has_no_node_in_service(nodes: &[Node]) -> bool {
-    !nodes.is_empty() && nodes.iter().all(|it| taken_out_by(it).is_some())
+    !nodes.is_empty()
+        && nodes
+            .iter()
+            .all(|it| taken_out_by(it).is_some() || is_in_maintenance(it))
+}
+
+/// A reservation with the flag MAINT holds it now.
+pub fn is_in_maintenance(node: &Node) -> bool {
+    node.state.has_flag("maintenance")
 }
 
 /// Those that are not UP, other than the fleet's own.

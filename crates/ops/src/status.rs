@@ -63,7 +63,7 @@ pub struct HostStatus {
     /// By service, systemd's word for its state.
     pub services: BTreeMap<String, String>,
     #[serde(skip)]
-    full_disk: Option<String>,
+    problems: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -182,7 +182,7 @@ fn look_inside(
     );
     for host in &hosts {
         problems.extend(
-            host.full_disk
+            host.problems
                 .iter()
                 .map(|it| format!("on {}: {it}", host.name)),
         );
@@ -355,18 +355,17 @@ fn host_status(
         let is_active = Run::new(["systemctl", "is-active"]).args(services);
         let session = context.provider.session(&host.name)?;
         let output = session.output(&is_active.timeout(std::time::Duration::from_secs(5)))?;
-        Ok((output.stdout, session.survey()?.fullest))
+        Ok((output.stdout, session.survey()?))
     };
-    let (state, answer, full_disk) = match info.filter(|info| info.running).map(|_| ask()) {
-        None => ("stopped", String::new(), None),
-        Some(Err(_)) => ("unreachable", String::new(), None),
-        Some(Ok((answer, (folder, free)))) => {
-            let is_full = free < readiness::FULL_DISK_MIB;
-            (
-                "running",
-                answer,
-                is_full.then(|| format!("{folder} has {free} MiB free")),
-            )
+    let (state, answer, problems) = match info.filter(|info| info.running).map(|_| ask()) {
+        None => ("stopped", String::new(), Vec::new()),
+        Some(Err(_)) => ("unreachable", String::new(), Vec::new()),
+        Some(Ok((answer, survey))) => {
+            let (folder, free) = survey.fullest;
+            let full_disk =
+                (free < readiness::FULL_DISK_MIB).then(|| format!("{folder} has {free} MiB free"));
+            let problems = full_disk.into_iter().chain(survey.problems.into_values());
+            ("running", answer, problems.collect())
         }
     };
     HostStatus {
@@ -374,7 +373,7 @@ fn host_status(
         roles: host.roles.clone(),
         address: info.map(|info| info.address.clone()),
         state,
-        full_disk,
+        problems,
         services: services
             .iter()
             .zip(answer.lines())

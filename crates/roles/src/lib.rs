@@ -55,6 +55,7 @@ pub use blueprint::{Blueprint, Inputs};
 pub use containment::Limitation;
 pub use database::{CLIENT_OPTIONS, DATABASE_SETUP, SACCTMGR_CONF};
 pub use hardware::{Hardware, Shortfall, guess, shortfalls};
+pub use mail::SPOOL as MAIL_SPOOL;
 pub use munge::KEY as MUNGE_KEY;
 pub use part::{Generated, generated_secrets};
 pub use privileged_groups::google_startup_line;

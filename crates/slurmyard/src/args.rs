@@ -147,7 +147,7 @@ pub enum ClusterCommand {
         #[command(flatten)]
         place: Place,
         #[arg(required = true, trailing_var_arg = true)]
-        command: Vec<String>,
+        command: Vec<std::ffi::OsString>,
     },
     /// Log in to a machine through its sshd
     Ssh {

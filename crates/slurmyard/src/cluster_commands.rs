@@ -88,7 +88,7 @@ pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Res
             context,
             place.on.as_deref(),
             place.user.as_deref().unwrap_or("root"),
-            &command,
+            &host::command::as_text(&command),
         )?),
         ClusterCommand::Ssh { place, command } => hand_over(ops::ssh(
             context,

@@ -42,7 +42,7 @@ pub enum Internal {
     },
     /// Saves what a restore is about to replace on this controller, with the state from standard input
     SaveReplaced,
-    /// Gives this controller the daemon's records from a backup that lies beside them
+    /// Gives this controller the daemon's records from a backup
     LoadRecords {
         backup: std::path::PathBuf,
     },
@@ -150,7 +150,10 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
                 .map(|()| Exit::Done);
         }
         Internal::LoadRecords { backup } => {
-            return ops::backup::load_records(&backup).map(|()| Exit::Done);
+            let warning = ops::backup::load_records(&backup, host::STATE_DIR.as_ref())?;
+            return terminal
+                .result(&warning, |_| String::new())
+                .map(|()| Exit::Done);
         }
         Internal::SaveReplaced => {
             let copy = ops::backup::pack_replaced(std::io::stdin())?;

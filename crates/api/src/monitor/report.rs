@@ -21,7 +21,7 @@ pub struct JobReport {
     /// A plain number, even for an array's task.
     pub id: u32,
     /// `7`, `7_3` or `7+1`.
-    pub shown_id: String,
+    pub shown_id: slurm::client::JobId,
     pub name: String,
     pub user: String,
     /// `RUNNING`, `COMPLETED`, `OUT_OF_MEMORY` and so on.

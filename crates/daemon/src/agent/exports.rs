@@ -64,6 +64,7 @@ pub fn run() -> Result<()> {
     let found = disk::read(ExportsConfig::EXPORTS.as_ref())?.unwrap_or_default();
     let mut clients = Clients::parse(&String::from_utf8_lossy(&found));
     let (mut link, mut exported, mut complaint) = (Link::new(None)?, None, None);
+    let mut reporter = host::problem::Reporter::new("slurmyard-exports");
     while !crate::is_superseded() {
         let answer = ask(&mut link, &config.controllers);
         match &answer {
@@ -77,6 +78,12 @@ pub fn run() -> Result<()> {
             outcome = export.and(outcome);
         }
         let error = outcome.err().map(|error| format!("{error:#}"));
+        let problem = error
+            .as_ref()
+            .map(|error| format!("new nodes can't mount its shares: {error}"));
+        if let Err(error) = reporter.report(problem.as_deref()) {
+            log(&format!("{error:#}"));
+        }
         if error != complaint {
             log(error.as_deref().unwrap_or("the exports are current"));
             complaint = error;

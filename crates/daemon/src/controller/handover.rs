@@ -21,7 +21,8 @@ const SHAPES_FILES: [&str; 2] = ["slurmyard-shapes.json", "slurmyard-shapes.spar
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The other controller charges the time since they were written.
 const BOOKS_SECONDS: u64 = 300;
-const READ: &str = r#"cd "$1"; [ ! -e "$2" ] || cat "$2""#;
+/// The first line tells an empty file from a missing one.
+const READ: &str = r#"cd "$1"; [ ! -e "$2" ] || { echo && cat "$2"; }"#;
 const WRITE: &str = r#"cd "$1"; umask 077; cat >"$2.new"; sync "$2.new"; mv "$2.new" "$2""#;
 const SET_ASIDE: &str = r#"cd "$1"; mv "$2" "$2.damaged-$(date +%s)""#;
 

@@ -110,6 +110,7 @@ impl Leftover {
             Leftover::Mount(path) => {
                 mount::unmount(path)?;
                 host.ledger.mounts.remove(path);
+                host.ledger.mount_options.remove(path);
             }
             Leftover::User(name) => user::remove_user(host, name)?,
             Leftover::Group(name) => user::remove_group(host, name)?,

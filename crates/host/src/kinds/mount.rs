@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::Kind;
 use crate::applier::Applier;
 use crate::command::Run;
-
+use crate::ledger::Ledger;
 use crate::{Action, Change, Cost, Mount, Subject, disk};
 
 /// A file server admits a cloud's new node a moment after the node has joined.
@@ -48,13 +48,34 @@ impl Kind for Mount {
                     self.path
                 )
             }
-            (Some(_), _) => None,
+            (Some(_), _) => {
+                let old = host.ledger.mount_options.get(&self.path);
+                old.filter(|old| **old != self.options).map(|old| {
+                    Change::new(Action::Change, subject)
+                        .cost(Cost::Drain)
+                        .detail(format!("{old} -> {}", self.options))
+                })
+            }
         })
+    }
+
+    fn record(&self, ledger: &mut Ledger) {
+        if ledger.mounts.contains_key(&self.path) {
+            (ledger.mount_options).insert(self.path.clone(), self.options.clone());
+        }
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         (host.progress)(&format!("mounting {}", self.path));
-        unmount(&self.path)?;
+        if let Err(busy) = unmount(&self.path) {
+            // As on a login host. A remount can change such options as `ro`, but not the source.
+            if host.ledger.mounts.get(&self.path) != Some(&self.source) {
+                return Err(busy);
+            }
+            let options = format!("remount,rw,{}", self.options);
+            let remount = Run::new(["mount", "-o", &options, "--", &self.source, &self.path]);
+            return remount.stdout().map(drop).context(busy);
+        }
         host.ledger
             .mounts
             .insert(self.path.clone(), self.source.clone());

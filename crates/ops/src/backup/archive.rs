@@ -12,13 +12,11 @@ use host::session::Session;
 use roles::Secrets;
 
 use super::replaced::{Replaced, SAFETY_COPIES};
+use super::staging::Staging;
 use super::{Manifest, PATIENCE, gpg};
 use crate::secrets::Supplied;
 use crate::state::{Applied, Restoring, State};
 use crate::{BadRequest, Context};
-
-/// Where it waits on the control host.
-pub const SENT: &str = "/var/lib/slurmyard/cluster/restore.tar.gz";
 
 pub struct Archive {
     /// Decrypted, and then with no name, so that a restore that is killed leaves no secrets behind.
@@ -169,6 +167,7 @@ impl Archive {
         control: &Session,
         stored: Option<&State>,
     ) -> Result<bool> {
+        let staging = Staging::choose(control, self.file.metadata()?.len())?;
         let mut is_database_damaged = false;
         if stored.is_none_or(|stored| stored.restoring.is_none()) {
             let replaced = Replaced {
@@ -182,16 +181,17 @@ impl Archive {
                 context.console.progress(Some(name), what);
                 is_database_damaged = replaced.try_saving(control)?;
             }
-            replaced.write(control)?;
-        } else if let Some(replaced) = Replaced::read(control)? {
+            replaced.write(control, &staging)?;
+        } else if let Some(replaced) = Replaced::read(control, &staging)? {
             is_database_damaged = replaced.try_saving(control)?;
         }
         context.console.progress(Some(name), "sending the backup");
         let receive =
             r#"umask 077; cat >"$1.new"; gzip -t <"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
-        let mut command = context
-            .provider
-            .command(name, &["sh", "-ec", receive, "sh", SENT].map(String::from))?;
+        let mut command = context.provider.command(
+            name,
+            &["sh", "-ec", receive, "sh", &staging.archive()].map(String::from),
+        )?;
         let mut file = self.file.try_clone()?;
         file.rewind()?;
         let mut child = command.stdin(file).stdout(Stdio::null()).spawn()?;

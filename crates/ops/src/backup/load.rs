@@ -5,10 +5,10 @@ use host::command::Run;
 use roles::CLIENT_OPTIONS;
 use spec::{Cluster, Role};
 
-use super::archive::SENT;
 use super::database::JobTable;
 use super::job_state::JobState;
 use super::replaced::{LiveQueue, Replaced};
+use super::staging::Staging;
 use super::{PATIENCE, script};
 use crate::Context;
 use crate::hosts::Hosts;
@@ -16,8 +16,6 @@ use crate::state::{Restoring, State};
 
 const LOAD_ACCOUNTING: &str =
     r#"tar -xzOf "$1" accounting.sql | mariadb --defaults-file="$2" -- "$3""#;
-/// The files that belong with accounting.
-const LOAD_BESIDE: &str = r#"tar -xzf "$1" -C "${1%/*}" --strip-components=1 beside"#;
 
 /// Does nothing unless a restore is under way. Returns a note for the operator.
 pub fn load(
@@ -37,7 +35,8 @@ pub fn load(
         hosts.session(cluster.accounting_host())?,
     );
     let systemctl = |verb, unit| Run::new(["systemctl", verb, unit]).timeout(PATIENCE);
-    let replaced = Replaced::read(control)?;
+    let staging = Staging::find(control)?;
+    let (archive, replaced) = (staging.archive(), Replaced::read(control, &staging)?);
     let live = match replaced {
         Some(_) => LiveQueue::read(context, control)?,
         None => None,
@@ -84,7 +83,7 @@ pub fn load(
                     restoring.overwrites,
                     own,
                 )?;
-            replaced.finish(context, live, &queue, &table, is_whole)
+            replaced.finish(context, live, &queue, &table, &staging, is_whole)
         };
         save().context(
             "the present queue and accounting can't be saved, so they were left alone, with slurmctld stopped; \
@@ -99,27 +98,49 @@ pub fn load(
             })
         })?;
         accounting.stdout(&systemctl("stop", "slurmdbd"))?;
-        let load = script(LOAD_ACCOUNTING, &[SENT, CLIENT_OPTIONS, &settings.database]);
+        let load = script(
+            LOAD_ACCOUNTING,
+            &[&archive, CLIENT_OPTIONS, &settings.database],
+        );
         // MariaDB needs a second DROP TABLE for a table whose definition is damaged.
         let loaded = control.stdout(&load).or_else(|_| control.stdout(&load));
         loaded.context("can't load the accounting")?;
-        control.stdout(&script(LOAD_BESIDE, &[SENT]))?;
+        control.stdout(&script(
+            include_str!("load-beside.sh"),
+            &[&archive, host::STATE_DIR, host::RESERVE],
+        ))?;
         if !restoring.crosses_releases {
             accounting.stdout(&systemctl("start", "slurmdbd"))?;
         }
     }
-    let place = [SENT, &settings.state_location, &settings.slurm_user];
+    let place = [
+        archive.as_str(),
+        &settings.state_location,
+        &settings.slurm_user,
+    ];
     control
         .stdout(&script(include_str!("load-queue.sh"), &place))
         .context("can't load the queue")?;
-    super::settle::prepare(control, &queue)?;
-    control
-        .stdout(&Run::new(["/proc/self/exe", "internal", "load-records", SENT]).timeout(PATIENCE))
+    super::settle::prepare(control, &staging, &queue)?;
+    let warning = control
+        .stdout(
+            &Run::new([
+                "/proc/self/exe",
+                "--json",
+                "internal",
+                "load-records",
+                &archive,
+            ])
+            .timeout(PATIENCE),
+        )
         .context("can't load the daemon's records")?;
+    if let Some(warning) = serde_json::from_str::<Option<String>>(&warning)? {
+        context.console.note(&warning);
+    }
     let now = crate::ghosts::now(control)?;
     state.update(control, |state| {
         (state.restoring, state.ghosts_before) = (None, Some(now))
     })?;
-    control.stdout(&Run::new(["rm", "-f", SENT]))?;
+    control.stdout(&Run::new(["rm", "-f", &archive]))?;
     Ok(keeps_database.then(|| "the accounting database has this cluster's jobs, so it was kept in place of the backup's".into()))
 }

@@ -15,6 +15,7 @@ mod replaced;
 mod reset;
 mod safety;
 mod settle;
+mod staging;
 
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
@@ -156,12 +157,10 @@ fn script(text: &str, args: &[&str]) -> Run {
 }
 
 fn read_file<T: Stored>(control: &Session, path: &str) -> Result<Option<T>> {
-    if !hosts::has_any(control, &[path])? {
-        return Ok(None);
-    }
-    let text = control.stdout(&Run::new(["cat", "--", path]).timeout(PATIENCE))?;
-    let stored = T::decode(text.as_bytes()).with_context(|| format!("can't use {path}"))?;
-    Ok(Some(stored))
+    let stored = hosts::read(control, path)?.map(|text| T::decode(text.as_bytes()));
+    stored
+        .transpose()
+        .with_context(|| format!("can't use {path}"))
 }
 
 fn write_file(control: &Session, path: &str, value: &impl Stored) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use host::disk;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
@@ -12,40 +12,70 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 const DATABASES: [(&str, &str); 2] = [("fleet.db", "DELETE FROM memory"), (USAGE, "")];
 const USAGE: &str = "usage.db";
 
-/// Puts the databases of the backup `archive` beside it. An early backup has none.
+/// Puts the databases of the backup `archive` into `folder`. An early backup has none. Returns a warning.
 ///
 /// A controller that has its own keeps them, since they know more, and gains the jobs' figures that it has lost.
-pub fn load(archive: &Path) -> Result<()> {
-    let folder = archive.parent().context("a backup with no folder")?;
-    let unpacked = folder.join("restore-records");
+pub fn load(archive: &Path, folder: &Path) -> Result<Option<String>> {
+    let unpacked = archive.with_file_name("restore-records");
     disk::remove_tree(&unpacked)?;
     disk::make_dir(&unpacked, 0o700)?;
     let paths = [archive, &unpacked].map(Path::to_string_lossy);
     let unpack = r#"if tar -tzf "$1" | grep '^daemon/' >/dev/null; then tar -xzf "$1" -C "$2" daemon; sync -f "$2"; fi"#;
     super::script(unpack, &[&paths[0], &paths[1]]).stdout()?;
+    let mut warning = None;
     for (name, _) in DATABASES {
-        let (saved, live) = (unpacked.join("daemon").join(name), folder.join(name));
-        if !saved.try_exists()? {
-            continue;
-        }
-        if disk::absent_is_fine(fs::metadata(&live))?.is_none_or(|it| it.len() == 0) {
-            for part in ["wal", "shm"] {
-                disk::remove_file(&folder.join(format!("{name}-{part}")))?;
+        let saved = unpacked.join("daemon").join(name);
+        match load_one(name, &saved, folder) {
+            // The queue and accounting matter more, and the backup keeps these.
+            Err(error) if is_disk_full(&error) => {
+                warning = Some(format!(
+                    "{} is full, so the backup's history of nodes and jobs' figures were not loaded; \
+                     make room and restore again to get them",
+                    folder.display()
+                ));
             }
-            fs::rename(&saved, &live)?;
-        } else if name == USAGE {
-            match add_usage(&saved, &live) {
-                // The daemon has yet to set it aside.
-                Err(error)
-                    if matches!(
-                        error.sqlite_error_code(),
-                        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-                    ) => {}
-                added => added?,
-            }
+            loaded => loaded?,
         }
     }
-    disk::remove_tree(&unpacked)
+    disk::remove_tree(&unpacked)?;
+    Ok(warning)
+}
+
+fn load_one(name: &str, saved: &Path, folder: &Path) -> Result<()> {
+    let live = folder.join(name);
+    if !saved.try_exists()? {
+        return Ok(());
+    }
+    if disk::absent_is_fine(fs::metadata(&live))?.is_none_or(|it| it.len() == 0) {
+        for part in ["wal", "shm"] {
+            disk::remove_file(&folder.join(format!("{name}-{part}")))?;
+        }
+        let staged = disk::temporary_name(&live);
+        let copied = fs::copy(saved, &staged).and_then(|_| fs::File::open(&staged)?.sync_all());
+        copied.inspect_err(|_| drop(fs::remove_file(&staged)))?;
+        fs::rename(&staged, &live)?;
+    } else if name == USAGE {
+        match add_usage(saved, &live) {
+            // The daemon has yet to set it aside.
+            Err(error)
+                if matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+                ) => {}
+            added => added?,
+        }
+    }
+    Ok(())
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    let sqlite = error
+        .downcast_ref::<rusqlite::Error>()
+        .and_then(rusqlite::Error::sqlite_error);
+    sqlite.is_some_and(|it| {
+        it.code == ErrorCode::DiskFull
+            || it.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE
+    }) || error.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::StorageFull)
 }
 
 fn add_usage(saved: &Path, live: &Path) -> rusqlite::Result<()> {
@@ -131,7 +161,7 @@ mod tests {
             script(r#"tar -C "$1" -czf "$2" daemon"#, &[&from, &backup])
                 .stdout()
                 .unwrap();
-            load(Path::new(&*backup)).unwrap();
+            assert_eq!(load(Path::new(&*backup), controller).unwrap(), None);
         }
         let counts = |of: &Path| ["memory", "events"].map(|it| count(&of.join("fleet.db"), it));
         assert_eq!([counts(&live), counts(&fresh)], [[2, 2], [0, 1]]);

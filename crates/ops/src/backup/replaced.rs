@@ -10,16 +10,13 @@ use slurm::client::{Job, KnownJob};
 use super::database::JobTable;
 use super::history::{History, JobRun, Outcome};
 use super::job_state::JobState;
+use super::staging::Staging;
 use super::{PATIENCE, read_file, script, write_file};
 use crate::Context;
 use crate::scheduler::Scheduler;
 use crate::state::State;
 
 pub const SAFETY_COPIES: &str = "/var/backups/slurmyard-before-restore";
-/// On the control host, until the queue and accounting that go with it have been saved.
-const REPLACED: &str = "/var/lib/slurmyard/cluster/restore-replaced.json";
-/// Likewise, from then until the restored queue has been corrected.
-pub const HISTORY: &str = "/var/lib/slurmyard/cluster/restore-history.json";
 
 #[derive(Serialize, Deserialize)]
 pub struct Replaced {
@@ -69,12 +66,12 @@ impl LiveQueue {
 
 impl Replaced {
     /// `None` once it has been saved.
-    pub fn read(control: &Session) -> Result<Option<Self>> {
-        read_file(control, REPLACED)
+    pub fn read(control: &Session, staging: &Staging) -> Result<Option<Self>> {
+        read_file(control, &staging.replaced())
     }
 
-    pub fn write(&self, control: &Session) -> Result<()> {
-        write_file(control, REPLACED, self)
+    pub fn write(&self, control: &Session, staging: &Staging) -> Result<()> {
+        write_file(control, &staging.replaced(), self)
     }
 
     /// Makes a copy and deletes it, so that a restore that could not make one stops before it changes anything.
@@ -142,10 +139,12 @@ impl Replaced {
         live: Option<LiveQueue>,
         queue: &JobState<'_>,
         table: &JobTable<'_>,
+        staging: &Staging,
         is_database_whole: bool,
     ) -> Result<()> {
         // An earlier restore that was cut short may have overwritten what it learnt from.
-        let mut history: History = read_file(table.control, HISTORY)?.unwrap_or_default();
+        let mut history: History =
+            read_file(table.control, &staging.history())?.unwrap_or_default();
         history.since = self.backup_made;
         let ask = || -> Result<_> {
             Ok(match table.has_jobs()? {
@@ -175,8 +174,11 @@ impl Replaced {
             submitted: job.submitted,
             record: None,
         }));
-        write_file(table.control, HISTORY, &history)?;
-        table.control.stdout(&Run::new(["rm", REPLACED])).map(drop)
+        write_file(table.control, &staging.history(), &history)?;
+        table
+            .control
+            .stdout(&Run::new(["rm", &staging.replaced()]))
+            .map(drop)
     }
 
     /// `None` on a new machine, which has yet to be told where the queue is.

@@ -40,12 +40,13 @@ pub fn reset_unless_it_starts(
     let copy = host
         .stdout(&script(include_str!("copy-database.sh"), &[SAFETY_COPIES]))
         .context("MariaDB does not start and its files can't be saved, so they were left alone")?;
+    let reset = script(include_str!("reset-database.sh"), &[copy.trim()]).stdin(&setup.0);
+    host.stdout(&reset).context(
+        "can't start MariaDB; see why with `slurmyard logs mariadb`, and then `slurmyard up` finishes the restore",
+    )?;
     context.console.note(&format!(
         "MariaDB does not start, so it can't say which jobs have ended; saved the replaced database's files in {} on {name}",
         copy.trim()
     ));
-    let reset = script(include_str!("reset-database.sh"), &[]).stdin(&setup.0);
-    host.stdout(&reset)
-        .context("can't start MariaDB afresh")
-        .map(drop)
+    Ok(())
 }

@@ -3,7 +3,8 @@
 # `resume` restarts such a slurmctld as usual.
 # `is-paused` prints "yes" between the two.
 set -euo pipefail
-drop_in=/run/systemd/system/slurmctld.service.d/90-slurmyard-restore.conf
+# Not in /run: the pause must outlast a reboot.
+drop_in=/etc/systemd/system/slurmctld.service.d/90-slurmyard-restore.conf
 # Slurm looks for its other files beside this one.
 conf=/etc/slurm/slurmyard-restore.conf
 

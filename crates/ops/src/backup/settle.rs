@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use host::command::Run;
 use host::session::Session;
 use host::wait::{self, Poll};
 use slurm::client::{Client, JobId};
@@ -12,7 +11,7 @@ use slurm::client::{Client, JobId};
 use super::database::JobTable;
 use super::history::{Corrections, History};
 use super::job_state::JobState;
-use super::replaced::HISTORY;
+use super::staging::Staging;
 use super::{read_file, script, write_file};
 use crate::Context;
 use crate::ghosts::listed;
@@ -23,8 +22,8 @@ const TO_FORGET: Duration = Duration::from_secs(90);
 const TO_ANSWER: Duration = Duration::from_secs(300);
 
 /// Called with the backup's queue in place, and slurmctld stopped.
-pub(super) fn prepare(control: &Session, queue: &JobState<'_>) -> Result<()> {
-    let Some(history) = read_file::<History>(control, HISTORY)? else {
+pub(super) fn prepare(control: &Session, staging: &Staging, queue: &JobState<'_>) -> Result<()> {
+    let Some(history) = read_file::<History>(control, &staging.history())? else {
         return Ok(());
     };
     queue.skip_to(history.next_id)?;
@@ -38,13 +37,14 @@ pub(super) fn prepare(control: &Session, queue: &JobState<'_>) -> Result<()> {
 pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
     let scheduler = Scheduler::on_control(control);
     let slurm = scheduler.client();
-    if let Some(mut history) = read_file::<History>(control, HISTORY)? {
+    let path = Staging::find(control)?.history();
+    if let Some(mut history) = read_file::<History>(control, &path)? {
         let corrections = history.corrections(&slurm.known_jobs()?);
         correct(context, slurm, &corrections)
             .context("can't take the jobs that have ended out of the restored queue")?;
         history.runs.clear();
         history.records.extend(corrections.records);
-        write_file(control, HISTORY, &history)?;
+        write_file(control, &path, &history)?;
         await_purge(context, slurm, &corrections.cancel);
     }
     if !(control.stdout(&script(SCHEDULING, &["is-paused"]))?).is_empty() {
@@ -76,9 +76,8 @@ fn await_purge(context: Context<'_>, slurm: Client<'_>, cancelled: &[JobId]) {
 
 /// Gives the jobs that [`settle`] cancelled their true outcome in accounting. Called after the last reconfigure.
 pub fn put_back_outcomes(context: Context<'_>, control: &Session) -> Result<()> {
-    let Some(history) = read_file::<History>(control, HISTORY)? else {
-        return Ok(());
-    };
+    let staging = Staging::find(control)?;
+    let history = read_file::<History>(control, &staging.history())?.unwrap_or_default();
     if !history.records.is_empty() {
         let scheduler = Scheduler::on_control(control);
         let slurm = scheduler.client();
@@ -95,7 +94,7 @@ pub fn put_back_outcomes(context: Context<'_>, control: &Session) -> Result<()> 
         };
         table.put_back(&history.records)?;
     }
-    control.stdout(&Run::new(["rm", HISTORY])).map(drop)
+    staging.remove(control)
 }
 
 fn correct(context: Context<'_>, slurm: Client<'_>, corrections: &Corrections) -> Result<()> {

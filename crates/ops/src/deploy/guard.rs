@@ -13,7 +13,7 @@ use super::proposal::Proposal;
 use super::request::Request;
 use super::risks::few;
 use crate::hosts::Hosts;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{SLURM_CONF, Scheduler};
 use crate::{Context, short_list};
 
 /// Refuses a change that would lose something, and waits for the nodes that must be empty.
@@ -125,6 +125,12 @@ fn revive(context: Context<'_>, hosts: &Hosts, proposal: &Proposal) -> Result<bo
     let Some((state, control)) = proposal.state.as_ref().zip(proposal.control.as_deref()) else {
         return Ok(false);
     };
+    let mut changes = (proposal.host_changes.iter())
+        .filter(|(name, _)| name == control)
+        .flat_map(|(_, changes)| changes);
+    if changes.any(|it| it.drift && it.is_to_file(SLURM_CONF)) {
+        super::reconfiguration::put_back_last_good(hosts.session(control)?)?;
+    }
     if !proposal.stopped_services(control).contains(&"slurmctld") {
         return Scheduler::on_control(hosts.session(control)?).is_running("slurmctld");
     }

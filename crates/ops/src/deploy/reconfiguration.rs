@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use host::command::Run;
+use host::disk::Stored;
 use host::session::Session;
 use slurm::client::overrides::{self, Override};
 use slurm::conf::Conf;
@@ -12,7 +13,7 @@ use super::losses::{self, Loss};
 use super::proposal::Proposal;
 use super::request::Request;
 use crate::backup::job_state::JobState;
-use crate::hosts::has_any;
+use crate::hosts::{self, has_any};
 use crate::scheduler::{SLURM_CONF, Scheduler};
 use crate::state::State;
 
@@ -149,15 +150,35 @@ fn notes(refused: Vec<(Override, String)>) -> Vec<String> {
     refused.into_iter().map(note).collect()
 }
 
-/// `None` also for one that is beyond reading, which slurmctld has then not read either.
+/// The configuration that slurmctld last read. A file that is missing or damaged is not that one.
 fn on_disk(control: &Session) -> Result<Option<Conf>> {
-    let read = Run::new([
-        "sh",
-        "-c",
-        r#"[ ! -e "$1" ] || cat -- "$1""#,
-        "sh",
-        SLURM_CONF,
-    ]);
-    let conf = Conf::parse(&control.stdout(&read)?).ok();
-    Ok(conf.filter(|it| !it.partitions.is_empty()))
+    let whole = |text: &str| {
+        Conf::parse(text)
+            .ok()
+            .filter(|it| !it.partitions.is_empty())
+    };
+    if let Some(conf) = hosts::read(control, SLURM_CONF)?.as_deref().and_then(whole) {
+        return Ok(Some(conf));
+    }
+    Ok(last_good(control)?.as_deref().and_then(whole))
+}
+
+/// Undoes an edit by hand, which may be what keeps Slurm's commands from asking slurmctld about its jobs.
+pub fn put_back_last_good(control: &Session) -> Result<()> {
+    let Some(conf) = last_good(control)? else {
+        return Ok(());
+    };
+    let write = r#"umask 022; cat >"$1.new"; mv "$1.new" "$1""#;
+    let write = Run::new(["sh", "-ec", write, "sh", SLURM_CONF]).stdin(conf.as_bytes());
+    control.stdout(&write).map(drop)
+}
+
+fn last_good(control: &Session) -> Result<Option<String>> {
+    let Some(stored) = hosts::read(control, host::LAST_GOOD)? else {
+        return Ok(None);
+    };
+    let stored = host::Setup::decode(stored.as_bytes())
+        .with_context(|| format!("both {SLURM_CONF} and {} are damaged", host::LAST_GOOD))?;
+    let file = stored.desired.files().find(|file| file.path == SLURM_CONF);
+    Ok(file.map(|file| file.content.text().into_owned()))
 }

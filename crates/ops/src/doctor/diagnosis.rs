@@ -108,6 +108,11 @@ pub fn lost_state(machine: &str, damaged: &Damaged) -> Finding {
     broken(Link::State, damaged.causes(), WAYS_BACK).on(machine)
 }
 
+pub fn lost_image(error: &providers::sandbox::ImageDeleted) -> Finding {
+    let fix = "run `slurmyard down`, and then `slurmyard up`";
+    broken(Link::Machine, error.cause(), fix).on(&error.machine)
+}
+
 pub fn unreachable(machine: &str, why: &str, is_borrowed: bool) -> Finding {
     let fix = match is_borrowed {
         true => "power it on or mend your SSH access to it, then run `slurmyard up`",
@@ -168,6 +173,20 @@ pub fn diagnose(case: &Case) -> Vec<Finding> {
 fn causes(case: &Case, visit: &Visit) -> Vec<Finding> {
     let found = &visit.found;
     let mut causes = Vec::from_iter(disk(found).into_iter().chain(clock(case, visit)));
+    if found.is_blank {
+        let problem = "it runs, but has not been set up";
+        causes.push(broken(Link::Machine, problem, "run `slurmyard up`"));
+        return causes;
+    }
+    causes.extend(found.problems.iter().map(|(service, problem)| {
+        let fix = format!("see `slurmyard logs {service} --on MACHINE`");
+        broken(Link::Service, problem, fix)
+    }));
+    if found.stuck_mails > 0 {
+        let problem = format!("the relay has not taken {} job mail(s)", found.stuck_mails);
+        let fix = "see why with `slurmyard exec --on MACHINE -- journalctl -t msmtp`";
+        causes.push(broken(Link::Service, problem, fix).only_if(false));
+    }
     if found.has_damaged_ledger {
         let problem = format!("{}/ledger.json is damaged or missing", host::DATA_DIR);
         causes.push(
@@ -312,7 +331,8 @@ fn visits(case: &Case) -> impl Iterator<Item = (&str, &Examination)> {
 
 fn refused_credentials(case: &Case, known: &Known<'_>) -> Vec<Finding> {
     let is_explained = |name: &str| {
-        known.on(name, &[Link::Munge, Link::Clock]) || known.on(&case.control, &[Link::Munge])
+        known.on(name, &[Link::Machine, Link::Munge, Link::Clock])
+            || known.on(&case.control, &[Link::Munge])
     };
     let refusal = |(name, found): (&str, &Examination)| {
         let why = found.credential.as_ref()?.as_ref().err()?;
@@ -429,6 +449,9 @@ fn nodes(case: &Case, known: &Known<'_>) -> Vec<Finding> {
             }
             Some(TakenOutBy::Administrator) if !node.state.is_down() => {
                 format!("{resume}, unless that is meant")
+            }
+            None if readiness::is_in_maintenance(node) => {
+                "`slurmyard exec -- scontrol show reservations` says until when".into()
             }
             _ => "see `slurmyard explain MACHINE`".into(),
         };

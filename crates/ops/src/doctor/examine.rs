@@ -16,6 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// The longest that a whole examination takes, with its way there.
 pub const LONGEST: Duration = Duration::from_secs(150);
 
+const MAIL_RETRIED: Duration = Duration::from_secs(10 * 60);
+
 /// Why a share that answers is of no use.
 pub const FULL: &str = "is full";
 
@@ -53,6 +55,15 @@ pub struct Examination {
     pub accounting: Option<Outcome>,
     #[serde(default)]
     pub has_damaged_ledger: bool,
+    /// Nothing has been applied to it, as on a new root.
+    #[serde(default)]
+    pub is_blank: bool,
+    /// By service that runs but keeps failing, its error.
+    #[serde(default)]
+    pub problems: BTreeMap<String, String>,
+    /// How many job mails the relay has not taken, though they were offered again.
+    #[serde(default)]
+    pub stuck_mails: usize,
 }
 
 pub fn now() -> f64 {
@@ -93,8 +104,12 @@ pub fn examine(order: &Order) -> Result<Examination> {
         path.starts_with("/etc/slurmyard/") && path.ends_with(".pem") && !path.ends_with("key.pem")
     };
     let certificates = applied.files.iter().filter(is_certificate);
+    let survey = Survey::take()?;
     Ok(Examination {
-        fullest: Survey::take()?.fullest,
+        fullest: survey.fullest,
+        problems: survey.problems,
+        stuck_mails: stuck_mails()?,
+        is_blank: applied.files.is_empty() && !applied.needs_repair,
         services: services(&applied.services)?,
         certificates: certificates
             .map(|path| (path.clone(), super::certificate::validity(&read(path))))
@@ -111,6 +126,14 @@ pub fn examine(order: &Order) -> Result<Examination> {
         accounting,
         clock: (began, now()),
     })
+}
+
+fn stuck_mails() -> Result<usize> {
+    let mails = disk::absent_is_fine(std::fs::read_dir(roles::MAIL_SPOOL))?;
+    // One that is sent meanwhile is gone.
+    let age = |mail: std::fs::DirEntry| mail.metadata().ok()?.modified().ok()?.elapsed().ok();
+    let ages = mails.into_iter().flatten().flatten().filter_map(age);
+    Ok(ages.filter(|age| *age > MAIL_RETRIED).count())
 }
 
 fn attempt(run: Run) -> Outcome {

@@ -108,9 +108,10 @@ pub fn doctor(
         Ok(_) => anyhow::bail!(not_up()),
         Err(error) => {
             let name = cluster.control_host();
-            report.findings = vec![match error.downcast_ref() {
-                Some(damaged) => diagnosis::lost_state(name, damaged),
-                None => diagnosis::unreachable(name, &format!("{error:#}"), is_borrowed),
+            report.findings = vec![match (error.downcast_ref(), error.downcast_ref()) {
+                (Some(damaged), _) => diagnosis::lost_state(name, damaged),
+                (_, Some(deleted)) => diagnosis::lost_image(deleted),
+                (None, None) => diagnosis::unreachable(name, &format!("{error:#}"), is_borrowed),
             }];
             report.bundle = bundle.map(|it| it.finish(&report, None)).transpose()?;
             return Ok(report);

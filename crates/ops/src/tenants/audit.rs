@@ -111,7 +111,7 @@ fn overlap(history: &History, node: &str, runs: [&Holding; 2]) -> Overlap {
         from: runs.iter().filter_map(|it| it.start).max().unwrap_or(0),
         to: runs.iter().filter_map(|it| it.end).min(),
         jobs: runs.map(|run| Run {
-            id: run.id.clone(),
+            id: run.id.to_string(),
             user: run.user.clone(),
             partition: run.partition.clone(),
             tenant: occupant(history, run).tenant(),

@@ -82,7 +82,7 @@ fn held_node(history: &History, name: &str, node: Option<&Node>, jobs: &[&Holdin
     let jobs = Vec::from_iter(jobs.iter().map(|job| {
         let labels = job.gres.iter().filter(|it| job_labels.contains(it));
         HeldJob {
-            id: job.id.clone(),
+            id: job.id.to_string(),
             user: job.user.clone(),
             account: job.account.clone(),
             partition: job.partition.clone(),

@@ -150,7 +150,7 @@ impl Board {
         let (id, phase) = (job.id.to_string(), words::phase(&job.state));
         let text = [
             &id,
-            &job.shown_id,
+            &job.shown_id.to_string(),
             &job.name,
             &job.user,
             &job.account,
@@ -239,7 +239,11 @@ impl Board {
     pub fn job(&self, id: &str, viewer: &Viewer) -> Answer<&Row> {
         let row = match id.parse() {
             Ok(number) => self.jobs.get(&number),
-            Err(_) => self.jobs.values().rev().find(|row| row.job.shown_id == id),
+            Err(_) => self
+                .jobs
+                .values()
+                .rev()
+                .find(|row| *row.job.shown_id == *id),
         };
         match row {
             Some(row) if row.is_for(viewer) => Ok(row),

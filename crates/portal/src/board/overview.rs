@@ -40,7 +40,7 @@ impl Board {
                 partitions.entry(first).or_default(),
                 usize::from(row.phase == Phase::Waiting),
             );
-            let jobs = words::tasks_in(&row.job.shown_id);
+            let jobs = row.job.shown_id.count();
             counts[place] = counts[place].saturating_add(jobs);
             counts[place + 2] = counts[place + 2].saturating_add(jobs.saturating_mul(row.cpus));
         }

@@ -5,7 +5,7 @@ fn job(id: u32, uid: u32, state: &str) -> JobRecord {
     JobRecord {
         id,
         uid,
-        shown_id: id.to_string(),
+        shown_id: id.to_string().into(),
         state: state.into(),
         name: format!("Name-{id}"),
         nodes: "n[1-2]".into(),

@@ -27,27 +27,11 @@ pub fn count_in(tres: &str, name: &str) -> u32 {
     value.and_then(|it| it.parse().ok()).unwrap_or(0)
 }
 
-/// How many jobs `7_[1-9:2,20%4]` stands for.
-pub fn tasks_in(shown_id: &str) -> u32 {
-    let Some(list) = shown_id.split(['[', '%', ']']).nth(1) else {
-        return 1;
-    };
-    let count = |range: &str| {
-        let mut numbers = range
-            .split(['-', ':'])
-            .filter_map(|it| it.parse::<u32>().ok());
-        let first = numbers.next().unwrap_or(0);
-        let (last, step) = (numbers.next().unwrap_or(first), numbers.next().unwrap_or(1));
-        (last.saturating_sub(first) / step.max(1)).saturating_add(1)
-    };
-    list.split(',').map(count).fold(0, u32::saturating_add)
-}
-
 /// As scancel and scontrol take it: without an array's limit on running tasks.
 pub fn steerable_id(job: &JobRecord) -> String {
     match job.shown_id.split_once('%') {
         Some((start, _)) => format!("{start}]"),
-        None => job.shown_id.clone(),
+        None => job.shown_id.to_string(),
     }
 }
 

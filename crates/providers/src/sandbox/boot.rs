@@ -32,13 +32,10 @@ pub fn start(
     };
     let to_start = planned(&|change| change.action != Action::Remove);
 
-    // A stopped machine is only an upper layer, of no use without the very image it was laid on.
-    let lost_image =
-        |old: &&Machine| image::build_id(&old.image).as_ref() != Some(&old.image_build);
     let stale = existing
         .iter()
         .filter(|old| to_start.contains(&old.name))
-        .filter(lost_image);
+        .filter(|old| old.has_lost_image());
     let mut to_remove = planned(&|change| change.cost == Cost::Replace);
     to_remove.extend(stale.map(|old| old.name.clone()));
     let kept = |name: &str| {

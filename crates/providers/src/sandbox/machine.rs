@@ -46,7 +46,29 @@ impl Stored for Machine {
     const FORMAT: u64 = 1;
 }
 
+/// The error for a running machine whose programs are gone.
+#[derive(Debug, thiserror::Error)]
+#[error("{}; run `slurmyard down`, and then `slurmyard up`", self.cause())]
+pub struct ImageDeleted {
+    pub machine: String,
+    pub image: PathBuf,
+}
+
+impl ImageDeleted {
+    pub fn cause(&self) -> String {
+        format!(
+            "its image {} was deleted while it ran",
+            self.image.display()
+        )
+    }
+}
+
 impl Machine {
+    /// A machine is only an upper layer, of no use without the very image that it was laid on.
+    pub fn has_lost_image(&self) -> bool {
+        super::image::build_id(&self.image).as_ref() != Some(&self.image_build)
+    }
+
     pub fn address(&self) -> Ipv4Addr {
         Ipv4Addr::from_bits(GATEWAY.to_bits() + u32::from(self.number))
     }

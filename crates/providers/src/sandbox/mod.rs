@@ -31,6 +31,7 @@ use spec::Cluster;
 
 pub use enter::enter;
 pub use launch::launch;
+pub use machine::ImageDeleted;
 pub use nodes::Recipe;
 pub use plan::preview;
 pub use supervisor::{Inside, supervise};
@@ -178,6 +179,10 @@ impl Provider for Sandbox {
 
     fn session(&self, machine: &str) -> Result<Session> {
         let mut command = self.enter(machine)?;
+        if let Some(found) = Machine::find(&self.layout, machine)?.filter(Machine::has_lost_image) {
+            let (machine, image) = (found.name, found.image);
+            return Err(ImageDeleted { machine, image }.into());
+        }
         command
             .arg("--program")
             .arg(&self.places.binary)

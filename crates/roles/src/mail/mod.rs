@@ -10,7 +10,7 @@ use crate::{HEADER, Inputs, Limitation};
 
 const PROGRAM: &str = "/etc/slurmyard/mail/send";
 const QUEUE: &str = "/etc/slurmyard/mail/queue";
-const SPOOL: &str = "/var/spool/slurmyard-mail";
+pub const SPOOL: &str = "/var/spool/slurmyard-mail";
 const CONF: &str = "/etc/slurmyard/mail/msmtprc";
 const PASSWORD: &str = "/etc/slurmyard/mail/password";
 const AUTHORITY: &str = "/etc/slurmyard/mail/ca.pem";

@@ -29,15 +29,9 @@ pub enum Action {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Removal {
     entity: Entity,
-    keeps_usage: bool,
 }
 
 impl Removal {
-    /// Whether it is only closed to jobs, so that putting it back brings back its usage.
-    pub fn keeps_usage(&self) -> bool {
-        self.keeps_usage
-    }
-
     /// Whether removing it would cancel or strand `job`.
     pub fn blocked_by(&self, job: &Job) -> bool {
         match &self.entity {
@@ -123,7 +117,6 @@ impl Change {
             drift: false,
             removes: Some(Removal {
                 entity: entity.clone(),
-                keeps_usage,
             }),
         }
     }

@@ -8,7 +8,7 @@ use super::{Client, Result, unexpected};
 pub struct FinishedJob {
     pub job_id: u32,
     /// As sacct shows it: `7`, `7+1` or `7_3`.
-    pub shown_id: String,
+    pub shown_id: super::JobId,
     pub user: String,
     pub group: String,
     pub account: String,

@@ -11,7 +11,7 @@ const ENDED: &str = "--state=BF,CA,CD,DL,F,NF,OOM,PR,TO";
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct JobRecord {
     pub id: u32,
-    pub shown_id: String,
+    pub shown_id: super::JobId,
     pub uid: u32,
     pub user: String,
     pub account: String,

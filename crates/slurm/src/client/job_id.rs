@@ -6,7 +6,18 @@ use std::fmt;
 /// `7_[4-9:2%1]` for the waiting tasks of an array.
 ///
 /// Slurm's plain number is no substitute: an array's last task has the array's own, which names every task.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[serde(transparent)]
 pub struct JobId(String);
 
@@ -27,6 +38,22 @@ impl JobId {
     /// The id that `sbatch` printed: that of the job, its array or its first component.
     pub fn submitted_as(&self) -> Self {
         self.0.split(['+', '_']).next().unwrap_or_default().into()
+    }
+
+    /// How many jobs it stands for: `7_[1-9:2,12%3]` is six.
+    pub fn count(&self) -> u32 {
+        let Some(list) = self.0.split(['[', '%', ']']).nth(1) else {
+            return 1;
+        };
+        let count = |range: &str| {
+            let mut numbers = range
+                .split(['-', ':'])
+                .filter_map(|it| it.parse::<u32>().ok());
+            let first = numbers.next().unwrap_or(0);
+            let (last, step) = (numbers.next().unwrap_or(first), numbers.next().unwrap_or(1));
+            (last.saturating_sub(first) / step.max(1)).saturating_add(1)
+        };
+        list.split(',').map(count).fold(0, u32::saturating_add)
     }
 
     /// The same jobs as scontrol and scancel take them. They refuse an array's step and its throttle.
@@ -106,5 +133,6 @@ mod tests {
             assert_eq!(id.submitted_as().as_str(), "7");
             assert_eq!(id.arguments().join(" "), arguments);
         }
+        assert_eq!(JobId::from("7_[1-9:2,12%3]").count(), 6);
     }
 }

@@ -54,7 +54,7 @@ impl Job {
     pub fn holding(&self) -> Option<Holding> {
         let kinds = self.gres.iter().filter_map(|name| name.split(':').next());
         Some(Holding {
-            id: self.id.to_string(),
+            id: self.id.clone(),
             user: self.user.clone(),
             account: self.account.clone(),
             partition: self.partitions.join(","),

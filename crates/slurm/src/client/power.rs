@@ -6,8 +6,9 @@ use super::{Client, NAMES_PER_COMMAND, Result};
 /// A job that holds nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Allocation {
-    /// A plain number, even for an array's task.
-    pub id: String,
+    pub id: super::JobId,
+    /// Slurm's plain number, which is all that `scontrol notify` takes.
+    pub number: u32,
     /// It waits for a node to start.
     pub is_configuring: bool,
     pub is_batch: bool,
@@ -20,6 +21,7 @@ pub struct Allocation {
 impl Client<'_> {
     pub fn allocations(&self) -> Result<Vec<Allocation>> {
         let fields = [
+            "JobArrayID",
             "JobID",
             "State",
             "Requeue",
@@ -32,9 +34,10 @@ impl Client<'_> {
             &["squeue", "--states=CF,R,S,CG"],
             Format::Names,
             fields,
-            |[id, state, requeue, batch, account, cpus, nodes]| {
+            |[id, plain, state, requeue, batch, account, cpus, nodes]| {
                 Ok(Allocation {
                     id: id.into(),
+                    number: number(plain)?,
                     is_configuring: state == "CONFIGURING",
                     is_batch: batch != "0",
                     can_requeue: requeue != "0" && batch != "0",
@@ -96,25 +99,15 @@ impl Client<'_> {
     pub fn tell_job(&self, job: &Allocation, text: &str) -> Result<()> {
         // A batch job's goes to its first node. Debian's slurmctld stalls for ten seconds if that has no address yet.
         if !job.is_batch {
-            self.run(&["scontrol", "notify", &job.id, text])?;
+            self.run(&["scontrol", "notify", &job.number.to_string(), text])?;
         }
-        self.run_checked(&[
-            "scontrol",
-            "update",
-            &format!("JobId={}", job.id),
-            &format!("AdminComment={text}"),
-        ])
-        .map(drop)
+        self.set_admin_comment(std::slice::from_ref(&job.id), text)
     }
 
     /// Has Slurm write its queue down within seconds, by a change to this job that changes nothing.
     pub fn save_queue(&self, job: &Allocation) -> Result<()> {
-        let (id, same) = (
-            format!("JobId={}", job.id),
-            format!("Requeue={}", u8::from(job.can_requeue)),
-        );
-        self.run_checked(&["scontrol", "update", &id, &same])
-            .map(drop)
+        let same = format!("Requeue={}", u8::from(job.can_requeue));
+        self.update_jobs(std::slice::from_ref(&job.id), &same)
     }
 
     pub fn is_primary_up(&self) -> Result<bool> {

@@ -8,7 +8,7 @@ pub struct QueuedJob {
     /// A plain number, even for an array's task.
     pub id: u32,
     /// As squeue shows it: `7`, `7+1`, `7_3`, or `7_[4-9]` for the waiting part of an array.
-    pub shown_id: String,
+    pub shown_id: super::JobId,
     pub uid: u32,
     pub user: String,
     pub group: String,

@@ -129,7 +129,7 @@ impl Client<'_> {
     }
 
     /// Tries every job, and gives the first failure.
-    fn each_job(&self, ids: &[JobId], command: &[&str], prefix: &str) -> Result<()> {
+    pub(super) fn each_job(&self, ids: &[JobId], command: &[&str], prefix: &str) -> Result<()> {
         let arguments = Vec::from_iter(ids.iter().flat_map(JobId::arguments));
         let mut outcome = Ok(());
         for few in arguments.chunks(NAMES_PER_COMMAND) {

@@ -1,13 +1,12 @@
 //! Who holds which nodes, now and in the past, and whether the submit policy is in force.
 
 use super::records::{Format, hosts, present};
-use super::{Client, NAMES_PER_COMMAND, Result, unexpected};
+use super::{Client, JobId, Result, unexpected};
 
 /// One run of a job.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Holding {
-    /// As squeue shows it.
-    pub id: String,
+    pub id: JobId,
     pub user: String,
     pub account: String,
     pub partition: String,
@@ -79,21 +78,13 @@ impl Client<'_> {
     }
 
     /// Holds waiting jobs so that their owners can't release them.
-    pub fn hold_for_good(&self, ids: &[String]) -> Result<()> {
-        ids.chunks(NAMES_PER_COMMAND).try_for_each(|ids| {
-            self.run_checked(&["scontrol", "hold", &ids.join(",")])
-                .map(drop)
-        })
+    pub fn hold_for_good(&self, ids: &[JobId]) -> Result<()> {
+        self.each_job(ids, &["scontrol", "hold"], "")
     }
 
     /// Sets the comment that `scontrol show job` shows, and that users can't change.
-    pub fn set_admin_comment(&self, ids: &[String], text: &str) -> Result<()> {
-        let comment = format!("AdminComment={text}");
-        ids.chunks(NAMES_PER_COMMAND).try_for_each(|ids| {
-            let ids = format!("JobId={}", ids.join(","));
-            self.run_checked(&["scontrol", "update", &ids, &comment])
-                .map(drop)
-        })
+    pub fn set_admin_comment(&self, ids: &[JobId], text: &str) -> Result<()> {
+        self.update_jobs(ids, &format!("AdminComment={text}"))
     }
 
     /// What the controller says to a job of this name. Nothing is queued.

@@ -7,7 +7,7 @@ use super::{Client, Result};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct AccountedRun {
     pub id: u32,
-    pub shown_id: String,
+    pub shown_id: super::JobId,
     pub uid: u32,
     pub user: String,
     pub name: String,

@@ -35,10 +35,7 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
             on: None,
             user: None,
         },
-        command: (words
-            .chain(global.json.then_some("--json"))
-            .map(String::from))
-        .collect(),
+        command: (words.chain(global.json.then_some("--json")).map(Into::into)).collect(),
     };
     cluster_commands::run(command, global, terminal)
 }
@@ -173,7 +170,7 @@ fn several(report: &Report, jobs: &[JobReport]) -> String {
     let gpu = |has_any: bool, ratio| if has_any { percent(ratio) } else { "-".into() };
     let row = |job: &JobReport| {
         [
-            job.shown_id.clone(),
+            job.shown_id.to_string(),
             job.state.clone(),
             time(job.seconds),
             percent(job.efficiency.cpu),

@@ -48,7 +48,7 @@ pub fn of(nodes: Vec<Node>, jobs: &[Allocation]) -> HashMap<String, Demand> {
                     .is_none_or(|other| other.can_requeue && !job.can_requeue)
             {
                 demand.job = Some(Job {
-                    id: job.id.clone(),
+                    id: job.id.to_string(),
                     can_requeue: job.can_requeue,
                 });
             }

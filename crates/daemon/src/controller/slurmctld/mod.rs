@@ -27,7 +27,7 @@ pub struct Slurmctld {
     /// By job, what it was last told.
     told: HashMap<String, String>,
     /// The jobs that were waiting for nodes at the last look.
-    configuring: HashSet<String>,
+    configuring: HashSet<slurm::client::JobId>,
     addresses: addresses::Addresses,
     /// By starting node, why Slurm was told to begin its wait again. Slurm itself drops the reason.
     awaited: HashMap<String, String>,
@@ -128,12 +128,12 @@ impl Scheduler for Slurmctld {
     fn obey(&mut self, decided: &Decisions) -> Result<()> {
         let slurm = crate::slurm();
         self.told
-            .retain(|job, _| self.jobs.iter().any(|it| it.id == *job));
-        let by_id = HashMap::<_, _>::from_iter(self.jobs.iter().map(|it| (&it.id, it)));
+            .retain(|job, _| self.jobs.iter().any(|it| *it.id == *job));
+        let by_id = HashMap::<_, _>::from_iter(self.jobs.iter().map(|it| (it.id.as_str(), it)));
         for (id, why) in &decided.job_notes {
             let text = format!("slurmyard: {}", one_line(why));
             if self.told.get(id) != Some(why)
-                && let Some(job) = by_id.get(id)
+                && let Some(job) = by_id.get(id.as_str())
                 && slurm.tell_job(job, &text).is_ok()
             {
                 self.told.insert(id.clone(), why.clone());

@@ -92,7 +92,8 @@ fn act(verdict: &Verdict) {
         log(&format!("the audit can't drain a node: {error}"));
     }
     if !verdict.to_hold.is_empty() {
-        let jobs = one_line(&verdict.to_hold.join(", "));
+        let jobs =
+            one_line(&Vec::from_iter(verdict.to_hold.iter().map(|id| id.as_str())).join(", "));
         log(&match slurm().hold_for_good(&verdict.to_hold) {
             Ok(()) => format!("held job {jobs}, whose tenant is from an earlier `isolate`"),
             Err(error) => format!("the audit can't hold job {jobs}: {error}"),

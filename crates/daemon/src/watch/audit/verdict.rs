@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use api::tenants::{HOLD_NOTE, History};
+use slurm::client::JobId;
 use slurm::client::queue::QueuedJob;
 use slurm::client::usage::AccountedRun;
 
@@ -14,9 +15,9 @@ pub struct Verdict {
     pub mixed: BTreeMap<String, String>,
     /// Those of them that still take jobs.
     pub to_drain: Vec<String>,
-    pub to_hold: Vec<String>,
+    pub to_hold: Vec<JobId>,
     /// Held jobs, by the AdminComment that they should have.
-    pub to_explain: BTreeMap<String, Vec<String>>,
+    pub to_explain: BTreeMap<String, Vec<JobId>>,
 }
 
 impl Verdict {
@@ -35,13 +36,13 @@ impl Verdict {
                 }
             } else if job.state == "PENDING" && !history.protects(job.into()) {
                 if job.reason != "JobHeldAdmin" {
-                    verdict.to_hold.push(job.id.to_string());
+                    verdict.to_hold.push(job.shown_id.clone());
                 }
                 if !job.admin_comment.starts_with(HOLD_NOTE) {
                     // What an administrator wrote there stays.
                     let comment = format!("{HOLD_NOTE} {}", job.admin_comment);
                     let jobs = verdict.to_explain.entry(comment.trim_end().into());
-                    jobs.or_default().push(job.id.to_string());
+                    jobs.or_default().push(job.shown_id.clone());
                 }
             }
         }
@@ -97,7 +98,7 @@ mod tests {
     fn job(id: u32, state: &str, label: &str, nodes: &[&str]) -> QueuedJob {
         QueuedJob {
             id,
-            shown_id: id.to_string(),
+            shown_id: id.to_string().into(),
             state: state.into(),
             partition: "labs".into(),
             mcs_label: label.into(),
@@ -152,7 +153,7 @@ mod tests {
             job(5, "PENDING", "open", &[]),
         ];
         let verdict = verdict(jobs, None);
-        assert_eq!(verdict.to_explain[HOLD_NOTE], ["5"]);
+        assert_eq!(verdict.to_explain[HOLD_NOTE], ["5".into()]);
         let mixed = [("n1".into(), "job 1 of group:a, job 2 of group:b".into())];
         assert_eq!(
             (verdict.mixed, verdict.to_hold),

@@ -108,28 +108,11 @@ fn add_nodes(nodes: &[Node], page: &mut Page) {
     });
 }
 
-/// How many jobs a record stands for: `7_[1-9:2,12%3]` is six.
-fn tasks(shown_id: &str) -> f64 {
-    let Some((_, list)) = shown_id.split_once('[') else {
-        return 1.0;
-    };
-    let count = |range: &str| {
-        let numbers = range.split(['-', ':']).filter_map(|it| it.parse().ok());
-        match Vec::<u32>::from_iter(numbers)[..] {
-            [first, last] => f64::from(last.saturating_sub(first)) + 1.0,
-            [first, last, step] => f64::from(last.saturating_sub(first) / step.max(1)) + 1.0,
-            _ => 1.0,
-        }
-    };
-    let list = list.split(['%', ']']).next().unwrap_or_default();
-    list.split(',').map(count).sum()
-}
-
 fn add_queue(jobs: &[QueuedJob], now: Time, page: &mut Page) {
     let by = |own: &dyn Fn(&QueuedJob) -> Option<String>| {
         sums(
             jobs.iter()
-                .filter_map(|it| Some((own(it)?, tasks(&it.shown_id)))),
+                .filter_map(|it| Some((own(it)?, f64::from(it.shown_id.count())))),
         )
     };
     let state = |job: &QueuedJob| labels(&[("state", &job.state.to_lowercase())]);

@@ -95,6 +95,45 @@ fn a_drained_node_is_a_warning_only_if_somebody_chose_that_and_another_serves() 
 }
 
 #[test]
+fn maintenance_of_every_node_is_no_health() {
+    let with = |states: [&str; 2]| {
+        let node = |(state, name): (&str, &str)| Node {
+            name: name.into(),
+            state: state.parse().unwrap(),
+            reason: None,
+            cpus: 1,
+            allocated_cpus: 0,
+            memory_mib: 1,
+        };
+        let nodes = Ok(states.into_iter().zip(["n1", "n2"]).map(node).collect());
+        verdict(&Case { nodes, ..healthy() })
+    };
+    assert_eq!(with(["idle+maintenance", "idle"]), [""; 0]);
+    assert_eq!(with(["idle+maintenance"; 2]), ["Broken Slurm n1,n2"]);
+}
+
+#[test]
+fn a_machine_that_was_never_set_up_is_blamed_and_not_what_it_lacks() {
+    let mut case = healthy();
+    shut_out(&mut case, 0);
+    let found = &mut visit(&mut case, 0).found;
+    (found.is_blank, found.names) = (true, [("ctl".into(), Vec::new())].into());
+    assert_eq!(verdict(&case), ["Broken Machine ctl"]);
+}
+
+#[test]
+fn a_service_that_keeps_failing_is_broken_and_stuck_mail_warns() {
+    let mut case = healthy();
+    let found = &mut visit(&mut case, 0).found;
+    found.problems = [("slurmyard-exports".into(), "no answer".into())].into();
+    found.stuck_mails = 2;
+    assert_eq!(
+        verdict(&case),
+        ["Broken Service ctl", "Warning Service ctl"]
+    );
+}
+
+#[test]
 fn a_wrong_clock_is_blamed_and_not_the_munge_that_it_breaks() {
     let mut case = healthy();
     assert_eq!(verdict(&case), [""; 0]);

@@ -33,7 +33,7 @@ fn what_is_removed_is_closed_and_lets_go_of_its_qos() {
         ]
     );
     let plan = site.plan(&wanted(""));
-    let keeps = |it: &Change| it.removes.as_ref().unwrap().keeps_usage();
+    let keeps = |it: &Change| it.detail.contains("its usage is kept");
     let keeps = Vec::from_iter(plan.changes.iter().map(keeps));
     assert_eq!(keeps, [true, true, true, false]);
     assert_eq!(plan.owned_after, Owned::default());

@@ -72,6 +72,32 @@ fn a_damaged_state_gives_no_new_secrets_and_each_suggested_fix_works() {
     }
     project.finish_job(&job);
 
+    // What was set by hand outlives a damaged slurm.conf.
+    project.root(
+        "ctl",
+        "scontrol update NodeName=n1 Weight=77; echo '\\' >/etc/slurm/slurm.conf",
+    );
+    project.ok("up");
+    assert_eq!(project.user("sinfo -ho %w"), "77");
+
+    // A MariaDB whose files are not why it fails to start keeps them.
+    let drop_in = "/run/systemd/system/mariadb.service.d";
+    project.root("ctl", &format!(
+        "mariadb -e 'CREATE DATABASE site'; mkdir -p {drop_in}; printf '[Service]\\nExecStartPre=/bin/false' >{drop_in}/no.conf
+         systemctl daemon-reload; systemctl stop mariadb"
+    ));
+    assert_has(
+        &project.run("restore saved.tar.gz --yes").fails(1),
+        "its files were put back",
+    );
+    project.root(
+        "ctl",
+        &format!("rm {drop_in}/no.conf; systemctl daemon-reload"),
+    );
+    project.ok("up");
+    project.root("ctl", "mariadb site -e 'SELECT 1'");
+    project.user("srun sleep 2");
+
     let usage = || project.root("ctl", "sshare -nPU -u u1 -o rawusage");
     eventually("true", || (usage() != "0").to_string());
     project.root(
@@ -105,5 +131,13 @@ fn a_damaged_state_gives_no_new_secrets_and_each_suggested_fix_works() {
     project.append("users.u2 = {}");
     project.ok("up");
     assert_eq!(project.shell("--user u2", "srun id -un").ok(), "u2");
+
+    let waiting = project.user("sbatch --parsable --hold --wrap true");
+    project.ok("backup --out full.tar.gz");
+    project.user("sbatch --hold --wrap true");
+    in_state("cat /dev/zero >>fill || true");
+    project.ok("restore full.tar.gz --yes");
+    assert_eq!(project.user("squeue -h -o %i"), waiting);
+    project.root("ctl", "test ! -e /var/lib/slurmyard/restore");
     assert_eq!(secrets(), before);
 }
