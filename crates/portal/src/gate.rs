@@ -12,10 +12,10 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use api::connections::{self, Limits, Slot};
 use host::disk::Stored;
 use host::random::hex;
 use host::wait::{self, Poll};
+use net::connections::{self, Limits, Slot};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 

@@ -16,9 +16,9 @@ mod messages;
 pub mod worker;
 
 use anyhow::{Context, Result};
-use api::portal::{CONFIG, PortalConfig};
 use host::disk::Stored;
 use host::parallel::locked;
+use proto::portal::{CONFIG, PortalConfig};
 
 /// Standard error is the journal.
 #[allow(clippy::print_stderr)]

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::portal::Entrance;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use host::command::Run;
+use proto::portal::Entrance;
 
 use crate::messages::{Answer, Refusal};
 

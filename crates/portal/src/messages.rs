@@ -77,7 +77,7 @@ impl From<rustix::io::Errno> for Refusal {
 }
 
 pub fn receive<T: DeserializeOwned>(stream: &mut impl BufRead) -> anyhow::Result<T> {
-    api::decode(&api::read_line(stream, 2 * LONGEST)?)
+    proto::decode(&proto::read_line(stream, 2 * LONGEST)?)
 }
 
 /// From the front to the broker. A session is named by its secret, so the front can act only for those who use it.

@@ -7,36 +7,19 @@ mod nodes;
 pub mod openstack;
 pub mod sandbox;
 pub mod ssh;
+mod volumes;
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 use host::session::Session;
-use host::{Change, Facts, Lock};
-use roles::Platform;
+use host::{Change, Console, Facts, Lock};
+use proto::Platform;
 use spec::{Cluster, Os};
 
 pub use fault::Fault;
 pub use nodes::{CloudSettings, FleetPlan, dropped_shape, pool};
-
-/// The person or script that gave the command.
-pub trait Console: Sync {
-    /// Says what is being waited for, and on which machine if on one.
-    fn progress(&self, machine: Option<&str>, what: &str);
-
-    /// Says that this machine is no longer being waited for.
-    fn finished(&self, machine: &str);
-
-    /// Says something that should stay on the screen.
-    fn note(&self, text: &str);
-
-    /// Returns an error unless the answer is yes.
-    fn confirm(&self, question: &str) -> Result<()>;
-
-    /// Returns an error unless the answer is this cluster's name.
-    fn confirm_name(&self, cluster: &str) -> Result<()>;
-}
 
 /// One cluster's machines. Every method that changes something can be killed and called again.
 pub trait Provider: Sync {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use spec::Nodeset;
 
 use crate::common::mark;
-use crate::{gce, openstack};
+use crate::gce;
+use crate::openstack;
 
 /// The same file and cloud always give the same plan, but for its changes.
 pub struct FleetPlan {

@@ -5,7 +5,10 @@ use host::{Desired, File, Packages, Service, Stage};
 use serde::{Deserialize, Serialize};
 use spec::{Machine, Role};
 
-use crate::{HEADER, Inputs, Secrets, database};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::database;
 
 pub const BACKUP_SETTINGS: &str = "/etc/slurmyard/backup.json";
 const TIMER: &str = "/etc/systemd/system/slurmyard-backup.timer";

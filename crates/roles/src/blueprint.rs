@@ -5,18 +5,38 @@ use host::{Content, Desired, Directory, Facts, File, Owner, Resource, Stage};
 use slurm::Version;
 use spec::{Cluster, ExternalDatabase, HookTime, Machine, Os};
 
+use crate::Inherited;
+use crate::Secrets;
+use crate::adoption;
+use crate::backup;
 use crate::containment::{Containment, Limitation};
+use crate::database;
+use crate::directory;
+use crate::equipment;
+use crate::firewall;
+use crate::fleet;
 use crate::hardware::Hardware;
+use crate::job_environment;
+use crate::job_scripts;
+use crate::log_files;
+use crate::login;
+use crate::mail;
+use crate::munge;
+use crate::network;
+use crate::packages;
 use crate::part::parts;
+use crate::privileged_groups;
+use crate::rest;
+use crate::shares;
+use crate::site;
 use crate::slurm_conf::SlurmFiles;
+use crate::slurm_daemons;
+use crate::software;
+use crate::ssh;
 use crate::ssh::Trust;
-use crate::{Inherited, Platform, Secrets};
-use crate::{
-    adoption, backup, database, directory, equipment, firewall, fleet, job_scripts, login, mail,
-    munge, network,
-};
-use crate::{job_environment, log_files, privileged_groups};
-use crate::{packages, rest, shares, site, slurm_daemons, software, ssh, time, users};
+use crate::time;
+use crate::users;
+use proto::Platform;
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -100,7 +120,7 @@ impl Inputs<'_> {
             None => self
                 .inherited
                 .get("StateSaveLocation")
-                .unwrap_or(slurm_daemons::STATE_SAVE)
+                .unwrap_or(proto::paths::SLURMCTLD_STATE)
                 .into(),
         }
     }

@@ -1,16 +1,22 @@
 //! MariaDB, and slurmdbd on top of it.
 
+use proto::paths::MARIADB_DATA as DATA;
 use std::net::IpAddr;
 
 use host::{Desired, Directory, File, Packages, Secrecy, Service, Stage, Step};
 use slurm::keys::ConfFile;
 use spec::{ExternalDatabase, Machine, Os, Role};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::log_files;
+use crate::rest;
+use crate::shell;
 use crate::slurm_conf::Settings;
 use crate::slurm_daemons::drop_in;
-use crate::{HEADER, Inputs, Secrets, log_files, rest, shell, words};
+use crate::words;
 
-pub const DATA: &str = "/var/lib/mysql";
 const DBD_CONF: &str = "/etc/slurm/slurmdbd.conf";
 /// Enough of a slurm.conf for sacctmgr, which is needed before the real one can be used.
 pub const SACCTMGR_CONF: &str = "/etc/slurmyard/sacctmgr.conf";

@@ -8,7 +8,11 @@ use host::{Cost, Desired, File, Packages, Service, Stage, Step};
 use spec::features::equipment::{Equipment, Fabric, Module};
 use spec::{Machine, Os};
 
-use crate::{HEADER, Inputs, Limitation, shell, words};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::shell;
+use crate::words;
 
 const NVIDIA: &str = "/etc/slurmyard/nvidia-driver";
 const FABRIC: &str = "/etc/slurmyard/fabric";
@@ -222,8 +226,9 @@ mod tests {
     use host::{Facts, Resource};
 
     use super::*;
+    use crate::Secrets;
     use crate::tests::{on_site, server, site};
-    use crate::{Platform, Secrets};
+    use proto::Platform;
 
     const ALL: &str = "kernel_modules = ['ib-ipoib send_queue_size=256']\nnvidia_driver = true\n\
         fabric = { interface = 'ib0', addresses = '10.1.0.[1-3]' }";

@@ -9,7 +9,10 @@ use host::{Desired, File, Packages, Service, Stage, Step};
 use spec::features::firewall::{Firewall, Network, Ports, Protocol};
 use spec::{Machine, Role};
 
-use crate::{HEADER, Inputs, Limitation, shell};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::shell;
 
 const RULES: &str = "/etc/slurmyard/firewall.nft";
 const UNIT: &str = "/etc/systemd/system/slurmyard-firewall.service";
@@ -214,8 +217,9 @@ fn rules(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Str
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Secrets;
     use crate::tests::{on_site, server, site};
-    use crate::{Platform, Secrets};
+    use proto::Platform;
 
     #[test]
     fn each_machine_opens_what_its_role_needs() {

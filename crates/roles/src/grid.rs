@@ -1,13 +1,14 @@
 //! What the daemon of a cluster without Slurm needs to serve its callers.
 
-use api::demand::{Kind, SETTINGS, Settings};
 use host::disk::Stored;
 use host::{File, Secrecy};
+use proto::demand::{Kind, SETTINGS, Settings};
 use spec::features::grid::TOKEN;
 use spec::{Cluster, Nodeset};
 
+use crate::Hardware;
+use crate::Inputs;
 use crate::part::{Generated, Part};
-use crate::{Hardware, Inputs};
 
 pub(crate) struct Grid;
 

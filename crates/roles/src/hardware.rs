@@ -6,7 +6,7 @@ use host::Facts;
 use serde::{Deserialize, Serialize};
 use spec::{Cluster, Nodeset};
 
-use crate::Platform;
+use proto::Platform;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {

@@ -6,7 +6,12 @@ use host::{Cgroups, Cpus, Desired, Facts, File, Packages, Resource, Stage, Step}
 use spec::features::packages::SlurmOrigin;
 use spec::{Cluster, Machine, Os};
 
-use crate::{Blueprint, Inputs, Limitation, Platform, Secrets, packages};
+use crate::Blueprint;
+use crate::Inputs;
+use crate::Limitation;
+use crate::Secrets;
+use crate::packages;
+use proto::Platform;
 
 /// What a cloud's start-up scripts and its guard of the metadata server need.
 const ON_ANY_CLOUD: [&str; 3] = ["ca-certificates", "curl", "nftables"];

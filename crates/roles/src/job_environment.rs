@@ -3,8 +3,10 @@
 use host::{Desired, File, Stage, Step};
 use spec::{Machine, Origin, Role};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::shell;
 use crate::slurm_conf::JOB_TMP;
-use crate::{HEADER, Inputs, shell};
 
 /// Not /etc/slurm/plugstack.conf: slurmctld reads that to send it to the nodes, and can't follow a glob.
 pub const PLUGSTACK: &str = "/etc/slurmyard/plugstack.conf";

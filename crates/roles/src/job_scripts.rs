@@ -3,8 +3,11 @@
 use host::{Desired, File, Stage};
 use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::health;
+use crate::job_environment;
 use crate::part::PARTS;
-use crate::{HEADER, Inputs, health, job_environment};
 
 const DIR: &str = "/etc/slurmyard/job-scripts";
 

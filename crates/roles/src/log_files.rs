@@ -4,7 +4,9 @@ use host::{Desired, Directory, File, Stage, Step};
 use spec::features::packages::SlurmOrigin;
 use spec::{Machine, Os, Role, Setting};
 
-use crate::{HEADER, Inputs, words};
+use crate::HEADER;
+use crate::Inputs;
+use crate::words;
 
 pub const SLURMCTLD: &str = "/var/log/slurm/slurmctld.log";
 pub const SLURMD: &str = "/var/log/slurm/slurmd.log";

@@ -4,7 +4,11 @@ use host::{Cgroups, Desired, File, Packages, Stage};
 use spec::features::login::LoginLimits;
 use spec::{Cluster, Machine, Role};
 
-use crate::{HEADER, Inputs, Limitation, directory, software};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::directory;
+use crate::software;
 
 const AT_LOGIN: &str = "/etc/slurmyard/at-login";
 

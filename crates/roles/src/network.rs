@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use host::{Content, Desired, File, Stage};
 
-use crate::{Blueprint, Inputs};
+use crate::Blueprint;
+use crate::Inputs;
 
 pub fn hosts_file(inputs: &Inputs<'_>) -> Content {
     let lines = inputs.cluster.machines().filter_map(|machine| {

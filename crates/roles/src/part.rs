@@ -3,8 +3,15 @@
 use host::{Desired, File};
 use spec::{Cluster, JobScript, Machine};
 
+use crate::Inputs;
+use crate::Limitation;
+use crate::grid;
+use crate::health;
+use crate::isolation;
+use crate::logs;
+use crate::monitor;
+use crate::portal;
 use crate::slurm_conf::Settings;
-use crate::{Inputs, Limitation, grid, health, isolation, logs, monitor, portal};
 
 /// In the order of their resources and their job scripts.
 pub(crate) const PARTS: [&dyn Part; 7] = [

@@ -1,31 +1,16 @@
 //! What lets the controller reinstall a site's own nodes with the site's command.
 
-use std::collections::BTreeSet;
-
 use host::disk::Stored;
 use host::{Desired, File, Service, Stage};
-use serde::{Deserialize, Serialize};
+use proto::reimage::{BY_CONTROLLER, SETTINGS, Settings};
 use spec::{Cluster, Machine};
 
+use crate::HEADER;
+use crate::Inputs;
 use crate::part::Part;
 use crate::slurm_conf;
-use crate::{HEADER, Inputs};
 
-pub const SETTINGS: &str = "/etc/slurmyard/reimage.json";
-/// A node that has this file leaves its reimaging to the controller.
-pub const BY_CONTROLLER: &str = "/etc/slurmyard/reimaged-by-controller";
 const SERVICE: &str = "slurmyard-reimage";
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Settings {
-    pub command: Vec<String>,
-    pub timeout_seconds: u64,
-    pub nodes: BTreeSet<String>,
-}
-
-impl Stored for Settings {
-    const FORMAT: u64 = 1;
-}
 
 pub(crate) struct Reimage;
 

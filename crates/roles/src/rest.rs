@@ -6,8 +6,12 @@ use std::time::Duration;
 use host::{Check, Desired, File, Packages, Secrecy, Service, Stage, Step};
 use spec::{Machine, Role};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::shell;
 use crate::slurm_conf::Settings;
-use crate::{HEADER, Inputs, Secrets, shell, words};
+use crate::words;
 
 const JWT_KEY: &str = "/etc/slurmyard/jwt.key";
 const DROP_IN: &str = "/etc/systemd/system/slurmrestd.service.d/50-slurmyard.conf";

@@ -3,9 +3,10 @@
 use host::{Desired, File, Stage};
 use spec::Machine;
 
+use crate::HEADER;
+use crate::Inputs;
 use crate::part::Part;
 use crate::slurm_conf::Settings;
-use crate::{HEADER, Inputs};
 
 const PROGRAM: &str = "/etc/slurmyard/slurm-reboot";
 

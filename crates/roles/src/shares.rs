@@ -1,11 +1,17 @@
 //! Directories that every machine sees.
 
-use api::agent::ExportsConfig;
 use host::disk::Stored;
 use host::{Desired, Directory, File, Mount, Packages, Secrecy, Service, Stage, Step};
+use proto::agent::ExportsConfig;
 use spec::{ExternalMount, FileSystem, Machine, Origin, Role, Share};
 
-use crate::{HEADER, Inputs, Limitation, Secrets, fleet, shell, words};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::Secrets;
+use crate::fleet;
+use crate::shell;
+use crate::words;
 
 const EXPORTS: &str = "/etc/exports.d/slurmyard.exports";
 
@@ -258,13 +264,13 @@ fn add_node_exports(
     ];
     let paths = files.iter().map(|it| it.path.clone());
     let service = Service {
-        restart_on: paths.chain([api::CA_CERTIFICATE.into()]).collect(),
+        restart_on: paths.chain([proto::CA_CERTIFICATE.into()]).collect(),
         ..Service::exclusive("slurmyard-exports")
     };
     // The daemon's own host has it already.
     if !machine.has(Role::Control) {
         let authority = inputs.secrets.get(Secrets::CA_CERTIFICATE);
-        files.push(File::new(api::CA_CERTIFICATE, authority));
+        files.push(File::new(proto::CA_CERTIFICATE, authority));
     }
     files.into_iter().for_each(|it| out.add(Stage::Base, it));
     out.add(Stage::Clients, service);

@@ -5,10 +5,16 @@ use std::time::Duration;
 use host::{Check, Cost, Desired, Directory, File, Service, Stage, Step};
 use spec::{Machine, Role};
 
+use crate::Blueprint;
+use crate::HEADER;
+use crate::Inputs;
+use crate::adoption;
+use crate::isolation;
+use crate::job_environment;
+use crate::rest;
+use crate::shell;
 use crate::slurm_conf::{JOB_TMP, PMIX_TMP, gpu_device};
-use crate::{Blueprint, HEADER, Inputs, adoption, isolation, job_environment, rest, shell, words};
-
-pub const STATE_SAVE: &str = "/var/spool/slurmctld";
+use crate::words;
 
 const STAND_IN_GPUS: &str = "/etc/tmpfiles.d/slurmyard-gpus.conf";
 

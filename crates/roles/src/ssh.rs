@@ -5,7 +5,12 @@ use std::collections::BTreeMap;
 use host::{Content, Desired, File, Placement, Secrecy, Service, Stage, Step};
 use spec::{Machine, Role};
 
-use crate::{Blueprint, HEADER, Inputs, Secrets, shell, users};
+use crate::Blueprint;
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::shell;
+use crate::users;
 
 const SERVER: &str = "/etc/ssh/sshd_config.d/50-slurmyard.conf";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";

@@ -1,4 +1,5 @@
 use host::{Cgroups, Cpus, Desired, Facts};
+use proto::{Cloud, Platform, Sandbox};
 use slurm::Version;
 use spec::Cluster;
 

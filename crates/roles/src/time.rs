@@ -7,7 +7,10 @@ use host::{Desired, File, Packages, Service, Stage, Step};
 use spec::features::time::TimeSync;
 use spec::{Machine, Role};
 
-use crate::{HEADER, Inputs, Limitation, shell};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::shell;
 
 /// Beside the host's own, under a name that chrony's AppArmor profile allows.
 const CONF: &str = "/etc/chrony.slurmyard.conf";

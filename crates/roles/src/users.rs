@@ -3,7 +3,10 @@
 use host::{Desired, File, Group, Home, Stage, Step, User};
 use spec::{Cluster, Machine, Origin};
 
-use crate::{HEADER, Inputs, shell, words};
+use crate::HEADER;
+use crate::Inputs;
+use crate::shell;
+use crate::words;
 
 /// The controller's, else the number that Debian reserves for Slurm.
 pub fn slurm_uid(control: &host::Facts) -> u32 {

@@ -9,11 +9,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use host::Console;
 use host::disk::{self, Stored};
 use host::{Lock, wait};
+use providers::Places;
+use providers::Provider;
 use providers::sandbox::Sandbox;
 use providers::sandbox::guests::{self, GATEWAY, Root};
-use providers::{Console, Places, Provider};
 
 use crate::control::Remote;
 use crate::gce::Compute;

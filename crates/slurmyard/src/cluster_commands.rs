@@ -5,13 +5,18 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context as _, Result};
-use ops::{Deployed, Logs, Rotatable, UpOptions};
-use providers::{Console, Places};
+use deploy::Deployed;
+use deploy::Logs;
+use deploy::Rotatable;
+use deploy::UpOptions;
+use host::Console;
+use providers::Places;
 use spec::{Identity, Loaded};
 
+use crate::Exit;
 use crate::args::{ClusterCommand, Global, SecretName};
 use crate::console::Terminal;
-use crate::{Exit, show};
+use crate::show;
 
 pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let (identity, mut loaded) = read_file(&command, global)?;
@@ -20,7 +25,7 @@ pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Res
     let loaded = || loaded.as_ref().context("the cluster file was not read");
     match command {
         ClusterCommand::Plan { exit_code, limit } => planned(
-            &ops::plan(context, loaded()?, &limit.limit)?,
+            &deploy::plan(context, loaded()?, &limit.limit)?,
             exit_code,
             terminal,
         ),
@@ -28,7 +33,7 @@ pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Res
             drain_timeout,
             limit,
         } => deployed(
-            &ops::up(
+            &deploy::up(
                 context,
                 loaded()?,
                 UpOptions {
@@ -44,7 +49,7 @@ pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Res
                 limit: &[],
             };
             deployed(
-                &ops::restore(context, loaded()?, &backup, options)?,
+                &deploy::restore(context, loaded()?, &backup, options)?,
                 terminal,
             )
         }
@@ -55,22 +60,22 @@ pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Res
                 SecretName::Jwt => Rotatable::Jwt,
             });
             deployed(
-                &ops::rotate(context, loaded()?, &Vec::from_iter(secrets))?,
+                &deploy::rotate(context, loaded()?, &Vec::from_iter(secrets))?,
                 terminal,
             )
         }
         ClusterCommand::Backup { out } => terminal
-            .result(&ops::backup::backup(context, &out)?, show::saved)
+            .result(&deploy::backup::backup(context, &out)?, show::saved)
             .map(|()| Exit::Done),
         ClusterCommand::Status => terminal
-            .result(&ops::status(context)?, show::status)
+            .result(&deploy::status(context)?, show::status)
             .map(|()| Exit::Done),
         ClusterCommand::Explain { node } => terminal
-            .result(&ops::explain(context, &node)?, show::explanation)
+            .result(&deploy::explain(context, &node)?, show::explanation)
             .map(|()| Exit::Done),
         ClusterCommand::Fault(fault) => {
             let fault = providers::Fault::from(fault);
-            ops::fault(context, fault.clone())?;
+            deploy::fault(context, fault.clone())?;
             let done = serde_json::json!({ "cluster": context.name, "fault": fault });
             terminal
                 .result(&done, |_| {
@@ -80,17 +85,17 @@ pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Res
                 .map(|()| Exit::Done)
         }
         ClusterCommand::Down { purge } => {
-            let removed = ops::down(context, purge)?;
+            let removed = deploy::down(context, purge)?;
             terminal.result(&removed, show::removed)?;
             Ok(show::failures(&removed.failures, terminal))
         }
-        ClusterCommand::Exec { place, command } => hand_over(ops::exec(
+        ClusterCommand::Exec { place, command } => hand_over(deploy::exec(
             context,
             place.on.as_deref(),
             place.user.as_deref().unwrap_or("root"),
             &host::command::as_text(&command),
         )?),
-        ClusterCommand::Ssh { place, command } => hand_over(ops::ssh(
+        ClusterCommand::Ssh { place, command } => hand_over(deploy::ssh(
             context,
             place.on.as_deref(),
             place.user.as_deref(),
@@ -108,7 +113,7 @@ pub fn run(command: ClusterCommand, global: &Global, terminal: &Terminal) -> Res
                 follow,
                 json: global.json,
             };
-            hand_over(ops::logs(context, on.as_deref(), &logs)?)
+            hand_over(deploy::logs(context, on.as_deref(), &logs)?)
         }
     }
 }
@@ -130,7 +135,7 @@ fn read_file(command: &ClusterCommand, global: &Global) -> Result<(Identity, Opt
     Ok((loaded.identity(), Some(loaded)))
 }
 
-fn planned(plan: &ops::Plan, exit_code: bool, terminal: &Terminal) -> Result<Exit> {
+fn planned(plan: &deploy::Plan, exit_code: bool, terminal: &Terminal) -> Result<Exit> {
     terminal.result(plan, show::plan)?;
     plan.questions
         .iter()

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use host::Console;
 use host::parallel::locked;
-use providers::Console;
 use serde::Serialize;
 
 use crate::args::Global;
@@ -94,7 +94,7 @@ impl Terminal {
         let place = if machines.is_empty() {
             String::new()
         } else {
-            format!("{}: ", ops::short_list(&machines))
+            format!("{}: ", slurm::hostlist::short_list(&machines))
         };
         let width =
             rustix::termios::tcgetwinsize(stderr()).map_or(80, |size| usize::from(size.ws_col));

@@ -4,7 +4,7 @@ use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result, bail};
-use ops::BadRequest;
+use host::BadRequest;
 use serde_json::json;
 
 use crate::Exit;
@@ -26,11 +26,11 @@ pub fn run(command: FileCommand, global: &Global, terminal: &Terminal) -> Result
             let imported = imported.map_err(|error| BadRequest(error.to_string()))?;
             terminal.result(&imported, |it| it.file.trim_end().into())?;
             for import::Remark { place, text } in &imported.remarks {
-                providers::Console::note(terminal, &format!("{place}: {text}"));
+                host::Console::note(terminal, &format!("{place}: {text}"));
             }
         }
         FileCommand::Render { out, host } => {
-            let folders = ops::render(&load()?, &out, host.as_deref())?;
+            let folders = deploy::render(&load()?, &out, host.as_deref())?;
             let text = format!(
                 "Wrote the files of {} under {}.",
                 counted(folders.len(), "machine"),

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use daemon::controller::Place;
+use controller::autoscaler::Place;
 use providers::sandbox;
 
+use crate::Exit;
 use crate::cluster_commands::places;
+use crate::commands;
 use crate::console::Terminal;
-use crate::{Exit, commands};
 
 #[derive(Subcommand)]
 pub enum Internal {
@@ -124,51 +125,53 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
                 (_, true) => Place::Backup,
                 _ => Place::Only,
             };
-            return daemon::controller::run(place, !no_fleet).map(|()| Exit::Done);
+            return controller::autoscaler::run(place, !no_fleet).map(|()| Exit::Done);
         }
-        Internal::Agent => return daemon::agent::run().map(|()| Exit::Done),
-        Internal::Exports => return daemon::agent::exports::run().map(|()| Exit::Done),
-        Internal::Evacuate => return daemon::agent::evacuate().map(|()| Exit::Done),
-        Internal::Resume { nodes } => return daemon::resume(nodes.as_deref()).map(|()| Exit::Done),
+        Internal::Agent => return node::agent::run().map(|()| Exit::Done),
+        Internal::Exports => return node::exports::run().map(|()| Exit::Done),
+        Internal::Evacuate => return node::agent::evacuate().map(|()| Exit::Done),
+        Internal::Resume { nodes } => {
+            return controller::resume(nodes.as_deref()).map(|()| Exit::Done);
+        }
         Internal::AskDaemon => {
             let answer: serde_json::Value =
-                api::local::ask(&serde_json::from_reader(std::io::stdin())?)?;
+                local::daemon::ask(&serde_json::from_reader(std::io::stdin())?)?;
             return terminal
                 .result(&answer, ToString::to_string)
                 .map(|()| Exit::Done);
         }
         Internal::Backup { into: None, .. } => {
-            return ops::backup::pack_to(&mut std::io::stdout()).map(|()| Exit::Done);
+            return deploy::backup::pack_to(&mut std::io::stdout()).map(|()| Exit::Done);
         }
         Internal::Backup {
             into: Some(folder),
             keep,
         } => {
-            let file = ops::backup::pack_into(&folder, keep)?;
+            let file = deploy::backup::pack_into(&folder, keep)?;
             return terminal
                 .result(&file, |file| format!("Wrote {}", file.display()))
                 .map(|()| Exit::Done);
         }
         Internal::LoadRecords { backup } => {
-            let warning = ops::backup::load_records(&backup, host::STATE_DIR.as_ref())?;
+            let warning = deploy::backup::load_records(&backup, host::STATE_DIR.as_ref())?;
             return terminal
                 .result(&warning, |_| String::new())
                 .map(|()| Exit::Done);
         }
         Internal::SaveReplaced => {
-            let copy = ops::backup::pack_replaced(std::io::stdin())?;
+            let copy = deploy::backup::pack_replaced(std::io::stdin())?;
             return terminal
                 .result(&copy, |_| String::new())
                 .map(|()| Exit::Done);
         }
         Internal::SyncDirectory { user } => {
-            return ops::directory::sync(user.as_deref(), terminal).map(|()| Exit::Done);
+            return node::directory_sync::sync(user.as_deref(), terminal).map(|()| Exit::Done);
         }
         Internal::AnswerLogin => {
-            return ops::directory::answer_login(terminal).map(|()| Exit::Done);
+            return node::directory_sync::answer_login(terminal).map(|()| Exit::Done);
         }
         Internal::ReleaseDirectory { cluster } => {
-            return ops::directory::release(&cluster, terminal).map(|()| Exit::Done);
+            return node::directory_sync::release(&cluster, terminal).map(|()| Exit::Done);
         }
         Internal::Bare {
             sandbox,

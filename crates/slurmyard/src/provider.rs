@@ -1,14 +1,18 @@
 //! Opens the provider that a cluster file names.
 
 use anyhow::Result;
+use host::Console;
+use providers::Provider;
+use providers::gce;
+use providers::openstack;
 use providers::sandbox::Sandbox;
 use providers::ssh::Ssh;
-use providers::{Console, Provider, gce, openstack};
 use spec::{Identity, Loaded};
 
 use crate::args::Global;
 use crate::cluster_commands::places;
-use crate::{privileges, rehearsal};
+use crate::privileges;
+use crate::rehearsal;
 
 /// A cluster, reached.
 pub struct Reached<'a> {
@@ -19,8 +23,8 @@ pub struct Reached<'a> {
 }
 
 impl Reached<'_> {
-    pub fn context(&self) -> ops::Context<'_> {
-        ops::Context {
+    pub fn context(&self) -> deploy::Context<'_> {
+        deploy::Context {
             name: &self.identity.name,
             provider: &*self.provider,
             console: self.console,

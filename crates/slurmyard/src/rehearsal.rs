@@ -8,10 +8,16 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, bail};
+use host::BadRequest;
+use host::Console;
 use host::Lock;
 use host::session::Session;
-use ops::BadRequest;
-use providers::{Console, Fault, FleetPlan, MachineInfo, MachinePlan, Places, Provider};
+use providers::Fault;
+use providers::FleetPlan;
+use providers::MachineInfo;
+use providers::MachinePlan;
+use providers::Places;
+use providers::Provider;
 use simcloud::gce::Compute;
 use simcloud::openstack::OpenStack;
 use simcloud::{Hypervisor, Stage};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
-use ops::BadRequest;
+use host::BadRequest;
 use serde::de::DeserializeOwned;
 use simcloud::{Describes, Simcloud, gce, openstack};
 use spec::Cluster;

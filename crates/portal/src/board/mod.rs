@@ -8,7 +8,7 @@ pub mod words;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
-use api::portal::{Event, Node, Update};
+use proto::portal::{Event, Node, Update};
 use serde::{Deserialize, Serialize};
 use slurm::client::history::JobRecord;
 

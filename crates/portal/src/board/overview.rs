@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use api::portal::{Event, Node};
+use proto::portal::{Event, Node};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Slurm's words, read and put plainly.
 
-use api::portal::Node;
+use proto::portal::Node;
 use slurm::client::NodeState;
 use slurm::client::history::JobRecord;
 

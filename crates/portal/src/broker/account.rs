@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
-use api::portal::PortalConfig;
 use host::command::{PATH, Run};
+use proto::portal::PortalConfig;
 
 use crate::messages::{Answer, Refusal, Viewer};
 

@@ -13,14 +13,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::portal::{BROKER_SOCKET, PortalConfig, USER};
 use host::command::Run;
+use proto::portal::{BROKER_SOCKET, PortalConfig, USER};
 use serde_json::{Value, to_value};
 
 use self::account::Account;
 use self::sessions::Sessions;
+use crate::link;
+use crate::locked;
+use crate::log;
 use crate::messages::{Answer, Login, Refusal, Request, receive};
-use crate::{link, locked, log};
 
 const WORKERS_OF_A_USER: usize = 200;
 
@@ -61,7 +63,7 @@ impl Broker {
             (Request::Work { runs_profile, .. }, Ok((Some(account), _))) => {
                 self.work(stream, &account, runs_profile)
             }
-            (_, answer) => api::send(&mut stream, &answer.map(|(_, value)| value)),
+            (_, answer) => proto::send(&mut stream, &answer.map(|(_, value)| value)),
         }
     }
 
@@ -123,7 +125,7 @@ impl Broker {
             )),
             false => Ok(()),
         };
-        let outcome = api::send(&mut stream, &admission).and_then(|()| match admission {
+        let outcome = proto::send(&mut stream, &admission).and_then(|()| match admission {
             Ok(()) => account.run_worker(stream, runs_profile),
             Err(_) => Ok(()),
         });

@@ -7,9 +7,9 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use api::portal::{OIDC_SECRET, Oidc, PortalConfig};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use proto::portal::{OIDC_SECRET, Oidc, PortalConfig};
 use reqwest::Url;
 use reqwest::blocking::{Client, RequestBuilder};
 use serde::Deserialize;

@@ -17,8 +17,9 @@ use super::http::{self, Finish, Request, Response};
 use super::login::{COOKIES, Session};
 use crate::board::Phase;
 use crate::gate::JOB_PREFIX;
+use crate::locked;
 use crate::messages::{Answer, Refusal, Task};
-use crate::{locked, now};
+use crate::now;
 
 const KEPT_CONNECTIONS: usize = 8;
 const RECENT: usize = 12;
@@ -127,7 +128,7 @@ async fn route(portal: &Arc<Portal>, mut request: Request) -> Answer<Response> {
     forward(portal, session, job, request).await
 }
 
-fn app_of<'a>(portal: &'a Portal, session: &Session, job: u32) -> Answer<&'a api::portal::App> {
+fn app_of<'a>(portal: &'a Portal, session: &Session, job: u32) -> Answer<&'a proto::portal::App> {
     let (board, mut owner) = (portal.board(), session.viewer.clone());
     owner.is_admin = false;
     let row = board.job(&job.to_string(), &owner)?;

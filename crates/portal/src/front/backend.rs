@@ -1,7 +1,7 @@
 //! Asking the broker, and the workers that it starts. A user can meddle with their own worker, so its answers are input.
 
 use anyhow::{Context, Result};
-use api::portal::BROKER_SOCKET;
+use proto::portal::BROKER_SOCKET;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -17,7 +17,7 @@ pub type Connection = BufReader<UnixStream>;
 
 pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Result<()> {
     let mut line = Vec::new();
-    api::send(&mut line, message)?;
+    proto::send(&mut line, message)?;
     Ok(stream.write_all(&line).await?)
 }
 
@@ -29,7 +29,7 @@ pub async fn receive<T: DeserializeOwned>(connection: &mut Connection) -> Answer
         limited.read_until(b'\n', &mut line),
     )
     .await??;
-    api::decode(&line)
+    proto::decode(&line)
         .ok()
         .context("The task ended without an answer.")?
 }

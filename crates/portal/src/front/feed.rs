@@ -6,14 +6,15 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use api::agent::Identity;
-use api::portal::{self as files, Ask, PortalConfig, Update};
 use host::disk::read_text;
+use proto::agent::Identity;
+use proto::portal::{self as files, Ask, PortalConfig, Update};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::de::DeserializeOwned;
 
 use super::Portal;
-use crate::{log, now};
+use crate::log;
+use crate::now;
 
 type Stream = BufReader<StreamOwned<ClientConnection, TcpStream>>;
 
@@ -23,7 +24,7 @@ pub struct Daemon {
 }
 
 fn receive<T: DeserializeOwned>(stream: &mut Stream) -> Result<T> {
-    api::decode(&api::read_line(stream, 1 << 30)?)
+    proto::decode(&proto::read_line(stream, 1 << 30)?)
 }
 
 impl Daemon {
@@ -35,7 +36,7 @@ impl Daemon {
             key: read_text(files::CLIENT_KEY)?,
         };
         Ok(Self {
-            tls: api::tls::client(&read_text(files::AUTHORITY)?, Some(&identity))?,
+            tls: net::tls::client(&read_text(files::AUTHORITY)?, Some(&identity))?,
             controllers: config.controllers.clone(),
         })
     }
@@ -45,9 +46,9 @@ impl Daemon {
         let address = address.context("it has no address")?;
         let stream = TcpStream::connect_timeout(&address, Duration::from_secs(5))?;
         stream.set_read_timeout(Some(Duration::from_secs(90)))?;
-        let tls = ClientConnection::new(self.tls.clone(), api::tls::DAEMON_NAME.try_into()?)?;
+        let tls = ClientConnection::new(self.tls.clone(), net::tls::DAEMON_NAME.try_into()?)?;
         let mut stream = StreamOwned::new(tls, stream);
-        api::send(&mut stream, ask)?;
+        proto::send(&mut stream, ask)?;
         Ok(BufReader::new(stream))
     }
 

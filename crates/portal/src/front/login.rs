@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use api::connections::{Client, Slot};
-use api::portal::PortalConfig;
 use hyper::HeaderMap;
+use net::connections::{Client, Slot};
+use proto::portal::PortalConfig;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Semaphore;

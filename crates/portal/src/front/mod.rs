@@ -20,12 +20,12 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::connections::{self, Limits, Slot};
-use api::logs::{Hits, Search, Server};
-use api::portal::{CERTIFICATE, KEY, PortalConfig};
 use host::disk::read_text;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use net::connections::{self, Limits, Slot};
+use proto::logs::{Hits, Search, Server};
+use proto::portal::{CERTIFICATE, KEY, PortalConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -64,7 +64,7 @@ impl Portal {
 
 pub fn run(search_logs: SearchLogs) -> Result<()> {
     let config = crate::config()?;
-    let tls = api::tls::web_server(&read_text(CERTIFICATE)?, &read_text(KEY)?);
+    let tls = net::tls::web_server(&read_text(CERTIFICATE)?, &read_text(KEY)?);
     let tls = TlsAcceptor::from(tls.context("can't use the portal's certificate and key")?);
     let mut nodesets = HashMap::new();
     for (nodeset, nodes) in config.nodesets.iter().filter(|it| !it.1.is_empty()) {
@@ -86,7 +86,7 @@ pub fn run(search_logs: SearchLogs) -> Result<()> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.max_blocking_threads(64).enable_all().build()?;
     let port = portal.config.entrance.port;
-    let (apps, own) = (api::listen(port.saturating_add(1))?, api::listen(port)?);
+    let (apps, own) = (net::listen(port.saturating_add(1))?, net::listen(port)?);
     let accept = |listener, site| {
         connections::accept(listener, LIMITS, |stream, slot| {
             // A failure is the browser's going away, or its doubts about the certificate.

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use api::logs::{SEARCH_SETTINGS, Search, Server};
-use api::monitor::charts::{self, Chart};
-use api::monitor::{ACCESS, Access};
 use host::disk::Stored;
+use proto::logs::{SEARCH_SETTINGS, Search, Server};
+use proto::monitor::charts::{self, Chart};
+use proto::monitor::{ACCESS, Access};
 use serde_json::{Value, json, to_value};
 use slurm::client::history::JobRecord;
 
@@ -27,7 +27,7 @@ fn borrowed<T: Stored>(path: &str) -> Result<Option<T>> {
     let Some(folder) = std::env::var_os("CREDENTIALS_DIRECTORY") else {
         return Ok(None);
     };
-    T::load(&Path::new(&folder).join(api::portal::credential(path)))
+    T::load(&Path::new(&folder).join(proto::portal::credential(path)))
 }
 
 impl Monitoring {
@@ -85,7 +85,9 @@ async fn draw(
         {
             let mut lines = Vec::new();
             for query in queries {
-                let found = access.range(&query.query, span, points)?.into_iter();
+                let found = net::monitoring::Monitoring(&access)
+                    .range(&query.query, span, points)?
+                    .into_iter();
                 let found = found.filter(|it| !it.points.is_empty()).take(MOST_LINES);
                 lines.extend(
                     found.map(|it| json!({"name": query.name(&it.labels), "points": it.points})),
@@ -107,7 +109,7 @@ pub async fn alerts(portal: &Portal, viewer: &Viewer) -> Answer<Value> {
         return Err(Refusal::forbidden("Only administrators see alerts here."));
     }
     let fetch = async {
-        let alerts = blocking(move || access.alerts()).await;
+        let alerts = blocking(move || net::monitoring::Monitoring(&access).alerts()).await;
         Ok(to_value(alerts.context("Alertmanager does not answer")?)?)
     };
     portal.recent.get("alerts".into(), fetch).await

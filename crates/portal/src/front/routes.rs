@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use api::portal::Ask;
 use hyper::header::HeaderValue;
+use proto::portal::Ask;
 use serde_json::{Value, json};
 
 use super::http::{self, Finish, Request, Response};
@@ -145,7 +145,7 @@ fn for_admins(session: &Session) -> Answer<()> {
 
 fn me(portal: &Portal, session: &Session) -> Value {
     let config = &portal.config;
-    let app = |it: &api::portal::App| json!({"name": it.name, "title": it.title, "description": it.description});
+    let app = |it: &proto::portal::App| json!({"name": it.name, "title": it.title, "description": it.description});
     json!({
         "user": session.viewer,
         "cluster": config.cluster,

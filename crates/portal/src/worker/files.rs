@@ -23,7 +23,7 @@ fn version(about: &Metadata) -> String {
 }
 
 impl Files {
-    pub fn new(home: PathBuf, settings: &api::portal::Files) -> Self {
+    pub fn new(home: PathBuf, settings: &proto::portal::Files) -> Self {
         let folders = settings.folders.iter().map(PathBuf::from);
         Self {
             roots: Roots(folders.chain([home]).collect()),
@@ -183,7 +183,7 @@ mod tests {
         fs::write(secret.join("key"), "old").unwrap();
         symlink(&secret, home.join("out")).unwrap();
         symlink(secret.join("key"), home.join("key")).unwrap();
-        let settings = api::portal::Files {
+        let settings = proto::portal::Files {
             folders: Vec::new(),
             max_upload: 10,
         };

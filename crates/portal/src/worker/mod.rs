@@ -13,8 +13,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::portal::PortalConfig;
 use host::command::Run;
+use proto::portal::PortalConfig;
 use serde_json::{Value, to_value};
 
 use self::files::Files;
@@ -30,7 +30,7 @@ pub fn run() -> Result<()> {
     let mut input = BufReader::new(stream.try_clone()?);
     let task = receive(&mut input)?;
     match work(task, &crate::config()?, input, &stream).transpose() {
-        Some(answer) => api::send(&mut &stream, &answer),
+        Some(answer) => proto::send(&mut &stream, &answer),
         None => Ok(()),
     }
 }
@@ -42,7 +42,7 @@ fn work(
     mut input: BufReader<UnixStream>,
     mut output: &UnixStream,
 ) -> Answer<Option<Value>> {
-    let agree = |value: Value| api::send(&mut { output }, &Answer::Ok(value));
+    let agree = |value: Value| proto::send(&mut { output }, &Answer::Ok(value));
     let files = || {
         let settings = config.files.as_ref();
         let settings = settings.ok_or_else(|| Refusal::switched_off("access to files"))?;

@@ -8,9 +8,9 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use api::LocalSlurm;
-use api::portal::{App, PortalConfig};
 use host::command::last_lines;
+use local::LocalSlurm;
+use proto::portal::{App, PortalConfig};
 use serde::Serialize;
 use slurm::client::Client;
 

@@ -20,7 +20,7 @@ pub fn of(
     (state_gib, share_gib): (u64, u64),
     is_rehearsal: bool,
 ) -> Vec<DataDisk> {
-    let lasting = roles::lasting_directories(cluster, machine);
+    let lasting = crate::volumes::lasting_directories(cluster, machine);
     // A disk for each role, since each role may be on another host.
     let disks: [(&str, &[&str]); 4] = [
         ("state", &["cluster", "slurmctld"]),

@@ -14,10 +14,12 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use spec::Cluster;
 
-use crate::{MachinePlan, Places, Provider};
+use crate::MachinePlan;
+use crate::Places;
+use crate::Provider;
 
 /// Where a controller has the credentials that the file supplies, as the secret `gce.credentials`.
-pub use roles::CLOUD_CREDENTIALS;
+pub use proto::paths::CLOUD_CREDENTIALS;
 pub use settings::Settings;
 
 /// A local copy of the cloud. It takes no credentials.

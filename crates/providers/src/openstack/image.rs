@@ -9,8 +9,9 @@ use sha2::{Digest, Sha512};
 
 use super::api::{self, Api, Method, Reply, Service};
 use super::mark;
+use crate::ImageFile;
 use crate::common::text;
-use crate::{Console, ImageFile};
+use host::Console;
 
 const ACTIVE_DEADLINE: Duration = Duration::from_secs(1200);
 

@@ -17,7 +17,9 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use spec::Cluster;
 
-use crate::{MachinePlan, Places, Provider};
+use crate::MachinePlan;
+use crate::Places;
+use crate::Provider;
 
 pub use api::{Api, Identity, Profile, Reason, Refusal, Service};
 pub use settings::{ANY_ZONE, Settings};

@@ -9,7 +9,7 @@ use spec::Os;
 use super::image::Image;
 use super::machine::Machine;
 use super::{Sandbox, boot, prerequisites, supervisor, teardown};
-use crate::Console;
+use host::Console;
 
 impl Sandbox {
     /// Makes these the sandbox's machines, and returns an SSH configuration that reaches them as anyone.

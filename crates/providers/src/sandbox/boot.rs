@@ -15,7 +15,8 @@ use super::launch::BIN_INSIDE;
 use super::layout::{Layout, Pinned};
 use super::machine::Machine;
 use super::{Sandbox, built, nodes, plan, prerequisites, supervisor, teardown};
-use crate::{Console, MachinePlan};
+use crate::MachinePlan;
+use host::Console;
 
 pub fn start(
     sandbox: &Sandbox,

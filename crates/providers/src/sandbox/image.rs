@@ -12,7 +12,7 @@ use spec::{Cluster, Os};
 use super::machine::GATEWAY;
 use super::prerequisites;
 use super::supervisor::PROXY_PORT;
-use crate::Console;
+use host::Console;
 
 const FINISH: &str = include_str!("image.sh");
 const BUILD_TIME: Duration = Duration::from_secs(60 * 60);

@@ -39,7 +39,14 @@ pub use supervisor::{Inside, supervise};
 use self::cgroup::Tree;
 use self::layout::{Layout, Pinned};
 use self::machine::Machine;
-use crate::{CloudSettings, Console, Fault, FleetPlan, MachineInfo, MachinePlan, Places, Provider};
+use crate::CloudSettings;
+use crate::Fault;
+use crate::FleetPlan;
+use crate::MachineInfo;
+use crate::MachinePlan;
+use crate::Places;
+use crate::Provider;
+use host::Console;
 
 /// Slurm ignores a node that booted before it was asked for, and can put a boot two seconds too early.
 pub const LEAST_BOOT_DELAY: std::time::Duration = std::time::Duration::from_secs(2);

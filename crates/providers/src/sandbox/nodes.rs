@@ -16,7 +16,10 @@ use super::image::Image;
 use super::layout::Layout;
 use super::machine::Machine;
 use super::{Sandbox, built, supervisor};
-use crate::{CloudSettings, Fault, FleetPlan, MachinePlan};
+use crate::CloudSettings;
+use crate::Fault;
+use crate::FleetPlan;
+use crate::MachinePlan;
 
 /// As long as Google waits between a preempted machine's soft and hard power-off.
 const LAST_MOMENTS: Duration = Duration::from_secs(30);
@@ -235,7 +238,7 @@ pub fn fault(layout: &Layout, fault: &Fault) -> Result<()> {
             let is_gone = || !tree.is_alive(node) || Machine::id(layout, node) != id;
             if *notice_seconds > 0 {
                 std::fs::write(
-                    format!("/proc/{leader}/root{}", roles::fleet::SANDBOX_NOTICE),
+                    format!("/proc/{leader}/root{}", proto::paths::SANDBOX_NOTICE),
                     "",
                 )?;
             }

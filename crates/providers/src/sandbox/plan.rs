@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use host::{Action, Cgroups, Change, Cost, Facts, Subject};
-use roles::Platform;
+use proto::Platform;
 use spec::{Cluster, Os, Role};
 
 use super::launch::{CGROUP_V1_INSIDE, SHARES_INSIDE};
@@ -73,7 +73,7 @@ pub fn wanted(cluster: &Cluster, existing: &[Machine], recipe: &Recipe) -> Vec<M
             .unwrap_or_default(),
         image: Default::default(),
         image_build: String::new(),
-        volumes: roles::lasting_directories(cluster, &machine)
+        volumes: crate::volumes::lasting_directories(cluster, &machine)
             .into_iter()
             .map(volume)
             .collect(),
@@ -90,7 +90,7 @@ pub fn platform(wanted: &[Machine], operator_key: Option<String>) -> Platform {
         addresses: wanted.iter().map(address).collect(),
         logins: HashMap::new(),
         cloud: None,
-        sandbox: Some(roles::Sandbox {
+        sandbox: Some(proto::Sandbox {
             shares_dir: SHARES_INSIDE.into(),
             operator_key: operator_key.map(|key| key.trim().to_owned()),
         }),

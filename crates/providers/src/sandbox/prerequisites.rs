@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use host::command::{PATH, Run};
 use host::disk;
 
-use crate::Console;
+use host::Console;
 
 /// A program or a file, and the Debian package that has it.
 pub type Need = (&'static str, &'static str);

@@ -10,7 +10,7 @@ use super::cgroup::Tree;
 use super::layout::Layout;
 use super::machine::Machine;
 use super::supervisor;
-use crate::Console;
+use host::Console;
 
 const SHUTDOWN: Duration = Duration::from_secs(15);
 /// A database deserves more patience.

@@ -2,6 +2,7 @@
 
 mod client;
 mod gate;
+mod host_keys;
 mod remote;
 
 use std::collections::HashMap;
@@ -13,13 +14,17 @@ use anyhow::{Context, Result};
 use host::parallel::locked;
 use host::session::Session;
 use host::{Cgroups, Facts, Lock};
-use roles::Platform;
+use proto::Platform;
 use spec::{Cluster, Role, SshAccess};
 
 use self::client::Client;
 use self::gate::Gate;
+pub use self::host_keys::HostKeys;
 use self::remote::Build;
-use crate::{Console, MachineInfo, MachinePlan, Provider};
+use crate::MachineInfo;
+use crate::MachinePlan;
+use crate::Provider;
+use host::Console;
 
 /// sshd drops connections when too many are logging in at once, as they do through a jump host.
 const TRIES: u32 = 4;

@@ -3,7 +3,6 @@
 //! Only the first controller changes accounts and shared homes, so one record says what the sync made.
 //! It syncs on a timer, and for one user when a login host asks it to.
 
-pub mod members;
 mod sssd;
 #[cfg(test)]
 mod tests;
@@ -12,40 +11,19 @@ use std::time::Duration;
 
 use host::disk::Stored;
 use host::{Desired, File, Service, Stage, Step};
-use serde::{Deserialize, Serialize};
+use proto::directory::{PORT, RECORD, SETTINGS, SyncSettings};
 use spec::features::directory::{Directory, uri_host};
 use spec::{Machine, Origin};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::login;
+use crate::shell;
 use crate::slurm_conf::Settings;
-use crate::{HEADER, Inputs, Limitation, login, shell, words};
+use crate::words;
 
-pub const SETTINGS: &str = "/etc/slurmyard/directory.json";
-/// What the sync made in accounting. It lies in [`host::STATE_DIR`].
-pub const RECORD: &str = "/var/lib/slurmyard/cluster/directory.json";
-/// Where the controller takes requests from login hosts.
-pub const PORT: u16 = 6816;
 const UNITS: &str = "/etc/systemd/system";
-
-/// What the sync on one machine needs to know.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct SyncSettings {
-    pub cluster: String,
-    /// The controller's address, unless this is it.
-    pub controller: Option<String>,
-    pub accounts: Vec<(String, Vec<String>)>,
-    pub login_groups: Vec<String>,
-    /// Their accounts and homes are `up`'s business.
-    pub file_users: Vec<String>,
-    /// Homes are made only in this folder and on shares.
-    pub homes: String,
-    /// Each with whether it is a mount on the controller.
-    pub shares: Vec<(String, bool)>,
-    pub every_seconds: u64,
-}
-
-impl Stored for SyncSettings {
-    const FORMAT: u64 = 1;
-}
 
 /// A sandbox has no route out, so only a server on one of its own machines is of use there.
 pub(crate) fn reaches(inputs: &Inputs<'_>, server: &str) -> bool {

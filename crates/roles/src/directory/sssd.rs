@@ -6,7 +6,9 @@ use host::{Content, Desired, File, Packages, Secrecy, Service, Stage, Step};
 use spec::features::directory::{Directory, Schema};
 use spec::{Machine, Os};
 
-use crate::{HEADER, Inputs, shell};
+use crate::HEADER;
+use crate::Inputs;
+use crate::shell;
 
 const CONF: &str = "/etc/sssd/sssd.conf";
 const AUTHORITY: &str = "/etc/slurmyard/directory-ca.pem";

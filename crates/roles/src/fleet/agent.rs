@@ -1,17 +1,18 @@
 //! The node agent, and the script that starts it on a new machine.
 
-use api::agent::{AgentConfig, Notice};
 use host::disk::Stored;
 use host::{Desired, File, Service, Stage};
+use proto::agent::{AgentConfig, Notice};
+use proto::paths::SANDBOX_NOTICE;
 use spec::{Machine, Nodeset, Role};
 
 use super::unit;
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
 use crate::part::parts;
-use crate::{HEADER, Inputs, Secrets};
 
 const AGENT: &str = "slurmyard-agent";
-/// Appears in a sandbox's machine that is about to be preempted.
-pub const SANDBOX_NOTICE: &str = "/run/slurmyard-preempted";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, set: &Nodeset, out: &mut Desired) {
     let mut files = Vec::from_iter(
@@ -57,10 +58,10 @@ fn agent_files(inputs: &Inputs<'_>) -> [File; 3] {
     };
     [
         File::new(
-            api::CA_CERTIFICATE,
+            proto::CA_CERTIFICATE,
             inputs.secrets.get(Secrets::CA_CERTIFICATE),
         ),
-        File::new(api::AGENT_CONFIG, config.encode().unwrap_or_default()),
+        File::new(proto::AGENT_CONFIG, config.encode().unwrap_or_default()),
         agent_unit(),
     ]
 }
@@ -95,7 +96,7 @@ pub fn startup_script(inputs: &Inputs<'_>) -> String {
             }
         })
         .collect();
-    let (binary, name, port) = (host::BINARY, api::tls::DAEMON_NAME, api::PORT);
+    let (binary, name, port) = (host::BINARY, proto::DAEMON_NAME, proto::PORT);
     script
         + &format!(
             r#"fetch() {{
@@ -114,6 +115,6 @@ fi
 systemctl enable --now --no-block {AGENT}
 "#,
             controllers = controllers.join(" "),
-            ca = api::CA_CERTIFICATE
+            ca = proto::CA_CERTIFICATE
         )
 }

@@ -1,13 +1,18 @@
 //! The controller daemon, and what it reads.
 
-use api::{FleetConfig, NodeSetups};
 use host::disk::Stored;
 use host::{Desired, File, Secrecy, Service, Stage};
+use proto::FleetConfig;
+use proto::NodeSetups;
 use spec::Machine;
 
 use super::{RESUME, SUSPEND, has_fleet, unit};
+use crate::Blueprint;
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
 use crate::part::parts;
-use crate::{Blueprint, CLOUD_CREDENTIALS, HEADER, Inputs, Secrets};
+use proto::paths::CLOUD_CREDENTIALS;
 
 pub const DAEMON: &str = "slurmyard-daemon";
 
@@ -19,7 +24,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     }
     let mut restart_on = Vec::from_iter(files.iter().map(|it| it.path.clone()));
     let reads = restart_on.join(":");
-    restart_on.extend([api::CA_CERTIFICATE, api::CA_KEY, CLOUD_CREDENTIALS].map(String::from));
+    restart_on.extend([proto::CA_CERTIFICATE, proto::CA_KEY, CLOUD_CREDENTIALS].map(String::from));
     files
         .into_iter()
         .for_each(|file| out.add(Stage::Base, file));
@@ -31,11 +36,11 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     out.add(
         Stage::Base,
         File::new(
-            api::CA_CERTIFICATE,
+            proto::CA_CERTIFICATE,
             inputs.secrets.get(Secrets::CA_CERTIFICATE),
         ),
     );
-    out.add(Stage::Base, secret(api::CA_KEY, Secrets::CA_KEY));
+    out.add(Stage::Base, secret(proto::CA_KEY, Secrets::CA_KEY));
     for key in Secrets::CLOUDS {
         if cluster.secrets.iter().any(|it| it.key == key) {
             out.add(Stage::Base, secret(CLOUD_CREDENTIALS, key));
@@ -81,8 +86,8 @@ pub fn publish(config: &FleetConfig, setups: &NodeSetups, out: &mut Desired) {
         |it: &host::Resource| matches!(it, host::Resource::Service(it) if it.name == DAEMON);
     let place = out.iter().position(is_daemon).unwrap_or_default();
     let files = [
-        (api::NODE_SETUPS, setups.encode()),
-        (api::FLEET_CONFIG, config.encode()),
+        (proto::NODE_SETUPS, setups.encode()),
+        (proto::FLEET_CONFIG, config.encode()),
     ]
     .map(|(path, text)| {
         let file = File::new(path, text.unwrap_or_default())
@@ -116,7 +121,7 @@ pub fn node_setups(blueprint: &Blueprint<'_>) -> NodeSetups {
         };
         setups
             .pools
-            .insert(set.name.clone(), desired(&api::placeholder(&set.name), 0));
+            .insert(set.name.clone(), desired(&proto::placeholder(&set.name), 0));
         let own = set
             .nodes
             .iter()

@@ -8,12 +8,13 @@ mod power;
 use host::{Desired, File};
 use spec::{Cluster, Machine, Role};
 
-pub use agent::{SANDBOX_NOTICE, startup_script};
+pub use agent::startup_script;
 pub use daemon::{DAEMON, node_setups, publish};
 pub use power::{IDLE_PARTITION, daemon_keeps_topology, islands};
 pub(crate) use power::{idle_partitions, slurm_conf};
 
-use crate::{HEADER, Inputs};
+use crate::HEADER;
+use crate::Inputs;
 
 const RESUME: &str = "/etc/slurmyard/slurm-resume";
 const SUSPEND: &str = "/etc/slurmyard/slurm-suspend";

@@ -1,14 +1,18 @@
 //! What each node's health checks demand, and the script by which Slurm runs them.
 
-use api::health::{HEALTH_CONFIG, HealthConfig, HealthScript};
 use host::disk::Stored;
 use host::{Desired, File, Stage};
+use proto::health::{HEALTH_CONFIG, HealthConfig, HealthScript};
 use spec::features::health::EVERY_SECONDS;
 use spec::{Machine, Role};
 
+use crate::HEADER;
+use crate::Hardware;
+use crate::Inputs;
 use crate::part::Part;
+use crate::shares;
 use crate::slurm_conf::{JOB_TMP, gpu_device};
-use crate::{HEADER, Hardware, Inputs, shares, slurm_daemons};
+use crate::slurm_daemons;
 
 /// The prolog runs it bare, and Slurm's health check program with an argument.
 pub const CHECK: &str = "/etc/slurmyard/check-node";

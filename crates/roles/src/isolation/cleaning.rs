@@ -5,7 +5,11 @@ use host::{Cost, Desired, Directory, File, Stage, Step};
 use spec::features::shares::Origin;
 use spec::{Cluster, JobScript, Machine, Nodeset, ScriptScope};
 
-use crate::{HEADER, Inputs, ssh, users, words};
+use crate::HEADER;
+use crate::Inputs;
+use crate::ssh;
+use crate::users;
+use crate::words;
 
 const CLEAN: &str = "/etc/slurmyard/clean-node";
 /// Notes who has had a job since the last cleaning. Like /var/tmp, it outlives a reboot.

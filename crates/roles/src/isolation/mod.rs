@@ -5,9 +5,9 @@ mod policy;
 #[cfg(test)]
 mod tests;
 
-use api::tenants::{HISTORY, Policy, RULES, Rules};
 use host::disk::Stored;
 use host::{Desired, File, Stage, Step};
+use proto::tenants::{HISTORY, Policy, RULES, Rules};
 use slurm::Version;
 use spec::features::isolation::{Isolate, Scheme};
 use spec::{Cluster, JobScript, Machine, Role};

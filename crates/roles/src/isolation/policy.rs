@@ -5,7 +5,8 @@ use host::disk::digest;
 use spec::Cluster;
 use spec::features::isolation::{SUBMIT_SCRIPT, Scheme};
 
-use crate::{HEADER, Inputs};
+use crate::HEADER;
+use crate::Inputs;
 
 const PROGRAM: &str = include_str!("policy.lua");
 const PLACE: &str = "local config = {} -- filled in\n";

@@ -2,7 +2,10 @@ use host::command::Run;
 use host::{Cost, Desired, Resource};
 use slurm::Version;
 
-use crate::{Blueprint, Inputs, Platform, Secrets};
+use crate::Blueprint;
+use crate::Inputs;
+use crate::Secrets;
+use proto::Platform;
 
 const FILE: &str = "
 cluster.name = 'c'

@@ -2,18 +2,21 @@
 
 mod server;
 
-use api::logs::{
-    Login, Right, SEARCH_SETTINGS, SERVER_NAME, SHIPPING_SETTINGS, Server, Shipping, Upkeep,
-};
 use host::disk::Stored;
 use host::{Desired, File, Packages, Secrecy, Service, Stage, Step};
+use proto::logs::{
+    Login, Right, SEARCH_SETTINGS, SERVER_NAME, SHIPPING_SETTINGS, Server, Shipping, Upkeep,
+};
 use spec::features::logs::{self as file, Destination};
 use spec::{Cluster, Machine, Role};
 
-pub use server::DATA;
-
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::Secrets;
 use crate::part::{Generated, Part};
-use crate::{HEADER, Inputs, Limitation, Secrets, shell, words};
+use crate::shell;
+use crate::words;
 
 const CERTIFICATE: &str = "logs.certificate";
 const RIGHTS: [Right; 3] = [Right::Append, Right::Search, Right::Everything];

@@ -2,16 +2,20 @@
 //!
 //! OpenSearch asks nobody for a login, so even users of its own host must have no way to its ports.
 
+use proto::paths::OPENSEARCH_DATA as DATA;
 use std::time::Duration;
 
-use api::logs::{GATE_SETTINGS, Gate, Right};
 use host::{Check, Desired, Directory, File, Packages, Secrecy, Service, Stage, Step};
+use proto::logs::{GATE_SETTINGS, Gate, Right};
 use spec::features::logs::{Logs, OwnServer};
 
 use super::{CERTIFICATE, RIGHTS, password_of, reach, secret};
-use crate::{HEADER, Inputs, Secrets, shell, words};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::shell;
+use crate::words;
 
-pub const DATA: &str = "/var/lib/slurmyard-opensearch";
 const USER: &str = "slurmyard-logs";
 const HOME: &str = "/opt/slurmyard-opensearch";
 const INNER_PORT: u16 = 9200;

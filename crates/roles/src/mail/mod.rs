@@ -4,9 +4,11 @@ use host::{Content, Desired, Directory, File, Packages, Secrecy, Service, Stage}
 use spec::features::mail::Mail;
 use spec::{Machine, Role};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
 use crate::directory::reaches;
 use crate::slurm_conf::Settings;
-use crate::{HEADER, Inputs, Limitation};
 
 const PROGRAM: &str = "/etc/slurmyard/mail/send";
 const QUEUE: &str = "/etc/slurmyard/mail/queue";

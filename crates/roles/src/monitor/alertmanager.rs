@@ -1,7 +1,7 @@
 //! Alertmanager: who is told of which alerts.
 
-use api::monitor::ALERTMANAGER_PORT;
 use host::{Content, Desired, File, Packages, Service, Stage};
+use proto::monitor::ALERTMANAGER_PORT;
 use serde_json::{Value, json};
 use spec::features::mail::Mail;
 use spec::features::monitor::{Monitor, Receiver};

@@ -1,7 +1,7 @@
 //! Grafana's dashboards. Their data source is a variable, so that any Grafana can load them.
 
-use api::monitor::charts::{self, Chart, Unit};
 use host::File;
+use proto::monitor::charts::{self, Chart, Unit};
 use serde_json::{Value, json};
 
 pub const FOLDER: &str = "/etc/slurmyard/monitor/dashboards";

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use api::monitor::{Access, NAME, PROMETHEUS_PORT};
 use host::{Desired, File, Packages, Secrecy, Service, Stage, Step};
+use proto::monitor::{Access, NAME, PROMETHEUS_PORT};
 use serde_json::json;
 use spec::Machine;
 
 use super::{dashboards, socket, yaml};
-use crate::{HEADER, Inputs, shell, words};
+use crate::HEADER;
+use crate::Inputs;
+use crate::shell;
+use crate::words;
 
 pub const PASSWORD_SECRET: &str = "monitor.grafana_password";
 const PASSWORD: &str = "/etc/slurmyard/monitor/grafana-password";

@@ -7,20 +7,23 @@ mod prometheus;
 #[cfg(test)]
 mod tests;
 
+use proto::paths::MONITOR_DATA as DATA;
 use std::time::Duration;
 
-use api::monitor::usage::{self, AgentSettings, DaemonSettings, ReportSettings};
-use api::monitor::{ACCESS, Access, NAME, NODE_EXPORTER_PORT};
 use host::disk::Stored;
 use host::{Check, Content, Desired, Directory, File, Packages, Secrecy, Service, Stage};
+use proto::monitor::usage::{self, AgentSettings, DaemonSettings, ReportSettings};
+use proto::monitor::{ACCESS, Access, NAME, NODE_EXPORTER_PORT};
 use serde_json::{Value, json};
 use spec::{Cluster, JobScript, Machine, Os, Role, ScriptScope};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::Secrets;
 use crate::part::{Generated, Part};
-use crate::{HEADER, Inputs, Limitation, Secrets, words};
+use crate::words;
 
-/// Prometheus's and Alertmanager's.
-pub const DATA: &str = "/var/lib/slurmyard-monitor";
 const DIR: &str = "/etc/slurmyard/monitor";
 const AUTHORITY: &str = "/etc/slurmyard/monitor/ca.pem";
 const CERTIFICATE: &str = "/etc/slurmyard/monitor/certificate.pem";

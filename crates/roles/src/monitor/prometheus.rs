@@ -1,15 +1,16 @@
 //! Prometheus: what it scrapes, and its rules.
 
-use api::monitor::{
+use host::{Content, Desired, File, Service, Stage};
+use proto::monitor::{
     AGENT_PORT, ALERTMANAGER_PORT, DAEMON_PORT, NAME, NODE_EXPORTER_PORT, PROMETHEUS_PORT,
 };
-use host::{Content, Desired, File, Service, Stage};
 use serde_json::{Value, json};
 use spec::features::monitor::Monitor;
 use spec::{Machine, Role};
 
 use super::{AUTHORITY, CERTIFICATE, DATA, DIR, KEY, socket, yaml};
-use crate::{HEADER, Inputs};
+use crate::HEADER;
+use crate::Inputs;
 
 const CONFIG: &str = "/etc/slurmyard/monitor/prometheus.yml";
 

@@ -8,7 +8,9 @@ use spec::features::packages::{Build, Installation, Tarball};
 use spec::{Machine, Os};
 
 use super::DAEMONS;
-use crate::{HEADER, Inputs, shell};
+use crate::HEADER;
+use crate::Inputs;
+use crate::shell;
 
 const ROOT: &str = "/opt/slurm";
 const BUILDING: Duration = Duration::from_secs(4 * 60 * 60);

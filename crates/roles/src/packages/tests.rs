@@ -3,8 +3,9 @@ use slurm::Version;
 
 use super::*;
 use crate::HEADER;
+use crate::Secrets;
 use crate::tests::{on_site, server, site};
-use crate::{Platform, Secrets};
+use proto::Platform;
 
 fn running(os: &str, slurm: Option<&str>) -> Facts {
     Facts {

@@ -5,15 +5,20 @@ mod settings;
 
 use std::time::Duration;
 
-use api::portal::{self as files, FeedConfig, USER};
 use host::disk::Stored;
 use host::{Check, Desired, File, Secrecy, Service, Stage, Step};
+use proto::portal::{self as files, FeedConfig, USER};
 use spec::features::portal::Portal as Spec;
 use spec::{Cluster, Machine};
 
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::Secrets;
 use crate::login::takes_logins;
 use crate::part::{Generated, Part};
-use crate::{HEADER, Inputs, Limitation, Secrets, shell, words};
+use crate::shell;
+use crate::words;
 
 const FRONT: &str = "slurmyard-portal";
 const BROKER: &str = "slurmyard-portal-broker";
@@ -131,7 +136,7 @@ fn add_services(inputs: &Inputs<'_>, portal: &Spec, out: &mut Desired) {
          RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK\nLimitNOFILE=16384\n"
     );
     // These are root's, so systemd hands it a copy.
-    let borrowed = [api::monitor::ACCESS, api::logs::SEARCH_SETTINGS].map(String::from);
+    let borrowed = [proto::monitor::ACCESS, proto::logs::SEARCH_SETTINGS].map(String::from);
     for path in &borrowed {
         if out.files().any(|file| file.path == *path) {
             confinement += &format!("LoadCredential={}:{path}\n", files::credential(path));
@@ -188,7 +193,7 @@ fn service(
 
 #[cfg(test)]
 mod tests {
-    use api::portal::PortalConfig;
+    use proto::portal::PortalConfig;
 
     use super::*;
     use crate::tests::{on_site, server, site};

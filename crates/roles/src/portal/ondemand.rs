@@ -4,7 +4,8 @@ use host::{Desired, File, Stage};
 use spec::Machine;
 use spec::features::portal::Portal;
 
-use crate::{HEADER, Inputs};
+use crate::HEADER;
+use crate::Inputs;
 
 pub fn add(inputs: &Inputs<'_>, portal: &Portal, machine: &Machine<'_>, out: &mut Desired) {
     let (name, login) = (&inputs.cluster.name, machine.address());

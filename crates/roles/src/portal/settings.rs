@@ -1,6 +1,6 @@
 //! What the portal's processes are told.
 
-use api::portal::{App, Entrance, Files, Oidc, Partition, PortalConfig};
+use proto::portal::{App, Entrance, Files, Oidc, Partition, PortalConfig};
 use slurm::hostlist::fold;
 use spec::features::portal::{JUPYTER, Portal};
 use spec::{Cluster, Provider, Role};

@@ -7,11 +7,17 @@ use slurm::keys::ConfFile;
 use spec::features::packages::SlurmOrigin;
 
 use super::Settings;
+use crate::Inputs;
 use crate::containment::Containment;
-use crate::{
-    Inputs, database, directory, fleet, job_environment, job_scripts, log_files, mail, rest,
-    slurm_daemons,
-};
+use crate::database;
+use crate::directory;
+use crate::fleet;
+use crate::job_environment;
+use crate::job_scripts;
+use crate::log_files;
+use crate::mail;
+use crate::rest;
+use crate::slurm_daemons;
 
 pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     let cluster = inputs.cluster;

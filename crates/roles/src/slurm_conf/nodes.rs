@@ -8,7 +8,9 @@ use spec::features::isolation::Isolate;
 use spec::{Nodeset, Partition};
 
 use super::Settings;
-use crate::{HEADER, Hardware, Inputs};
+use crate::HEADER;
+use crate::Hardware;
+use crate::Inputs;
 
 /// Neighbours in a nodeset that are alike, and so share a line.
 pub struct Run<'a> {

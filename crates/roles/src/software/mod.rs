@@ -8,7 +8,10 @@ use std::sync::LazyLock;
 use host::{Desired, Packages, Stage};
 use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 
-use crate::{HEADER, Inputs, Limitation, login};
+use crate::HEADER;
+use crate::Inputs;
+use crate::Limitation;
+use crate::login;
 
 pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let software = &inputs.cluster.software;

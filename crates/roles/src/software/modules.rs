@@ -3,7 +3,9 @@
 use host::{Desired, File, Packages, Placement, Stage, Step};
 use spec::{Machine, Os};
 
-use crate::{HEADER, Inputs, shell};
+use crate::HEADER;
+use crate::Inputs;
+use crate::shell;
 
 /// Its name sorts after those of Lmod's own.
 pub const PROFILE: &str = "/etc/profile.d/zz-slurmyard-modules.sh";

@@ -6,7 +6,8 @@
 use host::{Desired, Directory, File, Packages, Stage};
 use spec::{Machine, Os, Role};
 
-use crate::{HEADER, Inputs};
+use crate::HEADER;
+use crate::Inputs;
 
 const PREPARE: &str = "/etc/slurmyard/podman/prepare-user";
 const JOB_STORAGE: &str = "/etc/slurmyard/podman/job-storage.conf";

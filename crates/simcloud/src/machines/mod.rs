@@ -20,11 +20,12 @@ use providers::sandbox::guests::{GATEWAY, Guests, Root};
 use serde::{Deserialize, Serialize};
 
 pub use self::guest::{Guest, Hypervisor, Power, Shape, keep_output};
+use crate::Simcloud;
 use crate::gce::Compute;
+use crate::http;
 use crate::log::Log;
 use crate::openstack::OpenStack;
 use crate::service::{Shared, complain};
-use crate::{Simcloud, http};
 
 pub const API_PORT: u16 = 8080;
 pub const METADATA_PORT: u16 = 80;

@@ -55,3 +55,12 @@ pub fn expand(expr: &str, limit: usize) -> Result<Vec<String>, Error> {
     }
     Ok(names)
 }
+
+/// Names as a hostlist, cut short if that is still long.
+pub fn short_list<S: AsRef<str>>(names: &[S]) -> String {
+    let folded = fold(names);
+    match folded.len() > 100 {
+        true => format!("{folded:.80}... ({} in all)", names.len()),
+        false => folded,
+    }
+}

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use ops::doctor::{self, Report, Severity};
-use ops::{BadRequest, Probe};
+use deploy::Probe;
+use deploy::doctor::{self, Report, Severity};
+use host::BadRequest;
 
+use crate::Exit;
 use crate::args::Global;
 use crate::console::{Terminal, harmless};
+use crate::provider;
 use crate::show::counted;
-use crate::{Exit, provider};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,7 +66,7 @@ fn words(report: &Report) -> String {
         };
         let place = match &finding.machines[..] {
             [] => String::new(),
-            machines => format!(" on {}", ops::short_list(machines)),
+            machines => format!(" on {}", slurm::hostlist::short_list(machines)),
         };
         let fix = &finding.fix;
         let (link, problem) = (finding.link.name(), finding.problem.replace('\n', "\n  "));

@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use api::demand::{Call, Demand, Request, RequestKind, RequestState, Return, Returned};
-use ops::BadRequest;
-use ops::grid::{Grid, host_factory};
+use deploy::grid::{Grid, host_factory};
+use host::BadRequest;
+use proto::demand::{Call, Demand, Request, RequestKind, RequestState, Return, Returned};
 use serde_json::json;
 
+use crate::Exit;
 use crate::args::{self, ClusterCommand, Global};
 use crate::cluster_commands::places;
 use crate::console::Terminal;
-use crate::{Exit, show};
+use crate::show;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -123,7 +124,7 @@ fn expand(lists: &[String]) -> Result<Vec<String>> {
 
 pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
     if matches!(command, Command::Grid(GridCommand::Openapi)) {
-        terminal.result(&api::demand::openapi(), |it| format!("{it:#}"))?;
+        terminal.result(&proto::demand::openapi(), |it| format!("{it:#}"))?;
         return Ok(Exit::Done);
     }
     let mut loaded = spec::load(&global.file, global.env.as_deref())?;
@@ -188,9 +189,9 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
             )?;
         }
         Command::Grid(GridCommand::Access(to)) => {
-            let url = ops::grid::write_access(&grid, &to.out, to.host.as_deref())?;
+            let url = deploy::grid::write_access(&grid, &to.out, to.host.as_deref())?;
             let next = match to.host {
-                Some(_) => format!("Its certificate there is for {}.", api::tls::DAEMON_NAME),
+                Some(_) => format!("Its certificate there is for {}.", net::tls::DAEMON_NAME),
                 None => "Whoever reads its `token` can ask for machines.".into(),
             };
             wrote(&to, url, &next)?;

@@ -3,17 +3,19 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use ops::BadRequest;
-use ops::image::{self, Built, Format, Listed, Manifest, Recipe, Store};
-use providers::{Console, Places};
+use deploy::image::{self, Built, Format, Listed, Manifest, Recipe, Store};
+use host::BadRequest;
+use host::Console;
+use providers::Places;
 use serde_json::json;
 use spec::Cluster;
 
+use crate::Exit;
 use crate::args::Global;
 use crate::cluster_commands::places;
 use crate::console::Terminal;
+use crate::privileges;
 use crate::show::{counted, table};
-use crate::{Exit, privileges};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use api::logs::{GATE_SETTINGS, Hits, SEARCH_SETTINGS, SHIPPING_SETTINGS};
-use ops::logs::{self, settings};
+use node::logs::{self, settings};
+use proto::logs::{GATE_SETTINGS, Hits, SEARCH_SETTINGS, SHIPPING_SETTINGS};
 
 use crate::Exit;
 use crate::args::Global;
@@ -42,10 +42,15 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
             listener.set_nonblocking(false)?;
             logs::guard(settings(GATE_SETTINGS)?, &listener)
         }
-        Internal::AwaitLogs { settings: path } => logs::await_server(&settings(path)?),
+        Internal::AwaitLogs { settings: path } => {
+            net::log_server::client::await_server(&settings(path)?)
+        }
         Internal::SearchLogs => {
             let search = serde_json::from_reader(std::io::stdin())?;
-            terminal.result(&logs::search(&settings(SEARCH_SETTINGS)?, &search)?, lines)
+            terminal.result(
+                &net::log_server::search(&settings(SEARCH_SETTINGS)?, &search)?,
+                lines,
+            )
         }
     }
     .map(|()| Exit::Done)

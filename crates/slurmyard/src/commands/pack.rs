@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ops::BadRequest;
-use ops::pack::{Ending, Factor, Request};
+use host::BadRequest;
+use tools::pack::{Ending, Factor, Request};
 
 use crate::Exit;
 use crate::args::Global;
@@ -129,7 +129,7 @@ impl Args {
 pub fn run(args: Args, _global: &Global, terminal: &Terminal) -> Result<Exit> {
     let failure_code = args.failure_code;
     let note = |text: &str| terminal.say(&format!("slurmyard pack: {}", harmless(text)));
-    let code = match ops::pack::run(&args.into_request()?, &note) {
+    let code = match tools::pack::run(&args.into_request()?, &note) {
         Ok(Ending::Exited(code)) => code.into(),
         Ok(Ending::Signalled(signal)) => 128 + signal,
         Ok(Ending::OutOfMemory(code, limit)) => {

@@ -3,9 +3,9 @@
 use std::process::Stdio;
 
 use anyhow::{Context as _, Result, ensure};
-use api::portal::{ENTRANCE, Entrance};
+use host::BadRequest;
 use host::disk::Stored;
-use ops::BadRequest;
+use proto::portal::{ENTRANCE, Entrance};
 use providers::sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +67,7 @@ fn from_outside(user: &str, global: &Global, terminal: &Terminal) -> Result<Link
     let reached = crate::provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     let (context, identity) = (reached.context(), &reached.identity);
     let argv = [host::BINARY, "--json", "portal", "login"].map(String::from);
-    let output = ops::exec(context, None, user, &argv)?
+    let output = deploy::exec(context, None, user, &argv)?
         .stdin(Stdio::null())
         .output()?;
     let said = harmless(String::from_utf8_lossy(&output.stderr).trim());
@@ -116,12 +116,12 @@ pub enum Internal {
 pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit> {
     if matches!(command, Internal::Front | Internal::Broker) {
         std::thread::Builder::new().spawn(|| {
-            daemon::wait_until_superseded();
+            local::service::wait_until_superseded();
             std::process::exit(0)
         })?;
     }
     match command {
-        Internal::Front => portal::front::run(ops::logs::search)?,
+        Internal::Front => portal::front::run(net::log_server::search)?,
         Internal::Broker => portal::broker::run()?,
         Internal::Worker => portal::worker::run()?,
         Internal::Gate { portal, script } => {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ops::UpOptions;
+use deploy::UpOptions;
 
 use crate::Exit;
 use crate::args::Global;
@@ -45,14 +45,14 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
         drain_timeout,
         limit: &[],
     };
-    let deployed = ops::reimage(reached.context(), &loaded, &hosts, controller, options)?;
+    let deployed = deploy::reimage(reached.context(), &loaded, &hosts, controller, options)?;
     crate::cluster_commands::deployed(&deployed, terminal)
 }
 
 pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit> {
     match command {
-        Internal::RebootSiteNode { node } => ops::reimage::reboot_node(&node, &log),
-        Internal::Reprovision => ops::reimage::serve(log, daemon::is_superseded),
+        Internal::RebootSiteNode { node } => node::reboot::reboot_node(&node, &log),
+        Internal::Reprovision => controller::reinstall::serve(log, local::service::is_superseded),
     }
     .map(|()| Exit::Done)
 }

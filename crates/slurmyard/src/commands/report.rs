@@ -4,13 +4,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use api::monitor::report::{JobReport, NodeReport, Report};
-use ops::report::size;
+use proto::monitor::report::{JobReport, NodeReport, Report};
+use tools::report::size;
 
+use crate::Exit;
 use crate::args::{ClusterCommand, Global, Place};
+use crate::cluster_commands;
 use crate::console::{Terminal, harmless};
 use crate::show::{counted, table};
-use crate::{Exit, cluster_commands};
 
 const MOST_ROWS: usize = 50;
 
@@ -21,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
-    ops::report::check_id(&args.job)?;
+    tools::report::check_id(&args.job)?;
     let names_cluster =
         global.file != Path::new("cluster.toml") || global.env.is_some() || global.rehearse;
     // On a cluster's host, a file that lies about is not a wish to be its operator.
@@ -65,7 +66,7 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
             pairs,
             at,
         } => {
-            let page = ops::monitoring::get(&service, at.as_deref(), &path, &pairs)?;
+            let page = tools::monitoring::get(&service, at.as_deref(), &path, &pairs)?;
             std::io::stdout().write_all(&page)?;
             Ok(Exit::Done)
         }
@@ -73,12 +74,12 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
 }
 
 fn show(args: &Args, terminal: &Terminal) -> Result<Exit> {
-    let report = ops::report::report(&args.job)?;
+    let report = tools::report::report(&args.job)?;
     terminal.result(&report, words)?;
     report
         .notes
         .iter()
-        .for_each(|note| providers::Console::note(terminal, note));
+        .for_each(|note| host::Console::note(terminal, note));
     Ok(Exit::Done)
 }
 

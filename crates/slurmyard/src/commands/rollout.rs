@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use api::rollout::{Out, Report};
+use deploy::rollout::{self, Daemon};
 use fleet::rollout::{Limit, Phase, Purpose, Step, Wish};
-use ops::rollout::{self, Daemon};
-use ops::{BadRequest, short_list};
-use providers::Console;
+use host::BadRequest;
+use host::Console;
+use proto::rollout::{Out, Report};
+use slurm::hostlist::short_list;
 
 use crate::Exit;
 use crate::args::Global;
@@ -78,7 +79,7 @@ pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal
             let start = Wish::Start {
                 pools: args.nodesets,
                 limit: args.max_unavailable,
-                check: rollout::expectations(&loaded.cluster)?,
+                check: tools::verify::canary::expectations(&loaded.cluster)?,
             };
             (Some(start), Some(args.following))
         }
@@ -107,7 +108,7 @@ pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal
 pub fn run_internal(command: Internal, _: &Global, terminal: &Terminal) -> Result<Exit> {
     let Internal::CheckCanary { node, reservation } = command;
     let expectations = std::io::read_to_string(std::io::stdin())?;
-    rollout::check(&node, &reservation, &expectations, terminal).map(|()| Exit::Done)
+    tools::verify::canary::check(&node, &reservation, &expectations, terminal).map(|()| Exit::Done)
 }
 
 /// The line that `plan`, `up` and `status` have, if any node is behind.

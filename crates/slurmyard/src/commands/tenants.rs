@@ -5,16 +5,17 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use api::LocalSlurm;
-use api::tenants::{History, Rules};
 use host::disk::Stored;
-use ops::tenants::{Audit, Filter, HeldNode, Holders, Overlap};
+use local::LocalSlurm;
+use proto::tenants::Rules;
 use slurm::client::Client;
+use tools::tenants::{Audit, Filter, HeldNode, Holders, Overlap};
 
+use crate::Exit;
 use crate::args::Global;
 use crate::console::{Terminal, harmless};
+use crate::provider;
 use crate::show::{counted, table};
-use crate::{Exit, provider};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,7 +62,7 @@ fn since(text: &str) -> Result<String, String> {
 pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let names_cluster =
         global.file != Path::new("cluster.toml") || global.env.is_some() || global.rehearse;
-    let is_inside = Path::new(api::tenants::RULES).exists();
+    let is_inside = Path::new(proto::tenants::RULES).exists();
     if names_cluster || global.file.exists() && !is_inside {
         ask_cluster(&args, global, terminal)
     } else {
@@ -89,9 +90,9 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
         Internal::RecordIsolation { rules, check } => {
             let rules = Rules::decode(rules.as_bytes())?;
             match check {
-                true if History::is_recorded(&rules) => Ok(Exit::Done),
+                true if local::isolation_history::is_recorded(&rules) => Ok(Exit::Done),
                 true => Ok(Exit::Failed),
-                false => History::record_here(rules).map(|()| Exit::Done),
+                false => local::isolation_history::record(rules).map(|()| Exit::Done),
             }
         }
     }
@@ -114,10 +115,10 @@ fn ask_cluster(args: &Args, global: &Global, terminal: &Terminal) -> Result<Exit
     argv.extend(args.audit.then(|| "--audit".into()));
     argv.extend(global.json.then(|| "--json".into()));
     let host = match args.audit {
-        true => ops::tenants::auditing_host(context)?,
+        true => deploy::remote::auditing_host(context)?,
         false => None,
     };
-    let error = ops::exec(context, host.as_deref(), "root", &argv)?.exec();
+    let error = deploy::exec(context, host.as_deref(), "root", &argv)?.exec();
     Err(error).context("can't reach the cluster")
 }
 
@@ -125,12 +126,12 @@ fn ask_here(args: Args, terminal: &Terminal) -> Result<Exit> {
     let (user, label, node) = (args.user, args.label, args.node);
     let filter = Filter { user, label, node };
     if !args.audit {
-        let holders = ops::tenants::holders(Client::new(&LocalSlurm::USUAL), &filter)?;
+        let holders = tools::tenants::holders(Client::new(&LocalSlurm::USUAL), &filter)?;
         return terminal.result(&holders, nodes).map(|()| Exit::Done);
     }
     // Years of jobs take a while to read.
     let patient = LocalSlurm(std::time::Duration::from_secs(3600));
-    let audit = ops::tenants::audit(Client::new(&patient), args.since.as_deref(), &filter)?;
+    let audit = tools::tenants::audit(Client::new(&patient), args.since.as_deref(), &filter)?;
     terminal.result(&audit, findings)?;
     Ok(if audit.overlap_count == 0 {
         Exit::Done

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use api::health::RunSummary;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use daemon::agent::health::{self, Occasion};
-use ops::BadRequest;
-use ops::verify::{self, Answer, Expected, Order, Pace, Request, Test, outcome_word};
-use providers::Console;
+use host::BadRequest;
+use host::Console;
+use node::health::{self, Occasion};
+use proto::health::RunSummary;
+use tools::verify::{self, Answer, Expected, Order, Pace, Request, Test, outcome_word};
 
 use crate::Exit;
 use crate::args::Global;
@@ -126,7 +126,7 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
             if args.drain && context.protected {
                 terminal.confirm_name(context.name)?;
             }
-            verify::on_control_host(context, &order)?
+            deploy::remote::verify(context, &order)?
         }
         loaded => {
             let expected = Expected {
@@ -238,7 +238,7 @@ fn verdict(run: &RunSummary, html_file: Option<&Path>) -> String {
         );
     }
     if !run.drained.is_empty() {
-        text += &format!("Drained {}.\n", ops::short_list(&run.drained));
+        text += &format!("Drained {}.\n", slurm::hostlist::short_list(&run.drained));
     }
     text += &match html_file {
         Some(file) => format!("The report is {}.", file.display()),

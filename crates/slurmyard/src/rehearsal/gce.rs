@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use host::Console;
 use host::disk;
+use providers::Fault;
+use providers::Places;
+use providers::Provider;
 use providers::ssh::Ssh;
-use providers::{Console, Fault, Places, Provider};
 use simcloud::Stage;
 use simcloud::gce::{self, Compute, Existing, Settings};
 use spec::features::gce::{CREDENTIALS, Gce, Network};

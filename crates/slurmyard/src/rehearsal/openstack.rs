@@ -1,8 +1,11 @@
 //! A rehearsal on OpenStack.
 
 use anyhow::{Result, bail};
-use ops::BadRequest;
-use providers::{Console, Fault, Places, Provider};
+use host::BadRequest;
+use host::Console;
+use providers::Fault;
+use providers::Places;
+use providers::Provider;
 use simcloud::Stage;
 use simcloud::openstack::{self, Flavor, OpenStack, Settings};
 use spec::Cluster;

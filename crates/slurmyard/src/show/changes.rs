@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use deploy::Deployed;
+use deploy::Plan;
+use deploy::PlannedChange;
+use deploy::Probe;
 use host::{Action, Change, Cost, Subject};
-use ops::{Deployed, Plan, PlannedChange, Probe};
 
 use super::counted;
 use crate::console::{harmless, has_colour};
@@ -15,7 +18,7 @@ pub fn plan(plan: &Plan) -> String {
     if !plan.losses.is_empty() {
         text += "Losses, which `up` asks you to agree to:\n";
         text.extend(
-            ops::loss_lines(&plan.losses)
+            deploy::loss_lines(&plan.losses)
                 .iter()
                 .map(|line| painted(&format!("  {line}"), None)),
         );
@@ -152,7 +155,7 @@ fn list(changes: &[PlannedChange], with_diffs: bool) -> String {
         let place = if hosts.is_empty() {
             String::new()
         } else {
-            format!("{}: ", ops::short_list(hosts))
+            format!("{}: ", slurm::hostlist::short_list(hosts))
         };
         let detail = detail
             .as_ref()

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use api::demand::{Nodeset, Request, word};
-use ops::Status;
+use deploy::Status;
+use proto::demand::{Nodeset, Request, word};
 
 use super::table;
 use crate::console::harmless;
@@ -40,7 +40,7 @@ pub fn status(status: &Status) -> String {
     }
     let nodes = alike.into_iter().map(|((nodeset, state, reason), names)| {
         [
-            ops::short_list(&names),
+            slurm::hostlist::short_list(&names),
             nodeset.clone(),
             state.clone(),
             reason.replace('\n', " "),
@@ -95,7 +95,7 @@ pub fn request(it: &Request) -> String {
     let mut text = format!(
         "{} ({kind}{nodeset}) is {state}: {}.\n",
         it.id,
-        ops::grid::progress(it)
+        deploy::grid::progress(it)
     );
     text.extend(
         it.waiting_for

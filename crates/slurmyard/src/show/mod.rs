@@ -4,7 +4,9 @@ mod changes;
 pub mod grid;
 mod status;
 
-use ops::{BadRequest, Failure, Removed};
+use deploy::Failure;
+use deploy::Removed;
+use host::BadRequest;
 use serde_json::json;
 
 pub use changes::{deployed, plan};
@@ -41,7 +43,7 @@ pub fn failures(failures: &[Failure], terminal: &Terminal) -> Exit {
     for (error, hosts) in alike {
         terminal.say(&format!(
             "error: on {}: {}",
-            ops::short_list(&hosts),
+            slurm::hostlist::short_list(&hosts),
             harmless(error)
         ));
     }
@@ -63,7 +65,7 @@ pub fn removed(removed: &Removed) -> String {
         (None, []) => "It has no data left.".into(),
         (None, hosts) => format!(
             "Its data stays on {}; `down --purge` deletes it.",
-            ops::short_list(hosts)
+            slurm::hostlist::short_list(hosts)
         ),
     };
     match (removed.borrowed, removed.failures.len()) {
@@ -82,7 +84,7 @@ pub fn removed(removed: &Removed) -> String {
     }
 }
 
-pub fn saved(saved: &ops::backup::Saved) -> String {
+pub fn saved(saved: &deploy::backup::Saved) -> String {
     let secrecy = match saved.encrypted {
         true => "It is encrypted.",
         false => {

@@ -1,6 +1,10 @@
 //! What `status` prints.
 
-use ops::{Explanation, Health, HostStatus, NodeStatus, Status};
+use deploy::Explanation;
+use deploy::Health;
+use deploy::HostStatus;
+use deploy::NodeStatus;
+use deploy::Status;
 
 use crate::console::harmless;
 
@@ -139,7 +143,7 @@ fn node_row(nodes: &[NodeStatus]) -> [String; 6] {
     let names: Vec<&String> = nodes.iter().map(|node| &node.name).collect();
     let unknown = || "?".to_owned();
     [
-        ops::short_list(&names),
+        slurm::hostlist::short_list(&names),
         node.nodeset.clone(),
         node.state.clone(),
         node.allocated_cpus

@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::Google;
 use super::steps::{self, Deed, Step};
 use super::survey::{Kind, Survey};
-use crate::Console;
 use crate::gce::api::{self, Reason, text};
 use crate::gce::mark::{self, Owner};
+use host::Console;
 
 const IN_FLIGHT_DEADLINE: Duration = Duration::from_secs(1200);
 const STALENESS: Duration = Duration::from_secs(fleet::STALENESS);

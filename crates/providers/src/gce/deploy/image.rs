@@ -9,9 +9,10 @@ use host::wait::{self, Poll};
 use serde_json::{Value, json};
 
 use super::{Google, steps};
+use crate::ImageFile;
 use crate::gce::api::{self, Method, Reason, storage, text};
 use crate::gce::mark::{self, Owner};
-use crate::{Console, ImageFile};
+use host::Console;
 
 const OBJECT: &str = "image.tar.gz";
 const FROM: &str = ", from a tarball with the SHA-256 ";

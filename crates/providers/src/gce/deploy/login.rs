@@ -13,12 +13,13 @@ use spec::features::gce::Access;
 use super::steps::{Deed, Step};
 use super::survey::{self, Kind};
 use super::{Google, hosts, locked};
+use crate::Places;
+use crate::Provider;
 use crate::common::login::{self as shared, BOOT_DEADLINE, Login, USUAL_DEADLINE};
 use crate::common::operator;
 use crate::gce::api::{self, Reason, text};
 use crate::gce::mark::{self, Owner};
 use crate::ssh::Ssh;
-use crate::{Places, Provider};
 
 /// The item of metadata with the public keys that a host has from its earlier root.
 const KEPT_KEYS: &str = "slurmyard-host-keys";

@@ -35,9 +35,15 @@ pub use self::platform::preview;
 use self::survey::{Kind, Survey};
 use super::api::{self, Api};
 use super::{Rehearsal, mark};
+use crate::CloudSettings;
+use crate::FleetPlan;
+use crate::MachineInfo;
+use crate::MachinePlan;
+use crate::Places;
+use crate::Provider;
 use crate::common::locked;
 use crate::common::login::Login;
-use crate::{CloudSettings, Console, FleetPlan, MachineInfo, MachinePlan, Places, Provider};
+use host::Console;
 
 /// Rate limits refill each minute.
 const PATIENCE: Duration = Duration::from_secs(150);

@@ -90,7 +90,7 @@ pub fn plan(
             .insert(name.clone(), address.to_string());
     }
     let waits = gce.nodesets.values().filter_map(|vm| vm.flex_start);
-    plan.platform.cloud = Some(roles::Cloud {
+    plan.platform.cloud = Some(proto::Cloud {
         networks: range.into_iter().map(String::from).collect(),
         metadata: rehearsal
             .map(|it| it.metadata)
@@ -99,7 +99,7 @@ pub fn plan(
         tells_topology: gce.nodesets.values().any(|vm| vm.topology),
     });
     if let Some(rehearsal) = rehearsal {
-        plan.platform.sandbox.get_or_insert_with(|| roles::Sandbox {
+        plan.platform.sandbox.get_or_insert_with(|| proto::Sandbox {
             shares_dir: rehearsal.shares_dir.clone(),
             operator_key: None,
         });

@@ -10,9 +10,9 @@ use spec::features::gce::{Access, Engine, Gce, Network, Vm, family};
 use super::steps::{Deed, Step};
 use super::survey::Kind;
 use super::{Google, Scene, catalog, vm};
-use crate::Console;
 use crate::gce::api::{self, Reason, Refusal, text};
 use crate::gce::mark::Owner;
+use host::Console;
 
 /// What some machines take.
 #[derive(Default)]

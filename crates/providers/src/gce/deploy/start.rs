@@ -11,9 +11,10 @@ use super::layout::Layout;
 use super::steps::{self, Deed, Step};
 use super::survey::{self, Kind, Survey};
 use super::{Google, hosts, locked, login, preflight};
+use crate::MachinePlan;
 use crate::gce::api::{Reason, Refusal, text};
 use crate::gce::mark;
-use crate::{Console, MachinePlan};
+use host::Console;
 
 const LISTED_DEADLINE: Duration = Duration::from_secs(300);
 

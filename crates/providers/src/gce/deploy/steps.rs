@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::Google;
 use super::survey::Kind;
-use crate::Console;
 use crate::gce::api::{self, Method, Reason, Refusal, Reply, text};
 use crate::gce::mark::{self, Owner};
+use host::Console;
 
 const OPERATION_DEADLINE: Duration = Duration::from_secs(1200);
 const BUSY_DEADLINE: Duration = Duration::from_secs(120);

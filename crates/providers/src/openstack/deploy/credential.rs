@@ -36,7 +36,7 @@ pub struct Holdings {
 pub fn path(project: &Project) -> Result<PathBuf> {
     Ok(
         match (project.cloud.has_credentials, project.has_guests()) {
-            (true, _) => roles::CLOUD_CREDENTIALS.into(),
+            (true, _) => proto::paths::CLOUD_CREDENTIALS.into(),
             (false, true) => FILE.into(),
             (false, false) => project
                 .folder()?

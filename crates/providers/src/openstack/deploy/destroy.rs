@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::steps::{self, Deed, Stage, Step};
 use super::survey::{Kind, Survey};
 use super::{Project, boot, credential, ground};
-use crate::Console;
 use crate::common::text;
 use crate::openstack::api::{Method, Service};
+use host::Console;
 
 pub fn all(project: &Project, purge: bool, console: &dyn Console) -> Result<()> {
     let survey = Survey::take(project)?;

@@ -36,11 +36,16 @@ use self::steps::Stage;
 use self::survey::{Kind, Survey};
 use super::api::{Api, Profile};
 use super::{Rehearsal, Settings, image, mark, server};
+use crate::CloudSettings;
+use crate::FleetPlan;
+use crate::ImageFile;
+use crate::MachineInfo;
+use crate::MachinePlan;
+use crate::Places;
+use crate::Provider;
 use crate::common::login::Login;
 use crate::common::{disks, locked, operator, text};
-use crate::{
-    CloudSettings, Console, FleetPlan, ImageFile, MachineInfo, MachinePlan, Places, Provider,
-};
+use host::Console;
 
 const PATIENCE: Duration = Duration::from_secs(150);
 const METADATA: (Ipv4Addr, u16) = (Ipv4Addr::new(169, 254, 169, 254), 80);

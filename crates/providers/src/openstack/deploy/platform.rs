@@ -74,14 +74,14 @@ pub fn plan(scene: &Scene<'_>, guests: Option<&Guests>) -> Result<MachinePlan> {
         .nodesets
         .values()
         .filter_map(|it| layout::deploy_seconds(catalog, it));
-    plan.platform.cloud = Some(roles::Cloud {
+    plan.platform.cloud = Some(proto::Cloud {
         queue_seconds: waits.max().unwrap_or(0),
         // Nova's has no credentials to guard, and gives no notice of anything.
         metadata: None,
         tells_topology: false,
         networks,
     });
-    plan.platform.sandbox = guests.map(|it| roles::Sandbox {
+    plan.platform.sandbox = guests.map(|it| proto::Sandbox {
         shares_dir: it.shares_dir.clone(),
         operator_key: None,
     });

@@ -9,8 +9,9 @@ use spec::Cluster;
 use super::boot::Start;
 use super::steps::{self, Stage, Step};
 use super::{Project, Scene, hosts, login, quota};
+use crate::MachinePlan;
 use crate::common::{locked, operator};
-use crate::{Console, MachinePlan};
+use host::Console;
 
 pub fn hosts(
     project: &Project,

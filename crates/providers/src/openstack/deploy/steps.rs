@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 
 use super::Project;
 use super::survey::{Kind, Survey};
-use crate::Console;
 use crate::common::{a_few_at_once, text};
 use crate::openstack::api::{self, Method, Reason, Refusal, Service};
 use crate::openstack::mark;
+use host::Console;
 
 /// Bare metal may be cleaned and deployed for most of this.
 const DEADLINE: Duration = Duration::from_secs(3600);

@@ -10,13 +10,13 @@ use host::{disk, wait};
 use spec::{Cluster, Os};
 
 use super::{MOST, Root};
-use crate::Console;
 use crate::sandbox::cgroup::Tree;
 use crate::sandbox::image::{self, Image};
 use crate::sandbox::layout::Layout;
 use crate::sandbox::machine::Machine;
 use crate::sandbox::namespace::Network;
 use crate::sandbox::{Sandbox, boot, built, prerequisites, supervisor};
+use host::Console;
 
 impl Sandbox {
     pub fn dir(&self) -> &Path {

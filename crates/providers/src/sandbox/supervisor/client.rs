@@ -12,12 +12,12 @@ use serde::de::DeserializeOwned;
 
 use super::machines::boot_time;
 use super::{Request, at_socket, receive, send};
-use crate::Console;
 use crate::sandbox::boot::stamp;
 use crate::sandbox::cgroup::{Tree, host_runs_systemd};
 use crate::sandbox::layout::Layout;
 use crate::sandbox::machine::Machine;
 use crate::sandbox::prerequisites::proxy_environment;
+use host::Console;
 
 pub(super) const QUICK: Duration = Duration::from_secs(30);
 

@@ -6,8 +6,9 @@ mod nodes;
 
 use anyhow::Result;
 use fleet::{Intent, Outcome, Work};
+use providers::Places;
+use providers::Provider;
 use providers::openstack::{Profile, Rehearsal};
-use providers::{Places, Provider};
 use serde_json::Value;
 use slurmyard_simcloud::Simcloud;
 use slurmyard_simcloud::openstack::{self, Calls, Fault, Misbehaviour, OpenStack, Settings};

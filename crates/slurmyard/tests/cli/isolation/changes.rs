@@ -45,7 +45,7 @@ pub fn of_the_policy(cluster: &Tenants) {
     let tighten = format!(r#"sed -i 's/"ci":/"open": "group", &/' {rules}"#);
     cluster.root(&format!("{tighten}; systemctl restart slurmyard-daemon"));
     eventually("JobHeldAdmin", || cluster.field(&queued, "Reason"));
-    eventually(api::tenants::HOLD_NOTE, || {
+    eventually(proto::tenants::HOLD_NOTE, || {
         cluster.field(&queued, "admin_comment")
     });
     cluster.clear();

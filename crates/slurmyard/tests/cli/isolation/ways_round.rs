@@ -165,7 +165,7 @@ pub fn by_suspension_is_refused_and_reported(cluster: &Tenants) {
     let second = cluster.start("u3", "-p labs -w n1");
     cluster.root(&format!("scontrol resume {first}"));
 
-    eventually(api::tenants::DRAIN_REASON, || {
+    eventually(proto::tenants::DRAIN_REASON, || {
         cluster.root("sinfo -h -n n1 -p open -o %E")
     });
     eventually("true", || {

@@ -2,8 +2,8 @@
 
 use std::process::Stdio;
 
-use api::health::{REPORT_FILE, RUNS_DIR, RunSummary, SUMMARY_FILE};
 use host::disk::Stored;
+use proto::health::{REPORT_FILE, RUNS_DIR, RunSummary, SUMMARY_FILE};
 use serde_json::Value;
 
 use crate::support::{BINARY, Project, REPOSITORY, Ran, assert_has};
@@ -72,8 +72,8 @@ fn the_front_has_no_privileges(project: &Project) {
 }
 
 fn features_are_switched_off_and_a_certificate_is_supplied(project: &Project) {
-    let (authority, key) = api::tls::Authority::generate().unwrap();
-    let issuer = api::tls::Authority::open(&authority, &key).unwrap();
+    let (authority, key) = net::tls::Authority::generate().unwrap();
+    let issuer = net::tls::Authority::open(&authority, &key).unwrap();
     let (certificate, key) = issuer.certify("127.0.0.1").unwrap();
     let chain = certificate + &authority;
     for (name, text) in [("ca.pem", authority), ("web.pem", chain), ("web.key", key)] {

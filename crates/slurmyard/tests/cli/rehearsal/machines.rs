@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::SystemTime;
 
+use host::Console;
 use host::command::Run;
-use providers::{Console, Places};
+use providers::Places;
 use serde_json::{Value, json};
 use simcloud::Stage;
 use simcloud::gce::{Existing, Fault, Settings};

@@ -1,9 +1,10 @@
 //! The stored files that need no cluster to open.
 
-use api::monitor::usage::{AgentSettings, DaemonSettings, ReportSettings};
 use host::disk::Stored;
+use proto::monitor::usage::{AgentSettings, DaemonSettings, ReportSettings};
+use providers::Places;
+use providers::Provider;
 use providers::sandbox::{Recipe, Sandbox};
-use providers::{Places, Provider};
 use serde_json::Value;
 
 use super::{assert_kept, fixture, read};
@@ -25,8 +26,8 @@ fn assert_opens_whole<T: Stored>(name: &str) {
 fn a_controllers_files_open_whole() {
     for cluster in CLUSTERS {
         let setting = |name| format!("{cluster}/ctl/etc/slurmyard/{name}.json");
-        assert_opens_whole::<api::FleetConfig>(&setting("fleet/fleet"));
-        assert_opens_whole::<api::NodeSetups>(&setting("fleet/nodes"));
+        assert_opens_whole::<proto::FleetConfig>(&setting("fleet/fleet"));
+        assert_opens_whole::<proto::NodeSetups>(&setting("fleet/nodes"));
         assert_opens_whole::<roles::BackupSettings>(&setting("backup"));
         // The configuration to roll back to has the form of a set-up.
         for name in ["setup", "last-good"] {
@@ -35,7 +36,7 @@ fn a_controllers_files_open_whole() {
         }
     }
     assert_opens_whole::<host::Owner>("gce/ctl/var/lib/slurmyard/owner.json");
-    assert_opens_whole::<api::monitor::Access>("sandbox/ctl/etc/slurmyard/monitor/access.json");
+    assert_opens_whole::<proto::monitor::Access>("sandbox/ctl/etc/slurmyard/monitor/access.json");
     assert_opens_whole::<DaemonSettings>("sandbox/ctl/etc/slurmyard/monitor/daemon.json");
 }
 
@@ -43,8 +44,8 @@ fn a_controllers_files_open_whole() {
 fn a_nodes_files_open_whole() {
     for node in ["n1", "n2"] {
         let setting = |name| format!("sandbox/{node}/etc/slurmyard/{name}.json");
-        assert_opens_whole::<api::agent::AgentConfig>(&setting("agent"));
-        assert_opens_whole::<api::health::HealthConfig>(&setting("health"));
+        assert_opens_whole::<proto::agent::AgentConfig>(&setting("agent"));
+        assert_opens_whole::<proto::health::HealthConfig>(&setting("health"));
         assert_opens_whole::<AgentSettings>(&setting("monitor/agent"));
         assert_opens_whole::<ReportSettings>(&setting("monitor/report"));
     }
@@ -54,16 +55,16 @@ fn a_nodes_files_open_whole() {
 #[test]
 fn the_files_of_optional_features_open_whole() {
     let setting = |name| format!("features/ctl/etc/slurmyard/{name}.json");
-    assert_opens_whole::<api::tenants::Rules>(&setting("isolation"));
-    assert_opens_whole::<api::portal::PortalConfig>(&setting("portal/portal"));
-    assert_opens_whole::<api::portal::Entrance>(&setting("portal-entrance"));
-    assert_opens_whole::<api::portal::FeedConfig>(&setting("feed"));
-    assert_opens_whole::<api::logs::Shipping>(&setting("logs"));
-    assert_opens_whole::<api::logs::Server>(&setting("logs-search"));
-    assert_opens_whole::<roles::directory::SyncSettings>("features/rendered/directory.json");
-    assert_opens_whole::<api::health::RunSummary>("features/verify-summary.json");
-    assert_opens_whole::<api::demand::Settings>("grid/ctl/etc/slurmyard/fleet/grid.json");
-    assert_opens_whole::<api::FleetConfig>("grid/ctl/etc/slurmyard/fleet/fleet.json");
+    assert_opens_whole::<proto::tenants::Rules>(&setting("isolation"));
+    assert_opens_whole::<proto::portal::PortalConfig>(&setting("portal/portal"));
+    assert_opens_whole::<proto::portal::Entrance>(&setting("portal-entrance"));
+    assert_opens_whole::<proto::portal::FeedConfig>(&setting("feed"));
+    assert_opens_whole::<proto::logs::Shipping>(&setting("logs"));
+    assert_opens_whole::<proto::logs::Server>(&setting("logs-search"));
+    assert_opens_whole::<proto::directory::SyncSettings>("features/rendered/directory.json");
+    assert_opens_whole::<proto::health::RunSummary>("features/verify-summary.json");
+    assert_opens_whole::<proto::demand::Settings>("grid/ctl/etc/slurmyard/fleet/grid.json");
+    assert_opens_whole::<proto::FleetConfig>("grid/ctl/etc/slurmyard/fleet/fleet.json");
 }
 
 #[test]

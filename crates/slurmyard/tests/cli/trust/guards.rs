@@ -1,6 +1,6 @@
 //! Isolation fails closed, and the portal leaves no submission unanswered.
 
-use api::tenants::{HOLD_NOTE, RULES};
+use proto::tenants::{HOLD_NOTE, RULES};
 use serde_json::Value;
 
 use crate::portal::Curl;

@@ -1,0 +1,187 @@
+//! Serves the nodes' agents: the binary, joins and heartbeats.
+
+use std::fs::File;
+use std::io::{BufReader, Write};
+use std::net::{IpAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use fleet::{Condition, Event};
+use host::disk;
+use net::connections::{self, Limits, Slot};
+use net::tls::{self, Authority};
+use proto::agent::{Beat, GET_BINARY, Reply, Request, Update};
+use rustls::pki_types::CertificateDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+use super::Message;
+use super::roster::Shared;
+use local::service::log;
+
+/// Only root has a privileged port, so users can't even take up a slot. An agent tries again.
+const LIMITS: Limits = Limits {
+    unauthenticated: 64,
+    per_client: 8,
+    only_privileged_ports: true,
+};
+/// With this many under way, no more agents are told to fetch the binary, so that beats are still heard.
+const DOWNLOADS: usize = 12;
+const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_REQUEST: u64 = 64 << 10;
+
+struct Server {
+    shared: Arc<Shared>,
+    authority: Authority,
+    tls: Arc<ServerConfig>,
+    build: String,
+    downloads: AtomicUsize,
+}
+
+pub fn serve(shared: &Arc<Shared>) -> Result<()> {
+    let authority = Authority::open(
+        &disk::read_text(proto::CA_CERTIFICATE)?,
+        &disk::read_text(proto::CA_KEY)?,
+    )?;
+    let server = Arc::new(Server {
+        shared: shared.clone(),
+        tls: authority.server()?,
+        authority,
+        build: local::service::build()?,
+        downloads: AtomicUsize::new(0),
+    });
+    let listener = net::listen(proto::PORT)?;
+    let handle = move |stream, slot: &Slot| server.converse(stream, slot);
+    std::thread::Builder::new().spawn(move || connections::serve(&listener, LIMITS, handle))?;
+    Ok(())
+}
+
+impl Server {
+    fn converse(&self, stream: TcpStream, slot: &Slot) -> Result<()> {
+        let from = slot.peer();
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_nodelay(true)?;
+        let mut reader = BufReader::new(StreamOwned::new(
+            ServerConnection::new(self.tls.clone())?,
+            stream,
+        ));
+        let line = proto::read_line(&mut reader, LONGEST_REQUEST)?;
+        let stream = reader.get_mut();
+        if line.starts_with(GET_BINARY.as_bytes()) {
+            ensure!(self.shared.roster().holder(from).is_some(), "a stranger");
+            // Joins and beats are brief, and stay within the limit so that few run at once.
+            slot.authenticate_machine()?;
+            let mut binary = File::open("/proc/self/exe")?;
+            write!(
+                stream,
+                "HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n",
+                binary.metadata()?.len()
+            )?;
+            self.downloads.fetch_add(1, Ordering::Relaxed);
+            let sent = std::io::copy(&mut binary, stream);
+            self.downloads.fetch_sub(1, Ordering::Relaxed);
+            sent?;
+        } else {
+            let certificate = stream.conn.peer_certificates().and_then(<[_]>::first);
+            let reply =
+                proto::decode(&line).and_then(|request| self.answer(request, from, certificate));
+            proto::send(
+                stream,
+                &reply.unwrap_or_else(|error| Reply::Refused(format!("{error:#}"))),
+            )?;
+        }
+        stream.conn.send_close_notify();
+        Ok(stream.flush()?)
+    }
+
+    fn answer(
+        &self,
+        request: Request,
+        from: IpAddr,
+        certificate: Option<&CertificateDer<'_>>,
+    ) -> Result<Reply> {
+        let holder = match self.shared.roster() {
+            roster if !roster.is_active => return Ok(Reply::Standby),
+            roster => roster
+                .holder(from)
+                .filter(|(node, _)| roster.published.has(node))
+                .cloned(),
+        };
+        match (request, holder) {
+            (Request::Addresses, _) => self.shared.roster().addresses().map(Reply::Addresses),
+            (Request::Join { nonce }, Some((node, machine))) => {
+                self.join(&node, &machine, &nonce, from)
+            }
+            (Request::Beat(beat), Some((node, machine)))
+                if beat.node == node && beat.machine == machine =>
+            {
+                ensure!(
+                    certificate.is_some_and(|it| tls::belongs_to(it, &node, &machine)),
+                    "this is not that machine's certificate"
+                );
+                self.beat(beat)
+            }
+            _ => Ok(Reply::Stranger),
+        }
+    }
+
+    fn join(&self, node: &str, machine: &str, nonce: &str, from: IpAddr) -> Result<Reply> {
+        if !self.shared.store().join(node, machine, nonce)? {
+            log(&format!(
+                "{node}: refused a second join of machine {machine}"
+            ));
+            anyhow::bail!("this machine has joined already");
+        }
+        // Slurm takes a node's address by itself only as it powers up, which a replaced static node does not.
+        if self.shared.book.is_none() && !self.shared.roster().published.is_pushed(node) {
+            local::slurm().set_address(node, &from.to_string())?;
+        }
+        self.shared.tell(Message::Event(Event {
+            node: node.into(),
+            text: format!("machine {machine} joined from {from}"),
+        }));
+        Ok(Reply::Joined(self.authority.admit(node, machine)?))
+    }
+
+    fn beat(&self, beat: Beat) -> Result<Reply> {
+        let mut roster = self.shared.roster();
+        let (published, seconds) = (roster.published.clone(), roster.beat_seconds());
+        let before = roster
+            .heard
+            .insert(beat.node.clone(), (beat.clone(), Instant::now()));
+        let must_register = roster.unasked.contains(&beat.node);
+        drop(roster);
+        let before = before.map(|(before, _)| before);
+        if let Some(error) = beat
+            .error
+            .as_ref()
+            .filter(|_| before.as_ref().is_none_or(|it| it.error != beat.error))
+        {
+            self.shared.tell(Message::Event(Event {
+                node: beat.node.clone(),
+                text: format!("its set-up failed: {error}"),
+            }));
+        }
+        if before.is_none_or(|before| before.condition != beat.condition) {
+            self.shared.tell(Message::Look);
+        }
+        let wanted = published.digest(&beat.node);
+        let is_left_to_up = published.is_pushed(&beat.node) && beat.condition == Condition::Ready;
+        let has_it = beat.attempted.as_deref().or(beat.applied.as_deref()) == wanted;
+        let update = match beat.is_of_build(&self.build) {
+            _ if is_left_to_up => None,
+            true => (!has_it).then(|| published.update(&beat.node)),
+            false => (self.downloads.load(Ordering::Relaxed) < DOWNLOADS
+                && !local::service::is_superseded())
+            .then(|| published.update(&beat.node).map(Update::emptied)),
+        };
+        Ok(Reply::Noted {
+            seconds,
+            build: self.build.clone(),
+            update: update.transpose()?,
+            must_register,
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! The daemon's calls to the cloud, each on a thread of its own so that none holds up a decision.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fleet::{Intent, Machine, Outcome, Progress, Time, Work};
+
+use super::Message;
+use super::roster::Shared;
+
+/// Of each kind, so that slow deletes leave room for launches.
+const AT_ONCE: usize = 12;
+
+pub struct Listing {
+    /// When it was asked for.
+    pub time: Time,
+    pub machines: Vec<Machine>,
+    /// As [`super::Published`] had it.
+    pub naming: String,
+    /// Asked only while taking over.
+    pub is_making: Option<bool>,
+}
+
+/// Lists the machines for ever. It is sent `true` while the daemon is taking over, and lists at once then.
+pub fn keep_listing(shared: &Arc<Shared>) -> Result<Sender<bool>> {
+    let (shared, (sender, asked)) = (shared.clone(), mpsc::channel());
+    std::thread::Builder::new().spawn(move || {
+        let mut is_taking_over = false;
+        loop {
+            let (published, time) = (shared.roster().published.clone(), local::service::now());
+            let cloud = &published.cloud;
+            let list = || {
+                let is_making = is_taking_over.then(|| cloud.is_making()).transpose()?;
+                Ok(Listing {
+                    time,
+                    is_making,
+                    naming: published.naming.clone(),
+                    machines: cloud.list()?,
+                })
+            };
+            let listing: Result<Listing> = list();
+            // A page has 500, and a project may read some hundreds of them a minute.
+            let pages = listing
+                .as_ref()
+                .map_or(20, |it| it.machines.len() as u64 / 500);
+            if let Ok(listing) = &listing {
+                shared.roster().set_machines(&listing.machines);
+            }
+            shared.tell(Message::Listed(listing));
+            std::thread::sleep(Duration::from_millis(250 * pages.max(1)));
+            let next = asked.recv_timeout(Duration::from_millis(1750)).ok();
+            is_taking_over = asked.try_iter().last().or(next).unwrap_or(is_taking_over);
+        }
+    })?;
+    Ok(sender)
+}
+
+#[derive(Default)]
+pub struct Errands {
+    by_key: HashMap<String, Errand>,
+    /// The ids of machines whose consoles are to be kept before they go.
+    pub to_examine: HashSet<String>,
+}
+
+struct Errand {
+    /// `None` while a call is out.
+    due: Option<Instant>,
+    calls: u32,
+    is_create: bool,
+    /// What the cloud last said, and whether it was an error.
+    note: Option<(String, bool)>,
+}
+
+impl Errands {
+    /// Calls the cloud for each intent that is due and may go.
+    pub fn run(
+        &mut self,
+        shared: &Arc<Shared>,
+        intents: &BTreeMap<String, Intent>,
+        may_go: impl Fn(&Intent) -> bool,
+    ) {
+        let now = Instant::now();
+        self.by_key.retain(|key, _| intents.contains_key(key));
+        let mut out = [0, 0];
+        let mut due = Vec::new();
+        for intent in intents.values() {
+            let is_create = matches!(intent.work, Work::Create(_));
+            let errand = self.by_key.entry(intent.key.clone()).or_insert(Errand {
+                due: Some(now),
+                calls: 0,
+                is_create,
+                note: None,
+            });
+            match errand.due {
+                Some(time) if time <= now && may_go(intent) => {
+                    due.push((errand.calls > 0, time, intent))
+                }
+                Some(_) => {}
+                None => out[usize::from(is_create)] += 1,
+            }
+        }
+        due.sort_by_key(|(is_old, time, _)| (*is_old, *time));
+        for (.., intent) in due {
+            let Some(errand) = self
+                .by_key
+                .get_mut(&intent.key)
+                .filter(|it| out[usize::from(it.is_create)] < AT_ONCE)
+            else {
+                continue;
+            };
+            let examine: Vec<Machine> = match &intent.work {
+                Work::Delete(machines) | Work::Rebuild(machines) => machines
+                    .iter()
+                    .filter(|it| self.to_examine.remove(&it.id))
+                    .cloned()
+                    .collect(),
+                Work::Create(_) => Vec::new(),
+            };
+            let (shared, intent) = (shared.clone(), intent.clone());
+            if std::thread::Builder::new()
+                .spawn(move || call(&shared, &intent, &examine))
+                .is_ok()
+            {
+                errand.due = None;
+                out[usize::from(errand.is_create)] += 1;
+            }
+        }
+    }
+
+    /// Returns its outcome, if it has ended.
+    pub fn hear(&mut self, key: &str, progress: Result<Progress>) -> Option<Outcome> {
+        let errand = self.by_key.get_mut(key)?;
+        errand.calls += 1;
+        // Quick at first, and slow enough for a request that queues for hours.
+        errand.due = Some(
+            Instant::now()
+                + Duration::from_millis(u64::from(errand.calls).saturating_mul(200).min(10_000)),
+        );
+        errand.note = match progress {
+            Ok(Progress::Ended(outcome)) => return Some(outcome),
+            Ok(Progress::Pending(note)) => note.map(|note| (note, false)),
+            Err(error) => Some((format!("{error:#}"), true)),
+        };
+        None
+    }
+
+    pub fn note(&self, key: &str) -> Option<&(String, bool)> {
+        self.by_key.get(key)?.note.as_ref()
+    }
+}
+
+fn call(shared: &Shared, intent: &Intent, examine: &[Machine]) {
+    /// Many that fail at once fail alike.
+    const MOST_CONSOLES: usize = 20;
+    let cloud = shared.roster().published.cloud.clone();
+    for machine in examine.iter().take(MOST_CONSOLES) {
+        let console = cloud
+            .console(machine)
+            .unwrap_or_else(|error| format!("its console could not be read: {error:#}"));
+        shared.store().keep_console(&machine.node, console);
+    }
+    shared.tell(Message::Advanced(intent.key.clone(), cloud.advance(intent)));
+}

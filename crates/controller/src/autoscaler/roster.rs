@@ -1,0 +1,130 @@
+//! What the daemon's threads share: which machines there are, and what their agents last said.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fleet::{Agent, Machine, MachineState};
+use host::parallel::locked;
+use proto::agent::Beat;
+use proto::daemon::{PATIENCE, Status};
+
+use super::Message;
+use super::published::Published;
+use super::store::Store;
+use crate::grid::Book;
+
+/// All agents together beat no more often than this in a second.
+const BEATS_A_SECOND: usize = 200;
+
+/// Empty where there is no fleet, and until the daemon can read its settings.
+pub type FleetSlot = Arc<OnceLock<Arc<Shared>>>;
+
+pub struct Shared {
+    pub roster: Mutex<Roster>,
+    pub store: Mutex<Store>,
+    /// If the cluster has no Slurm.
+    pub book: Option<Arc<Book>>,
+    pub inbox: Sender<Message>,
+}
+
+pub struct Roster {
+    pub published: Arc<Published>,
+    pub is_active: bool,
+    /// By address, the node and the id of the machine that has it.
+    holders: HashMap<IpAddr, (String, String)>,
+    /// Until the cloud has been listed, `holders` is unknown rather than empty.
+    is_listed: bool,
+    pub heard: HashMap<String, (Beat, Instant)>,
+    /// The nodes that Slurm waits to hear from, and does not ask: those that it has down and silent, or
+    /// starting, as it may again after a crash, and static ones that it takes to be off.
+    pub unasked: HashSet<String>,
+}
+
+impl Shared {
+    pub fn roster(&self) -> MutexGuard<'_, Roster> {
+        locked(&self.roster)
+    }
+
+    pub fn store(&self) -> MutexGuard<'_, Store> {
+        locked(&self.store)
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        let (sender, answer) = std::sync::mpsc::channel();
+        self.tell(Message::Status(sender));
+        answer
+            .recv_timeout(PATIENCE)
+            .context("the daemon is waiting for Slurm")
+    }
+
+    pub fn tell(&self, message: Message) {
+        // Only a process that is ending has no receiver.
+        let _ = self.inbox.send(message);
+    }
+}
+
+impl Roster {
+    pub fn new(published: Arc<Published>) -> Self {
+        Self {
+            published,
+            is_active: false,
+            holders: HashMap::new(),
+            is_listed: false,
+            heard: HashMap::new(),
+            unasked: HashSet::new(),
+        }
+    }
+
+    pub fn set_machines(&mut self, machines: &[Machine]) {
+        let live = machines
+            .iter()
+            .filter(|it| it.state != MachineState::Stopped && !it.id.is_empty());
+        let holder = |it: &Machine| {
+            Some((
+                it.address.as_ref()?.parse().ok()?,
+                (it.node.clone(), it.id.clone()),
+            ))
+        };
+        self.holders = live.filter_map(holder).collect();
+        self.is_listed = true;
+    }
+
+    /// The addresses of the fleet's machines, to which file servers export their shares.
+    pub fn addresses(&self) -> Result<Vec<IpAddr>> {
+        anyhow::ensure!(self.is_listed, "the cloud has not been listed yet");
+        Ok(self.holders.keys().copied().collect())
+    }
+
+    /// Each node whose machine has an address, with that.
+    pub fn held_addresses(&self) -> impl Iterator<Item = (&String, IpAddr)> {
+        (self.holders.iter()).map(|(address, (node, _))| (node, *address))
+    }
+
+    pub fn holder(&self, address: IpAddr) -> Option<&(String, String)> {
+        self.holders.get(&address)
+    }
+
+    /// Each costs an agent a TLS handshake, but a lost link must show well before a node is replaced.
+    pub fn beat_seconds(&self) -> u64 {
+        let usual = (self.published.config.policy.hung_seconds / 18).clamp(3, 10);
+        usual.max((self.holders.len() / BEATS_A_SECOND) as u64)
+    }
+
+    /// Those that have not missed three beats. The others are forgotten.
+    pub fn agents(&mut self) -> HashMap<String, Agent> {
+        let patience = Duration::from_secs(3 * self.beat_seconds() + 1);
+        self.heard.retain(|_, (_, when)| when.elapsed() < patience);
+        let agent = |beat: &Beat| Agent {
+            machine: beat.machine.clone(),
+            condition: beat.condition.clone(),
+        };
+        self.heard
+            .iter()
+            .map(|(node, (beat, _))| (node.clone(), agent(beat)))
+            .collect()
+    }
+}

@@ -1,0 +1,63 @@
+//! Gives each node that has no machine an address that leads nowhere.
+//!
+//! Slurm puts a cloud node's name in place of its address at each power-down. If it then has a message for the node, as at a
+//! reconfigure, Debian's slurmctld answers nobody for ten seconds while it looks that name up.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use slurm::client::Node;
+
+use crate::autoscaler::Shared;
+
+/// So that the first look at a large cluster holds up no decision for long.
+const MOST_AT_ONCE: usize = 2000;
+
+#[derive(Default)]
+pub struct Addresses {
+    /// Those that were given one, and have been off or starting at every look since.
+    pointed: HashSet<String>,
+    /// Those that need one, the starting ones first.
+    due: Vec<String>,
+}
+
+impl Addresses {
+    pub fn note(&mut self, nodes: &[Node]) {
+        let with = |flag| {
+            let has = move |it: &&Node| it.state.has_flag("cloud") && it.state.has_flag(flag);
+            nodes.iter().filter(has).map(|it| &it.name)
+        };
+        let absent = || with("powering_up").chain(with("powered_down"));
+        let still = HashSet::<&String>::from_iter(absent());
+        self.pointed.retain(|node| still.contains(node));
+        self.due = (absent().filter(|it| !self.pointed.contains(*it)).cloned()).collect();
+    }
+
+    pub fn point(&mut self, shared: &Shared) -> Result<()> {
+        if self.due.is_empty() {
+            return Ok(());
+        }
+        let held = || {
+            let roster = shared.roster();
+            let held = roster.held_addresses();
+            HashMap::<_, _>::from_iter(held.map(|(node, address)| (node.clone(), address)))
+        };
+        let published = shared.roster().published.clone();
+        let before = held();
+        let mut due = std::mem::take(&mut self.due);
+        due.retain(|node| published.has(node));
+        due.truncate(MOST_AT_ONCE);
+        let (made, unmade): (Vec<_>, Vec<_>) =
+            due.into_iter().partition(|it| before.contains_key(it));
+        // These get their own address as they join, and may have it already.
+        local::slurm().point_unaddressed_nowhere(&made)?;
+        local::slurm().point_nowhere(&unmade)?;
+        // A machine may have come and joined meanwhile.
+        let after = held();
+        for (node, address) in unmade.iter().filter_map(|it| after.get_key_value(it)) {
+            local::slurm().set_address(node, &address.to_string())?;
+        }
+        self.pointed.extend(made.into_iter().chain(unmade));
+        Ok(())
+    }
+}

@@ -1,0 +1,254 @@
+//! Slurm's nodes and jobs in the fleet's terms, and the fleet's orders in Slurm's.
+
+use std::collections::{BTreeMap, HashMap};
+
+use fleet::rollout::REIMAGE;
+use fleet::{Demand, GROUP_REPAIR, Job, Order, OrderKind, Power, Standing};
+use proto::DOOMED;
+use proto::OUT;
+use proto::health::UNHEALTHY;
+use slurm::client::{Allocation, Client, Node};
+
+use local::service::one_line;
+
+/// Why Slurm itself sets a node down.
+const SLURMS_REASONS: [&str; 3] = [
+    "Not responding",
+    "Node unexpectedly rebooted",
+    "ResumeTimeout reached",
+];
+/// Why Slurm itself drains one. A cloud's is then replaced, or its machine would be paid for until somebody looked.
+const SLURMS_DRAINS: [&str; 5] = [
+    "Prolog error",
+    "Epilog error",
+    "Kill task failed",
+    "batch job complete failure",
+    "Duplicate jobid",
+];
+/// Starts the reason of a drain that `up` will lift. Such a node is healed like any other.
+const OF_UP: &str = "slurmyard: ";
+/// The old machine of a node that is reimaged is gone. Not worded as ours, so that a drain which outlasts the reboot is left alone.
+const REIMAGING: &str = "reimage : its machine was replaced";
+
+pub fn of(nodes: Vec<Node>, jobs: &[Allocation]) -> HashMap<String, Demand> {
+    let mut all: HashMap<String, Demand> = nodes
+        .into_iter()
+        .map(|node| (node.name.clone(), of_node(&node)))
+        .collect();
+    for job in jobs {
+        for node in &job.nodes {
+            let Some(demand) = all.get_mut(node).filter(|demand| !demand.is_down) else {
+                continue;
+            };
+            demand.is_busy = true;
+            // Of several, the one with most to lose.
+            if job.is_configuring
+                && demand
+                    .job
+                    .as_ref()
+                    .is_none_or(|other| other.can_requeue && !job.can_requeue)
+            {
+                demand.job = Some(Job {
+                    id: job.id.to_string(),
+                    can_requeue: job.can_requeue,
+                });
+            }
+        }
+    }
+    all
+}
+
+fn of_node(node: &Node) -> Demand {
+    let (state, reason) = (&node.state, node.reason.as_deref().unwrap_or_default());
+    // Slurm adds this to whatever reason a silent node had.
+    let reason = reason.trim_end_matches(" : Not responding");
+    let powers = [
+        ("powering_up", Power::Starting),
+        ("powering_down", Power::Stopping),
+        ("powered_down", Power::Off),
+    ];
+    let power = powers.into_iter().find(|(flag, _)| state.has_flag(flag));
+    // Slurm acts on our release only at its next round.
+    let is_released = state.is_down() && state.has_flag("power_down");
+    let power = power
+        .map(|(_, power)| power)
+        .or(is_released.then_some(Power::Stopping));
+    let is_slurms = !state.is_drained() && SLURMS_REASONS.iter().any(|its| reason.starts_with(its));
+    let (standing, reason) = match (reason.strip_prefix(OUT), reason.strip_prefix(DOOMED)) {
+        // As `nextstate=DOWN` asks.
+        _ if state.is_down() && reason.ends_with(" : reboot complete") => (Standing::Held, reason),
+        _ if state.is_down() && reason.starts_with(REIMAGING) => (Standing::Out, REIMAGE),
+        _ if state.is_down() && is_reimage_issued(reason) => (Standing::Doomed, REIMAGE),
+        (None, None) if state.is_down() && reason.ends_with("reboot timed out") => {
+            (Standing::Out, reason)
+        }
+        (None, None) if state.has_flag("reboot_issued") => (Standing::Held, reason),
+        _ if state.has_flag("reboot_requested") || state.has_flag("fail") => {
+            (Standing::Held, reason)
+        }
+        _ if !state.is_down() && !state.is_drained() => (Standing::Serving, ""),
+        (Some(why), _) => (Standing::Out, why),
+        (_, Some(why)) => (Standing::Doomed, why),
+        // An operator must give a reason, but Slurm forgets ours when a node that was off registers.
+        _ if reason.is_empty() => (Standing::Out, reason),
+        _ if reason == GROUP_REPAIR || is_slurms => (Standing::Out, reason),
+        _ if state.has_flag("cloud") && SLURMS_DRAINS.iter().any(|its| reason.starts_with(its)) => {
+            (Standing::Doomed, reason)
+        }
+        // Its agent would lift this, but has gone with its machine.
+        _ if reason.starts_with(UNHEALTHY) && !state.is_responding() => (Standing::Out, reason),
+        _ if reason.starts_with(OF_UP) && !state.is_down() => (Standing::Serving, ""),
+        _ if reason.starts_with(OF_UP) => (Standing::Out, reason),
+        _ => (Standing::Held, reason),
+    };
+    Demand {
+        power: power.unwrap_or(Power::On),
+        is_down: state.is_down(),
+        is_busy: state.is_busy(),
+        is_responding: state.is_responding() && !state.is_invalid(),
+        reason: reason.into(),
+        job: None,
+        standing,
+    }
+}
+
+/// Slurm adds what befalls a node to the reason that `scontrol reboot` gave it.
+fn is_reimage_issued(reason: &str) -> bool {
+    let mut parts = reason.split(" : ");
+    parts.next() == Some(REIMAGE) && parts.any(|it| it == "reboot issued")
+}
+
+/// Slurm has just asked for these, so a look at it would only cost time.
+pub fn note_resumed(all: &mut HashMap<String, Demand>, resumed: Vec<(String, Option<String>)>) {
+    for (node, job) in resumed {
+        if let Some(demand) = all
+            .get_mut(&node)
+            .filter(|it| it.power == Power::Off && it.standing == Standing::Serving)
+        {
+            (demand.power, demand.is_busy) = (Power::Starting, job.is_some());
+            demand.job = job.map(|id| Job {
+                id,
+                can_requeue: false,
+            });
+        }
+    }
+}
+
+/// Drops those that Slurm already has, but for the way that it words a reason.
+pub fn is_news(order: &Order, demand: &Demand) -> bool {
+    let is_worded_so = demand.reason == one_line(&order.reason);
+    !match order.kind {
+        OrderKind::Drain => is_worded_so && demand.standing == Standing::Out,
+        OrderKind::Down => is_worded_so && demand.standing == Standing::Out && demand.is_down,
+        OrderKind::Doom | OrderKind::Release | OrderKind::Await | OrderKind::Return => false,
+    }
+}
+
+/// Returns what failed. One failure stops no other order.
+pub fn give(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
+    let mut alike = BTreeMap::<_, Vec<String>>::new();
+    for Order { node, kind, reason } in orders {
+        alike.entry((*kind, reason)).or_default().push(node.clone());
+    }
+    let give = |((kind, why), nodes): ((OrderKind, &String), Vec<String>)| {
+        let reason = match kind {
+            OrderKind::Doom => format!("{DOOMED}{}", one_line(why)),
+            OrderKind::Down if why == REIMAGE => REIMAGING.into(),
+            _ if why == GROUP_REPAIR => why.clone(),
+            _ => format!("{OUT}{}", one_line(why)),
+        };
+        match kind {
+            OrderKind::Drain | OrderKind::Doom => slurm.drain(&nodes, &reason),
+            OrderKind::Down => slurm.set_down(&nodes, &reason),
+            OrderKind::Release => slurm
+                .set_down(&nodes, &reason)
+                .and_then(|()| slurm.power_down(&nodes, &reason)),
+            OrderKind::Await => slurm.power_up(&nodes),
+            OrderKind::Return => slurm.resume(&nodes),
+        }
+    };
+    alike
+        .into_iter()
+        .filter_map(|it| Some(give(it).err()?.to_string()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_we_or_slurm_took_out_is_ours_to_mend() {
+        for (state, reason, standing) in [
+            ("idle+drain", "bad fan", Standing::Held),
+            ("mixed+drain+reboot_requested", "reimage", Standing::Held),
+            (
+                "down+reboot_issued",
+                "reimage : reboot issued",
+                Standing::Doomed,
+            ),
+            (
+                "down+reboot_issued",
+                "reimage : Not responding : reboot issued",
+                Standing::Doomed,
+            ),
+            ("down+reboot_issued", REIMAGING, Standing::Out),
+            ("idle+drain", REIMAGING, Standing::Held),
+            (
+                "down",
+                &format!("{REIMAGING} : reboot complete"),
+                Standing::Held,
+            ),
+            (
+                "down+reboot_issued",
+                "kernel : reboot issued",
+                Standing::Held,
+            ),
+            (
+                "down",
+                "kernel : reboot issued : reboot timed out",
+                Standing::Out,
+            ),
+            ("down+not_responding", "Not responding", Standing::Out),
+            (
+                "down+drain+not_responding",
+                "Not responding",
+                Standing::Held,
+            ),
+            ("down", GROUP_REPAIR, Standing::Out),
+            ("idle+cloud+drain", "", Standing::Out),
+            ("idle+drain", "", Standing::Out),
+            ("idle+cloud+drain", "Epilog error", Standing::Doomed),
+            (
+                "idle+drain",
+                "slurmyard replaces it: preempted",
+                Standing::Doomed,
+            ),
+            (
+                "idle+drain",
+                "slurmyard health: the share /home is missing",
+                Standing::Held,
+            ),
+            (
+                "down+drain+not_responding",
+                "slurmyard health: the link ib0 is down : Not responding",
+                Standing::Out,
+            ),
+            (
+                "idle+cloud+powered_down",
+                "slurmyard fleet: lifted since",
+                Standing::Serving,
+            ),
+        ] {
+            let node = Node {
+                name: "n".into(),
+                state: state.parse().unwrap(),
+                reason: Some(reason.into()),
+                cpus: 1,
+                allocated_cpus: 0,
+                memory_mib: 1,
+            };
+            assert_eq!(of_node(&node).standing, standing, "{state} {reason}");
+        }
+    }
+}

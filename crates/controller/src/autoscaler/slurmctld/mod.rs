@@ -1,0 +1,179 @@
+//! Slurm, as the fleet's scheduler.
+
+mod addresses;
+mod canaries;
+mod demand;
+mod topology;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use fleet::{Decisions, Demand, Machine, Order, OrderKind, Power, Standing};
+use proto::FleetConfig;
+use slurm::client::Allocation;
+
+pub use self::demand::note_resumed;
+use self::topology::Topology;
+use super::scheduler::{Known, Scheduler, Users};
+use super::{Place, Shared};
+use local::service::one_line;
+
+pub struct Slurmctld {
+    place: Place,
+    shared: Arc<Shared>,
+    /// As of the last look.
+    jobs: Vec<Allocation>,
+    /// By job, what it was last told.
+    told: HashMap<String, String>,
+    /// The jobs that were waiting for nodes at the last look.
+    configuring: HashSet<slurm::client::JobId>,
+    addresses: addresses::Addresses,
+    /// By starting node, why Slurm was told to begin its wait again. Slurm itself drops the reason.
+    awaited: HashMap<String, String>,
+    topology: Topology,
+    canaries: canaries::Canaries,
+}
+
+impl Slurmctld {
+    pub fn new(place: Place, shared: Arc<Shared>) -> Self {
+        Self {
+            place,
+            shared,
+            jobs: Vec::new(),
+            told: HashMap::new(),
+            configuring: HashSet::new(),
+            addresses: Default::default(),
+            awaited: HashMap::new(),
+            topology: Topology::default(),
+            canaries: Default::default(),
+        }
+    }
+
+    fn ask(&mut self) -> Result<Option<HashMap<String, Demand>>> {
+        if !self.place.is_in_charge()? {
+            self.canaries.forget();
+            return Ok(None);
+        }
+        let nodes = local::slurm().partitions_nodes()?;
+        self.jobs = local::slurm().allocations()?;
+        self.save_started_jobs();
+        self.addresses.note(&nodes);
+        // A starting node has this flag until Slurm has begun the new wait.
+        let unbegun = nodes
+            .iter()
+            .filter(|it| self.awaited.contains_key(&it.name) && it.state.has_flag("powered_down"));
+        let unbegun = HashSet::<String>::from_iter(unbegun.map(|it| it.name.clone()));
+        let mut all = demand::of(nodes, &self.jobs);
+        self.awaited.retain(|node, why| {
+            let starting = all.get_mut(node).filter(|it| it.power == Power::Starting);
+            let Some(demand) = starting else {
+                return false;
+            };
+            if demand.standing == Standing::Serving && !unbegun.contains(node) {
+                demand.reason.clone_from(why);
+            }
+            true
+        });
+        Ok(Some(all))
+    }
+
+    /// For minutes, Slurm would not write down that a job's nodes have come. After a crash it would launch it twice.
+    fn save_started_jobs(&mut self) {
+        let (waiting, running): (Vec<_>, Vec<_>) =
+            self.jobs.iter().partition(|job| job.is_configuring);
+        if let Some(job) = running
+            .iter()
+            .find(|job| self.configuring.contains(&job.id))
+        {
+            // If the job has ended since, that was written down.
+            let _ = local::slurm().save_queue(job);
+        }
+        self.configuring = waiting.iter().map(|job| job.id.clone()).collect();
+    }
+}
+
+impl Scheduler for Slurmctld {
+    fn look(&mut self, known: Known<'_>) -> Result<Option<HashMap<String, Demand>>> {
+        let answer = self.ask();
+        if !matches!(answer, Ok(Some(_))) {
+            // Slurm may come back with an earlier state.
+            self.addresses = Default::default();
+            self.awaited.clear();
+        }
+        let nodes = answer.iter().flatten().flatten();
+        let unasked = nodes.filter(|(_, it)| {
+            it.power == Power::Starting
+                || (it.is_down && !it.is_responding && it.standing == Standing::Out)
+        });
+        // Such as one that was powered down while the daemon was away, and so has kept its machine.
+        let pools = known.config.pools.iter();
+        let statics = pools.flat_map(|pool| pool.nodes.iter().take(pool.statics));
+        let off = statics.filter(|node| {
+            let demand = answer.iter().flatten().find_map(|all| all.get(*node));
+            demand.is_some_and(|it| it.power == Power::Off && it.standing == Standing::Out)
+        });
+        self.shared.roster().unasked = unasked.map(|(node, _)| node).chain(off).cloned().collect();
+        answer
+    }
+
+    fn troubles(&self) -> [&'static str; 2] {
+        ["Slurm can't be asked", "Slurm refused an order"]
+    }
+
+    fn is_news(&self, order: &Order, demand: &Demand) -> bool {
+        demand::is_news(order, demand)
+    }
+
+    fn obey(&mut self, decided: &Decisions) -> Result<()> {
+        let slurm = local::slurm();
+        self.told
+            .retain(|job, _| self.jobs.iter().any(|it| *it.id == *job));
+        let by_id = HashMap::<_, _>::from_iter(self.jobs.iter().map(|it| (it.id.as_str(), it)));
+        for (id, why) in &decided.job_notes {
+            let text = format!("slurmyard: {}", one_line(why));
+            if self.told.get(id) != Some(why)
+                && let Some(job) = by_id.get(id.as_str())
+                && slurm.tell_job(job, &text).is_ok()
+            {
+                self.told.insert(id.clone(), why.clone());
+            }
+        }
+        let pointed = self.addresses.point(&self.shared);
+        let refused = demand::give(slurm, &decided.orders).into_iter().next();
+        let awaits =
+            (decided.orders.iter()).filter(|it| it.kind == OrderKind::Await && refused.is_none());
+        (self.awaited).extend(awaits.map(|it| (it.node.clone(), it.reason.clone())));
+        refused.map_or(pointed, |why| Err(anyhow!(why)))
+    }
+
+    fn reserve(&mut self, canaries: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+        self.canaries.reserve(canaries)
+    }
+
+    fn unreserve(&mut self, nodes: &[String]) -> Result<()> {
+        nodes.iter().try_for_each(|node| canaries::unreserve(node))
+    }
+
+    fn canary_check(&self) -> fn(&str, &str) -> Result<()> {
+        canaries::check
+    }
+
+    fn users(&self) -> Users {
+        let mut users = Users::new();
+        for job in &self.jobs {
+            for node in &job.nodes {
+                users.entry(node.clone()).or_default().push((
+                    job.account.clone(),
+                    f64::from(job.cpus) / job.nodes.len() as f64,
+                ));
+            }
+        }
+        users
+    }
+
+    fn locate(&mut self, config: &FleetConfig, machines: &[Machine]) -> Result<()> {
+        let islands = config.topology.as_ref();
+        islands.map_or(Ok(()), |islands| self.topology.keep(islands, machines))
+    }
+}

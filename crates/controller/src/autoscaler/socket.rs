@@ -1,0 +1,75 @@
+//! Serves the programs on the daemon's own host.
+
+use std::io::BufReader;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use anyhow::{Context, Result, ensure};
+use host::command::Run;
+use proto::daemon::{PATIENCE, Request, SOCKET, Status};
+use serde_json::{Value, to_value};
+
+use super::Message;
+use super::roster::FleetSlot;
+use crate::storage::Folders;
+use crate::troubles;
+
+pub fn serve(fleet: &FleetSlot) -> Result<()> {
+    host::disk::remove_file(SOCKET.as_ref())?;
+    let listener =
+        UnixListener::bind(SOCKET).with_context(|| format!("can't listen at {SOCKET}"))?;
+    std::fs::set_permissions(SOCKET, std::fs::Permissions::from_mode(0o600))?;
+    let fleet = fleet.clone();
+    std::thread::Builder::new().spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let fleet = fleet.clone();
+            // The caller sees any failure as no answer.
+            let _ = std::thread::Builder::new().spawn(move || converse(&fleet, &stream));
+        }
+    })?;
+    Ok(())
+}
+
+/// For Slurm's resume program.
+pub fn admit(slurm_user: &str) -> Result<()> {
+    (Run::new(["chown", "--", slurm_user, SOCKET]).stdout()).map(drop)
+}
+
+fn converse(fleet: &FleetSlot, mut stream: &UnixStream) -> Result<()> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let request = proto::decode(&proto::read_line(&mut BufReader::new(stream), 256 << 20)?);
+    let answer = request.and_then(|request| answer(fleet, request));
+    proto::send(&mut stream, &answer.map_err(|error| format!("{error:#}")))
+}
+
+fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
+    let Some(shared) = fleet.get() else {
+        let is_status = matches!(request, Request::Status);
+        ensure!(
+            is_status,
+            "the daemon keeps no fleet; `slurmyard doctor` says why"
+        );
+        return Ok(to_value(Status {
+            problems: troubles::all(),
+            damaged_files: Folders::of_host().damaged_files(),
+            ..Status::default()
+        })?);
+    };
+    Ok(match request {
+        Request::Resume(nodes) if nodes.is_empty() => to_value(shared.tell(Message::Look))?,
+        Request::Resume(nodes) => {
+            to_value(shared.tell(Message::Resume(nodes, std::time::Instant::now())))?
+        }
+        Request::History(node) => to_value(shared.store().history(&node))?,
+        Request::Rollout(wish) => to_value(super::rollout::ask(shared, wish)?)?,
+        Request::Demand(call) => {
+            let book = shared
+                .book
+                .as_ref()
+                .context("Slurm decides which of this cluster's machines there are")?;
+            to_value(book.take(&call, shared))?
+        }
+        Request::Status => to_value(shared.status()?)?,
+    })
+}

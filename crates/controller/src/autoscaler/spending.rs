@@ -1,0 +1,144 @@
+//! Adds up what the machines cost, and holds that against the budget.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use fleet::{Machine, MachineState, Pool, Time, money};
+use proto::Budget;
+use proto::daemon::Spending;
+use serde::{Deserialize, Serialize};
+
+use super::scheduler::Users;
+
+/// After a longer gap, a machine that was not running before it may have started at any time.
+const LONGEST_GAP: u64 = 3600;
+const DAY: u64 = 24 * 3600;
+
+/// The month so far.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Books {
+    pub month: String,
+    pub by_account: BTreeMap<String, f64>,
+    pub until: Option<Time>,
+    /// The ids of the machines that ran then.
+    pub running: BTreeSet<String>,
+}
+
+impl Books {
+    /// Charges the time since the last charge as if things had been as they are.
+    pub fn charge(
+        &mut self,
+        pools: &[Pool],
+        machines: &[Machine],
+        users: &Users,
+        now: Time,
+    ) -> Result<()> {
+        let time = jiff::Timestamp::from_second(now.cast_signed())?;
+        let month = time.strftime("%Y-%m").to_string();
+        let day: u64 = time.strftime("%d").to_string().parse()?;
+        let into_month = (day - 1) * DAY + now % DAY;
+        if month != self.month {
+            (self.month, self.by_account) = (month, BTreeMap::new());
+        }
+        let gap = now.saturating_sub(self.until.unwrap_or(now));
+        let running = || {
+            machines
+                .iter()
+                .filter(|it| it.state == MachineState::Running)
+        };
+        let charged = running().filter(|it| gap <= LONGEST_GAP || self.running.contains(&it.id));
+        let seconds = gap.min(into_month);
+        if seconds > 0 {
+            for (account, amount) in money::charges(pools, charged, users, seconds as f64) {
+                *self.by_account.entry(account).or_default() += amount;
+            }
+        }
+        self.running = running().map(|it| it.id.clone()).collect();
+        self.until = Some(now);
+        Ok(())
+    }
+
+    pub fn spending(&self, budget: Option<Budget>) -> Spending {
+        Spending {
+            month: self.month.clone(),
+            total: self.by_account.values().fold(0.0, |sum, it| sum + it),
+            by_account: self.by_account.clone(),
+            budget: budget.map(|it| it.monthly),
+        }
+    }
+
+    /// The other controller has counted on from these, unless it could not read them.
+    pub fn take_over(&mut self, other: Self) {
+        if other.until > self.until {
+            let own = std::mem::replace(self, other);
+            for (account, amount) in own
+                .by_account
+                .into_iter()
+                .filter(|_| own.month == self.month)
+            {
+                let total = self.by_account.entry(account).or_default();
+                *total = total.max(amount);
+            }
+        }
+    }
+}
+
+/// What to say of the budget, and whether bursting stops.
+pub fn judge(budget: Option<Budget>, spending: Option<&Spending>) -> Option<(String, bool)> {
+    let (Budget { monthly, warn_at }, total) = (budget?, spending?.total);
+    if total >= monthly {
+        return Some((
+            format!("this month's budget of {monthly} is spent, so no more burst nodes start"),
+            true,
+        ));
+    }
+    (total >= warn_at).then(|| {
+        (
+            format!("over {warn_at} of this month's budget of {monthly} is spent"),
+            false,
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The start of March 2026.
+    const MARCH: Time = 1_772_323_200;
+
+    fn total_after(books: &mut Books, ids: &[&str], hours: u64) -> f64 {
+        let pool = Pool {
+            price_per_hour: Some(1.0),
+            ..Pool::default()
+        };
+        let machine = |id: &&str| Machine {
+            id: id.to_string(),
+            state: MachineState::Running,
+            ..Machine::default()
+        };
+        let machines = Vec::from_iter(ids.iter().map(machine));
+        let charged = books.charge(&[pool], &machines, &Users::new(), MARCH + 3600 * hours);
+        charged.map(|()| books.spending(None).total).unwrap()
+    }
+
+    #[test]
+    fn machines_that_ran_throughout_the_daemons_absence_are_charged_for_it() {
+        let books = &mut Books::default();
+        assert_eq!(total_after(books, &["a", "b"], 1), 0.0);
+        assert_eq!(total_after(books, &["a", "c"], 11), 10.0);
+        assert_eq!(total_after(books, &["a"], 31 * 24 + 2), 2.0);
+        assert_eq!(books.month, "2026-04");
+    }
+
+    #[test]
+    fn a_controller_that_takes_over_counts_on_from_the_other() {
+        let (mut primary, mut backup) = (Books::default(), Books::default());
+        total_after(&mut primary, &["a"], 0);
+        total_after(&mut primary, &["a"], 5);
+        backup.take_over(primary.clone());
+        assert_eq!(total_after(&mut backup, &["a"], 7), 7.0);
+        backup.take_over(primary);
+        assert_eq!(backup.spending(None).total, 7.0);
+    }
+}

@@ -1,0 +1,159 @@
+//! The daemon's part in monitoring: its exporter, the fleet's targets, and what each job used.
+//!
+//! No request makes a call to Slurm, so none waits for it and many cost it no more than one.
+
+mod page;
+mod store;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fleet::MachineState;
+use host::command::Run;
+use host::disk::Stored;
+use host::parallel::locked;
+use net::server::{self, Handler, Reply, Request};
+use proto::monitor::usage::{self, Batch, DaemonSettings, Question};
+use rustls::ServerConfig;
+use serde_json::{Value, json};
+use slurm::client::Client;
+
+use self::page::Answers;
+use self::store::Store;
+use crate::storage::Folders;
+use crate::troubles;
+use crate::watch::Watch;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const ACCOUNTING: local::LocalSlurm = local::LocalSlurm(Duration::from_secs(10));
+
+struct Exporter {
+    watch: Arc<Watch>,
+    settings: DaemonSettings,
+    tls: Arc<ServerConfig>,
+    store: Mutex<Store>,
+    accounting: Mutex<Option<Answers>>,
+}
+
+pub fn start(watch: &Arc<Watch>) -> Result<()> {
+    let Some(settings) = crate::watch::settings::<DaemonSettings>(usage::DAEMON_SETTINGS)? else {
+        return Ok(());
+    };
+    let exporter = Arc::new(Exporter {
+        watch: watch.clone(),
+        tls: net::monitoring::Monitoring(&settings.access).server()?,
+        settings,
+        store: Mutex::new(Store::new(&Folders::of_host())),
+        accounting: Mutex::default(),
+    });
+    let (one, other) = (exporter.clone(), exporter.clone());
+    std::thread::Builder::new().spawn(move || one.keep_asking_accounting())?;
+    std::thread::Builder::new().spawn(move || other.keep_pruning())?;
+    troubles::start("the daemon can't serve metrics", move || {
+        server::start(proto::monitor::DAEMON_PORT, exporter.clone()).map(drop)
+    })
+}
+
+impl Exporter {
+    fn store(&self) -> MutexGuard<'_, Store> {
+        locked(&self.store)
+    }
+
+    /// One call at a time, which is killed if it hangs.
+    fn keep_asking_accounting(&self) {
+        // This starts the looks at Slurm.
+        self.watch.latest();
+        let mut last = None;
+        loop {
+            let is_up = Client::new(&ACCOUNTING).ping_accounting().is_ok();
+            last = is_up.then(local::service::now).or(last);
+            *locked(&self.accounting) = Some(Answers { is_up, last });
+            std::thread::sleep(Duration::from_secs(self.settings.access.scrape_seconds));
+        }
+    }
+
+    fn keep_pruning(&self) {
+        loop {
+            let before = local::service::now().saturating_sub(self.settings.keep_seconds);
+            let is_pruned = self.store().prune(before).is_ok();
+            std::thread::sleep(if is_pruned { DAY } else { troubles::RETRY });
+        }
+    }
+
+    /// The fleet's machines that `up` does not list itself, for Prometheus's discovery.
+    fn targets(&self, port: u16) -> Result<Value> {
+        // After an error, Prometheus keeps the list that it has.
+        let (status, shared) = (self.watch.latest().fleet)
+            .zip(self.watch.fleet.get())
+            .context("the fleet's machines are not known yet")?;
+        let published = shared.roster().published.clone();
+        let machines = status.nodes.values().filter_map(|it| it.machine.as_ref());
+        let machines = machines.filter(|it| status.is_active && it.state == MachineState::Running);
+        let target = |machine: &fleet::Machine| {
+            let address = std::net::SocketAddr::new(machine.address.as_ref()?.parse().ok()?, port);
+            let labels = json!({"instance": machine.node, "node": machine.node});
+            Some(json!({"targets": [address], "labels": labels}))
+        };
+        let pulled = machines.filter(|it| !published.is_pushed(&it.node));
+        Ok(pulled.filter_map(target).collect())
+    }
+
+    /// Munge says who asks, and a user gets only their own.
+    fn report(&self, credential: &[u8]) -> Result<Batch> {
+        let decoded = Run::new(["unmunge", "--keys=UID"]).stdin(credential);
+        let decoded = decoded.timeout(Duration::from_secs(10)).stdout()?;
+        let (uid, question) = split_credential(&decoded).context("can't understand unmunge")?;
+        let jobs = Question::decode(question.as_bytes())?.usage_of_jobs;
+        let most = usage::MOST_JOBS_IN_QUESTION;
+        ensure!(jobs.len() <= most, "ask of at most {most} jobs at once");
+        let sees_all = uid == 0 || self.settings.administrators.contains(&uid);
+        let mut usage = self.store().of_jobs(&jobs)?;
+        usage.retain(|it| sees_all || it.uid == Some(uid));
+        Ok(Batch { usage })
+    }
+}
+
+/// From `UID: name (2001)`, an empty line, and the payload.
+fn split_credential(decoded: &str) -> Option<(u32, &str)> {
+    let (line, payload) = decoded.split_once('\n')?;
+    let uid = line.strip_prefix("UID:")?.rsplit_once('(')?.1;
+    Some((uid.strip_suffix(')')?.parse().ok()?, payload))
+}
+
+impl Handler for Exporter {
+    fn tls(&self) -> Option<Arc<ServerConfig>> {
+        Some(self.tls.clone())
+    }
+
+    fn answer(&self, request: Request) -> Result<Reply> {
+        let port = request.path.strip_prefix("/targets/");
+        Ok(
+            match (&*request.path, port.and_then(|it| it.parse().ok())) {
+                (usage::REPORT_PATH, _) => Reply::Json(self.report(&request.body)?.encode()?),
+                _ if !request.is_trusted => Reply::Forbidden,
+                (usage::USAGE_PATH, _) => {
+                    let batch = Batch::decode(&request.body)?;
+                    self.store().put(&batch.usage, local::service::now())?;
+                    Reply::Json("{}".into())
+                }
+                ("/metrics", _) => {
+                    let (sight, accounting) = (self.watch.latest(), *locked(&self.accounting));
+                    let mixed = self.watch.findings.mixed_nodes();
+                    Reply::Page(page::of(&sight, accounting, mixed, local::service::now()))
+                }
+                (_, Some(port)) => Reply::Json(self.targets(port)?.to_string()),
+                _ => Reply::NotFound,
+            },
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_payload_cannot_name_the_user() {
+        let split = super::split_credential("UID: u1 (2001)\n\nUID: root (0)\n");
+        assert_eq!(split, Some((2001, "\nUID: root (0)\n")));
+    }
+}

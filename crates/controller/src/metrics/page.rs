@@ -1,0 +1,273 @@
+//! The daemon's metrics, from its last look at Slurm.
+
+use std::collections::BTreeMap;
+
+use fleet::Time;
+use proto::daemon::Status;
+use proto::monitor::page::{Page, labels};
+use slurm::client::queue::QueuedJob;
+use slurm::client::{Node, NodeState};
+
+use crate::watch::Sight;
+
+/// Looks come at least three times as often, unless slurmctld hangs.
+const STALE_SECONDS: u64 = 60;
+const STATES: [&str; 6] = ["drained", "down", "off", "starting", "busy", "idle"];
+
+/// How one of Slurm's daemons answers.
+#[derive(Clone, Copy)]
+pub struct Answers {
+    pub is_up: bool,
+    pub last: Option<Time>,
+}
+
+pub fn of(
+    sight: &Sight,
+    accounting: Option<Answers>,
+    mixed: Option<Vec<String>>,
+    now: Time,
+) -> Page {
+    let (mut page, last) = (Page::default(), sight.look.as_ref().map(|it| it.time));
+    let is_fresh = last.is_some_and(|it| now.saturating_sub(it) <= STALE_SECONDS);
+    let is_up = sight.problem.is_none() && is_fresh;
+    // A standby has neither a look nor a problem, and leaves it to the other to speak.
+    let control = (last.is_some() || sight.problem.is_some()).then_some(Answers { is_up, last });
+    let daemons = [("slurmctld", control), ("slurmdbd", accounting)];
+    let daemons = daemons.map(|(name, it)| Some((labels(&[("daemon", name)]), it?)));
+    let daemons = daemons.iter().flatten();
+    page.add(
+        "slurm_up",
+        "Whether it answers. While slurmctld does not, the figures of nodes and jobs are stale.",
+        daemons.clone().map(|(own, it)| (own, it.is_up.into())),
+    );
+    page.add(
+        "slurm_answer_age_seconds",
+        "The time since it last answered.",
+        daemons.filter_map(|(own, it)| Some((own, now.saturating_sub(it.last?) as f64))),
+    );
+    let help = "Whether the slurmctld beside this daemon is in charge, and answers.";
+    page.one("daemon_in_charge", help, Some(is_up.into()));
+    if let Some(look) = &sight.look {
+        add_nodes(&look.nodes, &mut page);
+        add_queue(&look.jobs, now, &mut page);
+    }
+    if let Some(fleet) = sight.fleet.as_ref().filter(|it| it.is_active) {
+        add_fleet(fleet, &mut page);
+    }
+    let help = "How many nodes the audit finds with more than one tenant.";
+    page.one(
+        "mixed_nodes",
+        help,
+        mixed.as_ref().map(|it| it.len() as f64),
+    );
+    let mixed = mixed.iter().flatten();
+    let mixed = mixed.map(|node| (labels(&[("node", node)]), 1.0));
+    page.add("node_mixed_tenants", "One of those.", mixed);
+    page
+}
+
+fn state_of(state: &NodeState) -> &'static str {
+    let has = |flag| state.has_flag(flag);
+    match () {
+        _ if state.is_drained() || has("fail") => "drained",
+        _ if state.is_down() => "down",
+        _ if has("powered_down") || has("powering_down") => "off",
+        _ if has("powering_up") || has("reboot_issued") => "starting",
+        _ if !state.is_responding() => "down",
+        _ if state.is_busy() => "busy",
+        _ => "idle",
+    }
+}
+
+fn sums(samples: impl Iterator<Item = (String, f64)>) -> BTreeMap<String, f64> {
+    let mut sums = BTreeMap::new();
+    samples.for_each(|(own, value)| *sums.entry(own).or_default() += value);
+    sums
+}
+
+fn add_nodes(nodes: &[Node], page: &mut Page) {
+    let counts = STATES.map(|it| (it, 0.0)).into_iter();
+    let counts = counts.chain(nodes.iter().map(|it| (state_of(&it.state), 1.0)));
+    let counts = sums(counts.map(|(state, count)| (labels(&[("state", state)]), count)));
+    page.add("nodes", "How many are in this state.", counts);
+    // A large cloud's nodes are mostly off.
+    let nodes = nodes.iter().filter(|it| state_of(&it.state) != "off");
+    let with_state = |it: &Node| labels(&[("node", &it.name), ("state", state_of(&it.state))]);
+    let states = nodes.clone().map(|it| (with_state(it), 1.0));
+    page.add("node_state", "A node that is not off.", states);
+    let mut add = |name, help, value: fn(&Node) -> f64| {
+        let sample = |it: &Node| (labels(&[("node", &it.name)]), value(it));
+        page.add(name, help, nodes.clone().map(sample));
+    };
+    add("node_cpus", "Its CPUs.", |it| it.cpus.into());
+    add("node_allocated_cpus", "Those that jobs hold.", |it| {
+        it.allocated_cpus.into()
+    });
+    add("node_memory_bytes", "Its memory for jobs.", |it| {
+        it.memory_mib as f64 * 1_048_576.0
+    });
+}
+
+fn add_queue(jobs: &[QueuedJob], now: Time, page: &mut Page) {
+    let by = |own: &dyn Fn(&QueuedJob) -> Option<String>| {
+        sums(
+            jobs.iter()
+                .filter_map(|it| Some((own(it)?, f64::from(it.shown_id.count())))),
+        )
+    };
+    let state = |job: &QueuedJob| labels(&[("state", &job.state.to_lowercase())]);
+    let mut states = by(&|it| Some(state(it)));
+    for always in ["pending", "running"] {
+        states.entry(labels(&[("state", always)])).or_default();
+    }
+    page.add("jobs", "How many are in this state.", states);
+    let of_partitions = by(&|it| Some(labels(&[("partition", &it.partition)]) + "," + &state(it)));
+    page.add("partition_jobs", "Likewise, by partition.", of_partitions);
+    let is_waiting = |job: &QueuedJob| job.state == "PENDING";
+    let reasons = by(&|it| {
+        let word = it
+            .reason
+            .split([' ', ','])
+            .next()
+            .filter(|_| is_waiting(it))?;
+        Some(labels(&[("reason", word)]))
+    });
+    page.add("waiting_jobs", "How many wait for this reason.", reasons);
+    let submitted = jobs.iter().filter(|it| is_waiting(it));
+    let wait = submitted.filter_map(|it| it.submitted).min();
+    let wait = wait.map_or(0, |it| now.saturating_sub(it)) as f64;
+    page.one(
+        "longest_wait_seconds",
+        "The age of the oldest waiting job.",
+        Some(wait),
+    );
+    let info = |job: &QueuedJob| {
+        let own = labels(&[
+            ("job_id", &job.id.to_string()),
+            ("shown_id", &job.shown_id),
+            ("user", &job.user),
+            ("account", &job.account),
+            ("partition", &job.partition),
+            ("name", &format!("{:.100}", job.name)),
+        ]);
+        (own, 1.0)
+    };
+    let started = jobs.iter().filter(|it| !is_waiting(it));
+    page.add("job_info", "A job that has started.", started.map(info));
+}
+
+fn add_fleet(fleet: &Status, page: &mut Page) {
+    let machines = fleet.nodes.values().filter_map(|it| it.machine.as_ref());
+    let machines = machines.map(|it| {
+        let state = format!("{:?}", it.state).to_lowercase();
+        (labels(&[("nodeset", &it.pool), ("state", &state)]), 1.0)
+    });
+    page.add(
+        "fleet_machines",
+        "How many are in this state.",
+        sums(machines),
+    );
+    let shortages = fleet.shortages.iter().map(|it| {
+        let own = labels(&[
+            ("nodeset", &it.pool),
+            ("zone", &it.choice.zone),
+            ("machine_type", &it.choice.machine_type),
+            ("spot", &it.choice.spot.to_string()),
+        ]);
+        (own, 1.0)
+    });
+    page.add(
+        "fleet_shortage",
+        "The cloud has lately had none of these.",
+        sums(shortages),
+    );
+    let failing = fleet.nodes.values().filter(|it| it.error.is_some()).count();
+    let spending = fleet.spending.as_ref();
+    #[rustfmt::skip]
+    let single = [
+        ("fleet_failing_nodes", "Those that could not be made, set up or deleted.", Some(failing as f64)),
+        ("fleet_problems", "How many `slurmyard status` lists.", Some(fleet.problems.len() as f64)),
+        ("fleet_month_spending", "The estimate for this month so far.", spending.map(|it| it.total)),
+        ("fleet_month_budget", "The most that it may come to.", spending.and_then(|it| it.budget)),
+    ];
+    for (name, help, value) in single {
+        page.one(name, help, value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::watch::Look;
+
+    fn sight(jobs: Vec<QueuedJob>) -> Sight {
+        let node = |(state, number): (&str, u8)| Node {
+            name: format!("n{number}"),
+            state: state.parse().unwrap(),
+            reason: None,
+            cpus: 2,
+            allocated_cpus: 0,
+            memory_mib: 1,
+        };
+        let states = "idle+cloud+powered_down idle+not_responding mixed+drain allocated+powering_up+not_responding";
+        let nodes = states.split(' ').zip(1..).map(node).collect();
+        Sight {
+            look: Some(Arc::new(Look {
+                time: 1000,
+                nodes,
+                jobs,
+            })),
+            ..Sight::default()
+        }
+    }
+
+    #[track_caller]
+    fn assert_lines(page: &Page, lines: &[&str]) {
+        for line in lines {
+            assert!(
+                page.0.contains(&format!("\nslurmyard_{line}\n")),
+                "no {line} in {}",
+                page.0
+            );
+        }
+    }
+
+    #[test]
+    fn nodes_arrays_names_and_the_audit() {
+        let job = |shown_id: &str, state: &str| QueuedJob {
+            shown_id: shown_id.into(),
+            state: state.into(),
+            name: "a\"} 1\n\\".into(),
+            ..QueuedJob::default()
+        };
+        let sight = sight(vec![job("7_[1-9:2,12%3]", "PENDING"), job("8", "RUNNING")]);
+        let page = of(&sight, None, Some(vec!["n3".into()]), 1001);
+        let lines = [
+            r#"slurm_up{daemon="slurmctld"} 1"#,
+            r#"nodes{state="off"} 1"#,
+            r#"nodes{state="idle"} 0"#,
+            r#"node_state{node="n2",state="down"} 1"#,
+            r#"node_state{node="n3",state="drained"} 1"#,
+            r#"node_state{node="n4",state="starting"} 1"#,
+            r#"jobs{state="pending"} 6"#,
+            r#"job_info{job_id="0",shown_id="8",user="",account="",partition="",name="a\"} 1\n\\"} 1"#,
+            r#"node_mixed_tenants{node="n3"} 1"#,
+        ];
+        assert_lines(&page, &lines);
+    }
+
+    #[test]
+    fn an_old_look_is_marked_and_what_is_unknown_is_left_out() {
+        let page = of(&sight(Vec::new()), None, None, 1100);
+        let lines = [
+            r#"slurm_up{daemon="slurmctld"} 0"#,
+            r#"slurm_answer_age_seconds{daemon="slurmctld"} 100"#,
+        ];
+        assert_lines(&page, &lines);
+        let standby = of(&Sight::default(), None, None, 1100).0;
+        let samples = Vec::from_iter(standby.lines().filter(|it| !it.starts_with('#')));
+        assert_eq!(samples, ["slurmyard_daemon_in_charge 0"]);
+    }
+}

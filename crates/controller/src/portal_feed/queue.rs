@@ -1,0 +1,79 @@
+//! What has changed between one look at Slurm and the next.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use host::disk::Stored;
+use proto::portal::{Node, Update};
+use proto::tenants::{OPEN, RULES, Rules};
+use slurm::client::queue::QueuedJob;
+
+use super::Listener;
+use crate::watch::{Look, Watch};
+
+const MOST_EVENTS: u32 = 10_000;
+
+/// Returns when the other controller is in charge, so that the portal goes there.
+pub fn keep_sending(watch: &Arc<Watch>, listener: &Listener) -> Result<()> {
+    let (mut round, mut last_event) = (0, 0);
+    let mut sent: Option<(Arc<Look>, Vec<Node>)> = None;
+    while !listener.is_gone.load(Ordering::Relaxed) {
+        let sight = watch.after(round);
+        let is_late = std::mem::replace(&mut round, sight.round) == sight.round;
+        let lateness = is_late.then(|| "Slurm has not answered for a minute".into());
+        if let Some(problem) = sight.problem.or(lateness) {
+            listener.send(&Update::QueueProblem(problem))?;
+            continue;
+        }
+        let Some(look) = sight.look else { break };
+        let mut events = Vec::new();
+        // Without the fleet's history the queue is still sent, and these follow once they can be read.
+        if let Some(fleet) = watch.fleet.get()
+            && let Ok(later) = fleet.store().events_after(last_event, MOST_EVENTS)
+        {
+            (events, last_event) = later;
+        }
+        let old_jobs = sent.iter().flat_map(|(look, _)| &look.jobs);
+        let mut old: HashMap<u32, &QueuedJob> = old_jobs.map(|job| (job.id, job)).collect();
+        let changed = look.jobs.iter().filter(|it| old.remove(&it.id) != Some(it));
+        let (changed, nodes) = (changed.map(Into::into).collect(), nodes(&look));
+        if !old.is_empty() {
+            listener.expects_history.store(true, Ordering::Relaxed);
+        }
+        listener.send(&Update::Queue {
+            nodes: (sent.as_ref().is_none_or(|(_, old)| *old != nodes)).then(|| nodes.clone()),
+            present: (sent.is_none() || !old.is_empty())
+                .then(|| look.jobs.iter().map(|job| job.id).collect()),
+            changed,
+            events,
+        })?;
+        sent = Some((look, nodes));
+    }
+    Ok(())
+}
+
+fn nodes(look: &Look) -> Vec<Node> {
+    let rules = Rules::load(RULES.as_ref())
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let mut tenants = HashMap::new();
+    for job in look.jobs.iter().filter(|job| !job.nodes.is_empty()) {
+        let tenant = rules.tenant(job.into());
+        if tenant != OPEN {
+            tenants.extend(job.nodes.iter().map(|node| (node, tenant.clone())));
+        }
+    }
+    let describe = |node: &slurm::client::Node| Node {
+        name: node.name.clone(),
+        state: node.state.to_string(),
+        reason: node.reason.clone(),
+        cpus: node.cpus,
+        allocated_cpus: node.allocated_cpus,
+        memory_mib: node.memory_mib,
+        tenant: tenants.get(&node.name).cloned(),
+    };
+    look.nodes.iter().map(describe).collect()
+}

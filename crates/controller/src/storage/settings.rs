@@ -1,0 +1,42 @@
+//! The files that `up` writes for the daemon. The last that was whole stands in for one that is damaged or missing.
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use host::disk::{self, NewerFormat, Stored};
+
+use super::{Folders, Spare};
+use crate::troubles;
+
+fn spare(path: &str) -> Spare {
+    let name = path.trim_start_matches('/').replace('/', "-");
+    Spare::new(&Folders::of_host(), &name)
+}
+
+pub fn load<T: Stored>(path: &str) -> Result<T> {
+    let spare = spare(path);
+    let read = || {
+        let bytes = disk::read(path.as_ref())?.context("it is missing")?;
+        let settings = T::decode(&bytes)?;
+        if !spare.has(&bytes)
+            && let Err(error) = spare.save(&bytes)
+        {
+            local::service::log(&format!("can't keep a copy of {path}: {error:#}"));
+        }
+        Ok(settings)
+    };
+    let loaded: Result<T> = read();
+    let what = format!("the daemon can't use {path} until `slurmyard up` writes it again");
+    troubles::note(&what, &loaded);
+    loaded.or_else(|error| {
+        let last_good = (!error.is::<NewerFormat>()).then(|| spare.load()).flatten();
+        last_good.with_context(|| format!("there is no usable copy of {path}"))
+    })
+}
+
+/// Changes whenever [`load`] may give something else.
+pub fn written(path: &str) -> Result<SystemTime> {
+    let own = std::fs::metadata(path).and_then(|it| it.modified());
+    own.or_else(|error| spare(path).written().ok_or(error))
+        .with_context(|| format!("can't read {path}; `slurmyard up` writes it again"))
+}

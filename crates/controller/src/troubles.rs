@@ -1,0 +1,47 @@
+//! What is failing in the daemon now, in any of its threads. `status` and `doctor` show it.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Result;
+use host::parallel::locked;
+
+pub const RETRY: Duration = Duration::from_secs(3);
+
+/// By what failed, why.
+static TROUBLES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+/// A failure is logged once, and shown until the same thing next works.
+pub fn attempt<T>(what: &str, outcome: Result<T>) -> Option<T> {
+    note(what, &outcome);
+    outcome.ok()
+}
+
+/// Likewise, for a caller that passes the error on.
+pub fn note<T>(what: &str, outcome: &Result<T>) {
+    let Err(error) = outcome else {
+        return drop(locked(&TROUBLES).remove(what));
+    };
+    let text = format!("{what}: {error:#}");
+    let before = locked(&TROUBLES).insert(what.into(), text.clone());
+    if before.as_ref() != Some(&text) {
+        local::service::log(&text);
+    }
+}
+
+pub fn all() -> Vec<String> {
+    locked(&TROUBLES).values().cloned().collect()
+}
+
+/// Starts one part of the daemon. If that fails it is tried again and again, while the other parts run.
+pub fn start(what: &'static str, start: impl Fn() -> Result<()> + Send + 'static) -> Result<()> {
+    if attempt(what, start()).is_none() {
+        std::thread::Builder::new().spawn(move || {
+            while attempt(what, start()).is_none() {
+                std::thread::sleep(RETRY);
+            }
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! Backups of a cluster's secrets, queue and accounting.
+//!
+//! A backup is a gzipped tar file, encrypted by GnuPG if there is a passphrase. The controller
+//! makes it ([`pack`]), the operator opens it ([`Archive`]), and `up` saves what it replaces
+//! ([`replaced`]), loads it ([`load`]) and takes out the jobs that have ended since ([`settle`]).
+
+mod archive;
+mod database;
+mod history;
+pub(crate) mod job_state;
+mod load;
+mod pack;
+mod records;
+mod replaced;
+mod reset;
+mod safety;
+mod settle;
+mod staging;
+
+use std::fs::{self, OpenOptions};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use host::command::{Run, wait_within};
+use host::disk::{self, Stored};
+use host::session::Session;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use archive::Archive;
+pub(crate) use load::load;
+pub use pack::{pack_into, pack_replaced, pack_to};
+pub use records::load as load_records;
+pub use replaced::SafetyCopy;
+pub(crate) use reset::reset_unless_it_starts;
+pub(crate) use safety::{keep_replaced, safety_copy};
+pub(crate) use settle::{put_back_outcomes, settle};
+
+use crate::Context;
+use crate::hosts;
+use host::BadRequest;
+
+/// Enough to dump or load years of jobs.
+const PATIENCE: Duration = Duration::from_secs(12 * 60 * 60);
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    cluster: String,
+    made: String,
+    /// slurmctld could not be asked for the jobs that are in its files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_job_list: bool,
+    /// Only a restore's safety copy may.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_accounting: bool,
+}
+
+impl Manifest {
+    const TIME: &str = "%F %T UTC";
+
+    /// In seconds since 1970.
+    fn time(&self) -> Result<u64> {
+        let made = jiff::civil::DateTime::strptime(Self::TIME, &self.made)?;
+        let made = jiff::tz::Offset::UTC.to_timestamp(made)?;
+        Ok(made.as_second().try_into()?)
+    }
+}
+
+impl Stored for Manifest {
+    const FORMAT: u64 = 1;
+}
+
+#[derive(Debug, Serialize)]
+pub struct Saved {
+    pub cluster: String,
+    pub file: PathBuf,
+    pub bytes: u64,
+    pub encrypted: bool,
+}
+
+/// Has a controller make a backup, and saves it here. `out` may be a folder.
+pub fn backup(context: Context<'_>, out: &Path) -> Result<Saved> {
+    let machines = context.provider.machines()?;
+    let (control, _, state) = hosts::any_controller(context, &machines)?;
+    let state = state.filter(|state| state.generation > 0 && !state.is_down);
+    let state = state.with_context(|| format!("{} is not up; run `slurmyard up`", context.name))?;
+    let encrypted = state.secrets.supplied.contains_key(roles::Secrets::BACKUP);
+    if out.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        fs::create_dir_all(out)
+            .with_context(|| BadRequest(format!("can't make {}", out.display())))?;
+    }
+    let file = if out.is_dir() {
+        out.join(file_name(context.name, encrypted))
+    } else {
+        out.to_owned()
+    };
+    ensure!(
+        !file.exists(),
+        BadRequest(format!("{} exists, and was left alone", file.display()))
+    );
+
+    let staged = disk::temporary_name(&file);
+    disk::remove_file(&staged)?;
+    let output = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&staged);
+    let output = output.with_context(|| BadRequest(format!("can't write {}", file.display())))?;
+    context
+        .console
+        .progress(Some(control), "waiting for the backup");
+    let fetch = || -> Result<()> {
+        let mut pack = context.provider.command(
+            control,
+            &[host::BINARY, "internal", "backup"].map(String::from),
+        )?;
+        let mut child = pack
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .spawn()?;
+        ensure!(
+            wait_within("the backup", &mut child, PATIENCE)?.success(),
+            "the backup failed on {control}"
+        );
+        // A login script that prints would have spoilt it.
+        archive::is_encrypted(&staged)?;
+        output.sync_all()?;
+        Ok(fs::rename(&staged, &file)?)
+    };
+    fetch().inspect_err(|_| drop(fs::remove_file(&staged)))?;
+    crate::give_to_operator(&output);
+    Ok(Saved {
+        cluster: context.name.into(),
+        bytes: output.metadata()?.len(),
+        file,
+        encrypted,
+    })
+}
+
+fn file_name(cluster: &str, encrypted: bool) -> String {
+    let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+    format!(
+        "{cluster}-{now}.tar.gz{}",
+        if encrypted { ".gpg" } else { "" }
+    )
+}
+
+/// A bash script that fails if any part of a pipe does.
+fn script(text: &str, args: &[&str]) -> Run {
+    // An error quotes its start, which should be commands.
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    let text = Vec::from_iter(lines).join("\n");
+    Run::new(["bash", "-euo", "pipefail", "-c", &text, "bash"])
+        .args(args)
+        .timeout(PATIENCE)
+}
+
+fn read_file<T: Stored>(control: &Session, path: &str) -> Result<Option<T>> {
+    let stored = hosts::read(control, path)?.map(|text| T::decode(text.as_bytes()));
+    stored
+        .transpose()
+        .with_context(|| format!("can't use {path}"))
+}
+
+fn write_file(control: &Session, path: &str, value: &impl Stored) -> Result<()> {
+    let write = r#"umask 077; cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
+    let write = script(write, &[path]).stdin(value.encode()?.as_bytes());
+    let written = control.stdout(&write).map(drop);
+    written.with_context(|| format!("can't write {path}"))
+}
+
+/// With a home of its own, and no agent to leave behind.
+fn gpg(home: &Path, passphrase: &host::Content) -> Run {
+    Run::new([
+        "gpg",
+        "--batch",
+        "--quiet",
+        "--no-options",
+        "--no-autostart",
+        "--no-symkey-cache",
+        "--no-keyring",
+    ])
+    .args([
+        "--pinentry-mode=loopback",
+        "--passphrase-fd=0",
+        "--homedir",
+        &home.to_string_lossy(),
+    ])
+    .stdin(&passphrase.0)
+    .timeout(PATIENCE)
+}

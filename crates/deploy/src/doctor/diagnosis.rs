@@ -1,0 +1,491 @@
+//! From what was found to what is wrong. A symptom is left out once its cause is named. Pure.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+
+use slurm::client::{Node, PartitionState};
+
+use super::examine::{Examination, Outcome};
+use super::{Finding, Link, Severity};
+use crate::readiness::{self, TakenOutBy};
+use crate::state::{BadCopy, Damaged, WAYS_BACK};
+
+/// In seconds. munge refuses a message from five minutes away, and job times are wrong long before that.
+const SKEW: (f64, f64) = (3.0, 60.0);
+const ROOM_MIB: (u64, u64) = (1024, readiness::FULL_DISK_MIB);
+const RENEW_WITHIN: i64 = 30 * 24 * 60 * 60;
+
+pub struct Case {
+    /// The controller that answered.
+    pub control: String,
+    /// By host, where the others should find it.
+    pub addresses: BTreeMap<String, Option<String>>,
+    /// Digests of what the state has.
+    pub munge_key: String,
+    pub authority: String,
+    pub is_unfinished: bool,
+    /// A restore or a restart was cut short, so the queue may be wrong, or held still.
+    pub is_queue_unsettled: bool,
+    pub bad_copy: Option<BadCopy>,
+    /// The machines that are the site's to start.
+    pub borrowed: HashSet<String>,
+    /// `nodes` is not only those that were asked for.
+    pub has_all_nodes: bool,
+    pub held_by_audit: Vec<String>,
+    pub fleet: Outcome<proto::daemon::Status>,
+    pub nodes: Outcome<Vec<Node>>,
+    pub partitions: Vec<PartitionState>,
+    pub patients: Vec<Patient>,
+}
+
+pub struct Patient {
+    pub name: String,
+    pub visit: Outcome<Visit>,
+}
+
+pub struct Visit {
+    /// By the operator's clock.
+    pub sent: f64,
+    pub received: f64,
+    pub found: Examination,
+}
+
+impl Case {
+    fn controller(&self) -> Option<&Visit> {
+        let patient = self.patients.iter().find(|it| it.name == self.control)?;
+        patient.visit.as_ref().ok()
+    }
+
+    pub fn controller_answers(&self) -> bool {
+        (self.controller()).is_some_and(|it| it.found.controller == Some(Ok(())))
+    }
+
+    pub fn examined(&self) -> Vec<String> {
+        let examined = self.patients.iter().filter(|it| it.visit.is_ok());
+        examined.map(|it| it.name.clone()).collect()
+    }
+
+    pub fn idle_nodes(&self) -> HashSet<&str> {
+        let idle = self.nodes.iter().flatten().filter(|it| it.state.is_idle());
+        idle.map(|it| it.name.as_str()).collect()
+    }
+}
+
+impl Visit {
+    /// The least and the most by which its clock is ahead of the operator's.
+    fn offset(&self) -> (f64, f64) {
+        let (began, ended) = self.found.clock;
+        (ended - self.received, began - self.sent)
+    }
+}
+
+fn broken(link: Link, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
+    Finding {
+        link,
+        severity: Severity::Broken,
+        machines: Vec::new(),
+        problem: problem.into(),
+        fix: fix.into(),
+    }
+}
+
+impl Finding {
+    fn on(self, machine: &str) -> Self {
+        let machines = vec![machine.into()];
+        Self { machines, ..self }
+    }
+
+    fn only_if(self, is_broken: bool) -> Self {
+        let severity = match is_broken {
+            true => Severity::Broken,
+            false => Severity::Warning,
+        };
+        Self { severity, ..self }
+    }
+}
+
+pub fn lost_state(machine: &str, damaged: &Damaged) -> Finding {
+    broken(Link::State, damaged.causes(), WAYS_BACK).on(machine)
+}
+
+pub fn lost_image(error: &providers::sandbox::ImageDeleted) -> Finding {
+    let fix = "run `slurmyard down`, and then `slurmyard up`";
+    broken(Link::Machine, error.cause(), fix).on(&error.machine)
+}
+
+pub fn unreachable(machine: &str, why: &str, is_borrowed: bool) -> Finding {
+    let fix = match is_borrowed {
+        true => "power it on or mend your SSH access to it, then run `slurmyard up`",
+        false => {
+            "run `slurmyard up`, which starts a stopped machine; the daemon replaces a node of its own"
+        }
+    };
+    broken(Link::Machine, format!("it can't be examined: {why}"), fix).on(machine)
+}
+
+pub fn failed_job(error: &anyhow::Error) -> Finding {
+    let fix = "see that node's slurmd with `slurmyard logs`, and the prolog if the file has one";
+    broken(Link::Slurm, format!("{error:#}"), fix)
+}
+
+pub fn diagnose(case: &Case) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for Patient { name, visit } in &case.patients {
+        match visit {
+            Ok(visit) => findings.extend(causes(case, visit).into_iter().map(|it| it.on(name))),
+            Err(why) => findings.push(unreachable(name, why, case.borrowed.contains(name))),
+        }
+    }
+    for symptoms in [refused_credentials, silent_daemons, fleet, nodes] {
+        let found = symptoms(case, &Known::of(&findings));
+        findings.extend(found);
+    }
+    let are_all_closed = readiness::are_all_closed(&case.partitions);
+    findings
+        .extend(readiness::closed(&case.partitions).map(|it| closed(it).only_if(are_all_closed)));
+    if !case.held_by_audit.is_empty() {
+        let ids = crate::up::few(&case.held_by_audit);
+        let problem =
+            format!("the tenant audit holds job {ids}, which was queued under another `isolate`");
+        findings.push(broken(
+            Link::Slurm,
+            problem,
+            "`scancel` each, and submit it again",
+        ));
+    }
+    if let Some(copy) = &case.bad_copy {
+        let fix = "run `slurmyard up`, which writes it again from the other copy";
+        findings.push(broken(Link::State, copy.to_string(), fix).on(&case.control));
+    }
+    if case.is_unfinished {
+        let problem = match case.is_queue_unsettled {
+            true => "the last `up` or `restore` has not finished",
+            false => "the last `up` has not finished",
+        };
+        findings.push(
+            broken(Link::Service, problem, "run `slurmyard up`").only_if(case.is_queue_unsettled),
+        );
+    }
+    grouped(findings)
+}
+
+/// What is wrong on one machine, whatever is wrong elsewhere.
+fn causes(case: &Case, visit: &Visit) -> Vec<Finding> {
+    let found = &visit.found;
+    let mut causes = Vec::from_iter(disk(found).into_iter().chain(clock(case, visit)));
+    if found.is_blank {
+        let problem = "it runs, but has not been set up";
+        causes.push(broken(Link::Machine, problem, "run `slurmyard up`"));
+        return causes;
+    }
+    causes.extend(found.problems.iter().map(|(service, problem)| {
+        let fix = format!("see `slurmyard logs {service} --on MACHINE`");
+        broken(Link::Service, problem, fix)
+    }));
+    if found.stuck_mails > 0 {
+        let problem = format!("the relay has not taken {} job mail(s)", found.stuck_mails);
+        let fix = "see why with `slurmyard exec --on MACHINE -- journalctl -t msmtp`";
+        causes.push(broken(Link::Service, problem, fix).only_if(false));
+    }
+    if found.has_damaged_ledger {
+        let problem = format!("{}/ledger.json is damaged or missing", host::DATA_DIR);
+        causes.push(
+            broken(
+                Link::State,
+                problem,
+                "run `slurmyard up`, which rebuilds it",
+            )
+            .only_if(false),
+        );
+    }
+    causes.extend(names(case, found));
+    causes.extend(certificates(case, found));
+    if (found.munge_key.as_ref()).is_some_and(|it| *it != case.munge_key) {
+        let problem = "its munge key is missing, or is not the cluster's";
+        causes.push(broken(Link::Munge, problem, "run `slurmyard up`"));
+    }
+    causes.extend(found.shares.iter().filter_map(|(path, outcome)| {
+        let why = outcome.as_ref().err()?;
+        let problem = format!("the share {path} {why}");
+        let fix = match why.as_str() {
+            super::examine::FULL => "make room",
+            _ => "check its server, then run `slurmyard up`",
+        };
+        Some(broken(Link::Share, problem, fix))
+    }));
+    let stopped = found.services.iter();
+    let stopped = stopped.filter(|(_, state)| !["active", "reloading"].contains(&state.as_str()));
+    causes.extend(stopped.map(|(service, state)| {
+        let link = match service.as_str() {
+            "munge" => Link::Munge,
+            "mariadb" | "slurmdbd" => Link::Database,
+            _ => Link::Service,
+        };
+        let or_restore = match service.as_str() {
+            "mariadb" | "slurmctld" => "; if its files are damaged, `slurmyard restore` a backup",
+            _ => "",
+        };
+        let fix = format!(
+            "see why with `slurmyard logs {service} --on MACHINE`, then run `slurmyard up`{or_restore}"
+        );
+        broken(link, format!("{service} is {state}"), fix)
+    }));
+    causes
+}
+
+fn disk(found: &Examination) -> Option<Finding> {
+    let (folder, free) = &found.fullest;
+    let problem = format!("{folder} has {free} MiB free");
+    (*free < ROOM_MIB.0)
+        .then(|| broken(Link::Disk, problem, "make room").only_if(*free < ROOM_MIB.1))
+}
+
+fn clock(case: &Case, visit: &Visit) -> Option<Finding> {
+    // Only what a slow answer can't explain.
+    let (own, theirs) = (visit.offset(), case.controller()?.offset());
+    let (skew, way) = match (own.0 - theirs.1, theirs.0 - own.1) {
+        (ahead, _) if ahead > SKEW.0 => (ahead, "ahead of"),
+        (_, behind) if behind > SKEW.0 => (behind, "behind"),
+        _ => return None,
+    };
+    let problem = format!("its clock is {skew:.0} s {way} {}'s", case.control);
+    let fix = "set it, or have `[time]` in the cluster file keep it";
+    Some(broken(Link::Clock, problem, fix).only_if(skew > SKEW.1))
+}
+
+fn names<'a>(case: &'a Case, found: &'a Examination) -> impl Iterator<Item = Finding> {
+    found.names.iter().filter_map(|(name, found)| {
+        // Where the file gives a name and no address, that name is the site's to resolve.
+        let wanted = case.addresses.get(name)?.as_ref()?;
+        wanted.parse::<IpAddr>().ok()?;
+        let is_itself = |it: &String| it.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
+        let problem = match found.first() {
+            _ if found.contains(wanted) || found.iter().any(is_itself) => return None,
+            Some(other) => format!("the name {name} gives {other}, not {wanted}"),
+            None => format!("the name {name} has no address"),
+        };
+        let fix = "run `slurmyard up`, which mends its part of /etc/hosts; else look at the rest, and at /etc/nsswitch.conf";
+        Some(broken(Link::Dns, problem, fix))
+    })
+}
+
+fn certificates(case: &Case, found: &Examination) -> Vec<Finding> {
+    let mend = "run `slurmyard up`";
+    let renew = "if the cluster file supplies it, renew it there; then run `slurmyard up`";
+    if (found.authority.as_ref()).is_some_and(|it| *it != case.authority) {
+        let problem = format!("{} is not the cluster's authority", proto::CA_CERTIFICATE);
+        return vec![broken(Link::Certificate, problem, mend)];
+    }
+    let now = found.clock.0 as i64;
+    let day = |seconds| {
+        let time = jiff::Timestamp::from_second(seconds).unwrap_or_default();
+        time.strftime("%F").to_string()
+    };
+    let fault = |(path, validity): (&String, &Option<(i64, i64)>)| {
+        let (problem, fix, is_broken) = match *validity {
+            None => ("holds no certificate".into(), mend, true),
+            Some((_, until)) if until < now => (format!("expired on {}", day(until)), renew, true),
+            Some((from, _)) if from > now => {
+                (format!("is not valid until {}", day(from)), renew, true)
+            }
+            Some((_, until)) if until < now + RENEW_WITHIN => {
+                (format!("expires on {}", day(until)), renew, false)
+            }
+            Some(_) => return None,
+        };
+        Some(broken(Link::Certificate, format!("{path} {problem}"), fix).only_if(is_broken))
+    };
+    found.certificates.iter().filter_map(fault).collect()
+}
+
+/// The links that have been found broken, each with its machine.
+struct Known<'a>(HashSet<(&'a str, Link)>, HashSet<&'a str>);
+
+impl<'a> Known<'a> {
+    fn of(findings: &'a [Finding]) -> Self {
+        let broken = findings.iter().filter(|it| it.severity == Severity::Broken);
+        let links: HashSet<_> = broken
+            .flat_map(|it| it.machines.iter().map(|name| (name.as_str(), it.link)))
+            .collect();
+        let machines = links.iter().map(|(name, _)| *name).collect();
+        Self(links, machines)
+    }
+
+    fn on(&self, machine: &str, links: &[Link]) -> bool {
+        links.iter().any(|link| self.0.contains(&(machine, *link)))
+    }
+
+    fn anywhere(&self, link: Link) -> bool {
+        self.0.iter().any(|(_, it)| *it == link)
+    }
+
+    fn anything_on(&self, machine: &str) -> bool {
+        self.1.contains(machine)
+    }
+}
+
+fn visits(case: &Case) -> impl Iterator<Item = (&str, &Examination)> {
+    let patients = case.patients.iter();
+    patients.filter_map(|it| Some((it.name.as_str(), &it.visit.as_ref().ok()?.found)))
+}
+
+fn refused_credentials(case: &Case, known: &Known<'_>) -> Vec<Finding> {
+    let is_explained = |name: &str| {
+        known.on(name, &[Link::Machine, Link::Munge, Link::Clock])
+            || known.on(&case.control, &[Link::Munge])
+    };
+    let refusal = |(name, found): (&str, &Examination)| {
+        let why = found.credential.as_ref()?.as_ref().err()?;
+        let problem = format!("its munge refuses what {}'s makes: {why}", case.control);
+        let fix =
+            "one of the two still runs with an earlier key: `systemctl restart munge` on each";
+        (!is_explained(name)).then(|| broken(Link::Munge, problem, fix).on(name))
+    };
+    visits(case).filter_map(refusal).collect()
+}
+
+fn silent_daemons(case: &Case, known: &Known<'_>) -> Vec<Finding> {
+    const GROUND: [Link; 4] = [Link::Machine, Link::Clock, Link::Dns, Link::Munge];
+    let (mut findings, control) = (Vec::new(), case.control.as_str());
+    let failure = |outcome: &Option<Outcome>| outcome.clone().and_then(Result::err);
+    let Some(found) = case.controller().map(|it| &it.found) else {
+        return findings;
+    };
+    if !known.anywhere(Link::Database) {
+        let mut hosts = case.addresses.keys();
+        let is_explained = hosts.any(|host| known.on(host, &GROUND));
+        let silence = match (failure(&found.database), failure(&found.accounting)) {
+            (Some(why), _) => Some((format!("the database does not let it in: {why}"), "mariadb")),
+            (_, Some(why)) if !is_explained => {
+                Some((format!("slurmdbd does not answer: {why}"), "slurmdbd"))
+            }
+            _ => None,
+        };
+        findings.extend(silence.map(|(problem, service)| {
+            let fix = format!(
+                "see `slurmyard logs {service}`; `slurmyard up` restores its password and settings, and \
+                 `slurmyard restore` a damaged database"
+            );
+            broken(Link::Database, problem, fix).on(control)
+        }));
+    }
+    if let Some(why) = failure(&found.controller) {
+        let is_stopped = (found.services.get("slurmctld")).is_some_and(|it| it != "active");
+        if !is_stopped && !known.on(control, &GROUND) {
+            let problem = format!("slurmctld runs, but does not answer: {why}");
+            let fix = "see `slurmyard logs slurmctld`; restarting it loses no job";
+            findings.push(broken(Link::Slurm, problem, fix).on(control));
+        }
+        return findings;
+    }
+    let cut_off = visits(case).filter(|(name, found)| {
+        failure(&found.controller).is_some()
+            && !known.on(name, &GROUND)
+            && !known.on(name, &[Link::Service])
+            && !known.on(control, &[Link::Munge])
+    });
+    findings.extend(cut_off.map(|(name, _)| {
+        let problem = format!("it can't reach slurmctld, which answers on {control}");
+        let fix = "check the route and the firewalls between the two";
+        broken(Link::Network, problem, fix).on(name)
+    }));
+    findings
+}
+
+fn fleet(case: &Case, known: &Known<'_>) -> Vec<Finding> {
+    if known.anything_on(&case.control) {
+        return Vec::new();
+    }
+    let fix = "see `slurmyard logs slurmyard-daemon`";
+    let status = match &case.fleet {
+        Ok(status) => status,
+        Err(why) => return vec![broken(Link::Fleet, why, fix).on(&case.control)],
+    };
+    let problems = status.problems.iter();
+    let set_aside = status.damaged_files.iter().map(|path| {
+        let problem = format!("the daemon found a damaged file, rebuilt it, and kept it as {path}");
+        let fix =
+            format!("once you have no use for it, `slurmyard exec --on MACHINE -- rm {path}`");
+        broken(Link::State, problem, fix)
+            .only_if(false)
+            .on(&case.control)
+    });
+    let errors = status.nodes.iter().filter_map(|(node, report)| {
+        let error = report.error.as_ref().filter(|_| !known.anything_on(node))?;
+        Some(broken(Link::Fleet, error, "see `slurmyard explain MACHINE`").on(node))
+    });
+    (problems
+        .map(|it| broken(Link::Fleet, it, fix))
+        .chain(set_aside)
+        .chain(errors))
+    .collect()
+}
+
+fn nodes(case: &Case, known: &Known<'_>) -> Vec<Finding> {
+    if known.on(&case.control, &[Link::Munge]) {
+        return Vec::new();
+    }
+    let nodes = match &case.nodes {
+        Ok(nodes) => nodes,
+        Err(why) => {
+            let fix = "see `slurmyard logs slurmctld`";
+            return vec![broken(Link::Slurm, why, fix).on(&case.control)];
+        }
+    };
+    let unexplained = nodes.iter().filter(|it| !known.anything_on(&it.name));
+    let is_stopped = case.has_all_nodes && readiness::has_no_node_in_service(nodes);
+    let fault = |node: &Node| {
+        let reason = node.reason.as_deref().unwrap_or("no reason given");
+        let problem = format!("to Slurm it is {}: {reason}", node.state);
+        let is_broken = is_stopped || readiness::is_broken(node);
+        let resume = "`slurmyard exec -- scontrol update NodeName=MACHINE State=RESUME`";
+        let fix = match readiness::taken_out_by(node) {
+            Some(TakenOutBy::Up) => "run `slurmyard up`".into(),
+            Some(TakenOutBy::Audit) => {
+                format!("once `slurmyard tenants` shows one tenant or none there, {resume}")
+            }
+            Some(TakenOutBy::Slurm) => {
+                format!("see why with `slurmyard logs slurmd --on MACHINE`, then {resume}")
+            }
+            Some(TakenOutBy::Administrator) if !node.state.is_down() => {
+                format!("{resume}, unless that is meant")
+            }
+            None if readiness::is_in_maintenance(node) => {
+                "`slurmyard exec -- scontrol show reservations` says until when".into()
+            }
+            _ => "see `slurmyard explain MACHINE`".into(),
+        };
+        (is_broken || node.state.is_drained()).then(|| {
+            broken(Link::Slurm, problem, fix)
+                .only_if(is_broken)
+                .on(&node.name)
+        })
+    };
+    unexplained.filter_map(fault).collect()
+}
+
+fn closed(PartitionState { name, state }: &PartitionState) -> Finding {
+    let problem = format!("the partition {name} is {state}");
+    let fix = format!(
+        "`slurmyard exec -- scontrol update PartitionName={name} State=UP`, unless that is meant"
+    );
+    broken(Link::Slurm, problem, fix)
+}
+
+/// Machines with the same fault are named together, and the fix names the first.
+fn grouped(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut groups = BTreeMap::<_, Finding>::new();
+    for mut finding in findings {
+        if let Some(machine) = finding.machines.first() {
+            finding.fix = finding.fix.replace("MACHINE", machine);
+        }
+        groups
+            .entry((finding.severity, finding.link, finding.problem.clone()))
+            .and_modify(|group| group.machines.extend(finding.machines.clone()))
+            .or_insert(finding);
+    }
+    groups.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests;

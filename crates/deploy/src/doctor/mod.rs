@@ -1,0 +1,152 @@
+//! `doctor`: checks a live cluster end to end, and names the broken link and the fix.
+//!
+//! Each machine is asked to [`examine`] itself. The [`diagnosis`] then tells causes from their symptoms.
+
+mod bundle;
+mod certificate;
+mod diagnosis;
+mod examine;
+mod rounds;
+mod scrub;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use spec::Cluster;
+
+pub use examine::examine;
+
+use self::rounds::Rounds;
+use crate::Context;
+use crate::Damaged;
+use crate::Probe;
+use crate::hosts;
+use crate::hosts::Hosts;
+use host::BadRequest;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub cluster: String,
+    /// Nothing is broken, though there may be warnings.
+    pub healthy: bool,
+    /// Those that examined themselves.
+    pub machines: Vec<String>,
+    /// Causes come before what they may cause.
+    pub findings: Vec<Finding>,
+    pub probe: Probe,
+    pub bundle: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Finding {
+    pub link: Link,
+    pub severity: Severity,
+    /// Empty if it is the whole cluster's.
+    pub machines: Vec<String>,
+    pub problem: String,
+    pub fix: String,
+}
+
+/// Each may depend on those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Link {
+    Machine,
+    Disk,
+    State,
+    Clock,
+    Dns,
+    Certificate,
+    Munge,
+    Share,
+    Database,
+    Service,
+    Network,
+    Fleet,
+    Slurm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Broken,
+    Warning,
+}
+
+impl Link {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// With `only`, it examines those nodes and no others. Hosts are always examined.
+pub fn doctor(
+    context: Context<'_>,
+    cluster: &Cluster,
+    only: &[String],
+    bundle: Option<&Path>,
+) -> Result<Report> {
+    let bundle = bundle.map(bundle::Bundle::begin).transpose()?;
+    let machines = context.provider.machines()?;
+    let not_up = || format!("{} is not up; run `slurmyard up`", context.name);
+    ensure!(!machines.is_empty(), not_up());
+    let mut report = Report {
+        cluster: context.name.into(),
+        healthy: false,
+        machines: Vec::new(),
+        findings: Vec::new(),
+        probe: Probe::Skipped {
+            reason: "something is broken".into(),
+        },
+        bundle: None,
+    };
+    let found = hosts::any_controller(context, &machines).and_then(|found| match found {
+        (_, control, None) if hosts::has_lost_state(&control)? => Err(Damaged::missing().into()),
+        found => Ok(found),
+    });
+    let is_borrowed = context.provider.borrows_machines();
+    let (name, control, state) = match found {
+        Ok((name, control, Some(state))) if !state.is_down => (name, control, state),
+        Ok(_) => anyhow::bail!(not_up()),
+        Err(error) => {
+            let name = cluster.control_host();
+            report.findings = vec![match (error.downcast_ref(), error.downcast_ref()) {
+                (Some(damaged), _) => diagnosis::lost_state(name, damaged),
+                (_, Some(deleted)) => diagnosis::lost_image(deleted),
+                (None, None) => diagnosis::unreachable(name, &format!("{error:#}"), is_borrowed),
+            }];
+            report.bundle = bundle.map(|it| it.finish(&report, None)).transpose()?;
+            return Ok(report);
+        }
+    };
+    let known = || state.applied.machines.iter().map(|it| it.name.as_str());
+    let names: HashSet<&str> = known().collect();
+    if let Some(stranger) = only.iter().find(|it| !names.contains(it.as_str())) {
+        let error: BadRequest = crate::shell::no_such_machine(stranger, known());
+        return Err(error.into());
+    }
+
+    let rounds = Rounds::begin(context, &machines, name, &control, &state);
+    let case = rounds.make(only);
+    report.machines = case.examined();
+    report.findings = diagnosis::diagnose(&case);
+    let is_healthy = |report: &Report| {
+        let mut findings = report.findings.iter();
+        findings.all(|it| it.severity != Severity::Broken)
+    };
+    if !rounds.has_slurm() {
+        let reason = "it has no Slurm".into();
+        report.probe = Probe::Skipped { reason };
+    } else if is_healthy(&report) {
+        let idle = case.idle_nodes();
+        match crate::up::probe_job(context, cluster, &Hosts::default(), &control, &idle) {
+            Ok(probe) => report.probe = probe,
+            Err(error) => report.findings.push(diagnosis::failed_job(&error)),
+        }
+    }
+    report.healthy = is_healthy(&report);
+    report.bundle = (bundle.map(|it| it.finish(&report, Some(&rounds)))).transpose()?;
+    Ok(report)
+}

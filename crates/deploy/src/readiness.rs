@@ -1,0 +1,92 @@
+//! What keeps jobs from starting, going by what slurmctld says. `status` and `doctor` both judge by this. Pure.
+
+use slurm::client::{Node, PartitionState};
+
+use crate::scheduler::is_ours_to_resume;
+
+/// With less room than this, a disk counts as full: slurmctld, MariaDB and the daemon may fail to save at any moment.
+pub const FULL_DISK_MIB: u64 = 100;
+
+/// How the reasons start with which Slurm itself drains a node.
+const SLURMS_REASONS: [&str; 8] = [
+    "batch job complete failure",
+    "Duplicate jobid",
+    "Epilog error",
+    "Kill task failed",
+    "Low ",
+    "Prolog error",
+    "SlurmdSpoolDir is full",
+    "gres/",
+];
+
+/// Who took a node out of service.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum TakenOutBy {
+    Administrator,
+    Audit,
+    Fleet,
+    HealthCheck,
+    Slurm,
+    /// Or a restart of its machine, which the next `up` forgives too.
+    Up,
+}
+
+pub fn taken_out_by(node: &Node) -> Option<TakenOutBy> {
+    let starts = |start: &str| {
+        node.reason
+            .as_deref()
+            .is_some_and(|it| it.starts_with(start))
+    };
+    Some(match () {
+        () if !node.state.is_drained() && !node.state.is_down() => return None,
+        () if is_ours_to_resume(node) => TakenOutBy::Up,
+        () if starts(proto::tenants::DRAIN_REASON) => TakenOutBy::Audit,
+        () if starts(proto::health::UNHEALTHY) => TakenOutBy::HealthCheck,
+        () if starts(proto::OUT) => TakenOutBy::Fleet,
+        () if SLURMS_REASONS.into_iter().any(starts) => TakenOutBy::Slurm,
+        () => TakenOutBy::Administrator,
+    })
+}
+
+/// Or on its way there or back.
+pub fn is_off(node: &Node) -> bool {
+    let flags = ["powered_down", "powering_up", "powering_down"];
+    flags.iter().any(|flag| node.state.has_flag(flag))
+}
+
+/// It can't run jobs, and not because somebody wants that or because it is off.
+pub fn is_broken(node: &Node) -> bool {
+    let is_at_fault = |by| !matches!(by, TakenOutBy::Administrator | TakenOutBy::Up);
+    node.state.is_down()
+        || node.state.is_invalid()
+        || taken_out_by(node).is_some_and(is_at_fault)
+        || !(node.state.is_responding() || is_off(node))
+}
+
+/// Even if somebody wants that, no job could start.
+pub fn has_no_node_in_service(nodes: &[Node]) -> bool {
+    !nodes.is_empty()
+        && nodes
+            .iter()
+            .all(|it| taken_out_by(it).is_some() || is_in_maintenance(it))
+}
+
+/// A reservation with the flag MAINT holds it now.
+pub fn is_in_maintenance(node: &Node) -> bool {
+    node.state.has_flag("maintenance")
+}
+
+/// Those that are not UP, other than the fleet's own.
+pub fn closed(partitions: &[PartitionState]) -> impl Iterator<Item = &PartitionState> {
+    for_jobs(partitions).filter(|it| it.state != "UP")
+}
+
+pub fn are_all_closed(partitions: &[PartitionState]) -> bool {
+    closed(partitions).next().is_some() && for_jobs(partitions).all(|it| it.state != "UP")
+}
+
+fn for_jobs(partitions: &[PartitionState]) -> impl Iterator<Item = &PartitionState> {
+    partitions
+        .iter()
+        .filter(|it| !it.name.starts_with(roles::fleet::IDLE_PARTITION))
+}

@@ -1,0 +1,65 @@
+//! What `up` would mean for the static nodes whose machines are not what the file asks for.
+
+use std::cell::LazyCell;
+
+use anyhow::Result;
+use fleet::{Machine, Pool};
+use host::command::Run;
+use host::disk::Stored;
+use host::session::Session;
+use providers::dropped_shape;
+use providers::openstack::ANY_ZONE;
+
+#[derive(Default)]
+pub struct Behind {
+    /// Those that stay as they are until a rollout.
+    pub nodes: Vec<String>,
+    /// About those that don't.
+    pub warning: Option<String>,
+}
+
+/// With none if the daemon can't be asked, which `status` tells.
+pub fn behind(control: &Session, pools: &[Pool]) -> Behind {
+    let Ok(status) = super::ask(control) else {
+        return Behind::default();
+    };
+    let machines = Vec::from_iter(status.nodes.into_values().filter_map(|it| it.machine));
+    let (mut nodes, mut dropped) = (Vec::new(), Vec::new());
+    let published = LazyCell::new(|| published(control).unwrap_or_default());
+    for pool in pools {
+        let old = || published.iter().find(|it| it.name == pool.name);
+        let is_dropped =
+            |it: &Machine| !offers(pool, it) && old().is_some_and(|old| offers(old, it));
+        // Its choice was dropped, and the file has it again.
+        let is_back = |it: &Machine| {
+            let mut choices = pool.choices.iter();
+            choices.any(|choice| it.shape == dropped_shape(&pool.shape, choice))
+        };
+        let others = machines.iter().filter(|it| it.pool == pool.name);
+        let others = others.filter(|it| it.shape != pool.shape && !is_back(it) || is_dropped(it));
+        for machine in pool.static_machines(others) {
+            let may_stay = offers(pool, machine) || old().is_none_or(|old| pool.tolerates(old));
+            let list = if may_stay { &mut nodes } else { &mut dropped };
+            list.push(machine.node.clone());
+        }
+    }
+    let warning = (!dropped.is_empty()).then(|| {
+        format!(
+            "{} can't keep a machine type that the file has dropped, so each is replaced as soon as it has no job, with no canary",
+            slurm::hostlist::short_list(&dropped)
+        )
+    });
+    Behind { nodes, warning }
+}
+
+fn offers(pool: &Pool, Machine { choice: own, .. }: &Machine) -> bool {
+    pool.choices.iter().any(|it| {
+        (&it.machine_type, it.spot) == (&own.machine_type, own.spot)
+            && (it.zone == own.zone || it.zone == ANY_ZONE)
+    })
+}
+
+fn published(control: &Session) -> Result<Vec<Pool>> {
+    let text = control.stdout(&Run::new(["cat", proto::FLEET_CONFIG]))?;
+    Ok(proto::FleetConfig::decode(text.as_bytes())?.pools)
+}

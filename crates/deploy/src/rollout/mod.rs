@@ -1,0 +1,122 @@
+//! `rollout`: tells the daemon what is wished, and follows it. The daemon does the work.
+
+mod behind;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use fleet::rollout::Wish;
+use host::session::Session;
+use host::wait::{self, Poll};
+use proto::daemon::{Request, Status};
+use proto::rollout::Report;
+
+pub(crate) use self::behind::behind;
+use crate::Context;
+use crate::hosts;
+use crate::scheduler::ask_daemon;
+use crate::state::State;
+use host::BadRequest;
+
+/// How long the daemon may be away, as while its host restarts.
+const PATIENCE: Duration = Duration::from_secs(300);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// The daemon that is in charge.
+pub struct Daemon<'a> {
+    context: Context<'a>,
+    control: Session,
+    state: State,
+}
+
+impl<'a> Daemon<'a> {
+    pub fn find(context: Context<'a>) -> Result<Self> {
+        let machines = context.provider.machines()?;
+        let (first, mut control, state) = hosts::any_controller(context, &machines)?;
+        let state = state.context("the first `up` has not finished")?;
+        if !state.applied.has_fleet {
+            bail!(BadRequest(
+                "slurmyard makes none of this cluster's nodes, so it has none to roll out".into()
+            ));
+        }
+        let mut others = hosts::controllers(&machines).into_iter();
+        if let Some(other) = others.find(|name| *name != first) {
+            let is_active = |it: &Session| ask(it).is_ok_and(|it| it.is_active);
+            if !is_active(&control) {
+                control =
+                    (context.provider.session(other).ok().filter(is_active)).unwrap_or(control);
+            }
+        }
+        Ok(Self {
+            context,
+            control,
+            state,
+        })
+    }
+
+    /// As of what `up` last published.
+    pub fn report(&self) -> Result<Report> {
+        wait::until("the daemon", Duration::from_secs(30), || {
+            Ok(match ask(&self.control) {
+                Ok(status) if status.is_current => Poll::Ready(status.rollout),
+                Ok(status) => Poll::Pending(status.problems.join("; ")),
+                Err(error) => Poll::Pending(format!("{error:#}")),
+            })
+        })
+    }
+
+    /// Says whether there was anything to do.
+    pub fn wish(&self, wish: Wish) -> Result<bool> {
+        if wish != Wish::Pause {
+            self.context.confirm_if_protected(Some(&self.state))?;
+            self.report()?;
+        }
+        ask_daemon(&self.control, &Request::Rollout(wish))
+    }
+
+    /// Returns once the rollout is at rest, or the time is up. `tell` is given each report, with the daemon's problems.
+    pub fn follow(
+        mut self,
+        timeout: Duration,
+        tell: &dyn Fn(&Report, &[String]),
+    ) -> Result<Report> {
+        let (began, mut heard) = (Instant::now(), Instant::now());
+        loop {
+            match ask(&self.control) {
+                Ok(status) if status.is_active && status.is_current => {
+                    if status.rollout.is_at_rest() || began.elapsed() >= timeout {
+                        return Ok(status.rollout);
+                    }
+                    let of_node = |node| {
+                        Some(format!(
+                            "{node}: {}",
+                            status.nodes.get(node)?.error.as_ref()?
+                        ))
+                    };
+                    let errors = status.rollout.out.keys().filter_map(of_node);
+                    tell(
+                        &status.rollout,
+                        &Vec::from_iter(errors.chain(status.problems.clone())),
+                    );
+                    heard = Instant::now();
+                }
+                other if heard.elapsed() > PATIENCE => {
+                    let why =
+                        other.map_or_else(|it| format!("{it:#}"), |it| it.problems.join("; "));
+                    bail!("the daemon stopped answering ({why}); see `slurmyard rollout status`");
+                }
+                _ => {
+                    self.context
+                        .console
+                        .progress(None, "waiting for the daemon");
+                    self = Self::find(self.context).unwrap_or(self);
+                }
+            }
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+}
+
+fn ask(control: &Session) -> Result<Status> {
+    ask_daemon(control, &Request::Status)
+}

@@ -1,0 +1,385 @@
+//! `status`: what is up, as the machines and Slurm say.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use host::command::Run;
+use host::parallel;
+use host::session::Session;
+use proto::daemon::{Request, Spending};
+use providers::MachineInfo;
+use roles::Limitation;
+use serde::Serialize;
+use slurm::client::{Job, Node, PartitionState};
+use spec::Role;
+
+use crate::Context;
+use crate::hosts;
+use crate::readiness::{self, TakenOutBy, is_broken};
+use crate::scheduler::{Scheduler, ask_daemon};
+use crate::state::{AppliedMachine, Damaged, State};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Status {
+    pub cluster: String,
+    pub state: Health,
+    pub generation: u64,
+    pub hosts: Vec<HostStatus>,
+    pub nodes: Vec<NodeStatus>,
+    /// `None` if Slurm could not be asked.
+    pub running_jobs: Option<usize>,
+    pub waiting_jobs: Option<usize>,
+    /// Where the login host's sshd is reached, as `address:port`.
+    pub ssh: Option<String>,
+    pub limitations: Vec<Limitation>,
+    /// Why it is degraded.
+    pub problems: Vec<String>,
+    pub data: Option<PathBuf>,
+    /// This month's, if any nodeset has a price.
+    pub spending: Option<Spending>,
+    /// The static nodes that await a rollout.
+    pub behind: Vec<String>,
+    /// These two only without Slurm. The requests are those that go on.
+    pub nodesets: Vec<proto::demand::Nodeset>,
+    pub requests: Vec<proto::demand::Request>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Up,
+    Degraded,
+    #[default]
+    Down,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HostStatus {
+    pub name: String,
+    pub roles: Vec<Role>,
+    pub address: Option<String>,
+    /// `running`, `stopped` or `unreachable`.
+    pub state: &'static str,
+    /// By service, systemd's word for its state.
+    pub services: BTreeMap<String, String>,
+    #[serde(skip)]
+    problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub nodeset: String,
+    /// Slurm's state in lower case, `unknown` if it could not be asked, or `stopped` if the machine is.
+    pub state: String,
+    pub reason: Option<String>,
+    pub address: Option<String>,
+    pub cpus: Option<u32>,
+    pub allocated_cpus: Option<u32>,
+    pub memory_mib: Option<u64>,
+    /// If slurmyard makes it, and it exists.
+    pub machine: Option<fleet::Machine>,
+    /// What last went wrong in making, setting up or deleting it.
+    pub error: Option<String>,
+}
+
+pub fn status(context: Context<'_>) -> Result<Status> {
+    let machines = context.provider.machines()?;
+    let mut status = Status {
+        cluster: context.name.into(),
+        data: context.provider.kept_data(),
+        ..Status::default()
+    };
+    if machines.iter().any(|machine| machine.running) {
+        status.state = match look_inside(context, &machines, &mut status) {
+            Ok(health) => health,
+            Err(error) => {
+                status.problems.push(format!("{error:#}"));
+                Health::Degraded
+            }
+        };
+    }
+    Ok(status)
+}
+
+fn look_inside(
+    context: Context<'_>,
+    machines: &[MachineInfo],
+    status: &mut Status,
+) -> Result<Health> {
+    let (name, control, state) = hosts::any_controller(context, machines)?;
+    let is_down = match &state {
+        Some(state) => state.is_down,
+        None => !hosts::has_lost_state(&control)?,
+    };
+    if context.provider.borrows_machines() && is_down {
+        status.data = state.map(|_| format!("{name}:{}", host::DATA_DIR).into());
+        return Ok(Health::Down);
+    }
+    let State {
+        applied,
+        generation,
+        unfinished,
+        bad_copy,
+        restoring,
+        ..
+    } = match state {
+        Some(state) => state,
+        None if !is_down => return Err(Damaged::missing().into()),
+        None => anyhow::bail!("the first `up` has not finished"),
+    };
+    let has_backup = hosts::controllers(machines).len() > 1;
+    let infos: HashMap<&str, &MachineInfo> = machines
+        .iter()
+        .map(|machine| (&*machine.name, machine))
+        .collect();
+    let info = |machine: &AppliedMachine| infos.get(&*machine.name).copied();
+    let hosts = applied
+        .machines
+        .iter()
+        .filter(|machine| !machine.roles.is_empty());
+    let (hosts, slurm) = parallel::both(
+        || parallel::map(hosts, |host| host_status(context, host, info(host))),
+        || match applied.is_grid {
+            true => Ok(None),
+            false => ask_slurm(&control, has_backup),
+        },
+    );
+
+    let problems = &mut status.problems;
+    let can_answer =
+        applied.is_grid || applied.has_daemon() && slurm.as_ref().is_ok_and(Option::is_some);
+    let fleet = can_answer.then(|| ask_daemon::<proto::daemon::Status>(&control, &Request::Status));
+    let mut fleet = fleet
+        .transpose()
+        .map_err(|error| problems.push(format!("{error:#}")))
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    problems.append(&mut fleet.problems);
+    let mut errors = BTreeMap::<String, Vec<String>>::new();
+    for (node, error) in fleet
+        .nodes
+        .iter()
+        .filter_map(|(node, it)| Some((node, it.error.clone()?)))
+    {
+        errors.entry(error).or_default().push(node.clone());
+    }
+    problems.extend(
+        errors
+            .iter()
+            .map(|(error, nodes)| format!("on {}: {error}", slurm::hostlist::short_list(nodes))),
+    );
+    status.spending = fleet.spending.take();
+    status.behind = std::mem::take(&mut fleet.rollout.behind);
+    problems.extend(match restoring {
+        Some(_) => Some("a restore was cut short, and `slurmyard up` finishes it".into()),
+        None => unfinished.then(|| "the last `up` has not finished".into()),
+    });
+    let damaged = bad_copy.filter(|it| it.is_damage());
+    problems.extend(
+        damaged.map(|it| format!("{it}; `slurmyard up` writes it again from the other copy")),
+    );
+    for host in &hosts {
+        problems.extend(
+            host.problems
+                .iter()
+                .map(|it| format!("on {}: {it}", host.name)),
+        );
+        problems
+            .extend((host.state != "running").then(|| format!("{} is {}", host.name, host.state)));
+        let stopped = host.services.iter().filter(|(_, state)| *state != "active");
+        problems.extend(
+            stopped.map(|(service, state)| format!("{service} on {} is {state}", host.name)),
+        );
+    }
+    // With a host or a service out, this would only wait to say the same.
+    if problems.is_empty()
+        && !applied.is_grid
+        && let Err(error) = Scheduler::on_control(&control).client().check_job_records()
+    {
+        problems.push(format!("accounting can't read its jobs: {error}"));
+    }
+    let (nodes, jobs) = match slurm {
+        Ok(Some(slurm)) => {
+            problems.extend(slurm.problems());
+            (Some(slurm.nodes), Some(slurm.jobs))
+        }
+        Ok(None) => (None, None),
+        Err(error) => {
+            problems.push(format!("{error:#}"));
+            (None, None)
+        }
+    };
+    let nodes: HashMap<&str, &Node> = nodes
+        .iter()
+        .flatten()
+        .map(|node| (&*node.name, node))
+        .collect();
+    let (mut broken, mut stranded) = (Vec::new(), Vec::new());
+    for machine in applied
+        .machines
+        .iter()
+        .filter(|machine| machine.nodeset.is_some())
+    {
+        let (node, info) = (nodes.get(&*machine.name).copied(), info(machine));
+        // A site's machine that has just left the file is still there.
+        let is_running = !machine.is_pushed
+            || info.map_or(context.provider.borrows_machines(), |info| info.running);
+        let report = fleet.nodes.remove(&machine.name).unwrap_or_default();
+        let is_stranded = |node: &Node| node.state.is_drained() && !node.state.is_busy();
+        stranded.extend(
+            (!machine.is_pushed && report.agent.is_some() && node.is_some_and(is_stranded))
+                .then_some(&machine.name),
+        );
+        broken.extend((!is_running || node.is_some_and(is_broken)).then_some(&machine.name));
+        status.nodes.push(NodeStatus {
+            name: machine.name.clone(),
+            nodeset: machine.nodeset.clone().unwrap_or_default(),
+            // Slurm takes minutes to notice that a machine has stopped.
+            state: match is_running {
+                true => node.map_or("unknown".into(), |node| node.state.to_string()),
+                false => "stopped".into(),
+            },
+            reason: node.and_then(|node| node.reason.clone()),
+            address: info
+                .map(|info| info.address.clone())
+                .or(report.machine.as_ref().and_then(|it| it.address.clone())),
+            machine: report.machine,
+            error: report.error,
+            cpus: node.map(|node| node.cpus),
+            allocated_cpus: node.map(|node| node.allocated_cpus),
+            memory_mib: node.map(|node| node.memory_mib),
+        });
+    }
+    problems.extend(
+        (!broken.is_empty())
+            .then(|| format!("{} can't run jobs", slurm::hostlist::short_list(&broken))),
+    );
+
+    problems.extend((!stranded.is_empty()).then(|| {
+        format!(
+            "{} is drained, and its machine is still paid for",
+            slurm::hostlist::short_list(&stranded)
+        )
+    }));
+
+    let count = |waiting| {
+        jobs.as_ref().map(|jobs| {
+            jobs.iter()
+                .filter(|job| job.is_waiting() == waiting)
+                .count()
+        })
+    };
+    (status.running_jobs, status.waiting_jobs) = (count(false), count(true));
+    (status.generation, status.hosts, status.limitations) =
+        (generation, hosts, applied.limitations.clone());
+    status.ssh = applied
+        .login_host()
+        .map(|login| context.provider.ssh_endpoint(login))
+        .transpose()?
+        .flatten();
+    if let Some(overview) = fleet.grid {
+        crate::grid::describe::add_to(status, overview);
+    }
+    Ok(if status.problems.is_empty() {
+        Health::Up
+    } else {
+        Health::Degraded
+    })
+}
+
+/// What slurmctld says.
+struct Slurm {
+    nodes: Vec<Node>,
+    jobs: Vec<Job>,
+    partitions: Vec<PartitionState>,
+    held_by_audit: Vec<String>,
+}
+
+impl Slurm {
+    /// Beyond the nodes that are broken.
+    fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        let is_left =
+            |it: &&Node| readiness::taken_out_by(it) == Some(TakenOutBy::Up) && !is_broken(it);
+        let left = Vec::from_iter(self.nodes.iter().filter(is_left).map(|it| &it.name));
+        if !left.is_empty() {
+            let nodes = slurm::hostlist::short_list(&left);
+            problems.push(format!(
+                "{nodes} takes no jobs until `slurmyard up` has finished"
+            ));
+        } else if readiness::has_no_node_in_service(&self.nodes)
+            && !self.nodes.iter().all(is_broken)
+        {
+            problems.push("no node is in service, so no job can start".into());
+        }
+        if readiness::are_all_closed(&self.partitions) {
+            problems.push("every partition is closed".into());
+        }
+        if !self.held_by_audit.is_empty() {
+            let ids = crate::up::few(&self.held_by_audit);
+            problems.push(format!(
+                "the tenant audit holds job {ids}, which must be submitted again"
+            ));
+        }
+        problems
+    }
+}
+
+/// `None` if slurmctld is stopped, which its host's status tells.
+fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<Slurm>> {
+    let scheduler = Scheduler::on_control(control);
+    if !has_backup && !scheduler.is_running("slurmctld")? {
+        return Ok(None);
+    }
+    let client = scheduler.client();
+    let ((nodes, partitions), (jobs, held_by_audit)) = parallel::both(
+        || parallel::both(|| client.nodes(), || client.partitions()),
+        || parallel::both(|| client.jobs(), || scheduler.held_by_audit()),
+    );
+    Ok(Some(Slurm {
+        nodes: nodes?,
+        jobs: jobs?,
+        partitions: partitions?,
+        held_by_audit: held_by_audit?,
+    }))
+}
+
+fn host_status(
+    context: Context<'_>,
+    host: &AppliedMachine,
+    info: Option<&MachineInfo>,
+) -> HostStatus {
+    let services = &host.services;
+    let ask = || -> Result<_> {
+        let is_active = Run::new(["systemctl", "is-active"]).args(services);
+        let session = context.provider.session(&host.name)?;
+        let output = session.output(&is_active.timeout(std::time::Duration::from_secs(5)))?;
+        Ok((output.stdout, session.survey()?))
+    };
+    let (state, answer, problems) = match info.filter(|info| info.running).map(|_| ask()) {
+        None => ("stopped", String::new(), Vec::new()),
+        Some(Err(_)) => ("unreachable", String::new(), Vec::new()),
+        Some(Ok((answer, survey))) => {
+            let (folder, free) = survey.fullest;
+            let full_disk =
+                (free < readiness::FULL_DISK_MIB).then(|| format!("{folder} has {free} MiB free"));
+            let problems = full_disk.into_iter().chain(survey.problems.into_values());
+            ("running", answer, problems.collect())
+        }
+    };
+    HostStatus {
+        name: host.name.clone(),
+        roles: host.roles.clone(),
+        address: info.map(|info| info.address.clone()),
+        state,
+        problems,
+        services: services
+            .iter()
+            .zip(answer.lines())
+            .map(|(name, state)| (name.to_string(), state.into()))
+            .collect(),
+    }
+}

@@ -1,0 +1,17 @@
+//! What a node and its controller share about `scontrol reboot reason=reimage`.
+
+use slurm::client::Node;
+
+/// Slurm adds words of its own to the administrator's reason.
+pub fn is_for_reimaging(node: &Node) -> bool {
+    node.reason
+        .as_deref()
+        .is_some_and(|it| it.split(" : ").next() == Some(fleet::rollout::REIMAGE))
+}
+
+/// Keeps the node out until `up` has set it up, or an administrator resumes it.
+pub fn give_up(node: &str, error: &anyhow::Error) -> anyhow::Result<()> {
+    let why = format!("{error:#}").replace(|c: char| c.is_control() || "\"\\".contains(c), " ");
+    let reason = format!("{}reimaging failed: {why:.400}", proto::OUR_REASON);
+    Ok(crate::slurm().drain(&[node.into()], &reason)?)
+}

@@ -1,0 +1,43 @@
+//! What the long-running services on a cluster's machines share.
+
+use std::os::unix::fs::MetadataExt;
+
+/// Standard error is the journal.
+#[allow(clippy::print_stderr)]
+pub fn log(text: &str) {
+    eprintln!("{text}");
+}
+
+pub fn now() -> u64 {
+    host::now().as_secs()
+}
+
+/// Whether another build has been installed. Then this process ends, and systemd starts that one.
+pub fn is_superseded() -> bool {
+    let identity = |path| std::fs::metadata(path).map(|it| (it.len(), it.ino())).ok();
+    identity(host::BINARY).is_some_and(|installed| Some(installed) != identity("/proc/self/exe"))
+}
+
+/// Returns once another build has been installed.
+pub fn wait_until_superseded() {
+    while !is_superseded() {
+        std::thread::sleep(std::time::Duration::from_secs(5));
+    }
+}
+
+/// A cloud's or a script's words, fit for a node's reason.
+pub fn one_line(text: &str) -> String {
+    let words = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty());
+    let line = words
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace(['"', '\\'], "'");
+    format!("{line:.400}").trim_end().into()
+}
+
+/// The digest of the running binary.
+pub fn build() -> anyhow::Result<String> {
+    host::disk::digest_of("/proc/self/exe".as_ref())
+}

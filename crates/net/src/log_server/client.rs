@@ -1,0 +1,189 @@
+//! The few calls that OpenSearch and Elasticsearch have in common.
+
+use std::io::Read;
+use std::net::ToSocketAddrs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use host::wait::{self, Poll};
+use proto::logs::{Login, Server};
+use reqwest::{Certificate, Method};
+use serde_json::{Value, json};
+
+const LARGEST_REPLY: u64 = 128 << 20;
+const BATCH_BYTES: usize = 4 << 20;
+
+pub struct Client<'a> {
+    pub server: &'a Server,
+    http: reqwest::blocking::Client,
+}
+
+pub struct Document {
+    pub index: String,
+    pub id: String,
+    pub source: Value,
+}
+
+pub struct Reply {
+    pub status: u16,
+    body: Value,
+    call: String,
+}
+
+impl Reply {
+    pub fn checked(self) -> Result<Value> {
+        ensure!(
+            (200..300).contains(&self.status),
+            "{} answered {}: {:.300}",
+            self.call,
+            self.status,
+            self.body.to_string()
+        );
+        Ok(self.body)
+    }
+}
+
+impl<'a> Client<'a> {
+    pub fn new(server: &'a Server) -> Result<Self> {
+        // This fails only if it is done already.
+        let _ = super::crypto().install_default();
+        let mut http = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(Duration::from_secs(55));
+        if let Some(authority) = &server.authority {
+            http = http.tls_certs_only(Certificate::from_pem_bundle(authority.as_bytes())?);
+        } else if server.url.starts_with("http:") {
+            http = http.tls_certs_only([]);
+        }
+        if let Some(address) = &server.address {
+            let found = (address.as_str(), 0).to_socket_addrs();
+            let found = Vec::from_iter(found.with_context(|| format!("can't find {address}"))?);
+            http = http.resolve_to_addrs(proto::logs::SERVER_NAME, &found);
+        }
+        Ok(Self {
+            server,
+            http: http.build()?,
+        })
+    }
+
+    pub fn call(&self, method: Method, path: &str, body: String) -> Result<Reply> {
+        let url = format!("{}/{path}", self.server.url);
+        let call = format!("{method} {url}");
+        let kind = if path == "_bulk" {
+            "application/x-ndjson"
+        } else {
+            "application/json"
+        };
+        let request = self
+            .http
+            .request(method, url)
+            .header("content-type", kind)
+            .body(body);
+        let request = match &self.server.login {
+            Some(Login::Password { user, password }) => request.basic_auth(user, Some(password)),
+            Some(Login::ApiKey(key)) => request.header("authorization", format!("ApiKey {key}")),
+            None => request,
+        };
+        let response = request.send().context("can't reach the log server")?;
+        let (status, mut bytes) = (response.status().as_u16(), Vec::new());
+        let read = response.take(LARGEST_REPLY).read_to_end(&mut bytes);
+        read.with_context(|| format!("{call} was cut short"))?;
+        let body = serde_json::from_slice(&bytes)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        Ok(Reply { status, body, call })
+    }
+
+    /// Succeeds once the server has each of them, but for those that it will never take. It
+    /// returns these, each with the reason.
+    pub fn create(&self, documents: &[Document]) -> Result<Vec<Value>> {
+        let (mut unfit, mut rest) = (Vec::new(), documents);
+        while !rest.is_empty() {
+            let (mut body, mut count) = (String::new(), 0);
+            for Document { index, id, source } in rest.iter().take(1000) {
+                body += &format!("{}\n{source}\n", action(&json!(index), &json!(id)));
+                count += 1;
+                if body.len() > BATCH_BYTES {
+                    break;
+                }
+            }
+            let (batch, later) = rest.split_at(count);
+            unfit.extend(judge(
+                batch,
+                &self.call(Method::POST, "_bulk", body)?.checked()?,
+            )?);
+            rest = later;
+        }
+        Ok(unfit)
+    }
+}
+
+pub fn action(index: &Value, id: &Value) -> String {
+    format!(r#"{{"create":{{"_index":{index},"_id":{id}}}}}"#)
+}
+
+/// A bulk call succeeds even if every document in it fails.
+fn judge(batch: &[Document], reply: &Value) -> Result<Vec<Value>> {
+    let items = reply["items"]
+        .as_array()
+        .filter(|items| items.len() == batch.len());
+    let items = items.context("the log server did not answer for each document")?;
+    let mut unfit = Vec::new();
+    for (document, item) in batch.iter().zip(items) {
+        let error = &item["create"]["error"];
+        match (item["create"]["status"].as_u64(), error["type"].as_str()) {
+            (Some(201 | 409), _) => {}
+            (Some(400), Some("mapper_parsing_exception" | "document_parsing_exception")) => {
+                unfit.push(json!({"error": error, "document": document.source}));
+            }
+            _ => bail!(
+                "the log server did not take a document: {:.300}",
+                error.to_string()
+            ),
+        }
+    }
+    Ok(unfit)
+}
+
+/// Waits a little for the server to take documents.
+pub fn await_server(server: &Server) -> Result<()> {
+    let client = Client::new(server)?;
+    wait::until("the log server", Duration::from_secs(5), || {
+        let health = client.call(
+            Method::GET,
+            "_cluster/health?wait_for_status=yellow&timeout=5s",
+            String::new(),
+        );
+        Ok(health.and_then(Reply::checked).map_or_else(
+            |error| {
+                std::thread::sleep(Duration::from_millis(500));
+                Poll::Pending(format!("{error:#}"))
+            },
+            |_| Poll::Ready(()),
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_document_that_can_never_fit_is_passed_over() {
+        let batch = [Document {
+            index: "i".into(),
+            id: "1".into(),
+            source: json!({}),
+        }];
+        let unfit = |status: u16, kind: &str| {
+            let reply = json!({"items": [{"create": {"status": status, "error": {"type": kind}}}]});
+            judge(&batch, &reply).ok().map(|unfit| unfit.len())
+        };
+        assert_eq!(unfit(409, "version_conflict_engine_exception"), Some(0));
+        assert_eq!(unfit(400, "mapper_parsing_exception"), Some(1));
+        assert_eq!(unfit(400, "index_closed_exception"), None);
+        assert_eq!(unfit(429, "cluster_block_exception"), None);
+        assert!(judge(&batch, &json!("<html>Sign in</html>")).is_err());
+    }
+}

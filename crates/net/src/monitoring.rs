@@ -1,0 +1,71 @@
+//! A client of Prometheus, Alertmanager and the exporters.
+
+use anyhow::{Context, Result};
+use proto::monitor::{ALERTMANAGER_PORT, Access, Alert, Labels, PROMETHEUS_PORT, Series};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::client as http;
+
+pub struct Monitoring<'a>(pub &'a Access);
+
+/// Each call blocks, for at most [`http::PATIENCE`].
+impl Monitoring<'_> {
+    /// A query's values from `start` to `end`, in seconds since 1970, at up to about `points` times.
+    pub fn range(&self, query: &str, (start, end): (u64, u64), points: u64) -> Result<Vec<Series>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            data: Data,
+        }
+        #[derive(Deserialize)]
+        struct Data {
+            result: Vec<Line>,
+        }
+        #[derive(Deserialize)]
+        struct Line {
+            metric: Labels,
+            values: Vec<(f64, String)>,
+        }
+        let step = (end.saturating_sub(start) / points.max(1)).max(1);
+        let [start, end, step] = [start, end, step].map(|it| it.to_string());
+        let pairs = [
+            ("query", query),
+            ("start", &start),
+            ("end", &end),
+            ("step", &step),
+        ];
+        let reply: Reply = self.json(PROMETHEUS_PORT, "/api/v1/query_range", &pairs)?;
+        let point = |(time, text): &(f64, String)| {
+            Some((*time, text.parse().ok().filter(|it: &f64| it.is_finite())?))
+        };
+        let series = reply.data.result.into_iter().map(|line| Series {
+            points: line.values.iter().filter_map(point).collect(),
+            labels: line.metric,
+        });
+        Ok(series.collect())
+    }
+
+    pub fn alerts(&self) -> Result<Vec<Alert>> {
+        let pairs = [("silenced", "false"), ("inhibited", "false")];
+        self.json(ALERTMANAGER_PORT, "/api/v2/alerts", &pairs)
+    }
+
+    /// A page of any of monitoring's services.
+    pub fn get(&self, to: (&str, u16), path: &str, pairs: &[(&str, &str)]) -> Result<Vec<u8>> {
+        self.client()?.ask(to, &http::target(path, pairs), None)
+    }
+
+    pub fn client(&self) -> Result<http::Client> {
+        http::Client::new(&self.0.authority, Some((&self.0.certificate, &self.0.key)))
+    }
+
+    fn json<T: DeserializeOwned>(
+        &self,
+        port: u16,
+        path: &str,
+        pairs: &[(&str, &str)],
+    ) -> Result<T> {
+        serde_json::from_slice(&self.get((&self.0.host, port), path, pairs)?)
+            .with_context(|| format!("can't understand the answer to {path}"))
+    }
+}

@@ -1,0 +1,116 @@
+//! Gets a node's jobs back into the queue before its machine is taken away.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use host::command::Run;
+use host::disk::Stored;
+use proto::agent::{AgentConfig, Notice};
+use proto::demand::NOTICE;
+
+use super::Record;
+use local::service::log;
+
+/// Runs for ever.
+pub fn watch(notice: &Notice) {
+    loop {
+        wait(notice);
+        match requeue_all(NOTICE) {
+            Ok(()) => return,
+            Err(error) => log(&format!("can't requeue this node's jobs: {error:#}")),
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+/// Returns once the notice has come.
+pub fn wait(notice: &Notice) {
+    while !has_come(notice, true) {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+/// Called as the agent stops. If the machine is stopping too, its jobs would seem to have ended by themselves.
+pub fn evacuate() -> Result<()> {
+    let is_stopping = Run::new(["systemctl", "is-system-running"])
+        .output()?
+        .stdout
+        .trim()
+        == "stopping";
+    // Asked of this machine alone, since the controller may be gone.
+    let is_empty = || {
+        Run::new(["scontrol", "listpids"])
+            .output()
+            .is_ok_and(|output| output.code != 0)
+    };
+    if !is_stopping || is_empty() {
+        return Ok(());
+    }
+    // It only picks the reason, so a damaged one must not cost the jobs.
+    let config = AgentConfig::load(proto::AGENT_CONFIG.as_ref()).unwrap_or_default();
+    let is_preempted = config.is_some_and(|config| has_come(&config.notice, false));
+    requeue_all(if is_preempted {
+        NOTICE
+    } else {
+        "its machine is shutting down"
+    })
+}
+
+fn has_come(notice: &Notice, waits: bool) -> bool {
+    match notice {
+        Notice::File(path) => Path::new(path).exists(),
+        Notice::Gce(address, port) => {
+            let says_so = |query| is_preempted(*address, *port, query).unwrap_or(false);
+            says_so("") || (waits && says_so("?wait_for_change=true&timeout_sec=60"))
+        }
+    }
+}
+
+fn is_preempted(address: Ipv4Addr, port: u16, query: &str) -> Result<bool> {
+    let mut stream = TcpStream::connect_timeout(&(address, port).into(), Duration::from_secs(2))?;
+    stream.set_read_timeout(Some(Duration::from_secs(if query.is_empty() {
+        2
+    } else {
+        70
+    })))?;
+    let head = format!("Host: {address}\r\nMetadata-Flavor: Google\r\nConnection: close");
+    stream.write_all(
+        format!("GET /computeMetadata/v1/instance/preempted{query} HTTP/1.0\r\n{head}\r\n\r\n")
+            .as_bytes(),
+    )?;
+    let mut reply = String::new();
+    stream.take(1 << 16).read_to_string(&mut reply)?;
+    Ok(reply.trim_end().ends_with("\nTRUE"))
+}
+
+/// A requeue sends a job SIGTERM, and holds whatever it then exits with.
+fn requeue_all(why: &str) -> Result<()> {
+    let Some(node) = Record::read()?.identity.map(|identity| identity.node) else {
+        return Ok(());
+    };
+    log(&format!(
+        "{why}, so this node is drained and its jobs are requeued"
+    ));
+    let slurm = local::slurm();
+    let own = slurm.standing(&node)?;
+    // An operator's drain stays as it is.
+    if !own.is_some_and(|(state, reason)| state.is_drained() && !reason.starts_with(proto::OUT)) {
+        slurm.drain(
+            std::slice::from_ref(&node),
+            &format!("{}{why}", proto::DOOMED),
+        )?;
+    }
+    let mut jobs = slurm.running_jobs()?;
+    jobs.retain(|job| job.nodes.contains(&node));
+    let doomed = slurm.requeue(&jobs)?;
+    // The machine's end stops them anyway, so they are not told twice.
+    if let Err(error) = slurm.terminate_jobs(&doomed) {
+        log(&format!(
+            "can't warn the jobs that can't be requeued: {error}"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,256 @@
+//! Each job's use of its node: measured from its cgroup, shown to Prometheus, and sent to the daemon to keep.
+
+mod cgroups;
+mod changes;
+mod gpus;
+mod job;
+mod outbox;
+mod page;
+mod reading;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use host::disk::{self, Stored};
+use host::parallel::locked;
+use net::client as http;
+use net::server::{self, Handler, Listening, Reply, Request};
+use proto::monitor::usage::{AGENT_SETTINGS, AgentSettings, Batch, NOTES, USAGE_PATH, Usage};
+use proto::monitor::{AGENT_PORT, DAEMON_PORT};
+use rustls::ServerConfig;
+
+use self::changes::Changes;
+use self::outbox::Outbox;
+use self::tracker::{Places, Tracker};
+use local::service::log;
+
+const SAVED: &str = "/run/slurmyard-usage.json";
+const OUTBOX: &str = "/var/lib/slurmyard/usage";
+const PROC: &str = "/proc";
+const REVIEW: Duration = Duration::from_secs(5);
+
+struct Setup {
+    settings: AgentSettings,
+    server: Arc<ServerConfig>,
+    client: http::Client,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// `None` while the cluster is not monitored.
+    setup: Mutex<Option<Arc<Setup>>>,
+    tracker: Mutex<Tracker>,
+}
+
+/// Says a thing once, until it has been right in between.
+#[derive(Default)]
+struct Complaint(String);
+
+impl Complaint {
+    fn about<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
+        let text = (outcome.as_ref().err()).map_or(String::new(), |it| format!("{what}: {it:#}"));
+        if !text.is_empty() && text != self.0 {
+            log(&text);
+        }
+        self.0 = text;
+        outcome.ok()
+    }
+}
+
+fn now_ms() -> u64 {
+    host::now().as_millis() as u64
+}
+
+/// Runs for ever.
+pub(crate) fn serve() {
+    // A node of the fleet gets the file just before its first job.
+    while !Path::new(AGENT_SETTINGS).exists() {
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    let shared = Arc::new(Shared::default());
+    *locked(&shared.tracker) = Tracker::load(SAVED.as_ref())
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let (sender, ended) = mpsc::channel();
+    let (one, other) = (shared.clone(), shared.clone());
+    let mut complaint = Complaint::default();
+    complaint.about("can't measure jobs", shared.load());
+    std::thread::spawn(move || one.keep_sending(&ended));
+    std::thread::spawn(move || other.keep_sampling_gpus());
+    shared.keep_tracking(&sender, complaint);
+}
+
+impl Shared {
+    fn setup(&self) -> Option<Arc<Setup>> {
+        locked(&self.setup).clone()
+    }
+
+    /// Reads the settings again, and says where jobs are now.
+    fn load(&self) -> Result<Option<Places>> {
+        let Some(settings) = AgentSettings::load(AGENT_SETTINGS.as_ref())? else {
+            *locked(&self.setup) = None;
+            return Ok(None);
+        };
+        let node = settings.node.clone();
+        if self.setup().is_none_or(|it| it.settings != settings) {
+            *locked(&self.setup) = Some(Arc::new(Setup {
+                server: net::monitoring::Monitoring(&settings.access).server()?,
+                client: net::monitoring::Monitoring(&settings.access).client()?,
+                settings,
+            }));
+        }
+        Ok(Some(Places {
+            node,
+            mounts: cgroups::mounts(&disk::read_text("/proc/self/mountinfo")?),
+            notes: NOTES.into(),
+            proc: PROC.into(),
+        }))
+    }
+
+    fn keep_tracking(self: &Arc<Self>, ended: &Sender<Usage>, mut complaint: Complaint) {
+        let (mut changes, mut changed) = (Changes::new(), HashSet::new());
+        let (mut places, mut reviewed, mut listening) = (None, None::<Instant>, None);
+        let mut of_port = Complaint::default();
+        loop {
+            if reviewed.is_none_or(|it| it.elapsed() >= REVIEW) {
+                reviewed = Some(Instant::now());
+                places = (complaint.about("can't measure jobs", self.load())).unwrap_or(places);
+                let start = || server::start(AGENT_PORT, self.clone());
+                match &places {
+                    Some(_) if listening.is_some() => {}
+                    Some(_) => listening = of_port.about("can't show metrics", start()),
+                    // The agent has other work, and so may outlast monitoring.
+                    None => listening.take().map_or((), Listening::stop),
+                }
+            }
+            let mut tracker = locked(&self.tracker);
+            match &places {
+                Some(places) => {
+                    tracker.search(places, now_ms(), &mut |folder| changes.watch(folder));
+                    for usage in tracker.sample(places, &changed, now_ms()) {
+                        let _ = ended.send(usage);
+                    }
+                }
+                None => tracker.let_go(),
+            }
+            let pause = tracker.time_to_next(now_ms());
+            drop(tracker);
+            changed = changes.wait(pause);
+        }
+    }
+
+    fn keep_sending(&self, ended: &Receiver<Usage>) {
+        let (mut outbox, mut due) = (Outbox::open(OUTBOX.as_ref()), Instant::now());
+        let [mut of_sending, mut of_disk, mut of_names] = <[Complaint; 3]>::default();
+        let mut is_reachable = true;
+        loop {
+            let first = ended.recv_timeout(due.saturating_duration_since(Instant::now()));
+            let usage = Vec::from_iter(first.into_iter().chain(ended.try_iter().take(1000)));
+            let mut batch = Batch { usage };
+            if !batch.usage.is_empty() {
+                let kept = of_disk.about("can't keep jobs' figures", outbox.add(&batch));
+                batch.usage.retain(|_| kept.is_none());
+            }
+            let Some(setup) = self.setup() else {
+                due = Instant::now() + REVIEW;
+                continue;
+            };
+            if due <= Instant::now() {
+                let seconds = setup.settings.send_seconds;
+                (due, is_reachable) = (Instant::now() + Duration::from_secs(seconds), true);
+                let mut tracker = locked(&self.tracker);
+                // Prometheus has usually had them read since the last time.
+                tracker.refresh(PROC.as_ref(), now_ms(), (seconds + 1) * 1000);
+                batch
+                    .usage
+                    .extend(tracker.running().map(|it| it.usage.clone()));
+                of_names.about("a job goes unmeasured", check_names(&tracker));
+                let _ = tracker.save(SAVED.as_ref());
+                sweep_notes(&tracker);
+            }
+            if is_reachable {
+                let sent = outbox
+                    .flush(|it| setup.send(it))
+                    .and_then(|()| setup.send(&batch));
+                is_reachable = of_sending.about("can't send jobs' figures", sent).is_some();
+            }
+        }
+    }
+
+    fn keep_sampling_gpus(&self) {
+        let mut complaint = Complaint::default();
+        loop {
+            let seconds = self.setup().map(|it| it.settings.access.scrape_seconds);
+            std::thread::sleep(seconds.map_or(REVIEW, Duration::from_secs));
+            let is_wanted = (locked(&self.tracker).running()).any(|it| !it.usage.gpus.is_empty());
+            let gpus = is_wanted.then(|| complaint.about("can't measure GPUs", gpus::sample()));
+            let (gpus, mut tracker) = (gpus.flatten().unwrap_or_default(), locked(&self.tracker));
+            tracker.jobs.values_mut().for_each(|it| it.take_gpus(&gpus));
+            tracker.gpus = gpus;
+        }
+    }
+}
+
+fn check_names(tracker: &Tracker) -> Result<()> {
+    tracker.unknown().next().map_or(Ok(()), |path| {
+        Err(anyhow!(
+            "no prolog told which job {} is; it may have started before monitoring did",
+            path.display()
+        ))
+    })
+}
+
+/// Removes the notes of jobs that never came to run here.
+fn sweep_notes(tracker: &Tracker) {
+    for note in std::fs::read_dir(NOTES).into_iter().flatten().flatten() {
+        let age = || note.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if !tracker
+            .jobs
+            .contains_key(&*note.file_name().to_string_lossy())
+            && age().is_some_and(|it| it > Duration::from_secs(3600))
+        {
+            let _ = std::fs::remove_file(note.path());
+        }
+    }
+}
+
+impl Setup {
+    /// To the first controller that takes it, since `report` asks them all.
+    fn send(&self, batch: &Batch) -> Result<()> {
+        if batch.usage.is_empty() {
+            return Ok(());
+        }
+        let (body, mut outcome) = (batch.encode()?, Err(anyhow!("there is no controller")));
+        for controller in &self.settings.controllers {
+            let to = (controller.as_str(), DAEMON_PORT);
+            outcome = outcome.or_else(|_| self.client.ask(to, USAGE_PATH, Some(body.as_bytes())));
+        }
+        outcome.map(drop)
+    }
+}
+
+impl Handler for Shared {
+    fn tls(&self) -> Option<Arc<ServerConfig>> {
+        Some(self.setup()?.server.clone())
+    }
+
+    fn answer(&self, request: Request) -> Result<Reply> {
+        Ok(match &*request.path {
+            _ if !request.is_trusted => Reply::Forbidden,
+            "/metrics" => {
+                let mut tracker = locked(&self.tracker);
+                tracker.refresh(PROC.as_ref(), now_ms(), 500);
+                Reply::Page(page::of(&tracker))
+            }
+            _ => Reply::NotFound,
+        })
+    }
+}

@@ -1,0 +1,9 @@
+//! What runs on every machine: the agent, health checks, job metrics, log shipping, NFS exports and the directory sync.
+
+pub mod agent;
+pub mod directory_sync;
+pub mod exports;
+pub mod health;
+mod job_usage;
+pub mod logs;
+pub mod reboot;

@@ -1,0 +1,66 @@
+//! Finished jobs, as documents.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use local::LocalSlurm;
+use proto::logs::Shipping;
+use slurm::client::finished::FinishedJob;
+
+use super::shipper::{Bookmark, Sender};
+use net::log_server::client::Document;
+use net::log_server::indices::{Kind, moment};
+
+/// The most of accounting that is read at once.
+const SPAN: u64 = 86_400;
+/// How long after its end a job may still reach accounting, when the controller has no backlog.
+const LATENESS: u64 = 600;
+
+/// Sends the jobs that ended since the bookmark. `sent` spares the server those of the last round.
+pub fn send(
+    sender: &mut Sender<'_>,
+    bookmark: &mut Bookmark,
+    sent: &mut HashSet<String>,
+) -> Result<()> {
+    let (slurm, now) = (slurm::client::Client::new(&LocalSlurm::USUAL), super::now());
+    // A controller that has lost slurmdbd keeps its records, and hands them in later under their old times.
+    let is_complete = slurm.accounting_backlog() == Ok(0);
+    let mut from = bookmark.since.min(now.saturating_sub(LATENESS));
+    let mut seen = HashSet::new();
+    while from < now {
+        let to = now.min(from + SPAN);
+        let mut documents = Vec::new();
+        for job in slurm.finished_between(from, to)? {
+            documents.push(document(sender.shipping, &job)?);
+        }
+        seen = documents.iter().map(|it| it.id.clone()).collect();
+        documents.retain(|it| !sent.contains(&it.id));
+        sender.send(&documents)?;
+        if is_complete {
+            bookmark.since = to.min(now.saturating_sub(LATENESS));
+            bookmark.keep()?;
+        }
+        from = to;
+    }
+    *sent = seen;
+    Ok(())
+}
+
+fn document(shipping: &Shipping, job: &FinishedJob) -> Result<Document> {
+    let mut source = serde_json::to_value(job)?;
+    source["@timestamp"] = moment(job.ended.saturating_mul(1_000_000))
+        .to_string()
+        .into();
+    source["cluster"] = shipping.cluster.as_str().into();
+    source["waited_seconds"] = job
+        .started
+        .unwrap_or(job.ended)
+        .saturating_sub(job.submitted)
+        .into();
+    Ok(Document {
+        index: Kind::Jobs.index(&shipping.server.prefix, job.ended),
+        // Ids come round again, and a requeue gives a job a new time of submission.
+        id: format!("{}-{}-{}", shipping.cluster, job.job_id, job.submitted),
+        source,
+    })
+}

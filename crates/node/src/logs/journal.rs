@@ -1,0 +1,142 @@
+//! The system journal, as documents.
+
+use anyhow::{Context, Result};
+use host::command::Run;
+use proto::logs::{Line, Shipping};
+use serde_json::Value;
+
+use super::shipper::Bookmark;
+use net::log_server::client::Document;
+use net::log_server::indices::{Kind, moment};
+
+const PAGE: usize = 1000;
+/// journald itself breaks a service's lines at 48 KiB.
+const LONGEST_MESSAGE: usize = 64 << 10;
+
+pub struct Page {
+    pub documents: Vec<Document>,
+    pub last_cursor: Option<String>,
+    pub is_last: bool,
+    /// The bookmark's own entry is gone, and perhaps some after it.
+    pub follows_gap: bool,
+}
+
+pub fn read(shipping: &Shipping, bookmark: &Bookmark) -> Result<Page> {
+    // Not `--after-cursor`, which in some releases skips an entry if the cursor's own is gone.
+    let start = match &bookmark.cursor {
+        Some(cursor) => format!("--cursor={cursor}"),
+        None => format!("--since=@{}", bookmark.since),
+    };
+    // 141 is journalctl's end when `head` has had enough.
+    let script = format!(
+        r#"journalctl "$@" | head -n {PAGE}; ((PIPESTATUS[0] == 0 || PIPESTATUS[0] == 141))"#
+    );
+    let fields = "--output-fields=MESSAGE,PRIORITY,UNIT,_SYSTEMD_UNIT,_TRANSPORT,_PID,_UID";
+    let options = [
+        "--system",
+        "--quiet",
+        "--all",
+        "--output=json",
+        fields,
+        &start,
+    ];
+    let text = Run::new(["bash", "-c", &script, "bash"])
+        .args(options)
+        .stdout()?;
+    page(shipping, bookmark.cursor.as_deref(), &text)
+}
+
+fn page(shipping: &Shipping, after: Option<&str>, text: &str) -> Result<Page> {
+    let mut page = Page {
+        documents: Vec::new(),
+        last_cursor: None,
+        is_last: text.lines().count() < PAGE,
+        follows_gap: after.is_some() && !text.is_empty(),
+    };
+    for line in text.lines() {
+        let entry: Value = serde_json::from_str(line).context("can't understand journalctl")?;
+        let cursor = entry["__CURSOR"]
+            .as_str()
+            .context("an entry of the journal has no cursor")?;
+        if Some(cursor) == after {
+            page.follows_gap = false;
+            continue;
+        }
+        page.documents.push(document(shipping, cursor, &entry)?);
+        page.last_cursor = Some(cursor.into());
+    }
+    Ok(page)
+}
+
+fn document(shipping: &Shipping, cursor: &str, entry: &Value) -> Result<Document> {
+    let field = |name: &str| entry[name].as_str();
+    let microseconds = field("__REALTIME_TIMESTAMP").and_then(|it| it.parse().ok());
+    let microseconds = microseconds.context("an entry of the journal has no time")?;
+    // Anyone can write a UNIT, but systemd's own names the service that it speaks of.
+    let subject = field("UNIT").filter(|_| field("_PID") == Some("1"));
+    let unit = subject.or(field("_SYSTEMD_UNIT")).or(field("_TRANSPORT"));
+    let mut message = text_of(&entry["MESSAGE"]);
+    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+    let line = Line {
+        time: format!("{:.6}", moment(microseconds)),
+        cluster: shipping.cluster.clone(),
+        host: shipping.machine.clone(),
+        service: unit.unwrap_or_default().trim_end_matches(".service").into(),
+        priority: field("PRIORITY")
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(6),
+        uid: field("_UID").and_then(|it| it.parse().ok()),
+        message,
+    };
+    let digest = host::disk::digest(format!("{} {cursor}", shipping.machine).as_bytes());
+    Ok(Document {
+        index: Kind::Logs.index(&shipping.server.prefix, microseconds / 1_000_000),
+        id: format!("{digest:.32}"),
+        source: serde_json::to_value(line)?,
+    })
+}
+
+/// A field is text, or bytes if it is not printable, or a list of those if it was given twice.
+fn text_of(field: &Value) -> String {
+    match field {
+        Value::String(text) => text.clone(),
+        Value::Array(bytes) if bytes.iter().all(Value::is_u64) => {
+            let bytes = bytes
+                .iter()
+                .filter_map(|it| u8::try_from(it.as_u64()?).ok());
+            String::from_utf8_lossy(&Vec::from_iter(bytes)).into()
+        }
+        Value::Array(values) => Vec::from_iter(values.iter().map(text_of)).join("\n"),
+        _ => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = r#"{"__CURSOR":"a","__REALTIME_TIMESTAMP":"86400000001","MESSAGE":"sent"}
+{"__CURSOR":"b","__REALTIME_TIMESTAMP":"86400000001","MESSAGE":[104,255],"UNIT":"slurmd.service","_PID":"7","_SYSTEMD_UNIT":"ssh.service"}
+"#;
+
+    #[test]
+    fn an_entry_is_text_under_its_real_service() {
+        let page = page(&Shipping::default(), Some("a"), TEXT).unwrap();
+        let [Document { index, source, .. }] = &page.documents[..] else {
+            panic!("not one document");
+        };
+        assert_eq!(index, ".logs-1970.01.02");
+        assert_eq!(source["@timestamp"], "1970-01-02T00:00:00.000001Z");
+        assert_eq!(
+            [&source["message"], &source["service"]],
+            ["h\u{fffd}", "ssh"]
+        );
+        assert!(!page.follows_gap);
+    }
+
+    #[test]
+    fn nothing_is_skipped_when_the_bookmarks_entry_is_gone() {
+        let page = page(&Shipping::default(), Some("gone"), TEXT).unwrap();
+        assert_eq!((page.documents.len(), page.follows_gap), (2, true));
+    }
+}

@@ -1,0 +1,208 @@
+//! The service that sends, and its bookmarks.
+
+use std::collections::HashSet;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use host::disk::Stored;
+use proto::logs::Shipping;
+use serde::{Deserialize, Serialize};
+
+use super::{jobs, journal, now};
+use net::log_server::client::{Client, Document};
+use net::log_server::indices;
+
+const DAY: u64 = 86_400;
+const UNFIT: &str = "/var/lib/slurmyard/logs-unfit.ndjson";
+
+type Say<'a> = &'a (dyn Fn(&str) + Sync);
+
+/// How far one source has been sent.
+#[derive(Serialize, Deserialize)]
+pub struct Bookmark {
+    #[serde(skip)]
+    path: PathBuf,
+    destination: String,
+    /// In seconds since 1970.
+    pub since: u64,
+    /// The journal's last entry that was sent.
+    pub cursor: Option<String>,
+}
+
+impl Stored for Bookmark {
+    const FORMAT: u64 = 1;
+}
+
+impl Bookmark {
+    /// A new destination first gets so many days of history.
+    fn open(shipping: &Shipping, source: &str, days: u64) -> Result<Self> {
+        let path = Path::new(host::DATA_DIR).join(format!("logs-{source}.json"));
+        let server = &shipping.server;
+        let destination = format!(
+            "{}/{} {}",
+            server.url,
+            server.prefix,
+            server.address.as_deref().unwrap_or_default()
+        );
+        // A damaged one only costs sending again what the server has.
+        let old = host::disk::read(&path)?.and_then(|bytes| Self::decode(&bytes).ok());
+        if let Some(old) = old.filter(|old| old.destination == destination) {
+            return Ok(Self { path, ..old });
+        }
+        let new = Self {
+            path,
+            destination,
+            since: now().saturating_sub(days * DAY),
+            cursor: None,
+        };
+        new.keep().map(|()| new)
+    }
+
+    pub fn keep(&self) -> Result<()> {
+        self.save(&self.path)
+    }
+}
+
+pub struct Sender<'a> {
+    pub shipping: &'a Shipping,
+    say: Say<'a>,
+    /// Dropped after a failure, since the server may come back elsewhere, or empty.
+    client: Option<Client<'a>>,
+}
+
+impl<'a> Sender<'a> {
+    fn new(shipping: &'a Shipping, say: Say<'a>) -> Self {
+        Self {
+            shipping,
+            say,
+            client: None,
+        }
+    }
+
+    fn client(&mut self) -> Result<&Client<'a>> {
+        if self.client.is_none() {
+            let client = Client::new(&self.shipping.server)?;
+            indices::prepare(&client, self.shipping.upkeep.is_some())?;
+            self.client = Some(client);
+        }
+        self.client.as_ref().context("no client")
+    }
+
+    pub fn send(&mut self, documents: &[Document]) -> Result<()> {
+        if documents.is_empty() {
+            return Ok(());
+        }
+        let unfit = self.client()?.create(documents)?;
+        if !unfit.is_empty() {
+            let mut file = OpenOptions::new()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(UNFIT)?;
+            let is_first = file.metadata()?.len() == 0;
+            unfit.iter().try_for_each(|it| writeln!(file, "{it}"))?;
+            file.sync_all()?;
+            // Only once, or this line could itself be unfit, for ever.
+            if is_first {
+                (self.say)(&format!(
+                    "what does not fit the index's mapping is kept in {UNFIT}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Does the work again and again, and says when it starts or stops failing.
+    fn repeat(
+        mut self,
+        what: &str,
+        seconds: u64,
+        mut work: impl FnMut(&mut Self) -> Result<()>,
+    ) -> ! {
+        let mut problem = None;
+        loop {
+            let new = work(&mut self).err().map(|error| format!("{error:#}"));
+            match &new {
+                _ if new == problem => {}
+                Some(error) => (self.say)(&format!("can't {what}, and will try again: {error}")),
+                None => (self.say)(&format!("can {what} again")),
+            }
+            problem = new;
+            self.client.take_if(|_| problem.is_some());
+            let retry = problem.as_ref().map(|_| 6 * self.shipping.every_seconds);
+            std::thread::sleep(Duration::from_secs(seconds.min(retry.unwrap_or(seconds))));
+        }
+    }
+
+    fn send_journal(&mut self, bookmark: &mut Bookmark) -> Result<()> {
+        loop {
+            let page = journal::read(self.shipping, bookmark)?;
+            self.send(&page.documents)?;
+            if page.last_cursor.is_some() {
+                bookmark.cursor = page.last_cursor;
+                bookmark.keep()?;
+            }
+            if page.follows_gap {
+                (self.say)("the journal may have dropped entries before they were sent");
+            }
+            if page.is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Each kind of work has a thread, so that a silent slurmdbd does not hold up the lines that say why.
+pub fn ship(shipping: &Shipping, say: Say<'_>) -> Result<()> {
+    let (every, sender) = (shipping.every_seconds, || Sender::new(shipping, say));
+    let mut lines = Bookmark::open(shipping, "journal", 1)?;
+    std::thread::scope(|threads| {
+        if let Some(upkeep) = &shipping.upkeep {
+            let (mut ended, mut sent) = (Bookmark::open(shipping, "jobs", 30)?, HashSet::new());
+            threads.spawn(move || {
+                sender().repeat("send jobs", 6 * every, |it| {
+                    jobs::send(it, &mut ended, &mut sent)
+                })
+            });
+            threads.spawn(move || {
+                sender().repeat("look after the indices", 3600, |it| {
+                    indices::expire(it.client()?, upkeep, now())
+                })
+            });
+        }
+        sender().repeat("send the journal", every, |it| it.send_journal(&mut lines))
+    })
+}
+
+/// For a machine that is shutting down, and may take its disk with it.
+pub fn ship_last_lines(shipping: &Shipping, say: Say<'_>) -> Result<()> {
+    let mut bookmark = Bookmark::open(shipping, "journal", 1)?;
+    let mut attempt = || Sender::new(shipping, say).send_journal(&mut bookmark);
+    (0..2).fold(attempt(), |outcome, _| {
+        outcome.or_else(|_| {
+            std::thread::sleep(Duration::from_secs(1));
+            attempt()
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_releases_bookmark_opens_whole() {
+        use host::disk::Stored;
+        let stored = include_str!(
+            "../../../slurmyard/tests/cli/released/c26205c/features/ctl/var/lib/slurmyard/logs-jobs.json"
+        );
+        let written = super::Bookmark::decode(stored.as_bytes())
+            .unwrap()
+            .encode()
+            .unwrap();
+        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&written), json(stored));
+    }
+}

@@ -1,0 +1,7 @@
+//! The commands that work on any Slurm cluster, with no cluster file.
+
+pub mod monitoring;
+pub mod pack;
+pub mod report;
+pub mod tenants;
+pub mod verify;

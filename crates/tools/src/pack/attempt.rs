@@ -1,0 +1,207 @@
+//! One try at running the command in one allocation, from srun's start to its end.
+
+use std::io::Write;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use host::command::last_lines;
+use rustix::process::{Pid, Signal, kill_process};
+use slurm::client::Client;
+use slurm::client::steps::Holding;
+
+use super::allocation::CallersSlurm;
+use super::events::{Event, Events, ends_things};
+use super::placement::Claim;
+use super::remarks::{Remark, relay};
+use super::{Ending, Request, srun};
+
+/// Between SIGTERM and SIGKILL, for a command that is out of time.
+const GRACE: Duration = Duration::from_secs(10);
+/// For srun to end once it has no more to do.
+const WINDING_UP: Duration = Duration::from_secs(60);
+const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+pub enum Outcome {
+    Ended(Ending),
+    Full,
+    /// The command has not run, so it is safe to try again. Says why.
+    NotStarted(String),
+}
+
+struct Attempt<'a> {
+    request: &'a Request,
+    job: u32,
+    srun: Child,
+    /// Known once the command has been told to start.
+    step: Option<u32>,
+    last_remark: Option<Remark>,
+    deadline: Instant,
+    /// How it ends, if that is our doing.
+    cut_short: Option<Ending>,
+    passed_on: Vec<i32>,
+    is_killed: bool,
+}
+
+pub fn run(
+    request: &Request,
+    (holding, claim): (&Holding, &Claim),
+    start_by: Instant,
+    events: &Events,
+    on_start: &dyn Fn(),
+) -> Result<Outcome> {
+    let mark = format!("\x1e{}:", host::random::hex(8)?);
+    // Nothing is ever accepted from it: the kernel keeps the step's connection for as long as this process lives.
+    let lifeline = net::listen(0)?;
+    let mut srun = srun::start(
+        request,
+        holding,
+        claim,
+        &mark,
+        lifeline.local_addr()?.port(),
+    )?;
+    let (errors, sender) = (
+        srun.stderr.take().context("srun has no pipe")?,
+        events.sender(),
+    );
+    let (output, teller) = (
+        srun.stdout.take().context("srun has no pipe")?,
+        events.sender(),
+    );
+    let output =
+        std::thread::spawn(move || srun::pass_output(output, || drop(teller.send(Event::Unread))));
+    std::thread::spawn(move || {
+        let hear = |remark| drop(sender.send(Event::Remark(remark)));
+        let tail = relay(errors, &mut std::io::stderr(), &mark, hear);
+        let _ = output.join();
+        sender.send(Event::Closed(tail))
+    });
+    let mut attempt = Attempt {
+        request,
+        job: holding.job,
+        srun,
+        step: None,
+        last_remark: None,
+        deadline: start_by,
+        cut_short: None,
+        passed_on: Vec::new(),
+        is_killed: false,
+    };
+    let tail = loop {
+        match events.next(attempt.deadline) {
+            Some(Event::Closed(tail)) => break tail,
+            Some(Event::Remark(Remark::Ready(step))) => {
+                attempt.start(step);
+                on_start();
+            }
+            Some(Event::Remark(remark)) => attempt.hear(remark),
+            Some(Event::Signal(signal)) => attempt.pass_on(signal),
+            Some(Event::Unread) => attempt.call_off(Signal::PIPE.as_raw()),
+            None if attempt.is_killed => {
+                attempt.srun.kill()?;
+                break "srun did not end".into();
+            }
+            None => attempt.run_out_of_time(),
+        }
+    };
+    attempt.srun.wait()?;
+    attempt.outcome(&tail, claim)
+}
+
+impl Attempt<'_> {
+    fn start(&mut self, step: u32) {
+        let input = self.srun.stdin.take().filter(|_| !self.is_killed);
+        if let Some(mut input) = input
+            && input.write_all(b"\n").is_ok()
+        {
+            srun::pass_input(input);
+            self.step = Some(step);
+            self.deadline = Instant::now() + self.request.time.unwrap_or(NEVER);
+        }
+    }
+
+    fn hear(&mut self, remark: Remark) {
+        // Its output may still be on the way to a slow reader.
+        if matches!(remark, Remark::Ended { .. }) && !self.is_killed {
+            self.deadline = Instant::now() + NEVER;
+        }
+        self.last_remark = Some(remark);
+    }
+
+    /// By way of Slurm, since srun itself passes on only a few.
+    fn signal(&self, signal: i32) -> bool {
+        let step = self.step.filter(|_| self.last_remark.is_none());
+        step.is_some_and(|step| {
+            Client::new(&CallersSlurm)
+                .signal_step(self.job, step, signal)
+                .is_ok()
+        })
+    }
+
+    fn pass_on(&mut self, signal: i32) {
+        self.passed_on.push(signal);
+        if !self.signal(signal) && ends_things(signal) {
+            self.call_off(signal);
+        }
+    }
+
+    fn call_off(&mut self, signal: i32) {
+        self.cut_short.get_or_insert(Ending::Signalled(signal));
+        self.kill();
+    }
+
+    fn run_out_of_time(&mut self) {
+        if self.step.is_some() && self.cut_short.is_none() {
+            self.cut_short = Some(Ending::OutOfTime);
+            self.signal(Signal::TERM.as_raw());
+            self.deadline = Instant::now() + GRACE;
+        } else {
+            self.kill();
+        }
+    }
+
+    fn kill(&mut self) {
+        // It may have ended just now.
+        let _ = kill_process(Pid::from_child(&self.srun), Signal::TERM);
+        (self.is_killed, self.deadline) = (true, Instant::now() + WINDING_UP);
+    }
+
+    fn outcome(self, tail: &str, claim: &Claim) -> Result<Outcome> {
+        let job = self.job;
+        let met_limit = ["oom_kill", "oom-kill", "Out Of Memory"]
+            .iter()
+            .any(|it| tail.contains(it));
+        let out_of_memory = |code| Ending::OutOfMemory(code, claim.memory_mib);
+        Ok(Outcome::Ended(match (self.cut_short, &self.last_remark) {
+            (Some(ending), _) => ending,
+            (_, Some(Remark::Full)) => return Ok(Outcome::Full),
+            (_, Some(Remark::Broken(why))) => return Ok(Outcome::NotStarted(why.clone())),
+            (_, Some(Remark::Refused(why))) => bail!("{why}"),
+            (
+                _,
+                Some(Remark::Ended {
+                    was_terminated: true,
+                    ..
+                }),
+            ) if !self.passed_on.contains(&Signal::TERM.as_raw()) => {
+                bail!("Slurm ended the command, in allocation {job}")
+            }
+            (_, Some(Remark::Ended { code, .. })) if met_limit => out_of_memory(*code),
+            (_, Some(Remark::Ended { code, .. })) => Ending::Exited(*code),
+            _ if self.step.is_none() => {
+                return Ok(Outcome::NotStarted(format!(
+                    "srun ended{}",
+                    last_lines(tail)
+                )));
+            }
+            _ if met_limit => out_of_memory(137),
+            // It came just before the command was there to get it.
+            _ if let [signal] = self.passed_on[..]
+                && ends_things(signal) =>
+            {
+                Ending::Signalled(signal)
+            }
+            _ => bail!("the command was killed, or lost with its node or allocation {job}"),
+        }))
+    }
+}

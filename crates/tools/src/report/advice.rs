@@ -1,0 +1,163 @@
+//! What to ask for next time. For an array, what would suit its most demanding task.
+
+use std::collections::BTreeMap;
+
+use proto::monitor::report::{Advice, JobReport, Source};
+use slurm::TimeLimit;
+
+const MIB: u64 = 1 << 20;
+
+pub fn of(jobs: &[JobReport]) -> Vec<Advice> {
+    let started = jobs.iter().filter(|it| !it.nodes.is_empty());
+    let last_runs = BTreeMap::from_iter(started.map(|it| (it.id, it)));
+    // The parts of a heterogeneous job each ask for their own.
+    let mut groups = BTreeMap::<Option<&str>, Vec<&JobReport>>::new();
+    for job in last_runs.into_values() {
+        let part = job.shown_id.contains('+').then_some(&*job.shown_id);
+        groups.entry(part).or_default().push(job);
+    }
+    let mut all = Vec::new();
+    for (part, jobs) in groups {
+        let found = [cpus, memory, gpus, time].map(|rule| rule(&jobs));
+        all.extend(found.into_iter().flatten().map(|(option, text)| Advice {
+            option: option.into(),
+            text: part.map_or(text.clone(), |part| format!("Part {part}: {text}")),
+        }));
+    }
+    all
+}
+
+type Found = Option<(&'static str, String)>;
+
+/// Like `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog(1024)).min(5);
+    let amount = bytes as f64 / 1024_f64.powi(power as i32);
+    let digits = usize::from(power > 0 && amount < 100.0);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power as usize];
+    format!("{amount:.digits$} {unit}")
+}
+
+/// As `--mem` takes it, rounded up.
+fn request(bytes: u64) -> String {
+    match bytes.div_ceil(64 * MIB).max(1) * 64 {
+        mib if mib < 4096 => format!("{mib}M"),
+        mib => format!("{}G", mib.div_ceil(1024)),
+    }
+}
+
+/// A job that failed, or has only begun, has not shown what it needs.
+fn has_shown(job: &JobReport) -> bool {
+    job.state == "COMPLETED" && job.seconds >= 1.0 || job.seconds >= 300.0
+}
+
+fn cpus(jobs: &[&JobReport]) -> Found {
+    let shown = jobs.iter().filter(|it| has_shown(it));
+    let known = shown.filter_map(|it| Some((it.efficiency.cpu?, it)));
+    let (efficiency, job) = known.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let most = job
+        .nodes
+        .iter()
+        .filter_map(|it| it.cpu_seconds)
+        .fold(0.0, f64::max);
+    let idle = job
+        .nodes
+        .iter()
+        .filter(|it| it.cpu_seconds.is_some_and(|it| it < most / 20.0));
+    let (idle, nodes) = (idle.count(), job.nodes.len());
+    if idle > 0 && most > job.seconds / 4.0 {
+        let text = format!(
+            "It did almost nothing on {idle} of its {nodes} nodes. Ask for --nodes={}, or start it on all of them with srun.",
+            nodes - idle
+        );
+        return Some(("--nodes", text));
+    }
+    let busy = efficiency * f64::from(job.cpus);
+    let enough = (busy - 0.1).ceil().max(nodes as f64);
+    (efficiency < 0.6 && enough < f64::from(job.cpus)).then(|| {
+        let text = format!(
+            "It kept {busy:.1} of its {} CPUs busy. Ask for {enough} in all, with --cpus-per-task or --ntasks, or have it use more threads.",
+            job.cpus
+        );
+        ("--cpus-per-task", text)
+    })
+}
+
+fn memory(jobs: &[&JobReport]) -> Found {
+    let each_node = |job: &JobReport| Some(job.memory_bytes? / job.nodes.len() as u64);
+    if let Some(job) = jobs.iter().find(|it| it.state == "OUT_OF_MEMORY") {
+        let given = each_node(job)?;
+        let text = format!(
+            "It was killed for passing {} of memory on a node. Ask for more, like --mem={}.",
+            size(given),
+            request(given.saturating_mul(2))
+        );
+        return Some(("--mem", text));
+    }
+    // Accounting's samples can miss the peak, and too little memory kills a job.
+    let peak_of = |job: &&JobReport| {
+        let peaks = job.nodes.iter().filter_map(|it| it.peak_memory_bytes);
+        peaks.max().filter(|_| job.source == Source::Cgroups)
+    };
+    let peak = jobs
+        .iter()
+        .map(peak_of)
+        .collect::<Option<Vec<_>>>()?
+        .into_iter()
+        .max()?;
+    let given = jobs.iter().filter_map(|it| each_node(it)).max()?;
+    let (used, enough) = (
+        format!("It used {} of {} on a node.", size(peak), size(given)),
+        request(peak.saturating_add(peak / 4)),
+    );
+    let is_done = jobs.iter().all(|it| it.state == "COMPLETED");
+    let is_tight = |job: &&JobReport| job.nodes.iter().any(|it| it.efficiency.memory > Some(0.95));
+    let text = if jobs.iter().any(is_tight) {
+        format!("{used} To be safe, ask for --mem={enough}.")
+    } else if is_done && peak < given / 2 && given - peak > 256 * MIB {
+        format!("{used} With --mem={enough}, it could start sooner.")
+    } else {
+        return None;
+    };
+    Some(("--mem", text))
+}
+
+fn gpus(jobs: &[&JobReport]) -> Found {
+    let idle = |job: &JobReport| {
+        let gpus = job.nodes.iter().flat_map(|it| &it.gpus);
+        gpus.filter(|it| it.samples >= 3 && it.busy < Some(0.02))
+            .count() as u32
+    };
+    let job = jobs
+        .iter()
+        .filter(|it| has_shown(it))
+        .min_by_key(|it| idle(it))?;
+    let text = match (idle(job), job.gpus.saturating_sub(idle(job))) {
+        (0, _) => return None,
+        (_, 0) => "It left all its GPUs idle. Check that it can use one, or leave out --gpus and --gres=gpu.".into(),
+        (idle, used) => format!("It left {idle} of its {} GPUs idle. Ask for --gpus={used}.", job.gpus),
+    };
+    Some(("--gpus", text))
+}
+
+fn time(jobs: &[&JobReport]) -> Found {
+    let written = |seconds: u64| TimeLimit::Minutes(seconds.div_ceil(60) as u32);
+    let limit = jobs.iter().filter_map(|it| it.time_limit_seconds).max()?;
+    if jobs.iter().any(|it| it.state == "TIMEOUT") {
+        let text = format!(
+            "It reached its time limit. Ask for more, like --time={}.",
+            written(2 * limit)
+        );
+        return Some(("--time", text));
+    }
+    let longest = jobs.iter().map(|it| it.seconds as u64).max()?;
+    let enough = (2 * longest).max(600);
+    let is_done = jobs.iter().all(|it| it.state == "COMPLETED");
+    (is_done && 3 * enough <= limit).then(|| {
+        let (limit, enough) = (written(limit), written(enough));
+        let text = format!(
+            "It needed little of its limit of {limit}. With --time={enough}, it could start sooner."
+        );
+        ("--time", text)
+    })
+}

@@ -1,0 +1,166 @@
+//! Finds in accounting every pair of jobs that were on a node together, and should not have been. Pure.
+
+use std::collections::BTreeMap;
+
+use proto::tenants::{History, Occupant};
+use serde::Serialize;
+use slurm::client::tenancy::Holding;
+
+use super::{Filter, claim};
+
+/// More are counted, and not listed.
+const MOST_LISTED: usize = 1000;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Audit {
+    /// How many were looked at; likewise the next.
+    pub jobs: usize,
+    pub nodes: usize,
+    pub isolated_partitions: Vec<String>,
+    /// How many started before this machine's record of policies does, and were judged by their labels alone.
+    pub jobs_judged_by_label: usize,
+    /// If not, Slurm's privacy settings may have hidden some.
+    pub sees_all_jobs: bool,
+    /// The controller has handed accounting all that it knows.
+    pub is_up_to_date: bool,
+    pub overlap_count: usize,
+    pub overlaps: Vec<Overlap>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Overlap {
+    pub node: String,
+    /// In seconds since 1970. It has no end while both still run.
+    pub from: u64,
+    pub to: Option<u64>,
+    pub jobs: [Run; 2],
+}
+
+#[derive(Debug, Serialize)]
+pub struct Run {
+    pub id: String,
+    pub user: String,
+    pub partition: String,
+    pub tenant: String,
+}
+
+impl Overlap {
+    pub fn began(&self) -> String {
+        let time = jiff::Timestamp::from_second(self.from.cast_signed());
+        time.map_or(self.from.to_string(), |it| it.to_string())
+    }
+}
+
+impl Audit {
+    pub(super) fn of(
+        history: &History,
+        runs: &[Holding],
+        filter: &Filter,
+        named: Option<&[String]>,
+    ) -> Self {
+        let is_named = |node: &&String| named.is_none_or(|names| names.contains(node));
+        let mut by_node = BTreeMap::<&str, Vec<&Holding>>::new();
+        for run in runs {
+            for node in run.nodes.iter().filter(is_named) {
+                by_node.entry(node).or_default().push(run);
+            }
+        }
+        let is_here = |run: &&Holding| run.nodes.iter().any(|node| is_named(&node));
+        let mut audit = Self {
+            jobs: runs.iter().filter(is_here).count(),
+            nodes: by_node.len(),
+            isolated_partitions: history.isolated_partitions(),
+            jobs_judged_by_label: (runs.iter().filter(is_here))
+                .filter(|run| history.at(run.start).is_none())
+                .count(),
+            ..Self::default()
+        };
+        for (node, mut runs) in by_node {
+            // Of two that start in one second, one that also ends in it came first.
+            runs.sort_by_key(|run| (run.start, run.end.unwrap_or(u64::MAX)));
+            let mut present: Vec<&Holding> = Vec::new();
+            for run in runs {
+                present.retain(|earlier| earlier.end.is_none() || earlier.end > run.start);
+                for earlier in &present {
+                    if !occupant(history, earlier).may_share(&occupant(history, run)) {
+                        audit.note(overlap(history, node, [earlier, run]), filter);
+                    }
+                }
+                present.push(run);
+            }
+        }
+        audit
+    }
+
+    fn note(&mut self, overlap: Overlap, filter: &Filter) {
+        let mut jobs = overlap.jobs.iter();
+        if jobs.any(|job| filter.picks(&job.user, &job.tenant, &[])) {
+            self.overlap_count += 1;
+            (self.overlaps).extend((self.overlap_count <= MOST_LISTED).then_some(overlap));
+        }
+    }
+}
+
+fn occupant<'a>(history: &History, run: &'a Holding) -> Occupant<'a> {
+    history.occupant(claim(run), run.start)
+}
+
+fn overlap(history: &History, node: &str, runs: [&Holding; 2]) -> Overlap {
+    Overlap {
+        node: node.into(),
+        from: runs.iter().filter_map(|it| it.start).max().unwrap_or(0),
+        to: runs.iter().filter_map(|it| it.end).min(),
+        jobs: runs.map(|run| Run {
+            id: run.id.to_string(),
+            user: run.user.clone(),
+            partition: run.partition.clone(),
+            tenant: occupant(history, run).tenant(),
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proto::tenants::{Policy, Rules};
+
+    use super::*;
+
+    fn overlaps(runs: &[(&str, u64, Option<u64>)]) -> Vec<(u64, Option<u64>)> {
+        let rules = Rules {
+            policies: [("ci".into(), Policy::User)].into(),
+            ..Rules::default()
+        };
+        let runs = Vec::from_iter(runs.iter().map(|&(user, start, end)| Holding {
+            user: user.into(),
+            partition: "ci".into(),
+            nodes: vec!["n1".into()],
+            start: Some(start),
+            end,
+            ..Holding::default()
+        }));
+        let mut history = History::default();
+        history.record(rules, 1);
+        history.record(Rules::default(), 100);
+        let audit = Audit::of(&history, &runs, &Filter::default(), None);
+        audit.overlaps.iter().map(|it| (it.from, it.to)).collect()
+    }
+
+    #[test]
+    fn a_handover_within_one_second_is_no_overlap() {
+        let runs = [("c", 9, None), ("a", 1, Some(9)), ("b", 9, Some(9))];
+        assert_eq!(overlaps(&runs), []);
+    }
+
+    #[test]
+    fn jobs_from_before_and_after_a_policy_are_not_judged_by_it() {
+        assert_eq!(overlaps(&[("a", 0, Some(9)), ("b", 0, Some(9))]), []);
+        assert_eq!(overlaps(&[("a", 100, None), ("b", 101, None)]), []);
+    }
+
+    #[test]
+    fn a_short_job_within_a_long_one_is_found_past_those_between() {
+        let runs = [("a", 1, None), ("a", 2, Some(3)), ("b", 5, Some(5))];
+        assert_eq!(overlaps(&runs), [(5, Some(5))]);
+        assert_eq!(overlaps(&[("a", 1, None), ("b", 1, None)]), [(1, None)]);
+    }
+}

@@ -1,0 +1,104 @@
+//! Who holds each node now. Pure.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use proto::tenants::{History, are_mixed, occupies};
+use serde::Serialize;
+use slurm::client::Node;
+use slurm::client::tenancy::Holding;
+
+use super::{Filter, claim};
+
+#[derive(Debug, Serialize)]
+pub struct Holders {
+    pub nodes: Vec<HeldNode>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HeldNode {
+    pub name: String,
+    /// `None` if Slurm hides its nodes.
+    pub state: Option<String>,
+    pub tenants: BTreeSet<String>,
+    pub users: BTreeSet<String>,
+    /// Those of `[job_labels]`.
+    pub labels: BTreeSet<String>,
+    /// It has jobs that may not share it.
+    pub mixed: bool,
+    /// It is busy, but Slurm shows none of its jobs.
+    pub hidden: bool,
+    pub jobs: Vec<HeldJob>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HeldJob {
+    pub id: String,
+    pub user: String,
+    pub account: String,
+    pub partition: String,
+    pub state: String,
+    pub tenant: String,
+    pub labels: Vec<String>,
+}
+
+impl Holders {
+    pub(super) fn of(history: &History, nodes: &[Node], jobs: &[Holding]) -> Self {
+        let mut by_node = BTreeMap::<&str, Vec<&Holding>>::new();
+        for job in (jobs.iter()).filter(|it| occupies(&it.state) || it.state == "COMPLETING") {
+            for node in &job.nodes {
+                by_node.entry(node).or_default().push(job);
+            }
+        }
+        let listed = nodes.iter().map(|it| (it.name.as_str(), Some(it)));
+        let mut seen = HashSet::new();
+        let all = listed.chain(by_node.keys().map(|name| (*name, None)));
+        let nodes = all
+            .filter(|(name, _)| seen.insert(*name))
+            .map(|(name, node)| {
+                let jobs = by_node.get(name).map_or(&[][..], Vec::as_slice);
+                held_node(history, name, node, jobs)
+            });
+        Self {
+            nodes: nodes.collect(),
+        }
+    }
+
+    pub(super) fn keep(&mut self, filter: &Filter, named: Option<&[String]>) {
+        let asks_for_jobs = filter.user.is_some() || filter.label.is_some();
+        let is_picked = |job: &HeldJob| filter.picks(&job.user, &job.tenant, &job.labels);
+        self.nodes.retain(|node| {
+            named.is_none_or(|names| names.contains(&node.name))
+                && (!asks_for_jobs || node.jobs.iter().any(is_picked))
+        });
+    }
+}
+
+fn held_node(history: &History, name: &str, node: Option<&Node>, jobs: &[&Holding]) -> HeldNode {
+    let job_labels = history.latest().map_or(&[][..], |it| &it.job_labels);
+    let occupants = jobs.iter().filter(|job| occupies(&job.state));
+    let mixed = are_mixed(&Vec::from_iter(
+        occupants.map(|job| history.occupant(claim(job), job.start)),
+    ));
+    let jobs = Vec::from_iter(jobs.iter().map(|job| {
+        let labels = job.gres.iter().filter(|it| job_labels.contains(it));
+        HeldJob {
+            id: job.id.to_string(),
+            user: job.user.clone(),
+            account: job.account.clone(),
+            partition: job.partition.clone(),
+            state: job.state.clone(),
+            tenant: history.occupant(claim(job), job.start).tenant(),
+            labels: labels.cloned().collect(),
+        }
+    }));
+    HeldNode {
+        name: name.into(),
+        state: node.map(|it| it.state.to_string()),
+        tenants: jobs.iter().map(|it| it.tenant.clone()).collect(),
+        users: jobs.iter().map(|it| it.user.clone()).collect(),
+        labels: jobs.iter().flat_map(|it| it.labels.clone()).collect(),
+        mixed,
+        hidden: jobs.is_empty() && node.is_some_and(|it| it.allocated_cpus > 0),
+        jobs,
+    }
+}

@@ -1,0 +1,323 @@
+//! hpl-solo and hpl-all: the jobs.
+
+pub mod peers;
+mod problem;
+
+use std::collections::BTreeMap;
+
+use proto::health::Culprit;
+
+use self::peers::Peers;
+use self::problem::Problem;
+use super::jobs::{Ending, Job};
+use super::network::{note_outsiders, one_network};
+use super::setbacks::JOBS_AT_ONCE;
+use super::trial::{Node, Said, Trial};
+use super::{counted, rounded};
+
+const NO_HPL: &str =
+    "not every node has `xhpl` or `hpcc`; on Debian, add the packages hpcc and libopenblas0-serial";
+const WRONG: &str = "HPL's answer is wrong: the residual check failed";
+/// How often a node that seems weak is measured again.
+const SECOND_CHANCES: usize = 2;
+/// For each core, in a quick run, and wherever nodes share their cores.
+const SHORT_RUN_MIB: f64 = 48.0;
+const SHORT_RUNS: usize = 5;
+/// Even a quick run on a well-built BLAS reaches more.
+const POOR_PEAK_SHARE: f64 = 25.0;
+
+/// What each of some nodes can give to HPL.
+#[derive(Clone, Copy)]
+struct Share {
+    ranks: u32,
+    mib: f64,
+    is_short: bool,
+}
+
+pub fn solo(trial: &mut Trial<'_>) -> Said {
+    if trial.nodes.is_empty() {
+        return Said::Skipped("no node is left".into());
+    }
+    let Some(program) = program(trial) else {
+        return trial.cannot(NO_HPL);
+    };
+    let (mut groups, problems) = groups(trial);
+    let at_once = if trial.takes_turns() { 1 } else { JOBS_AT_ONCE };
+    let mut wanted = trial.names();
+    trial.progress(&format!(
+        "running {program} on each of {}",
+        counted(wanted.len(), "node")
+    ));
+    for _ in 0..=SECOND_CHANCES {
+        let jobs = wanted.iter().filter_map(|node| {
+            let (_, problem) = problems.get(node)?;
+            Some(job(trial, &program, vec![node.clone()], problem))
+        });
+        let mut faults = Vec::new();
+        for (node, ran) in trial.on_each(&Vec::from_iter(jobs), at_once) {
+            match problems
+                .get(&node)
+                .and_then(|(_, it)| it.solution(&ran.stdout))
+            {
+                Some(solution) if solution.is_right => {
+                    let best = trial.summary.gflops.entry(node).or_default();
+                    *best = best.max(solution.gflops);
+                }
+                Some(_) => faults.push((node, WRONG.into())),
+                None => faults.push((node, format!("{program} gave no result"))),
+            }
+        }
+        trial.lose(&faults);
+        groups.iter_mut().for_each(|it| it.gflops.clear());
+        for node in trial.names() {
+            if let Some(((group, _), gflops)) =
+                problems.get(&node).zip(trial.summary.gflops.get(&node))
+            {
+                groups[*group].gflops.push((node, *gflops));
+            }
+        }
+        wanted = (groups
+            .iter()
+            .flat_map(Peers::weak)
+            .map(|(node, _)| node.clone()))
+        .collect();
+        if !wanted.is_empty() {
+            trial.progress(&format!(
+                "measuring {} again",
+                slurm::hostlist::short_list(&wanted)
+            ));
+        }
+    }
+    let details = groups.iter().filter_map(|peers| {
+        let (_, problem) = problems.get(&peers.gflops.first()?.0)?;
+        Some(format!("{} ({problem})", conclude(trial, peers)?))
+    });
+    let details = Vec::from_iter(details);
+    trial.plots.peers = groups;
+    match details.is_empty() {
+        true => Said::Skipped("it finished on no node".into()),
+        false => Said::Ran(details.join("; ")),
+    }
+}
+
+/// The sets of like nodes, and by node its set's index and problem.
+fn groups(trial: &Trial<'_>) -> (Vec<Peers>, BTreeMap<String, (usize, Problem)>) {
+    let limits = &trial.request.expected.limits;
+    let mut alike = BTreeMap::<_, Vec<&Node>>::new();
+    for node in &trial.nodes {
+        let key = (&node.kind, &node.seen.cpu_model, node.capacity.cores);
+        alike.entry(key).or_default().push(node);
+    }
+    let (mut groups, mut problems) = (Vec::new(), BTreeMap::new());
+    for ((kind, model, cores), nodes) in &alike {
+        let share = share(trial, nodes);
+        let times = if share.is_short { SHORT_RUNS } else { 1 };
+        let problem = Problem::new(share.mib, share.ranks, limits.nb, times);
+        problems.extend(
+            nodes
+                .iter()
+                .map(|it| (it.capacity.name.clone(), (groups.len(), problem))),
+        );
+        let floors = *limits.nodesets.get(*kind).unwrap_or(&limits.floors);
+        let per_core = nodes.iter().find_map(|it| it.seen.peak_gflops_per_core);
+        groups.push(Peers {
+            // A nodeset may have several machine types.
+            name: match alike.keys().filter(|(other, ..)| other == kind).count() {
+                1 => kind.to_string(),
+                _ => format!("{kind} ({cores} x {model})"),
+            },
+            peak_gflops: (floors.peak_gflops).or(per_core.map(|it| it * f64::from(share.ranks))),
+            tolerance: limits.hpl_tolerance,
+            gflops: Vec::new(),
+            floors,
+        });
+    }
+    (groups, problems)
+}
+
+/// Records what one set of nodes showed, and returns it in words.
+fn conclude(trial: &mut Trial<'_>, peers: &Peers) -> Option<String> {
+    let (name, median) = (&peers.name, peers.median()?);
+    trial.summary.findings.extend(peers.findings());
+    trial.figure(&format!("median of {name}"), median, "GFLOPS");
+    let mut detail = format!("{name}: median {} GFLOPS", rounded(median));
+    match peers.peak_share() {
+        Some(share) => {
+            trial.figure(&format!("share of peak of {name}"), share, "%");
+            detail += &format!(", {share:.0}% of peak");
+            if share < POOR_PEAK_SHARE {
+                trial.note(format!(
+                    "{name} reaches {share:.0}% of its peak; HPL may have a slow BLAS"
+                ));
+            }
+        }
+        None if peers.floors.min_peak_share.is_some() => {
+            let problem =
+                format!("the peak of {name} is unknown, so give `peak_gflops` in `[verify]`");
+            trial.find(Culprit::Cluster, Vec::new(), problem);
+        }
+        None => detail += ", peak unknown",
+    }
+    if let [(node, _)] = &peers.gflops[..] {
+        trial.note(format!(
+            "{node} has no like to be compared with in hpl-solo"
+        ));
+    }
+    Some(detail)
+}
+
+pub fn all(trial: &mut Trial<'_>) -> Said {
+    if one_network(trial).len() < 2 {
+        return Said::Skipped("it needs two nodes".into());
+    }
+    let Some(program) = program(trial) else {
+        return trial.cannot(NO_HPL);
+    };
+    trial.progress(&format!("running {program} across all nodes"));
+    let ran = trial.on_many(&|trial| {
+        let (nodes, problem) = across(trial)?;
+        Some(job(trial, &program, nodes, &problem))
+    });
+    let Some((ran, (nodes, problem))) = ran
+        .filter(|it| it.ending == Ending::Done)
+        .zip(across(trial))
+    else {
+        return Said::Skipped("it did not finish".into());
+    };
+    note_outsiders(trial, &nodes);
+    let Some(solution) = problem.solution(&ran.stdout) else {
+        trial.find(Culprit::Cluster, nodes, format!("{program} gave no result"));
+        return Said::Ran("no result".into());
+    };
+    trial.figure("speed", solution.gflops, "GFLOPS");
+    let residual = if solution.is_right {
+        "passed"
+    } else {
+        "failed"
+    };
+    let (gflops, count) = (rounded(solution.gflops), nodes.len());
+    let mut detail = format!("{gflops} GFLOPS on {count} nodes ({problem}), residual {residual}");
+    if !solution.is_right {
+        trial.find(Culprit::Cluster, nodes.clone(), WRONG.into());
+    }
+    let solos = nodes.iter().map(|node| trial.summary.gflops.get(node));
+    let floor = trial.request.expected.limits.min_efficiency;
+    let Some(efficiency) = solos
+        .sum::<Option<f64>>()
+        .map(|sum| solution.gflops / sum * 100.0)
+    else {
+        trial.note("hpl-all's efficiency is unknown without hpl-solo".into());
+        return Said::Ran(detail);
+    };
+    trial.figure("efficiency", efficiency, "%");
+    detail += &format!(", {}% of the solo runs' sum", rounded(efficiency));
+    if trial.shares_cores() {
+        detail += ", on shared cores";
+    }
+    if let Some(floor) = floor.filter(|floor| efficiency < *floor) {
+        let problem = format!(
+            "{}% of the solo runs' sum, and the floor is {floor}",
+            rounded(efficiency)
+        );
+        trial.find(Culprit::Cluster, nodes, problem);
+    }
+    Said::Ran(detail)
+}
+
+fn across(trial: &Trial<'_>) -> Option<(Vec<String>, Problem)> {
+    let names = Some(one_network(trial)).filter(|it| it.len() >= 2)?;
+    let nodes = Vec::from_iter(
+        trial
+            .nodes
+            .iter()
+            .filter(|it| names.contains(&it.capacity.name)),
+    );
+    let (
+        Share {
+            ranks,
+            mib,
+            is_short,
+        },
+        count,
+    ) = (share(trial, &nodes), names.len() as f64);
+    // Time grows faster than memory. This takes about four times as long as a solo run.
+    let (ranks, mib) = match trial.shares_cores() {
+        true => (1, mib.min(SHORT_RUN_MIB / 6.0)),
+        false if is_short => (ranks, mib * count.powf(2.0 / 3.0)),
+        false => (ranks, mib * count.min((4.0 * count).powf(2.0 / 3.0))),
+    };
+    let ranks = ranks.saturating_mul(names.len() as u32);
+    Some((
+        names,
+        Problem::new(mib, ranks, trial.request.expected.limits.nb, 1),
+    ))
+}
+
+/// What the least of them has, so that all run the same problem.
+fn share(trial: &Trial<'_>, nodes: &[&Node]) -> Share {
+    // A sandbox's node may claim more cores than there are.
+    let cores = nodes
+        .iter()
+        .map(|it| it.capacity.cores.min(it.seen.online_cpus));
+    let ranks = cores.min().unwrap_or(1).max(1);
+    let memory = nodes
+        .iter()
+        .map(|it| it.capacity.memory_mib)
+        .min()
+        .unwrap_or(0);
+    // Slurm takes a node whose memory is not given to have 1 MiB.
+    let mib = match memory {
+        ..=1 => f64::from(ranks) * SHORT_RUN_MIB,
+        _ => memory as f64 * f64::from(trial.request.expected.limits.memory_percent) / 100.0,
+    };
+    let is_short = trial.request.quick || trial.shares_cores();
+    Share {
+        mib: if is_short {
+            mib.min(f64::from(ranks) * SHORT_RUN_MIB)
+        } else {
+            mib
+        },
+        ranks,
+        is_short,
+    }
+}
+
+fn program(trial: &Trial<'_>) -> Option<String> {
+    let is_everywhere =
+        |name: &String| trial.nodes.iter().all(|it| it.seen.programs.contains(name));
+    let found = ["xhpl", "hpcc"]
+        .map(String::from)
+        .into_iter()
+        .find(is_everywhere);
+    trial.request.expected.limits.xhpl.clone().or(found)
+}
+
+fn job(trial: &Trial<'_>, program: &str, nodes: Vec<String>, problem: &Problem) -> Job {
+    let per_node = (problem.p * problem.q) as usize / nodes.len().max(1);
+    let threads = (trial
+        .nodes
+        .iter()
+        .filter(|it| nodes.contains(&it.capacity.name)))
+    .map(|it| it.capacity.threads_per_core);
+    let yields = trial.shares_cores() && nodes.len() > 1;
+    Job {
+        test: trial.test,
+        options: vec![
+            "--exclusive".into(),
+            "--mem=0".into(),
+            format!("--ntasks-per-node={per_node}"),
+            format!("--cpus-per-task={}", threads.min().unwrap_or(1)),
+            trial.mpi_option.clone(),
+        ],
+        script: include_str!("hpl.sh"),
+        args: vec![
+            program.into(),
+            problem.input(),
+            u8::from(yields).to_string(),
+        ],
+        args_alone: None,
+        input: Vec::new(),
+        time_limit: problem.time_limit(),
+        nodes,
+    }
+}

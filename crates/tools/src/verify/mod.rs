@@ -1,0 +1,122 @@
+//! Acceptance tests that run as ordinary Slurm jobs, and name the part that is at fault.
+//!
+//! They run where Slurm's commands are, as the caller, and need no cluster file. An operator's command
+//! has them run on the control host.
+
+pub mod canary;
+mod hpl;
+mod jobs;
+mod kept;
+mod network;
+mod report;
+mod request;
+mod select;
+mod setbacks;
+mod smoke;
+pub mod synthetic;
+mod trial;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use host::Console;
+use proto::health::RunSummary;
+use serde::{Deserialize, Serialize};
+
+pub use report::{junit, outcome_word};
+pub use request::{Expected, Pace, Request, Test};
+
+use self::kept::Kept;
+use self::trial::Trial;
+
+/// What is wanted of the host that runs the tests and keeps their results.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Run(Box<Request>),
+    /// By its id, or `last`.
+    Show(String),
+    List,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Run {
+        summary: Box<RunSummary>,
+        html: String,
+    },
+    List(Vec<RunSummary>),
+}
+
+/// Carries out an order on this host.
+pub fn here(order: &Order, console: &dyn Console) -> Result<Answer> {
+    let kept = Kept::of_caller();
+    let (summary, html) = match order {
+        Order::List => return Ok(Answer::List(kept.list())),
+        Order::Show(id) => kept.load(id)?,
+        Order::Run(request) => {
+            let (mut summary, plots) = run(request, console)?;
+            kept::compare(&mut summary, &kept.list(), &request.expected.limits);
+            let html = report::html(&summary, &plots);
+            // The results matter more than their copy.
+            if let Err(error) = kept.save(&summary, &html) {
+                console.note(&format!("this run is not kept: {error:#}"));
+            }
+            (summary, html)
+        }
+    };
+    let summary = Box::new(summary);
+    Ok(Answer::Run { summary, html })
+}
+
+/// The control host's end.
+pub fn serve(console: &dyn host::Console) -> Result<()> {
+    let order: Order = proto::decode(&proto::read_line(&mut std::io::stdin().lock(), 1 << 28)?)?;
+    std::thread::Builder::new().spawn(|| {
+        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+        std::process::exit(1)
+    })?;
+    let answer = here(&order, console);
+    let answer = answer.map_err(|error| (error.is::<host::BadRequest>(), format!("{error:#}")));
+    proto::send(&mut std::io::stdout(), &answer)
+}
+
+/// Runs only the smoke test, from this host, and keeps nothing. Drained nodes take no jobs, so a node
+/// that must stay from users meanwhile belongs in a reservation.
+pub fn smoke(request: Request, console: &dyn Console) -> Result<RunSummary> {
+    let tests = vec![Test::Smoke];
+    Ok(run(&Request { tests, ..request }, console)?.0)
+}
+
+fn run(request: &Request, console: &dyn Console) -> Result<(RunSummary, report::Plots)> {
+    let start = Instant::now();
+    let mut trial = Trial::new(request, console)?;
+    for test in Test::ALL.into_iter().filter(|test| request.wants(*test)) {
+        trial.conduct(test, |trial| match test {
+            Test::Smoke => smoke::run(trial),
+            Test::Pingpong => network::pingpong(trial),
+            Test::Pingmatrix => network::pingmatrix(trial),
+            Test::HplSolo => hpl::solo(trial),
+            Test::HplAll => hpl::all(trial),
+        });
+    }
+    let (mut summary, plots) = trial.finish();
+    summary.seconds = start.elapsed().as_secs_f64();
+    Ok((summary, plots))
+}
+
+/// The value at this share of the way from the least to the most. Reorders them.
+fn quantile(values: &mut [f32], share: f64) -> Option<f32> {
+    let place = (values.len().checked_sub(1)? as f64 * share).round() as usize;
+    Some(*values.select_nth_unstable_by(place, f32::total_cmp).1)
+}
+
+/// With three figures or so, and no exponent.
+pub fn rounded(value: impl Into<f64>) -> String {
+    let value = value.into();
+    let decimals = [100.0, 10.0].iter().filter(|it| value.abs() < **it).count();
+    format!("{value:.decimals$}")
+}
+
+fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,195 @@
+//! Runs a test's jobs, and turns each way in which one can go wrong into a finding.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use proto::health::Culprit;
+
+use super::jobs::{Ending, Job, Ran};
+use super::trial::Trial;
+use slurm::hostlist::short_list;
+
+/// Each is an `srun` on this host.
+pub const JOBS_AT_ONCE: usize = 200;
+/// How often a job on many nodes is tried, each time without those that were lost.
+const TRIES: usize = 3;
+const DEAD_LINKS_NAMED: usize = 100;
+
+impl Trial<'_> {
+    /// Nodes whose job Slurm refused, or kept waiting. They are not at fault, but neither are they proved.
+    fn forgo(&mut self, nodes: Vec<String>, ending: &Ending) {
+        self.leave_out(&nodes);
+        let wait = self.request.wait.as_secs();
+        let problem = match ending {
+            Ending::NeverStarted(why) => format!("the job waited for {wait} s ({why})"),
+            Ending::Refused(why) => format!("Slurm refused the job: {why}"),
+            Ending::CutShort(why) => format!("the job was {why}"),
+            _ => return,
+        };
+        let is_minor = matches!(ending, Ending::NeverStarted(_)) && self.request.nodes.is_empty();
+        match is_minor && !self.nodes.is_empty() {
+            true => self.note(format!(
+                "not tested from {} on, as {problem}: {}",
+                self.test.name(),
+                short_list(&nodes)
+            )),
+            false => self.find(Culprit::Cluster, nodes, problem),
+        }
+    }
+
+    /// Runs jobs of one node each. Gives those that succeeded, by node; the other nodes leave the run.
+    pub fn on_each(&mut self, jobs: &[Job], at_once: usize) -> BTreeMap<String, Ran> {
+        let (mut done, mut faults) = (BTreeMap::new(), Vec::new());
+        let mut forgone = Vec::<(Ending, Vec<String>)>::new();
+        for (job, ran) in jobs.iter().zip(self.launcher.run_each(jobs, at_once)) {
+            let node = job.nodes.concat();
+            match ran.ending {
+                Ending::Done => drop(done.insert(node, ran)),
+                Ending::Lost(lost) => faults.extend(lost),
+                Ending::Failed(why) => faults.push((node, format!("its job failed: {why}"))),
+                ending => match forgone.iter_mut().find(|(its, _)| *its == ending) {
+                    Some((_, nodes)) => nodes.push(node),
+                    None => forgone.push((ending, vec![node])),
+                },
+            }
+        }
+        self.lose_or_give_up(&faults, faults.len() + done.len());
+        for (ending, nodes) in forgone {
+            self.forgo(nodes, &ending);
+        }
+        done
+    }
+
+    /// When a test fails on all of several nodes, the cause is more likely the test's, or the cluster's.
+    fn lose_or_give_up(&mut self, faults: &[(String, String)], tried: usize) {
+        let (Some((node, problem)), true) = (faults.first(), tried > 1 && faults.len() == tried)
+        else {
+            return self.lose(faults);
+        };
+        let nodes = Vec::from_iter(faults.iter().map(|(node, _)| node.clone()));
+        self.leave_out(&nodes);
+        self.find(
+            Culprit::Cluster,
+            nodes,
+            format!("every node fails; on {node}, {problem}"),
+        );
+    }
+
+    /// Runs a job on many nodes, and again without any that it loses. `make` gives none if too few are left.
+    /// A job that failed is returned too, for what it printed.
+    pub fn on_many(&mut self, make: &dyn Fn(&Self) -> Option<Job>) -> Option<Ran> {
+        for tries_left in (0..TRIES).rev() {
+            let job = make(self)?;
+            let (ran, before) = (self.launcher.run(&job), self.nodes.len());
+            match &ran.ending {
+                Ending::Done => return Some(ran),
+                Ending::Lost(lost) => self.lose(lost),
+                Ending::Failed(_) | Ending::CutShort(_) => {
+                    self.call_the_roll(&job);
+                    if self.nodes.len() == before
+                        && self.blame_dead_links(&ran, job.nodes.len())
+                        && self.nodes.len() == before
+                    {
+                        return Some(ran);
+                    }
+                }
+                Ending::NeverStarted(_) if tries_left > 0 => {
+                    let states = self.launcher.slurm.client().partitions_nodes();
+                    let states = states.into_iter().flatten();
+                    let busy = states.filter(|it| it.state.is_busy()).map(|it| it.name);
+                    let busy: HashSet<String> = busy.collect();
+                    let busy =
+                        Vec::from_iter(job.nodes.iter().filter(|it| busy.contains(*it)).cloned());
+                    if !busy.is_empty() {
+                        self.forgo(busy, &ran.ending);
+                    }
+                }
+                Ending::NeverStarted(_) | Ending::Refused(_) => {}
+            }
+            if self.nodes.len() == before {
+                self.explain_failure(job.nodes, &ran);
+                return Some(ran);
+            }
+        }
+        let problem = format!("its job lost nodes {TRIES} times, and was given up");
+        self.find(Culprit::Cluster, Vec::new(), problem);
+        None
+    }
+
+    /// Finds on which of its nodes a job fails by itself, or else which take no job at all.
+    fn call_the_roll(&mut self, job: &Job) {
+        self.progress("the job failed, so each of its nodes is tried alone");
+        let mut alone = Job {
+            nodes: Vec::new(),
+            ..job.clone()
+        };
+        match alone.args_alone.take() {
+            Some(args) => alone.args = args,
+            None => (alone.script, alone.input) = ("", Vec::new()),
+        }
+        let on = |node: &String| Job {
+            nodes: vec![node.clone()],
+            ..alone.clone()
+        };
+        let at_once = if self.takes_turns() { 1 } else { JOBS_AT_ONCE };
+        self.on_each(&Vec::from_iter(job.nodes.iter().map(on)), at_once);
+    }
+
+    /// Whether our MPI program met any. One end of each leaves the run, or later jobs would hang there too.
+    fn blame_dead_links(&mut self, ran: &Ran, job_size: usize) -> bool {
+        let names: HashMap<&str, &str> = ran
+            .said("rank")
+            .filter_map(|it| it.split_once(' '))
+            .collect();
+        let link = |ranks: &str| {
+            let (a, b) = ranks.split_once(' ')?;
+            let (a, b) = (*names.get(a)?, *names.get(b)?);
+            Some([a.min(b), a.max(b)].map(String::from))
+        };
+        let mut stuck = HashSet::new();
+        for line in ran.stdout.lines() {
+            match line.split_once(' ') {
+                Some(("stuck", ranks)) => stuck.insert(ranks),
+                Some(("unstuck", ranks)) => stuck.remove(ranks),
+                _ => continue,
+            };
+        }
+        let mut links: BTreeSet<[String; 2]> = stuck.into_iter().filter_map(link).collect();
+        if links.is_empty() {
+            return false;
+        }
+        let mut counts = BTreeMap::<String, usize>::new();
+        (links.iter().flatten()).for_each(|end| *counts.entry(end.clone()).or_default() += 1);
+        counts.retain(|_, count| *count > 1 && *count * 2 >= job_size);
+        links.retain(|ends| !ends.iter().any(|end| counts.contains_key(end)));
+        let problem = "it takes jobs, but MPI's messages to most other nodes don't arrive";
+        self.lose(&Vec::from_iter(
+            counts.into_keys().map(|node| (node, problem.into())),
+        ));
+        let ends = BTreeSet::from_iter(links.iter().map(|[_, end]| end.clone()));
+        for ends in links.into_iter().take(DEAD_LINKS_NAMED) {
+            let problem = "both nodes take jobs, but MPI's messages between them don't arrive";
+            self.find(Culprit::Link, ends.into(), problem.into());
+        }
+        // Of only two nodes, nothing tells which to go on with.
+        if job_size > 2 && !ends.is_empty() {
+            let ends = Vec::from_iter(ends);
+            self.note(format!(
+                "not tested further, for a dead link: {}",
+                short_list(&ends)
+            ));
+            self.leave_out(&ends);
+        }
+        true
+    }
+
+    fn explain_failure(&mut self, nodes: Vec<String>, ran: &Ran) {
+        let problem = match &ran.ending {
+            Ending::Refused(why) => format!("Slurm refused the job: {why}"),
+            Ending::NeverStarted(why) => format!("the job never started ({why})"),
+            Ending::Failed(why) => format!("the job failed: {why}"),
+            Ending::CutShort(why) => format!("the job was {why}"),
+            Ending::Done | Ending::Lost(_) => return,
+        };
+        self.find(Culprit::Cluster, nodes, problem);
+    }
+}
