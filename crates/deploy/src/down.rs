@@ -124,10 +124,11 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
             recorded?;
         }
         // First, since a purge deletes the state, which is what keeps a file from losing that cloud.
-        provider.destroy(purge, console).context(
+        provider.destroy_burst(purge, console).context(
             "the cluster may still have machines in its cloud; run the same `down` again with this file",
         )?;
         give_back(context, &mut hosts, state.as_ref(), purge, &mut removed);
+        provider.destroy(purge, console)?;
         if !purge && let Err(error) = record(&hosts, &controllers, &mut state, forget) {
             console.note(&format!(
                 "the state still says that the cloud may have machines: {error:#}"

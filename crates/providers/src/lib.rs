@@ -88,6 +88,11 @@ pub trait Provider: Sync {
     /// Removes machines that the cluster no longer has.
     fn remove(&self, names: &[String], console: &dyn Console) -> Result<()>;
 
+    /// Deletes what a site has in the cloud that it bursts into. `destroy` does so too.
+    fn destroy_burst(&self, _purge: bool, _: &dyn Console) -> Result<()> {
+        Ok(())
+    }
+
     /// Removes all that `start` made, and checks that nothing is left.
     fn destroy(&self, purge: bool, console: &dyn Console) -> Result<()>;
 

@@ -182,6 +182,10 @@ impl<C: Rehearsed> Provider for Rehearsal<C> {
         self.stage.inject(&C::fault(fault.clone(), &self.hosts)?)
     }
 
+    fn destroy_burst(&self, purge: bool, console: &dyn Console) -> Result<()> {
+        self.real.destroy_burst(purge, console)
+    }
+
     fn destroy(&self, purge: bool, console: &dyn Console) -> Result<()> {
         self.real.destroy(purge, console)?;
         let mut left: Vec<String> = self.stage.inventory()?.into_keys().collect();

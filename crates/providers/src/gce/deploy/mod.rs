@@ -258,6 +258,10 @@ impl Provider for Google {
         steps::take(self, &survey.owner, removals.collect(), console)
     }
 
+    fn destroy_burst(&self, purge: bool, console: &dyn Console) -> Result<()> {
+        destroy::all(self, purge, console)
+    }
+
     fn destroy(&self, purge: bool, console: &dyn Console) -> Result<()> {
         destroy::all(self, purge, console)?;
         (self.site.iter()).try_for_each(|site| site.destroy(purge, console))
