@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use deploy::rollout::{self, Daemon};
+use deploy::rollout::Daemon;
 use fleet::rollout::{Limit, Phase, Purpose, Step, Wish};
 use host::BadRequest;
 use host::Console;
