@@ -31,15 +31,6 @@ pub struct Switch {
     pub nodes: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct OwnJob {
-    pub id: String,
-    pub is_pending: bool,
-    pub is_configuring: bool,
-    pub reason: String,
-    pub required_nodes: Vec<String>,
-}
-
 impl Client<'_> {
     pub fn capacities(&self) -> Result<Vec<Capacity>> {
         let reply = self.run_checked(&["scontrol", "--all", "--oneliner", "show", "nodes"])?;
@@ -100,21 +91,6 @@ impl Client<'_> {
             .filter(|name| !name.contains(' '))
             .map(String::from)
             .collect())
-    }
-
-    /// The caller's jobs of this name that wait or run.
-    pub fn own_jobs(&self, name: &str) -> Result<Vec<OwnJob>> {
-        let argv = ["squeue", "--me", "--states=PD,CF,R,S", "--name", name];
-        let read = |[id, state, reason, required]: [&str; 4]| {
-            Ok(OwnJob {
-                id: id.into(),
-                is_pending: matches!(state, "PENDING" | "SUSPENDED"),
-                is_configuring: state == "CONFIGURING",
-                reason: reason.into(),
-                required_nodes: hosts(required)?,
-            })
-        };
-        self.records(&argv, Format::Letters, ["%i", "%T", "%r", "%n"], read)
     }
 
     pub fn cancel_job(&self, id: &str) -> Result<()> {

@@ -1,13 +1,13 @@
 //! Jobs as people look at them, whether they are in the queue or only in accounting.
 
-use super::queue::QueuedJob;
 use super::records::{Format, number, present};
-use super::{Client, Result};
+use super::{Client, Job, Result};
 use crate::hostlist;
 
 const ENDED: &str = "--state=BF,CA,CD,DL,F,NF,OOM,PR,TO";
 
-/// What is not described here is as in [`QueuedJob`].
+/// A job as the portal shows it, and as the portal's feed carries it. The fields are those of [`Job`], except that
+/// `id` is the plain number and `shown_id` is the id.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct JobRecord {
     pub id: u32,
@@ -35,12 +35,12 @@ pub struct JobRecord {
     pub admin_comment: String,
 }
 
-impl From<&QueuedJob> for JobRecord {
-    fn from(job: &QueuedJob) -> Self {
+impl From<&Job> for JobRecord {
+    fn from(job: &Job) -> Self {
         let job = job.clone();
         Self {
-            id: job.id,
-            shown_id: job.shown_id,
+            id: job.number,
+            shown_id: job.id,
             uid: job.uid,
             user: job.user,
             account: job.account,
@@ -51,7 +51,7 @@ impl From<&QueuedJob> for JobRecord {
             exit: String::new(),
             nodes: hostlist::fold(&job.nodes),
             tres: job.tres,
-            submitted: job.submitted,
+            submitted: Some(job.submitted),
             started: job.started,
             ended: None,
             time_limit: job.time_limit,

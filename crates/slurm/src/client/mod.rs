@@ -5,33 +5,30 @@
 pub mod benchmarks;
 pub mod finished;
 pub mod history;
-mod job_id;
-mod jobs;
-mod known_jobs;
 pub mod overrides;
-pub mod queue;
 pub mod steps;
-pub mod tenancy;
 pub mod usage;
 
+mod columns;
+mod job;
+mod job_id;
 mod node_state;
 mod nodes;
 mod partitions;
 mod power;
+mod queue;
 mod records;
 mod requeue;
 mod reservations;
+mod tenancy;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub use job::Job;
 pub use job_id::JobId;
-pub use jobs::Job;
-pub use known_jobs::KnownJob;
 pub use node_state::NodeState;
 pub use nodes::Node;
 pub use partitions::PartitionState;
-pub use power::Allocation;
-pub use requeue::RunningJob;
 pub use reservations::Reservation;
 
 /// How many names one argument may hold, so that it stays under Linux's limit of 128 KiB.

@@ -1,54 +1,9 @@
 //! What is needed to start and stop nodes for jobs.
 
-use super::records::{Format, hosts, number, present};
-use super::{Client, NAMES_PER_COMMAND, Result};
-
-/// A job that holds nodes.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Allocation {
-    pub id: super::JobId,
-    /// Slurm's plain number, which is all that `scontrol notify` takes.
-    pub number: u32,
-    /// It waits for a node to start.
-    pub is_configuring: bool,
-    pub is_batch: bool,
-    pub can_requeue: bool,
-    pub account: String,
-    pub cpus: u32,
-    pub nodes: Vec<String>,
-}
+use super::records::Format;
+use super::{Client, Job, NAMES_PER_COMMAND, Result};
 
 impl Client<'_> {
-    pub fn allocations(&self) -> Result<Vec<Allocation>> {
-        let fields = [
-            "JobArrayID",
-            "JobID",
-            "State",
-            "Requeue",
-            "BatchFlag",
-            "Account",
-            "NumCPUs",
-            "NodeList",
-        ];
-        self.records(
-            &["squeue", "--states=CF,R,S,CG"],
-            Format::Names,
-            fields,
-            |[id, plain, state, requeue, batch, account, cpus, nodes]| {
-                Ok(Allocation {
-                    id: id.into(),
-                    number: number(plain)?,
-                    is_configuring: state == "CONFIGURING",
-                    is_batch: batch != "0",
-                    can_requeue: requeue != "0" && batch != "0",
-                    account: present(account).unwrap_or_default().into(),
-                    cpus: number(cpus)?,
-                    nodes: hosts(nodes)?,
-                })
-            },
-        )
-    }
-
     /// Requeues their jobs, and ends those that can't be.
     pub fn set_down(&self, nodes: &[String], reason: &str) -> Result<()> {
         let reason = format!("Reason=\"{reason}\"");
@@ -96,7 +51,7 @@ impl Client<'_> {
     }
 
     /// Shows in `scontrol show job`, and on the terminal of an `srun` or `salloc`.
-    pub fn tell_job(&self, job: &Allocation, text: &str) -> Result<()> {
+    pub fn tell_job(&self, job: &Job, text: &str) -> Result<()> {
         // A batch job's goes to its first node. Debian's slurmctld stalls for ten seconds if that has no address yet.
         if !job.is_batch {
             self.run(&["scontrol", "notify", &job.number.to_string(), text])?;
@@ -105,7 +60,7 @@ impl Client<'_> {
     }
 
     /// Has Slurm write its queue down within seconds, by a change to this job that changes nothing.
-    pub fn save_queue(&self, job: &Allocation) -> Result<()> {
+    pub fn save_queue(&self, job: &Job) -> Result<()> {
         let same = format!("Requeue={}", u8::from(job.can_requeue));
         self.update_jobs(std::slice::from_ref(&job.id), &same)
     }

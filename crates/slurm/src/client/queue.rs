@@ -1,119 +1,201 @@
-//! The queue in detail, for those who watch it.
+//! Listing jobs with squeue. Each query fetches only the columns that its callers need.
 
-use super::records::{Format, hosts, number, present};
-use super::{Client, Result};
+use std::collections::HashMap;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct QueuedJob {
-    /// A plain number, even for an array's task.
-    pub id: u32,
-    /// As squeue shows it: `7`, `7+1`, `7_3`, or `7_[4-9]` for the waiting part of an array.
-    pub shown_id: super::JobId,
-    pub uid: u32,
-    pub user: String,
-    pub group: String,
-    pub account: String,
-    pub qos: String,
-    /// A waiting job may list several, with commas.
-    pub partition: String,
-    pub mcs_label: String,
-    /// `PENDING`, `RUNNING`, `SUSPENDED`, `COMPLETING` and so on.
-    pub state: String,
-    /// Slurm's word for why it waits.
-    pub reason: String,
-    pub nodes: Vec<String>,
-    /// What it has, or else asks for: `cpu=4,mem=1G,node=1,gres/gpu=1`.
-    pub tres: String,
-    /// In seconds since 1970. For a waiting job, the start is Slurm's estimate.
-    pub submitted: Option<u64>,
-    pub started: Option<u64>,
-    /// As Slurm writes it.
-    pub time_limit: String,
-    /// Users write this, and the next.
-    pub name: String,
-    pub directory: String,
-    pub admin_comment: String,
-    /// The file of its standard output, which may hold patterns like `%j`.
-    pub output: String,
-    pub dependency: String,
-}
+use super::columns::*;
+use super::records::Format;
+use super::{Client, Job, JobId, Result};
 
 impl Client<'_> {
-    /// Every job that has not finished.
-    pub fn queue(&self) -> Result<Vec<QueuedJob>> {
-        let fields = [
-            "JobID",
-            "JobArrayID",
-            "UserID",
-            "UserName",
-            "GroupName",
-            "Account",
-            "QOS",
-            "Partition",
-            "MCSLabel",
-            "State",
-            "Reason",
-            "NodeList",
-            "tres-alloc",
-            "SubmitTime",
-            "StartTime",
-            "TimeLimit",
-            "Name",
-            "WorkDir",
-            "admin_comment",
-            "STDOUT",
-            "Dependency",
+    /// Every unfinished job, with what it asks for: the fields of [`Job`] from `id` to `mcs_label`.
+    pub fn jobs(&self) -> Result<Vec<Job>> {
+        let columns = [
+            ID,
+            USER,
+            ACCOUNT,
+            QOS,
+            PARTITION,
+            STATE,
+            NODES,
+            REQUIRED_NODES,
+            EXCLUDED_NODES,
+            MCS_LABEL,
+            LICENSES,
+            FEATURES,
+            GRES_PER_JOB,
+            GRES_PER_NODE,
+            GRES_PER_SOCKET,
+            GRES_PER_TASK,
         ];
-        self.records(&["squeue"], Format::Names, fields, from_squeue)
+        let (mut jobs, stderr) = self.squeue_with_stderr(&[], columns)?;
+        if stderr.contains("ExcNodes") && !jobs.is_empty() {
+            self.add_excluded_nodes(&mut jobs)?;
+        }
+        Ok(jobs)
     }
-}
 
-fn from_squeue(fields: [&str; 21]) -> Result<QueuedJob, String> {
-    let [
-        id,
-        shown_id,
-        uid,
-        user,
-        group,
-        account,
-        qos,
-        partition,
-        mcs_label,
-        state,
-        reason,
-        nodes,
-        tres,
-        submitted,
-        started,
-        time_limit,
-        name,
-        directory,
-        admin_comment,
-        output,
-        dependency,
-    ] = fields;
-    let text = |text| present(text).unwrap_or_default().to_owned();
-    Ok(QueuedJob {
-        id: number(id)?,
-        shown_id: shown_id.into(),
-        uid: number(uid)?,
-        user: user.into(),
-        group: group.into(),
-        account: text(account),
-        qos: text(qos),
-        partition: partition.into(),
-        mcs_label: text(mcs_label),
-        state: state.into(),
-        reason: reason.into(),
-        nodes: hosts(nodes)?,
-        tres: text(tres),
-        submitted: submitted.parse().ok(),
-        started: started.parse().ok(),
-        time_limit: time_limit.into(),
-        name: name.into(),
-        directory: directory.into(),
-        admin_comment: text(admin_comment),
-        output: text(output),
-        dependency: text(dependency),
-    })
+    /// Before Slurm 24.05, squeue shows excluded nodes only through `--format=%x`.
+    fn add_excluded_nodes(&self, jobs: &mut [Job]) -> Result<()> {
+        let read =
+            |[id, nodes]: [&str; 2]| Ok((JobId::from(id).submitted_as(), named_nodes(nodes)));
+        let mut excluded = HashMap::<JobId, Vec<String>>::new();
+        for (id, nodes) in self.records(&["squeue"], Format::Letters, ["%i", "%x"], read)? {
+            let all = excluded.entry(id).or_default();
+            all.extend(nodes);
+            all.sort();
+            all.dedup();
+        }
+        for job in jobs {
+            let nodes = excluded.get(&job.id.submitted_as());
+            job.named_nodes.extend(nodes.into_iter().flatten().cloned());
+        }
+        Ok(())
+    }
+
+    /// Every unfinished job, with what the portal, the metrics and the tenant audit show. Leaves out `named_nodes`,
+    /// `licenses`, `features`, `gres`, `is_batch`, `can_requeue`, `host`, `cpus` and `time_left`.
+    pub fn queue(&self) -> Result<Vec<Job>> {
+        let columns = [
+            NUMBER,
+            ID,
+            UID,
+            USER,
+            ACCOUNT,
+            QOS,
+            PARTITION,
+            MCS_LABEL,
+            STATE,
+            REASON,
+            NODES,
+            TRES,
+            SUBMITTED,
+            STARTED,
+            TIME_LIMIT,
+            NAME,
+            DIRECTORY,
+            ADMIN_COMMENT,
+            OUTPUT,
+            DEPENDENCY,
+        ];
+        self.squeue(&[], columns)
+    }
+
+    /// Every unfinished job, with `id`, `user`, `account`, `partition`, `mcs_label`, `state`, `nodes`, `started` and
+    /// the `gres` that it asks for on each node.
+    pub fn tenancies(&self) -> Result<Vec<Job>> {
+        let columns = [
+            ID,
+            USER,
+            ACCOUNT,
+            PARTITION,
+            MCS_LABEL,
+            STATE,
+            NODES,
+            STARTED,
+            GRES_PER_NODE,
+        ];
+        self.squeue(&[], columns)
+    }
+
+    /// Every job and array task that slurmctld remembers, ended or not, with `id`, `submitted`, `state`, `nodes`,
+    /// `can_requeue`, `is_batch` and `dependency`.
+    pub fn known_jobs(&self) -> Result<Vec<Job>> {
+        let columns = [
+            ID,
+            SUBMITTED,
+            STATE,
+            NODES,
+            CAN_REQUEUE,
+            IS_BATCH,
+            DEPENDENCY,
+        ];
+        self.squeue(&["--array", "--states=all"], columns)
+    }
+
+    /// The jobs that hold nodes, with `id`, `number`, `state`, `can_requeue`, `is_batch`, `account`, `cpus` and `nodes`.
+    pub fn allocations(&self) -> Result<Vec<Job>> {
+        let columns = [
+            ID,
+            NUMBER,
+            STATE,
+            CAN_REQUEUE,
+            IS_BATCH,
+            ACCOUNT,
+            CPUS,
+            NODES,
+        ];
+        self.squeue(&["--states=CF,R,S,CG"], columns)
+    }
+
+    /// The jobs that are starting, running or suspended, with `id`, `number`, `state`, `can_requeue`, `is_batch`,
+    /// `started`, `host` and `nodes`. A heterogeneous job is listed once, with the nodes of all its components.
+    pub fn running_jobs(&self) -> Result<Vec<Job>> {
+        let columns = [
+            ID,
+            NUMBER,
+            STATE,
+            CAN_REQUEUE,
+            IS_BATCH,
+            STARTED,
+            HOST,
+            NODES,
+        ];
+        let mut components = self.squeue(&["--states=CF,R,S,ST"], columns)?;
+        // The first component has the lowest number, and the batch script.
+        components.sort_by_key(|job| job.number);
+        let (mut jobs, mut indices) = (Vec::<Job>::new(), HashMap::new());
+        for mut component in components {
+            component.id = component.id.whole();
+            let index = *indices.entry(component.id.clone()).or_insert(jobs.len());
+            match jobs.get_mut(index) {
+                Some(job) => {
+                    job.can_requeue &= component.can_requeue;
+                    if component.is_configuring() {
+                        job.state = component.state;
+                    }
+                    job.nodes.extend(component.nodes);
+                }
+                None => jobs.push(component),
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// The caller's waiting and running jobs of this name, with `id`, `state`, `reason` and, as `named_nodes`, the
+    /// nodes that they require.
+    pub fn own_jobs(&self, name: &str) -> Result<Vec<Job>> {
+        let options = ["--me", "--states=PD,CF,R,S", "--name", name];
+        self.squeue(&options, [ID, STATE, REASON, REQUIRED_NODES])
+    }
+
+    /// A user's waiting and running jobs of this name, except those on a draining node, with `number`, `state`,
+    /// `reason`, `tres`, `time_limit`, `time_left` and `nodes`.
+    pub fn usable_jobs(&self, uid: u32, name: &str) -> Result<Vec<Job>> {
+        let (user, name) = (format!("--user={uid}"), format!("--name={name}"));
+        let options = [&user, &name, "--states=PENDING,CONFIGURING,RUNNING"];
+        let columns = [NUMBER, STATE, REASON, TRES, TIME_LIMIT, TIME_LEFT, NODES];
+        let draining = || {
+            let argv = ["sinfo", "--Node", "--states=DRAIN"];
+            self.records(&argv, Format::Letters, ["%N"], |[node]| Ok(node.to_owned()))
+        };
+        // In parallel, since a user's command waits for both.
+        let (jobs, draining) = std::thread::scope(|scope| {
+            let draining = scope.spawn(draining);
+            (self.squeue(&options, columns), draining.join())
+        });
+        // A site may hide its nodes from users.
+        let draining = draining.ok().and_then(Result::ok).unwrap_or_default();
+        let mut jobs = jobs?;
+        jobs.retain(|job| !job.nodes.iter().any(|node| draining.contains(node)));
+        Ok(jobs)
+    }
+
+    /// The number of each interactive job, and the host on which its `srun` or `salloc` runs.
+    pub fn interactive_jobs(&self) -> Result<Vec<(String, String)>> {
+        let fields = ["JobID", "BatchFlag", "AllocNodes"];
+        let read =
+            |[id, batch, host]: [&str; 3]| Ok((batch == "0").then(|| (id.into(), host.into())));
+        let all = self.records(&["squeue"], Format::Names, fields, read)?;
+        Ok(all.into_iter().flatten().collect())
+    }
 }

@@ -1,75 +1,14 @@
 //! Putting running jobs back in the queue, and changing jobs of every kind by their ids.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use super::records::{Format, hosts, number};
-use super::{Client, JobId, NAMES_PER_COMMAND, Result};
-
-/// A job that is starting, running or suspended. A heterogeneous job is one, with all its components' nodes.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct RunningJob {
-    pub id: JobId,
-    /// Slurm's plain number, by which its first node knows it.
-    pub number: u32,
-    /// It is a batch job, and has not asked never to be requeued.
-    pub can_requeue: bool,
-    /// It waits for a node to start.
-    pub is_configuring: bool,
-    pub is_suspended: bool,
-    /// In seconds since 1970.
-    pub started: u64,
-    /// Where its batch script runs, or its `srun` or `salloc`.
-    pub host: String,
-    pub nodes: Vec<String>,
-}
+use super::{Client, Job, JobId, NAMES_PER_COMMAND, Result};
 
 impl Client<'_> {
-    pub fn running_jobs(&self) -> Result<Vec<RunningJob>> {
-        let fields = [
-            "JobArrayID",
-            "JobID",
-            "State",
-            "Requeue",
-            "BatchFlag",
-            "StartTime",
-            "BatchHost",
-            "NodeList",
-        ];
-        let read = |[id, plain, state, requeue, batch, start, host, nodes]: [&str; 8]| {
-            Ok(RunningJob {
-                id: JobId::from(id).whole(),
-                number: number(plain)?,
-                can_requeue: number::<u32>(requeue)? != 0 && number::<u32>(batch)? != 0,
-                is_configuring: state == "CONFIGURING",
-                is_suspended: state == "SUSPENDED",
-                started: number(start)?,
-                host: host.into(),
-                nodes: hosts(nodes)?,
-            })
-        };
-        let argv = ["squeue", "--states=CF,R,S,ST"];
-        let mut components = self.records(&argv, Format::Names, fields, read)?;
-        // The first component has the lowest number, and the batch script.
-        components.sort_by_key(|job| job.number);
-        let (mut jobs, mut places) = (Vec::<RunningJob>::new(), HashMap::new());
-        for component in components {
-            let place = *places.entry(component.id.clone()).or_insert(jobs.len());
-            match jobs.get_mut(place) {
-                Some(job) => {
-                    job.can_requeue &= component.can_requeue;
-                    job.is_configuring |= component.is_configuring;
-                    job.nodes.extend(component.nodes);
-                }
-                None => jobs.push(component),
-            }
-        }
-        Ok(jobs)
-    }
-
-    /// Requeues those of these jobs that can be, and gives the ids of the rest, which run on.
+    /// Requeues jobs from [`Client::running_jobs`]. Returns the ids of those that can't be requeued, which keep running.
     ///
     /// An error means that a job which can be requeued may still be running.
-    pub fn requeue(&self, jobs: &[RunningJob]) -> Result<Vec<JobId>> {
+    pub fn requeue(&self, jobs: &[Job]) -> Result<Vec<JobId>> {
         let (can, cannot): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.can_requeue);
         let ids = Vec::from_iter(can.iter().map(|job| job.id.clone()));
         // Without `Incomplete`, a job that has just ended would run again.
@@ -77,13 +16,13 @@ impl Client<'_> {
         if outcome.is_err() {
             // scontrol also fails for a job that Slurm has forgotten since.
             let runs = HashSet::<_>::from_iter(can.iter().map(|job| (&job.id, job.started)));
-            let is_same_run = |job: &RunningJob| runs.contains(&(&job.id, job.started));
+            let is_same_run = |job: &Job| runs.contains(&(&job.id, job.started));
             if self.running_jobs()?.iter().any(is_same_run) {
                 outcome?;
             }
         }
         // An administrator's `scontrol suspend` would live on as a hold.
-        let suspended = can.iter().filter(|job| job.is_suspended);
+        let suspended = can.iter().filter(|job| job.state == "SUSPENDED");
         let suspended = Vec::from_iter(suspended.map(|job| job.id.clone()));
         self.each_job(&suspended, &["scontrol", "release"], "")?;
         Ok(cannot.iter().map(|job| job.id.clone()).collect())

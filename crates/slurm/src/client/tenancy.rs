@@ -1,51 +1,14 @@
-//! Who holds which nodes, now and in the past, and whether the submit policy is in force.
+//! Who held which nodes in the past, and whether the submit policy is in force.
 
 use super::records::{Format, hosts, present};
+use super::usage::AccountedRun;
 use super::{Client, JobId, Result, unexpected};
 
-/// One run of a job.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Holding {
-    pub id: JobId,
-    pub user: String,
-    pub account: String,
-    pub partition: String,
-    pub mcs_label: String,
-    pub state: String,
-    pub nodes: Vec<String>,
-    /// The names of the resources that it asked for on each node. Accounting does not keep them.
-    pub gres: Vec<String>,
-    /// In seconds since 1970. A waiting job's start is Slurm's estimate, and only accounting tells an end.
-    pub start: Option<u64>,
-    pub end: Option<u64>,
-}
-
 impl Client<'_> {
-    /// Every job that has not finished.
-    pub fn tenancies(&self) -> Result<Vec<Holding>> {
-        let fields = [
-            "JobArrayID",
-            "UserName",
-            "Account",
-            "Partition",
-            "MCSLabel",
-            "State",
-            "NodeList",
-            "StartTime",
-            "tres-per-node",
-        ];
-        self.records(&["squeue"], Format::Names, fields, |fields| {
-            let [common @ .., start, gres] = fields;
-            Ok(Holding {
-                start: start.parse().ok(),
-                gres: gres_names(gres),
-                ..holding(common)?
-            })
-        })
-    }
-
     /// Every run that had nodes at any time from `since`, which is in any form that sacct takes.
-    pub fn past_tenancies(&self, since: &str) -> Result<Vec<Holding>> {
+    ///
+    /// Fills only `shown_id`, `user`, `account`, `partition`, `mcs_label`, `state`, `nodes`, `started` and `ended`.
+    pub fn past_tenancies(&self, since: &str) -> Result<Vec<AccountedRun>> {
         let since = format!("--starttime={since}");
         let argv = [
             "sacct",
@@ -66,14 +29,31 @@ impl Client<'_> {
             "End",
         ];
         let mut runs = self.records(&argv, Format::Accounting, fields, |fields| {
-            let [common @ .., start, end] = fields;
-            Ok(Holding {
-                start: time(start)?,
-                end: time(end)?,
-                ..holding(common)?
+            let [
+                id,
+                user,
+                account,
+                partition,
+                label,
+                state,
+                nodes,
+                start,
+                end,
+            ] = fields;
+            Ok(AccountedRun {
+                shown_id: id.into(),
+                user: user.into(),
+                account: present(account).unwrap_or_default().into(),
+                partition: partition.into(),
+                mcs_label: present(label).unwrap_or_default().into(),
+                state: state.into(),
+                nodes: hosts(nodes)?,
+                started: time(start)?,
+                ended: time(end)?,
+                ..AccountedRun::default()
             })
         })?;
-        runs.retain(|run| run.start.is_some() && !run.nodes.is_empty());
+        runs.retain(|run| run.started.is_some() && !run.nodes.is_empty());
         Ok(runs)
     }
 
@@ -108,34 +88,9 @@ impl Client<'_> {
     }
 }
 
-fn holding(
-    [id, user, account, partition, mcs_label, state, nodes]: [&str; 7],
-) -> Result<Holding, String> {
-    let text = |text| present(text).unwrap_or_default().to_owned();
-    Ok(Holding {
-        id: id.into(),
-        user: user.into(),
-        account: text(account),
-        partition: partition.into(),
-        mcs_label: text(mcs_label),
-        state: state.into(),
-        nodes: hosts(nodes)?,
-        ..Holding::default()
-    })
-}
-
 fn time(text: &str) -> Result<Option<u64>, String> {
     match text {
         "Unknown" | "None" => Ok(None),
         seconds => seconds.parse().map(Some).map_err(|_| unexpected(text)),
     }
-}
-
-/// From `gres/a:1,gres/b`, or the `gres:a:1` of older releases.
-fn gres_names(list: &str) -> Vec<String> {
-    let names = list.split(',').filter_map(|entry| {
-        let entry = entry.strip_prefix("gres")?.strip_prefix([':', '/'])?;
-        entry.split([':', '=']).next()
-    });
-    names.map(String::from).collect()
 }

@@ -130,7 +130,7 @@ fn jobs_come_with_their_nodes_expanded() {
     let waiting = Job {
         id: "2_[1-5]".into(),
         user: "u2".to_owned(),
-        partitions: names("a b"),
+        partition: "a,b".to_owned(),
         state: "PENDING".to_owned(),
         named_nodes: names("n3 n[1-]"),
         licenses: names("x y@db"),
@@ -140,8 +140,15 @@ fn jobs_come_with_their_nodes_expanded() {
         ..Job::default()
     };
     assert_eq!((&jobs[1], jobs[1].is_waiting()), (&waiting, true));
-    assert_eq!(jobs[0].holding().unwrap().mcs_label, "");
-    assert_eq!(Job::default().holding(), None);
+    assert_eq!(jobs[0].mcs_label.as_deref(), Some(""));
+}
+
+#[test]
+fn a_parked_job_keeps_its_stored_form() {
+    let stored = r#"{"id":"2_[1-5]","user":"u","account":"","qos":"","partitions":["a","b"],"state":"PENDING","nodes":[],"named_nodes":["n3"]}"#;
+    let job: Job = serde_json::from_str(stored).unwrap();
+    assert_eq!((job.partition.as_str(), &job.mcs_label), ("a,b", &None));
+    assert_eq!(serde_json::to_string(&job).unwrap(), stored);
 }
 
 #[test]

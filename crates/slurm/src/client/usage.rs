@@ -10,6 +10,10 @@ pub struct AccountedRun {
     pub shown_id: super::JobId,
     pub uid: u32,
     pub user: String,
+    /// Only [`Client::past_tenancies`] fills `account`, `partition` and `mcs_label`.
+    pub account: String,
+    pub partition: String,
+    pub mcs_label: String,
     pub name: String,
     /// Without who cancelled it.
     pub state: String,
@@ -56,6 +60,13 @@ impl Client<'_> {
         Ok(runs)
     }
 
+    /// Fails if slurmdbd can't read its table of jobs, though it may answer everything else.
+    pub fn check_job_records(&self) -> Result<()> {
+        let argv = ["sacct", "--allusers", "--allocations", "--jobs=1"];
+        self.records(&argv, Format::Accounting, ["JobID"], |_| Ok(()))
+            .map(drop)
+    }
+
     /// Succeeds if slurmdbd and its database answer.
     pub fn ping_accounting(&self) -> Result<()> {
         let argv = ["sacctmgr", "--noheader", "show", "account", "root"];
@@ -98,7 +109,7 @@ fn from_sacct(fields: [&str; 15]) -> Result<Row, String> {
         gpus: count("gres/gpu"),
         nodes: hosts(nodes)?,
         cpu_seconds: seconds(cpu).filter(|it| *it > 0.0),
-        peak_memory_bytes: None,
+        ..AccountedRun::default()
     })))
 }
 

@@ -8,6 +8,71 @@ use slurm::client::{Client, Output, Runner};
 use super::Request;
 use super::placement::Need;
 
+/// One of the user's jobs that runs `hold.sh`, or waits to. The ledger stores these.
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Allocation {
+    pub job: u32,
+    /// Slurm's word for why the job has yet to start, or `None` if it runs.
+    pub waits_for: Option<String>,
+    /// Allocated, or else asked for.
+    pub cpus: u64,
+    /// 0 where memory is not scheduled.
+    pub memory_mib: u64,
+    /// `u64::MAX` if there is no limit.
+    pub seconds_allowed: u64,
+    /// `u64::MAX` if there is no limit.
+    pub seconds_left: u64,
+}
+
+/// The caller's allocations with this job name that can take commands, now or later.
+pub fn list(name: &str) -> Result<Vec<Allocation>> {
+    let jobs = slurm::client::Client::new(&CallersSlurm)
+        .usable_jobs(rustix::process::getuid().as_raw(), name)?;
+    jobs.iter()
+        .filter_map(|job| Allocation::of(job).transpose())
+        .collect()
+}
+
+impl Allocation {
+    /// `None` for a job that is ending.
+    fn of(job: &slurm::client::Job) -> Result<Option<Self>> {
+        let waits_for = match job.state.as_str() {
+            "RUNNING" => None,
+            "PENDING" => Some(job.reason.clone()),
+            "CONFIGURING" => Some("its node is starting".to_owned()),
+            _ => return Ok(None),
+        };
+        let amount = |name| {
+            job.tres
+                .split(',')
+                .find_map(|entry| entry.strip_prefix(name))
+        };
+        let cpus = amount("cpu=").and_then(|count| count.parse().ok());
+        let memory_mib = amount("mem=").map_or(Some(0), slurm::client::steps::mebibytes);
+        let Some((cpus, memory_mib)) = cpus.zip(memory_mib) else {
+            anyhow::bail!(
+                "could not understand the size that squeue gives for job {}: {:?}",
+                job.number,
+                job.tres
+            );
+        };
+        // A job that is past its limit has `INVALID` left.
+        let seconds = |text| match slurm::parse_duration(text) {
+            Ok(time) => time.as_secs(),
+            Err(slurm::TimeError::Malformed) => 0,
+            Err(_) => u64::MAX,
+        };
+        Ok(Some(Self {
+            job: job.number,
+            waits_for,
+            cpus,
+            memory_mib,
+            seconds_allowed: seconds(&job.time_limit),
+            seconds_left: seconds(&job.time_left),
+        }))
+    }
+}
+
 const HOLD: &str = include_str!("hold.sh");
 
 /// The variables by which Slurm's commands are found, and find their cluster.
@@ -122,4 +187,40 @@ fn time_options(request: &Request, need: &Need) -> Result<Vec<String>> {
         .into_iter()
         .chain(least)
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_allocation_has_its_jobs_size_and_time() {
+        let read = |state: &str, tres: &str, left: &str| {
+            Allocation::of(&slurm::client::Job {
+                number: 7,
+                state: state.into(),
+                reason: "Resources".into(),
+                tres: tres.into(),
+                time_limit: "2:00:00".into(),
+                time_left: left.into(),
+                ..Default::default()
+            })
+        };
+        let running = read("RUNNING", "cpu=2,mem=1.50G,node=1", "59:58");
+        let expected = Allocation {
+            job: 7,
+            waits_for: None,
+            cpus: 2,
+            memory_mib: 1536,
+            seconds_allowed: 7200,
+            seconds_left: 3598,
+        };
+        assert_eq!(running.unwrap(), Some(expected));
+        let waiting = read("PENDING", "cpu=1,node=1", "UNLIMITED");
+        let waiting = waiting.unwrap().unwrap();
+        assert_eq!(waiting.waits_for.as_deref(), Some("Resources"));
+        assert_eq!((waiting.memory_mib, waiting.seconds_left), (0, u64::MAX));
+        assert_eq!(read("COMPLETING", "cpu=1", "INVALID").unwrap(), None);
+        assert!(read("RUNNING", "node=1", "1:00").is_err());
+    }
 }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use host::command::last_lines;
 use rustix::process::{Pid, Signal, kill_process};
 use slurm::client::Client;
-use slurm::client::steps::Holding;
 
+use super::allocation::Allocation;
 use super::allocation::CallersSlurm;
 use super::events::{Event, Events, ends_things};
 use super::placement::Claim;
@@ -45,7 +45,7 @@ struct Attempt<'a> {
 
 pub fn run(
     request: &Request,
-    (holding, claim): (&Holding, &Claim),
+    (allocation, claim): (&Allocation, &Claim),
     start_by: Instant,
     events: &Events,
     on_start: &dyn Fn(),
@@ -55,7 +55,7 @@ pub fn run(
     let lifeline = net::listen(0)?;
     let mut srun = srun::start(
         request,
-        holding,
+        allocation,
         claim,
         &mark,
         lifeline.local_addr()?.port(),
@@ -78,7 +78,7 @@ pub fn run(
     });
     let mut attempt = Attempt {
         request,
-        job: holding.job,
+        job: allocation.job,
         srun,
         step: None,
         last_remark: None,

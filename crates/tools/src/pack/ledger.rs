@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use host::disk::{self, Stored};
 use rustix::process::getuid;
 use serde::{Deserialize, Serialize};
-use slurm::client::steps::Holding;
 
 use super::Factor;
+use super::allocation::Allocation;
 use super::placement::Claim;
 
 /// Whoever has the lock runs a few of Slurm's commands at most.
@@ -34,7 +34,7 @@ pub struct Page {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Notes {
     /// The last look at the queue, and when it ended.
-    pub listing: Option<(Duration, Result<Vec<Holding>, String>)>,
+    pub listing: Option<(Duration, Result<Vec<Allocation>, String>)>,
     /// The allocations that were made from here and have yet to start.
     pub made: Vec<u32>,
     /// Those that turned a command away, and when. Callers on other hosts have filled them.

@@ -113,8 +113,8 @@ fn see_through(
         {
             return Ok(Ending::Signalled(signal));
         }
-        let holding = match standing {
-            Standing::In(holding) => holding,
+        let allocation = match standing {
+            Standing::In(allocation) => allocation,
             Standing::Waiting(what) if Instant::now() >= deadline => {
                 bail!(
                     "gave up after {} s of waiting for {what}",
@@ -131,16 +131,16 @@ fn see_through(
         };
         let claim = queue.seat.as_ref().context("the seat is gone")?.claim;
         let start_by = deadline.max(Instant::now() + STARTING);
-        match attempt::run(request, (&holding, &claim), start_by, events, &|| {
+        match attempt::run(request, (&allocation, &claim), start_by, events, &|| {
             queue.tidy()
         })? {
             Outcome::Ended(ending) => return Ok(ending),
-            Outcome::Full => queue.turned_away(holding.job)?,
+            Outcome::Full => queue.turned_away(allocation.job)?,
             Outcome::NotStarted(why) => {
-                if queue.failed_in(holding.job)? >= MOST_FAILURES || Instant::now() >= start_by {
+                if queue.failed_in(allocation.job)? >= MOST_FAILURES || Instant::now() >= start_by {
                     bail!(
                         "can't start the command in allocation {}: {why}",
-                        holding.job
+                        allocation.job
                     );
                 }
             }

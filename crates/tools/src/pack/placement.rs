@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 
-use slurm::client::steps::Holding;
-
 use super::Factor;
+use super::allocation::Allocation;
 
 /// An allocation that is only as long as a command takes it for this many seconds after its start.
 const JUST_STARTED: u64 = 30;
@@ -40,48 +39,50 @@ impl Need {
         if self.has_gres { cpus } else { self.cpus }
     }
 
-    fn has_time_in(&self, holding: &Holding) -> bool {
-        let (allowed, left) = (holding.seconds_allowed, holding.seconds_left);
+    fn has_time_in(&self, allocation: &Allocation) -> bool {
+        let (allowed, left) = (allocation.seconds_allowed, allocation.seconds_left);
         match self.seconds {
             Some(seconds) if seconds > allowed => false,
-            _ if holding.waits_for.is_some() => true,
+            _ if allocation.waits_for.is_some() => true,
             Some(seconds) => left >= seconds.min(allowed.saturating_sub(JUST_STARTED)),
             None => left >= (allowed / 2).min(3600),
         }
     }
 
     /// Its claim, if it fits beside the others. Nobody's factor is passed, and memory is never lent twice.
-    pub fn claim_in(&self, holding: &Holding, others: &[Claim]) -> Option<Claim> {
-        let even_share = holding.memory_mib / self.seats_in(holding.cpus);
+    pub fn claim_in(&self, allocation: &Allocation, others: &[Claim]) -> Option<Claim> {
+        let even_share = allocation.memory_mib / self.seats_in(allocation.cpus);
         let claim = Claim {
-            job: holding.job,
-            cpus: self.weight_in(holding.cpus),
+            job: allocation.job,
+            cpus: self.weight_in(allocation.cpus),
             memory_mib: self.memory_mib.unwrap_or(even_share),
             factor: self.factor,
         };
-        let all = others.iter().filter(|it| it.job == holding.job);
+        let all = others.iter().filter(|it| it.job == allocation.job);
         let all = all.chain([&claim]);
         let factor = all.clone().map(|it| it.factor).min()?;
-        let fits = self.cpus <= holding.cpus
-            && 100 * all.clone().map(|it| it.cpus).sum::<u64>() <= factor.0 * holding.cpus
-            && all.map(|it| it.memory_mib).sum::<u64>() <= memory_of(holding);
-        (fits && self.has_time_in(holding)).then_some(claim)
+        let fits = self.cpus <= allocation.cpus
+            && 100 * all.clone().map(|it| it.cpus).sum::<u64>() <= factor.0 * allocation.cpus
+            && all.map(|it| it.memory_mib).sum::<u64>() <= memory_of(allocation);
+        (fits && self.has_time_in(allocation)).then_some(claim)
     }
 
     /// One that runs before one that waits; of those the fullest, so that the rest fall idle; then the oldest.
     pub fn choose<'h>(
         &self,
-        holdings: impl Iterator<Item = &'h Holding>,
+        allocations: impl Iterator<Item = &'h Allocation>,
         others: &[Claim],
-    ) -> Option<(&'h Holding, Claim)> {
-        let rank = |holding: &Holding| {
-            let waits = holding.waits_for.is_some();
-            let load = others.iter().filter(|it| it.job == holding.job && !waits);
-            (waits, Reverse(load.count()), holding.job)
+    ) -> Option<(&'h Allocation, Claim)> {
+        let rank = |allocation: &Allocation| {
+            let waits = allocation.waits_for.is_some();
+            let load = others
+                .iter()
+                .filter(|it| it.job == allocation.job && !waits);
+            (waits, Reverse(load.count()), allocation.job)
         };
-        holdings
-            .filter_map(|holding| Some((holding, self.claim_in(holding, others)?)))
-            .min_by_key(|(holding, _)| rank(holding))
+        allocations
+            .filter_map(|allocation| Some((allocation, self.claim_in(allocation, others)?)))
+            .min_by_key(|(allocation, _)| rank(allocation))
     }
 
     /// How long a new allocation is, for later commands to find time left in it.
@@ -92,8 +93,8 @@ impl Need {
 }
 
 /// What its commands' limits may add up to.
-pub fn memory_of(holding: &Holding) -> u64 {
-    match holding.memory_mib {
+pub fn memory_of(allocation: &Allocation) -> u64 {
+    match allocation.memory_mib {
         0 => u64::from(u32::MAX),
         memory => memory,
     }
@@ -113,8 +114,8 @@ mod tests {
         }
     }
 
-    fn holding(job: u32, cpus: u64) -> Holding {
-        Holding {
+    fn allocation(job: u32, cpus: u64) -> Allocation {
+        Allocation {
             job,
             waits_for: None,
             cpus,
@@ -124,9 +125,9 @@ mod tests {
         }
     }
 
-    fn fill(need: Need, holding: &Holding) -> Vec<Claim> {
+    fn fill(need: Need, allocation: &Allocation) -> Vec<Claim> {
         let mut claims = Vec::new();
-        while let Some(claim) = need.claim_in(holding, &claims) {
+        while let Some(claim) = need.claim_in(allocation, &claims) {
             claims.push(claim);
         }
         claims
@@ -134,14 +135,14 @@ mod tests {
 
     #[test]
     fn cpus_are_shared_by_the_factor_and_memory_never() {
-        let count = |need, cpus| fill(need, &holding(1, cpus)).len();
+        let count = |need, cpus| fill(need, &allocation(1, cpus)).len();
         assert_eq!(count(need(1, "4"), 1), 4);
         assert_eq!(count(need(2, "1.5"), 4), 3);
         assert_eq!(count(need(2, "4"), 1), 0);
         let (mut large, mut gpu) = (need(1, "4"), need(1, "2"));
         (large.memory_mib, gpu.has_gres) = (Some(500), true);
         assert_eq!((count(large, 1), count(gpu, 8)), (2, 2));
-        assert_eq!(fill(need(1, "4"), &holding(1, 1))[0].memory_mib, 300);
+        assert_eq!(fill(need(1, "4"), &allocation(1, 1))[0].memory_mib, 300);
     }
 
     #[test]
@@ -150,16 +151,16 @@ mod tests {
             memory_mib: Some(10),
             ..need(1, factor)
         };
-        let alone = fill(small("1"), &holding(1, 1));
-        assert_eq!(small("8").claim_in(&holding(1, 1), &alone), None);
+        let alone = fill(small("1"), &allocation(1, 1));
+        assert_eq!(small("8").claim_in(&allocation(1, 1), &alone), None);
     }
 
     #[test]
     fn a_command_needs_its_time_left() {
         let fits = |seconds, seconds_left| {
-            let (mut need, mut holding) = (need(1, "1"), holding(1, 1));
-            (need.seconds, holding.seconds_left) = (seconds, seconds_left);
-            need.claim_in(&holding, &[]).is_some()
+            let (mut need, mut allocation) = (need(1, "1"), allocation(1, 1));
+            (need.seconds, allocation.seconds_left) = (seconds, seconds_left);
+            need.claim_in(&allocation, &[]).is_some()
         };
         assert!(fits(Some(600), 600) && !fits(Some(600), 599));
         assert!(fits(None, 3600) && !fits(None, 3599));
@@ -168,7 +169,7 @@ mod tests {
 
     #[test]
     fn the_fullest_that_runs_comes_first() {
-        let mut all = [holding(1, 1), holding(2, 1), holding(3, 1)];
+        let mut all = [allocation(1, 1), allocation(2, 1), allocation(3, 1)];
         all[0].waits_for = Some("Resources".into());
         let need = need(1, "2");
         let mut claims = vec![need.claim_in(&all[2], &[]).unwrap()];

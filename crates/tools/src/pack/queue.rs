@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use slurm::client::Client;
-use slurm::client::steps::Holding;
 
 use super::Request;
-use super::allocation::{self, AtLimit, CallersSlurm};
+use super::allocation::{self, Allocation, AtLimit, CallersSlurm};
 use super::ledger::{Ledger, Page, Seat, is_within, now};
 use super::placement::{Claim, Need};
 
@@ -19,7 +18,7 @@ const SILENCE: Duration = Duration::from_secs(120);
 const MOST_MADE: u32 = 5;
 
 pub enum Standing {
-    In(Holding),
+    In(Allocation),
     /// For what.
     Waiting(String),
 }
@@ -63,7 +62,7 @@ impl<'a> Queue<'a> {
         let others = page.claims()?;
         let waiting = |what: &str| Ok(Standing::Waiting(what.into()));
         loop {
-            let (holdings, is_new) = match look(&mut page, &self.name, since) {
+            let (allocations, is_new) = match look(&mut page, &self.name, since) {
                 Ok(seen) => seen,
                 Err(_) if self.last_answer.is_some_and(|at| at.elapsed() < SILENCE) => {
                     return waiting("Slurm to answer");
@@ -71,24 +70,24 @@ impl<'a> Queue<'a> {
                 Err(error) => return Err(error),
             };
             self.last_answer = Some(Instant::now());
-            if let Some((holding, claim)) = self.choose(&holdings, &others, &page, had) {
+            if let Some((allocation, claim)) = self.choose(&allocations, &others, &page, had) {
                 self.seat = Some(page.take(claim)?);
-                let Some(why) = &holding.waits_for else {
-                    return Ok(Standing::In(holding.clone()));
+                let Some(why) = &allocation.waits_for else {
+                    return Ok(Standing::In(allocation.clone()));
                 };
                 withdraw_unwanted(&mut page)?;
-                return waiting(&format!("allocation {} ({why})", holding.job));
+                return waiting(&format!("allocation {} ({why})", allocation.job));
             }
             let is_at_limit = page
                 .notes
                 .at_limit
                 .is_some_and(|at| is_within(REFUSAL_HOLDS, at));
-            if is_at_limit && self.could_use(&holdings).next().is_some() {
+            if is_at_limit && self.could_use(&allocations).next().is_some() {
                 return waiting("room, since you may have no more jobs");
             } else if has_made {
                 return waiting("a new allocation");
             } else if is_new {
-                self.make(&mut page, &holdings, had)?;
+                self.make(&mut page, &allocations, had)?;
                 has_made = true;
             }
             // Only a look of our own is good enough to make one by, or shows the one that we made.
@@ -98,32 +97,37 @@ impl<'a> Queue<'a> {
 
     fn choose<'h>(
         &self,
-        holdings: &'h [Holding],
+        allocations: &'h [Allocation],
         others: &[Claim],
         page: &Page,
         had: Option<u32>,
-    ) -> Option<(&'h Holding, Claim)> {
-        let is_open = |it: &&Holding| {
+    ) -> Option<(&'h Allocation, Claim)> {
+        let is_open = |it: &&Allocation| {
             let mut full = page.notes.full.iter();
             self.failed_in.iter().filter(|job| **job == it.job).count() < 2
                 && !full.any(|(job, at)| *job == it.job && is_within(REFUSAL_HOLDS, *at))
         };
-        let open = holdings.iter().filter(is_open);
+        let open = allocations.iter().filter(is_open);
         let kept = (open.clone()).filter(|it| Some(it.job) == had && it.waits_for.is_none());
         (self.need.choose(kept, others)).or_else(|| self.need.choose(open, others))
     }
 
     /// The jobs that would take the command if they were empty.
-    fn could_use(&self, holdings: &[Holding]) -> impl Iterator<Item = u32> {
-        holdings
+    fn could_use(&self, allocations: &[Allocation]) -> impl Iterator<Item = u32> {
+        allocations
             .iter()
             .filter_map(|it| Some(self.need.claim_in(it, &[])?.job))
     }
 
-    fn make(&mut self, page: &mut Page, holdings: &[Holding], had: Option<u32>) -> Result<()> {
+    fn make(
+        &mut self,
+        page: &mut Page,
+        allocations: &[Allocation],
+        had: Option<u32>,
+    ) -> Result<()> {
         if let Some(last) = self.last_made
             && had.is_none_or(|had| had == last)
-            && self.could_use(holdings).all(|job| job != last)
+            && self.could_use(allocations).all(|job| job != last)
         {
             self.made_in_vain += 1;
             ensure!(
@@ -133,7 +137,7 @@ impl<'a> Queue<'a> {
         }
         match allocation::make(self.request, &self.need) {
             Ok(job) => page.notes.made.push(*self.last_made.insert(job)),
-            Err(error) if error.is::<AtLimit>() && self.could_use(holdings).next().is_some() => {
+            Err(error) if error.is::<AtLimit>() && self.could_use(allocations).next().is_some() => {
                 (page.notes.at_limit, self.last_made) = (Some(now()), None);
             }
             Err(error) => return Err(error),
@@ -167,21 +171,21 @@ impl<'a> Queue<'a> {
 }
 
 /// The user's allocations, and whether Slurm was asked just now.
-fn look(page: &mut Page, name: &str, since: Duration) -> Result<(Vec<Holding>, bool)> {
+fn look(page: &mut Page, name: &str, since: Duration) -> Result<(Vec<Allocation>, bool)> {
     let kept = (page.notes.listing.take()).filter(|(at, _)| (since..=now()).contains(at));
     let is_new = kept.is_none();
     let (at, listing) = page.notes.listing.insert(kept.unwrap_or_else(|| {
-        let listing = Client::new(&CallersSlurm).holdings(rustix::process::getuid().as_raw(), name);
+        let listing = allocation::list(name);
         (now(), listing.map_err(|error| error.to_string()))
     }));
-    let mut holdings = listing.clone().map_err(|error| anyhow!(error))?;
+    let mut allocations = listing.clone().map_err(|error| anyhow!(error))?;
     let age = now().saturating_sub(*at).as_secs();
-    for holding in &mut holdings {
-        holding.seconds_left = holding.seconds_left.saturating_sub(age);
+    for allocation in &mut allocations {
+        allocation.seconds_left = allocation.seconds_left.saturating_sub(age);
     }
-    let waits = |job: &u32| (holdings.iter()).any(|it| it.job == *job && it.waits_for.is_some());
+    let waits = |job: &u32| (allocations.iter()).any(|it| it.job == *job && it.waits_for.is_some());
     page.notes.made.retain(waits);
-    Ok((holdings, is_new))
+    Ok((allocations, is_new))
 }
 
 /// Cancels the allocations for which nobody waits any more.

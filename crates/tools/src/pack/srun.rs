@@ -7,22 +7,22 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result};
 use rustix::process::{Signal, getpgrp, getpid, getppid, set_parent_process_death_signal};
-use slurm::client::steps::Holding;
 
 use super::Request;
+use super::allocation::Allocation;
 use super::allocation::CLUSTER_VARIABLES;
 use super::placement::{Claim, memory_of};
 
 /// `lifeline` is the port by which the step tells that this host is alive.
 pub fn start(
     request: &Request,
-    holding: &Holding,
+    allocation: &Allocation,
     claim: &Claim,
     mark: &str,
     lifeline: u16,
 ) -> Result<Child> {
     let mut srun = Command::new("srun");
-    srun.arg(format!("--jobid={}", holding.job));
+    srun.arg(format!("--jobid={}", allocation.job));
     // Each step has all of the allocation's CPUs, and the kernel shares them out.
     srun.args([
         "--overlap",
@@ -39,7 +39,7 @@ pub fn start(
     srun.arg(format!("--job-name={name:.64}"));
     // For when this host dies, and a firewall kept the step from the lifeline.
     let backstop = request.time.map(|time| time.as_secs() / 60 + 2);
-    let backstop = backstop.filter(|minutes| minutes * 60 < holding.seconds_left);
+    let backstop = backstop.filter(|minutes| minutes * 60 < allocation.seconds_left);
     srun.args(backstop.map(|minutes| format!("--time={minutes}")));
 
     // With -p, bash reads no start-up file and leaves exported functions as they are.
@@ -56,8 +56,8 @@ pub fn start(
         claim.cpus,
         claim.memory_mib,
         claim.factor.0,
-        holding.cpus,
-        memory_of(holding),
+        allocation.cpus,
+        memory_of(allocation),
     ];
     srun.args(amounts.map(|amount| amount.to_string()));
     let words = request.command.iter().map(OsString::as_os_str);

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use proto::tenants::{History, Occupant};
+use proto::tenants::{Claim, History, Occupant};
 use serde::Serialize;
-use slurm::client::tenancy::Holding;
+use slurm::client::usage::AccountedRun;
 
-use super::{Filter, claim};
+use super::Filter;
 
 /// More are counted, and not listed.
 const MOST_LISTED: usize = 1000;
@@ -54,33 +54,33 @@ impl Overlap {
 impl Audit {
     pub(super) fn of(
         history: &History,
-        runs: &[Holding],
+        runs: &[AccountedRun],
         filter: &Filter,
         named: Option<&[String]>,
     ) -> Self {
         let is_named = |node: &&String| named.is_none_or(|names| names.contains(node));
-        let mut by_node = BTreeMap::<&str, Vec<&Holding>>::new();
+        let mut by_node = BTreeMap::<&str, Vec<&AccountedRun>>::new();
         for run in runs {
             for node in run.nodes.iter().filter(is_named) {
                 by_node.entry(node).or_default().push(run);
             }
         }
-        let is_here = |run: &&Holding| run.nodes.iter().any(|node| is_named(&node));
+        let is_here = |run: &&AccountedRun| run.nodes.iter().any(|node| is_named(&node));
         let mut audit = Self {
             jobs: runs.iter().filter(is_here).count(),
             nodes: by_node.len(),
             isolated_partitions: history.isolated_partitions(),
             jobs_judged_by_label: (runs.iter().filter(is_here))
-                .filter(|run| history.at(run.start).is_none())
+                .filter(|run| history.at(run.started).is_none())
                 .count(),
             ..Self::default()
         };
         for (node, mut runs) in by_node {
             // Of two that start in one second, one that also ends in it came first.
-            runs.sort_by_key(|run| (run.start, run.end.unwrap_or(u64::MAX)));
-            let mut present: Vec<&Holding> = Vec::new();
+            runs.sort_by_key(|run| (run.started, run.ended.unwrap_or(u64::MAX)));
+            let mut present: Vec<&AccountedRun> = Vec::new();
             for run in runs {
-                present.retain(|earlier| earlier.end.is_none() || earlier.end > run.start);
+                present.retain(|earlier| earlier.ended.is_none() || earlier.ended > run.started);
                 for earlier in &present {
                     if !occupant(history, earlier).may_share(&occupant(history, run)) {
                         audit.note(overlap(history, node, [earlier, run]), filter);
@@ -101,17 +101,23 @@ impl Audit {
     }
 }
 
-fn occupant<'a>(history: &History, run: &'a Holding) -> Occupant<'a> {
-    history.occupant(claim(run), run.start)
+fn occupant<'a>(history: &History, run: &'a AccountedRun) -> Occupant<'a> {
+    let claim = Claim {
+        user: &run.user,
+        account: &run.account,
+        partition: &run.partition,
+        mcs_label: &run.mcs_label,
+    };
+    history.occupant(claim, run.started)
 }
 
-fn overlap(history: &History, node: &str, runs: [&Holding; 2]) -> Overlap {
+fn overlap(history: &History, node: &str, runs: [&AccountedRun; 2]) -> Overlap {
     Overlap {
         node: node.into(),
-        from: runs.iter().filter_map(|it| it.start).max().unwrap_or(0),
-        to: runs.iter().filter_map(|it| it.end).min(),
+        from: runs.iter().filter_map(|it| it.started).max().unwrap_or(0),
+        to: runs.iter().filter_map(|it| it.ended).min(),
         jobs: runs.map(|run| Run {
-            id: run.id.to_string(),
+            id: run.shown_id.to_string(),
             user: run.user.clone(),
             partition: run.partition.clone(),
             tenant: occupant(history, run).tenant(),
@@ -130,13 +136,13 @@ mod tests {
             policies: [("ci".into(), Policy::User)].into(),
             ..Rules::default()
         };
-        let runs = Vec::from_iter(runs.iter().map(|&(user, start, end)| Holding {
+        let runs = Vec::from_iter(runs.iter().map(|&(user, start, end)| AccountedRun {
             user: user.into(),
             partition: "ci".into(),
             nodes: vec!["n1".into()],
-            start: Some(start),
-            end,
-            ..Holding::default()
+            started: Some(start),
+            ended: end,
+            ..AccountedRun::default()
         }));
         let mut history = History::default();
         history.record(rules, 1);

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use proto::tenants::{History, are_mixed, occupies};
 use serde::Serialize;
-use slurm::client::Node;
-use slurm::client::tenancy::Holding;
+use slurm::client::{Job, Node};
 
-use super::{Filter, claim};
+use super::Filter;
 
 #[derive(Debug, Serialize)]
 pub struct Holders {
@@ -42,8 +41,8 @@ pub struct HeldJob {
 }
 
 impl Holders {
-    pub(super) fn of(history: &History, nodes: &[Node], jobs: &[Holding]) -> Self {
-        let mut by_node = BTreeMap::<&str, Vec<&Holding>>::new();
+    pub(super) fn of(history: &History, nodes: &[Node], jobs: &[Job]) -> Self {
+        let mut by_node = BTreeMap::<&str, Vec<&Job>>::new();
         for job in (jobs.iter()).filter(|it| occupies(&it.state) || it.state == "COMPLETING") {
             for node in &job.nodes {
                 by_node.entry(node).or_default().push(job);
@@ -73,22 +72,28 @@ impl Holders {
     }
 }
 
-fn held_node(history: &History, name: &str, node: Option<&Node>, jobs: &[&Holding]) -> HeldNode {
+fn held_node(history: &History, name: &str, node: Option<&Node>, jobs: &[&Job]) -> HeldNode {
     let job_labels = history.latest().map_or(&[][..], |it| &it.job_labels);
     let occupants = jobs.iter().filter(|job| occupies(&job.state));
     let mixed = are_mixed(&Vec::from_iter(
-        occupants.map(|job| history.occupant(claim(job), job.start)),
+        occupants.map(|job| history.occupant((*job).into(), job.started)),
     ));
     let jobs = Vec::from_iter(jobs.iter().map(|job| {
-        let labels = job.gres.iter().filter(|it| job_labels.contains(it));
+        let kinds = job
+            .gres
+            .iter()
+            .filter_map(|gres| gres.split([':', '=']).next());
+        let labels = kinds
+            .map(String::from)
+            .filter(|kind| job_labels.contains(kind));
         HeldJob {
             id: job.id.to_string(),
             user: job.user.clone(),
             account: job.account.clone(),
             partition: job.partition.clone(),
             state: job.state.clone(),
-            tenant: history.occupant(claim(job), job.start).tenant(),
-            labels: labels.cloned().collect(),
+            tenant: history.occupant((*job).into(), job.started).tenant(),
+            labels: labels.collect(),
         }
     }));
     HeldNode {

@@ -7,9 +7,8 @@ mod holders;
 use std::time::Duration;
 
 use anyhow::Result;
-use proto::tenants::{Claim, History};
+use proto::tenants::History;
 use slurm::client::Client;
-use slurm::client::tenancy::Holding;
 
 pub use audit::{Audit, Overlap, Run};
 pub use holders::{HeldJob, HeldNode, Holders};
@@ -72,10 +71,6 @@ fn history() -> Result<History> {
         }
         None => Ok(history),
     }
-}
-
-fn claim(job: &Holding) -> Claim<'_> {
-    job.into()
 }
 
 impl Filter {

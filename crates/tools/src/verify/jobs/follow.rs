@@ -154,8 +154,8 @@ impl Follower<'_> {
         let own = look.as_ref().and_then(|look| self.own_job(look));
         let why = match own {
             None if look.is_none() => "Slurm does not answer",
-            Some(own) if own.is_pending => &own.reason,
-            Some(own) if own.is_configuring => "its nodes did not start",
+            Some(own) if matches!(own.state.as_str(), "PENDING" | "SUSPENDED") => &own.reason,
+            Some(own) if own.is_configuring() => "its nodes did not start",
             _ => return None,
         };
         self.expected_since = Instant::now();
@@ -171,9 +171,9 @@ impl Follower<'_> {
     }
 
     /// One test's jobs have no node in common.
-    fn own_job<'l>(&self, look: &'l super::Look) -> Option<&'l slurm::client::benchmarks::OwnJob> {
+    fn own_job<'l>(&self, look: &'l super::Look) -> Option<&'l slurm::client::Job> {
         let node = self.job.nodes.first()?;
-        look.jobs.iter().find(|it| it.required_nodes.contains(node))
+        look.jobs.iter().find(|it| it.named_nodes.contains(node))
     }
 
     fn out_of_service(&self, look: &super::Look, or_silent: bool) -> Vec<(String, String)> {

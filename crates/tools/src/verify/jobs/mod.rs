@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use host::command::Run;
 use host::parallel::locked;
-use slurm::client::benchmarks::{OwnJob, PartitionTerms};
+use slurm::client::benchmarks::PartitionTerms;
 use slurm::client::{Client, Node, Output, Runner};
 
 use super::{Request, Test};
@@ -73,7 +73,7 @@ pub enum Ending {
 struct Look {
     test: Test,
     taken: Instant,
-    jobs: Vec<OwnJob>,
+    jobs: Vec<slurm::client::Job>,
     nodes: Vec<Node>,
 }
 
