@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use host::disk::Stored;
 use host::parallel::locked;
-use slurm::client::Node;
-use slurm::client::queue::QueuedJob;
+use slurm::client::{Job, Node};
 
 use crate::autoscaler::{FleetSlot, Place};
 use crate::troubles;
@@ -19,7 +18,7 @@ pub struct Look {
     pub time: fleet::Time,
     /// Each once.
     pub nodes: Vec<Node>,
-    pub jobs: Vec<QueuedJob>,
+    pub jobs: Vec<Job>,
 }
 
 #[derive(Clone, Default)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use host::command::Run;
 use host::parallel;
 use host::session::Session;
-use slurm::client::{JobId, RunningJob};
+use slurm::client::{Job, JobId};
 
 use crate::hosts::Hosts;
 use crate::scheduler::Scheduler;
@@ -19,9 +19,9 @@ pub fn requeue(hosts: &Hosts, control: &Session, ghosts_before: u64) -> Result<V
     let scheduler = Scheduler::on_control(control);
     let slurm = scheduler.client();
     let mut old = slurm.running_jobs()?;
-    old.retain(|job| !job.is_configuring && job.started <= ghosts_before);
+    old.retain(|job| !job.is_configuring() && job.started.is_some_and(|at| at <= ghosts_before));
     // A node that does not answer may still have its job, and is left to Slurm.
-    let is_gone = |job: &RunningJob| {
+    let is_gone = |job: &Job| {
         let processes = Run::new(["scontrol", "listpids", &job.number.to_string()]);
         let is_gone_from = |machine: &String| {
             let output = (hosts.session(machine)).and_then(|session| session.output(&processes));

@@ -55,7 +55,7 @@ impl<'a> Scheduler<'a> {
         let queue = self.client().queue()?.into_iter();
         Ok(queue
             .filter(proto::tenants::is_held_by_audit)
-            .map(|job| job.id.to_string())
+            .map(|job| job.number.to_string())
             .collect())
     }
 

@@ -6,8 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use host::disk::Stored;
 use serde::{Deserialize, Serialize};
-use slurm::client::queue::QueuedJob;
-use slurm::client::tenancy::Holding;
+use slurm::client::Job;
 
 pub use history::{HISTORY, History};
 
@@ -25,7 +24,7 @@ pub const DRAIN_REASON: &str = "slurmyard audit: it held more than one tenant";
 pub const HOLD_NOTE: &str = "slurmyard: this job was submitted under another `isolate` setting, so Slurm can't keep it \
                              apart from other tenants, and the audit holds it. Cancel it and submit it again.";
 
-pub fn is_held_by_audit(job: &QueuedJob) -> bool {
+pub fn is_held_by_audit(job: &Job) -> bool {
     job.reason == "JobHeldAdmin" && job.admin_comment.starts_with(HOLD_NOTE)
 }
 
@@ -62,24 +61,13 @@ pub struct Claim<'a> {
     pub mcs_label: &'a str,
 }
 
-impl<'a> From<&'a Holding> for Claim<'a> {
-    fn from(job: &'a Holding) -> Self {
+impl<'a> From<&'a Job> for Claim<'a> {
+    fn from(job: &'a Job) -> Self {
         Self {
             user: &job.user,
             account: &job.account,
             partition: &job.partition,
-            mcs_label: &job.mcs_label,
-        }
-    }
-}
-
-impl<'a> From<&'a QueuedJob> for Claim<'a> {
-    fn from(job: &'a QueuedJob) -> Self {
-        Self {
-            user: &job.user,
-            account: &job.account,
-            partition: &job.partition,
-            mcs_label: &job.mcs_label,
+            mcs_label: job.mcs_label.as_deref().unwrap_or_default(),
         }
     }
 }

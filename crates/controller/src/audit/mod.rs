@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use host::parallel::locked;
 use proto::tenants::{DRAIN_REASON, History, RULES};
-use slurm::client::queue::QueuedJob;
+use slurm::client::Job;
 use slurm::client::usage::AccountedRun;
 
 use self::verdict::Verdict;
@@ -58,7 +58,7 @@ fn keep_auditing(watch: &Arc<Watch>, history: &History) {
             continue;
         }
         let is_silent = Cell::new(false);
-        let last_run = |job: &QueuedJob| last_run(job, &is_silent);
+        let last_run = |job: &Job| last_run(job, &is_silent);
         let verdict = sight.look.map(|look| Verdict::of(history, &look, last_run));
         *watch.findings.mixed() = verdict
             .as_ref()
@@ -78,14 +78,14 @@ fn keep_auditing(watch: &Arc<Watch>, history: &History) {
 }
 
 /// Where accounting does not answer at once, the job counts, and so do the rest.
-fn last_run(job: &QueuedJob, is_silent: &Cell<bool>) -> Option<AccountedRun> {
+fn last_run(job: &Job, is_silent: &Cell<bool>) -> Option<AccountedRun> {
     if is_silent.get() {
         return None;
     }
     let briefly = local::LocalSlurm(Duration::from_secs(5));
-    let runs = slurm::client::Client::new(&briefly).accounted_runs(&job.id.to_string());
+    let runs = slurm::client::Client::new(&briefly).accounted_runs(&job.number.to_string());
     let runs = runs.inspect_err(|_| is_silent.set(true)).ok()?;
-    runs.into_iter().rfind(|run| run.id == job.id)
+    runs.into_iter().rfind(|run| run.id == job.number)
 }
 
 /// What fails is seen again at the next look.

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use proto::tenants::{HOLD_NOTE, History};
-use slurm::client::JobId;
-use slurm::client::queue::QueuedJob;
 use slurm::client::usage::AccountedRun;
+use slurm::client::{Job, JobId};
 
 use crate::watch::Look;
 
@@ -25,10 +24,10 @@ impl Verdict {
     pub fn of(
         history: &History,
         look: &Look,
-        last_run: impl Fn(&QueuedJob) -> Option<AccountedRun>,
+        last_run: impl Fn(&Job) -> Option<AccountedRun>,
     ) -> Self {
         let mut verdict = Self::default();
-        let mut by_node = BTreeMap::<&str, Vec<&QueuedJob>>::new();
+        let mut by_node = BTreeMap::<&str, Vec<&Job>>::new();
         for job in &look.jobs {
             if proto::tenants::occupies(&job.state) {
                 for node in &job.nodes {
@@ -36,17 +35,17 @@ impl Verdict {
                 }
             } else if job.state == "PENDING" && !history.protects(job.into()) {
                 if job.reason != "JobHeldAdmin" {
-                    verdict.to_hold.push(job.shown_id.clone());
+                    verdict.to_hold.push(job.id.clone());
                 }
                 if !job.admin_comment.starts_with(HOLD_NOTE) {
                     // What an administrator wrote there stays.
                     let comment = format!("{HOLD_NOTE} {}", job.admin_comment);
                     let jobs = verdict.to_explain.entry(comment.trim_end().into());
-                    jobs.or_default().push(job.shown_id.clone());
+                    jobs.or_default().push(job.id.clone());
                 }
             }
         }
-        let are_mixed = |jobs: &[&QueuedJob]| {
+        let are_mixed = |jobs: &[&Job]| {
             let occupants = jobs
                 .iter()
                 .map(|it| history.occupant((*it).into(), it.started));
@@ -59,9 +58,9 @@ impl Verdict {
             let newest = jobs.iter().filter_map(|it| it.started).max();
             jobs.retain(|job| !last_run(job).is_some_and(|run| had_ended(job, &run, newest)));
             if are_mixed(&jobs) {
-                let named = |job: &&QueuedJob| {
+                let named = |job: &&Job| {
                     let occupant = history.occupant((*job).into(), job.started);
-                    format!("job {} of {}", job.shown_id, occupant.tenant())
+                    format!("job {} of {}", job.id, occupant.tenant())
                 };
                 let jobs = Vec::from_iter(jobs.iter().map(named));
                 verdict.mixed.insert(node.into(), jobs.join(", "));
@@ -75,7 +74,7 @@ impl Verdict {
 }
 
 /// A slurmctld that is killed just after a job's end lists it as running again, though it knows that the node is free.
-fn had_ended(job: &QueuedJob, run: &AccountedRun, by: Option<u64>) -> bool {
+fn had_ended(job: &Job, run: &AccountedRun, by: Option<u64>) -> bool {
     let ends = [
         "COMPLETED",
         "FAILED",
@@ -95,25 +94,25 @@ mod tests {
 
     use super::*;
 
-    fn job(id: u32, state: &str, label: &str, nodes: &[&str]) -> QueuedJob {
-        QueuedJob {
-            id,
-            shown_id: id.to_string().into(),
+    fn job(id: u32, state: &str, label: &str, nodes: &[&str]) -> Job {
+        Job {
+            number: id,
+            id: id.to_string().into(),
             state: state.into(),
             partition: "labs".into(),
-            mcs_label: label.into(),
+            mcs_label: Some(label.into()),
             nodes: nodes.iter().map(|it| it.to_string()).collect(),
-            ..QueuedJob::default()
+            ..Job::default()
         }
     }
 
-    fn verdict(jobs: Vec<QueuedJob>, run: Option<AccountedRun>) -> Verdict {
+    fn verdict(jobs: Vec<Job>, run: Option<AccountedRun>) -> Verdict {
         let rules = Rules {
             policies: [("labs".into(), Policy::Group)].into(),
             ..Rules::default()
         };
         let (time, nodes) = (0, Vec::new());
-        let last_run = |job: &QueuedJob| run.clone().filter(|_| job.id == 1);
+        let last_run = |job: &Job| run.clone().filter(|_| job.number == 1);
         let mut history = History::default();
         history.record(rules, 0);
         Verdict::of(&history, &Look { time, nodes, jobs }, last_run)
@@ -128,7 +127,7 @@ mod tests {
             ("RESIZING", 10, Some(15), true),
             ("RUNNING", 10, None, true),
         ] {
-            let jobs = [(1, "group:a", 10), (2, "group:b", 20)].map(|(id, label, at)| QueuedJob {
+            let jobs = [(1, "group:a", 10), (2, "group:b", 20)].map(|(id, label, at)| Job {
                 started: Some(at),
                 ..job(id, "RUNNING", label, &["n1"])
             });

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleet::Time;
 use proto::daemon::Status;
 use proto::monitor::page::{Page, labels};
-use slurm::client::queue::QueuedJob;
+use slurm::client::Job;
 use slurm::client::{Node, NodeState};
 
 use crate::watch::Sight;
@@ -108,14 +108,14 @@ fn add_nodes(nodes: &[Node], page: &mut Page) {
     });
 }
 
-fn add_queue(jobs: &[QueuedJob], now: Time, page: &mut Page) {
-    let by = |own: &dyn Fn(&QueuedJob) -> Option<String>| {
+fn add_queue(jobs: &[Job], now: Time, page: &mut Page) {
+    let by = |own: &dyn Fn(&Job) -> Option<String>| {
         sums(
             jobs.iter()
-                .filter_map(|it| Some((own(it)?, f64::from(it.shown_id.count())))),
+                .filter_map(|it| Some((own(it)?, f64::from(it.id.count())))),
         )
     };
-    let state = |job: &QueuedJob| labels(&[("state", &job.state.to_lowercase())]);
+    let state = |job: &Job| labels(&[("state", &job.state.to_lowercase())]);
     let mut states = by(&|it| Some(state(it)));
     for always in ["pending", "running"] {
         states.entry(labels(&[("state", always)])).or_default();
@@ -123,7 +123,7 @@ fn add_queue(jobs: &[QueuedJob], now: Time, page: &mut Page) {
     page.add("jobs", "How many are in this state.", states);
     let of_partitions = by(&|it| Some(labels(&[("partition", &it.partition)]) + "," + &state(it)));
     page.add("partition_jobs", "Likewise, by partition.", of_partitions);
-    let is_waiting = |job: &QueuedJob| job.state == "PENDING";
+    let is_waiting = |job: &Job| job.state == "PENDING";
     let reasons = by(&|it| {
         let word = it
             .reason
@@ -134,17 +134,17 @@ fn add_queue(jobs: &[QueuedJob], now: Time, page: &mut Page) {
     });
     page.add("waiting_jobs", "How many wait for this reason.", reasons);
     let submitted = jobs.iter().filter(|it| is_waiting(it));
-    let wait = submitted.filter_map(|it| it.submitted).min();
+    let wait = submitted.map(|job| job.submitted).min();
     let wait = wait.map_or(0, |it| now.saturating_sub(it)) as f64;
     page.one(
         "longest_wait_seconds",
         "The age of the oldest waiting job.",
         Some(wait),
     );
-    let info = |job: &QueuedJob| {
+    let info = |job: &Job| {
         let own = labels(&[
-            ("job_id", &job.id.to_string()),
-            ("shown_id", &job.shown_id),
+            ("job_id", &job.number.to_string()),
+            ("shown_id", &job.id),
             ("user", &job.user),
             ("account", &job.account),
             ("partition", &job.partition),
@@ -202,7 +202,7 @@ mod tests {
     use super::*;
     use crate::watch::Look;
 
-    fn sight(jobs: Vec<QueuedJob>) -> Sight {
+    fn sight(jobs: Vec<Job>) -> Sight {
         let node = |(state, number): (&str, u8)| Node {
             name: format!("n{number}"),
             state: state.parse().unwrap(),
@@ -236,11 +236,11 @@ mod tests {
 
     #[test]
     fn nodes_arrays_names_and_the_audit() {
-        let job = |shown_id: &str, state: &str| QueuedJob {
-            shown_id: shown_id.into(),
+        let job = |shown_id: &str, state: &str| Job {
+            id: shown_id.into(),
             state: state.into(),
             name: "a\"} 1\n\\".into(),
-            ..QueuedJob::default()
+            ..Job::default()
         };
         let sight = sight(vec![job("7_[1-9:2,12%3]", "PENDING"), job("8", "RUNNING")]);
         let page = of(&sight, None, Some(vec!["n3".into()]), 1001);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use host::disk::Stored;
 use proto::portal::{Node, Update};
 use proto::tenants::{OPEN, RULES, Rules};
-use slurm::client::queue::QueuedJob;
+use slurm::client::Job;
 
 use super::Listener;
 use crate::watch::{Look, Watch};
@@ -36,8 +36,11 @@ pub fn keep_sending(watch: &Arc<Watch>, listener: &Listener) -> Result<()> {
             (events, last_event) = later;
         }
         let old_jobs = sent.iter().flat_map(|(look, _)| &look.jobs);
-        let mut old: HashMap<u32, &QueuedJob> = old_jobs.map(|job| (job.id, job)).collect();
-        let changed = look.jobs.iter().filter(|it| old.remove(&it.id) != Some(it));
+        let mut old: HashMap<u32, &Job> = old_jobs.map(|job| (job.number, job)).collect();
+        let changed = look
+            .jobs
+            .iter()
+            .filter(|it| old.remove(&it.number) != Some(it));
         let (changed, nodes) = (changed.map(Into::into).collect(), nodes(&look));
         if !old.is_empty() {
             listener.expects_history.store(true, Ordering::Relaxed);
@@ -45,7 +48,7 @@ pub fn keep_sending(watch: &Arc<Watch>, listener: &Listener) -> Result<()> {
         listener.send(&Update::Queue {
             nodes: (sent.as_ref().is_none_or(|(_, old)| *old != nodes)).then(|| nodes.clone()),
             present: (sent.is_none() || !old.is_empty())
-                .then(|| look.jobs.iter().map(|job| job.id).collect()),
+                .then(|| look.jobs.iter().map(|job| job.number).collect()),
             changed,
             events,
         })?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use host::disk::Stored;
 use serde::{Deserialize, Serialize};
-use slurm::client::{JobId, KnownJob};
+use slurm::client::{Job, JobId};
 
 /// What the replaced queue and accounting knew.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ impl History {
         (self.runs.iter()).any(|run| run.outcome != Outcome::Unfinished)
     }
 
-    pub fn corrections(&self, restored: &[KnownJob]) -> Corrections {
+    pub fn corrections(&self, restored: &[Job]) -> Corrections {
         let mut runs = HashMap::<&JobId, Vec<&JobRun>>::new();
         for run in &self.runs {
             runs.entry(&run.id).or_default().push(run);
@@ -115,7 +115,7 @@ impl History {
             }
             // A heterogeneous job goes as its first component does.
             let is_follower = job.id.whole() != job.id && !job.id.ends_with("+0");
-            if is_follower || Outcome::of(&job.state, job.has_started) != Outcome::Unfinished {
+            if is_follower || Outcome::of(&job.state, job.has_started()) != Outcome::Unfinished {
                 continue;
             }
             let family = families.entry(job.id.submitted_as()).or_default();
@@ -128,7 +128,7 @@ impl History {
         }
         for (job, outcome) in waiting {
             let is_running = |run: &&JobRun| run.has_started && run.outcome == Outcome::Unfinished;
-            if !job.has_started
+            if !job.has_started()
                 && runs
                     .get(&job.id)
                     .is_some_and(|own| own.iter().any(is_running))
@@ -147,7 +147,7 @@ impl History {
         corrections
     }
 
-    fn outcome(&self, job: &KnownJob, runs: &[&JobRun]) -> Outcome {
+    fn outcome(&self, job: &Job, runs: &[&JobRun]) -> Outcome {
         // A cluster that was made afresh gives the same ids to other jobs. Slurm may have requeued this one just now.
         let is_this_job = |run: &&JobRun| {
             run.submitted == job.submitted
@@ -173,7 +173,7 @@ enum Need {
     Never,
 }
 
-fn dependency(job: &KnownJob, families: &Families<'_>) -> Need {
+fn dependency(job: &Job, families: &Families<'_>) -> Need {
     let is_any = job.dependency.contains('?');
     let (mut terms, mut is_changed) = (Vec::new(), false);
     for term in job.dependency.split([',', '?']) {
@@ -230,13 +230,13 @@ mod tests {
         }
     }
 
-    fn waiting(id: &str) -> KnownJob {
-        KnownJob {
+    fn waiting(id: &str) -> Job {
+        Job {
             id: id.into(),
             submitted: 50,
             state: "PENDING".into(),
             can_requeue: true,
-            ..KnownJob::default()
+            ..Job::default()
         }
     }
 

@@ -5,7 +5,7 @@ use host::command::Run;
 use host::disk::Stored;
 use host::session::Session;
 use serde::{Deserialize, Serialize};
-use slurm::client::{Job, KnownJob};
+use slurm::client::Job;
 
 use super::database::JobTable;
 use super::history::{History, JobRun, Outcome};
@@ -41,7 +41,7 @@ pub struct SafetyCopy {
 /// What a running slurmctld says before it is stopped.
 pub struct LiveQueue {
     jobs: Vec<Job>,
-    known: Vec<KnownJob>,
+    known: Vec<Job>,
 }
 
 impl LiveQueue {
@@ -168,8 +168,8 @@ impl Replaced {
         // The state of a completing job does not say how it ended, and accounting's may.
         let known = known.filter(|job| job.state != "COMPLETING");
         history.runs.extend(known.map(|job| JobRun {
-            outcome: Outcome::of(&job.state, job.has_started),
-            has_started: job.has_started,
+            outcome: Outcome::of(&job.state, job.has_started()),
+            has_started: job.has_started(),
             id: job.id,
             submitted: job.submitted,
             record: None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use host::session::Session;
 use host::wait::{self, Poll};
-use slurm::client::{Job, JobId, Reservation, RunningJob};
+use slurm::client::{Job, JobId, Reservation};
 
 use crate::Context;
 use crate::backup::job_state::JobState;
@@ -100,7 +100,7 @@ impl<'a> Queue<'a> {
 
         let stop = || -> Result<Parked> {
             let running = slurm.running_jobs()?;
-            let is_agreed = |job: &RunningJob| agreed.iter().any(|it| it.id == job.id);
+            let is_agreed = |job: &Job| agreed.iter().any(|it| it.id == job.id);
             if (running.iter()).any(|job| !job.can_requeue && !is_agreed(job)) {
                 console.confirm(&question(&running))?;
             }
@@ -148,7 +148,7 @@ impl<'a> Queue<'a> {
     }
 }
 
-fn question(running: &[RunningJob]) -> String {
+fn question(running: &[Job]) -> String {
     let doomed = running.iter().filter(|job| !job.can_requeue);
     let doomed = Vec::from_iter(doomed.map(|job| job.id.clone()));
     let fates = match doomed.len() {

@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashSet};
 use host::{Action, Change};
 use slurm::client::Job;
 use slurm::client::overrides::Override;
-use slurm::client::tenancy::Holding;
 use slurm::conf::Conf;
 
 use super::risks::{Situation, few};
@@ -25,7 +24,7 @@ pub struct Reconfiguration {
 struct Offer {
     noun: &'static str,
     offered: fn(&Conf) -> BTreeSet<&str>,
-    asked: fn(&Job) -> &[String],
+    asked: fn(&Job) -> Vec<&str>,
 }
 
 /// Slurm ends the jobs of a partition that has gone, strips them of such a licence, and never starts the others.
@@ -33,24 +32,28 @@ const OFFERS: [Offer; 4] = [
     Offer {
         noun: "partition",
         offered: |conf| conf.partitions.keys().map(String::as_str).collect(),
-        asked: |job| &job.partitions,
+        asked: |job| job.partitions().collect(),
     },
     Offer {
         noun: "licence",
         offered: Conf::licenses,
-        asked: |job| &job.licenses,
+        asked: |job| names(&job.licenses),
     },
     Offer {
         noun: "feature",
         offered: Conf::features,
-        asked: |job| if job.is_waiting() { &job.features } else { &[] },
+        asked: |job| names(if job.is_waiting() { &job.features } else { &[] }),
     },
     Offer {
         noun: "GRES",
         offered: Conf::gres,
-        asked: |job| if job.is_waiting() { &job.gres } else { &[] },
+        asked: |job| names(if job.is_waiting() { &job.gres } else { &[] }),
     },
 ];
+
+fn names(list: &[String]) -> Vec<&str> {
+    list.iter().map(String::as_str).collect()
+}
 
 impl Reconfiguration {
     /// What no job may ask for any more, each with its noun.
@@ -220,9 +223,9 @@ fn unoffered(queue: &Queue<'_>, change: &Reconfiguration) -> Vec<String> {
         let names = BTreeSet::from_iter(queue.jobs.iter().flat_map(asked));
         let gone = names
             .into_iter()
-            .filter(|it| !new.contains(it.as_str()) && came_from_file(it));
+            .filter(|it| !new.contains(it) && came_from_file(it));
         blockers.extend(gone.filter_map(|name| {
-            queue.needing(format!("{noun} {name}"), |job| asked(job).contains(name))
+            queue.needing(format!("{noun} {name}"), |job| asked(job).contains(&name))
         }));
     }
     blockers
@@ -307,8 +310,8 @@ fn stale_tenants(
     let is_own_word = |label: &str| labels_begin && proto::tenants::readable(label).is_some();
     // One whose label was never noted is left to the audit and the nodes, which both refuse a wrong one.
     let is_stale = |job: &Job| {
-        let is_unfit = |it: Holding| is_own_word(&it.mcs_label) || !rules.protects((&it).into());
-        job.is_waiting() && job.holding().is_some_and(is_unfit)
+        let is_unfit = |label: &str| is_own_word(label) || !rules.protects(job.into());
+        job.is_waiting() && job.mcs_label.as_deref().is_some_and(is_unfit)
     };
     Some(format!(
         "job {} was queued under another `isolate` of its nodes, and would keep its old tenant: {}",

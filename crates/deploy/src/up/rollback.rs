@@ -55,14 +55,14 @@ impl Rollback<'_> {
         let old_nodes = before.nodes();
         let is_new = |node: &String| !old_nodes.contains_key(node.as_str());
         let old_partitions = proposal.live.iter().flat_map(|live| &live.partitions);
-        let is_old = |name: &String| old_partitions.clone().any(|old| old.name == *name);
+        let is_old = |name: &str| old_partitions.clone().any(|old| old.name == name);
         let is_safe = Scheduler::on_control(control)
             .client()
             .jobs()
             .is_ok_and(|jobs| {
                 jobs.iter().all(|job| {
                     !job.nodes.iter().chain(&job.named_nodes).any(is_new)
-                        && job.partitions.iter().all(is_old)
+                        && job.partitions().all(is_old)
                 })
             });
         if !is_safe {

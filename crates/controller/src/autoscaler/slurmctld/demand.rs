@@ -7,7 +7,7 @@ use fleet::{Demand, GROUP_REPAIR, Job, Order, OrderKind, Power, Standing};
 use proto::DOOMED;
 use proto::OUT;
 use proto::health::UNHEALTHY;
-use slurm::client::{Allocation, Client, Node};
+use slurm::client::{Client, Node};
 
 use local::service::one_line;
 
@@ -30,7 +30,7 @@ const OF_UP: &str = "slurmyard: ";
 /// The old machine of a node that is reimaged is gone. Not worded as ours, so that a drain which outlasts the reboot is left alone.
 const REIMAGING: &str = "reimage : its machine was replaced";
 
-pub fn of(nodes: Vec<Node>, jobs: &[Allocation]) -> HashMap<String, Demand> {
+pub fn of(nodes: Vec<Node>, jobs: &[slurm::client::Job]) -> HashMap<String, Demand> {
     let mut all: HashMap<String, Demand> = nodes
         .into_iter()
         .map(|node| (node.name.clone(), of_node(&node)))
@@ -42,7 +42,7 @@ pub fn of(nodes: Vec<Node>, jobs: &[Allocation]) -> HashMap<String, Demand> {
             };
             demand.is_busy = true;
             // Of several, the one with most to lose.
-            if job.is_configuring
+            if job.is_configuring()
                 && demand
                     .job
                     .as_ref()

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use fleet::{Decisions, Demand, Machine, Order, OrderKind, Power, Standing};
 use proto::FleetConfig;
-use slurm::client::Allocation;
+use slurm::client::Job;
 
 pub use self::demand::note_resumed;
 use self::topology::Topology;
@@ -23,7 +23,7 @@ pub struct Slurmctld {
     place: Place,
     shared: Arc<Shared>,
     /// As of the last look.
-    jobs: Vec<Allocation>,
+    jobs: Vec<Job>,
     /// By job, what it was last told.
     told: HashMap<String, String>,
     /// The jobs that were waiting for nodes at the last look.
@@ -81,7 +81,7 @@ impl Slurmctld {
     /// For minutes, Slurm would not write down that a job's nodes have come. After a crash it would launch it twice.
     fn save_started_jobs(&mut self) {
         let (waiting, running): (Vec<_>, Vec<_>) =
-            self.jobs.iter().partition(|job| job.is_configuring);
+            self.jobs.iter().partition(|job| job.is_configuring());
         if let Some(job) = running
             .iter()
             .find(|job| self.configuring.contains(&job.id))
