@@ -34,6 +34,17 @@ pub(crate) fn server() -> Facts {
     }
 }
 
+pub(crate) fn sandbox() -> Platform {
+    let sandbox = Sandbox {
+        shares_dir: "/shares".into(),
+        operator_key: None,
+    };
+    Platform {
+        sandbox: Some(sandbox),
+        ..Platform::default()
+    }
+}
+
 /// Every machine is a `server`, but n2 is `odd`.
 fn with_blueprint<T>(
     cluster: &Cluster,
@@ -42,18 +53,11 @@ fn with_blueprint<T>(
     with: impl FnOnce(&Blueprint<'_>) -> T,
 ) -> T {
     let usual = server();
-    let sandbox = Sandbox {
-        shares_dir: "/shares".into(),
-        operator_key: None,
-    };
     let inputs = Inputs {
         cluster,
         id: "id",
         inherited: &Default::default(),
-        platform: &Platform {
-            sandbox: Some(sandbox),
-            ..Platform::default()
-        },
+        platform: &sandbox(),
         facts: &|name| if name == "n2" { odd } else { &usual },
         secrets: &Secrets::masked(),
         slurm,
@@ -240,11 +244,20 @@ pub(crate) fn on_site(cluster: &Cluster, facts: &Facts, machine: &str) -> Desire
             .collect(),
         ..Platform::default()
     };
+    on_platform(cluster, &platform, facts, machine)
+}
+
+pub(crate) fn on_platform(
+    cluster: &Cluster,
+    platform: &Platform,
+    facts: &Facts,
+    machine: &str,
+) -> Desired {
     let inputs = Inputs {
         cluster,
         id: "id",
         inherited: &Default::default(),
-        platform: &platform,
+        platform,
         facts: &|_| facts,
         secrets: &Secrets::masked(),
         slurm: packages::slurm_version(cluster, facts).unwrap(),

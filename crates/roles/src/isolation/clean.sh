@@ -160,6 +160,16 @@ is_local() {
     case ,$local_types, in *,"$type",*) ;; *) return 1 ;; esac
 }
 
+# Runs find on the entries at the top of $folder that belong to $uid, less any that is a share.
+find_entries() {
+    while IFS= read -r share; do
+        set -- ! -path "${share:-none}" "$@"
+    done <<END
+$shared
+END
+    find "$folder/" -ignore_readdir_race -mindepth 1 -maxdepth 1 -uid "$uid" ! -type l "$@"
+}
+
 # A site may keep data there on purpose, so it is closed to others, and not deleted.
 close_files() {
     [ ! -e /var/lib/nfs/etab ] || shared=$(echo "$shared" && cut -f 1 /var/lib/nfs/etab)
@@ -167,9 +177,9 @@ close_files() {
     while IFS= read -r folder; do
         for uid in "$@"; do
             [ -n "$folder" ] || continue
-            open=$(find "$folder/" -ignore_readdir_race -mindepth 1 -maxdepth 1 -uid "$uid" ! -type l -perm /077 -print -quit)
+            open=$(find_entries -perm /077 -print -quit)
             if [ -n "$open" ] && ! is_share "$folder" && is_local "$folder"; then
-                find "$folder/" -ignore_readdir_race -mindepth 1 -maxdepth 1 -uid "$uid" ! -type l -exec chmod go= -- {} +
+                find_entries -exec chmod go= -- {} +
             fi
         done
     done <<END

@@ -36,6 +36,9 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
     policies.sort();
     let policies = policies.join(" ");
     let mut shared = vec!["/home"];
+    // A sandbox's shares are bind mounts, so each also appears beneath this local folder.
+    let sandbox = inputs.platform.sandbox.as_ref();
+    shared.extend(sandbox.map(|sandbox| sandbox.shares_dir.as_str()));
     for share in &cluster.shares {
         shared.push(&share.path);
         if let Origin::Served { directory, .. } = &share.origin {

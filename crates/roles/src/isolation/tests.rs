@@ -1,3 +1,6 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
 use host::command::Run;
 use host::{Cost, Desired, Resource};
 use slurm::Version;
@@ -139,5 +142,49 @@ fn the_prolog_needs_no_label_to_keep_tenants_apart() {
             admits,
             "{isolate} {jobs:?}"
         );
+    }
+}
+
+#[test]
+fn cleaning_closes_files_in_a_local_folder_and_never_in_a_share() {
+    let temporary = tempfile::tempdir().unwrap();
+    let root = temporary.path().to_str().unwrap();
+    let entries = [
+        ("scratch/own", 0o700),
+        ("data/own", 0o755),
+        ("sandbox-shares/data/own", 0o755),
+        // A share whose top folder belongs to the user.
+        ("scratch/project", 0o755),
+    ];
+    for (entry, _) in entries {
+        let path = temporary.path().join(entry);
+        fs::create_dir_all(&path).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    let file =
+        format!("{FILE}shares.data.path = '/data'\nshares.project.path = '/scratch/project'");
+    let mut cluster = spec::parse(&file, "cluster.toml".as_ref(), None)
+        .unwrap()
+        .cluster;
+    for share in &mut cluster.shares {
+        share.path.insert_str(0, root);
+    }
+    let mut platform = crate::tests::sandbox();
+    platform.sandbox.as_mut().unwrap().shares_dir = format!("{root}/sandbox-shares");
+    let node = crate::tests::on_platform(&cluster, &platform, &crate::tests::server(), "n1");
+
+    // Only the script's functions, with the search for public folders confined to the test's own.
+    let script = text(&node, "/clean-node");
+    let (functions, _) = script.split_once("\n[ -d $jobs ]").unwrap();
+    let harness = r#"
+        public_folders() { printf '%s\n' "$ROOT/scratch" "$ROOT/data" "$ROOT/sandbox-shares/data"; }
+        is_local() { :; }
+        close_files "$(id -u)""#;
+    let run = Run::new(["sh", "-c", &[functions, harness].concat()]);
+    run.env("ROOT", root).stdout().unwrap();
+    for (entry, mode) in entries {
+        let found = fs::metadata(temporary.path().join(entry)).unwrap();
+        assert_eq!(found.permissions().mode() & 0o777, mode, "{entry}");
     }
 }
