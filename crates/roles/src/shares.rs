@@ -14,6 +14,9 @@ use crate::shell;
 use crate::words;
 
 const EXPORTS: &str = "/etc/exports.d/slurmyard.exports";
+/// The options that belong to a mount and not to its file system, and so work on a bind mount.
+const MOUNT_FLAGS: &str = "ro rw suid nosuid dev nodev exec noexec atime noatime diratime \
+    nodiratime relatime norelatime strictatime nostrictatime nosymfollow";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (mut fstab, mut directories) = (String::new(), Vec::new());
@@ -84,6 +87,16 @@ fn top_folder(share: &Share, path: &str) -> Directory {
     }
 }
 
+/// A share's `options` are for its clients. Its server has the folder itself, and makes homes there.
+fn bind_options(machine: &Machine<'_>, share: &Share) -> String {
+    let is_server =
+        matches!(&share.origin, Origin::Served { server, .. } if server == machine.name);
+    let options = share.options.as_deref().filter(|_| !is_server);
+    let flags = (options.unwrap_or_default().split(','))
+        .filter(|option| MOUNT_FLAGS.split(' ').any(|flag| flag == *option));
+    Vec::from_iter(["bind", "nosuid", "nodev"].into_iter().chain(flags)).join(",")
+}
+
 /// `None` if the site mounts it.
 fn mount(
     inputs: &Inputs<'_>,
@@ -95,7 +108,7 @@ fn mount(
         path: share.path.clone(),
         source,
         fstype: "none".into(),
-        options: "bind,nosuid,nodev".into(),
+        options: bind_options(machine, share),
     };
     if let Some(sandbox) = &inputs.platform.sandbox {
         return Some(bind(format!("{}/{}", sandbox.shares_dir, share.name)));
@@ -274,4 +287,30 @@ fn add_node_exports(
     }
     files.into_iter().for_each(|it| out.add(Stage::Base, it));
     out.add(Stage::Clients, service);
+}
+
+#[cfg(test)]
+mod tests {
+    use host::Resource;
+
+    use crate::tests::{on_platform, sandbox, server, site};
+
+    #[test]
+    fn a_sandbox_has_a_shares_flags_on_the_machines_that_production_has_them_on() {
+        let cluster = site(
+            "[shares.data]\npath = '/data'\noptions = 'vers=4.1,ro,hard,noexec'\n\
+             [shares.apps]\npath = '/apps'\nsource = 'filer:/apps'\noptions = 'ro'",
+        );
+        let options = |machine, path| {
+            let desired = on_platform(&cluster, &sandbox(), &server(), machine);
+            let found = desired.iter().find_map(|resource| match resource {
+                Resource::Mount(mount) if mount.path == path => Some(mount.options.clone()),
+                _ => None,
+            });
+            found.unwrap()
+        };
+        assert_eq!(options("n1", "/data"), "bind,nosuid,nodev,ro,noexec");
+        assert_eq!(options("head", "/data"), "bind,nosuid,nodev");
+        assert_eq!(options("head", "/apps"), "bind,nosuid,nodev,ro");
+    }
 }

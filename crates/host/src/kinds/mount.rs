@@ -18,6 +18,15 @@ impl Mount {
         self.options.split(',').any(|option| option == "bind")
     }
 
+    /// The options to replace, if any. Where none are recorded, as after an earlier release,
+    /// only a missing `ro` shows among those that the kernel lists.
+    fn outdated_options<'a>(&self, recorded: Option<&'a str>, listed: &str) -> Option<&'a str> {
+        match recorded {
+            Some(recorded) => (recorded != self.options).then_some(recorded),
+            None => (is_read_only(&self.options) && !is_read_only(listed)).then_some("rw"),
+        }
+    }
+
     pub fn fstab_line(&self) -> String {
         let Self {
             path,
@@ -27,6 +36,11 @@ impl Mount {
         } = self;
         format!("{source} {path} {fstype} {options} 0 0\n")
     }
+}
+
+/// The last of `ro` and `rw` counts.
+fn is_read_only(options: &str) -> bool {
+    options.rsplit(',').find(|flag| ["ro", "rw"].contains(flag)) == Some("ro")
 }
 
 impl Kind for Mount {
@@ -40,7 +54,7 @@ impl Kind for Mount {
                     .cost(Cost::Drain)
                     .detail(format!("{source} -> {}", self.source)),
             ),
-            (Some((source, fstype)), None)
+            (Some([source, fstype, _]), None)
                 if !fstype.starts_with(&self.fstype) && !self.is_bind() =>
             {
                 bail!(
@@ -48,9 +62,11 @@ impl Kind for Mount {
                     self.path
                 )
             }
-            (Some(_), _) => {
-                let old = host.ledger.mount_options.get(&self.path);
-                old.filter(|old| **old != self.options).map(|old| {
+            (Some(_), None) => None,
+            (Some([.., listed]), Some(_)) => {
+                let recorded = host.ledger.mount_options.get(&self.path);
+                let outdated = self.outdated_options(recorded.map(String::as_str), &listed);
+                outdated.map(|old| {
                     Change::new(Action::Change, subject)
                         .cost(Cost::Drain)
                         .detail(format!("{old} -> {}", self.options))
@@ -110,14 +126,35 @@ pub fn unmount(path: &str) -> Result<()> {
     Ok(())
 }
 
-/// The source and the type of what is mounted there.
-fn mounted_at(path: &str) -> Result<Option<(String, String)>> {
+/// The source, the type and the options of what is mounted there.
+fn mounted_at(path: &str) -> Result<Option<[String; 3]>> {
     let mounts = disk::read_text("/proc/self/mounts")?;
     Ok(mounts
         .lines()
         .rev()
         .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [source, at, fstype, ..] if at == path => Some((source.into(), fstype.into())),
+            [source, at, fstype, options, ..] if at == path => {
+                Some([source, fstype, options].map(String::from))
+            }
             _ => None,
         }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writable_mount_becomes_read_only_even_with_no_record_of_its_options() {
+        let mount = Mount {
+            path: "/apps".into(),
+            source: "/shares/apps".into(),
+            fstype: "none".into(),
+            options: "bind,ro".into(),
+        };
+        assert_eq!(mount.outdated_options(Some("bind"), "rw"), Some("bind"));
+        assert_eq!(mount.outdated_options(Some("bind,ro"), "ro"), None);
+        assert_eq!(mount.outdated_options(None, "rw,nosuid"), Some("rw"));
+        assert_eq!(mount.outdated_options(None, "ro,nosuid"), None);
+    }
 }
