@@ -115,7 +115,33 @@ impl Run {
         Ok(output.stdout)
     }
 
+    /// Runs the program. Any exit code is `Ok`; a failure to start and a timeout are errors.
     pub fn output(&self) -> Result<Output> {
+        tracing::trace!(
+            argv = ?self.argv,
+            env = ?Vec::from_iter(self.env.iter().map(|(name, _)| name)),
+            timeout = ?self.timeout,
+            "starting a command"
+        );
+        let start = Instant::now();
+        let outcome = self.spawn_and_wait();
+        let ms = start.elapsed().as_millis();
+        match &outcome {
+            Ok(output) => tracing::debug!(ms, code = output.code, "ran {}", self.for_log()),
+            Err(error) => {
+                let error = error_for_log(&format!("{error:#}"));
+                tracing::debug!(ms, error, "failed to run {}", self.for_log());
+            }
+        }
+        outcome
+    }
+
+    /// The start of the command line, on one line even if an argument is a script.
+    pub(crate) fn for_log(&self) -> String {
+        format!("`{self}`").replace('\n', "\\n")
+    }
+
+    fn spawn_and_wait(&self) -> Result<Output> {
         check_abandoned()?;
         let (program, args) = self.argv.split_first().context("no command to run")?;
         // Memory files, not pipes: a daemon that the program leaves behind can't keep us waiting.
@@ -208,6 +234,12 @@ pub fn last_lines(text: &str) -> String {
         .skip(skipped)
         .map(|line| format!("\n  {line}"))
         .collect()
+}
+
+/// An error message on one line, without the program output that [`last_lines`] appended to it.
+pub(crate) fn error_for_log(message: &str) -> String {
+    let (own, _output) = message.split_once("\n  ").unwrap_or((message, ""));
+    own.replace('\n', "\\n")
 }
 
 /// The exit code as a shell reports it.

@@ -6,14 +6,15 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::parallel::locked;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{HEARTBEAT, Numbered, READY, Reply, Request, SEND_BINARY};
-use crate::command::{Output, Run};
+use crate::command::{Output, Run, error_for_log};
 use crate::{Change, Content, Desired, Facts, Resource, Stage, Survey};
 
 const NOTICEABLE: Duration = Duration::from_secs(2);
@@ -25,6 +26,8 @@ const SLOW: Duration = Duration::from_secs(95 * 60);
 const UPLOAD: Duration = Duration::from_secs(15 * 60);
 
 pub struct Session {
+    /// For the log.
+    machine: Option<String>,
     requests: Sender<Content>,
     shared: Arc<Mutex<Shared>>,
     longest_step: Mutex<Duration>,
@@ -53,6 +56,7 @@ impl Session {
         binary: &Content,
         connected: &dyn Fn(),
     ) -> Result<Self> {
+        let start = Instant::now();
         // In its own group, Ctrl-C reaches it as closed input, and it ends at a safe point.
         let mut child = command
             .process_group(0)
@@ -85,6 +89,7 @@ impl Session {
         std::thread::Builder::new()
             .spawn(move || route_replies(child, stdout, &for_reader, &greeter))?;
         let session = Self {
+            machine: None,
             requests,
             shared,
             longest_step: Mutex::default(),
@@ -97,13 +102,23 @@ impl Session {
             greeting = greetings.recv_timeout(2 * QUICK);
         }
         if greeting == Ok(SEND_BINARY) {
+            tracing::debug!(bytes = binary.0.len(), "sending the slurmyard binary");
             let _ = session.requests.send(binary.clone());
             greeting = greetings.recv_timeout(UPLOAD);
         }
+        let (ms, program) = (start.elapsed().as_millis(), command.get_program());
+        let is_open = greeting.is_ok();
+        tracing::debug!(ms, is_open, "started a session by {}", program.display());
         match greeting {
             Ok(_) => Ok(session),
             Err(why) => Err(session.give_up(why)),
         }
+    }
+
+    /// Names the machine in the log of each request.
+    pub fn named(self, machine: &str) -> Self {
+        let machine = Some(machine.into());
+        Self { machine, ..self }
     }
 
     pub fn survey(&self) -> Result<Survey> {
@@ -179,6 +194,36 @@ impl Session {
         patience: Duration,
         progress: &dyn Fn(&str),
     ) -> Result<T> {
+        let (machine, what) = (self.machine.as_deref(), request.for_log());
+        let is_command = matches!(request, Request::Run(_));
+        tracing::trace!(machine, timeout = ?patience, "sending: {what}");
+        let start = Instant::now();
+        let outcome = self.exchange(request, patience, &|text| {
+            tracing::trace!(machine, "{what}: {text}");
+            progress(text);
+        });
+        let ms = start.elapsed().as_millis();
+        match &outcome {
+            Ok(reply) => {
+                let code = reply.get("code").filter(|_| is_command);
+                let code = code.and_then(Value::as_i64);
+                tracing::debug!(machine, ms, code, "{what}");
+            }
+            Err(error) => {
+                let error = error_for_log(&error.to_string());
+                tracing::debug!(machine, ms, error, "{what}");
+            }
+        }
+        serde_json::from_value(outcome?).context("a bad reply")
+    }
+
+    /// Sends one request, and waits for its reply. Each line of progress renews the timeout.
+    fn exchange(
+        &self,
+        request: Request,
+        patience: Duration,
+        progress: &dyn Fn(&str),
+    ) -> Result<Value> {
         let (sender, replies) = mpsc::channel();
         let number = {
             let mut shared = locked(&self.shared);
@@ -203,9 +248,7 @@ impl Session {
                 .unwrap_or_else(|| replies.recv_timeout(patience))
             {
                 Ok(Reply::Progress(text)) => progress(&text),
-                Ok(Reply::Done(value)) => {
-                    return serde_json::from_value(value).context("a bad reply");
-                }
+                Ok(Reply::Done(value)) => return Ok(value),
                 Ok(Reply::Failed(message)) => bail!("{message}"),
                 Err(why) => return Err(self.give_up(why)),
             }

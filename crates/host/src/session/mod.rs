@@ -5,6 +5,8 @@
 
 mod client;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +42,25 @@ enum Request {
     RollBack,
     Teardown(crate::Teardown),
     Run(Run),
+}
+
+impl Request {
+    /// What the request asks, without the state, files or input that it carries, which may be secret.
+    fn for_log(&self) -> String {
+        match self {
+            Self::Facts => "gather facts".into(),
+            Self::Survey => "take a snapshot of the host".into(),
+            Self::LockCluster { .. } => "take the apply lock".into(),
+            Self::ReadState => "read the cluster's state".into(),
+            Self::WriteState(_) => "write the cluster's state".into(),
+            Self::Plan(desired) => format!("plan {} resources", desired.resources.len()),
+            Self::Apply(stage) => format!("apply stage {stage:?}"),
+            Self::Commit => "save the last good configuration".into(),
+            Self::RollBack => "roll back to the last good configuration".into(),
+            Self::Teardown(phase) => format!("tear down: {phase:?}"),
+            Self::Run(run) => format!("run {}", run.for_log()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
