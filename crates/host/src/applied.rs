@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::applier::LEDGER;
+use crate::applied_state::AppliedState;
+use crate::applier::APPLIED_STATE;
 use crate::disk::Stored;
-use crate::ledger::Ledger;
 
 pub struct Applied {
     pub services: Vec<String>,
@@ -16,12 +16,12 @@ pub struct Applied {
 
 impl Applied {
     pub fn here() -> Result<Self> {
-        let ledger = Ledger::load(LEDGER.as_ref())?.unwrap_or_default();
+        let applied = AppliedState::load(APPLIED_STATE.as_ref())?.unwrap_or_default();
         Ok(Self {
-            needs_repair: ledger.fault.is_some(),
-            services: ledger.services.into_keys().collect(),
-            mounts: ledger.mounts.into_keys().collect(),
-            files: ledger.files.into_keys().collect(),
+            needs_repair: applied.fault.is_some(),
+            services: applied.services.into_keys().collect(),
+            mounts: applied.mounts.into_keys().collect(),
+            files: applied.files.into_keys().collect(),
         })
     }
 }

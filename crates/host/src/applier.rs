@@ -6,23 +6,23 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::applied_state::AppliedState;
 use crate::disk::Stored;
 use crate::kinds::{self, Kind, Leftover};
-use crate::ledger::Ledger;
 use crate::system::System;
 use crate::{Change, Cost, Desired, LAST_GOOD, Lock, Resource, Stage};
 
-pub const LEDGER: &str = "/var/lib/slurmyard/ledger.json";
+pub const APPLIED_STATE: &str = "/var/lib/slurmyard/ledger.json";
 const LOCK: &str = "/var/lib/slurmyard/applier.lock";
 /// An earlier apply whose operator went away may still be installing packages.
-const EARLIER_APPLY: Duration = Duration::from_secs(600);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Applier<'a> {
     /// `/`, except in tests.
     root: &'a Path,
     pub desired: &'a Desired,
-    pub ledger: Ledger,
-    saved: Ledger,
+    pub applied: AppliedState,
+    saved: AppliedState,
     pub system: System,
     pub progress: &'a dyn Fn(&str),
 }
@@ -39,7 +39,7 @@ impl Stored for LastGood {
 
 impl<'a> Applier<'a> {
     pub fn open(root: &'a Path, desired: &'a Desired, progress: &'a dyn Fn(&str)) -> Result<Self> {
-        let ledger = Ledger::load(&under(root, LEDGER))?.unwrap_or_default();
+        let applied = AppliedState::load(&under(root, APPLIED_STATE))?.unwrap_or_default();
         let mut system = System::default();
         for resource in desired.iter() {
             kind_of(resource, |kind| kind.expect(&mut system.expected));
@@ -47,8 +47,8 @@ impl<'a> Applier<'a> {
         Ok(Self {
             root,
             desired,
-            saved: ledger.clone(),
-            ledger,
+            saved: applied.clone(),
+            applied,
             system,
             progress,
         })
@@ -58,13 +58,13 @@ impl<'a> Applier<'a> {
     pub fn lock(root: &Path, progress: &dyn Fn(&str)) -> Result<Lock> {
         let holder = format!("an earlier apply (process {})", std::process::id());
         let waiting = |holder: &str| progress(&format!("waiting for {holder} to end"));
-        Lock::take(&under(root, LOCK), &holder, EARLIER_APPLY, &waiting)
+        Lock::take(&under(root, LOCK), &holder, LOCK_TIMEOUT, &waiting)
     }
 
     /// What `apply` would do. Changes nothing.
     pub fn plan(mut self) -> Result<Vec<Change>> {
-        let mut changes = Vec::from_iter(self.ledger.repair_needed());
-        let leftovers = kinds::leftovers(&self.ledger, self.desired);
+        let mut changes = Vec::from_iter(self.applied.repair_needed());
+        let leftovers = kinds::leftovers(&self.applied, self.desired);
         for resource in self.desired.iter() {
             let change = kind_of(resource, |kind| kind.change(&mut self))?;
             if let (Resource::File(file), Some(_)) = (resource, &change) {
@@ -77,14 +77,14 @@ impl<'a> Applier<'a> {
     }
 
     pub fn apply(mut self, stage: Stage) -> Result<Vec<Change>> {
-        let mut changes = Vec::from_iter(self.ledger.repair(&under(self.root, LEDGER))?);
+        let mut changes = Vec::from_iter(self.applied.repair(&under(self.root, APPLIED_STATE))?);
         let outcome = self.apply_stage(stage, &mut changes);
         self.save().and(outcome).map(|()| changes)
     }
 
     fn apply_stage(&mut self, stage: Stage, changes: &mut Vec<Change>) -> Result<()> {
         if stage == Stage::Ground {
-            kinds::note_borrowed(self)?;
+            kinds::note_preexisting(self)?;
         }
         changes.extend(self.remove_leftovers(|leftover| leftover.stage() == stage)?);
         let in_stage = self.desired.resources.iter().filter(|(of, _)| *of == stage);
@@ -95,7 +95,7 @@ impl<'a> Applier<'a> {
                         .with_context(|| failed_to(&change))?;
                     changes.push(change);
                 }
-                kind.record(&mut self.ledger);
+                kind.record(&mut self.applied);
                 Ok(())
             })?;
         }
@@ -104,7 +104,7 @@ impl<'a> Applier<'a> {
 
     pub fn remove_leftovers(&mut self, is_due: impl Fn(&Leftover) -> bool) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
-        for leftover in kinds::leftovers(&self.ledger, self.desired)
+        for leftover in kinds::leftovers(&self.applied, self.desired)
             .into_iter()
             .filter(is_due)
         {
@@ -151,7 +151,7 @@ impl<'a> Applier<'a> {
                     kind.apply(&mut applier, &change)?;
                     restored |= matches!(resource, Resource::File(_));
                 }
-                kind.record(&mut applier.ledger);
+                kind.record(&mut applier.applied);
                 applier.save()
             })?;
         }
@@ -162,19 +162,19 @@ impl<'a> Applier<'a> {
     pub fn mark_watchers(&mut self, path: &str) {
         for service in self.desired.services() {
             if let Some(cost) = service.cost_of_changing(path) {
-                let pending = self.ledger.pending.entry(service.name.clone());
+                let pending = self.applied.pending.entry(service.name.clone());
                 let pending = pending.or_insert(Cost::Live);
                 *pending = cost.max(*pending);
             }
         }
-        self.ledger.systemd_is_stale |= path.starts_with("/etc/systemd/") || path == "/etc/fstab";
+        self.applied.systemd_is_stale |= path.starts_with("/etc/systemd/") || path == "/etc/fstab";
     }
 
     /// Call it before acting, so that a crash forgets nothing that is then owed.
     pub fn save(&mut self) -> Result<()> {
-        if self.ledger != self.saved {
-            self.ledger.save(&under(self.root, LEDGER))?;
-            self.saved = self.ledger.clone();
+        if self.applied != self.saved {
+            self.applied.save(&under(self.root, APPLIED_STATE))?;
+            self.saved = self.applied.clone();
         }
         Ok(())
     }
@@ -197,7 +197,7 @@ pub fn converge(desired: &Desired, progress: &dyn Fn(&str)) -> Result<Vec<Change
 
 /// Whether anything was ever applied to this host.
 pub fn is_configured() -> bool {
-    Path::new(LEDGER).exists()
+    Path::new(APPLIED_STATE).exists()
 }
 
 fn under(root: &Path, absolute: &str) -> PathBuf {

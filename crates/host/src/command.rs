@@ -295,7 +295,7 @@ mod tests {
             b"printf %s \"$0\" | od -An -tx1",
             b"\xe9'$a",
         ];
-        let argv = as_text(&words.map(|it| std::ffi::OsString::from_vec(it.into())));
+        let argv = as_text(&words.map(|word| std::ffi::OsString::from_vec(word.into())));
         assert_eq!(Run::new(argv).stdout().unwrap().trim(), "e9 27 24 61");
     }
 

@@ -4,6 +4,7 @@
 //! [`session`], and the same binary converges the host there. Every step can be killed and run again.
 
 mod applied;
+mod applied_state;
 mod applier;
 mod change;
 pub mod command;
@@ -11,7 +12,6 @@ mod console;
 pub mod disk;
 mod facts;
 mod kinds;
-mod ledger;
 mod lock;
 pub mod parallel;
 mod passwd;
@@ -21,13 +21,14 @@ mod resource;
 mod run_as;
 pub mod session;
 mod setup;
+mod snapshot;
 mod state_file;
-mod survey;
 mod system;
 mod teardown;
 mod template;
 pub mod wait;
 
+pub use HostSnapshot as Survey;
 pub use applied::Applied;
 pub use applier::{converge, is_configured};
 pub use change::{Action, Change, Cost, Subject};
@@ -42,8 +43,8 @@ pub use resource::{
 };
 pub use run_as::run_as;
 pub use setup::{SETUP, Setup};
+pub use snapshot::{ForeignSlurm, HostSnapshot, Login, Network, Owner};
 pub use state_file::{RESERVE, STATE_COPIES, StateCopy, read_state};
-pub use survey::{Foreign, Login, Network, Owner, Survey};
 pub use teardown::Teardown;
 
 /// Where the binary is on every host.

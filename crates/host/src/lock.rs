@@ -28,11 +28,11 @@ impl Lock {
     pub fn take(
         path: &Path,
         holder: &str,
-        patience: Duration,
+        timeout: Duration,
         waiting: &dyn Fn(&str),
     ) -> Result<Self> {
         let mut other = None;
-        let taken = wait::until("a lock", patience, || {
+        let taken = wait::until("a lock", timeout, || {
             other = None;
             if let Some(lock) = Self::try_take(path, holder)? {
                 return Ok(Poll::Ready(lock));

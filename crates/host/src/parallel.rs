@@ -66,8 +66,8 @@ mod tests {
             true => Builder::new().stack_size(usize::MAX / 4),
             false => Builder::new(),
         };
-        let done = map_on(every_other, 1..=3, |it| {
-            (it, std::thread::current().id() == here)
+        let done = map_on(every_other, 1..=3, |item| {
+            (item, std::thread::current().id() == here)
         });
         assert_eq!(done, [(1, false), (2, true), (3, false)]);
     }

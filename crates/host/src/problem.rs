@@ -50,7 +50,8 @@ pub(crate) fn all() -> Result<BTreeMap<String, String>> {
     {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        let written = disk::absent_is_fine(entry.metadata().and_then(|it| it.modified()))?;
+        let written =
+            disk::absent_is_fine(entry.metadata().and_then(|metadata| metadata.modified()))?;
         let is_fresh = written.is_some_and(|time| time.elapsed().unwrap_or_default() < STALE);
         if let Some(error) =
             disk::read(&entry.path())?.filter(|_| is_fresh && !name.starts_with('.'))

@@ -19,6 +19,7 @@ pub struct Desired {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
     /// Packages, users, and what a file server needs before others mount from it.
+    #[serde(rename = "Ground")]
     Ground,
     Base,
     Accounting,

@@ -12,7 +12,7 @@ use crate::command::Run;
 use crate::kinds::{self, Leftover};
 use crate::{BINARY, BUILDS_DIR, DATA_DIR, Desired, LAST_GOOD, OWNER, STATE_DIR, disk};
 
-const DELETING: Duration = Duration::from_secs(60 * 60);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 /// Every machine lets go of its shares before any file server stops.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,14 +32,14 @@ pub fn teardown(root: &Path, part: Teardown, progress: &dyn Fn(&str)) -> Result<
     let Teardown::Remove { purge } = part else {
         return Ok(true);
     };
-    let is_mark =
+    let is_owner_file =
         |leftover: &Leftover| matches!(leftover, Leftover::File(path, _) if path == OWNER);
-    host.remove_leftovers(|leftover| !is_mark(leftover))?;
+    host.remove_leftovers(|leftover| !is_owner_file(leftover))?;
     kinds::refresh_systemd(&mut host)?;
-    delete(&host, &host.ledger.scratch)?;
+    delete(&host, &host.applied.scratch)?;
     if purge {
         run_purges(&mut host)?;
-        delete(&host, &host.ledger.made)?;
+        delete(&host, &host.applied.made)?;
     }
     for file in [BINARY, LAST_GOOD, crate::SETUP] {
         disk::remove_file(&host.path(file))?;
@@ -60,7 +60,7 @@ pub fn teardown(root: &Path, part: Teardown, progress: &dyn Fn(&str)) -> Result<
         has_state |= found.with_context(|| format!("can't read {copy}"))?;
     }
     let has_data =
-        !purge && (has_state || !host.ledger.made.is_empty() || !host.ledger.purge.is_empty());
+        !purge && (has_state || !host.applied.made.is_empty() || !host.applied.purge.is_empty());
     if !has_data {
         disk::remove_tree(&host.path(STATE_DIR))?;
         disk::remove_tree(&host.path(DATA_DIR))?;
@@ -69,13 +69,13 @@ pub fn teardown(root: &Path, part: Teardown, progress: &dyn Fn(&str)) -> Result<
 }
 
 fn run_purges(host: &mut Applier<'_>) -> Result<()> {
-    while let Some((name, argv)) = host.ledger.purge.first_key_value() {
+    while let Some((name, argv)) = host.applied.purge.first_key_value() {
         (host.progress)("deleting data");
         Run::new(argv)
-            .timeout(DELETING)
+            .timeout(DELETE_TIMEOUT)
             .stdout()
             .with_context(|| format!("can't undo the {name}"))?;
-        host.ledger.purge.pop_first();
+        host.applied.purge.pop_first();
         host.save()?;
     }
     Ok(())
@@ -89,7 +89,10 @@ fn delete(host: &Applier<'_>, paths: &BTreeSet<String>) -> Result<()> {
             continue;
         }
         // Those of jobs that ended with their daemon. Unlike `rm`, this harms nothing that they lead to.
-        for point in points.iter().filter(|_| host.ledger.scratch.contains(path)) {
+        for point in points
+            .iter()
+            .filter(|_| host.applied.scratch.contains(path))
+        {
             // It fails for one that went with another. The next look tells.
             Run::new(["umount", "--lazy", "--", point]).output()?;
         }
@@ -102,7 +105,7 @@ fn delete(host: &Applier<'_>, paths: &BTreeSet<String>) -> Result<()> {
         let remove = Run::new(["rm", "-rf", "--one-file-system", "--"]);
         remove
             .args([host.path(path).to_string_lossy()])
-            .timeout(DELETING)
+            .timeout(DELETE_TIMEOUT)
             .stdout()?;
     }
     Ok(())
@@ -111,7 +114,10 @@ fn delete(host: &Applier<'_>, paths: &BTreeSet<String>) -> Result<()> {
 /// The mount points at and beneath a path, the latest first.
 fn mounts_within(path: &str) -> Result<Vec<String>> {
     let mounts = disk::read_text("/proc/self/mounts")?;
-    let points = mounts.lines().rev().filter_map(|it| it.split(' ').nth(1));
+    let points = mounts
+        .lines()
+        .rev()
+        .filter_map(|line| line.split(' ').nth(1));
     let within = points.filter(|point| Path::new(point).starts_with(path));
     Ok(within.map(|point| point.replace("\\040", " ")).collect())
 }

@@ -35,13 +35,16 @@ impl Desired {
         let find = |among: &'_ Self, subject: &Subject| {
             among
                 .iter()
-                .find(|it| subject_of(it).as_ref() == Some(subject))
+                .find(|resource| subject_of(resource).as_ref() == Some(subject))
                 .cloned()
         };
         let mut changes = Vec::new();
-        for (subject, new) in self.iter().filter_map(|it| Some((subject_of(it)?, it))) {
+        for (subject, new) in self
+            .iter()
+            .filter_map(|resource| Some((subject_of(resource)?, resource)))
+        {
             let was = find(old, &subject).filter(|was| was != new);
-            if was.is_none() && old.iter().any(|it| it == new) {
+            if was.is_none() && old.iter().any(|resource| resource == new) {
                 continue;
             }
             let change = Change::new(
@@ -60,7 +63,7 @@ impl Desired {
                     };
                     let cost = old
                         .services()
-                        .filter_map(|it| it.cost_of_changing(&file.path))
+                        .filter_map(|service| service.cost_of_changing(&file.path))
                         .max();
                     Some(Change {
                         diff: file_diff(before, &file.content.0, &file.secrecy),
@@ -87,7 +90,9 @@ impl Desired {
             });
         }
         let renamed = Vec::from_iter(self.iter().filter_map(Resource::replaces));
-        let named = old.iter().filter_map(|it| Some((subject_of(it)?, it)));
+        let named = old
+            .iter()
+            .filter_map(|resource| Some((subject_of(resource)?, resource)));
         for (subject, gone) in named.filter(|(subject, _)| !renamed.contains(subject)) {
             let cost = match gone {
                 Resource::Mount(_) => Cost::Drain,
@@ -154,7 +159,7 @@ mod tests {
         let changes = desired("n2").changes_from(&old);
         let summary: Vec<_> = changes
             .iter()
-            .map(|it| (it.action, it.subject.to_string(), it.cost))
+            .map(|change| (change.action, change.subject.to_string(), change.cost))
             .collect();
         assert_eq!(
             summary,

@@ -67,7 +67,7 @@ impl Inherited {
 }
 
 /// It runs on a machine that has a Slurm and does not yet have our mark.
-pub(crate) fn keep_a_copy(out: &mut Desired) {
+pub(crate) fn back_up_old_slurm(out: &mut Desired) {
     let has_slurm = "[ -e /etc/slurm/slurm.conf ] || [ -e /etc/slurm/slurmdbd.conf ] || systemctl -q is-active slurmd";
     let script = r#"
         umask 077

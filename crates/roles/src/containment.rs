@@ -9,7 +9,7 @@ pub struct Containment {
     /// What all nodes have. `V2` also stands for a mix, which slurmd sorts out on each node.
     pub cgroups: Cgroups,
     /// A node whose CPUs are not the machine's own, so that jobs can't be pinned to them.
-    pub pretender: Option<String>,
+    pub oversized_node: Option<String>,
     lacks_memlock: bool,
 }
 
@@ -35,13 +35,13 @@ impl Containment {
             false if kinds.all(|kind| kind == first) => first.clone(),
             false => Cgroups::V2,
         };
-        let pretender = nodes
+        let oversized_node = nodes
             .clone()
             .find(|(set, _, facts)| facts.cpus.restricted || set.cpus > Some(facts.cpus.count()))
             .map(|(_, node, _)| node.clone());
         Self {
             cgroups,
-            pretender,
+            oversized_node,
             lacks_memlock: nodes.clone().any(|(.., facts)| !facts.unlimited_memlock),
         }
     }
@@ -51,7 +51,7 @@ impl Containment {
     }
 
     pub fn pins_cores(&self) -> bool {
-        self.has_cgroups() && self.pretender.is_none()
+        self.has_cgroups() && self.oversized_node.is_none()
     }
 
     pub fn limitations(&self, inputs: &Inputs<'_>) -> Vec<Limitation> {
@@ -74,7 +74,7 @@ impl Containment {
                 "an SSH session on a node is let in by a job but not ended with it",
                 why,
             );
-        } else if let Some(node) = &self.pretender {
+        } else if let Some(node) = &self.oversized_node {
             add(
                 CORES,
                 &format!("{node} claims CPUs that this machine can't give it"),

@@ -289,5 +289,5 @@ fn dbd_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
         ("StoragePass", &password.text()),
     ]);
     rest::dbd_conf(inputs, &mut conf);
-    conf.lay_over(&inputs.cluster.slurm.dbd).file()
+    conf.with_overrides(&inputs.cluster.slurm.dbd).file()
 }

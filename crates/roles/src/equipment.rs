@@ -38,7 +38,7 @@ pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired)
 }
 
 /// Why this machine can't have what the file asks for.
-pub(crate) fn objections(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
     let facts = (inputs.facts)(machine.name);
     let wants_driver = machine
         .nodeset
@@ -281,8 +281,12 @@ mod tests {
                 secrets: &Secrets::masked(),
                 slurm: slurm::Version::new(24, 11),
             };
-            let mut all = objections(&inputs, &cluster.machines().last().unwrap());
-            all.extend(limitations(&inputs).into_iter().map(|it| it.why));
+            let mut all = preflight_errors(&inputs, &cluster.machines().last().unwrap());
+            all.extend(
+                limitations(&inputs)
+                    .into_iter()
+                    .map(|limitation| limitation.why),
+            );
             all.concat()
         };
         assert!(said("", 4).contains("set `nvidia_driver = true`"));

@@ -58,14 +58,14 @@ pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired)
 }
 
 /// Why this machine can't have what the file asks for.
-pub(crate) fn objections(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
     let Some(firewall) = wanted(inputs) else {
         return Vec::new();
     };
     let mut all = Vec::new();
     if let Some(name) = machine
         .internal_address()
-        .filter(|it| it.parse::<IpAddr>().is_err())
+        .filter(|address| address.parse::<IpAddr>().is_err())
     {
         all.push(format!(
             "the firewall loads before names resolve, so its internal address must be an IP address, not {name}"
@@ -76,7 +76,10 @@ pub(crate) fn objections(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<Stri
     };
     let (from, port) = (login.from.to_canonical(), login.port);
     let is_among = |networks: &[Network]| networks.iter().any(|network| network.holds(from));
-    if from.is_loopback() || is_among(&firewall.trusted) || members(inputs).any(|it| it == from) {
+    if from.is_loopback()
+        || is_among(&firewall.trusted)
+        || members(inputs).any(|member| member == from)
+    {
         return all;
     }
     if !firewall.ssh_ports.iter().any(|ports| ports.holds(port)) {
@@ -158,7 +161,7 @@ fn rules(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Str
     for family in [v4, v6] {
         let lines: String = family
             .iter()
-            .map(|it| format!("            {it},\n"))
+            .map(|address| format!("            {address},\n"))
             .collect();
         accepted.extend(
             family
@@ -176,7 +179,7 @@ fn rules(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Str
         firewall
             .trusted
             .iter()
-            .map(|it| format!("{} {it}", source(it.address))),
+            .map(|network| format!("{} {network}", source(network.address))),
     );
 
     accepted.extend(
@@ -188,7 +191,9 @@ fn rules(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Str
 
     let ssh_from = ssh_sources(inputs, firewall, machine);
     accepted.extend(openings(Protocol::Tcp, &firewall.ssh_ports, &ssh_from));
-    if let Some(listen) = crate::rest::listen(inputs, machine).filter(|it| !it.ip().is_loopback()) {
+    if let Some(listen) =
+        crate::rest::listen(inputs, machine).filter(|listen| !listen.ip().is_loopback())
+    {
         accepted.extend(openings(
             Protocol::Tcp,
             &[Ports::one(listen.port())],
@@ -196,11 +201,15 @@ fn rules(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Str
         ));
     }
     let portal = inputs.cluster.portal.as_ref();
-    if let Some(portal) = portal.filter(|it| it.host == machine.name) {
+    if let Some(portal) = portal.filter(|portal| portal.host == machine.name) {
         let ports = portal.ports().map(Ports::one);
         accepted.extend(openings(Protocol::Tcp, &ports, &firewall.portal_from));
     }
-    for opening in firewall.openings.iter().filter(|it| it.on.matches(machine)) {
+    for opening in firewall
+        .openings
+        .iter()
+        .filter(|opening| opening.on.matches(machine))
+    {
         accepted.extend(openings(opening.protocol, &opening.ports, &opening.from));
     }
     let lines: String = accepted
@@ -255,7 +264,7 @@ mod tests {
 
     #[test]
     fn the_operator_is_never_locked_out() {
-        let objected = |keys: &str, name: &str, from: &str, port| {
+        let errors = |keys: &str, name: &str, from: &str, port| {
             let cluster = site(&format!("[firewall]\n{keys}"));
             let (from, facts) = (from.parse().unwrap(), server());
             let login = host::Login {
@@ -279,18 +288,21 @@ mod tests {
                 secrets: &Secrets::masked(),
                 slurm: slurm::Version::new(24, 11),
             };
-            let machine = cluster.machines().find(|it| it.name == name).unwrap();
-            objections(&inputs, &machine).concat()
+            let machine = cluster
+                .machines()
+                .find(|machine| machine.name == name)
+                .unwrap();
+            preflight_errors(&inputs, &machine).concat()
         };
         let (outside, jump_only) = ("198.51.100.7", "admin_from = []");
-        assert_eq!(objected("", "n1", outside, 22), "");
-        assert_eq!(objected(jump_only, "head", outside, 22), "");
-        assert_eq!(objected(jump_only, "n1", "192.0.2.1", 2222), "");
+        assert_eq!(errors("", "n1", outside, 22), "");
+        assert_eq!(errors(jump_only, "head", outside, 22), "");
+        assert_eq!(errors(jump_only, "n1", "192.0.2.1", 2222), "");
         assert_eq!(
-            objected("trusted = '198.51.100.0/24'", "n1", outside, 2222),
+            errors("trusted = '198.51.100.0/24'", "n1", outside, 2222),
             ""
         );
-        assert!(objected(jump_only, "n1", outside, 22).contains("from 198.51.100.7"));
-        assert!(objected("", "head", outside, 2222).contains("port 2222"));
+        assert!(errors(jump_only, "n1", outside, 22).contains("from 198.51.100.7"));
+        assert!(errors("", "head", outside, 2222).contains("port 2222"));
     }
 }

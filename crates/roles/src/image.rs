@@ -6,7 +6,7 @@ use host::{Cgroups, Cpus, Desired, Facts, File, Packages, Resource, Stage, Step}
 use spec::features::packages::SlurmOrigin;
 use spec::{Cluster, Machine, Os};
 
-use crate::Blueprint;
+use crate::DesiredCluster;
 use crate::Inputs;
 use crate::Limitation;
 use crate::Secrets;
@@ -44,8 +44,8 @@ impl Contents {
                 Resource::File(file) if is_source(&file) && !contents.sources.contains(&file) => {
                     contents.sources.push(file);
                 }
-                Resource::Service(it) if is_switched_off(&it.name) => {
-                    contents.services.insert(it.name);
+                Resource::Service(service) if is_switched_off(&service.name) => {
+                    contents.services.insert(service.name);
                 }
                 _ => {}
             }
@@ -103,7 +103,7 @@ fn of_every_machine(cluster: &Cluster, os: Os) -> Vec<(Stage, Resource)> {
         inherited: &Default::default(),
         slurm: cluster.installation.slurm_version(os),
     };
-    let blueprint = Blueprint::new(inputs);
+    let desired_cluster = DesiredCluster::new(inputs);
     let hosts = cluster.machines().take(cluster.hosts.len());
     let is_host = |name: &str| cluster.hosts.iter().any(|host| host.name == name);
     let nodesets = cluster.nodesets.iter().filter(|set| !is_host(&set.name));
@@ -114,9 +114,11 @@ fn of_every_machine(cluster: &Cluster, os: Os) -> Vec<(Stage, Resource)> {
         nodeset: Some(set),
         index: 0,
     });
-    let machines = hosts.chain(nodes).filter(|it| it.os().unwrap_or(os) == os);
+    let machines = hosts
+        .chain(nodes)
+        .filter(|machine| machine.os().unwrap_or(os) == os);
     machines
-        .flat_map(|it| blueprint.desired(&it).resources)
+        .flat_map(|machine| desired_cluster.desired(&machine).resources)
         .collect()
 }
 

@@ -52,7 +52,7 @@ pub fn trigger_automounts(inputs: &Inputs<'_>) -> String {
     let folders = existing.map(|share| host::command::quoted(&share.path));
     let eessi = inputs.cluster.software.eessi;
     let folders = folders.chain(eessi.then(|| "/cvmfs/software.eessi.io".into()));
-    folders.fold(AUTOMOUNTS.to_owned(), |line, it| line + " " + &it) + "\n"
+    folders.fold(AUTOMOUNTS.to_owned(), |line, folder| line + " " + &folder) + "\n"
 }
 
 /// By default, logind removes a user's semaphores and shared memory when their last session ends.

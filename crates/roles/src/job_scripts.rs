@@ -28,10 +28,10 @@ pub const HEALTH_CHECK: &str = "/etc/slurmyard/job-scripts/HealthCheckProgram";
 
 /// Those that have a script.
 pub fn chains(cluster: &Cluster) -> impl Iterator<Item = Chain> {
-    let ours = PARTS.iter().flat_map(|it| it.prologs(cluster));
+    let ours = PARTS.iter().flat_map(|part| part.prologs(cluster));
     let theirs = crate::software::prologs(cluster).chain(&cluster.prologs);
     let prologs = &Vec::from_iter(ours.chain(theirs.cloned()));
-    let ours = PARTS.iter().flat_map(|it| it.epilogs(cluster));
+    let ours = PARTS.iter().flat_map(|part| part.epilogs(cluster));
     let epilogs = &Vec::from_iter(cluster.epilogs.iter().cloned().chain(ours));
     let all = [
         ("Prolog", ScriptScope::Node, prologs),

@@ -4,9 +4,9 @@
 
 mod adoption;
 mod backup;
-mod blueprint;
 mod containment;
 mod database;
+mod desired_cluster;
 pub mod directory;
 mod equipment;
 mod firewall;
@@ -45,11 +45,12 @@ mod tests;
 mod time;
 mod users;
 
+pub use DesiredCluster as Blueprint;
 pub use adoption::{ADOPTION_COPY, Inherited};
 pub use backup::{BACKUP_SETTINGS, BackupSettings};
-pub use blueprint::{Blueprint, Inputs};
 pub use containment::Limitation;
 pub use database::{CLIENT_OPTIONS, DATABASE_SETUP, SACCTMGR_CONF};
+pub use desired_cluster::{DesiredCluster, Inputs};
 pub use hardware::{Hardware, Shortfall, guess, shortfalls};
 pub use mail::SPOOL as MAIL_SPOOL;
 pub use munge::KEY as MUNGE_KEY;

@@ -70,8 +70,8 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
 /// The files that this machine's daemons write, a daemon's together.
 fn logs(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<Log> {
     let get = |settings: &[Setting], key| {
-        let setting = settings.iter().find(|it| it.key == key);
-        setting.map(|it| it.value.clone())
+        let setting = settings.iter().find(|setting| setting.key == key);
+        setting.map(|setting| setting.value.clone())
     };
     let conf = |key| get(&inputs.cluster.slurm.conf, key);
     let mut logs = Vec::new();

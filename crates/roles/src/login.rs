@@ -80,7 +80,9 @@ pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
             why: why.into(),
         })
     };
-    let hosts = cluster.machines().filter(|it| takes_logins(cluster, it));
+    let hosts = cluster
+        .machines()
+        .filter(|machine| takes_logins(cluster, machine));
     hosts.filter_map(limitation).collect()
 }
 
@@ -94,9 +96,11 @@ mod tests {
             site("[hosts.door]\nroles = ['login']\n[login_limits]\ncpus = 2\nmemory = '1G'");
         let slices = |machine| -> Vec<String> {
             let desired = on_site(&cluster, &server(), machine);
-            let files = desired.files().filter(|it| it.path.contains(".slice.d/"));
+            let files = desired
+                .files()
+                .filter(|file| file.path.contains(".slice.d/"));
             files
-                .map(|it| it.content.text().replace(crate::HEADER, ""))
+                .map(|file| file.content.text().replace(crate::HEADER, ""))
                 .collect()
         };
         let users = "[Slice]\nCPUQuota=200%\nMemoryMax=1024M\nMemorySwapMax=0\n";

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use host::{Content, Desired, File, Stage};
 
-use crate::Blueprint;
+use crate::DesiredCluster;
 use crate::Inputs;
 
 pub fn hosts_file(inputs: &Inputs<'_>) -> Content {
@@ -22,9 +22,9 @@ pub fn hosts_file(inputs: &Inputs<'_>) -> Content {
     lines.collect::<String>().into()
 }
 
-pub fn add(blueprint: &Blueprint<'_>, out: &mut Desired) {
+pub fn add(desired_cluster: &DesiredCluster<'_>, out: &mut Desired) {
     out.add(
         Stage::Ground,
-        File::block("/etc/hosts", blueprint.hosts_file.clone()),
+        File::block("/etc/hosts", desired_cluster.hosts_file.clone()),
     );
 }

@@ -62,7 +62,7 @@ pub(crate) trait Part: Sync {
     }
 
     /// Why this machine can't have what the file asks for.
-    fn objections(&self, _inputs: &Inputs<'_>, _machine: &Machine<'_>) -> Vec<String> {
+    fn preflight_errors(&self, _inputs: &Inputs<'_>, _machine: &Machine<'_>) -> Vec<String> {
         Vec::new()
     }
 
@@ -81,6 +81,6 @@ pub enum Generated {
 pub fn generated_secrets(cluster: &Cluster) -> Vec<(String, Generated)> {
     parts(cluster)
         .iter()
-        .flat_map(|it| it.secrets(cluster))
+        .flat_map(|part| part.secrets(cluster))
         .collect()
 }

@@ -31,7 +31,7 @@ pub(crate) fn add_on_cloud(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut
 
 /// Call it once sssd has been added.
 pub(crate) fn add_on_site(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    if !inputs.is_on_cloud(machine) && out.services().any(|it| it.name == "sssd") {
+    if !inputs.is_on_cloud(machine) && out.services().any(|service| service.name == "sssd") {
         out.add(Stage::Base, step(inputs.cluster, Place::Site));
     }
 }
@@ -56,10 +56,10 @@ fn command(cluster: &Cluster, verb: &str, place: Place) -> Vec<String> {
     // A group that the file declares has the id and the members that the site chose.
     let undeclared = |names: &[&str]| {
         let is_declared = |name: &str| {
-            cluster.groups.iter().any(|it| it.name == name)
-                || cluster.users.iter().any(|it| it.name == name)
+            cluster.groups.iter().any(|group| group.name == name)
+                || cluster.users.iter().any(|user| user.name == name)
         };
-        Vec::from_iter(names.iter().copied().filter(|it| !is_declared(it))).join(" ")
+        Vec::from_iter(names.iter().copied().filter(|name| !is_declared(name))).join(" ")
     };
     let to_move = undeclared(&[&OF_GOOGLE[..], &OTHERS].concat());
     let to_make = undeclared(if place == Place::Google {

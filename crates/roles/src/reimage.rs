@@ -39,7 +39,7 @@ impl Part for Reimage {
         let settings = Settings {
             command: cluster.reimage.command.clone(),
             timeout_seconds: cluster.reimage.timeout_seconds,
-            nodes: nodes.map(|it| it.name.into()).collect(),
+            nodes: nodes.map(|node| node.name.into()).collect(),
         };
         let settings = File::new(SETTINGS, settings.encode().unwrap_or_default());
         out.add(Stage::Base, settings.mode(0o600));

@@ -214,7 +214,11 @@ fn add_server(
     if has_nodes {
         out.add(Stage::Ground, start_node_exports());
     }
-    let exports = String::from_iter(directories.iter().map(|it| export(inputs, machine, it)));
+    let exports = String::from_iter(
+        directories
+            .iter()
+            .map(|directory| export(inputs, machine, directory)),
+    );
     out.add(
         Stage::Base,
         Packages::named([inputs
@@ -261,7 +265,9 @@ fn add_node_exports(
 ) {
     let controllers = inputs.cluster.hosts_with(Role::Control);
     let config = ExportsConfig {
-        controllers: controllers.map(|it| inputs.address(it).into()).collect(),
+        controllers: controllers
+            .map(|name| inputs.address(name).into())
+            .collect(),
         directories,
     };
     let unit = format!(
@@ -275,7 +281,7 @@ fn add_node_exports(
         File::new(ExportsConfig::PATH, config.encode().unwrap_or_default()),
         File::new("/etc/systemd/system/slurmyard-exports.service", unit),
     ];
-    let paths = files.iter().map(|it| it.path.clone());
+    let paths = files.iter().map(|file| file.path.clone());
     let service = Service {
         restart_on: paths.chain([proto::CA_CERTIFICATE.into()]).collect(),
         ..Service::exclusive("slurmyard-exports")
@@ -285,7 +291,9 @@ fn add_node_exports(
         let authority = inputs.secrets.get(Secrets::CA_CERTIFICATE);
         files.push(File::new(proto::CA_CERTIFICATE, authority));
     }
-    files.into_iter().for_each(|it| out.add(Stage::Base, it));
+    files
+        .into_iter()
+        .for_each(|file| out.add(Stage::Base, file));
     out.add(Stage::Clients, service);
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use host::{Check, Cost, Desired, Directory, File, Service, Stage, Step};
 use spec::{Machine, Role};
 
-use crate::Blueprint;
+use crate::DesiredCluster;
 use crate::HEADER;
 use crate::Inputs;
 use crate::adoption;
@@ -18,17 +18,17 @@ use crate::words;
 
 const STAND_IN_GPUS: &str = "/etc/tmpfiles.d/slurmyard-gpus.conf";
 
-pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if machine.has(Role::Control) {
-        add_controller(blueprint, machine, out);
+        add_controller(desired_cluster, machine, out);
     } else if !machine.has(Role::Compute) {
         // Only once the controller has taken them, so that a bad change never gets here.
-        for file in blueprint.slurm_files.files() {
+        for file in desired_cluster.slurm_files.files() {
             out.add(Stage::Clients, file);
         }
     }
     if machine.has(Role::Compute) {
-        add_node(blueprint, machine, out);
+        add_node(desired_cluster, machine, out);
     }
 }
 
@@ -76,8 +76,8 @@ fn move_state(inputs: &Inputs<'_>) -> Step {
     }
 }
 
-fn add_controller(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    let inputs = &blueprint.inputs;
+fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let inputs = &desired_cluster.inputs;
     let (location, user) = (&*inputs.state_location(), inputs.inherited.slurm_user());
     let place = inputs
         .cluster
@@ -108,7 +108,7 @@ fn add_controller(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut De
         Stage::Base,
         File::new(path, format!("{HEADER}[Service]\n{fallbacks}")),
     );
-    if let Some(seed) = &blueprint.slurm_files.topology_seed {
+    if let Some(seed) = &desired_cluster.slurm_files.topology_seed {
         let write = shell("cat >/etc/slurm/topology.conf", &[]);
         out.add(
             Stage::Control,
@@ -119,7 +119,7 @@ fn add_controller(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut De
             },
         );
     }
-    for file in blueprint.slurm_files.files() {
+    for file in desired_cluster.slurm_files.files() {
         out.add(Stage::Control, file);
     }
     let policy = isolation::submit_script(inputs);
@@ -128,10 +128,10 @@ fn add_controller(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut De
     let read_once = policy
         .as_ref()
         .filter(needs_restart)
-        .map(|it| it.path.clone());
+        .map(|file| file.path.clone());
     policy
         .into_iter()
-        .for_each(|it| out.add(Stage::Control, it));
+        .for_each(|file| out.add(Stage::Control, file));
     // This takes in the site's own, such as job_submit.lua.
     let paths = out.files().map(|file| &file.path);
     let own =
@@ -158,7 +158,7 @@ fn add_controller(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut De
         reload_on,
         restart_on,
         reload: words(["scontrol", "reconfigure"]),
-        restart_key: blueprint.slurm_files.restart_key.clone(),
+        restart_key: desired_cluster.slurm_files.restart_key.clone(),
         ready: Some(Check {
             argv: shell(&answers, &[]),
             timeout: Duration::from_secs(120),
@@ -169,8 +169,8 @@ fn add_controller(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut De
     out.add(Stage::Control, slurmctld);
 }
 
-fn add_node(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    let (inputs, files) = (&blueprint.inputs, &blueprint.slurm_files);
+fn add_node(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let (inputs, files) = (&desired_cluster.inputs, &desired_cluster.slurm_files);
     let own_spool = Some(spool(inputs)).filter(|_| inputs.inherited.settings.is_empty());
     for dir in own_spool.into_iter().chain([JOB_TMP, PMIX_TMP]) {
         out.add(
@@ -186,7 +186,7 @@ fn add_node(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired)
         .and_then(|set| set.gpus.as_ref())
         .filter(|gpus| gpus.count > 0 && inputs.platform.sandbox.is_some())
     {
-        add_stand_in_gpus(blueprint, gpus.count, out);
+        add_stand_in_gpus(desired_cluster, gpus.count, out);
     }
 
     let is_configless = !machine.has(Role::Control);
@@ -211,7 +211,7 @@ fn add_node(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired)
         }
     }
     // NVIDIA's device files appear only once something has used the driver.
-    let has_gpus = blueprint
+    let has_gpus = desired_cluster
         .hardware(machine)
         .is_some_and(|hardware| hardware.gpus().is_some());
     let wake_gpus = if has_gpus && inputs.platform.sandbox.is_none() {
@@ -251,8 +251,8 @@ fn add_node(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired)
 }
 
 /// Device files that lead nowhere: Linux keeps major number 60 for local use.
-fn add_stand_in_gpus(blueprint: &Blueprint<'_>, count: u32, out: &mut Desired) {
-    let prefix = gpu_device(&blueprint.inputs);
+fn add_stand_in_gpus(desired_cluster: &DesiredCluster<'_>, count: u32, out: &mut Desired) {
+    let prefix = gpu_device(&desired_cluster.inputs);
     let lines: String = (0..count)
         .map(|i| format!("c {prefix}{i} 0666 - - - 60:{i}\n"))
         .collect();

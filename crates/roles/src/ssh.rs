@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use host::{Content, Desired, File, Placement, Secrecy, Service, Stage, Step};
 use spec::{Machine, Role};
 
-use crate::Blueprint;
+use crate::DesiredCluster;
 use crate::HEADER;
 use crate::Inputs;
 use crate::Secrets;
@@ -44,10 +44,10 @@ impl Trust {
     }
 }
 
-pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let Inputs {
         cluster, platform, ..
-    } = blueprint.inputs;
+    } = desired_cluster.inputs;
     let mut add = |file: File| out.add(Stage::Base, file);
 
     // Outside the homes, so that root never writes where a user could have put a link.
@@ -83,11 +83,11 @@ pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) 
 
     add(File::block(
         "/etc/ssh/shosts.equiv",
-        blueprint.trust.names.clone(),
+        desired_cluster.trust.names.clone(),
     ));
     add(File::block(
         "/etc/ssh/ssh_known_hosts",
-        blueprint.trust.known_hosts.clone(),
+        desired_cluster.trust.known_hosts.clone(),
     ));
     add(File::new(
         "/etc/ssh/ssh_config.d/50-slurmyard.conf",
@@ -95,7 +95,7 @@ pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) 
     ));
     let mut node_keys = String::new();
     if machine.nodeset.is_some_and(|set| set.is_on_cloud) {
-        let (secrets, facts) = (blueprint.inputs.secrets, blueprint.inputs.facts);
+        let (secrets, facts) = (desired_cluster.inputs.secrets, desired_cluster.inputs.facts);
         add(File::new(HOST_KEY, secrets.get(Secrets::NODE_KEY))
             .mode(0o600)
             .secret(Secrecy::Whole));
@@ -115,7 +115,7 @@ pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) 
             "Match User root\n    PermitRootLogin prohibit-password\n    AuthorizedKeysFile {KEYS}/root\n"
         );
     }
-    let key_command = crate::directory::sshd_conf(&blueprint.inputs);
+    let key_command = crate::directory::sshd_conf(&desired_cluster.inputs);
     add(File::new(
         SERVER,
         format!(
@@ -127,10 +127,10 @@ pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) 
         && !machine.has(Role::Login)
         && machine.name != cluster.login_host()
     {
-        add_job_gate(blueprint, machine, out);
+        add_job_gate(desired_cluster, machine, out);
     }
 
-    let name = blueprint.inputs.os(machine.name).pick("ssh", "sshd");
+    let name = desired_cluster.inputs.os(machine.name).pick("ssh", "sshd");
     out.add(
         Stage::Base,
         Service {
@@ -141,16 +141,16 @@ pub fn add(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) 
 }
 
 /// Admits those with a job here, and those who could become root anyway, as every operator can.
-fn add_job_gate(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add_job_gate(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let script = format!(
         "#!/bin/sh\n{HEADER}exec /usr/bin/sudo -n -l -U \"$PAM_USER\" /bin/sh >/dev/null 2>&1\n"
     );
     out.add(Stage::Base, File::new(IS_ADMINISTRATOR, script).mode(0o755));
     let administrators: Vec<&str> = ["root"]
         .into_iter()
-        .chain(users::administrators(blueprint.inputs.cluster))
+        .chain(users::administrators(desired_cluster.inputs.cluster))
         .collect();
-    let unadopted = if blueprint.slurm_files.tracks_by_cgroup {
+    let unadopted = if desired_cluster.slurm_files.tracks_by_cgroup {
         "deny"
     } else {
         "allow"
@@ -160,7 +160,7 @@ fn add_job_gate(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desi
          account [success=1 default=ignore] pam_exec.so quiet {IS_ADMINISTRATOR}\n\
          account required {} nodename={} action_adopt_failure={unadopted} action_generic_failure=deny\n",
         administrators.join(":"),
-        crate::packages::source::pam_module(&blueprint.inputs),
+        crate::packages::source::pam_module(&desired_cluster.inputs),
         machine.name
     );
     // First, since the host's own lines may end the stack early, as they do with sssd.
@@ -171,7 +171,7 @@ fn add_job_gate(blueprint: &Blueprint<'_>, machine: &Machine<'_>, out: &mut Desi
     out.add(Stage::Base, gate);
 
     // pam_systemd would move an adopted session out of its job's cgroup again.
-    let file = blueprint
+    let file = desired_cluster
         .inputs
         .os(machine.name)
         .pick("/etc/pam.d/common-session", "/etc/pam.d/password-auth");

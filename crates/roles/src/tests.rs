@@ -46,11 +46,11 @@ pub(crate) fn sandbox() -> Platform {
 }
 
 /// Every machine is a `server`, but n2 is `odd`.
-fn with_blueprint<T>(
+fn with_desired_cluster<T>(
     cluster: &Cluster,
     odd: &Facts,
     slurm: Version,
-    with: impl FnOnce(&Blueprint<'_>) -> T,
+    with: impl FnOnce(&DesiredCluster<'_>) -> T,
 ) -> T {
     let usual = server();
     let inputs = Inputs {
@@ -62,13 +62,13 @@ fn with_blueprint<T>(
         secrets: &Secrets::masked(),
         slurm,
     };
-    with(&Blueprint::new(inputs))
+    with(&DesiredCluster::new(inputs))
 }
 
 fn controller(more: &str, odd: &Facts, slurm: Version) -> Desired {
     let cluster = parse(more).unwrap();
-    with_blueprint(&cluster, odd, slurm, |blueprint| {
-        blueprint.desired(&cluster.machines().next().unwrap())
+    with_desired_cluster(&cluster, odd, slurm, |desired_cluster| {
+        desired_cluster.desired(&cluster.machines().next().unwrap())
     })
 }
 
@@ -176,11 +176,21 @@ fn a_new_node_restarts_the_controller_only_on_old_releases() {
 #[test]
 fn what_a_node_cannot_enforce_is_named() {
     let lacks = |more: &str, odd: &Facts| -> Vec<String> {
-        let all = with_blueprint(&parse(more).unwrap(), odd, Version::new(24, 11), |it| {
-            it.limitations()
-        });
+        let all = with_desired_cluster(
+            &parse(more).unwrap(),
+            odd,
+            Version::new(24, 11),
+            |desired_cluster| desired_cluster.limitations(),
+        );
         all.into_iter()
-            .map(|it| it.what.split(' ').take(2).collect::<Vec<_>>().join(" "))
+            .map(|limitation| {
+                limitation
+                    .what
+                    .split(' ')
+                    .take(2)
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            })
             .collect()
     };
     assert_eq!(lacks(NODES, &server()), [""; 0]);
@@ -210,16 +220,21 @@ fn a_site_cannot_claim_a_file_that_we_write() {
         .unwrap()
         .cluster;
     let mut paths = std::collections::BTreeSet::new();
-    with_blueprint(&cluster, &server(), Version::new(24, 11), |blueprint| {
-        for machine in cluster.machines() {
-            paths.extend(
-                blueprint
-                    .desired(&machine)
-                    .files()
-                    .map(|file| file.path.clone()),
-            );
-        }
-    });
+    with_desired_cluster(
+        &cluster,
+        &server(),
+        Version::new(24, 11),
+        |desired_cluster| {
+            for machine in cluster.machines() {
+                paths.extend(
+                    desired_cluster
+                        .desired(&machine)
+                        .files()
+                        .map(|file| file.path.clone()),
+                );
+            }
+        },
+    );
     paths.retain(|path| {
         parse(&format!(
             "{NODES}[files.mine]\npath = '{path}'\ncontent = ''"
@@ -240,7 +255,7 @@ pub(crate) fn on_site(cluster: &Cluster, facts: &Facts, machine: &str) -> Desire
     let numbered = cluster.machines().zip(1..);
     let platform = Platform {
         addresses: numbered
-            .map(|(it, number)| (it.name.into(), format!("192.0.2.{number}")))
+            .map(|(machine, number)| (machine.name.into(), format!("192.0.2.{number}")))
             .collect(),
         ..Platform::default()
     };
@@ -262,8 +277,11 @@ pub(crate) fn on_platform(
         secrets: &Secrets::masked(),
         slurm: packages::slurm_version(cluster, facts).unwrap(),
     };
-    let machine = cluster.machines().find(|it| it.name == machine).unwrap();
-    Blueprint::new(inputs).desired(&machine)
+    let machine = cluster
+        .machines()
+        .find(|candidate| candidate.name == machine)
+        .unwrap();
+    DesiredCluster::new(inputs).desired(&machine)
 }
 
 fn text_of(desired: &Desired, end: &str) -> String {
@@ -306,7 +324,7 @@ fn mariadb_listens_outside_only_for_another_hosts_controller() {
         };
         let text = text_of(&on_site(&site(more), &facts, machine), "-slurmyard.cnf");
         let mut lines = text.lines();
-        lines.find_map(|it| it.strip_prefix("bind_address=").map(String::from))
+        lines.find_map(|line| line.strip_prefix("bind_address=").map(String::from))
     };
     let apart = "[hosts.store]\nroles = ['accounting']";
     assert_eq!(bound("", "rocky-9", "head").unwrap(), "127.0.0.1");
@@ -339,11 +357,15 @@ fn shares_are_never_exported_to_a_clouds_whole_network() {
         secrets: &Secrets::masked(),
         slurm: Version::new(24, 11),
     };
-    let desired = Blueprint::new(inputs).desired(&cluster.machines().next().unwrap());
+    let desired = DesiredCluster::new(inputs).desired(&cluster.machines().next().unwrap());
     let exports = text_of(&desired, ".exports");
     assert!(
         exports.contains("/home ") && !exports.contains("10.0.0.0"),
         "{exports}"
     );
-    assert!(desired.services().any(|it| it.name == "slurmyard-exports"));
+    assert!(
+        desired
+            .services()
+            .any(|service| service.name == "slurmyard-exports")
+    );
 }

@@ -46,7 +46,7 @@ fn motd(text: &str) -> Desired {
 }
 
 #[test]
-fn an_edit_by_hand_is_drift_and_a_new_wish_is_not() {
+fn an_edit_by_hand_is_drift_and_new_content_is_not() {
     let host = Host::new();
     host.apply(&motd("one\n")).unwrap();
     assert_eq!(host.plan(&motd("one\n")), []);
@@ -109,15 +109,15 @@ fn a_restart_is_owed_from_before_the_file_is_written() {
         .unwrap();
 
     let next_run = Applier::open(host.0.path(), &desired, &|_| ()).unwrap();
-    assert_eq!(next_run.ledger.pending["reader"], Cost::Restart);
+    assert_eq!(next_run.applied.pending["reader"], Cost::Restart);
 }
 
 #[test]
-fn the_hosts_own_file_comes_back_even_after_the_ledger_was_lost() {
+fn the_hosts_own_file_comes_back_even_after_the_record_was_lost() {
     let host = Host::new();
     fs::write(host.path("motd"), "theirs").unwrap();
     host.apply(&motd("one")).unwrap();
-    fs::remove_file(host.path(&LEDGER[1..])).unwrap();
+    fs::remove_file(host.path(&APPLIED_STATE[1..])).unwrap();
     host.apply(&motd("two")).unwrap();
     host.apply(&Desired::default()).unwrap();
     assert_eq!(host.read("motd"), "theirs");

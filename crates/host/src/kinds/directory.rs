@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::Kind;
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
 use crate::command::Run;
-use crate::ledger::Ledger;
 use crate::system::Expected;
 use crate::{Action, Change, Directory, Home, Subject, disk};
 
@@ -85,7 +85,9 @@ impl Home {
             return Ok(None);
         };
         let found = metadata(&host.path(old))?;
-        Ok(found.is_some_and(|it| it.uid() == self.uid).then_some(old))
+        Ok(found
+            .is_some_and(|folder| folder.uid() == self.uid)
+            .then_some(old))
     }
 }
 
@@ -109,37 +111,37 @@ impl Kind for Home {
             }
             return make_home(&path, self.uid, self.gid);
         };
-        if host.ledger.made.contains(old) {
+        if host.applied.made.contains(old) {
             note_made(host, &self.path, false)?;
         }
         disk::make_dir(path.parent().unwrap_or(&path), 0o755)?;
         fs::rename(host.path(old), &path).with_context(|| {
             format!("can't move {old} there; move it by hand, or set `home = \"{old}\"`")
         })?;
-        host.ledger.made.remove(old);
+        host.applied.made.remove(old);
         Ok(())
     }
 
-    fn record(&self, ledger: &mut Ledger) {
+    fn record(&self, applied: &mut AppliedState) {
         // If we made a local home at this path, the site's storage now covers it.
         if self.is_external {
-            ledger.made.remove(&self.path);
+            applied.made.remove(&self.path);
         }
     }
 }
 
 /// Not what is on a mount of ours: by the time of a purge, its path leads elsewhere.
 fn note_made(host: &mut Applier<'_>, path: &str, is_scratch: bool) -> Result<()> {
-    let ledger = &mut host.ledger;
-    if !ledger
+    let applied = &mut host.applied;
+    if !applied
         .mounts
         .keys()
         .any(|mount| Path::new(path).starts_with(mount))
     {
         let kind = if is_scratch {
-            &mut ledger.scratch
+            &mut applied.scratch
         } else {
-            &mut ledger.made
+            &mut applied.made
         };
         kind.insert(path.into());
     }

@@ -8,8 +8,8 @@ use anyhow::Result;
 
 use super::directory::{metadata, permission_changes, resolve_owner};
 use super::{Kind, file_text};
+use crate::applied_state::{AppliedState, WrittenFile};
 use crate::applier::Applier;
-use crate::ledger::{Ledger, WrittenFile};
 use crate::system::Expected;
 use crate::{Action, Change, Cost, DATA_DIR, File, Placement, Secrecy, Subject, disk};
 
@@ -68,12 +68,12 @@ impl Kind for File {
         let mut cost = Cost::Live;
         for service in host.desired.services() {
             if let Some(to_service) = service.cost_of_changing(&self.path)
-                && host.ledger.services.contains_key(&service.name)
+                && host.applied.services.contains_key(&service.name)
             {
                 cost = cost.max(to_service);
             }
         }
-        let written = host.ledger.files.get(&self.path);
+        let written = host.applied.files.get(&self.path);
         Ok(Some(Change {
             diff,
             ..Change::new(action, Subject::File(self.path.clone()))
@@ -87,14 +87,14 @@ impl Kind for File {
         let path = host.path(&self.path);
         let original = original(host, &self.path);
         // After a ledger is lost, the file is ours, and the host's own has been kept already.
-        if !host.ledger.files.contains_key(&self.path) && metadata(&original)?.is_none() {
+        if !host.applied.files.contains_key(&self.path) && metadata(&original)?.is_none() {
             copy(&path, &original)?;
         }
         let unwritten = WrittenFile {
             digest: String::new(),
             placement: self.placement,
         };
-        host.ledger.files.insert(self.path.clone(), unwritten);
+        host.applied.files.insert(self.path.clone(), unwritten);
         host.mark_watchers(&self.path);
         host.save()?;
 
@@ -105,12 +105,12 @@ impl Kind for File {
         disk::write(&path, &self.standalone(), self.mode, Some(owner))
     }
 
-    fn record(&self, ledger: &mut Ledger) {
+    fn record(&self, applied: &mut AppliedState) {
         let written = WrittenFile {
             digest: self.digest(),
             placement: self.placement,
         };
-        ledger.files.insert(self.path.clone(), written);
+        applied.files.insert(self.path.clone(), written);
     }
 }
 
@@ -129,7 +129,7 @@ pub fn remove(host: &mut Applier<'_>, name: &str, placement: Placement) -> Resul
         Placement::Whole if has_original => copy(&original, &path)?,
         Placement::Whole => disk::remove_file(&path)?,
     }
-    host.ledger.files.remove(name);
+    host.applied.files.remove(name);
     host.save()?;
     disk::remove_file(&original)
 }

@@ -3,14 +3,14 @@
 use anyhow::Result;
 
 use super::{file, mount, packages, service, step, user};
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
-use crate::ledger::Ledger;
 use crate::{Action, Change, Cost, Desired, Placement, Resource, Stage, Subject};
 
 pub enum Leftover {
     Unit(String),
     /// One that was running before we came, and must now read its files without ours.
-    Borrowed(String),
+    Preexisting(String),
     File(String, Placement),
     Mount(String),
     User(String),
@@ -22,8 +22,8 @@ pub enum Leftover {
 }
 
 /// In the order in which they can be removed.
-pub fn leftovers(ledger: &Ledger, desired: &Desired) -> Vec<Leftover> {
-    let mut left = ledger.clone();
+pub fn leftovers(applied: &AppliedState, desired: &Desired) -> Vec<Leftover> {
+    let mut left = applied.clone();
     for resource in desired.iter() {
         match resource.replaces() {
             Some(Subject::User(old)) => drop(left.users.remove(&old)),
@@ -47,7 +47,7 @@ pub fn leftovers(ledger: &Ledger, desired: &Desired) -> Vec<Leftover> {
         .enabled
         .into_iter()
         .partition(|unit| left.borrowed.contains(unit));
-    let step = |name| match ledger.draining.contains(&name) {
+    let step = |name| match applied.draining.contains(&name) {
         true => Leftover::DrainingStep(name),
         false => Leftover::Step(name),
     };
@@ -55,7 +55,7 @@ pub fn leftovers(ledger: &Ledger, desired: &Desired) -> Vec<Leftover> {
     (units.into_iter().rev().map(Leftover::Unit))
         .chain(left.steps.into_keys().map(step))
         .chain(files.map(|(path, file)| Leftover::File(path, file.placement)))
-        .chain(borrowed.into_iter().map(Leftover::Borrowed))
+        .chain(borrowed.into_iter().map(Leftover::Preexisting))
         .chain(left.mounts.into_keys().rev().map(Leftover::Mount))
         .chain(left.users.into_iter().map(Leftover::User))
         .chain(left.groups.into_iter().map(Leftover::Group))
@@ -86,7 +86,7 @@ impl Leftover {
         };
         match self {
             Leftover::Unit(name) => remove(Subject::Service, name),
-            Leftover::Borrowed(name) => remove(Subject::ServiceSettings, name)
+            Leftover::Preexisting(name) => remove(Subject::ServiceSettings, name)
                 .detail("it was here first, and keeps running"),
             Leftover::File(path, _) => remove(Subject::File, path),
             Leftover::Mount(path) => remove(Subject::Mount, path)
@@ -105,12 +105,12 @@ impl Leftover {
     pub fn remove(&self, host: &mut Applier<'_>) -> Result<()> {
         match self {
             Leftover::Unit(name) => service::remove(host, name)?,
-            Leftover::Borrowed(name) => service::give_back(host, name)?,
+            Leftover::Preexisting(name) => service::release_preexisting(host, name)?,
             Leftover::File(path, placement) => file::remove(host, path, *placement)?,
             Leftover::Mount(path) => {
                 mount::unmount(path)?;
-                host.ledger.mounts.remove(path);
-                host.ledger.mount_options.remove(path);
+                host.applied.mounts.remove(path);
+                host.applied.mount_options.remove(path);
             }
             Leftover::User(name) => user::remove_user(host, name)?,
             Leftover::Group(name) => user::remove_group(host, name)?,

@@ -18,11 +18,11 @@ pub use directory::make_home;
 pub(crate) use file_text::diff as file_diff;
 pub use leftover::{Leftover, leftovers};
 pub use packages::{Family, Installed, Packages, Sources, installed};
-pub use service::{Enabled, note_borrowed, refresh_systemd};
+pub use service::{Enabled, note_preexisting, refresh_systemd};
 
 use crate::Change;
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
-use crate::ledger::Ledger;
 use crate::system::Expected;
 
 pub trait Kind {
@@ -35,5 +35,5 @@ pub trait Kind {
     fn apply(&self, host: &mut Applier<'_>, change: &Change) -> Result<()>;
 
     /// Notes that the host now has it.
-    fn record(&self, _ledger: &mut Ledger) {}
+    fn record(&self, _ledger: &mut AppliedState) {}
 }

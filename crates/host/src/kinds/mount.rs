@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::Kind;
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
 use crate::command::Run;
-use crate::ledger::Ledger;
 use crate::{Action, Change, Cost, Mount, Subject, disk};
 
 /// A file server admits a cloud's new node a moment after the node has joined.
-const EXPORTING: Duration = Duration::from_secs(15);
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Mount {
     fn is_bind(&self) -> bool {
@@ -46,9 +46,9 @@ fn is_read_only(options: &str) -> bool {
 impl Kind for Mount {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let subject = Subject::Mount(self.path.clone());
-        let applied = host.ledger.mounts.get(&self.path);
-        Ok(match (mounted_at(&self.path)?, applied) {
-            (None, _) => Some(Change::new(Action::Add, subject).drift(applied.is_some())),
+        let applied_source = host.applied.mounts.get(&self.path);
+        Ok(match (mounted_at(&self.path)?, applied_source) {
+            (None, _) => Some(Change::new(Action::Add, subject).drift(applied_source.is_some())),
             (Some(_), Some(source)) if *source != self.source => Some(
                 Change::new(Action::Change, subject)
                     .cost(Cost::Drain)
@@ -64,7 +64,7 @@ impl Kind for Mount {
             }
             (Some(_), None) => None,
             (Some([.., listed]), Some(_)) => {
-                let recorded = host.ledger.mount_options.get(&self.path);
+                let recorded = host.applied.mount_options.get(&self.path);
                 let outdated = self.outdated_options(recorded.map(String::as_str), &listed);
                 outdated.map(|old| {
                     Change::new(Action::Change, subject)
@@ -75,9 +75,9 @@ impl Kind for Mount {
         })
     }
 
-    fn record(&self, ledger: &mut Ledger) {
-        if ledger.mounts.contains_key(&self.path) {
-            (ledger.mount_options).insert(self.path.clone(), self.options.clone());
+    fn record(&self, applied: &mut AppliedState) {
+        if applied.mounts.contains_key(&self.path) {
+            (applied.mount_options).insert(self.path.clone(), self.options.clone());
         }
     }
 
@@ -85,14 +85,14 @@ impl Kind for Mount {
         (host.progress)(&format!("mounting {}", self.path));
         if let Err(busy) = unmount(&self.path) {
             // As on a login host. A remount can change such options as `ro`, but not the source.
-            if host.ledger.mounts.get(&self.path) != Some(&self.source) {
+            if host.applied.mounts.get(&self.path) != Some(&self.source) {
                 return Err(busy);
             }
             let options = format!("remount,rw,{}", self.options);
             let remount = Run::new(["mount", "-o", &options, "--", &self.source, &self.path]);
             return remount.stdout().map(drop).context(busy);
         }
-        host.ledger
+        host.applied
             .mounts
             .insert(self.path.clone(), self.source.clone());
         host.save()?;
@@ -110,7 +110,7 @@ impl Kind for Mount {
         let start = Instant::now();
         loop {
             let output = mount.output()?;
-            if output.code == 0 || fstype != "nfs" || start.elapsed() > EXPORTING {
+            if output.code == 0 || fstype != "nfs" || start.elapsed() > EXPORT_TIMEOUT {
                 return mount.succeeded(output).map(drop);
             }
             std::thread::sleep(Duration::from_secs(1));

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 
 use super::Kind;
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
 use crate::command::Run;
-use crate::ledger::Ledger;
 use crate::system::Expected;
 use crate::wait::{self, Poll};
 use crate::{Action, Change, Check, Cost, Resource, Service, Subject, disk};
 
 const JOB_TIMEOUT: Duration = Duration::from_secs(300);
-const SENDING: Duration = Duration::from_secs(5);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Enabled<'a>(pub &'a [String]);
 
@@ -39,15 +39,15 @@ impl Kind for Enabled<'_> {
         let drift = host
             .desired
             .services()
-            .all(|it| host.ledger.services.contains_key(&it.name));
+            .all(|service| host.applied.services.contains_key(&service.name));
         let subject = Subject::StartAtBoot(disabled.iter().map(ToString::to_string).collect());
         Ok((!disabled.is_empty()).then(|| Change::new(Action::Add, subject).drift(drift)))
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         let disabled = self.disabled(host)?;
-        self.record(&mut host.ledger);
-        host.ledger.systemd_is_stale = true;
+        self.record(&mut host.applied);
+        host.applied.systemd_is_stale = true;
         host.save()?;
         systemctl(["enable", "--no-reload", "--"])
             .args(disabled)
@@ -55,8 +55,8 @@ impl Kind for Enabled<'_> {
             .map(drop)
     }
 
-    fn record(&self, ledger: &mut Ledger) {
-        ledger.enabled.extend(self.0.iter().cloned());
+    fn record(&self, applied: &mut AppliedState) {
+        applied.enabled.extend(self.0.iter().cloned());
     }
 }
 
@@ -80,7 +80,7 @@ impl Service {
         })
     }
 
-    fn bring_about(&self, host: &mut Applier<'_>, action: Action) -> Result<()> {
+    fn perform(&self, host: &mut Applier<'_>, action: Action) -> Result<()> {
         let name = &self.name;
         (host.progress)(&format!("waiting for {name} to {}", action.name()));
         let has_failed = host.system.unit(name)?.state == "failed";
@@ -94,14 +94,14 @@ impl Service {
         match action {
             Action::Reload if !self.fetches.is_empty() => {
                 // The files are on their way, unless this host missed them.
-                let sent = wait::until_true("new files", SENDING, || self.has_fetched(host));
+                let sent = wait::until_true("new files", FETCH_TIMEOUT, || self.has_fetched(host));
                 sent.or_else(|_| ask("restart"))?;
             }
             Action::Reload if self.reload.is_empty() => ask("reload")?,
             Action::Reload => drop(Run::new(&self.reload).timeout(JOB_TIMEOUT).stdout()?),
             Action::Start if self.is_starting(host)? => {
                 // MariaDB hangs if it is stopped half started. It may have read old files, though.
-                if ask("start").is_err() || host.ledger.pending.contains_key(name) {
+                if ask("start").is_err() || host.applied.pending.contains_key(name) {
                     ask("restart")?;
                 }
             }
@@ -167,7 +167,7 @@ impl Kind for Service {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let subject = Subject::Service(self.name.clone());
         let unit = host.system.unit(&self.name)?;
-        let started_with = host.ledger.services.get(&self.name);
+        let started_with = host.applied.services.get(&self.name);
         if !unit.is_running() {
             let change = Change::new(Action::Start, subject).drift(started_with.is_some());
             let detail = started_with.map(|_| format!("it is {}", unit.state));
@@ -178,7 +178,7 @@ impl Kind for Service {
             started_with
                 .map_or(self.is_exclusive, |old| *old != key)
                 .then_some(Cost::Restart),
-            host.ledger.pending.get(&self.name).copied(),
+            host.applied.pending.get(&self.name).copied(),
             (!self.has_fetched(host)).then_some(Cost::Reconfigure),
         ];
         let cost = costs
@@ -194,22 +194,22 @@ impl Kind for Service {
 
     fn apply(&self, host: &mut Applier<'_>, change: &Change) -> Result<()> {
         refresh_systemd(host)?;
-        let outcome = self.bring_about(host, change.action);
+        let outcome = self.perform(host, change.action);
         host.system.forget_units();
         outcome.map_err(|error| anyhow!("{error:#}\nits log ends:{}", self.log()))?;
-        self.record(&mut host.ledger);
+        self.record(&mut host.applied);
         host.save()
     }
 
-    fn record(&self, ledger: &mut Ledger) {
-        ledger.pending.remove(&self.name);
+    fn record(&self, applied: &mut AppliedState) {
+        applied.pending.remove(&self.name);
         let key = disk::digest(self.restart_key.as_bytes());
-        ledger.services.insert(self.name.clone(), key);
+        applied.services.insert(self.name.clone(), key);
     }
 }
 
 /// Notes the units that are the host's own, before a package of ours could start them.
-pub fn note_borrowed(host: &mut Applier<'_>) -> Result<()> {
+pub fn note_preexisting(host: &mut Applier<'_>) -> Result<()> {
     let desired = host.desired;
     let lists = desired.iter().filter_map(|resource| match resource {
         Resource::Enabled(units) => Some(units),
@@ -218,16 +218,16 @@ pub fn note_borrowed(host: &mut Applier<'_>) -> Result<()> {
     let is_exclusive = |name: &String| {
         desired
             .services()
-            .any(|it| it.is_exclusive && it.name == *name)
+            .any(|service| service.is_exclusive && service.name == *name)
     };
     for name in lists.flatten() {
-        if !host.ledger.enabled.contains(name)
+        if !host.applied.enabled.contains(name)
             && !is_exclusive(name)
             && host.system.unit(name)?.is_running()
         {
-            host.ledger.borrowed.insert(name.clone());
+            host.applied.borrowed.insert(name.clone());
         }
-        host.ledger.enabled.insert(name.clone());
+        host.applied.enabled.insert(name.clone());
     }
     host.save()
 }
@@ -248,9 +248,9 @@ pub fn remove(host: &mut Applier<'_>, name: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn give_back(host: &mut Applier<'_>, name: &str) -> Result<()> {
+pub fn release_preexisting(host: &mut Applier<'_>, name: &str) -> Result<()> {
     refresh_systemd(host)?;
-    if host.ledger.services.contains_key(name) {
+    if host.applied.services.contains_key(name) {
         systemctl(["try-reload-or-restart", "--", name]).stdout()?;
     }
     forget(host, name);
@@ -258,17 +258,17 @@ pub fn give_back(host: &mut Applier<'_>, name: &str) -> Result<()> {
 }
 
 fn forget(host: &mut Applier<'_>, name: &str) {
-    host.ledger.enabled.remove(name);
-    host.ledger.borrowed.remove(name);
-    host.ledger.services.remove(name);
-    host.ledger.pending.remove(name);
+    host.applied.enabled.remove(name);
+    host.applied.borrowed.remove(name);
+    host.applied.services.remove(name);
+    host.applied.pending.remove(name);
 }
 
 /// Has systemd read its unit files again, if one has changed.
 pub fn refresh_systemd(host: &mut Applier<'_>) -> Result<()> {
-    if host.ledger.systemd_is_stale {
+    if host.applied.systemd_is_stale {
         systemctl(["daemon-reload"]).stdout()?;
-        host.ledger.systemd_is_stale = false;
+        host.applied.systemd_is_stale = false;
     }
     Ok(())
 }

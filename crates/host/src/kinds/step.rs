@@ -5,9 +5,9 @@ use std::io;
 use anyhow::Result;
 
 use super::Kind;
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
 use crate::command::Run;
-use crate::ledger::Ledger;
 use crate::{Action, Change, Cost, Step, Subject, disk};
 
 impl Step {
@@ -20,7 +20,7 @@ impl Step {
 impl Kind for Step {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let done = match self.unless.is_empty() {
-            true => host.ledger.steps.get(&self.name) == Some(&self.digest()),
+            true => host.applied.steps.get(&self.name) == Some(&self.digest()),
             false => match Run::new(&self.unless).envs(&self.env).output() {
                 Ok(output) => output.code == 0,
                 // Its program has yet to be installed.
@@ -37,28 +37,28 @@ impl Kind for Step {
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         (host.progress)(&format!("running {}", self.name));
         // Even half of it may need undoing.
-        host.ledger.steps.insert(self.name.clone(), String::new());
+        host.applied.steps.insert(self.name.clone(), String::new());
         for (commands, argv) in [
-            (&mut host.ledger.undo, &self.undo),
-            (&mut host.ledger.purge, &self.purge),
+            (&mut host.applied.undo, &self.undo),
+            (&mut host.applied.purge, &self.purge),
         ] {
             if !argv.is_empty() {
                 commands.insert(self.name.clone(), argv.clone());
             }
         }
         if self.cost == Cost::Drain && !self.undo.is_empty() {
-            host.ledger.draining.insert(self.name.clone());
+            host.applied.draining.insert(self.name.clone());
         }
         host.save()?;
         let run = Run::new(&self.argv).envs(&self.env).stdin(&self.stdin.0);
         run.timeout(self.timeout).stdout()?;
         host.system.forget();
-        self.record(&mut host.ledger);
+        self.record(&mut host.applied);
         host.save()
     }
 
-    fn record(&self, ledger: &mut Ledger) {
-        if let Some(digest) = ledger.steps.get_mut(&self.name) {
+    fn record(&self, applied: &mut AppliedState) {
+        if let Some(digest) = applied.steps.get_mut(&self.name) {
             *digest = self.digest();
         }
     }
@@ -66,16 +66,16 @@ impl Kind for Step {
 
 fn is_not_found(error: &anyhow::Error) -> bool {
     let cause = error.downcast_ref::<io::Error>();
-    cause.is_some_and(|it| it.kind() == io::ErrorKind::NotFound)
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound)
 }
 
 pub fn remove(host: &mut Applier<'_>, name: &str) -> Result<()> {
-    if let Some(undo) = host.ledger.undo.get(name) {
+    if let Some(undo) = host.applied.undo.get(name) {
         Run::new(undo).stdout()?;
         host.system.forget();
     }
-    host.ledger.undo.remove(name);
-    host.ledger.draining.remove(name);
-    host.ledger.steps.remove(name);
+    host.applied.undo.remove(name);
+    host.applied.draining.remove(name);
+    host.applied.steps.remove(name);
     Ok(())
 }

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 
 use super::Kind;
 use crate::Passwd;
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
 use crate::command::Run;
-use crate::ledger::Ledger;
 use crate::system::{Expected, GroupEntry};
 use crate::{Action, Change, Group, Resource, Subject, User};
 
@@ -19,7 +19,9 @@ impl Group {
             return Ok(None);
         };
         let found = host.system.group(old)?;
-        Ok(found.is_some_and(|it| it.gid == self.gid).then_some(old))
+        Ok(found
+            .is_some_and(|group| group.gid == self.gid)
+            .then_some(old))
     }
 }
 
@@ -54,25 +56,25 @@ impl Kind for Group {
         Ok(Some(
             change
                 .detail(format!("gid {gid}"))
-                .drift(host.ledger.groups.contains(name)),
+                .drift(host.applied.groups.contains(name)),
         ))
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         if let Some(old) = self.old_name(host)? {
-            if host.ledger.groups.contains(old) {
-                host.ledger.groups.insert(self.name.clone());
+            if host.applied.groups.contains(old) {
+                host.applied.groups.insert(self.name.clone());
             }
             host.save()?;
             edit(["groupmod", "--new-name", &self.name, "--", old])?;
             host.system.forget();
             return Ok(());
         }
-        if !host.ledger.coming_groups.contains(&self.name) {
+        if !host.applied.coming_groups.contains(&self.name) {
             note_coming(host)?;
         }
-        host.ledger.coming_groups.remove(&self.name);
-        host.ledger.groups.insert(self.name.clone());
+        host.applied.coming_groups.remove(&self.name);
+        host.applied.groups.insert(self.name.clone());
         edit(["groupadd", "--gid", &self.gid.to_string(), "--", &self.name])?;
         host.system.note_group(GroupEntry {
             name: self.name.clone(),
@@ -82,9 +84,9 @@ impl Kind for Group {
         Ok(())
     }
 
-    fn record(&self, ledger: &mut Ledger) {
+    fn record(&self, applied: &mut AppliedState) {
         if let Some(old) = &self.renamed_from {
-            ledger.groups.remove(old);
+            applied.groups.remove(old);
         }
     }
 }
@@ -96,13 +98,13 @@ fn note_coming(host: &mut Applier<'_>) -> Result<()> {
             Resource::Group(group)
                 if host.system.group(&group.name)?.is_none() && group.old_name(host)?.is_none() =>
             {
-                host.ledger.coming_groups.insert(group.name.clone());
+                host.applied.coming_groups.insert(group.name.clone());
             }
             Resource::User(user)
                 if host.system.user(&user.name)?.is_none() && user.old_name(host)?.is_none() =>
             {
-                host.ledger.coming_users.insert(user.name.clone());
-                let memberships = host.ledger.memberships.entry(user.name.clone());
+                host.applied.coming_users.insert(user.name.clone());
+                let memberships = host.applied.memberships.entry(user.name.clone());
                 memberships.or_default().extend(user.groups.iter().cloned());
             }
             _ => {}
@@ -117,17 +119,20 @@ impl User {
         let Some(old) = &self.renamed_from else {
             return Ok(None);
         };
-        let is_due = host.system.user(old)?.is_some_and(|it| it.uid == self.uid)
+        let is_due = host
+            .system
+            .user(old)?
+            .is_some_and(|user| user.uid == self.uid)
             && host.system.user(&self.name)?.is_none();
         Ok(is_due.then_some(old))
     }
 
     fn rename(&self, host: &mut Applier<'_>, old: &str) -> Result<()> {
-        if host.ledger.users.contains(old) {
-            host.ledger.users.insert(self.name.clone());
+        if host.applied.users.contains(old) {
+            host.applied.users.insert(self.name.clone());
         }
-        let memberships = host.ledger.memberships.get(old).cloned();
-        (host.ledger.memberships).insert(self.name.clone(), memberships.unwrap_or_default());
+        let memberships = host.applied.memberships.get(old).cloned();
+        (host.applied.memberships).insert(self.name.clone(), memberships.unwrap_or_default());
         host.save()?;
         let uid = self.uid.to_string();
         edit([
@@ -149,7 +154,7 @@ impl User {
     /// The groups to join and to leave. Those that somebody else put the user in are kept.
     fn moves(&self, host: &mut Applier<'_>) -> Result<(Vec<String>, Vec<String>)> {
         let ours = host
-            .ledger
+            .applied
             .memberships
             .get(&self.name)
             .cloned()
@@ -191,14 +196,14 @@ impl Kind for User {
                 );
             }
             let change = Change::new(Action::Add, subject).detail(format!("uid {uid}"));
-            return Ok(Some(change.drift(host.ledger.users.contains(name))));
+            return Ok(Some(change.drift(host.applied.users.contains(name))));
         };
         if found.uid != *uid {
             bail!(renumbering("user", name, "uid", found.uid, *uid));
         }
 
         let (join, leave) = self.moves(host)?;
-        let ours = host.ledger.memberships.get(name);
+        let ours = host.applied.memberships.get(name);
         let drift = join
             .iter()
             .any(|group| ours.is_some_and(|ours| ours.contains(group)));
@@ -226,13 +231,13 @@ impl Kind for User {
         }
         let (join, leave) = self.moves(host)?;
         if change.action == Action::Add {
-            if !host.ledger.coming_users.contains(name) {
+            if !host.applied.coming_users.contains(name) {
                 note_coming(host)?;
             }
-            host.ledger.coming_users.remove(name);
-            host.ledger.users.insert(name.clone());
+            host.applied.coming_users.remove(name);
+            host.applied.users.insert(name.clone());
         } else {
-            let memberships = host.ledger.memberships.entry(name.clone()).or_default();
+            let memberships = host.applied.memberships.entry(name.clone()).or_default();
             memberships.extend(join.iter().cloned());
             host.save()?;
         }
@@ -262,12 +267,12 @@ impl Kind for User {
         Ok(())
     }
 
-    fn record(&self, ledger: &mut Ledger) {
+    fn record(&self, applied: &mut AppliedState) {
         let groups = self.groups.iter().cloned().collect();
-        ledger.memberships.insert(self.name.clone(), groups);
+        applied.memberships.insert(self.name.clone(), groups);
         if let Some(old) = &self.renamed_from {
-            ledger.users.remove(old);
-            ledger.memberships.remove(old);
+            applied.users.remove(old);
+            applied.memberships.remove(old);
         }
     }
 }
@@ -281,8 +286,8 @@ pub fn remove_user(host: &mut Applier<'_>, name: &str) -> Result<()> {
         host.system.forget();
         processes::end_all(user.uid)?;
     }
-    host.ledger.users.remove(name);
-    host.ledger.memberships.remove(name);
+    host.applied.users.remove(name);
+    host.applied.memberships.remove(name);
     Ok(())
 }
 
@@ -291,20 +296,20 @@ pub fn remove_group(host: &mut Applier<'_>, name: &str) -> Result<()> {
         edit(["groupdel", "--", name])?;
         host.system.forget();
     }
-    host.ledger.groups.remove(name);
+    host.applied.groups.remove(name);
     Ok(())
 }
 
 fn is_leaving_user(host: &Applier<'_>, name: &str) -> bool {
     let wanted =
         |resource: &Resource| matches!(resource, Resource::User(user) if user.name == name);
-    host.ledger.users.contains(name) && !host.desired.iter().any(wanted)
+    host.applied.users.contains(name) && !host.desired.iter().any(wanted)
 }
 
 fn is_leaving_group(host: &Applier<'_>, name: &str) -> bool {
     let wanted =
         |resource: &Resource| matches!(resource, Resource::Group(group) if group.name == name);
-    host.ledger.groups.contains(name) && !host.desired.iter().any(wanted)
+    host.applied.groups.contains(name) && !host.desired.iter().any(wanted)
 }
 
 fn renumbering(kind: &str, name: &str, number: &str, found: u32, wanted: u32) -> String {

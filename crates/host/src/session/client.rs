@@ -15,15 +15,15 @@ use serde_json::Value;
 
 use super::{HEARTBEAT, Numbered, READY, Reply, Request, SEND_BINARY};
 use crate::command::{Output, Run, error_for_log};
-use crate::{Change, Content, Desired, Facts, Resource, Stage, Survey};
+use crate::{Change, Content, Desired, Facts, HostSnapshot, Resource, Stage};
 
-const NOTICEABLE: Duration = Duration::from_secs(2);
+const REPORT_WAIT_AFTER: Duration = Duration::from_secs(2);
 /// How long a host may be silent on a request that only reads or writes a little.
-const QUICK: Duration = Duration::from_secs(30);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than any one wait of the applier's, each of which it announces.
-const SLOW: Duration = Duration::from_secs(95 * 60);
+const APPLY_TIMEOUT: Duration = Duration::from_secs(95 * 60);
 
-const UPLOAD: Duration = Duration::from_secs(15 * 60);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 pub struct Session {
     /// For the log.
@@ -96,15 +96,15 @@ impl Session {
             pid,
         };
 
-        let mut greeting = greetings.recv_timeout(NOTICEABLE);
+        let mut greeting = greetings.recv_timeout(REPORT_WAIT_AFTER);
         connected();
         if greeting == Err(RecvTimeoutError::Timeout) {
-            greeting = greetings.recv_timeout(2 * QUICK);
+            greeting = greetings.recv_timeout(2 * SHORT_TIMEOUT);
         }
         if greeting == Ok(SEND_BINARY) {
             tracing::debug!(bytes = binary.0.len(), "sending the slurmyard binary");
             let _ = session.requests.send(binary.clone());
-            greeting = greetings.recv_timeout(UPLOAD);
+            greeting = greetings.recv_timeout(UPLOAD_TIMEOUT);
         }
         let (ms, program) = (start.elapsed().as_millis(), command.get_program());
         let is_open = greeting.is_ok();
@@ -121,36 +121,37 @@ impl Session {
         Self { machine, ..self }
     }
 
-    pub fn survey(&self) -> Result<Survey> {
-        let survey: Survey = self.ask(Request::Survey, QUICK, &|_| ())?;
-        Ok(Survey {
-            clock: survey.clock - crate::now().as_secs_f64(),
-            ..survey
+    pub fn survey(&self) -> Result<HostSnapshot> {
+        let snapshot: HostSnapshot = self.ask(Request::Survey, SHORT_TIMEOUT, &|_| ())?;
+        Ok(HostSnapshot {
+            clock: snapshot.clock - crate::now().as_secs_f64(),
+            ..snapshot
         })
     }
 
     /// Takes away what was applied. Says whether the host still has data of the cluster's.
     pub fn teardown(&self, part: crate::Teardown, progress: &dyn Fn(&str)) -> Result<bool> {
-        self.ask(Request::Teardown(part), SLOW, progress)
+        self.ask(Request::Teardown(part), APPLY_TIMEOUT, progress)
     }
 
     pub fn facts(&self, progress: &dyn Fn(&str)) -> Result<Facts> {
-        self.ask(Request::Facts, QUICK, progress)
+        self.ask(Request::Facts, SHORT_TIMEOUT, progress)
     }
 
     /// Takes the cluster's apply lock until this session ends.
     pub fn lock_cluster(&self, holder: &str) -> Result<()> {
         let holder = holder.to_owned();
-        let other: Option<String> = self.ask(Request::LockCluster { holder }, QUICK, &|_| ())?;
+        let other: Option<String> =
+            self.ask(Request::LockCluster { holder }, SHORT_TIMEOUT, &|_| ())?;
         other.map_or(Ok(()), |holder| Err(crate::LockHeld { holder }.into()))
     }
 
     pub fn read_state(&self) -> Result<[crate::StateCopy; 2]> {
-        self.ask(Request::ReadState, QUICK, &|_| ())
+        self.ask(Request::ReadState, SHORT_TIMEOUT, &|_| ())
     }
 
     pub fn write_state(&self, text: String) -> Result<()> {
-        self.ask(Request::WriteState(text), QUICK, &|_| ())
+        self.ask(Request::WriteState(text), SHORT_TIMEOUT, &|_| ())
     }
 
     /// Says what would change, and makes this the list that `apply` and `commit` work on.
@@ -160,27 +161,27 @@ impl Session {
             _ => None,
         });
         *locked(&self.longest_step) = steps.max().unwrap_or_default();
-        self.ask(Request::Plan(desired), 4 * QUICK, &|_| ())
+        self.ask(Request::Plan(desired), 4 * SHORT_TIMEOUT, &|_| ())
     }
 
     pub fn apply(&self, stage: Stage, progress: &dyn Fn(&str)) -> Result<Vec<Change>> {
-        let patience = SLOW.saturating_add(*locked(&self.longest_step));
-        self.ask(Request::Apply(stage), patience, progress)
+        let timeout = APPLY_TIMEOUT.saturating_add(*locked(&self.longest_step));
+        self.ask(Request::Apply(stage), timeout, progress)
     }
 
     /// Keeps the present configuration as the one that `roll_back` goes back to.
     pub fn commit(&self) -> Result<()> {
-        self.ask(Request::Commit, QUICK, &|_| ())
+        self.ask(Request::Commit, SHORT_TIMEOUT, &|_| ())
     }
 
     /// Says whether there was anything to go back from.
     pub fn roll_back(&self, progress: &dyn Fn(&str)) -> Result<bool> {
-        self.ask(Request::RollBack, SLOW, progress)
+        self.ask(Request::RollBack, APPLY_TIMEOUT, progress)
     }
 
     pub fn output(&self, run: &Run) -> Result<Output> {
-        let patience = run.time_allowed().saturating_add(QUICK);
-        self.ask(Request::Run(run.clone()), patience, &|_| ())
+        let timeout = run.time_allowed().saturating_add(SHORT_TIMEOUT);
+        self.ask(Request::Run(run.clone()), timeout, &|_| ())
     }
 
     /// The command's standard output, or an error unless it exits with 0.
@@ -191,14 +192,14 @@ impl Session {
     fn ask<T: DeserializeOwned>(
         &self,
         request: Request,
-        patience: Duration,
+        timeout: Duration,
         progress: &dyn Fn(&str),
     ) -> Result<T> {
         let (machine, what) = (self.machine.as_deref(), request.for_log());
         let is_command = matches!(request, Request::Run(_));
-        tracing::trace!(machine, timeout = ?patience, "sending: {what}");
+        tracing::trace!(machine, timeout = ?timeout, "sending: {what}");
         let start = Instant::now();
-        let outcome = self.exchange(request, patience, &|text| {
+        let outcome = self.exchange(request, timeout, &|text| {
             tracing::trace!(machine, "{what}: {text}");
             progress(text);
         });
@@ -221,7 +222,7 @@ impl Session {
     fn exchange(
         &self,
         request: Request,
-        patience: Duration,
+        timeout: Duration,
         progress: &dyn Fn(&str),
     ) -> Result<Value> {
         let (sender, replies) = mpsc::channel();
@@ -237,7 +238,7 @@ impl Session {
         let _ = self
             .requests
             .send((serde_json::to_string(&Numbered(number, request))? + "\n").into());
-        let mut first = Some(replies.recv_timeout(NOTICEABLE));
+        let mut first = Some(replies.recv_timeout(REPORT_WAIT_AFTER));
         if matches!(first, Some(Err(RecvTimeoutError::Timeout))) {
             progress("waiting for an answer");
             first = None;
@@ -245,7 +246,7 @@ impl Session {
         loop {
             match first
                 .take()
-                .unwrap_or_else(|| replies.recv_timeout(patience))
+                .unwrap_or_else(|| replies.recv_timeout(timeout))
             {
                 Ok(Reply::Progress(text)) => progress(&text),
                 Ok(Reply::Done(value)) => return Ok(value),
@@ -288,7 +289,7 @@ fn route_replies(
         let mut shared = locked(shared);
         if let Some(greeting) = [SEND_BINARY, READY]
             .into_iter()
-            .find(|it| it.as_bytes() == line)
+            .find(|greeting| greeting.as_bytes() == line)
         {
             shared.is_ready = greeting == READY;
             let _ = greeter.send(greeting);

@@ -12,10 +12,10 @@ use serde_json::{Value, to_value};
 
 use super::{HEARTBEAT, Numbered, READY, Reply, Request};
 use crate::applier::Applier;
-use crate::{DATA_DIR, Desired, Facts, Lock, Survey, command, disk, state_file, teardown};
+use crate::{DATA_DIR, Desired, Facts, HostSnapshot, Lock, command, disk, state_file, teardown};
 
 /// Long enough for the session of a killed command to notice and end.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Server {
@@ -29,7 +29,7 @@ pub fn serve() -> Result<()> {
     let server = &Server::default();
     // On a line of its own, whatever a login script has printed.
     writeln!(std::io::stdout(), "\n{READY}")?;
-    let lines = BufReader::new(LivingInput).lines();
+    let lines = BufReader::new(HeartbeatInput).lines();
     let mut requests = lines.filter(|line| !line.as_ref().is_ok_and(String::is_empty));
     std::thread::scope(|scope| {
         let outcome = requests.try_for_each(|line| {
@@ -50,13 +50,13 @@ pub fn serve() -> Result<()> {
 }
 
 /// Standard input, which fails once the operator's heartbeat has stopped.
-struct LivingInput;
+struct HeartbeatInput;
 
-impl Read for LivingInput {
+impl Read for HeartbeatInput {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         let stdin = rustix::stdio::stdin();
-        let patience = (6 * HEARTBEAT).try_into().map_err(std::io::Error::other)?;
-        match poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&patience))? {
+        let timeout = (6 * HEARTBEAT).try_into().map_err(std::io::Error::other)?;
+        match poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&timeout))? {
             0 => Err(std::io::ErrorKind::TimedOut.into()),
             _ => Ok(rustix::io::read(stdin, buffer)?),
         }
@@ -73,12 +73,12 @@ impl Server {
         };
         Ok(match request {
             Request::Facts => to_value(Facts::gather()?)?,
-            Request::Survey => to_value(Survey::take()?)?,
+            Request::Survey => to_value(HostSnapshot::take()?)?,
             Request::LockCluster { holder } => {
                 let mut held = locked(&self.cluster_lock);
                 let path = Path::new(crate::APPLY_LOCK);
                 if held.is_none() {
-                    match Lock::take(path, &holder, LOCK_PATIENCE, &|_| ()) {
+                    match Lock::take(path, &holder, LOCK_TIMEOUT, &|_| ()) {
                         Ok(lock) => *held = Some(lock),
                         Err(error) => {
                             return Ok(error.downcast::<crate::LockHeld>()?.holder.into());

@@ -27,7 +27,11 @@ const UNITS: &str = "/etc/systemd/system";
 
 /// A sandbox has no route out, so only a server on one of its own machines is of use there.
 pub(crate) fn reaches(inputs: &Inputs<'_>, server: &str) -> bool {
-    inputs.platform.sandbox.is_none() || inputs.cluster.machines().any(|it| it.name == server)
+    inputs.platform.sandbox.is_none()
+        || inputs
+            .cluster
+            .machines()
+            .any(|machine| machine.name == server)
 }
 
 fn in_use<'a>(inputs: &Inputs<'a>) -> Option<&'a Directory> {
@@ -60,7 +64,7 @@ pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired)
         out.add(Stage::Base, release(inputs, Some(directory)));
         out.add(Stage::Finish, sssd::check(inputs, directory, machine));
         let is_asked =
-            |it: Machine<'_>| it.name != machine.name && login::takes_logins(cluster, &it);
+            |other: Machine<'_>| other.name != machine.name && login::takes_logins(cluster, &other);
         if cluster.machines().any(is_asked) {
             add_listener(out);
         }

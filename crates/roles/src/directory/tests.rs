@@ -4,7 +4,9 @@ const LDAP: &str = "[directory]\nuris = ['ldap://a', 'ldaps://b']\nbase = 'dc=ex
 
 fn sssd_conf(more: &str) -> String {
     let desired = on_site(&site(&format!("{LDAP}{more}")), &server(), "n1");
-    let file = desired.files().find(|it| it.path == "/etc/sssd/sssd.conf");
+    let file = desired
+        .files()
+        .find(|file| file.path == "/etc/sssd/sssd.conf");
     file.unwrap().content.text().into()
 }
 
@@ -17,7 +19,10 @@ fn sssd_insists_on_tls_and_the_sites_keys_win() {
         "ldap_tls_reqcert = demand",
         "min_id = 100",
     ] {
-        assert!(conf.lines().any(|it| it == line), "no {line} in {conf}");
+        assert!(
+            conf.lines().any(|found| found == line),
+            "no {line} in {conf}"
+        );
     }
     assert_eq!(conf.matches("min_id").count(), 1);
     assert!(sssd_conf("schema = 'ad'").contains("dc=example?subtree?(!(userAccountControl"));
@@ -29,7 +34,7 @@ fn a_node_runs_the_timer_only_if_its_homes_are_its_own() {
         let desired = on_site(&site(&format!("{LDAP}{more}")), &server(), "n1");
         desired
             .services()
-            .any(|it| it.name == "slurmyard-directory.timer")
+            .any(|service| service.name == "slurmyard-directory.timer")
     };
     assert!(has_timer(""));
     assert!(!has_timer(

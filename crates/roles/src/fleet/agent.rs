@@ -18,7 +18,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, set: &Nodeset, out: &mut 
     let mut files = Vec::from_iter(
         parts(inputs.cluster)
             .iter()
-            .flat_map(|it| it.agent_files(inputs, machine)),
+            .flat_map(|part| part.agent_files(inputs, machine)),
     );
     match set.elastic {
         Some(_) => files.extend(agent_files(inputs)),
@@ -88,11 +88,11 @@ pub fn startup_script(inputs: &Inputs<'_>) -> String {
         );
     }
     let controllers: Vec<String> = controllers(inputs)
-        .map(|it| {
-            if it.contains(':') {
-                format!("'[{it}]'")
+        .map(|address| {
+            if address.contains(':') {
+                format!("'[{address}]'")
             } else {
-                it.into()
+                address.into()
             }
         })
         .collect();

@@ -1,13 +1,13 @@
 //! The controller daemon, and what it reads.
 
 use host::disk::Stored;
-use host::{Desired, File, Secrecy, Service, Stage};
+use host::{Desired, File, Resource, Secrecy, Service, Stage};
 use proto::FleetConfig;
 use proto::NodeSetups;
 use spec::Machine;
 
 use super::{RESUME, SUSPEND, has_fleet, unit};
-use crate::Blueprint;
+use crate::DesiredCluster;
 use crate::HEADER;
 use crate::Inputs;
 use crate::Secrets;
@@ -18,11 +18,15 @@ pub const DAEMON: &str = "slurmyard-daemon";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (cluster, has_fleet) = (inputs.cluster, has_fleet(inputs.cluster));
-    let files = Vec::from_iter(parts(cluster).iter().flat_map(|it| it.daemon_files(inputs)));
+    let files = Vec::from_iter(
+        parts(cluster)
+            .iter()
+            .flat_map(|part| part.daemon_files(inputs)),
+    );
     if files.is_empty() && !has_fleet {
         return;
     }
-    let mut restart_on = Vec::from_iter(files.iter().map(|it| it.path.clone()));
+    let mut restart_on = Vec::from_iter(files.iter().map(|file| file.path.clone()));
     let reads = restart_on.join(":");
     restart_on.extend([proto::CA_CERTIFICATE, proto::CA_KEY, CLOUD_CREDENTIALS].map(String::from));
     files
@@ -42,7 +46,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     );
     out.add(Stage::Base, secret(proto::CA_KEY, Secrets::CA_KEY));
     for key in Secrets::CLOUDS {
-        if cluster.secrets.iter().any(|it| it.key == key) {
+        if cluster.secrets.iter().any(|secret| secret.key == key) {
             out.add(Stage::Base, secret(CLOUD_CREDENTIALS, key));
         }
     }
@@ -82,8 +86,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
 
 /// Adds what the daemon reads to a control host's resources, once Slurm has taken its own part.
 pub fn publish(config: &FleetConfig, setups: &NodeSetups, out: &mut Desired) {
-    let is_daemon =
-        |it: &host::Resource| matches!(it, host::Resource::Service(it) if it.name == DAEMON);
+    let is_daemon = |resource: &Resource| matches!(resource, Resource::Service(service) if service.name == DAEMON);
     let place = out.iter().position(is_daemon).unwrap_or_default();
     let files = [
         (proto::NODE_SETUPS, setups.encode()),
@@ -98,21 +101,21 @@ pub fn publish(config: &FleetConfig, setups: &NodeSetups, out: &mut Desired) {
     out.resources.splice(place..place, files);
 }
 
-pub fn node_setups(blueprint: &Blueprint<'_>) -> NodeSetups {
-    let cluster = blueprint.inputs.cluster;
+pub fn node_setups(desired_cluster: &DesiredCluster<'_>) -> NodeSetups {
+    let cluster = desired_cluster.inputs.cluster;
     let openings = cluster
         .firewall
         .iter()
-        .flat_map(|it| &it.openings)
-        .map(|it| &it.on);
-    let selectors = (cluster.files.iter().map(|it| &it.on))
-        .chain(cluster.hooks.iter().map(|it| &it.on))
+        .flat_map(|firewall| &firewall.openings)
+        .map(|opening| &opening.on);
+    let selectors = (cluster.files.iter().map(|file| &file.on))
+        .chain(cluster.hooks.iter().map(|hook| &hook.on))
         .chain(openings);
     let singled_out: Vec<&String> = selectors.flat_map(|on| &on.hosts).collect();
     let mut setups = NodeSetups::default();
     for set in cluster.nodesets.iter().filter(|set| set.elastic.is_some()) {
         let desired = |name: &str, index| {
-            blueprint.desired(&Machine {
+            desired_cluster.desired(&Machine {
                 name,
                 host: None,
                 nodeset: Some(set),

@@ -13,8 +13,8 @@ pub const IDLE_PARTITION: &str = "idle.";
 fn idle_seconds(set: &Nodeset) -> Option<u64> {
     set.elastic
         .as_ref()
-        .filter(|it| it.burst > 0)
-        .map(|it| it.idle_seconds)
+        .filter(|elastic| elastic.burst > 0)
+        .map(|elastic| elastic.idle_seconds)
 }
 
 pub(crate) fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {

@@ -55,7 +55,7 @@ fn config(inputs: &Inputs<'_>, node: &Machine<'_>) -> HealthConfig {
     // A container has none of the cards that its nodeset names, and a rehearsal's VM lacks its type's memory.
     let fabric = (set.equipment.fabric.as_ref()).filter(|_| !inputs.is_container(node.name));
     let is_rehearsal = inputs.platform.sandbox.is_some() && inputs.platform.cloud.is_some();
-    let rdma = fabric.and_then(|it| it.rdma_device.as_deref());
+    let rdma = fabric.and_then(|fabric| fabric.rdma_device.as_deref());
     let gpus = hardware.gpus().map_or(0, |(_, count)| count);
     let scripts = (health.scripts.iter())
         .filter(|script| script.nodesets.is_empty() || script.nodesets.contains(&set.name));
@@ -71,11 +71,11 @@ fn config(inputs: &Inputs<'_>, node: &Machine<'_>) -> HealthConfig {
         disks: [&slurms[..], &health.disks].concat(),
         min_free_mib: health.min_free_mib,
         memory_mib: (!is_rehearsal).then_some(hardware.memory_mib),
-        links: (fabric.map(|it| it.interface.clone()).into_iter())
+        links: (fabric.map(|fabric| fabric.interface.clone()).into_iter())
             .chain(health.links.clone())
             .collect(),
         min_link_mbps: health.min_link_mbps,
-        rdma_ports: (rdma.into_iter().flat_map(|it| it.split(',')))
+        rdma_ports: (rdma.into_iter().flat_map(|devices| devices.split(',')))
             .filter(|port| port.contains(':'))
             .map(String::from)
             .collect(),

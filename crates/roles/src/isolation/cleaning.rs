@@ -31,8 +31,10 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
     // Without the plugin, a label is whatever its user wrote.
     let has_labels = !super::mcs_settings(cluster, inputs.slurm).is_empty();
     let isolated = cluster.isolated_partitions();
-    let over_it = isolated.filter(|it| it.nodesets.contains(&nodeset.name));
-    let mut policies = Vec::from_iter(over_it.map(|it| [&it.name, it.isolate.name()].join("=")));
+    let of_nodeset = isolated.filter(|partition| partition.nodesets.contains(&nodeset.name));
+    let mut policies = Vec::from_iter(
+        of_nodeset.map(|partition| [&partition.name, partition.isolate.name()].join("=")),
+    );
     policies.sort();
     let policies = policies.join(" ");
     let mut shared = vec!["/home"];

@@ -34,14 +34,17 @@ pub fn rules(cluster: &Cluster) -> Rules {
     });
     let job_labels = cluster.isolation.job_labels.iter();
     let by_label = cluster.isolated_partitions();
-    let by_label = by_label.filter(|it| it.isolate != Isolate::User);
-    let nodesets = Vec::from_iter(by_label.flat_map(|it| &it.nodesets));
-    let over_them = cluster.partitions.iter();
-    let over_them = over_them.filter(|it| it.nodesets.iter().any(|set| nodesets.contains(&set)));
+    let by_label = by_label.filter(|partition| partition.isolate != Isolate::User);
+    let nodesets = Vec::from_iter(by_label.flat_map(|partition| &partition.nodesets));
+    let overlapping = cluster.partitions.iter();
+    let overlapping = overlapping
+        .filter(|partition| partition.nodesets.iter().any(|set| nodesets.contains(&set)));
     Rules {
-        need_labels: over_them.map(|it| it.name.clone()).collect(),
+        need_labels: overlapping
+            .map(|partition| partition.name.clone())
+            .collect(),
         policies: policies.collect(),
-        job_labels: job_labels.map(|it| it.name.clone()).collect(),
+        job_labels: job_labels.map(|label| label.name.clone()).collect(),
     }
 }
 
@@ -82,14 +85,14 @@ fn is_audited(cluster: &Cluster) -> bool {
 impl Part for Isolation {
     fn add(&self, inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         let cluster = inputs.cluster;
-        let has_it_for_daemon = is_audited(cluster) && machine.has(Role::Control);
-        if cluster.has_submit_policy() && !has_it_for_daemon {
+        let daemon_has_rules = is_audited(cluster) && machine.has(Role::Control);
+        if cluster.has_submit_policy() && !daemon_has_rules {
             out.add(Stage::Base, rules_file(cluster));
         }
         if machine.has(Role::Control) {
             out.add(Stage::Finish, history_step(cluster));
         }
-        if let Some(nodeset) = machine.nodeset.filter(|it| cluster.isolates(&it.name)) {
+        if let Some(nodeset) = machine.nodeset.filter(|set| cluster.isolates(&set.name)) {
             cleaning::add(inputs, machine, nodeset, out);
         }
     }
@@ -116,9 +119,12 @@ impl Part for Isolation {
     }
 
     /// The file was checked against the release that it implies, and the controller may have another.
-    fn objections(&self, inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
-        let unsafe_one = inputs.cluster.isolation_scheme(inputs.slurm).err();
-        let unsafe_one = unsafe_one.filter(|_| machine.has(Role::Control));
-        Vec::from_iter(unsafe_one.map(|(it, why)| format!("in partition {}, {why}", it.name)))
+    fn preflight_errors(&self, inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+        let unsafe_partition = inputs.cluster.isolation_scheme(inputs.slurm).err();
+        let unsafe_partition = unsafe_partition.filter(|_| machine.has(Role::Control));
+        Vec::from_iter(
+            unsafe_partition
+                .map(|(partition, why)| format!("in partition {}, {why}", partition.name)),
+        )
     }
 }

@@ -28,7 +28,7 @@ pub fn revision(cluster: &Cluster) -> String {
 }
 
 pub fn submit_script(inputs: &Inputs<'_>) -> Option<File> {
-    let cluster = Some(inputs.cluster).filter(|it| it.has_submit_policy())?;
+    let cluster = Some(inputs.cluster).filter(|cluster| cluster.has_submit_policy())?;
     let scheme = match cluster.isolation_scheme(inputs.slurm) {
         Ok(Scheme::Labels) => "labels",
         Ok(Scheme::Accounts) => "accounts",
@@ -54,24 +54,41 @@ pub fn submit_script(inputs: &Inputs<'_>) -> Option<File> {
 /// The part of the table that no release changes.
 fn rules(cluster: &Cluster) -> String {
     let isolation = &cluster.isolation;
-    let partitions = cluster.isolated_partitions().map(|it| {
-        let (isolate, groups) = (text(it.isolate.name()), list(&it.allow_groups));
-        (&it.name, format!("isolate = {isolate}, groups = {groups}"))
+    let partitions = cluster.isolated_partitions().map(|partition| {
+        let (isolate, groups) = (
+            text(partition.isolate.name()),
+            list(&partition.allow_groups),
+        );
+        (
+            &partition.name,
+            format!("isolate = {isolate}, groups = {groups}"),
+        )
     });
-    let tenants = isolation.tenants.iter().map(|it| {
-        let (users, groups) = (list(&it.users), list(&it.groups));
-        (&it.name, format!("users = {users}, groups = {groups}"))
+    let tenants = isolation.tenants.iter().map(|tenant| {
+        let (users, groups) = (list(&tenant.users), list(&tenant.groups));
+        (&tenant.name, format!("users = {users}, groups = {groups}"))
     });
-    let job_labels = isolation.job_labels.iter().map(|it| {
-        let (pool, carrier, avoider) = (it.pool(), it.carriers_share(), it.avoiders_share());
+    let job_labels = isolation.job_labels.iter().map(|label| {
+        let (pool, carrier, avoider) =
+            (label.pool(), label.carriers_share(), label.avoiders_share());
         let shares =
             format!("pool = {pool}, carriers_share = {carrier}, avoiders_share = {avoider}");
-        (&it.name, shares)
+        (&label.name, shares)
     });
-    let default = cluster.partitions.iter().find(|it| it.default);
-    let isolated = Vec::from_iter(cluster.isolated_partitions().map(|it| it.name.as_str()));
+    let default = cluster
+        .partitions
+        .iter()
+        .find(|partition| partition.default);
+    let isolated = Vec::from_iter(
+        cluster
+            .isolated_partitions()
+            .map(|partition| partition.name.as_str()),
+    );
     [
-        ("default_partition", text(default.map_or("", |it| &it.name))),
+        (
+            "default_partition",
+            text(default.map_or("", |partition| &partition.name)),
+        ),
         ("isolated", text(&isolated.join(", "))),
         ("site_scripts", list(&isolation.site_scripts)),
         ("partitions", by_name(partitions)),
@@ -88,7 +105,7 @@ fn by_name<'a>(rows: impl Iterator<Item = (&'a String, String)>) -> String {
 }
 
 fn list(items: &[String]) -> String {
-    let items = Vec::from_iter(items.iter().map(|it| text(it)));
+    let items = Vec::from_iter(items.iter().map(|item| text(item)));
     format!("{{{}}}", items.join(", "))
 }
 

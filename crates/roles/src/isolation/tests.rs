@@ -5,7 +5,7 @@ use host::command::Run;
 use host::{Cost, Desired, Resource};
 use slurm::Version;
 
-use crate::Blueprint;
+use crate::DesiredCluster;
 use crate::Inputs;
 use crate::Secrets;
 use proto::Platform;
@@ -33,14 +33,17 @@ fn with_inputs<T>(file: &str, slurm: Version, with: impl FnOnce(Inputs<'_>) -> T
 
 fn desired(file: &str, slurm: Version, name: &str) -> Desired {
     with_inputs(file, slurm, |inputs| {
-        let machine = inputs.cluster.machines().find(|it| it.name == name);
-        Blueprint::new(inputs).desired(&machine.unwrap())
+        let machine = inputs
+            .cluster
+            .machines()
+            .find(|machine| machine.name == name);
+        DesiredCluster::new(inputs).desired(&machine.unwrap())
     })
 }
 
 fn text(desired: &Desired, end: &str) -> String {
-    let files = desired.files().filter(|it| it.path.ends_with(end));
-    files.map(|it| it.content.text()).collect()
+    let files = desired.files().filter(|file| file.path.ends_with(end));
+    files.map(|file| file.content.text()).collect()
 }
 
 #[test]
@@ -50,26 +53,28 @@ fn old_slurm_gets_no_labels_and_loads_the_script_by_a_restart() {
         let conf = text(&control, "/slurm.conf");
         assert_eq!(conf.contains("MCSPlugin=mcs/label"), is_new);
         assert_eq!(conf.matches("ExclusiveUser=YES").count(), 1);
-        let slurmctld = control.services().find(|it| it.name == "slurmctld");
+        let slurmctld = control
+            .services()
+            .find(|service| service.name == "slurmctld");
         let mut restart_on = slurmctld.unwrap().restart_on.iter();
-        assert_eq!(restart_on.any(|it| it.ends_with(".lua")), !is_new);
+        assert_eq!(restart_on.any(|path| path.ends_with(".lua")), !is_new);
     }
 }
 
 #[test]
 fn a_controller_that_is_older_than_the_file_implies_objects() {
     let file = FILE.replace("'user'", "'group'");
-    let objections = with_inputs(&file, Version::new(23, 11), |inputs| {
+    let preflight_errors = with_inputs(&file, Version::new(23, 11), |inputs| {
         inputs.objections(&inputs.cluster.machines().next().unwrap())
     });
-    assert!(objections.concat().contains("needs Slurm 24.11"));
+    assert!(preflight_errors.concat().contains("needs Slurm 24.11"));
 }
 
 #[test]
 fn only_isolated_nodes_are_cleaned_and_drained_for_a_new_policy() {
     let drains = |file: &str, node| {
         let desired = desired(file, Version::NEWEST, node);
-        let steps = desired.iter().filter_map(|it| match it {
+        let steps = desired.iter().filter_map(|resource| match resource {
             Resource::Step(step) if step.cost == Cost::Drain => Some(step.clone()),
             _ => None,
         });

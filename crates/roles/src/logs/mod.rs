@@ -45,7 +45,7 @@ impl Part for Logs {
         if is_controller || machine.has(Role::Portal) {
             out.add(
                 Stage::Base,
-                secret(SEARCH_SETTINGS, &reach(inputs, logs, Right::Search)),
+                secret(SEARCH_SETTINGS, &connection(inputs, logs, Right::Search)),
             );
         }
         if is_controller {
@@ -60,7 +60,7 @@ impl Part for Logs {
             Right::Append
         };
         let shipping = Shipping {
-            server: reach(inputs, logs, right),
+            server: connection(inputs, logs, right),
             cluster: inputs.cluster.name.clone(),
             machine: machine.name.into(),
             every_seconds: logs.every_seconds,
@@ -84,8 +84,9 @@ impl Part for Logs {
         }
     }
 
-    fn objections(&self, inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
-        let Some(Destination::Role(own)) = inputs.cluster.logs.as_ref().map(|it| &it.destination)
+    fn preflight_errors(&self, inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+        let Some(Destination::Role(own)) =
+            inputs.cluster.logs.as_ref().map(|logs| &logs.destination)
         else {
             return Vec::new();
         };
@@ -95,7 +96,8 @@ impl Part for Logs {
     }
 
     fn limitations(&self, inputs: &Inputs<'_>) -> Vec<Limitation> {
-        let Some(Destination::Site(site)) = inputs.cluster.logs.as_ref().map(|it| &it.destination)
+        let Some(Destination::Site(site)) =
+            inputs.cluster.logs.as_ref().map(|logs| &logs.destination)
         else {
             return Vec::new();
         };
@@ -118,7 +120,7 @@ fn secret(path: &str, settings: &impl Stored) -> File {
 }
 
 /// A site's server has one login for every right.
-fn reach(inputs: &Inputs<'_>, logs: &file::Logs, right: Right) -> Server {
+fn connection(inputs: &Inputs<'_>, logs: &file::Logs, right: Right) -> Server {
     let text = |key: &str| inputs.secrets.get(key).text().into_owned();
     let login = |user: &str, key: &str| Login::Password {
         user: user.into(),

@@ -9,7 +9,7 @@ use host::{Check, Desired, Directory, File, Packages, Secrecy, Service, Stage, S
 use proto::logs::{GATE_SETTINGS, Gate, Right};
 use spec::features::logs::{Logs, OwnServer};
 
-use super::{CERTIFICATE, RIGHTS, password_of, reach, secret};
+use super::{CERTIFICATE, RIGHTS, connection, password_of, secret};
 use crate::HEADER;
 use crate::Inputs;
 use crate::Secrets;
@@ -40,7 +40,8 @@ pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired)
         Stage::Base,
         Packages::named(["ca-certificates", "curl", "gzip", "tar"]),
     );
-    let [archive, sum] = [&own.archive, &own.sha512].map(|it| it.as_deref().unwrap_or_default());
+    let [archive, sum] =
+        [&own.archive, &own.sha512].map(|value| value.as_deref().unwrap_or_default());
     let install = Step {
         env: Vec::from_iter(
             (inputs.cluster.installation.proxy.iter()).flat_map(|proxy| {
@@ -78,8 +79,8 @@ pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired)
          [Install]\nWantedBy=multi-user.target\n",
         options.join(" -E ")
     );
-    let unit = apart(SERVER, "OpenSearch", GATE, &service);
-    let check = secret(CHECK_SETTINGS, &reach(inputs, logs, Right::Everything));
+    let unit = namespaced_unit(SERVER, "OpenSearch", GATE, &service);
+    let check = secret(CHECK_SETTINGS, &connection(inputs, logs, Right::Everything));
     let service = Service {
         restart_on: vec![unit.path.clone()],
         restart_key: format!("{archive} {sum}"),
@@ -95,7 +96,7 @@ pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired)
 }
 
 /// The unit of a service that shares its network with `partner` alone.
-fn apart(name: &str, description: &str, partner: &str, service: &str) -> File {
+fn namespaced_unit(name: &str, description: &str, partner: &str, service: &str) -> File {
     // Where systemd can't make a namespace it goes on without one, and the test stops that.
     let text = format!(
         "{HEADER}[Unit]\nDescription={description}\nJoinsNamespaceOf={partner}.service\nStartLimitIntervalSec=0\n\n\
@@ -145,7 +146,7 @@ fn add_gate(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired
          [Unit]\nRequires={GATE}.socket\nAfter={GATE}.socket\n",
         host::BINARY
     );
-    let unit = apart(GATE, "The gate of the log server", SERVER, &service);
+    let unit = namespaced_unit(GATE, "The gate of the log server", SERVER, &service);
     let listener = Service {
         restart_on: words([&socket.path, &unit.path, GATE_SETTINGS]),
         ..Service::exclusive(&format!("{GATE}.socket"))

@@ -22,10 +22,10 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
         let matcher = format!("alertname=~\"{}\"", monitor.muted.join("|"));
         routes.push(json!({"receiver": NOBODY, "matchers": [matcher]}));
     }
-    for it in &monitor.receivers {
-        let matchers = Vec::from_iter(it.is_only_critical.then_some("severity=\"critical\""));
-        routes.push(json!({"receiver": it.name, "matchers": matchers, "continue": true}));
-        receivers.push(receiver(inputs, it, &mut files));
+    for declared in &monitor.receivers {
+        let matchers = Vec::from_iter(declared.is_only_critical.then_some("severity=\"critical\""));
+        routes.push(json!({"receiver": declared.name, "matchers": matchers, "continue": true}));
+        receivers.push(receiver(inputs, declared, &mut files));
     }
     let config = json!({
         "route": {"receiver": NOBODY, "group_by": ["alertname"], "group_wait": "10s", "routes": routes},
@@ -35,8 +35,10 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
     // Receivers share the relay's files.
     files.sort_by(|a, b| a.path.cmp(&b.path));
     files.dedup();
-    let paths = Vec::from_iter(files.iter().map(|it| it.path.clone()));
-    files.into_iter().for_each(|it| out.add(Stage::Base, it));
+    let paths = Vec::from_iter(files.iter().map(|file| file.path.clone()));
+    files
+        .into_iter()
+        .for_each(|file| out.add(Stage::Base, file));
     if !monitor.receivers.is_empty() {
         out.add(Stage::Base, Packages::named(["ca-certificates"]));
     }

@@ -72,7 +72,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, access: &Access, out: &mu
 /// A repository named `grafana` in the file, such as a mirror, takes the place of the maker's.
 fn install(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let installation = &inputs.cluster.installation;
-    if (installation.repositories.iter()).any(|it| it.name == "grafana") {
+    if (installation.repositories.iter()).any(|repository| repository.name == "grafana") {
         return out.add(Stage::Base, Packages::named(["grafana"]));
     }
     let os = inputs.os(machine.name);
@@ -81,7 +81,9 @@ fn install(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let script = include_str!("grafana.sh");
     let proxy = installation.proxy.iter();
     let step = Step {
-        env: proxy.map(|it| ("https_proxy".into(), it.clone())).collect(),
+        env: proxy
+            .map(|url| ("https_proxy".into(), url.clone()))
+            .collect(),
         unless: words(["test", "-d", "/usr/share/grafana"]),
         undo: shell(script, &["forget"]),
         timeout: Duration::from_secs(1800),

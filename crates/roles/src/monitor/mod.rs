@@ -173,7 +173,12 @@ fn controllers(inputs: &Inputs<'_>) -> Vec<String> {
 }
 
 fn administrators(cluster: &Cluster) -> Vec<u32> {
-    let of_portal = |name| cluster.portal.iter().any(|it| it.admins.contains(name));
+    let of_portal = |name| {
+        cluster
+            .portal
+            .iter()
+            .any(|portal| portal.admins.contains(name))
+    };
     let users = cluster
         .users
         .iter()

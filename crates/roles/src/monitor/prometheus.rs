@@ -21,10 +21,12 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
         let path = format!("{DIR}/site-rules-{number}.yml");
         files.push(File::new(path, Content(text.clone())));
     }
-    let rules = Vec::from_iter(files.iter().map(|it| it.path.clone()));
+    let rules = Vec::from_iter(files.iter().map(|file| file.path.clone()));
     files.push(yaml(CONFIG, &config(inputs, monitor, &rules)));
-    let reload_on = files.iter().map(|it| it.path.clone()).collect();
-    files.into_iter().for_each(|it| out.add(Stage::Base, it));
+    let reload_on = files.iter().map(|file| file.path.clone()).collect();
+    files
+        .into_iter()
+        .for_each(|file| out.add(Stage::Base, file));
 
     let command = format!(
         "prometheus --config.file={CONFIG} --web.listen-address=:{PROMETHEUS_PORT} --storage.tsdb.path={DATA}/prometheus \
@@ -54,7 +56,7 @@ fn config(inputs: &Inputs<'_>, monitor: &Monitor, rules: &[String]) -> Value {
     let of_machines = |name, port, is_wanted: fn(&Machine<'_>) -> bool| {
         let machines = cluster
             .machines()
-            .filter(|it| it.is_pushed() && is_wanted(it));
+            .filter(|machine| machine.is_pushed() && is_wanted(machine));
         let target = |machine: Machine<'_>| {
             let labels = json!({"instance": machine.name, "node": machine.name});
             json!({"targets": [at(machine.name, port)], "labels": labels})
@@ -91,7 +93,7 @@ fn config(inputs: &Inputs<'_>, monitor: &Monitor, rules: &[String]) -> Value {
         "alerting": {"alertmanagers": [{"scheme": "https", "tls_config": tls, "static_configs": alertmanager}]},
         "scrape_configs": [
             of_machines("node", NODE_EXPORTER_PORT, |_| true),
-            of_machines("agent", AGENT_PORT, |it| it.has(Role::Compute)),
+            of_machines("agent", AGENT_PORT, |machine| machine.has(Role::Compute)),
             job("daemon", daemons.collect()),
             job("prometheus", json!([of_host(&monitor.host, PROMETHEUS_PORT)])),
             job("alertmanager", alertmanager),

@@ -10,7 +10,7 @@ fn desired(more: &str, machine: &str) -> Desired {
 
 fn file<'a>(desired: &'a Desired, name: &str) -> &'a File {
     let mut files = desired.files();
-    files.find(|it| it.path.ends_with(name)).unwrap()
+    files.find(|file| file.path.ends_with(name)).unwrap()
 }
 
 #[test]
@@ -36,8 +36,12 @@ fn no_user_can_read_the_key_and_no_plan_shows_it() {
 
 #[test]
 fn a_sites_own_nodes_run_the_agent_and_are_scraped_without_the_daemon() {
-    let mut services = Vec::from_iter(desired("", "n1").services().map(|it| it.name.clone()));
-    services.retain(|it| it.contains("agent") || it.contains("prometheus"));
+    let mut services = Vec::from_iter(
+        desired("", "n1")
+            .services()
+            .map(|service| service.name.clone()),
+    );
+    services.retain(|name| name.contains("agent") || name.contains("prometheus"));
     assert_eq!(services, ["prometheus-node-exporter", "slurmyard-agent"]);
     let desired = desired("", "mon");
     let config = file(&desired, "prometheus.yml").content.text();
@@ -48,8 +52,8 @@ fn a_sites_own_nodes_run_the_agent_and_are_scraped_without_the_daemon() {
 #[test]
 fn a_mirror_of_grafana_replaces_its_makers_repository() {
     let has_step = |more| {
-        let is_it = |it: &Resource| matches!(it, Resource::Step(it) if it.name.contains("Grafana"));
-        desired(more, "view").iter().any(is_it)
+        let is_install = |resource: &Resource| matches!(resource, Resource::Step(step) if step.name.contains("Grafana"));
+        desired(more, "view").iter().any(is_install)
     };
     assert!(has_step(""));
     assert!(!has_step(

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use host::{Desired, Family, Packages, Stage};
 use spec::{Machine, Os};
 
-pub(crate) use releases::objections;
+pub(crate) use releases::preflight_errors;
 pub use releases::{installed_release, lacks_pmix, sets_release, slurm_version};
 
 use crate::Inputs;
@@ -51,8 +51,9 @@ pub(crate) fn add(
         .filter(|packages| packages.on.matches(machine));
     let theirs = extra.flat_map(|packages| &packages.names).chain(&asked);
     let ours = Vec::from_iter(ours.chain(names::slurm(has)).filter(is_needed));
-    let is_only_baked =
-        |name: &&String| !ours.contains(&name.as_str()) && !theirs.clone().any(|it| it == *name);
+    let is_only_baked = |name: &&String| {
+        !ours.contains(&name.as_str()) && !theirs.clone().any(|wanted| wanted == *name)
+    };
     let of_image = cluster
         .image_packages
         .iter()

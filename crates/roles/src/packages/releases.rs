@@ -47,7 +47,7 @@ pub fn lacks_pmix(cluster: &spec::Cluster, os: Os, release: Version) -> bool {
 }
 
 /// Why this machine can't have what the file asks for.
-pub(crate) fn objections(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
     let found = origin(inputs, machine.name)
         .or_else(|| change_of_release(inputs, machine.name))
         .or_else(|| mix(inputs, machine));

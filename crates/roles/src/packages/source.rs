@@ -13,7 +13,7 @@ use crate::Inputs;
 use crate::shell;
 
 const ROOT: &str = "/opt/slurm";
-const BUILDING: Duration = Duration::from_secs(4 * 60 * 60);
+const BUILD_TIMEOUT: Duration = Duration::from_secs(4 * 60 * 60);
 const PREFIX_SCRIPT: &str = include_str!("prefix.sh");
 
 /// One build, for the machines of one system.
@@ -78,7 +78,7 @@ impl<'a> Recipe<'a> {
         let script = format!("{{\n{}}} </dev/null\n", include_str!("build.sh"));
         run.args(&self.build.configure)
             .stdin(script.as_bytes())
-            .timeout(BUILDING)
+            .timeout(BUILD_TIMEOUT)
             .uninterrupted()
     }
 }

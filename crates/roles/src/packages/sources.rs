@@ -15,7 +15,7 @@ const OPENHPC_KEY: &str = "https://raw.githubusercontent.com/openhpc/ohpc/v3.0.G
 pub fn add(installation: &Installation, os: Os, out: &mut Desired) -> Sources {
     let all = installation.repositories.iter();
     let repositories: Vec<&Repository> = all
-        .filter(|it| it.systems.is_empty() || it.systems.contains(&os))
+        .filter(|repository| repository.systems.is_empty() || repository.systems.contains(&os))
         .collect();
     match os.suite() {
         Some(suite) => apt(installation, &repositories, (os, suite), out),
@@ -89,7 +89,11 @@ fn apt(
 }
 
 fn dnf(installation: &Installation, repositories: &[&Repository], out: &mut Desired) -> Sources {
-    let is_replaced = |name: &str| repositories.iter().any(|it| it.name == name);
+    let is_replaced = |name: &str| {
+        repositories
+            .iter()
+            .any(|repository| repository.name == name)
+    };
     // `key` is `None` for unsigned packages, and empty for a key that rpm has already.
     let section = |name: &str, url: &str, key: Option<&str>| {
         let (check, key) = (u8::from(key.is_some()), key.unwrap_or_default());

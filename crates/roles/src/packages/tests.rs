@@ -36,7 +36,7 @@ fn from_source(version: &str) -> String {
 }
 
 /// What a machine objects to, when the controller is like `head` and all others like `other`.
-fn objection(more: &str, head: &Facts, other: &Facts, machine: &str) -> String {
+fn preflight_error(more: &str, head: &Facts, other: &Facts, machine: &str) -> String {
     let cluster = site(more);
     let inputs = Inputs {
         cluster: &cluster,
@@ -47,8 +47,11 @@ fn objection(more: &str, head: &Facts, other: &Facts, machine: &str) -> String {
         secrets: &Secrets::masked(),
         slurm: slurm_version(&cluster, head).unwrap(),
     };
-    let machine = cluster.machines().find(|it| it.name == machine).unwrap();
-    objections(&inputs, &machine).concat()
+    let machine = cluster
+        .machines()
+        .find(|candidate| candidate.name == machine)
+        .unwrap();
+    preflight_errors(&inputs, &machine).concat()
 }
 
 #[test]
@@ -103,18 +106,19 @@ fn mixes_that_slurm_does_not_support_are_named() {
     let [twelve, thirteen, ubuntu] =
         ["debian-12", "debian-13", "ubuntu-24.04"].map(|os| running(os, None));
     assert_eq!(
-        objection("", &twelve, &thirteen, "n1"),
+        preflight_error("", &twelve, &thirteen, "n1"),
         "Slurm 24.11 here does not go with 22.05 on head: only slurmdbd may be newer than the controller"
     );
     assert!(
-        objection("", &thirteen, &twelve, "n1").ends_with("24.11 works with nothing before 23.02")
+        preflight_error("", &thirteen, &twelve, "n1")
+            .ends_with("24.11 works with nothing before 23.02")
     );
-    assert_eq!(objection("", &thirteen, &ubuntu, "n1"), "");
+    assert_eq!(preflight_error("", &thirteen, &ubuntu, "n1"), "");
     let apart = "[hosts.db]\nroles = ['accounting']";
-    assert_eq!(objection(apart, &ubuntu, &thirteen, "db"), "");
-    assert!(objection(apart, &thirteen, &ubuntu, "db").contains("may not be older"));
+    assert_eq!(preflight_error(apart, &ubuntu, &thirteen, "db"), "");
+    assert!(preflight_error(apart, &thirteen, &ubuntu, "db").contains("may not be older"));
     assert_eq!(
-        objection(&from_source("25.05.1"), &thirteen, &twelve, "n1"),
+        preflight_error(&from_source("25.05.1"), &thirteen, &twelve, "n1"),
         ""
     );
 }
@@ -122,7 +126,7 @@ fn mixes_that_slurm_does_not_support_are_named() {
 #[test]
 fn an_installed_slurm_is_not_swapped_for_another() {
     let built = running("debian-13", Some("slurm 24.11.5"));
-    let refusal = |more: &str| objection(more, &built, &built, "head");
+    let refusal = |more: &str| preflight_error(more, &built, &built, "head");
     assert!(refusal("").contains("24.11.5 is not the distribution's"));
     assert_eq!(refusal(&from_source("25.05.1")), "");
     assert!(
@@ -157,7 +161,7 @@ fn another_build_drains_a_node_and_restarts_its_daemon() {
     let key = |desired: &Desired| {
         desired
             .services()
-            .find(|it| it.name == "slurmd")
+            .find(|service| service.name == "slurmd")
             .unwrap()
             .restart_key
             .clone()

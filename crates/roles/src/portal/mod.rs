@@ -124,7 +124,7 @@ fn add_services(inputs: &Inputs<'_>, portal: &Spec, out: &mut Desired) {
         secret(files::CLIENT_KEY, &Secrets::key_of(CLIENT)),
     ];
     of_front.extend(private.map(|file| file.owned_by(USER, USER)));
-    let oidc_secret = portal.oidc.iter().flat_map(|it| &it.client_secret);
+    let oidc_secret = portal.oidc.iter().flat_map(|oidc| &oidc.client_secret);
     let of_broker = Vec::from_iter(oidc_secret.map(|key| secret(files::OIDC_SECRET, key)));
 
     // Users' terminals are its children, so it can't be confined.

@@ -11,7 +11,9 @@ use crate::login::takes_logins;
 /// The name or address that browsers use, as far as the file tells.
 pub fn server_name(cluster: &Cluster, portal: &Portal) -> String {
     let of_url = (portal.url.as_deref()).and_then(|url| url.split(['/', ':']).nth(3));
-    let host = cluster.machines().find(|it| it.name == portal.host);
+    let host = cluster
+        .machines()
+        .find(|machine| machine.name == portal.host);
     let of_host = match cluster.provider {
         Provider::Sandbox { .. } => "127.0.0.1",
         _ => host.map_or(&*portal.host, |host| host.address()),
@@ -38,17 +40,19 @@ pub fn entrance(inputs: &Inputs<'_>, portal: &Portal) -> Entrance {
 }
 
 pub fn has_terminal(cluster: &Cluster, portal: &Portal) -> bool {
-    let host = cluster.machines().find(|it| it.name == portal.host);
+    let host = cluster
+        .machines()
+        .find(|machine| machine.name == portal.host);
     (portal.terminal).unwrap_or(host.is_some_and(|host| takes_logins(cluster, &host)))
 }
 
 pub fn config(inputs: &Inputs<'_>, portal: &Portal) -> PortalConfig {
     let cluster = inputs.cluster;
     let controllers = cluster.hosts_with(Role::Control);
-    let partitions = cluster.partitions.iter().map(|it| Partition {
-        name: it.name.clone(),
-        is_default: it.default,
-        max_time: it.max_time.map(|limit| limit.to_string()),
+    let partitions = cluster.partitions.iter().map(|partition| Partition {
+        name: partition.name.clone(),
+        is_default: partition.default,
+        max_time: partition.max_time.map(|limit| limit.to_string()),
     });
     let nodesets = cluster.nodesets.iter();
     PortalConfig {
@@ -56,13 +60,19 @@ pub fn config(inputs: &Inputs<'_>, portal: &Portal) -> PortalConfig {
         entrance: entrance(inputs, portal),
         has_url: portal.url.is_some(),
         address: inputs.address(&portal.host).into(),
-        controllers: controllers.map(|it| inputs.address(it).into()).collect(),
+        controllers: controllers
+            .map(|name| inputs.address(name).into())
+            .collect(),
         admins: portal.admins.clone(),
         admin_groups: portal.admin_groups.clone(),
         least_uid: portal.least_uid,
         session_seconds: portal.session.as_secs(),
         history_days: portal.history_days,
-        is_private: cluster.slurm.conf.iter().any(|it| it.key == "PrivateData"),
+        is_private: cluster
+            .slurm
+            .conf
+            .iter()
+            .any(|setting| setting.key == "PrivateData"),
         submit: portal.submit,
         terminal: has_terminal(cluster, portal),
         files: portal.files.clone().map(|folders| Files {
@@ -70,12 +80,12 @@ pub fn config(inputs: &Inputs<'_>, portal: &Portal) -> PortalConfig {
             max_upload: portal.max_upload,
         }),
         apps: apps(portal),
-        oidc: portal.oidc.clone().map(|it| Oidc {
-            issuer: it.issuer,
-            client_id: it.client_id,
-            scopes: it.scopes,
-            user_claim: it.user_claim,
-            domain: it.domain,
+        oidc: portal.oidc.clone().map(|oidc| Oidc {
+            issuer: oidc.issuer,
+            client_id: oidc.client_id,
+            scopes: oidc.scopes,
+            user_claim: oidc.user_claim,
+            domain: oidc.domain,
         }),
         partitions: partitions.collect(),
         nodesets: (nodesets.map(|set| (set.name.clone(), fold(&set.nodes)))).collect(),

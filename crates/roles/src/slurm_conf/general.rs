@@ -31,7 +31,10 @@ pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     }
     conf.set_some(
         "SlurmctldTimeout",
-        cluster.failover.as_ref().map(|it| it.after_seconds),
+        cluster
+            .failover
+            .as_ref()
+            .map(|failover| failover.after_seconds),
     );
     for key in ["SlurmctldPort", "SlurmdPort"] {
         conf.set_some(key, inputs.inherited.get(key));
@@ -75,14 +78,14 @@ pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     }
     crate::part::PARTS
         .iter()
-        .for_each(|it| it.slurm_conf(inputs, &mut conf));
+        .for_each(|part| part.slurm_conf(inputs, &mut conf));
     let mut theirs = cluster.slurm.conf.clone();
     // Our scripts run the site's programs.
     theirs.retain(|setting| !chained.contains(&setting.key.as_str()));
     // Without it, a job that meets an unhealthy node would be held.
     for setting in theirs
         .iter_mut()
-        .filter(|it| it.key == "SchedulerParameters")
+        .filter(|setting| setting.key == "SchedulerParameters")
     {
         if !setting
             .value
@@ -92,7 +95,7 @@ pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
             setting.value = format!("nohold_on_prolog_fail,{}", setting.value);
         }
     }
-    conf.lay_over(&theirs)
+    conf.with_overrides(&theirs)
 }
 
 fn scheduling(inputs: &Inputs<'_>, conf: &mut Settings) {
@@ -144,7 +147,7 @@ fn jobs(containment: &Containment, conf: &mut Settings) {
             ("JobAcctGatherFrequency", "5"),
         ]);
     }
-    if containment.pretender.is_some() {
+    if containment.oversized_node.is_some() {
         conf.set("SlurmdParameters", "config_overrides");
     }
     conf.set_all([
@@ -160,12 +163,13 @@ fn jobs(containment: &Containment, conf: &mut Settings) {
 /// With the flag, Slurm refuses to start if it was built without X11, or tracks jobs by their parents.
 fn can_forward_x11(inputs: &Inputs<'_>, containment: &Containment) -> bool {
     let installation = &inputs.cluster.installation;
-    let mut arguments = installation.build.iter().flat_map(|it| &it.configure);
+    let mut arguments = installation.build.iter().flat_map(|build| &build.configure);
     let mut theirs = inputs.cluster.slurm.conf.iter();
     containment.has_cgroups()
         && installation.origin != SlurmOrigin::Existing
-        && !arguments.any(|it| it.contains("-x11"))
-        && !theirs.any(|it| it.key == "ProctrackType" && it.value.contains("linuxproc"))
+        && !arguments.any(|argument| argument.contains("-x11"))
+        && !theirs
+            .any(|setting| setting.key == "ProctrackType" && setting.value.contains("linuxproc"))
 }
 
 fn accounting(inputs: &Inputs<'_>, conf: &mut Settings) {
@@ -218,5 +222,5 @@ pub fn cgroup_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
             ("ConstrainSwapSpace", "yes"),
         ]);
     }
-    conf.lay_over(&inputs.cluster.slurm.cgroup)
+    conf.with_overrides(&inputs.cluster.slurm.cgroup)
 }

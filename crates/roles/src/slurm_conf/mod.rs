@@ -53,12 +53,14 @@ pub fn drain_key(conf: &str) -> String {
 impl SlurmFiles {
     pub fn new(inputs: &Inputs<'_>, containment: &Containment) -> Self {
         let general = general::slurm_conf(inputs, containment);
-        let runs = nodes::runs(inputs);
-        let node_lines = nodes::node_lines(inputs, &runs);
-        let partition_lines = nodes::partition_lines(inputs, &general, &runs);
+        let ranges = nodes::ranges(inputs);
+        let node_lines = nodes::node_lines(inputs, &ranges);
+        let partition_lines = nodes::partition_lines(inputs, &general, &ranges);
         let cgroup = general::cgroup_conf(inputs, containment).file();
         let gather = Settings::new(ConfFile::AcctGather, inputs.slurm);
-        let gather = gather.lay_over(&inputs.cluster.slurm.acct_gather).file();
+        let gather = gather
+            .with_overrides(&inputs.cluster.slurm.acct_gather)
+            .file();
 
         let settings = general.words().chain([("NodeName", node_lines.clone())]);
         let read_once = settings.filter(|(key, _)| keys::needs_restart(key, inputs.slurm));
@@ -82,7 +84,7 @@ impl SlurmFiles {
         let all = [
             ("cgroup.conf", cgroup),
             ("acct_gather.conf", gather),
-            ("gres.conf", nodes::gres_conf(inputs, &runs)),
+            ("gres.conf", nodes::gres_conf(inputs, &ranges)),
             ("topology.conf", topology),
             ("job_container.conf", container),
             (

@@ -13,7 +13,7 @@ use crate::Hardware;
 use crate::Inputs;
 
 /// Neighbours in a nodeset that are alike, and so share a line.
-pub struct Run<'a> {
+pub struct NodeRange<'a> {
     nodeset: &'a Nodeset,
     nodes: &'a [String],
     hardware: Hardware,
@@ -22,8 +22,8 @@ pub struct Run<'a> {
     weight: Option<u32>,
 }
 
-pub fn runs<'a>(inputs: &Inputs<'a>) -> Vec<Run<'a>> {
-    let mut runs = Vec::new();
+pub fn ranges<'a>(inputs: &Inputs<'a>) -> Vec<NodeRange<'a>> {
+    let mut ranges = Vec::new();
     for nodeset in &inputs.cluster.nodesets {
         let hardware = |node: &String| Hardware::of(nodeset, (inputs.facts)(node));
         let (pushed, pulled) = nodeset.nodes.split_at(nodeset.pushed());
@@ -35,7 +35,7 @@ pub fn runs<'a>(inputs: &Inputs<'a>) -> Vec<Run<'a>> {
         ] {
             for nodes in part.chunk_by(|one, next| hardware(one) == hardware(next)) {
                 let weight = nodeset.weight.or(usual_weight(inputs, nodeset, is_burst));
-                runs.extend(nodes.first().map(hardware).map(|hardware| Run {
+                ranges.extend(nodes.first().map(hardware).map(|hardware| NodeRange {
                     nodeset,
                     nodes,
                     hardware,
@@ -45,7 +45,7 @@ pub fn runs<'a>(inputs: &Inputs<'a>) -> Vec<Run<'a>> {
             }
         }
     }
-    runs
+    ranges
 }
 
 /// A site's own nodes fill first, then those that are paid for anyway.
@@ -54,14 +54,14 @@ fn usual_weight(inputs: &Inputs<'_>, nodeset: &Nodeset, is_burst: bool) -> Optio
     Some(100 * u32::from(is_burst) + 1000 * u32::from(is_away)).filter(|weight| *weight > 0)
 }
 
-pub fn node_lines(inputs: &Inputs<'_>, runs: &[Run<'_>]) -> String {
-    let line = |Run {
+pub fn node_lines(inputs: &Inputs<'_>, ranges: &[NodeRange<'_>]) -> String {
+    let line = |NodeRange {
                     nodeset,
                     nodes,
                     hardware,
                     is_pulled,
                     weight,
-                }: &Run<'_>| {
+                }: &NodeRange<'_>| {
         let addresses: Vec<&str> = nodes.iter().map(|node| inputs.address(node)).collect();
         let gres = hardware
             .gres
@@ -85,31 +85,38 @@ pub fn node_lines(inputs: &Inputs<'_>, runs: &[Run<'_>]) -> String {
         format!(
             "NodeName={} {}\n",
             fold(nodes),
-            line.lay_over(&nodeset.slurm).line()
+            line.with_overrides(&nodeset.slurm).line()
         )
     };
-    runs.iter().map(line).collect()
+    ranges.iter().map(line).collect()
 }
 
-pub fn partition_lines(inputs: &Inputs<'_>, general: &Settings, runs: &[Run<'_>]) -> String {
-    let mut by_nodeset: HashMap<&str, Vec<&Run<'_>>> = HashMap::new();
-    for run in runs {
-        by_nodeset.entry(&run.nodeset.name).or_default().push(run);
+pub fn partition_lines(
+    inputs: &Inputs<'_>,
+    general: &Settings,
+    ranges: &[NodeRange<'_>],
+) -> String {
+    let mut by_nodeset: HashMap<&str, Vec<&NodeRange<'_>>> = HashMap::new();
+    for range in ranges {
+        by_nodeset
+            .entry(&range.nodeset.name)
+            .or_default()
+            .push(range);
     }
     let has_own_default = general
         .get("DefMemPerCPU")
         .or(general.get("DefMemPerNode"))
         .is_some();
     let line = |partition: &Partition| {
-        let runs = partition
+        let ranges = partition
             .nodesets
             .iter()
             .filter_map(|name| by_nodeset.get(name.as_str()))
             .flatten();
-        let nodes: Vec<&String> = runs.clone().flat_map(|run| run.nodes).collect();
+        let nodes: Vec<&String> = ranges.clone().flat_map(|range| range.nodes).collect();
         // An even share, so that jobs which name no memory can fill every CPU of every node.
-        let share = runs
-            .map(|run| run.hardware.memory_per_cpu_mib())
+        let share = ranges
+            .map(|range| range.hardware.memory_per_cpu_mib())
             .min()
             .filter(|_| !has_own_default);
         let share = share.map(|share| share.min(partition.max_memory_per_cpu_mib.unwrap_or(share)));
@@ -142,7 +149,7 @@ pub fn partition_lines(inputs: &Inputs<'_>, general: &Settings, runs: &[Run<'_>]
         format!(
             "{members}PartitionName={} {}\n",
             partition.name,
-            line.lay_over(&partition.slurm).line()
+            line.with_overrides(&partition.slurm).line()
         )
     };
     inputs
@@ -177,14 +184,14 @@ pub fn gpu_device(inputs: &Inputs<'_>) -> &'static str {
     }
 }
 
-pub fn gres_conf(inputs: &Inputs<'_>, runs: &[Run<'_>]) -> String {
+pub fn gres_conf(inputs: &Inputs<'_>, ranges: &[NodeRange<'_>]) -> String {
     let mut text = HEADER.to_owned();
-    for Run {
+    for NodeRange {
         nodeset,
         nodes,
         hardware,
         ..
-    } in runs
+    } in ranges
     {
         let nodes = fold(nodes);
         if let Some((model, count)) = hardware.gpus() {

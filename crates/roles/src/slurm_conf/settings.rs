@@ -21,7 +21,7 @@ const ADDITIVE: [&str; 9] = [
 ];
 
 /// Groups of keys that Slurm takes only one way of: a site's setting of one drops our defaults for all.
-const RIVALS: [&[&str]; 4] = [
+const MUTUALLY_EXCLUSIVE: [&[&str]; 4] = [
     &["PropagateResourceLimits", "PropagateResourceLimitsExcept"],
     &["DefMemPerCPU", "DefMemPerNode"],
     &["MaxMemPerCPU", "MaxMemPerNode"],
@@ -73,14 +73,14 @@ impl Settings {
             .for_each(|(key, value)| self.set(key, value));
     }
 
-    pub fn lay_over(mut self, theirs: &[Setting]) -> Self {
+    pub fn with_overrides(mut self, theirs: &[Setting]) -> Self {
         let is_theirs = |key: &str| theirs.iter().any(|setting| setting.key == key);
-        for rivals in RIVALS
+        for exclusive in MUTUALLY_EXCLUSIVE
             .iter()
-            .filter(|rivals| rivals.iter().any(|key| is_theirs(key)))
+            .filter(|exclusive| exclusive.iter().any(|key| is_theirs(key)))
         {
             self.entries
-                .retain(|(key, _)| !rivals.contains(&key.as_str()));
+                .retain(|(key, _)| !exclusive.contains(&key.as_str()));
         }
         for Setting { key, value } in theirs {
             if let Some(ours) = self.get(key).filter(|_| key.starts_with("SuspendExc")) {

@@ -102,7 +102,7 @@ mod tests {
         let desired = on_site(&cluster, &rocky, "n1");
         let profile = desired
             .files()
-            .find(|it| it.path == super::modules::PROFILE);
+            .find(|file| file.path == super::modules::PROFILE);
         let profile = profile.unwrap().content.text();
         assert!(
             profile.contains(" in /b /a /spack/share/spack/lmod/linux-rocky9-*/Core "),
@@ -117,7 +117,7 @@ mod tests {
             let desired = on_site(&cluster, &server(), machine);
             desired
                 .files()
-                .any(|it| it.path == "/etc/containers/storage.conf")
+                .any(|file| file.path == "/etc/containers/storage.conf")
         };
         assert_eq!(["head", "door", "n1"].map(has_podman), [false, true, true]);
     }

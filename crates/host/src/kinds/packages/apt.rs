@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::installed::{Installed, Package};
-use super::work::Wish;
+use super::plan::InstallRequest;
 use super::{Manager, Sources, TIMEOUT, transaction};
 use crate::command::{Output, Run};
 use crate::disk;
@@ -17,7 +17,7 @@ use crate::wait::{self, Poll};
 const STATUS: &str = "/var/lib/dpkg/status";
 const PINS: &str = "/run/slurmyard-apt-pins";
 /// For unattended upgrades, which often hold apt's locks just after a boot.
-const LOCKED: Duration = Duration::from_secs(600);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Apt;
 
@@ -46,15 +46,15 @@ impl Manager for Apt {
             only.succeeded(once_unlocked(&only)?)?;
         }
         let all = update(&sources.options);
-        let complaint = all.succeeded(once_unlocked(&all)?).err();
+        let warning = all.succeeded(once_unlocked(&all)?).err();
         // This finishes an install that a power cut broke off. If it can't, apt says why.
         once_unlocked(&transaction("dpkg").args(["--force-confold", "--configure", "-a"]))?;
-        Ok(complaint.map_or(String::new(), |error| format!("\nbefore that, {error}")))
+        Ok(warning.map_or(String::new(), |error| format!("\nbefore that, {error}")))
     }
 
     fn offered(&self, sources: &Sources, name: &str) -> Result<Vec<String>> {
         let madison = Run::new(["apt-cache", "madison"]).args(&sources.options);
-        let table = madison.args(["--", name]).timeout(LOCKED).stdout()?;
+        let table = madison.args(["--", name]).timeout(LOCK_TIMEOUT).stdout()?;
         let rows = table.lines().filter(|row| row.ends_with(" Packages"));
         let rows = rows.filter_map(|row| Some(row.split('|').nth(1)?.trim().to_owned()));
         let mut versions: Vec<String> = rows.collect();
@@ -65,7 +65,7 @@ impl Manager for Apt {
     fn install(
         &self,
         sources: &Sources,
-        wishes: &[Wish],
+        requests: &[InstallRequest],
         family: Option<(&str, &str)>,
     ) -> Result<()> {
         // Without a pin, apt would take the newest of what a wish depends on.
@@ -74,18 +74,18 @@ impl Manager for Apt {
         });
         pins.extend(disk::read(Path::new("/etc/apt/preferences"))?.unwrap_or_default());
         disk::write(Path::new(PINS), &pins, 0o644, None)?;
-        let specs = wishes.iter().map(|wish| match &wish.version {
-            Some(version) => format!("{}={version}", wish.name),
-            None => wish.name.clone(),
+        let specs = requests.iter().map(|request| match &request.version {
+            Some(version) => format!("{}={version}", request.name),
+            None => request.name.clone(),
         });
-        let may_go_back = wishes.iter().any(|wish| wish.from.is_some());
+        let may_go_back = requests.iter().any(|request| request.from.is_some());
         let install = transaction("apt-get")
             .args(["install", "-qy", "--no-install-recommends", "--no-remove"])
             .args(may_go_back.then_some("--allow-downgrades"))
             .args([
                 "-oDpkg::Options::=--force-confold",
                 "-oAPT::Cmd::Pattern-Only=true",
-                &format!("-oDPkg::Lock::Timeout={}", LOCKED.as_secs()),
+                &format!("-oDPkg::Lock::Timeout={}", LOCK_TIMEOUT.as_secs()),
                 &format!("-oDir::Etc::Preferences={PINS}"),
             ])
             .args(&sources.options)
@@ -114,7 +114,7 @@ impl Manager for Apt {
 
 /// Only `apt-get install` can itself wait for a lock.
 fn once_unlocked(run: &Run) -> Result<Output> {
-    wait::until("another apt or dpkg to end", LOCKED, || {
+    wait::until("another apt or dpkg to end", LOCK_TIMEOUT, || {
         let output = run.output()?;
         let says = |words| output.stderr.contains(words);
         if output.code != 0 && (says("Could not get lock") || says("locked by another process")) {

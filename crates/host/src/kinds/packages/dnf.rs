@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::installed::{Installed, Package};
-use super::work::Wish;
+use super::plan::InstallRequest;
 use super::{Manager, Sources, TIMEOUT, transaction};
 use crate::command::Run;
 use crate::disk;
@@ -35,10 +35,15 @@ impl Manager for Dnf {
         Ok(newest_first(&run.stdout()?))
     }
 
-    fn install(&self, sources: &Sources, wishes: &[Wish], _: Option<(&str, &str)>) -> Result<()> {
-        let specs = wishes.iter().map(|wish| match &wish.version {
-            Some(version) => format!("{}-{version}", wish.name),
-            None => wish.name.clone(),
+    fn install(
+        &self,
+        sources: &Sources,
+        requests: &[InstallRequest],
+        _: Option<(&str, &str)>,
+    ) -> Result<()> {
+        let specs = requests.iter().map(|request| match &request.version {
+            Some(version) => format!("{}-{version}", request.name),
+            None => request.name.clone(),
         });
         let install =
             transaction("dnf").args(["-y", "install", "--setopt=install_weak_deps=False"]);
@@ -79,7 +84,7 @@ pub(super) fn parse(list: &str, locks: &str) -> Installed {
             installed.all.insert(name.to_string(), package);
             installed
                 .provided
-                .extend(provided.iter().map(|it| it.to_string()));
+                .extend(provided.iter().map(|name| name.to_string()));
         }
     }
     installed

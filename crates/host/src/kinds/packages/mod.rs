@@ -4,9 +4,9 @@
 mod apt;
 mod dnf;
 mod installed;
+mod plan;
 #[cfg(test)]
 mod tests;
-mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,11 +17,11 @@ use serde::{Deserialize, Serialize};
 
 pub use installed::Installed;
 
-use self::work::{Wish, Work};
+use self::plan::{InstallRequest, PackagePlan};
 use super::Kind;
+use crate::applied_state::AppliedState;
 use crate::applier::Applier;
 use crate::command::{Output, Run};
-use crate::ledger::Ledger;
 use crate::{Change, Cost, Resource};
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -85,7 +85,7 @@ trait Manager {
     fn install(
         &self,
         sources: &Sources,
-        wishes: &[Wish],
+        requests: &[InstallRequest],
         family: Option<(&str, &str)>,
     ) -> Result<()>;
 
@@ -134,74 +134,84 @@ impl Packages {
 
     /// Whether a host that has `old` may get another version of the family.
     pub(crate) fn moves_family_from(&self, old: &Self) -> bool {
-        let wanted = self.family.as_ref().and_then(|it| it.version.as_ref());
-        let had = (old.family.as_ref()).map(|it| it.version.as_ref().unwrap_or(&it.release));
+        let wanted = self
+            .family
+            .as_ref()
+            .and_then(|family| family.version.as_ref());
+        let had =
+            (old.family.as_ref()).map(|family| family.version.as_ref().unwrap_or(&family.release));
         (wanted.zip(had)).is_some_and(|(wanted, had)| !installed::is_of(had, wanted))
     }
 
-    fn work(&self, host: &mut Applier<'_>) -> Result<Work> {
+    fn plan(&self, host: &mut Applier<'_>) -> Result<PackagePlan> {
         let mut wanted = self.clone();
         if host.path(crate::IMAGE_MANIFEST).exists() {
             wanted.names.retain(|name| !self.of_image.contains(name));
         }
-        Work::of(&wanted, host.system.packages()?, &host.ledger)
+        PackagePlan::of(&wanted, host.system.packages()?, &host.applied)
     }
 
-    fn install(&self, host: &mut Applier<'_>, work: &Work) -> Result<()> {
+    fn install(&self, host: &mut Applier<'_>, plan: &PackagePlan) -> Result<()> {
         let (manager, sources) = (manager(), &self.sources);
         (host.progress)("waiting for the lists of packages");
-        let mut complaints = manager.refresh(sources)?;
-        let (first, rest): (Vec<_>, Vec<_>) =
-            (work.wishes.iter().cloned()).partition(|wish| sources.first.contains(&wish.name));
+        let mut warnings = manager.refresh(sources)?;
+        let (first, rest): (Vec<_>, Vec<_>) = (plan.requests.iter().cloned())
+            .partition(|request| sources.first.contains(&request.name));
         // Packages' scripts can't have systemd read their units.
-        host.ledger.systemd_is_stale = true;
+        host.applied.systemd_is_stale = true;
         host.save()?;
         if !first.is_empty() {
             self.install_together(host, first)?;
-            complaints = manager.refresh(sources)?;
+            warnings = manager.refresh(sources)?;
         }
         let outcome = self.install_together(host, rest);
-        outcome.map_err(|error| anyhow!("{error:#}{complaints}"))?;
+        outcome.map_err(|error| anyhow!("{error:#}{warnings}"))?;
         start_timers(host)
     }
 
-    fn install_together(&self, host: &mut Applier<'_>, mut wishes: Vec<Wish>) -> Result<()> {
+    fn install_together(
+        &self,
+        host: &mut Applier<'_>,
+        mut requests: Vec<InstallRequest>,
+    ) -> Result<()> {
         let (manager, sources) = (manager(), &self.sources);
         let mut of_family = None;
-        let unsure = Vec::from_iter(wishes.extract_if(.., |wish| wish.may_be_gone));
-        for wish in &mut wishes {
-            wish.version = match (&wish.version, wish.is_of_family) {
+        let unsure = Vec::from_iter(requests.extract_if(.., |request| request.may_be_gone));
+        for request in &mut requests {
+            request.version = match (&request.version, request.is_of_family) {
                 (None, _) => None,
                 (Some(_), true) if of_family.is_some() => of_family.clone(),
-                (Some(_), _) => Some(wish.choose(&manager.offered(sources, &wish.name)?)?),
+                (Some(_), _) => Some(request.choose(&manager.offered(sources, &request.name)?)?),
             };
-            if wish.is_of_family {
-                of_family.clone_from(&wish.version);
+            if request.is_of_family {
+                of_family.clone_from(&request.version);
             }
         }
-        for mut wish in unsure {
-            let offered = manager.offered(sources, &wish.name)?;
-            wish.version = of_family.clone().filter(|it| offered.contains(it));
-            wishes.extend(wish.version.is_some().then_some(wish));
+        for mut request in unsure {
+            let offered = manager.offered(sources, &request.name)?;
+            request.version = of_family
+                .clone()
+                .filter(|version| offered.contains(version));
+            requests.extend(request.version.is_some().then_some(request));
         }
-        if wishes.is_empty() {
+        if requests.is_empty() {
             return Ok(());
         }
-        let moving = wishes.iter().filter(|wish| wish.from.is_some());
-        let moving: BTreeSet<String> = moving.map(|wish| wish.name.clone()).collect();
-        (host.progress)(&format!("installing {} packages", wishes.len()));
-        manager.set_held(&(&moving & &host.ledger.held), false)?;
+        let moving = requests.iter().filter(|request| request.from.is_some());
+        let moving: BTreeSet<String> = moving.map(|request| request.name.clone()).collect();
+        (host.progress)(&format!("installing {} packages", requests.len()));
+        manager.set_held(&(&moving & &host.applied.held), false)?;
         let source = self.family.as_ref().map(|family| family.source.as_str());
-        manager.install(sources, &wishes, source.zip(of_family.as_deref()))
+        manager.install(sources, &requests, source.zip(of_family.as_deref()))
     }
 
-    fn settle_holds(&self, host: &mut Applier<'_>) -> Result<()> {
-        let work = self.work(host)?;
+    fn apply_holds(&self, host: &mut Applier<'_>) -> Result<()> {
+        let plan = self.plan(host)?;
         // Noted first, or after a crash they would look like the site's own.
-        host.ledger.held.extend(work.holds.iter().cloned());
+        host.applied.held.extend(plan.holds.iter().cloned());
         host.save()?;
-        manager().set_held(&work.holds, true)?;
-        manager().set_held(&work.lifts, false)?;
+        manager().set_held(&plan.holds, true)?;
+        manager().set_held(&plan.lifts, false)?;
         host.system.forget_packages();
         Ok(())
     }
@@ -209,34 +219,34 @@ impl Packages {
 
 impl Kind for Packages {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
-        let work = self.work(host)?;
-        if work.moves_family() {
+        let plan = self.plan(host)?;
+        if plan.moves_family() {
             let services = self.family.iter().flat_map(|family| &family.services);
             let owed = services.map(|name| (name.clone(), Cost::Restart));
-            host.ledger.pending.extend(owed);
+            host.applied.pending.extend(owed);
         }
         // One that somebody else has lifted is no longer ours, should they make it again.
-        host.ledger.held.retain(|name| !work.lapsed.contains(name));
-        Ok(work.change(&host.ledger))
+        host.applied.held.retain(|name| !plan.lapsed.contains(name));
+        Ok(plan.change(&host.applied))
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
-        let work = self.work(host)?;
+        let plan = self.plan(host)?;
         let mut outcome = Ok(());
-        if !work.wishes.is_empty() {
-            outcome = self.install(host, &work);
+        if !plan.requests.is_empty() {
+            outcome = self.install(host, &plan);
             host.system.forget();
         }
         // Even after a failure, since holds were lifted for the install.
-        let settled = self.settle_holds(host).context("can't hold packages");
+        let settled = self.apply_holds(host).context("can't hold packages");
         outcome.and(settled)?;
-        host.ledger.held.retain(|name| !work.lifts.contains(name));
+        host.applied.held.retain(|name| !plan.lifts.contains(name));
         Ok(())
     }
 
-    fn record(&self, ledger: &mut Ledger) {
-        ledger.packages = self.names.iter().cloned().collect();
-        ledger.origin = self.family.as_ref().map(|family| family.origin.clone());
+    fn record(&self, applied: &mut AppliedState) {
+        applied.packages = self.names.iter().cloned().collect();
+        applied.origin = self.family.as_ref().map(|family| family.origin.clone());
     }
 }
 
@@ -245,10 +255,11 @@ fn start_timers(host: &mut Applier<'_>) -> Result<()> {
     super::refresh_systemd(host)?;
     for resource in host.desired.iter() {
         if let Resource::Enabled(units) = resource {
-            let is_service = |unit: &str| host.desired.services().any(|it| it.name == unit);
+            let is_service =
+                |unit: &str| host.desired.services().any(|service| service.name == unit);
             for timer in units
                 .iter()
-                .filter(|it| it.ends_with(".timer") && !is_service(it))
+                .filter(|unit| unit.ends_with(".timer") && !is_service(unit))
             {
                 Run::new(["systemctl", "start", "--", timer]).output()?;
             }
@@ -265,12 +276,12 @@ pub fn installed() -> Result<Installed> {
 pub fn lift_holds(host: &mut Applier<'_>) -> Result<()> {
     let installed = host.system.packages()?;
     let ours = host
-        .ledger
+        .applied
         .held
         .iter()
         .filter(|name| installed.is_held(name));
     manager().set_held(&ours.cloned().collect(), false)?;
     host.system.forget_packages();
-    (host.ledger.held, host.ledger.origin) = Default::default();
+    (host.applied.held, host.applied.origin) = Default::default();
     Ok(())
 }

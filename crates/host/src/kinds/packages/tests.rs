@@ -32,19 +32,19 @@ fn suite(version: Option<&str>) -> Packages {
     }
 }
 
-fn holding(names: &[&str]) -> Ledger {
-    Ledger {
+fn holding(names: &[&str]) -> AppliedState {
+    AppliedState {
         held: names.iter().map(|name| name.to_string()).collect(),
-        ..Ledger::default()
+        ..AppliedState::default()
     }
 }
 
-fn wishes(wanted: &Packages, there: &[&str], ours: &[&str]) -> Result<String> {
-    let work = Work::of(wanted, &host_with(there), &holding(ours))?;
-    let each = work
-        .wishes
+fn requests(wanted: &Packages, there: &[&str], ours: &[&str]) -> Result<String> {
+    let plan = PackagePlan::of(wanted, &host_with(there), &holding(ours))?;
+    let each = plan
+        .requests
         .iter()
-        .map(|it| format!("{}={}", it.name, it.version.as_ref().unwrap()));
+        .map(|request| format!("{}={}", request.name, request.version.as_ref().unwrap()));
     Ok(each.collect::<Vec<_>>().join(" "))
 }
 
@@ -81,9 +81,9 @@ fn a_version_is_matched_by_whole_parts() {
     let offered = ["2.10-1", "1:2.1.5-1+u1", "1:2.1.5-1", "2.1.4-1"].map(String::from);
     let choose = |version: &str| {
         let version = Some(version.into());
-        Wish {
+        InstallRequest {
             version,
-            ..Wish::default()
+            ..InstallRequest::default()
         }
         .choose(&offered)
         .ok()
@@ -96,16 +96,16 @@ fn a_version_is_matched_by_whole_parts() {
 #[test]
 fn a_family_stays_at_one_version() {
     assert_eq!(
-        wishes(&suite(None), &[], &[]).unwrap(),
+        requests(&suite(None), &[], &[]).unwrap(),
         "suite-a=2.1 suite-b=2.1"
     );
     let there = ["hold suite-a 2.1.4-1", "install suite-oldlib 1.9-1"];
     assert_eq!(
-        wishes(&suite(None), &there, &[]).unwrap(),
+        requests(&suite(None), &there, &[]).unwrap(),
         "suite-b=2.1.4-1"
     );
     assert_eq!(
-        wishes(&suite(Some("2.1.5")), &there, &["suite-a"]).unwrap(),
+        requests(&suite(Some("2.1.5")), &there, &["suite-a"]).unwrap(),
         "suite-b=2.1.5 suite-a=2.1.5"
     );
 }
@@ -113,13 +113,16 @@ fn a_family_stays_at_one_version() {
 #[test]
 fn a_new_release_takes_along_the_members_that_it_still_has() {
     let there = host_with(&["install suite-a 2.0.9-1", "install suite-lib 2.0.9-1"]);
-    let work = Work::of(&suite(Some("2.1")), &there, &holding(&[])).unwrap();
-    let wishes = work.wishes.iter().map(|it| (&*it.name, it.may_be_gone));
+    let plan = PackagePlan::of(&suite(Some("2.1")), &there, &holding(&[])).unwrap();
+    let requests = plan
+        .requests
+        .iter()
+        .map(|request| (&*request.name, request.may_be_gone));
     assert_eq!(
-        Vec::from_iter(wishes),
+        Vec::from_iter(requests),
         [("suite-b", false), ("suite-a", false), ("suite-lib", true)]
     );
-    assert!(work.moves_family());
+    assert!(plan.moves_family());
     assert!(suite(Some("2.1.5")).moves_family_from(&suite(None)));
     assert!(!suite(Some("2.1")).moves_family_from(&suite(Some("2.1.5"))));
 }
@@ -127,17 +130,17 @@ fn a_new_release_takes_along_the_members_that_it_still_has() {
 #[test]
 fn an_origin_and_the_sites_hold_are_never_overridden() {
     let refusal = |there| {
-        wishes(&suite(Some("2.1.5")), &[there], &[])
+        requests(&suite(Some("2.1.5")), &[there], &[])
             .unwrap_err()
             .to_string()
     };
     assert!(refusal("hold suite-a 2.1.4-1").contains("somebody else holds it"));
-    let ledger = Ledger {
+    let applied = AppliedState {
         origin: Some("there".into()),
         services: [("suited".into(), String::new())].into(),
-        ..Ledger::default()
+        ..AppliedState::default()
     };
-    let error = Work::of(&suite(None), &host_with(&[]), &ledger).unwrap_err();
+    let error = PackagePlan::of(&suite(None), &host_with(&[]), &applied).unwrap_err();
     assert!(error.to_string().contains("is from \"there\""), "{error}");
 }
 
@@ -149,10 +152,10 @@ fn only_our_own_holds_are_lifted() {
         "hold ours 1",
         "hold theirs 1",
     ]);
-    let ledger = holding(&["ours", "gone"]);
-    let change = Work::of(&suite(None), &there, &ledger)
+    let applied = holding(&["ours", "gone"]);
+    let change = PackagePlan::of(&suite(None), &there, &applied)
         .unwrap()
-        .change(&ledger);
+        .change(&applied);
     assert_eq!(
         change.unwrap().detail.unwrap(),
         "hold suite-a; let go of ours"

@@ -11,7 +11,7 @@ use crate::wait::{self, Poll};
 
 /// For programs to save their work.
 const GRACE: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(60);
+const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Spares jobs, which are the scheduler's to end, and the operator's own login.
 pub fn end_all(uid: u32) -> Result<()> {
@@ -22,7 +22,7 @@ pub fn end_all(uid: u32) -> Result<()> {
     signal_all(uid, Signal::TERM)?;
     wait::until(
         &format!("the processes of uid {uid} to end"),
-        PATIENCE,
+        KILL_TIMEOUT,
         || {
             if start.elapsed() > GRACE {
                 signal_all(uid, Signal::KILL)?;

@@ -53,7 +53,7 @@ pub struct Inputs<'a> {
 }
 
 /// What every machine of a cluster should have.
-pub struct Blueprint<'a> {
+pub struct DesiredCluster<'a> {
     pub(crate) inputs: Inputs<'a>,
     pub(crate) containment: Containment,
     pub(crate) slurm_files: SlurmFiles,
@@ -128,22 +128,22 @@ impl Inputs<'_> {
     /// Why a machine can't have what the file asks for.
     pub fn objections(&self, machine: &Machine<'_>) -> Vec<String> {
         [
-            packages::objections,
-            firewall::objections,
-            equipment::objections,
+            packages::preflight_errors,
+            firewall::preflight_errors,
+            equipment::preflight_errors,
         ]
         .iter()
         .flat_map(|of| of(self, machine))
         .chain(
             parts(self.cluster)
                 .iter()
-                .flat_map(|it| it.objections(self, machine)),
+                .flat_map(|part| part.preflight_errors(self, machine)),
         )
         .collect()
     }
 }
 
-impl<'a> Blueprint<'a> {
+impl<'a> DesiredCluster<'a> {
     pub fn new(inputs: Inputs<'a>) -> Self {
         let containment = Containment::of(&inputs);
         Self {
@@ -176,7 +176,7 @@ impl<'a> Blueprint<'a> {
         all.extend(
             parts(self.inputs.cluster)
                 .iter()
-                .flat_map(|it| it.limitations(&self.inputs)),
+                .flat_map(|part| part.limitations(&self.inputs)),
         );
         all
     }
@@ -208,7 +208,7 @@ impl<'a> Blueprint<'a> {
         let mut out = Desired::default();
         out.add(Stage::Ground, Directory::of("root", host::DATA_DIR, 0o700));
         if inputs.platform.sandbox.is_none() || inputs.platform.cloud.is_some() {
-            adoption::keep_a_copy(&mut out);
+            adoption::back_up_old_slurm(&mut out);
             self.mark(machine, &mut out);
         }
         network::add(self, &mut out);
@@ -272,7 +272,7 @@ impl<'a> Blueprint<'a> {
         }
         parts(inputs.cluster)
             .iter()
-            .for_each(|it| it.add(inputs, machine, out));
+            .for_each(|part| part.add(inputs, machine, out));
         fleet::add(inputs, machine, out);
         if has_slurm {
             backup::add(inputs, machine, out);

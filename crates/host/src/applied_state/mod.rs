@@ -13,7 +13,7 @@ use crate::{Cost, Placement};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct AppliedState {
     pub packages: BTreeSet<String>,
     /// The packages that we hold. The site's own holds are never lifted.
     pub held: BTreeSet<String>,
@@ -67,7 +67,7 @@ pub struct WrittenFile {
     pub placement: Placement,
 }
 
-impl Ledger {
+impl AppliedState {
     /// A run that was cut short may have made any of those that were coming.
     fn settled(mut self) -> Self {
         self.users.append(&mut self.coming_users);
@@ -76,7 +76,7 @@ impl Ledger {
     }
 }
 
-impl Stored for Ledger {
+impl Stored for AppliedState {
     const FORMAT: u64 = 1;
 
     fn load(path: &Path) -> Result<Option<Self>> {
@@ -93,17 +93,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_ledgers_of_the_release_c26205c_open_whole() {
+    fn the_applied_states_of_the_release_c26205c_open_whole() {
         let fixtures = concat!(
             env!("CARGO_MANIFEST_DIR"),
             "/../slurmyard/tests/cli/released/c26205c"
         );
         let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         for machine in ["sandbox/ctl", "sandbox/n1", "sandbox/n2", "gce/ctl"] {
-            let stored =
-                crate::disk::read_text(format!("{fixtures}/{machine}{}", crate::applier::LEDGER))
-                    .unwrap();
-            let written = json(&Ledger::decode(stored.as_bytes()).unwrap().encode().unwrap());
+            let stored = crate::disk::read_text(format!(
+                "{fixtures}/{machine}{}",
+                crate::applier::APPLIED_STATE
+            ))
+            .unwrap();
+            let written = json(
+                &AppliedState::decode(stored.as_bytes())
+                    .unwrap()
+                    .encode()
+                    .unwrap(),
+            );
             for (key, value) in json(&stored).as_object().unwrap() {
                 assert_eq!(&written[key], value, "{key} of {machine}");
             }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Ledger;
+use super::AppliedState;
 use crate::disk::{self, NewerFormat, Stored};
 use crate::{Action, Change, Passwd, Resource, Setup, Subject};
 
@@ -19,14 +19,14 @@ pub enum Fault {
     Damaged,
 }
 
-impl Ledger {
+impl AppliedState {
     /// The ledger, else its copy, else what the last set-up shows. `None` if nothing was ever applied.
     pub(super) fn recover(path: &Path) -> Result<Option<Self>> {
         let fault = match read::<Self>(path)? {
-            Ok(ledger) => return Ok(Some(ledger.settled())),
+            Ok(applied) => return Ok(Some(applied.settled())),
             Err(fault) => fault,
         };
-        let ledger = match read::<Self>(&copy_of(path))? {
+        let applied = match read::<Self>(&copy_of(path))? {
             Ok(copy) => copy.settled(),
             Err(_) => match read::<Setup>(&path.with_file_name("setup.json"))? {
                 Ok(setup) => {
@@ -38,7 +38,7 @@ impl Ledger {
             },
         };
         let fault = Some(fault);
-        Ok(Some(Self { fault, ..ledger }))
+        Ok(Some(Self { fault, ..applied }))
     }
 
     pub(super) fn save_twice(&self, path: &Path) -> Result<()> {
@@ -59,7 +59,7 @@ impl Ledger {
             Fault::Missing => "it is missing, and is rebuilt",
             Fault::Damaged => "it is damaged, and is set aside and rebuilt",
         };
-        let subject = Subject::File(crate::applier::LEDGER.into());
+        let subject = Subject::File(crate::applier::APPLIED_STATE.into());
         Some(Change::new(Action::Add, subject).detail(detail).drift(true))
     }
 
@@ -95,32 +95,32 @@ fn read<T: Stored>(path: &Path) -> Result<Result<T, Fault>> {
 
 /// Only users and groups, since the next apply records all else that is still wanted. A user who
 /// has a password or a full name is not as we make them, and so was here first.
-fn from_setup(setup: &Setup, passwd: &str, shadow: &str) -> Ledger {
+fn from_setup(setup: &Setup, passwd: &str, shadow: &str) -> AppliedState {
     let with = |file: &str, field: usize, value: &str| -> HashSet<String> {
         let lines = file
             .lines()
-            .filter(|it| it.split(':').nth(field) == Some(value));
+            .filter(|line| line.split(':').nth(field) == Some(value));
         lines
-            .filter_map(|it| Some(it.split_once(':')?.0.into()))
+            .filter_map(|line| Some(line.split_once(':')?.0.into()))
             .collect()
     };
     let (unnamed, locked) = (with(passwd, 4, ""), with(shadow, 1, "!"));
     let local = passwd.lines().filter_map(Passwd::parse);
-    let uids: HashMap<_, _> = local.map(|it| (it.name, it.uid)).collect();
-    let mut ledger = Ledger::default();
+    let uids: HashMap<_, _> = local.map(|user| (user.name, user.uid)).collect();
+    let mut applied = AppliedState::default();
     for resource in setup.desired.iter() {
         if let Resource::User(user) = resource {
             let name = &user.name;
             let groups = user.groups.iter().cloned().collect();
-            ledger.memberships.insert(name.clone(), groups);
+            applied.memberships.insert(name.clone(), groups);
             if uids.get(name) == Some(&user.uid) && unnamed.contains(name) && locked.contains(name)
             {
-                ledger.users.insert(name.clone());
-                ledger.groups.insert(name.clone());
+                applied.users.insert(name.clone());
+                applied.groups.insert(name.clone());
             }
         }
     }
-    ledger
+    applied
 }
 
 #[cfg(test)]
@@ -129,26 +129,26 @@ mod tests {
     use crate::{Desired, Stage, User};
 
     #[test]
-    fn a_lost_or_damaged_ledger_comes_back_from_its_copy() {
+    fn a_lost_or_damaged_record_comes_back_from_its_copy() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("ledger.json");
-        assert_eq!(Ledger::load(&path).unwrap(), None);
-        let mut ledger = Ledger::default();
-        ledger.users.insert("ann".into());
-        ledger.save(&path).unwrap();
+        assert_eq!(AppliedState::load(&path).unwrap(), None);
+        let mut applied = AppliedState::default();
+        applied.users.insert("ann".into());
+        applied.save(&path).unwrap();
         for damage in [None, Some(""), Some("{\"users\": [\"a")] {
             match damage {
                 Some(text) => fs::write(&path, text).unwrap(),
                 None => fs::remove_file(&path).unwrap(),
             }
-            let mut found = Ledger::load(&path).unwrap().unwrap();
+            let mut found = AppliedState::load(&path).unwrap().unwrap();
             assert!(found.repair(&path).unwrap().is_some());
-            assert_eq!(Ledger::load(&path).unwrap().as_ref(), Some(&ledger));
+            assert_eq!(AppliedState::load(&path).unwrap().as_ref(), Some(&applied));
             let aside = fs::read_to_string(dir.path().join("ledger.damaged"));
             assert_eq!(aside.ok().as_deref(), damage);
         }
         fs::write(&path, r#"{"format": 2}"#).unwrap();
-        assert!(Ledger::load(&path).is_err());
+        assert!(AppliedState::load(&path).is_err());
     }
 
     #[test]
@@ -167,7 +167,7 @@ mod tests {
         }
         let passwd =
             "ann:x:2001:2001::/a:/s\nadmin:x:1000:1000:Debian:/b:/s\nbob:x:2002:2002::/c:/s";
-        let ledger = from_setup(&Setup { desired }, passwd, "ann:!:1\nadmin:!:1\nbob:$y$x:1");
-        assert_eq!(Vec::from_iter(ledger.users), ["ann"]);
+        let applied = from_setup(&Setup { desired }, passwd, "ann:!:1\nadmin:!:1\nbob:$y$x:1");
+        assert_eq!(Vec::from_iter(applied.users), ["ann"]);
     }
 }

@@ -13,7 +13,7 @@ use crate::system::System;
 use crate::{Content, OWNER};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Survey {
+pub struct HostSnapshot {
     /// Its clock, in seconds. The session makes it relative to the operator's.
     pub clock: f64,
     /// The system folder with the least room, and that room in MiB.
@@ -25,7 +25,7 @@ pub struct Survey {
     pub mounts: Vec<String>,
     pub login: Option<Login>,
     pub owner: Option<Owner>,
-    pub foreign: Option<Foreign>,
+    pub foreign: Option<ForeignSlurm>,
     /// By service that runs but keeps failing, its error.
     pub problems: BTreeMap<String, String>,
 }
@@ -59,7 +59,7 @@ pub struct Owner {
 
 /// A Slurm that somebody else set up.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Foreign {
+pub struct ForeignSlurm {
     pub running: Vec<String>,
     /// With the files that it includes; likewise the next.
     pub conf: Option<Content>,
@@ -77,7 +77,7 @@ impl Network {
     }
 }
 
-impl Survey {
+impl HostSnapshot {
     pub fn take() -> Result<Self> {
         let owner = Owner::load(OWNER.as_ref())?;
         let mounts = read_text("/proc/self/mounts")?;
@@ -161,7 +161,7 @@ fn login() -> Option<Login> {
     })
 }
 
-fn foreign() -> Result<Option<Foreign>> {
+fn foreign() -> Result<Option<ForeignSlurm>> {
     let daemons = ["slurmctld", "slurmdbd", "slurmd"];
     let states = Run::new(["systemctl", "is-active"]).args(daemons).output();
     let states = states.map(|output| output.stdout).unwrap_or_default();
@@ -169,17 +169,17 @@ fn foreign() -> Result<Option<Foreign>> {
         .iter()
         .zip(states.lines())
         .filter(|(_, state)| *state == "active");
-    let found = Foreign {
+    let found = ForeignSlurm {
         running: running.map(|(name, _)| name.to_string()).collect(),
         conf: with_includes("slurm.conf", 0)?.map(Content::from),
         dbd_conf: with_includes("slurmdbd.conf", 0)?.map(Content::from),
         munge_key: None,
     };
-    if found == Foreign::default() {
+    if found == ForeignSlurm::default() {
         return Ok(None);
     }
     let munge_key = disk::read("/etc/munge/munge.key".as_ref())?.map(|key| key[..].into());
-    Ok(Some(Foreign { munge_key, ..found }))
+    Ok(Some(ForeignSlurm { munge_key, ..found }))
 }
 
 fn with_includes(name: &str, depth: u8) -> Result<Option<String>> {

@@ -6,12 +6,12 @@ use anyhow::{Result, bail};
 
 use super::installed::{Installed, is_of};
 use super::{Family, Packages};
-use crate::ledger::Ledger;
+use crate::applied_state::AppliedState;
 use crate::{Action, Change, Cost, Subject};
 
 #[derive(Debug, Default)]
-pub struct Work {
-    pub wishes: Vec<Wish>,
+pub struct PackagePlan {
+    pub requests: Vec<InstallRequest>,
     pub holds: BTreeSet<String>,
     pub lifts: BTreeSet<String>,
     /// Holds of ours that are neither wanted nor there.
@@ -20,7 +20,7 @@ pub struct Work {
 
 /// A package to install.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Wish {
+pub struct InstallRequest {
     pub name: String,
     /// The version that is there now.
     pub from: Option<String>,
@@ -30,7 +30,7 @@ pub struct Wish {
     pub may_be_gone: bool,
 }
 
-impl Wish {
+impl InstallRequest {
     /// The very version that was asked for, else the newest that starts with it.
     pub fn choose(&self, offered: &[String]) -> Result<String> {
         let (name, wanted) = (&self.name, self.version.as_deref().unwrap_or_default());
@@ -46,47 +46,54 @@ impl Wish {
     }
 }
 
-impl Work {
-    pub fn of(wanted: &Packages, installed: &Installed, ledger: &Ledger) -> Result<Self> {
-        let mut wishes = Vec::new();
+impl PackagePlan {
+    pub fn of(wanted: &Packages, installed: &Installed, applied: &AppliedState) -> Result<Self> {
+        let mut requests = Vec::new();
         for name in wanted.names.iter().filter(|name| !installed.has(name)) {
-            wishes.push(Wish {
+            requests.push(InstallRequest {
                 name: name.clone(),
                 version: wanted.versions.get(name).cloned(),
-                ..Wish::default()
+                ..InstallRequest::default()
             });
         }
         for (name, version) in &wanted.versions {
             let found = installed.all.get(name);
-            wishes.extend(
+            requests.extend(
                 found
-                    .filter(|it| !is_of(&it.version, version))
-                    .map(|it| Wish {
+                    .filter(|package| !is_of(&package.version, version))
+                    .map(|package| InstallRequest {
                         name: name.clone(),
-                        from: Some(it.version.clone()),
+                        from: Some(package.version.clone()),
                         version: Some(version.clone()),
-                        ..Wish::default()
+                        ..InstallRequest::default()
                     }),
             );
         }
         let mut held: BTreeSet<&String> =
             wanted.holds.iter().chain(wanted.versions.keys()).collect();
         if let Some(family) = &wanted.family {
-            refuse_other_origin(family, ledger)?;
-            let members = keep_together(family, installed, &mut wishes);
+            refuse_other_origin(family, applied)?;
+            let members = keep_together(family, installed, &mut requests);
             held.extend(members.into_iter().filter(|_| family.is_held));
         }
-        let is_theirs = |name: &str| installed.is_held(name) && !ledger.held.contains(name);
-        if let Some(Wish { name, .. }) = wishes.iter().find(|wish| is_theirs(&wish.name)) {
+        let is_theirs = |name: &str| installed.is_held(name) && !applied.held.contains(name);
+        if let Some(InstallRequest { name, .. }) =
+            requests.iter().find(|request| is_theirs(&request.name))
+        {
             bail!(
                 "{name} must change its version, but somebody else holds it here; lift that hold"
             );
         }
-        let unwanted = ledger.held.iter().filter(|name| !held.contains(name));
+        let unwanted = applied.held.iter().filter(|name| !held.contains(name));
         let (lifts, lapsed) = unwanted.cloned().partition(|name| installed.is_held(name));
-        held.retain(|name| installed.all.get(*name).is_some_and(|it| !it.is_held));
+        held.retain(|name| {
+            installed
+                .all
+                .get(*name)
+                .is_some_and(|package| !package.is_held)
+        });
         Ok(Self {
-            wishes,
+            requests,
             holds: held.into_iter().cloned().collect(),
             lifts,
             lapsed,
@@ -94,34 +101,41 @@ impl Work {
     }
 
     pub fn moves_family(&self) -> bool {
-        let mut wishes = self.wishes.iter();
-        wishes.any(|wish| wish.is_of_family && wish.from.is_some())
+        let mut requests = self.requests.iter();
+        requests.any(|request| request.is_of_family && request.from.is_some())
     }
 
-    pub fn change(&self, ledger: &Ledger) -> Option<Change> {
-        let (missing, moving): (Vec<_>, Vec<_>) =
-            self.wishes.iter().partition(|it| it.from.is_none());
+    pub fn change(&self, applied: &AppliedState) -> Option<Change> {
+        let (missing, moving): (Vec<_>, Vec<_>) = self
+            .requests
+            .iter()
+            .partition(|request| request.from.is_none());
         let list = |names: Vec<&str>| Some(names.join(", ")).filter(|list| !list.is_empty());
         let moves = moving
             .iter()
-            .filter(|it| !it.may_be_gone)
-            .filter_map(|wish| {
-                let (from, to) = (wish.from.as_ref()?, wish.version.as_ref()?);
-                Some(format!("{} from {from} to {to}", wish.name))
+            .filter(|request| !request.may_be_gone)
+            .filter_map(|request| {
+                let (from, to) = (request.from.as_ref()?, request.version.as_ref()?);
+                Some(format!("{} from {from} to {to}", request.name))
             });
         let holds = [("hold", &self.holds), ("let go of", &self.lifts)].map(|(verb, names)| {
             list(names.iter().map(String::as_str).collect()).map(|names| format!("{verb} {names}"))
         });
         let details: Vec<String> = moves.chain(holds.into_iter().flatten()).collect();
-        let change = match list(missing.iter().map(|wish| wish.name.as_str()).collect()) {
+        let change = match list(
+            missing
+                .iter()
+                .map(|request| request.name.as_str())
+                .collect(),
+        ) {
             Some(names) => Change::new(Action::Add, Subject::Packages(Some(names))),
             None if details.is_empty() => return None,
             None => Change::new(Action::Change, Subject::Packages(None)),
         };
         let drift = missing
             .iter()
-            .any(|wish| ledger.packages.contains(&wish.name))
-            || !self.holds.is_disjoint(&ledger.held);
+            .any(|request| applied.packages.contains(&request.name))
+            || !self.holds.is_disjoint(&applied.held);
         let cost = match self.moves_family() {
             true => Cost::Drain,
             false => Cost::Live,
@@ -130,13 +144,13 @@ impl Work {
     }
 }
 
-fn refuse_other_origin(family: &Family, ledger: &Ledger) -> Result<()> {
+fn refuse_other_origin(family: &Family, applied: &AppliedState) -> Result<()> {
     let Family { title, origin, .. } = family;
     // A first install that failed has nothing to protect.
-    let in_use = ledger
+    let in_use = applied
         .origin
         .as_ref()
-        .filter(|_| !ledger.services.is_empty());
+        .filter(|_| !applied.services.is_empty());
     match in_use.filter(|old| *old != origin) {
         Some(old) => bail!(
             "its {title} is from \"{old}\", and can't be swapped for one from \"{origin}\" while it is \
@@ -150,18 +164,19 @@ fn refuse_other_origin(family: &Family, ledger: &Ledger) -> Result<()> {
 fn keep_together<'a>(
     family: &Family,
     installed: &'a Installed,
-    wishes: &mut Vec<Wish>,
+    requests: &mut Vec<InstallRequest>,
 ) -> Vec<&'a String> {
     let members = installed.all.iter();
     let members: Vec<_> = members
-        .filter(|(_, it)| it.source == family.source)
+        .filter(|(_, package)| package.source == family.source)
         .collect();
     // An earlier release may have left a library behind, under a name of its own.
     let present = members
         .iter()
         .max_by_key(|(name, _)| family.names.contains(name));
     let present = present.map(|(_, package)| &package.version);
-    let present = present.filter(|it| is_of(it, &family.release) || family.version.is_none());
+    let present =
+        present.filter(|version| is_of(version, &family.release) || family.version.is_none());
     let mut version = present
         .or(family.version.as_ref())
         .unwrap_or(&family.release);
@@ -169,10 +184,13 @@ fn keep_together<'a>(
         let is_of_release = |version: &str| is_of(version, &family.release);
         let changes_release = members
             .iter()
-            .any(|(name, it)| family.names.contains(name) && !is_of_release(&it.version));
-        for (name, package) in members.iter().filter(|(_, it)| !is_of(&it.version, wanted)) {
+            .any(|(name, package)| family.names.contains(name) && !is_of_release(&package.version));
+        for (name, package) in members
+            .iter()
+            .filter(|(_, package)| !is_of(&package.version, wanted))
+        {
             if changes_release || is_of_release(&package.version) {
-                wishes.push(Wish {
+                requests.push(InstallRequest {
                     name: name.to_string(),
                     from: Some(package.version.clone()),
                     version: None,
@@ -183,10 +201,10 @@ fn keep_together<'a>(
             }
         }
     }
-    for wish in wishes {
-        wish.is_of_family |= family.names.contains(&wish.name);
-        if wish.is_of_family {
-            wish.version = Some(version.clone());
+    for request in requests {
+        request.is_of_family |= family.names.contains(&request.name);
+        if request.is_of_family {
+            request.version = Some(version.clone());
         }
     }
     members.into_iter().map(|(name, _)| name).collect()
