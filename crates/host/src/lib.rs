@@ -1,51 +1,39 @@
-//! What a host can have, and how to observe, diff and apply it.
+//! Resources on one machine (packages, users, files, mounts, services and steps): observe, diff, apply.
 //!
-//! This crate knows nothing about Slurm. A [`Desired`] list of resources is sent to a host over a
-//! [`session`], and the same binary converges the host there. Every step can be killed and run again.
+//! The operator sends a [`Desired`] list of resources to a host over a [`session`], and the same binary
+//! applies it there. An apply can be killed at any point and run again. Which resources a Slurm
+//! cluster needs is decided in the `roles` crate.
 
-mod applied;
-mod applied_state;
-mod applier;
+mod apply;
 mod change;
-pub mod command;
-mod console;
-pub mod disk;
-mod facts;
-mod kinds;
-mod lock;
-pub mod parallel;
-mod passwd;
-pub mod problem;
-pub mod random;
-mod resource;
-mod run_as;
+mod desired;
+mod observe;
+mod resources;
 pub mod session;
-mod setup;
-mod snapshot;
 mod state_file;
-mod system;
-mod teardown;
+mod sys;
 mod template;
-pub mod wait;
 
 pub use HostSnapshot as Survey;
-pub use applied::Applied;
-pub use applier::{converge, is_configured};
+pub use apply::setup::{SETUP, Setup};
+pub use apply::teardown::Teardown;
+pub use apply::{converge, is_configured};
 pub use change::{Action, Change, Cost, Subject};
-pub use console::{BadRequest, Console};
-pub use facts::{Cgroups, Cpus, Facts};
-pub use kinds::{Family, Packages, Sources, make_home};
-pub use lock::{Lock, LockHeld};
-pub use passwd::Passwd;
-pub use resource::{
+pub use desired::{
     Check, Content, Desired, Directory, File, Group, Home, Mount, Placement, Resource, Secrecy,
     Service, Stage, Step, User,
 };
-pub use run_as::run_as;
-pub use setup::{SETUP, Setup};
-pub use snapshot::{ForeignSlurm, HostSnapshot, Login, Network, Owner};
+pub use observe::applied::Applied;
+pub use observe::facts::{Cgroups, Cpus, Facts};
+pub use observe::problem;
+pub use observe::snapshot::{ForeignSlurm, HostSnapshot, Login, Network, Owner};
+pub use resources::{Family, Packages, Sources, make_home};
 pub use state_file::{RESERVE, STATE_COPIES, StateCopy, read_state};
-pub use teardown::Teardown;
+pub use sys::console::{BadRequest, Console};
+pub use sys::lock::{Lock, LockHeld};
+pub use sys::passwd::Passwd;
+pub use sys::run_as::run_as;
+pub use sys::{command, disk, parallel, random, wait};
 
 /// Where the binary is on every host.
 pub const BINARY: &str = "/usr/local/bin/slurmyard";

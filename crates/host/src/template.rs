@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::kinds::file_diff;
+use crate::resources::file_diff;
 use crate::{Action, Change, Content, Cost, Desired, Resource, Subject};
 
 impl Desired {

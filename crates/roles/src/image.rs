@@ -10,7 +10,7 @@ use crate::DesiredCluster;
 use crate::Inputs;
 use crate::Limitation;
 use crate::Secrets;
-use crate::packages;
+use crate::system::packages;
 use proto::Platform;
 
 /// What a cloud's start-up scripts and its guard of the metadata server need.

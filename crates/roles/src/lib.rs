@@ -1,64 +1,42 @@
-//! From a cluster and its machines' facts to each machine's resources. Pure.
+//! Works out each machine's resources (packages, files, services and steps) from the cluster file and
+//! the machines' facts. It does no I/O: the `host` crate applies the result.
 //!
-//! There is one module for each service. [`Blueprint`] works out once what all machines share.
+//! Start at [`DesiredCluster::desired`]. The services are in folders by subject, and `part.rs` lists
+//! them all in the order in which they are applied.
 
-mod adoption;
-mod backup;
-mod containment;
-mod database;
 mod desired_cluster;
-pub mod directory;
-mod equipment;
-mod firewall;
 pub mod fleet;
-mod grid;
-mod hardware;
-pub mod health;
+mod identity;
 pub mod image;
+mod inputs;
 pub mod isolation;
-pub mod logs;
-pub mod monitor;
+mod monitoring;
 mod part;
-pub mod portal;
-
-mod job_environment;
-mod job_scripts;
-mod log_files;
-mod login;
-mod mail;
-mod munge;
-mod network;
-pub mod packages;
-mod privileged_groups;
-pub mod reimage;
-mod rest;
-mod rollout;
+mod portal;
 mod secrets;
-mod shares;
 mod site;
-mod slurm_conf;
-mod slurm_daemons;
-mod software;
-mod ssh;
+mod slurm;
+mod system;
 #[cfg(test)]
 mod tests;
-mod time;
-mod users;
 
 pub use DesiredCluster as Blueprint;
-pub use adoption::{ADOPTION_COPY, Inherited};
-pub use backup::{BACKUP_SETTINGS, BackupSettings};
-pub use containment::Limitation;
-pub use database::{CLIENT_OPTIONS, DATABASE_SETUP, SACCTMGR_CONF};
-pub use desired_cluster::{DesiredCluster, Inputs};
-pub use hardware::{Hardware, Shortfall, guess, shortfalls};
-pub use mail::SPOOL as MAIL_SPOOL;
-pub use munge::KEY as MUNGE_KEY;
+pub use desired_cluster::DesiredCluster;
+pub use identity::privileged_groups::google_startup_line;
+pub use identity::users::slurm_uid;
+pub use inputs::Inputs;
 pub use part::{Generated, generated_secrets};
-pub use privileged_groups::google_startup_line;
 pub use secrets::Secrets;
-pub use slurm_conf::drain_key;
-pub use users::slurm_uid;
+pub use system::packages;
+
+pub use self::slurm::adoption::{ADOPTION_COPY, Inherited};
+pub use self::slurm::backup::{BACKUP_SETTINGS, BackupSettings};
+pub use self::slurm::config::drain_key;
+pub use self::slurm::containment::Limitation;
+pub use self::slurm::database::{CLIENT_OPTIONS, DATABASE_SETUP, SACCTMGR_CONF};
+pub use self::slurm::hardware::{Hardware, Shortfall, guess, shortfalls};
+pub use self::slurm::mail::SPOOL as MAIL_SPOOL;
+pub use self::slurm::munge::KEY as MUNGE_KEY;
 
 const HEADER: &str = "# Written by slurmyard. Change the cluster file and run `slurmyard up`.\n";
 

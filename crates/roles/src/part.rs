@@ -5,23 +5,23 @@ use spec::{Cluster, JobScript, Machine};
 
 use crate::Inputs;
 use crate::Limitation;
-use crate::grid;
-use crate::health;
+use crate::fleet::grid;
 use crate::isolation;
-use crate::logs;
-use crate::monitor;
+use crate::monitoring::health;
+use crate::monitoring::logs;
+use crate::monitoring::metrics;
 use crate::portal;
-use crate::slurm_conf::Settings;
+use crate::slurm::config::Settings;
 
 /// In the order of their resources and their job scripts.
 pub(crate) const PARTS: [&dyn Part; 7] = [
     &isolation::Isolation,
     &health::Health,
-    &monitor::Monitor,
+    &metrics::Monitor,
     &logs::Logs,
     &portal::Portal,
-    &crate::rollout::Reboots,
-    &crate::reimage::Reimage,
+    &crate::fleet::reboot::Reboots,
+    &crate::site::reinstall::Reimage,
 ];
 
 pub(crate) fn parts(cluster: &Cluster) -> &'static [&'static dyn Part] {

@@ -3,7 +3,7 @@ use proto::{Cloud, Platform, Sandbox};
 use slurm::Version;
 use spec::Cluster;
 
-use crate::*;
+use crate::{DesiredCluster, Inputs, Secrets, packages, shortfalls};
 
 const NODES: &str = "[nodesets.cpu]\nnames = 'n[1-3]'\n";
 

@@ -11,8 +11,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, to_value};
 
 use super::{HEARTBEAT, Numbered, READY, Reply, Request};
-use crate::applier::Applier;
-use crate::{DATA_DIR, Desired, Facts, HostSnapshot, Lock, command, disk, state_file, teardown};
+use crate::apply::{Applier, teardown};
+use crate::{DATA_DIR, Desired, Facts, HostSnapshot, Lock, command, disk, state_file};
 
 /// Long enough for the session of a killed command to notice and end.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);

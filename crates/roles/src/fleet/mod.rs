@@ -2,8 +2,10 @@
 
 mod agent;
 mod daemon;
+pub(crate) mod grid;
 mod metadata;
-mod power;
+pub(crate) mod power;
+pub(crate) mod reboot;
 
 use host::{Desired, File};
 use spec::{Cluster, Machine, Role};

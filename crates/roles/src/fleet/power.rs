@@ -5,7 +5,7 @@ use spec::{Cluster, Nodeset};
 
 use super::{RESUME, SUSPEND};
 use crate::Inputs;
-use crate::slurm_conf::Settings;
+use crate::slurm::config::Settings;
 
 /// Starts the name of a partition that takes no job, and only sets an idle time.
 pub const IDLE_PARTITION: &str = "idle.";

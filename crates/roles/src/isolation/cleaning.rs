@@ -7,8 +7,8 @@ use spec::{Cluster, JobScript, Machine, Nodeset, ScriptScope};
 
 use crate::HEADER;
 use crate::Inputs;
-use crate::ssh;
-use crate::users;
+use crate::identity::ssh;
+use crate::identity::users;
 use crate::words;
 
 const CLEAN: &str = "/etc/slurmyard/clean-node";

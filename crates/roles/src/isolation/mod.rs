@@ -17,7 +17,7 @@ pub use policy::{PROBE, revision};
 
 use crate::Inputs;
 use crate::part::Part;
-use crate::slurm_conf::Settings;
+use crate::slurm::config::Settings;
 
 pub(crate) struct Isolation;
 

@@ -15,7 +15,7 @@ use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
 use crate::Secrets;
-use crate::login::takes_logins;
+use crate::identity::login::takes_logins;
 use crate::part::{Generated, Part};
 use crate::shell;
 use crate::words;

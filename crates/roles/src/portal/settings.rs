@@ -6,7 +6,7 @@ use spec::features::portal::{JUPYTER, Portal};
 use spec::{Cluster, Provider, Role};
 
 use crate::Inputs;
-use crate::login::takes_logins;
+use crate::identity::login::takes_logins;
 
 /// The name or address that browsers use, as far as the file tells.
 pub fn server_name(cluster: &Cluster, portal: &Portal) -> String {

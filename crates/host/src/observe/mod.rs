@@ -1,0 +1,7 @@
+//! Reads what this host is and has. Nothing here changes its configuration.
+
+pub mod applied;
+pub mod facts;
+pub mod problem;
+pub mod snapshot;
+pub mod system;

@@ -1,0 +1,39 @@
+//! How each kind of resource is compared with the host, and brought about.
+
+mod binary;
+mod directory;
+mod file;
+mod file_text;
+mod leftover;
+mod mount;
+mod packages;
+mod service;
+mod step;
+mod user;
+
+use anyhow::Result;
+
+pub use binary::Binary;
+pub use directory::make_home;
+pub(crate) use file_text::diff as file_diff;
+pub use leftover::{Leftover, leftovers};
+pub use packages::{Family, Installed, Packages, Sources, installed};
+pub use service::{Enabled, note_preexisting, refresh_systemd};
+
+use crate::Change;
+use crate::apply::Applier;
+use crate::apply::applied_state::AppliedState;
+use crate::observe::system::Expected;
+
+pub trait Kind {
+    /// Names what it will look up, so that one query serves all resources.
+    fn expect(&self, _expected: &mut Expected) {}
+
+    /// How the host differs. An error means that it can't safely be brought about.
+    fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>>;
+
+    fn apply(&self, host: &mut Applier<'_>, change: &Change) -> Result<()>;
+
+    /// Notes that the host now has it.
+    fn record(&self, _ledger: &mut AppliedState) {}
+}

@@ -1,0 +1,194 @@
+//! sshd: users' keys, trust among the machines, and nodes that admit only those with a job.
+
+use std::collections::BTreeMap;
+
+use host::{Content, Desired, File, Placement, Secrecy, Service, Stage, Step};
+use spec::{Machine, Role};
+
+use crate::DesiredCluster;
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::identity::users;
+use crate::shell;
+
+const SERVER: &str = "/etc/ssh/sshd_config.d/50-slurmyard.conf";
+const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
+const KEYS: &str = "/etc/slurmyard/ssh-keys";
+pub const IS_ADMINISTRATOR: &str = "/etc/slurmyard/is-administrator";
+const OPERATOR_KEY: &str = "/etc/slurmyard/operator-key";
+
+/// The machines vouch for their users to each other, so users need no keys inside the cluster.
+pub struct Trust {
+    names: Content,
+    known_hosts: Content,
+}
+
+impl Trust {
+    pub fn new(inputs: &Inputs<'_>) -> Self {
+        let mut by_key: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        let mut names = String::new();
+        for machine in inputs.cluster.machines() {
+            names.extend([machine.name, "\n"]);
+            if let Some(key) = &(inputs.facts)(machine.name).ssh_host_key {
+                by_key.entry(key).or_default().push(machine.name);
+            }
+        }
+        let lines = by_key
+            .iter()
+            .map(|(key, names)| format!("{} {key}\n", names.join(",")));
+        Self {
+            names: names.into(),
+            known_hosts: lines.collect::<String>().into(),
+        }
+    }
+}
+
+pub fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let Inputs {
+        cluster, platform, ..
+    } = desired_cluster.inputs;
+    let mut add = |file: File| out.add(Stage::Base, file);
+
+    // Outside the homes, so that root never writes where a user could have put a link.
+    for user in cluster
+        .users
+        .iter()
+        .filter(|user| !user.ssh_keys.is_empty())
+    {
+        add(File::new(
+            format!("{KEYS}/{}", user.name),
+            format!("{HEADER}{}\n", user.ssh_keys.join("\n")),
+        ));
+    }
+    let key_files = format!("AuthorizedKeysFile .ssh/authorized_keys {KEYS}/%u");
+    let with_keys = cluster
+        .users
+        .iter()
+        .filter(|user| !user.ssh_keys.is_empty());
+    let with_keys: Vec<&str> = with_keys.map(|user| user.name.as_str()).collect();
+    let key_files = match &platform.sandbox {
+        Some(sandbox) => {
+            let key = sandbox
+                .operator_key
+                .as_deref()
+                .unwrap_or("# made by the first `up`");
+            add(File::new(OPERATOR_KEY, format!("{HEADER}{key}\n")));
+            format!("{key_files} {OPERATOR_KEY}\n")
+        }
+        None if with_keys.is_empty() => String::new(),
+        // Everybody else, the operator too, keeps the site's own way in.
+        None => format!("Match User {}\n    {key_files}\n", with_keys.join(",")),
+    };
+
+    add(File::block(
+        "/etc/ssh/shosts.equiv",
+        desired_cluster.trust.names.clone(),
+    ));
+    add(File::block(
+        "/etc/ssh/ssh_known_hosts",
+        desired_cluster.trust.known_hosts.clone(),
+    ));
+    add(File::new(
+        "/etc/ssh/ssh_config.d/50-slurmyard.conf",
+        format!("{HEADER}EnableSSHKeysign yes\nHostbasedAuthentication yes\n"),
+    ));
+    let mut node_keys = String::new();
+    if machine.nodeset.is_some_and(|set| set.is_on_cloud) {
+        let (secrets, facts) = (desired_cluster.inputs.secrets, desired_cluster.inputs.facts);
+        add(File::new(HOST_KEY, secrets.get(Secrets::NODE_KEY))
+            .mode(0o600)
+            .secret(Secrecy::Whole));
+        add(File::new(
+            format!("{HOST_KEY}.pub"),
+            secrets.get(Secrets::NODE_PUBLIC_KEY),
+        ));
+        // The operator's commands reach it through a controller.
+        let controllers = cluster
+            .hosts_with(Role::Control)
+            .filter_map(|name| facts(name).ssh_host_key.clone());
+        add(File::new(
+            format!("{KEYS}/root"),
+            controllers.map(|key| key + "\n").collect::<String>(),
+        ));
+        node_keys = format!(
+            "Match User root\n    PermitRootLogin prohibit-password\n    AuthorizedKeysFile {KEYS}/root\n"
+        );
+    }
+    let key_command = crate::identity::directory::sshd_conf(&desired_cluster.inputs);
+    add(File::new(
+        SERVER,
+        format!(
+            "{HEADER}HostbasedAuthentication yes\nHostbasedUsesNameFromPacketOnly yes\n{key_command}{key_files}{node_keys}"
+        ),
+    ));
+    if machine.has(Role::Compute)
+        && cluster.has_slurm()
+        && !machine.has(Role::Login)
+        && machine.name != cluster.login_host()
+    {
+        add_job_gate(desired_cluster, machine, out);
+    }
+
+    let name = desired_cluster.inputs.os(machine.name).pick("ssh", "sshd");
+    out.add(
+        Stage::Base,
+        Service {
+            reload_on: vec![SERVER.into(), HOST_KEY.into()],
+            ..Service::new(name)
+        },
+    );
+}
+
+/// Admits those with a job here, and those who could become root anyway, as every operator can.
+fn add_job_gate(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let script = format!(
+        "#!/bin/sh\n{HEADER}exec /usr/bin/sudo -n -l -U \"$PAM_USER\" /bin/sh >/dev/null 2>&1\n"
+    );
+    out.add(Stage::Base, File::new(IS_ADMINISTRATOR, script).mode(0o755));
+    let administrators: Vec<&str> = ["root"]
+        .into_iter()
+        .chain(users::administrators(desired_cluster.inputs.cluster))
+        .collect();
+    let unadopted = if desired_cluster.slurm_files.tracks_by_cgroup {
+        "deny"
+    } else {
+        "allow"
+    };
+    let gate = format!(
+        "account [success=2 default=ignore] pam_succeed_if.so quiet user in {}\n\
+         account [success=1 default=ignore] pam_exec.so quiet {IS_ADMINISTRATOR}\n\
+         account required {} nodename={} action_adopt_failure={unadopted} action_generic_failure=deny\n",
+        administrators.join(":"),
+        crate::system::packages::source::pam_module(&desired_cluster.inputs),
+        machine.name
+    );
+    // First, since the host's own lines may end the stack early, as they do with sssd.
+    let gate = File {
+        placement: Placement::FirstBlock,
+        ..File::new("/etc/pam.d/sshd", gate)
+    };
+    out.add(Stage::Base, gate);
+
+    // pam_systemd would move an adopted session out of its job's cgroup again.
+    let file = desired_cluster
+        .inputs
+        .os(machine.name)
+        .pick("/etc/pam.d/common-session", "/etc/pam.d/password-auth");
+    let active = r"^[^#]*pam_systemd\.so";
+    let step = Step {
+        unless: shell(r#"! grep -qs "$2" "$1""#, &[file, active]),
+        undo: shell(
+            r#"sed -i --follow-symlinks 's/^# slurmyard: //' "$1""#,
+            &[file],
+        ),
+        ..Step::new(
+            "removal of pam_systemd from logins",
+            shell(
+                r#"sed -i --follow-symlinks "/$2/s/^/# slurmyard: /" "$1""#,
+                &[file, active],
+            ),
+        )
+    };
+    out.add(Stage::Base, step);
+}

@@ -1,0 +1,109 @@
+//! Everything that a machine's resources are worked out from, and the questions that many parts ask of it.
+
+use host::Facts;
+use proto::Platform;
+use slurm::Version;
+use spec::{Cluster, ExternalDatabase, Machine, Os};
+
+use crate::Inherited;
+use crate::Secrets;
+use crate::part::parts;
+use crate::system::drivers;
+use crate::system::firewall;
+use crate::system::packages;
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub cluster: &'a Cluster,
+    /// Tells it from any other of its name.
+    pub id: &'a str,
+    pub platform: &'a Platform,
+    /// By machine.
+    pub facts: &'a (dyn Fn(&str) -> &'a Facts + Sync),
+    pub secrets: &'a Secrets,
+    pub inherited: &'a Inherited,
+    /// The controller's release.
+    pub slurm: Version,
+}
+
+impl Inputs<'_> {
+    /// The name itself, where the provider gives no address.
+    pub(crate) fn address<'n>(&'n self, machine: &'n str) -> &'n str {
+        self.platform
+            .addresses
+            .get(machine)
+            .map_or(machine, String::as_str)
+    }
+
+    pub(crate) fn os(&self, machine: &str) -> Os {
+        Os::of_release(&(self.facts)(machine).os).unwrap_or_default()
+    }
+
+    pub(crate) fn lacks_pmix(&self) -> bool {
+        let os = self.os(self.cluster.control_host());
+        packages::lacks_pmix(self.cluster, os, self.slurm)
+    }
+
+    /// The ranges of the machines whose addresses are not known beforehand.
+    pub(crate) fn cloud_networks(&self) -> &[String] {
+        self.platform
+            .cloud
+            .as_ref()
+            .map_or(&[], |cloud| &cloud.networks)
+    }
+
+    pub(crate) fn is_on_cloud(&self, machine: &Machine<'_>) -> bool {
+        self.cluster.provider.is_cloud() || machine.nodeset.is_some_and(|set| set.is_on_cloud)
+    }
+
+    /// Its clock and its kernel's modules are not its own to change.
+    pub(crate) fn is_container(&self, machine: &str) -> bool {
+        self.platform.sandbox.is_some() || (self.facts)(machine).is_container
+    }
+
+    /// What the machine calls itself, by which Slurm's daemons tell that they are in their place.
+    pub(crate) fn hostname<'n>(&'n self, machine: &'n str) -> &'n str {
+        let own = (self.facts)(machine).hostname.as_str();
+        if own.is_empty() { machine } else { own }
+    }
+
+    /// A database that is not ours to set up or to delete.
+    pub fn external_database(&self) -> Option<&ExternalDatabase> {
+        self.cluster
+            .database
+            .as_ref()
+            .or(self.inherited.database.as_ref())
+    }
+
+    pub fn state_location(&self) -> String {
+        match &self.cluster.failover {
+            // With the id, so that a new cluster never finds an old one's queue there.
+            Some(failover) => format!(
+                "{}/slurmctld-{}-{}",
+                failover.share, self.cluster.name, self.id
+            ),
+            None => self
+                .inherited
+                .get("StateSaveLocation")
+                .unwrap_or(proto::paths::SLURMCTLD_STATE)
+                .into(),
+        }
+    }
+
+    /// Why a machine can't have what the file asks for.
+    pub fn objections(&self, machine: &Machine<'_>) -> Vec<String> {
+        [
+            packages::preflight_errors,
+            firewall::preflight_errors,
+            drivers::preflight_errors,
+        ]
+        .iter()
+        .flat_map(|of| of(self, machine))
+        .chain(
+            parts(self.cluster)
+                .iter()
+                .flat_map(|part| part.preflight_errors(self, machine)),
+        )
+        .collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! What the controller needs to make a backup, on request or on a timer.
+
+use host::disk::Stored;
+use host::{Desired, File, Packages, Service, Stage};
+use serde::{Deserialize, Serialize};
+use spec::{Machine, Role};
+
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::slurm::database;
+
+pub const BACKUP_SETTINGS: &str = "/etc/slurmyard/backup.json";
+const TIMER: &str = "/etc/systemd/system/slurmyard-backup.timer";
+
+/// Where the things to back up are.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BackupSettings {
+    pub state_location: String,
+    pub slurm_user: String,
+    pub database: String,
+}
+
+impl Stored for BackupSettings {
+    const FORMAT: u64 = 1;
+}
+
+pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let cluster = inputs.cluster;
+    if !machine.has(Role::Control) {
+        return;
+    }
+    let settings = BackupSettings {
+        state_location: inputs.state_location(),
+        slurm_user: inputs.inherited.slurm_user().into(),
+        database: database::name(inputs).into(),
+    };
+    out.add(
+        Stage::Base,
+        File::new(BACKUP_SETTINGS, settings.encode().unwrap_or_default()),
+    );
+    if cluster
+        .secrets
+        .iter()
+        .any(|secret| secret.key == Secrets::BACKUP)
+    {
+        out.add(
+            Stage::Base,
+            Packages::named([inputs.os(machine.name).pick("gpg", "gnupg2")]),
+        );
+    }
+    let Some(schedule) = cluster
+        .backup
+        .schedule
+        .as_ref()
+        .filter(|_| machine.name == cluster.control_host())
+    else {
+        return;
+    };
+    let (every, directory) = (schedule.every_seconds, &schedule.directory);
+    let service = format!(
+        "{HEADER}[Unit]\nDescription=Backup of the Slurm cluster\nAfter=slurmctld.service\nRequiresMountsFor={directory}\n\n\
+         [Service]\nType=oneshot\nTimeoutStartSec=12h\nNice=10\n\
+         ExecStart={} internal backup --into {directory} --keep {}\n",
+        host::BINARY,
+        schedule.keep
+    );
+    // The first comes soon, so that a controller that is often rebooted still gets some.
+    let timer = format!(
+        "{HEADER}[Timer]\nOnActiveSec={}\nOnUnitActiveSec={every}\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n",
+        every.min(900)
+    );
+    out.add(
+        Stage::Base,
+        File::new("/etc/systemd/system/slurmyard-backup.service", service),
+    );
+    out.add(Stage::Base, File::new(TIMER, timer));
+    let timer = Service {
+        restart_on: vec![TIMER.into()],
+        ..Service::exclusive("slurmyard-backup.timer")
+    };
+    out.add(Stage::Finish, timer);
+}

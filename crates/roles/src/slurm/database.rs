@@ -1,0 +1,293 @@
+//! MariaDB, and slurmdbd on top of it.
+
+use proto::paths::MARIADB_DATA as DATA;
+use std::net::IpAddr;
+
+use host::{Desired, Directory, File, Packages, Secrecy, Service, Stage, Step};
+use slurm::keys::ConfFile;
+use spec::{ExternalDatabase, Machine, Os, Role};
+
+use crate::HEADER;
+use crate::Inputs;
+use crate::Secrets;
+use crate::shell;
+use crate::slurm::config::Settings;
+use crate::slurm::daemons::drop_in;
+use crate::slurm::log_files;
+use crate::slurm::rest;
+use crate::words;
+
+const DBD_CONF: &str = "/etc/slurm/slurmdbd.conf";
+/// Enough of a slurm.conf for sacctmgr, which is needed before the real one can be used.
+pub const SACCTMGR_CONF: &str = "/etc/slurmyard/sacctmgr.conf";
+/// How MariaDB's programs on a controller reach the database, for backups.
+pub const CLIENT_OPTIONS: &str = "/etc/slurmyard/database.cnf";
+/// Debian 12's unit names another, and would wait for it.
+const PID_FILE: &str = "/run/slurmdbd/slurmdbd.pid";
+/// The name of the step that makes the database and its login.
+pub const DATABASE_SETUP: &str = "set-up of the accounting database";
+const DATABASE: &str = "slurm_acct_db";
+
+pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    if machine.has(Role::Control) {
+        add_client(inputs, machine, out);
+    }
+    if !machine.has(Role::Accounting) {
+        return;
+    }
+    if inputs.external_database().is_none() {
+        add_server(inputs, machine, out);
+    }
+    // slurmdbd listens only once its tables are made or converted, and tells systemd nothing.
+    let started_once_listening = format!(
+        "PIDFile={PID_FILE}\nTimeoutStartSec=1h\nExecStartPost=/bin/sh -c 'until ss -Hltn sport = :{} | grep -q .; \
+         do test -d /proc/$MAINPID || exit; sleep 0.03; done'\n",
+        port(inputs)
+    );
+    out.add(
+        Stage::Base,
+        drop_in(inputs, "slurmdbd", "", &started_once_listening),
+    );
+    if inputs.external_database().is_some() && machine.has(Role::Control) {
+        out.add(Stage::Accounting, check_login(inputs));
+    }
+    let user = inputs.inherited.slurm_user();
+    let conf = File::new(DBD_CONF, dbd_conf(inputs, machine))
+        .mode(0o600)
+        .owned_by(user, user);
+    out.add(
+        Stage::Accounting,
+        conf.secret(Secrecy::LinesWith("StoragePass".into())),
+    );
+    let slurmdbd = Service {
+        restart_on: [DBD_CONF.into()]
+            .into_iter()
+            .chain(rest::key_file(inputs))
+            .collect(),
+        rolls_back: true,
+        ..Service::exclusive("slurmdbd")
+    };
+    out.add(Stage::Accounting, slurmdbd);
+    out.add(
+        Stage::Accounting,
+        File::new(SACCTMGR_CONF, sacctmgr_conf(inputs, machine)),
+    );
+}
+
+pub fn name<'a>(inputs: &'a Inputs<'_>) -> &'a str {
+    inputs
+        .external_database()
+        .map_or(DATABASE, |database| &database.name)
+}
+
+pub fn port<'a>(inputs: &'a Inputs<'_>) -> &'a str {
+    inputs
+        .inherited
+        .get("AccountingStoragePort")
+        .unwrap_or("6819")
+}
+
+/// The database as the accounting host reaches it.
+fn location(inputs: &Inputs<'_>) -> ExternalDatabase {
+    inputs
+        .external_database()
+        .cloned()
+        .unwrap_or(ExternalDatabase {
+            host: "localhost".into(),
+            port: 3306,
+            name: DATABASE.into(),
+            user: "slurm".into(),
+        })
+}
+
+fn add_client(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let ExternalDatabase {
+        mut host,
+        port,
+        user,
+        ..
+    } = location(inputs);
+    if ["localhost", "127.0.0.1"].contains(&host.as_str()) && !machine.has(Role::Accounting) {
+        host = inputs.address(inputs.cluster.accounting_host()).into();
+    }
+    // With a port, MariaDB's programs would not use the local socket.
+    let port = if host == "localhost" {
+        String::new()
+    } else {
+        format!("port={port}\n")
+    };
+    let password = inputs
+        .secrets
+        .get(Secrets::DATABASE)
+        .text()
+        .replace('\\', "\\\\");
+    // Like slurmdbd, they take a server without a certificate.
+    let options = format!(
+        "{HEADER}[client]\nhost={host}\n{port}user={user}\npassword=\"{password}\"\nloose-skip-ssl-verify-server-cert\n"
+    );
+    let file = File::new(CLIENT_OPTIONS, options).mode(0o600);
+    out.add(
+        Stage::Base,
+        Packages::named([inputs.os(machine.name).pick("mariadb-client", "mariadb")]),
+    );
+    out.add(
+        Stage::Base,
+        file.secret(Secrecy::LinesWith("password".into())),
+    );
+}
+
+/// slurmdbd would try a wrong password for ever, and say why only in its log.
+fn check_login(inputs: &Inputs<'_>) -> Step {
+    let options = format!("--defaults-file={CLIENT_OPTIONS}");
+    let argv = words([
+        "mariadb",
+        &options,
+        "--connect-timeout=20",
+        "--execute=SELECT 1",
+    ]);
+    let identity = format!(
+        "{:?}{}",
+        location(inputs),
+        inputs.secrets.get(Secrets::DATABASE).text()
+    );
+    Step {
+        inputs: identity.into(),
+        ..Step::new("test of the login to the database", argv)
+    }
+}
+
+fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let folder = inputs
+        .os(machine.name)
+        .pick("/etc/mysql/mariadb.conf.d", "/etc/my.cnf.d");
+    let path = format!("{folder}/60-slurmyard.cnf");
+    // Controllers on other hosts make the backups.
+    let remote = inputs
+        .cluster
+        .hosts_with(Role::Control)
+        .filter(|name| *name != machine.name);
+    let remote: Vec<&str> = remote.map(|name| inputs.address(name)).collect();
+    let (mut conf, mut restart_on) = (tuning(inputs, machine), vec![path.clone()]);
+    let is_rocky = inputs.os(machine.name) == Os::Rocky9;
+    if !remote.is_empty() {
+        // Rocky's MariaDB takes one address. slurmdbd needs none, as it uses the socket.
+        let loopback = if is_rocky { "" } else { "127.0.0.1," };
+        conf += &match inputs.address(machine.name).parse::<IpAddr>() {
+            Ok(address) => format!("bind_address={loopback}{address}\n"),
+            // On the host itself, its name may stand for the loopback.
+            Err(_) => "bind_address=*\n".into(),
+        };
+        out.add(Stage::Base, wait_for_address());
+    } else if is_rocky {
+        // As Debian's package does. It is read first, so a site's own setting still holds.
+        let first = format!("{folder}/00-slurmyard.cnf");
+        let local = format!("{HEADER}[mysqld]\nbind_address=127.0.0.1\n");
+        out.add(Stage::Accounting, File::new(&first, local));
+        restart_on.push(first);
+    }
+    if inputs.platform.sandbox.is_some() {
+        out.add(Stage::Base, Directory::of("mysql", DATA, 0o755));
+    }
+    out.add(Stage::Accounting, File::new(path, conf));
+    out.add(
+        Stage::Accounting,
+        Service {
+            restart_on,
+            ..Service::new("mariadb")
+        },
+    );
+    out.add(Stage::Accounting, create_database(inputs, &remote));
+}
+
+/// MariaDB exits if it starts before the machine has its address.
+fn wait_for_address() -> File {
+    File::new(
+        "/etc/systemd/system/mariadb.service.d/50-slurmyard.conf",
+        format!(
+            "{HEADER}[Unit]\nWants=network-online.target\nAfter=network-online.target\n\
+             StartLimitIntervalSec=0\n\n[Service]\nRestart=on-failure\nRestartSec=5\n"
+        ),
+    )
+}
+
+fn sacctmgr_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
+    let mut conf = Settings::new(ConfFile::Slurm, inputs.slurm);
+    conf.set_all([
+        ("ClusterName", &inputs.cluster.name),
+        ("SlurmctldHost", inputs.cluster.control_host()),
+        ("SlurmUser", inputs.inherited.slurm_user()),
+        ("AccountingStoragePort", port(inputs)),
+        ("AccountingStorageType", "accounting_storage/slurmdbd"),
+        ("AccountingStorageHost", inputs.address(machine.name)),
+    ]);
+    conf.file()
+}
+
+fn tuning(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
+    // In whole GiB, so that a slightly different total after a reboot restarts nothing.
+    let memory_mib = (inputs.facts)(machine.name)
+        .memory_mib
+        .next_multiple_of(1024);
+    let pool_mib = (memory_mib / 4).min(4096).max(memory_mib / 10);
+    let (pool_mib, log_mib) = match inputs.platform.sandbox {
+        // The least that slurmdbd takes without complaint. Memory is used only as the pool fills.
+        Some(_) => (pool_mib.min(2048), 96),
+        None => (pool_mib, (pool_mib / 4).clamp(96, 1024)),
+    };
+    format!(
+        "{HEADER}[mysqld]\ninnodb_buffer_pool_size={pool_mib}M\ninnodb_log_file_size={log_mib}M\n\
+         innodb_lock_wait_timeout=900\nmax_allowed_packet=64M\n"
+    )
+}
+
+/// slurmdbd 24.11 dies if it has to create the database in MariaDB 11.8 itself.
+fn create_database(inputs: &Inputs<'_>, remote: &[&str]) -> Step {
+    let password = inputs.secrets.get(Secrets::DATABASE);
+    let password = password.text();
+    // The comment tells a purge that the database was not there before.
+    let mut sql = format!("CREATE DATABASE IF NOT EXISTS {DATABASE} COMMENT 'slurmyard';\n");
+    let mut drop = format!("DROP DATABASE {DATABASE};");
+    for host in ["localhost"].iter().chain(remote) {
+        let user = format!("slurm@'{host}'");
+        sql += &format!(
+            "CREATE USER IF NOT EXISTS {user} IDENTIFIED BY '{password}';\n\
+             ALTER USER {user} IDENTIFIED BY '{password}';\n\
+             GRANT ALL ON {DATABASE}.* TO {user};\n"
+        );
+        drop += &format!("DROP USER IF EXISTS {user};");
+    }
+    let purge = r#"
+        systemctl -q is-active mariadb || { trap 'systemctl stop mariadb' EXIT; systemctl start mariadb; }
+        made=$(mariadb -Ne "SELECT schema_comment FROM information_schema.schemata WHERE schema_name = '$1'")
+        [ "$made" != slurmyard ] || mariadb -e "$2"
+    "#;
+    Step {
+        stdin: sql.into(),
+        purge: shell(purge, &[DATABASE, &drop]),
+        ..Step::new(
+            DATABASE_SETUP,
+            words(["mariadb", "--loose-skip-print-query-on-error"]),
+        )
+    }
+}
+
+fn dbd_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
+    let (database, password) = (location(inputs), inputs.secrets.get(Secrets::DATABASE));
+    let mut conf = Settings::new(ConfFile::Dbd, inputs.slurm);
+    conf.set_all([
+        ("AuthType", "auth/munge"),
+        ("DbdHost", inputs.hostname(machine.name)),
+        ("DbdPort", port(inputs)),
+        ("SlurmUser", inputs.inherited.slurm_user()),
+        ("PidFile", PID_FILE),
+        ("LogFile", log_files::SLURMDBD),
+        ("StorageType", "accounting_storage/mysql"),
+        ("StorageHost", &database.host),
+        ("StoragePort", &database.port.to_string()),
+        ("StorageLoc", &database.name),
+        ("StorageUser", &database.user),
+        ("StoragePass", &password.text()),
+    ]);
+    rest::dbd_conf(inputs, &mut conf);
+    conf.with_overrides(&inputs.cluster.slurm.dbd).file()
+}

@@ -1,0 +1,69 @@
+//! What a job finds on its node: private folders, the node's mounts, SPANK plugins, and IPC that outlives a logout.
+
+use host::{Desired, File, Stage, Step};
+use spec::{Machine, Origin, Role};
+
+use crate::HEADER;
+use crate::Inputs;
+use crate::shell;
+use crate::slurm::config::JOB_TMP;
+
+/// Not /etc/slurm/plugstack.conf: slurmctld reads that to send it to the nodes, and can't follow a glob.
+pub const PLUGSTACK: &str = "/etc/slurmyard/plugstack.conf";
+const DROP_INS: &str = "/etc/slurm/plugstack.conf.d/";
+const AUTOMOUNTS: &str = "/etc/slurmyard/automounts";
+
+pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    out.add(Stage::Base, File::new("/etc/slurm/plugstack.conf", HEADER));
+    let include = format!("{HEADER}include {DROP_INS}*.conf\n");
+    out.add(Stage::Base, File::new(PLUGSTACK, include));
+    if !machine.has(Role::Compute) {
+        return;
+    }
+    keep_ipc(out);
+    if !inputs.slurm.jobs_see_later_mounts() {
+        let script = File::new(AUTOMOUNTS, include_str!("automounts.sh"));
+        out.add(Stage::Base, script.mode(0o755));
+    }
+}
+
+/// slurmd looks for plugins with a prolog or an epilog only as it starts.
+pub fn spank_drop_ins(out: &Desired) -> Vec<String> {
+    let paths = out.files().map(|file| &file.path);
+    Vec::from_iter(paths.filter(|path| path.starts_with(DROP_INS)).cloned())
+}
+
+pub fn job_container_conf(inputs: &Inputs<'_>) -> String {
+    // Mounts then reach a job from its node, and never its node from a job.
+    let shared = match inputs.slurm.jobs_see_later_mounts() {
+        true => " Dirs=/tmp,/var/tmp,/dev/shm Shared=true",
+        false => "",
+    };
+    format!("{HEADER}AutoBasePath=true\nBasePath={JOB_TMP}{shared}\n")
+}
+
+/// A line for the prolog, which runs before the job gets its own view of the mounts.
+pub fn trigger_automounts(inputs: &Inputs<'_>) -> String {
+    if inputs.slurm.jobs_see_later_mounts() {
+        return String::new();
+    }
+    let shares = inputs.cluster.shares.iter();
+    let existing = shares.filter(|share| share.origin == Origin::Existing);
+    let folders = existing.map(|share| host::command::quoted(&share.path));
+    let eessi = inputs.cluster.software.eessi;
+    let folders = folders.chain(eessi.then(|| "/cvmfs/software.eessi.io".into()));
+    folders.fold(AUTOMOUNTS.to_owned(), |line, folder| line + " " + &folder) + "\n"
+}
+
+/// By default, logind removes a user's semaphores and shared memory when their last session ends.
+fn keep_ipc(out: &mut Desired) {
+    let conf = format!("{HEADER}[Login]\nRemoveIPC=no\n");
+    let path = "/etc/systemd/logind.conf.d/90-slurmyard.conf";
+    out.add(Stage::Base, File::new(path, conf.as_str()));
+    let reload = "! systemctl -q is-active systemd-logind || systemctl kill --kill-who=main -s HUP systemd-logind";
+    let step = Step {
+        inputs: conf.into(),
+        ..Step::new("reload of logind's settings", shell(reload, &[]))
+    };
+    out.add(Stage::Base, step);
+}

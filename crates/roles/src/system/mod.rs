@@ -1,0 +1,8 @@
+//! The operating system beneath Slurm: packages, drivers, the network, the clock and shared file systems.
+
+pub mod drivers;
+pub mod firewall;
+pub mod hosts_file;
+pub mod packages;
+pub mod shares;
+pub mod time;
