@@ -2,38 +2,16 @@
 
 use host::disk::Stored;
 use host::{Content, Desired, Directory, File, Owner, Resource, Stage};
-use spec::{HookTime, Machine};
+use spec::Machine;
 
-use crate::Inputs;
-use crate::fleet;
-use crate::identity::directory;
-use crate::identity::login;
-use crate::identity::privileged_groups;
-use crate::identity::ssh;
 use crate::identity::ssh::Trust;
 use crate::identity::users;
 use crate::part::parts;
-use crate::site::custom;
-use crate::site::software;
 use crate::slurm::adoption;
-use crate::slurm::backup;
 use crate::slurm::config::SlurmFiles;
-use crate::slurm::containment::{Containment, Limitation};
-use crate::slurm::daemons;
-use crate::slurm::database;
-use crate::slurm::hardware::Hardware;
-use crate::slurm::job_environment;
-use crate::slurm::job_scripts;
-use crate::slurm::log_files;
-use crate::slurm::mail;
-use crate::slurm::munge;
-use crate::slurm::rest;
-use crate::system::drivers;
-use crate::system::firewall;
-use crate::system::hosts_file;
-use crate::system::packages;
-use crate::system::shares;
-use crate::system::time;
+use crate::slurm::containment::Containment;
+use crate::system::{hosts_file, packages};
+use crate::{Hardware, Inputs, Limitation};
 
 /// What every machine of a cluster should have.
 pub struct DesiredCluster<'a> {
@@ -49,7 +27,7 @@ impl<'a> DesiredCluster<'a> {
         let containment = Containment::of(&inputs);
         Self {
             slurm_files: SlurmFiles::new(&inputs, &containment),
-            hosts_file: hosts_file::hosts_file(&inputs),
+            hosts_file: hosts_file::render(&inputs),
             trust: Trust::new(&inputs),
             containment,
             inputs,
@@ -58,27 +36,11 @@ impl<'a> DesiredCluster<'a> {
 
     /// The production defaults that this cluster has to do without.
     pub fn limitations(&self) -> Vec<Limitation> {
-        let of_features = [
-            shares::limitations,
-            time::limitations,
-            firewall::limitations,
-            drivers::limitations,
-            software::limitations,
-            login::limitations,
-            directory::limitations,
-            mail::limitations,
-            crate::image::limitations,
-        ];
         let mut all = match self.inputs.cluster.has_slurm() {
             true => self.containment.limitations(&self.inputs),
             false => Vec::new(),
         };
-        all.extend(of_features.iter().flat_map(|of| of(&self.inputs)));
-        all.extend(
-            parts(self.inputs.cluster)
-                .iter()
-                .flat_map(|part| part.limitations(&self.inputs)),
-        );
+        all.extend(parts(self.inputs.cluster).flat_map(|part| (part.limitations)(&self.inputs)));
         all
     }
 
@@ -142,44 +104,11 @@ impl<'a> DesiredCluster<'a> {
     }
 
     fn services(&self, machine: &Machine<'_>) -> Desired {
-        let (inputs, mut desired) = (&self.inputs, Desired::default());
-        let (out, has_slurm) = (&mut desired, inputs.cluster.has_slurm());
-        time::add(inputs, machine, out);
-        drivers::add(inputs, machine, out);
-        firewall::add(inputs, machine, out);
-        privileged_groups::add_on_cloud(inputs, machine, out);
-        users::add_accounts(inputs, machine, out);
-        shares::add(inputs, machine, out);
-        users::add_homes(inputs, machine, out);
-        directory::add(inputs, machine, out);
-        privileged_groups::add_on_site(inputs, machine, out);
-        custom::add_files(inputs, machine, out);
-        if has_slurm {
-            log_files::add(inputs, machine, out);
-            job_environment::add(inputs, machine, out);
-            job_scripts::add(inputs, machine, out);
-            software::add(inputs, machine, out);
+        let mut out = Desired::default();
+        for part in parts(self.inputs.cluster) {
+            (part.add)(&self.inputs, machine, &mut out);
+            (part.add_with_shared)(self, machine, &mut out);
         }
-        login::add(inputs, machine, out);
-        mail::add(inputs, machine, out);
-        if has_slurm {
-            munge::add(inputs.secrets, out);
-        }
-        ssh::add(self, machine, out);
-        rest::add(inputs, machine, out);
-        database::add(inputs, machine, out);
-        if has_slurm {
-            daemons::add(self, machine, out);
-        }
-        parts(inputs.cluster)
-            .iter()
-            .for_each(|part| part.add(inputs, machine, out));
-        fleet::add(inputs, machine, out);
-        if has_slurm {
-            backup::add(inputs, machine, out);
-        }
-        custom::add_hooks(inputs, machine, HookTime::Before, out);
-        custom::add_hooks(inputs, machine, HookTime::After, out);
-        desired
+        out
     }
 }

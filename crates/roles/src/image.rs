@@ -10,11 +10,17 @@ use crate::DesiredCluster;
 use crate::Inputs;
 use crate::Limitation;
 use crate::Secrets;
+use crate::part::Part;
 use crate::system::packages;
 use proto::Platform;
 
 /// What a cloud's start-up scripts and its guard of the metadata server need.
 const ON_ANY_CLOUD: [&str; 3] = ["ca-certificates", "curl", "nftables"];
+
+pub(crate) const PART: Part = Part {
+    limitations,
+    ..Part::EMPTY
+};
 
 pub struct Contents {
     /// What the system has before the applier first runs in it.
@@ -167,7 +173,7 @@ fn site(cluster: &Cluster) -> Desired {
     out
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let image = &inputs.cluster.image;
     let is_unused = image.files.len() + image.hooks.len() > 0 && image.named().next().is_none();
     Vec::from_iter(is_unused.then(|| Limitation {

@@ -8,8 +8,6 @@ use spec::{Cluster, ExternalDatabase, Machine, Os};
 use crate::Inherited;
 use crate::Secrets;
 use crate::part::parts;
-use crate::system::drivers;
-use crate::system::firewall;
 use crate::system::packages;
 
 #[derive(Clone, Copy)]
@@ -92,18 +90,7 @@ impl Inputs<'_> {
 
     /// Why a machine can't have what the file asks for.
     pub fn objections(&self, machine: &Machine<'_>) -> Vec<String> {
-        [
-            packages::preflight_errors,
-            firewall::preflight_errors,
-            drivers::preflight_errors,
-        ]
-        .iter()
-        .flat_map(|of| of(self, machine))
-        .chain(
-            parts(self.cluster)
-                .iter()
-                .flat_map(|part| part.preflight_errors(self, machine)),
-        )
-        .collect()
+        let errors = parts(self.cluster).flat_map(|part| (part.preflight_errors)(self, machine));
+        errors.collect()
     }
 }

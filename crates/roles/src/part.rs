@@ -1,86 +1,118 @@
-//! What a service may add to a cluster, each in the place where it belongs.
+//! The list of a cluster's parts, and what each part may contribute.
+//!
+//! To add a service, give its module a `PART` with the fields that it needs, and list that in [`PARTS`].
 
 use host::{Desired, File};
 use spec::{Cluster, JobScript, Machine};
 
-use crate::Inputs;
-use crate::Limitation;
-use crate::fleet::grid;
-use crate::isolation;
-use crate::monitoring::health;
-use crate::monitoring::logs;
-use crate::monitoring::metrics;
-use crate::portal;
+use crate::identity::{directory, login, privileged_groups, ssh, users};
+use crate::monitoring::{health, logs, metrics};
+use crate::site::{custom, reinstall, software};
 use crate::slurm::config::Settings;
+use crate::slurm::{
+    backup, daemons, database, job_environment, job_scripts, log_files, mail, munge, rest,
+};
+use crate::system::{drivers, firewall, packages, shares, time};
+use crate::{DesiredCluster, Inputs, Limitation, fleet, image, isolation, portal};
 
-/// In the order of their resources and their job scripts.
-pub(crate) const PARTS: [&dyn Part; 7] = [
-    &isolation::Isolation,
-    &health::Health,
-    &metrics::Monitor,
-    &logs::Logs,
-    &portal::Portal,
-    &crate::fleet::reboot::Reboots,
-    &crate::site::reinstall::Reimage,
+/// This is the order of the resources within a stage, of the job scripts, and of the keys in slurm.conf.
+/// Reordering those keys can restart slurmctld on every live cluster.
+const PARTS: &[Part] = &[
+    packages::PART,
+    time::PART,
+    drivers::PART,
+    firewall::PART,
+    // Frees ids that the users may need.
+    privileged_groups::ON_CLOUD,
+    users::ACCOUNTS,
+    shares::PART,
+    users::HOMES,
+    directory::PART,
+    // Acts only where the directory has added sssd.
+    privileged_groups::ON_SITE,
+    custom::FILES,
+    log_files::PART,
+    job_environment::PART,
+    job_scripts::PART,
+    software::PART,
+    login::PART,
+    fleet::power::PART,
+    mail::PART,
+    image::PART,
+    munge::PART,
+    ssh::PART,
+    rest::PART,
+    database::PART,
+    daemons::PART,
+    isolation::PART,
+    health::PART,
+    metrics::PART,
+    logs::PART,
+    portal::PART,
+    fleet::reboot::PART,
+    reinstall::PART,
+    fleet::grid::PART,
+    fleet::PART,
+    backup::PART,
+    custom::HOOKS,
 ];
 
-pub(crate) fn parts(cluster: &Cluster) -> &'static [&'static dyn Part] {
-    match cluster.has_slurm() {
-        true => &PARTS,
-        false => &[&grid::Grid],
-    }
-}
-
-pub(crate) trait Part: Sync {
-    fn add(&self, _inputs: &Inputs<'_>, _machine: &Machine<'_>, _out: &mut Desired) {}
-
-    fn slurm_conf(&self, _inputs: &Inputs<'_>, _conf: &mut Settings) {}
-
-    /// They run before the site's own.
-    fn prologs(&self, _cluster: &Cluster) -> Vec<JobScript> {
-        Vec::new()
-    }
-
-    /// They run after the site's own.
-    fn epilogs(&self, _cluster: &Cluster) -> Vec<JobScript> {
-        Vec::new()
-    }
-
-    /// What the daemon reads as it starts. With any, each control host runs it.
-    fn daemon_files(&self, _inputs: &Inputs<'_>) -> Vec<File> {
-        Vec::new()
-    }
-
-    /// What the agent reads, and reads again when it changes. With any, the node runs it.
-    fn agent_files(&self, _inputs: &Inputs<'_>, _node: &Machine<'_>) -> Vec<File> {
-        Vec::new()
-    }
-
+/// One service or feature. Each function checks for itself whether the file and the machine call for it.
+pub(crate) struct Part {
+    /// Whether the cluster has this part at all.
+    pub applies_to: fn(&Cluster) -> bool,
+    /// Adds one machine's resources, after those of the earlier parts.
+    pub add: fn(&Inputs<'_>, &Machine<'_>, &mut Desired),
+    /// Like `add`, for a part that needs the files which are rendered once for all machines.
+    pub add_with_shared: fn(&DesiredCluster<'_>, &Machine<'_>, &mut Desired),
+    /// Sets defaults in slurm.conf, which the site's own settings override.
+    pub slurm_conf: fn(&Inputs<'_>, &mut Settings),
+    /// Prologs that run before the site's own.
+    pub prologs: fn(&Cluster) -> Vec<JobScript>,
+    /// Epilogs that run after the site's own.
+    pub epilogs: fn(&Cluster) -> Vec<JobScript>,
+    /// Files that the controller daemon reads as it starts. With any, each control host runs the daemon.
+    pub daemon_files: fn(&Inputs<'_>) -> Vec<File>,
+    /// Files that a node's agent reads, and rereads when they change. With any, the node runs the agent.
+    pub agent_files: fn(&Inputs<'_>, &Machine<'_>) -> Vec<File>,
     /// The secrets to generate, each with its key.
-    fn secrets(&self, _cluster: &Cluster) -> Vec<(String, Generated)> {
-        Vec::new()
-    }
-
-    /// Why this machine can't have what the file asks for.
-    fn preflight_errors(&self, _inputs: &Inputs<'_>, _machine: &Machine<'_>) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn limitations(&self, _inputs: &Inputs<'_>) -> Vec<Limitation> {
-        Vec::new()
-    }
+    pub secrets: fn(&Cluster) -> Vec<(String, Generated)>,
+    /// Why a machine can't have what the file asks for. Any such error stops `up`.
+    pub preflight_errors: fn(&Inputs<'_>, &Machine<'_>) -> Vec<String>,
+    /// The production defaults that this cluster has to do without.
+    pub limitations: fn(&Inputs<'_>) -> Vec<Limitation>,
 }
 
+impl Part {
+    /// Applies to every cluster, and contributes nothing.
+    pub const EMPTY: Self = Self {
+        applies_to: |_| true,
+        add: |_, _, _| (),
+        add_with_shared: |_, _, _| (),
+        slurm_conf: |_, _| (),
+        prologs: |_| Vec::new(),
+        epilogs: |_| Vec::new(),
+        daemon_files: |_| Vec::new(),
+        agent_files: |_, _| Vec::new(),
+        secrets: |_| Vec::new(),
+        preflight_errors: |_, _| Vec::new(),
+        limitations: |_| Vec::new(),
+    };
+}
+
+/// The parts that this cluster has, in order.
+pub(crate) fn parts(cluster: &Cluster) -> impl Iterator<Item = &'static Part> {
+    PARTS.iter().filter(move |part| (part.applies_to)(cluster))
+}
+
+/// A kind of secret that `up` generates.
 pub enum Generated {
     /// Random hexadecimal text.
     Token,
-    /// From the cluster's authority, for a client or a server of this DNS name. See [`crate::Secrets::key_of`].
+    /// A certificate from the cluster's CA, for a client or a server of this DNS name. See [`crate::Secrets::key_of`].
     Certificate(String),
 }
 
 pub fn generated_secrets(cluster: &Cluster) -> Vec<(String, Generated)> {
-    parts(cluster)
-        .iter()
-        .flat_map(|part| part.secrets(cluster))
-        .collect()
+    Vec::from_iter(parts(cluster).flat_map(|part| (part.secrets)(cluster)))
 }

@@ -15,11 +15,8 @@ use crate::part::parts;
 const AGENT: &str = "slurmyard-agent";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, set: &Nodeset, out: &mut Desired) {
-    let mut files = Vec::from_iter(
-        parts(inputs.cluster)
-            .iter()
-            .flat_map(|part| part.agent_files(inputs, machine)),
-    );
+    let mut files =
+        Vec::from_iter(parts(inputs.cluster).flat_map(|part| (part.agent_files)(inputs, machine)));
     match set.elastic {
         Some(_) => files.extend(agent_files(inputs)),
         None => files.extend((!files.is_empty()).then(agent_unit)),

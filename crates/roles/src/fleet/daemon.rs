@@ -18,11 +18,7 @@ pub const DAEMON: &str = "slurmyard-daemon";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (cluster, has_fleet) = (inputs.cluster, has_fleet(inputs.cluster));
-    let files = Vec::from_iter(
-        parts(cluster)
-            .iter()
-            .flat_map(|part| part.daemon_files(inputs)),
-    );
+    let files = Vec::from_iter(parts(cluster).flat_map(|part| (part.daemon_files)(inputs)));
     if files.is_empty() && !has_fleet {
         return;
     }

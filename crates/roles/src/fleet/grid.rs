@@ -10,35 +10,38 @@ use crate::Hardware;
 use crate::Inputs;
 use crate::part::{Generated, Part};
 
-pub(crate) struct Grid;
+pub(crate) const PART: Part = Part {
+    applies_to: |cluster| !cluster.has_slurm(),
+    daemon_files,
+    secrets,
+    ..Part::EMPTY
+};
 
-impl Part for Grid {
-    fn daemon_files(&self, inputs: &Inputs<'_>) -> Vec<File> {
-        let (cluster, control) = (inputs.cluster, inputs.cluster.control_host());
-        let kind = |set: &Nodeset| {
-            let hardware = Hardware::of(set, (inputs.facts)(set.nodes.first()?));
-            let kind = Kind {
-                cpus: hardware.cpus(),
-                memory_mib: hardware.memory_mib,
-                gpus: hardware.gpus().map_or(0, |(_, count)| count),
-                is_ready_when_running: cluster
-                    .grid
-                    .as_ref()?
-                    .ready_when_running
-                    .contains(&set.name),
-            };
-            Some((set.name.clone(), kind))
+fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {
+    let (cluster, control) = (inputs.cluster, inputs.cluster.control_host());
+    let kind = |set: &Nodeset| {
+        let hardware = Hardware::of(set, (inputs.facts)(set.nodes.first()?));
+        let kind = Kind {
+            cpus: hardware.cpus(),
+            memory_mib: hardware.memory_mib,
+            gpus: hardware.gpus().map_or(0, |(_, count)| count),
+            is_ready_when_running: cluster
+                .grid
+                .as_ref()?
+                .ready_when_running
+                .contains(&set.name),
         };
-        let settings = Settings {
-            token: inputs.secrets.get(TOKEN).text().into(),
-            names: crate::words([control, inputs.address(control), "localhost", "127.0.0.1"]),
-            nodesets: cluster.nodesets.iter().filter_map(kind).collect(),
-        };
-        let file = File::new(SETTINGS, settings.encode().unwrap_or_default());
-        vec![file.mode(0o600).secret(Secrecy::Whole)]
-    }
+        Some((set.name.clone(), kind))
+    };
+    let settings = Settings {
+        token: inputs.secrets.get(TOKEN).text().into(),
+        names: crate::words([control, inputs.address(control), "localhost", "127.0.0.1"]),
+        nodesets: cluster.nodesets.iter().filter_map(kind).collect(),
+    };
+    let file = File::new(SETTINGS, settings.encode().unwrap_or_default());
+    vec![file.mode(0o600).secret(Secrecy::Whole)]
+}
 
-    fn secrets(&self, _: &Cluster) -> Vec<(String, Generated)> {
-        vec![(TOKEN.into(), Generated::Token)]
-    }
+fn secrets(_: &Cluster) -> Vec<(String, Generated)> {
+    vec![(TOKEN.into(), Generated::Token)]
 }

@@ -12,14 +12,17 @@ use spec::{Cluster, Machine, Role};
 
 pub use agent::startup_script;
 pub use daemon::{DAEMON, node_setups, publish};
+pub(crate) use power::idle_partitions;
 pub use power::{IDLE_PARTITION, daemon_keeps_topology, islands};
-pub(crate) use power::{idle_partitions, slurm_conf};
 
 use crate::HEADER;
 use crate::Inputs;
+use crate::part::Part;
 
 const RESUME: &str = "/etc/slurmyard/slurm-resume";
 const SUSPEND: &str = "/etc/slurmyard/slurm-suspend";
+
+pub(crate) const PART: Part = Part { add, ..Part::EMPTY };
 
 pub fn has_fleet(cluster: &Cluster) -> bool {
     cluster.nodesets.iter().any(|set| set.elastic.is_some())
@@ -32,21 +35,19 @@ fn unit(name: &str, text: &str) -> File {
     )
 }
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if machine.has(Role::Control) {
         daemon::add(inputs, machine, out);
     }
     if let Some(set) = machine.nodeset {
         agent::add(inputs, machine, set, out);
     }
-    let is_on_cloud =
-        inputs.cluster.provider.is_cloud() || machine.nodeset.is_some_and(|set| set.is_on_cloud);
     if let Some(metadata) = inputs
         .platform
         .cloud
         .as_ref()
         .and_then(|cloud| cloud.metadata)
-        .filter(|_| is_on_cloud)
+        .filter(|_| inputs.is_on_cloud(machine))
     {
         metadata::guard(metadata, out);
     }

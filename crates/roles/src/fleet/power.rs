@@ -5,10 +5,16 @@ use spec::{Cluster, Nodeset};
 
 use super::{RESUME, SUSPEND};
 use crate::Inputs;
+use crate::part::Part;
 use crate::slurm::config::Settings;
 
 /// Starts the name of a partition that takes no job, and only sets an idle time.
 pub const IDLE_PARTITION: &str = "idle.";
+
+pub(crate) const PART: Part = Part {
+    slurm_conf,
+    ..Part::EMPTY
+};
 
 fn idle_seconds(set: &Nodeset) -> Option<u64> {
     set.elastic
@@ -17,7 +23,7 @@ fn idle_seconds(set: &Nodeset) -> Option<u64> {
         .map(|elastic| elastic.idle_seconds)
 }
 
-pub(crate) fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
+fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
     let nodesets = &inputs.cluster.nodesets;
     let pulled = nodesets.iter().filter(|set| set.pushed() < set.nodes.len());
     let Some(boot_seconds) = pulled

@@ -1,7 +1,7 @@
 //! The program behind `scontrol reboot`, which slurmd runs as root once the node has no job.
 
 use host::{Desired, File, Stage};
-use spec::Machine;
+use spec::{Cluster, Machine};
 
 use crate::HEADER;
 use crate::Inputs;
@@ -10,26 +10,29 @@ use crate::slurm::config::Settings;
 
 const PROGRAM: &str = "/etc/slurmyard/slurm-reboot";
 
-pub(crate) struct Reboots;
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    slurm_conf,
+    ..Part::EMPTY
+};
 
-impl Part for Reboots {
-    fn add(&self, _: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-        let (Some(set), node) = (machine.nodeset, machine.name) else {
-            return;
-        };
-        let body = match set.elastic {
-            Some(_) => format!(
-                "case $(sinfo --all --noheader --nodes={node} --format=%E) in\n\
-                 'reimage : '*) ;; # The daemon replaces this machine.\n\
-                 *) exec systemctl reboot ;;\nesac\n"
-            ),
-            None => format!("exec {} internal reboot-site-node {node}\n", host::BINARY),
-        };
-        let script = File::new(PROGRAM, format!("#!/bin/sh\n{HEADER}{body}"));
-        out.add(Stage::Base, script.mode(0o755));
-    }
+fn add(_: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let (Some(set), node) = (machine.nodeset, machine.name) else {
+        return;
+    };
+    let body = match set.elastic {
+        Some(_) => format!(
+            "case $(sinfo --all --noheader --nodes={node} --format=%E) in\n\
+             'reimage : '*) ;; # The daemon replaces this machine.\n\
+             *) exec systemctl reboot ;;\nesac\n"
+        ),
+        None => format!("exec {} internal reboot-site-node {node}\n", host::BINARY),
+    };
+    let script = File::new(PROGRAM, format!("#!/bin/sh\n{HEADER}{body}"));
+    out.add(Stage::Base, script.mode(0o755));
+}
 
-    fn slurm_conf(&self, _: &Inputs<'_>, conf: &mut Settings) {
-        conf.set("RebootProgram", PROGRAM);
-    }
+fn slurm_conf(_: &Inputs<'_>, conf: &mut Settings) {
+    conf.set("RebootProgram", PROGRAM);
 }

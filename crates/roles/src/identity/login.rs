@@ -8,15 +8,22 @@ use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
 use crate::identity::directory;
+use crate::part::Part;
 use crate::site::software;
 
 const AT_LOGIN: &str = "/etc/slurmyard/at-login";
+
+pub(crate) const PART: Part = Part {
+    add,
+    limitations,
+    ..Part::EMPTY
+};
 
 pub(crate) fn takes_logins(cluster: &Cluster, machine: &Machine<'_>) -> bool {
     machine.has(Role::Login) || machine.name == cluster.login_host()
 }
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if !takes_logins(inputs.cluster, machine) {
         return;
     }
@@ -63,7 +70,7 @@ fn add_limits(inputs: &Inputs<'_>, machine: &Machine<'_>, limits: &LoginLimits, 
     }
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let cluster = inputs.cluster;
     if cluster.login_limits.is_none() {
         return Vec::new();

@@ -6,11 +6,22 @@ use host::{Desired, Stage, Step};
 use spec::{Cluster, Machine};
 
 use crate::Inputs;
+use crate::part::Part;
 use crate::shell;
 
 /// The agent makes any that is missing, at every start.
 const OF_GOOGLE: [&str; 3] = ["google-sudoers", "docker", "lxd"];
 const OTHERS: [&str; 5] = ["admin", "incus-admin", "libvirt", "sudo", "wheel"];
+
+pub(crate) const ON_CLOUD: Part = Part {
+    add: add_on_cloud,
+    ..Part::EMPTY
+};
+
+pub(crate) const ON_SITE: Part = Part {
+    add: add_on_site,
+    ..Part::EMPTY
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
@@ -20,8 +31,7 @@ enum Place {
     Site,
 }
 
-/// Call it before the users are added, whose ids it frees.
-pub(crate) fn add_on_cloud(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add_on_cloud(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cloud = inputs.platform.cloud.as_ref();
     if let Some(cloud) = cloud.filter(|_| inputs.is_on_cloud(machine)) {
         let place = cloud.metadata.map_or(Place::OtherCloud, |_| Place::Google);
@@ -29,8 +39,7 @@ pub(crate) fn add_on_cloud(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut
     }
 }
 
-/// Call it once sssd has been added.
-pub(crate) fn add_on_site(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add_on_site(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if !inputs.is_on_cloud(machine) && out.services().any(|service| service.name == "sssd") {
         out.add(Stage::Base, step(inputs.cluster, Place::Site));
     }

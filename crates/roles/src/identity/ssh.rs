@@ -10,6 +10,7 @@ use crate::HEADER;
 use crate::Inputs;
 use crate::Secrets;
 use crate::identity::users;
+use crate::part::Part;
 use crate::shell;
 
 const SERVER: &str = "/etc/ssh/sshd_config.d/50-slurmyard.conf";
@@ -17,6 +18,11 @@ const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 const KEYS: &str = "/etc/slurmyard/ssh-keys";
 pub const IS_ADMINISTRATOR: &str = "/etc/slurmyard/is-administrator";
 const OPERATOR_KEY: &str = "/etc/slurmyard/operator-key";
+
+pub(crate) const PART: Part = Part {
+    add_with_shared: add,
+    ..Part::EMPTY
+};
 
 /// The machines vouch for their users to each other, so users need no keys inside the cluster.
 pub struct Trust {
@@ -44,7 +50,7 @@ impl Trust {
     }
 }
 
-pub fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let Inputs {
         cluster, platform, ..
     } = desired_cluster.inputs;

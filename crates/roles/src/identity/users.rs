@@ -5,8 +5,19 @@ use spec::{Cluster, Machine, Origin};
 
 use crate::HEADER;
 use crate::Inputs;
+use crate::part::Part;
 use crate::shell;
 use crate::words;
+
+pub(crate) const ACCOUNTS: Part = Part {
+    add: add_accounts,
+    ..Part::EMPTY
+};
+
+pub(crate) const HOMES: Part = Part {
+    add: add_homes,
+    ..Part::EMPTY
+};
 
 /// The controller's, else the number that Debian reserves for Slurm.
 pub fn slurm_uid(control: &host::Facts) -> u32 {
@@ -27,7 +38,7 @@ pub fn add_slurm(inputs: &Inputs<'_>, out: &mut Desired) {
     out.add(Stage::Ground, step);
 }
 
-pub fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cluster = inputs.cluster;
     let shared = cluster
         .groups
@@ -98,7 +109,7 @@ pub fn makes_home(inputs: &Inputs<'_>, machine: &Machine<'_>, home: &str) -> boo
     }
 }
 
-pub fn add_homes(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add_homes(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cluster = inputs.cluster;
     for user in cluster
         .users

@@ -19,7 +19,16 @@ use crate::Inputs;
 use crate::part::Part;
 use crate::slurm::config::Settings;
 
-pub(crate) struct Isolation;
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    slurm_conf,
+    prologs,
+    epilogs,
+    daemon_files,
+    preflight_errors,
+    ..Part::EMPTY
+};
 
 pub fn rules(cluster: &Cluster) -> Rules {
     let policies = cluster.partitions.iter().filter_map(|partition| {
@@ -82,49 +91,46 @@ fn is_audited(cluster: &Cluster) -> bool {
     cluster.isolated_partitions().next().is_some()
 }
 
-impl Part for Isolation {
-    fn add(&self, inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-        let cluster = inputs.cluster;
-        let daemon_has_rules = is_audited(cluster) && machine.has(Role::Control);
-        if cluster.has_submit_policy() && !daemon_has_rules {
-            out.add(Stage::Base, rules_file(cluster));
-        }
-        if machine.has(Role::Control) {
-            out.add(Stage::Finish, history_step(cluster));
-        }
-        if let Some(nodeset) = machine.nodeset.filter(|set| cluster.isolates(&set.name)) {
-            cleaning::add(inputs, machine, nodeset, out);
-        }
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let cluster = inputs.cluster;
+    let daemon_has_rules = is_audited(cluster) && machine.has(Role::Control);
+    if cluster.has_submit_policy() && !daemon_has_rules {
+        out.add(Stage::Base, rules_file(cluster));
     }
+    if machine.has(Role::Control) {
+        out.add(Stage::Finish, history_step(cluster));
+    }
+    if let Some(nodeset) = machine.nodeset.filter(|set| cluster.isolates(&set.name)) {
+        cleaning::add(inputs, machine, nodeset, out);
+    }
+}
 
-    fn slurm_conf(&self, inputs: &Inputs<'_>, conf: &mut Settings) {
-        if inputs.cluster.has_submit_policy() {
-            conf.set("JobSubmitPlugins", "lua");
-        }
-        for (key, value) in mcs_settings(inputs.cluster, inputs.slurm) {
-            conf.set(key, value);
-        }
+fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
+    if inputs.cluster.has_submit_policy() {
+        conf.set("JobSubmitPlugins", "lua");
     }
+    for (key, value) in mcs_settings(inputs.cluster, inputs.slurm) {
+        conf.set(key, value);
+    }
+}
 
-    fn prologs(&self, cluster: &Cluster) -> Vec<JobScript> {
-        Vec::from_iter(cleaning::job_script(cluster, "prolog"))
-    }
+fn prologs(cluster: &Cluster) -> Vec<JobScript> {
+    Vec::from_iter(cleaning::job_script(cluster, "prolog"))
+}
 
-    fn epilogs(&self, cluster: &Cluster) -> Vec<JobScript> {
-        Vec::from_iter(cleaning::job_script(cluster, "epilog"))
-    }
+fn epilogs(cluster: &Cluster) -> Vec<JobScript> {
+    Vec::from_iter(cleaning::job_script(cluster, "epilog"))
+}
 
-    fn daemon_files(&self, inputs: &Inputs<'_>) -> Vec<File> {
-        Vec::from_iter(is_audited(inputs.cluster).then(|| rules_file(inputs.cluster)))
-    }
+fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {
+    Vec::from_iter(is_audited(inputs.cluster).then(|| rules_file(inputs.cluster)))
+}
 
-    /// The file was checked against the release that it implies, and the controller may have another.
-    fn preflight_errors(&self, inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
-        let unsafe_partition = inputs.cluster.isolation_scheme(inputs.slurm).err();
-        let unsafe_partition = unsafe_partition.filter(|_| machine.has(Role::Control));
-        Vec::from_iter(
-            unsafe_partition
-                .map(|(partition, why)| format!("in partition {}, {why}", partition.name)),
-        )
-    }
+/// The file was checked against the release that it implies, and the controller may have another.
+fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+    let unsafe_partition = inputs.cluster.isolation_scheme(inputs.slurm).err();
+    let unsafe_partition = unsafe_partition.filter(|_| machine.has(Role::Control));
+    Vec::from_iter(
+        unsafe_partition.map(|(partition, why)| format!("in partition {}, {why}", partition.name)),
+    )
 }

@@ -4,7 +4,7 @@ use host::disk::Stored;
 use host::{Desired, File, Stage};
 use proto::health::{HEALTH_CONFIG, HealthConfig, HealthScript};
 use spec::features::health::EVERY_SECONDS;
-use spec::{Machine, Role};
+use spec::{Cluster, Machine, Role};
 
 use crate::HEADER;
 use crate::Hardware;
@@ -17,26 +17,29 @@ use crate::system::shares;
 /// The prolog runs it bare, and Slurm's health check program with an argument.
 pub const CHECK: &str = "/etc/slurmyard/check-node";
 
-pub(crate) struct Health;
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    agent_files,
+    ..Part::EMPTY
+};
 
-impl Part for Health {
-    fn add(&self, _: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-        if !machine.has(Role::Compute) {
-            return;
-        }
-        let script = format!(
-            "#!/bin/sh\n{HEADER}[ $# = 0 ] && exec {0} internal check-node before-job\n\
-             # slurmd runs this before it registers, and its folder goes when it stops. Later checks are the agent's.\n\
-             mkdir /run/slurmd/checked 2>/dev/null || exit 0\nexec {0} internal check-node joining\n",
-            host::BINARY
-        );
-        out.add(Stage::Base, File::new(CHECK, script).mode(0o755));
+fn add(_: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    if !machine.has(Role::Compute) {
+        return;
     }
+    let script = format!(
+        "#!/bin/sh\n{HEADER}[ $# = 0 ] && exec {0} internal check-node before-job\n\
+         # slurmd runs this before it registers, and its folder goes when it stops. Later checks are the agent's.\n\
+         mkdir /run/slurmd/checked 2>/dev/null || exit 0\nexec {0} internal check-node joining\n",
+        host::BINARY
+    );
+    out.add(Stage::Base, File::new(CHECK, script).mode(0o755));
+}
 
-    fn agent_files(&self, inputs: &Inputs<'_>, node: &Machine<'_>) -> Vec<File> {
-        let text = config(inputs, node).encode().unwrap_or_default();
-        vec![File::new(HEALTH_CONFIG, text)]
-    }
+fn agent_files(inputs: &Inputs<'_>, node: &Machine<'_>) -> Vec<File> {
+    let text = config(inputs, node).encode().unwrap_or_default();
+    vec![File::new(HEALTH_CONFIG, text)]
 }
 
 fn config(inputs: &Inputs<'_>, node: &Machine<'_>) -> HealthConfig {

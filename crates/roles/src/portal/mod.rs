@@ -8,7 +8,7 @@ use std::time::Duration;
 use host::disk::Stored;
 use host::{Check, Desired, File, Secrecy, Service, Stage, Step};
 use proto::portal::{self as files, FeedConfig, USER};
-use spec::features::portal::Portal as Spec;
+use spec::features::portal::Portal;
 use spec::{Cluster, Machine};
 
 use crate::HEADER;
@@ -24,66 +24,71 @@ const FRONT: &str = "slurmyard-portal";
 const BROKER: &str = "slurmyard-portal-broker";
 const CLIENT: &str = "portal.client_certificate";
 
-pub(crate) struct Portal;
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    daemon_files,
+    secrets,
+    limitations,
+    ..Part::EMPTY
+};
 
-impl Part for Portal {
-    fn add(&self, inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-        let Some(portal) = &inputs.cluster.portal else {
-            return;
-        };
-        let has_users = takes_logins(inputs.cluster, machine);
-        if has_users || machine.name == portal.host {
-            let entrance = settings::entrance(inputs, portal).encode();
-            let file = File::new(files::ENTRANCE, entrance.unwrap_or_default());
-            out.add(Stage::Base, file);
-        }
-        if has_users && portal.ondemand {
-            ondemand::add(inputs, portal, machine, out);
-        }
-        if machine.name == portal.host {
-            add_services(inputs, portal, out);
-        }
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let Some(portal) = &inputs.cluster.portal else {
+        return;
+    };
+    let has_users = takes_logins(inputs.cluster, machine);
+    if has_users || machine.name == portal.host {
+        let entrance = settings::entrance(inputs, portal).encode();
+        let file = File::new(files::ENTRANCE, entrance.unwrap_or_default());
+        out.add(Stage::Base, file);
     }
-
-    fn daemon_files(&self, inputs: &Inputs<'_>) -> Vec<File> {
-        let file = |&Spec { history_days, .. }| {
-            let text = FeedConfig { history_days }.encode();
-            File::new(files::FEED_CONFIG, text.unwrap_or_default())
-        };
-        inputs.cluster.portal.iter().map(file).collect()
+    if has_users && portal.ondemand {
+        ondemand::add(inputs, portal, machine, out);
     }
-
-    fn secrets(&self, cluster: &Cluster) -> Vec<(String, Generated)> {
-        let Some(portal) = &cluster.portal else {
-            return Vec::new();
-        };
-        let mut names = vec![(CLIENT.into(), files::CLIENT_NAME.into())];
-        if portal.certificate.is_none() {
-            let name = settings::server_name(cluster, portal);
-            names.push((web_certificate(cluster, portal).0, name));
-        }
-        let certify = |(key, name)| (key, Generated::Certificate(name));
-        names.into_iter().map(certify).collect()
-    }
-
-    fn limitations(&self, inputs: &Inputs<'_>) -> Vec<Limitation> {
-        let lacks_terminal = |portal: &&Spec| {
-            portal.terminal.is_none() && !settings::has_terminal(inputs.cluster, portal)
-        };
-        let explain = |portal: &Spec| Limitation {
-            what: "the portal has no terminal".into(),
-            why: format!(
-                "users don't log in to {}; `terminal = true` in [portal] gives them a shell there",
-                portal.host
-            ),
-        };
-        let portal = inputs.cluster.portal.iter();
-        portal.filter(lacks_terminal).map(explain).collect()
+    if machine.name == portal.host {
+        add_services(inputs, portal, out);
     }
 }
 
+fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {
+    let file = |&Portal { history_days, .. }| {
+        let text = FeedConfig { history_days }.encode();
+        File::new(files::FEED_CONFIG, text.unwrap_or_default())
+    };
+    inputs.cluster.portal.iter().map(file).collect()
+}
+
+fn secrets(cluster: &Cluster) -> Vec<(String, Generated)> {
+    let Some(portal) = &cluster.portal else {
+        return Vec::new();
+    };
+    let mut names = vec![(CLIENT.into(), files::CLIENT_NAME.into())];
+    if portal.certificate.is_none() {
+        let name = settings::server_name(cluster, portal);
+        names.push((web_certificate(cluster, portal).0, name));
+    }
+    let certify = |(key, name)| (key, Generated::Certificate(name));
+    names.into_iter().map(certify).collect()
+}
+
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+    let lacks_terminal = |portal: &&Portal| {
+        portal.terminal.is_none() && !settings::has_terminal(inputs.cluster, portal)
+    };
+    let explain = |portal: &Portal| Limitation {
+        what: "the portal has no terminal".into(),
+        why: format!(
+            "users don't log in to {}; `terminal = true` in [portal] gives them a shell there",
+            portal.host
+        ),
+    };
+    let portal = inputs.cluster.portal.iter();
+    portal.filter(lacks_terminal).map(explain).collect()
+}
+
 /// The keys of its certificate and private key. A new name gets a new one.
-fn web_certificate(cluster: &Cluster, portal: &Spec) -> (String, String) {
+fn web_certificate(cluster: &Cluster, portal: &Portal) -> (String, String) {
     portal.certificate.clone().unwrap_or_else(|| {
         let name = settings::server_name(cluster, portal);
         let key = format!("portal.certificate_for.{name}");
@@ -91,7 +96,7 @@ fn web_certificate(cluster: &Cluster, portal: &Spec) -> (String, String) {
     })
 }
 
-fn add_services(inputs: &Inputs<'_>, portal: &Spec, out: &mut Desired) {
+fn add_services(inputs: &Inputs<'_>, portal: &Portal, out: &mut Desired) {
     let useradd = r#"useradd --system -l --user-group --home-dir /nonexistent --shell /usr/sbin/nologin "$1""#;
     let user = Step {
         unless: words(["getent", "passwd", USER]),

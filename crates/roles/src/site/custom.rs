@@ -4,10 +4,24 @@ use host::{Content, Desired, File, Secrecy, Stage, Step};
 use spec::{HookTime, Machine};
 
 use crate::Inputs;
+use crate::part::Part;
 
 const READABLE_BY_ALL: u32 = 0o004;
 
-pub fn add_files(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const FILES: Part = Part {
+    add: add_files,
+    ..Part::EMPTY
+};
+
+pub(crate) const HOOKS: Part = Part {
+    add: |inputs, machine, out| {
+        add_hooks(inputs, machine, HookTime::Before, out);
+        add_hooks(inputs, machine, HookTime::After, out);
+    },
+    ..Part::EMPTY
+};
+
+fn add_files(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     for file in inputs
         .cluster
         .files
@@ -32,7 +46,7 @@ pub fn add_files(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) 
     }
 }
 
-pub fn add_hooks(inputs: &Inputs<'_>, machine: &Machine<'_>, when: HookTime, out: &mut Desired) {
+fn add_hooks(inputs: &Inputs<'_>, machine: &Machine<'_>, when: HookTime, out: &mut Desired) {
     let stage = match when {
         HookTime::Before => Stage::Base,
         HookTime::After => Stage::Finish,

@@ -3,15 +3,22 @@
 use host::disk::Stored;
 use host::{Desired, File, Packages, Service, Stage};
 use serde::{Deserialize, Serialize};
-use spec::{Machine, Role};
+use spec::{Cluster, Machine, Role};
 
 use crate::HEADER;
 use crate::Inputs;
 use crate::Secrets;
+use crate::part::Part;
 use crate::slurm::database;
 
 pub const BACKUP_SETTINGS: &str = "/etc/slurmyard/backup.json";
 const TIMER: &str = "/etc/systemd/system/slurmyard-backup.timer";
+
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    ..Part::EMPTY
+};
 
 /// Where the things to back up are.
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,7 +32,7 @@ impl Stored for BackupSettings {
     const FORMAT: u64 = 1;
 }
 
-pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cluster = inputs.cluster;
     if !machine.has(Role::Control) {
         return;

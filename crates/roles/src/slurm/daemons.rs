@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use host::{Check, Cost, Desired, Directory, File, Service, Stage, Step};
-use spec::{Machine, Role};
+use spec::{Cluster, Machine, Role};
 
 use crate::DesiredCluster;
 use crate::HEADER;
 use crate::Inputs;
 use crate::isolation;
+use crate::part::Part;
 use crate::shell;
 use crate::slurm::adoption;
 use crate::slurm::config::{JOB_TMP, PMIX_TMP, gpu_device};
@@ -18,7 +19,13 @@ use crate::words;
 
 const STAND_IN_GPUS: &str = "/etc/tmpfiles.d/slurmyard-gpus.conf";
 
-pub fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add_with_shared: add,
+    ..Part::EMPTY
+};
+
+fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if machine.has(Role::Control) {
         add_controller(desired_cluster, machine, out);
     } else if !machine.has(Role::Compute) {

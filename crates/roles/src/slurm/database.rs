@@ -10,6 +10,7 @@ use spec::{ExternalDatabase, Machine, Os, Role};
 use crate::HEADER;
 use crate::Inputs;
 use crate::Secrets;
+use crate::part::Part;
 use crate::shell;
 use crate::slurm::config::Settings;
 use crate::slurm::daemons::drop_in;
@@ -28,7 +29,9 @@ const PID_FILE: &str = "/run/slurmdbd/slurmdbd.pid";
 pub const DATABASE_SETUP: &str = "set-up of the accounting database";
 const DATABASE: &str = "slurm_acct_db";
 
-pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part { add, ..Part::EMPTY };
+
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if machine.has(Role::Control) {
         add_client(inputs, machine, out);
     }

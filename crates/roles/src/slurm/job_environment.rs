@@ -1,10 +1,11 @@
 //! What a job finds on its node: private folders, the node's mounts, SPANK plugins, and IPC that outlives a logout.
 
 use host::{Desired, File, Stage, Step};
-use spec::{Machine, Origin, Role};
+use spec::{Cluster, Machine, Origin, Role};
 
 use crate::HEADER;
 use crate::Inputs;
+use crate::part::Part;
 use crate::shell;
 use crate::slurm::config::JOB_TMP;
 
@@ -13,7 +14,13 @@ pub const PLUGSTACK: &str = "/etc/slurmyard/plugstack.conf";
 const DROP_INS: &str = "/etc/slurm/plugstack.conf.d/";
 const AUTOMOUNTS: &str = "/etc/slurmyard/automounts";
 
-pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    ..Part::EMPTY
+};
+
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     out.add(Stage::Base, File::new("/etc/slurm/plugstack.conf", HEADER));
     let include = format!("{HEADER}include {DROP_INS}*.conf\n");
     out.add(Stage::Base, File::new(PLUGSTACK, include));

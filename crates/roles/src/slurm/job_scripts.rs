@@ -6,10 +6,17 @@ use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 use crate::HEADER;
 use crate::Inputs;
 use crate::monitoring::health;
-use crate::part::PARTS;
+use crate::part::Part;
+use crate::part::parts;
 use crate::slurm::job_environment;
 
 const DIR: &str = "/etc/slurmyard/job-scripts";
+
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    ..Part::EMPTY
+};
 
 /// One of Slurm's keys, with the scripts behind it.
 pub struct Chain {
@@ -28,10 +35,10 @@ pub const HEALTH_CHECK: &str = "/etc/slurmyard/job-scripts/HealthCheckProgram";
 
 /// Those that have a script.
 pub fn chains(cluster: &Cluster) -> impl Iterator<Item = Chain> {
-    let ours = PARTS.iter().flat_map(|part| part.prologs(cluster));
+    let ours = parts(cluster).flat_map(|part| (part.prologs)(cluster));
     let theirs = crate::site::software::prologs(cluster).chain(&cluster.prologs);
     let prologs = &Vec::from_iter(ours.chain(theirs.cloned()));
-    let ours = PARTS.iter().flat_map(|part| part.epilogs(cluster));
+    let ours = parts(cluster).flat_map(|part| (part.epilogs)(cluster));
     let epilogs = &Vec::from_iter(cluster.epilogs.iter().cloned().chain(ours));
     let all = [
         ("Prolog", ScriptScope::Node, prologs),
@@ -71,7 +78,7 @@ fn passed_through(cluster: &Cluster, key: &str, on_failure: &str) -> String {
     settings.map(run).collect()
 }
 
-pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cluster = inputs.cluster;
     if machine.has(Role::Compute) {
         let theirs = passed_through(cluster, "HealthCheckProgram", "exit");

@@ -2,10 +2,11 @@
 
 use host::{Desired, Directory, File, Stage, Step};
 use spec::features::packages::SlurmOrigin;
-use spec::{Machine, Os, Role, Setting};
+use spec::{Cluster, Machine, Os, Role, Setting};
 
 use crate::HEADER;
 use crate::Inputs;
+use crate::part::Part;
 use crate::words;
 
 pub const SLURMCTLD: &str = "/var/log/slurm/slurmctld.log";
@@ -19,6 +20,12 @@ const LIST: &str = "/etc/slurmyard/log-files.list";
 /// The script writes it.
 const ROTATION: &str = "/etc/logrotate.d/slurmyard-log-files";
 
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    ..Part::EMPTY
+};
+
 struct Log {
     unit: &'static str,
     path: String,
@@ -26,7 +33,7 @@ struct Log {
     is_record: bool,
 }
 
-pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     add_usual(inputs, machine, out);
     let mut logs = logs(inputs, machine);
     if inputs.cluster.installation.origin != SlurmOrigin::Existing {

@@ -1,13 +1,22 @@
 //! munge: one key, by which all machines trust each other.
 
 use host::{Desired, File, Secrecy, Service, Stage};
+use spec::{Cluster, Machine};
 
+use crate::Inputs;
 use crate::Secrets;
+use crate::part::Part;
 
 pub const KEY: &str = "/etc/munge/munge.key";
 
-pub fn add(secrets: &Secrets, out: &mut Desired) {
-    let key = File::new(KEY, secrets.get(Secrets::MUNGE));
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    ..Part::EMPTY
+};
+
+fn add(inputs: &Inputs<'_>, _: &Machine<'_>, out: &mut Desired) {
+    let key = File::new(KEY, inputs.secrets.get(Secrets::MUNGE));
     out.add(
         Stage::Base,
         key.mode(0o600)

@@ -9,12 +9,19 @@ use spec::{Machine, Role};
 use crate::HEADER;
 use crate::Inputs;
 use crate::Secrets;
+use crate::part::Part;
 use crate::shell;
 use crate::slurm::config::Settings;
 use crate::words;
 
 const JWT_KEY: &str = "/etc/slurmyard/jwt.key";
 const DROP_IN: &str = "/etc/systemd/system/slurmrestd.service.d/50-slurmyard.conf";
+
+pub(crate) const PART: Part = Part {
+    add,
+    slurm_conf,
+    ..Part::EMPTY
+};
 
 /// slurmctld and slurmdbd restart when it changes.
 pub(crate) fn key_file(inputs: &Inputs<'_>) -> Option<String> {
@@ -28,7 +35,7 @@ pub(crate) fn listen(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Option<Socke
     is_here.then_some(rest.listen)
 }
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if inputs.cluster.rest.is_none() {
         return;
     }
@@ -88,7 +95,7 @@ fn add_daemon(listen: SocketAddr, out: &mut Desired) {
     out.add(Stage::Finish, service);
 }
 
-pub(crate) fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
+fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
     if let Some(key) = key_file(inputs) {
         conf.set("AuthAltTypes", "auth/jwt");
         conf.set("AuthAltParameters", format!("jwt_key={key}"));

@@ -11,6 +11,7 @@ use spec::{Machine, Os};
 use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
+use crate::part::Part;
 use crate::shell;
 use crate::words;
 
@@ -18,7 +19,14 @@ const NVIDIA: &str = "/etc/slurmyard/nvidia-driver";
 const FABRIC: &str = "/etc/slurmyard/fabric";
 const FABRIC_UNIT: &str = "slurmyard-fabric";
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part {
+    add,
+    preflight_errors,
+    limitations,
+    ..Part::EMPTY
+};
+
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let Some(equipment) = machine.nodeset.map(|set| &set.equipment) else {
         return;
     };
@@ -38,7 +46,7 @@ pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired)
 }
 
 /// Why this machine can't have what the file asks for.
-pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
     let facts = (inputs.facts)(machine.name);
     let wants_driver = machine
         .nodeset
@@ -50,7 +58,7 @@ pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Ve
     )
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let mut all = Vec::new();
     for set in &inputs.cluster.nodesets {
         let Equipment {

@@ -12,13 +12,21 @@ use spec::{Machine, Role};
 use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
+use crate::part::Part;
 use crate::shell;
 
 const RULES: &str = "/etc/slurmyard/firewall.nft";
 const UNIT: &str = "/etc/systemd/system/slurmyard-firewall.service";
 const TABLE: &str = "table inet slurmyard";
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part {
+    add,
+    preflight_errors,
+    limitations,
+    ..Part::EMPTY
+};
+
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let Some(firewall) = wanted(inputs) else {
         return;
     };
@@ -58,7 +66,7 @@ pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired)
 }
 
 /// Why this machine can't have what the file asks for.
-pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
     let Some(firewall) = wanted(inputs) else {
         return Vec::new();
     };
@@ -95,7 +103,7 @@ pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Ve
     all
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let is_left_out = inputs.cluster.firewall.is_some() && wanted(inputs).is_none();
     Vec::from_iter(is_left_out.then(|| Limitation {
         what: "there is no firewall".into(),

@@ -7,7 +7,7 @@ use host::{Content, Desired, File, Stage};
 use crate::DesiredCluster;
 use crate::Inputs;
 
-pub fn hosts_file(inputs: &Inputs<'_>) -> Content {
+pub fn render(inputs: &Inputs<'_>) -> Content {
     let lines = inputs.cluster.machines().filter_map(|machine| {
         let address = inputs.address(machine.name).parse::<IpAddr>().ok();
         // That of a machine which has yet to be reached must not hide what DNS says.

@@ -10,6 +10,7 @@ use crate::Inputs;
 use crate::Limitation;
 use crate::Secrets;
 use crate::fleet;
+use crate::part::Part;
 use crate::shell;
 use crate::words;
 
@@ -18,7 +19,13 @@ const EXPORTS: &str = "/etc/exports.d/slurmyard.exports";
 const MOUNT_FLAGS: &str = "ro rw suid nosuid dev nodev exec noexec atime noatime diratime \
     nodiratime relatime norelatime strictatime nostrictatime nosymfollow";
 
-pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part {
+    add,
+    limitations,
+    ..Part::EMPTY
+};
+
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (mut fstab, mut directories) = (String::new(), Vec::new());
     for share in &inputs.cluster.shares {
         let served = match &share.origin {
@@ -59,7 +66,7 @@ pub fn is_mounted(inputs: &Inputs<'_>, machine: &Machine<'_>, share: &Share) -> 
             if server == machine.name && *directory == share.path)
 }
 
-pub fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let shares = inputs
         .cluster
         .shares

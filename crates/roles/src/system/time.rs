@@ -10,10 +10,17 @@ use spec::{Machine, Role};
 use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
+use crate::part::Part;
 use crate::shell;
 
 /// Beside the host's own, under a name that chrony's AppArmor profile allows.
 const CONF: &str = "/etc/chrony.slurmyard.conf";
+
+pub(crate) const PART: Part = Part {
+    add,
+    limitations,
+    ..Part::EMPTY
+};
 
 /// Comes before packages, since chrony's starts it at once, and would have it ask a public pool.
 pub(crate) fn prepare(
@@ -43,7 +50,7 @@ pub(crate) fn prepare(
     }
 }
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let Some(time) = &inputs.cluster.time else {
         return;
     };
@@ -80,7 +87,7 @@ pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired)
     }
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let mut machines = inputs
         .cluster
         .time

@@ -19,11 +19,19 @@ use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
 use crate::identity::login;
+use crate::part::Part;
 use crate::shell;
 use crate::slurm::config::Settings;
 use crate::words;
 
 const UNITS: &str = "/etc/systemd/system";
+
+pub(crate) const PART: Part = Part {
+    add,
+    slurm_conf,
+    limitations,
+    ..Part::EMPTY
+};
 
 /// A sandbox has no route out, so only a server on one of its own machines is of use there.
 pub(crate) fn reaches(inputs: &Inputs<'_>, server: &str) -> bool {
@@ -41,7 +49,7 @@ fn in_use<'a>(inputs: &Inputs<'a>) -> Option<&'a Directory> {
     })
 }
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cluster = inputs.cluster;
     let is_controller = machine.name == cluster.control_host();
     let Some(directory) = in_use(inputs) else {
@@ -208,13 +216,13 @@ pub(crate) fn sshd_conf(inputs: &Inputs<'_>) -> &'static str {
     })
 }
 
-pub(crate) fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
+fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
     // This is how long slurmctld remembers who is in a group.
     let seconds = in_use(inputs).map(|directory| directory.every_seconds.clamp(10, 600));
     conf.set_some("GroupUpdateTime", seconds);
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let is_unused = inputs.cluster.directory.is_some() && in_use(inputs).is_none();
     Vec::from_iter(is_unused.then(|| Limitation {
         what: "the directory's users are not here".into(),

@@ -23,91 +23,90 @@ const RIGHTS: [Right; 3] = [Right::Append, Right::Search, Right::Everything];
 const UNIT: &str = "/etc/systemd/system/slurmyard-logs.service";
 const PATTERNS: &str = "/etc/slurmyard/index-patterns.ndjson";
 
-pub(crate) struct Logs;
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    secrets,
+    preflight_errors,
+    limitations,
+    ..Part::EMPTY
+};
 
-impl Part for Logs {
-    fn add(&self, inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-        let Some(logs) = &inputs.cluster.logs else {
-            return;
-        };
-        match &logs.destination {
-            Destination::Role(own) if own.host == machine.name => {
-                server::add(inputs, logs, own, out)
-            }
-            Destination::Site(site)
-                if site.url.starts_with("https:") && site.authority.is_none() =>
-            {
-                out.add(Stage::Base, Packages::named(["ca-certificates"]));
-            }
-            _ => {}
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let Some(logs) = &inputs.cluster.logs else {
+        return;
+    };
+    match &logs.destination {
+        Destination::Role(own) if own.host == machine.name => server::add(inputs, logs, own, out),
+        Destination::Site(site) if site.url.starts_with("https:") && site.authority.is_none() => {
+            out.add(Stage::Base, Packages::named(["ca-certificates"]));
         }
-        let is_controller = machine.name == inputs.cluster.control_host();
-        if is_controller || machine.has(Role::Portal) {
-            out.add(
-                Stage::Base,
-                secret(SEARCH_SETTINGS, &connection(inputs, logs, Right::Search)),
-            );
-        }
-        if is_controller {
-            out.add(
-                Stage::Base,
-                File::new(PATTERNS, index_patterns(&logs.index_prefix)),
-            );
-        }
-        let right = if is_controller {
-            Right::Everything
-        } else {
-            Right::Append
-        };
-        let shipping = Shipping {
-            server: connection(inputs, logs, right),
-            cluster: inputs.cluster.name.clone(),
-            machine: machine.name.into(),
-            every_seconds: logs.every_seconds,
-            upkeep: is_controller.then_some(Upkeep {
-                keep_logs: logs.retention_seconds,
-                keep_jobs: logs.job_retention_seconds,
-            }),
-        };
-        add_shipper(&shipping, out);
+        _ => {}
     }
-
-    fn secrets(&self, cluster: &Cluster) -> Vec<(String, Generated)> {
-        let passwords = RIGHTS.map(|right| (password_of(right), Generated::Token));
-        let certificate = (
-            CERTIFICATE.into(),
-            Generated::Certificate(SERVER_NAME.into()),
+    let is_controller = machine.name == inputs.cluster.control_host();
+    if is_controller || machine.has(Role::Portal) {
+        out.add(
+            Stage::Base,
+            secret(SEARCH_SETTINGS, &connection(inputs, logs, Right::Search)),
         );
-        match cluster.logs.as_ref().map(|logs| &logs.destination) {
-            Some(Destination::Role(_)) => passwords.into_iter().chain([certificate]).collect(),
-            _ => Vec::new(),
-        }
     }
+    if is_controller {
+        out.add(
+            Stage::Base,
+            File::new(PATTERNS, index_patterns(&logs.index_prefix)),
+        );
+    }
+    let right = if is_controller {
+        Right::Everything
+    } else {
+        Right::Append
+    };
+    let shipping = Shipping {
+        server: connection(inputs, logs, right),
+        cluster: inputs.cluster.name.clone(),
+        machine: machine.name.into(),
+        every_seconds: logs.every_seconds,
+        upkeep: is_controller.then_some(Upkeep {
+            keep_logs: logs.retention_seconds,
+            keep_jobs: logs.job_retention_seconds,
+        }),
+    };
+    add_shipper(&shipping, out);
+}
 
-    fn preflight_errors(&self, inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
-        let Some(Destination::Role(own)) =
-            inputs.cluster.logs.as_ref().map(|logs| &logs.destination)
-        else {
-            return Vec::new();
-        };
-        let is_cut_off = inputs.platform.sandbox.is_some() && own.archive.is_none();
-        let why = "a sandbox can't download OpenSearch: put its archive on a share, and name it as `archive` in [logs]";
-        Vec::from_iter((is_cut_off && own.host == machine.name).then(|| why.into()))
+fn secrets(cluster: &Cluster) -> Vec<(String, Generated)> {
+    let passwords = RIGHTS.map(|right| (password_of(right), Generated::Token));
+    let certificate = (
+        CERTIFICATE.into(),
+        Generated::Certificate(SERVER_NAME.into()),
+    );
+    match cluster.logs.as_ref().map(|logs| &logs.destination) {
+        Some(Destination::Role(_)) => passwords.into_iter().chain([certificate]).collect(),
+        _ => Vec::new(),
     }
+}
 
-    fn limitations(&self, inputs: &Inputs<'_>) -> Vec<Limitation> {
-        let Some(Destination::Site(site)) =
-            inputs.cluster.logs.as_ref().map(|logs| &logs.destination)
-        else {
-            return Vec::new();
-        };
-        Vec::from_iter(
-            (site.user.is_none() && !site.has_api_key).then(|| Limitation {
-                what: "users may be able to read the logs".into(),
-                why: format!("the machines reach {} without a login", site.url),
-            }),
-        )
-    }
+fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+    let Some(Destination::Role(own)) = inputs.cluster.logs.as_ref().map(|logs| &logs.destination)
+    else {
+        return Vec::new();
+    };
+    let is_cut_off = inputs.platform.sandbox.is_some() && own.archive.is_none();
+    let why = "a sandbox can't download OpenSearch: put its archive on a share, and name it as `archive` in [logs]";
+    Vec::from_iter((is_cut_off && own.host == machine.name).then(|| why.into()))
+}
+
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+    let Some(Destination::Site(site)) = inputs.cluster.logs.as_ref().map(|logs| &logs.destination)
+    else {
+        return Vec::new();
+    };
+    Vec::from_iter(
+        (site.user.is_none() && !site.has_api_key).then(|| Limitation {
+            what: "users may be able to read the logs".into(),
+            why: format!("the machines reach {} without a login", site.url),
+        }),
+    )
 }
 
 fn password_of(right: Right) -> String {

@@ -33,116 +33,123 @@ const SECRET: &str = "monitor.certificate";
 /// The packages make it.
 const USER: &str = "prometheus";
 
-pub(crate) struct Monitor;
+pub(crate) const PART: Part = Part {
+    applies_to: Cluster::has_slurm,
+    add,
+    prologs,
+    daemon_files,
+    agent_files,
+    secrets,
+    limitations,
+    ..Part::EMPTY
+};
 
-impl Part for Monitor {
-    fn add(&self, inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-        let Some((monitor, access)) = inputs.cluster.monitor.as_ref().zip(access(inputs)) else {
-            return;
-        };
-        let report = ReportSettings {
-            authority: access.authority.clone(),
-            controllers: controllers(inputs),
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    let Some((monitor, access)) = inputs.cluster.monitor.as_ref().zip(access(inputs)) else {
+        return;
+    };
+    let report = ReportSettings {
+        authority: access.authority.clone(),
+        controllers: controllers(inputs),
+        administrators: administrators(inputs.cluster),
+    };
+    let report = report.encode().unwrap_or_default();
+    out.add(Stage::Base, File::new(usage::REPORT_SETTINGS, report));
+    if machine.has(Role::Monitor) || machine.has(Role::Portal) {
+        out.add(Stage::Base, for_root(ACCESS, &access));
+    }
+    add_tls(&access, out);
+    add_node_exporter(inputs, machine, out);
+    if machine.has(Role::Monitor) {
+        let [_, servers @ ..] = packages(inputs.os(machine.name));
+        out.add(Stage::Base, Packages::named(servers));
+        out.add(Stage::Base, Directory::of(USER, DATA, 0o700));
+        alertmanager::add(inputs, monitor, out);
+        prometheus::add(inputs, monitor, out);
+    }
+    if machine.has(Role::Monitor) || machine.has(Role::Grafana) {
+        dashboards::files().for_each(|file| out.add(Stage::Base, file));
+    }
+    if machine.has(Role::Grafana) {
+        grafana::add(inputs, machine, &access, out);
+    }
+}
+
+fn prologs(cluster: &Cluster) -> Vec<JobScript> {
+    Vec::from_iter(cluster.monitor.as_ref().map(|_| JobScript {
+        name: "slurmyard-note-job".into(),
+        scope: ScriptScope::Node,
+        nodesets: Vec::new(),
+        script: include_str!("note-job.sh").replace("@NOTES@", usage::NOTES),
+    }))
+}
+
+fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {
+    let both = inputs.cluster.monitor.as_ref().zip(access(inputs));
+    Vec::from_iter(both.map(|(monitor, access)| {
+        let settings = DaemonSettings {
+            access,
             administrators: administrators(inputs.cluster),
+            keep_seconds: monitor.keep_reports_seconds,
         };
-        let report = report.encode().unwrap_or_default();
-        out.add(Stage::Base, File::new(usage::REPORT_SETTINGS, report));
-        if machine.has(Role::Monitor) || machine.has(Role::Portal) {
-            out.add(Stage::Base, for_root(ACCESS, &access));
-        }
-        add_tls(&access, out);
-        add_node_exporter(inputs, machine, out);
-        if machine.has(Role::Monitor) {
-            let [_, servers @ ..] = packages(inputs.os(machine.name));
-            out.add(Stage::Base, Packages::named(servers));
-            out.add(Stage::Base, Directory::of(USER, DATA, 0o700));
-            alertmanager::add(inputs, monitor, out);
-            prometheus::add(inputs, monitor, out);
-        }
-        if machine.has(Role::Monitor) || machine.has(Role::Grafana) {
-            dashboards::files().for_each(|file| out.add(Stage::Base, file));
-        }
-        if machine.has(Role::Grafana) {
-            grafana::add(inputs, machine, &access, out);
-        }
-    }
+        for_root(usage::DAEMON_SETTINGS, &settings)
+    }))
+}
 
-    fn prologs(&self, cluster: &Cluster) -> Vec<JobScript> {
-        Vec::from_iter(cluster.monitor.as_ref().map(|_| JobScript {
-            name: "slurmyard-note-job".into(),
-            scope: ScriptScope::Node,
-            nodesets: Vec::new(),
-            script: include_str!("note-job.sh").replace("@NOTES@", usage::NOTES),
-        }))
-    }
-
-    fn daemon_files(&self, inputs: &Inputs<'_>) -> Vec<File> {
-        let both = inputs.cluster.monitor.as_ref().zip(access(inputs));
-        Vec::from_iter(both.map(|(monitor, access)| {
-            let settings = DaemonSettings {
-                access,
-                administrators: administrators(inputs.cluster),
-                keep_seconds: monitor.keep_reports_seconds,
-            };
-            for_root(usage::DAEMON_SETTINGS, &settings)
-        }))
-    }
-
-    fn agent_files(&self, inputs: &Inputs<'_>, node: &Machine<'_>) -> Vec<File> {
-        let nodes: usize = (inputs.cluster.nodesets.iter())
-            .map(|set| set.nodes.len())
-            .sum();
-        // The daemon hears from at most 100 nodes a second. In steps, so that one more node seldom changes it.
-        let paced = (nodes / 100).next_power_of_two() as u64;
-        Vec::from_iter(access(inputs).map(|access| {
-            let settings = AgentSettings {
-                send_seconds: access.scrape_seconds.max(paced),
-                access,
-                node: node.name.into(),
-                controllers: controllers(inputs),
-            };
-            for_root(usage::AGENT_SETTINGS, &settings)
-        }))
-    }
-
-    fn secrets(&self, cluster: &Cluster) -> Vec<(String, Generated)> {
-        let mut all = vec![(SECRET.into(), Generated::Certificate(NAME.into()))];
-        let grafana = cluster.host_with(Role::Grafana);
-        all.extend(grafana.map(|_| (grafana::PASSWORD_SECRET.into(), Generated::Token)));
-        all.retain(|_| cluster.monitor.is_some());
-        all
-    }
-
-    fn limitations(&self, inputs: &Inputs<'_>) -> Vec<Limitation> {
-        let (Some(monitor), Some(_)) = (&inputs.cluster.monitor, &inputs.platform.sandbox) else {
-            return Vec::new();
+fn agent_files(inputs: &Inputs<'_>, node: &Machine<'_>) -> Vec<File> {
+    let nodes: usize = (inputs.cluster.nodesets.iter())
+        .map(|set| set.nodes.len())
+        .sum();
+    // The daemon hears from at most 100 nodes a second. In steps, so that one more node seldom changes it.
+    let paced = (nodes / 100).next_power_of_two() as u64;
+    Vec::from_iter(access(inputs).map(|access| {
+        let settings = AgentSettings {
+            send_seconds: access.scrape_seconds.max(paced),
+            access,
+            node: node.name.into(),
+            controllers: controllers(inputs),
         };
-        let no_route = "a sandbox has no route out";
-        let all = [
-            (
-                true,
-                "a machine's own CPU, memory and disk metrics are the host's",
-                "a sandbox's machines share its kernel",
-            ),
-            (
-                !monitor.receivers.is_empty(),
-                "alerts reach only receivers on the cluster's own machines",
-                no_route,
-            ),
-            (
-                inputs.cluster.host_with(Role::Grafana).is_some(),
-                "Grafana is configured but not installed",
-                no_route,
-            ),
-        ];
-        let limitation = |(holds, what, why): (bool, &str, &str)| {
-            holds.then(|| Limitation {
-                what: what.into(),
-                why: why.into(),
-            })
-        };
-        all.into_iter().filter_map(limitation).collect()
-    }
+        for_root(usage::AGENT_SETTINGS, &settings)
+    }))
+}
+
+fn secrets(cluster: &Cluster) -> Vec<(String, Generated)> {
+    let mut all = vec![(SECRET.into(), Generated::Certificate(NAME.into()))];
+    let grafana = cluster.host_with(Role::Grafana);
+    all.extend(grafana.map(|_| (grafana::PASSWORD_SECRET.into(), Generated::Token)));
+    all.retain(|_| cluster.monitor.is_some());
+    all
+}
+
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+    let (Some(monitor), Some(_)) = (&inputs.cluster.monitor, &inputs.platform.sandbox) else {
+        return Vec::new();
+    };
+    let no_route = "a sandbox has no route out";
+    let all = [
+        (
+            true,
+            "a machine's own CPU, memory and disk metrics are the host's",
+            "a sandbox's machines share its kernel",
+        ),
+        (
+            !monitor.receivers.is_empty(),
+            "alerts reach only receivers on the cluster's own machines",
+            no_route,
+        ),
+        (
+            inputs.cluster.host_with(Role::Grafana).is_some(),
+            "Grafana is configured but not installed",
+            no_route,
+        ),
+    ];
+    let limitation = |(holds, what, why): (bool, &str, &str)| {
+        holds.then(|| Limitation {
+            what: what.into(),
+            why: why.into(),
+        })
+    };
+    all.into_iter().filter_map(limitation).collect()
 }
 
 /// Those of node-exporter, Prometheus and Alertmanager.

@@ -12,10 +12,18 @@ use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
 use crate::identity::login;
+use crate::part::Part;
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part {
+    add,
+    limitations,
+    ..Part::EMPTY
+};
+
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let software = &inputs.cluster.software;
-    if !machine.has(Role::Compute) && !login::takes_logins(inputs.cluster, machine) {
+    let has_users = machine.has(Role::Compute) || login::takes_logins(inputs.cluster, machine);
+    if !has_users || !inputs.cluster.has_slurm() {
         return;
     }
     if software.lmod {
@@ -61,7 +69,7 @@ pub(crate) fn at_login(inputs: &Inputs<'_>) -> Option<String> {
     (inputs.cluster.software.podman).then(|| podman::prepare("PAM_USER"))
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let software = &inputs.cluster.software;
     let all = [
         (

@@ -9,15 +9,13 @@ use spec::features::packages::SlurmOrigin;
 use super::Settings;
 use crate::Inputs;
 use crate::fleet;
-use crate::identity::directory;
+use crate::part::parts;
 use crate::slurm::containment::Containment;
 use crate::slurm::daemons;
 use crate::slurm::database;
 use crate::slurm::job_environment;
 use crate::slurm::job_scripts;
 use crate::slurm::log_files;
-use crate::slurm::mail;
-use crate::slurm::rest;
 
 pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     let cluster = inputs.cluster;
@@ -68,17 +66,9 @@ pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
         chained.push(chain.key);
         conf.set(chain.key, chain.path());
     }
-    for feature in [
-        directory::slurm_conf,
-        fleet::slurm_conf,
-        mail::slurm_conf,
-        rest::slurm_conf,
-    ] {
-        feature(inputs, &mut conf);
+    for part in parts(cluster) {
+        (part.slurm_conf)(inputs, &mut conf);
     }
-    crate::part::PARTS
-        .iter()
-        .for_each(|part| part.slurm_conf(inputs, &mut conf));
     let mut theirs = cluster.slurm.conf.clone();
     // Our scripts run the site's programs.
     theirs.retain(|setting| !chained.contains(&setting.key.as_str()));

@@ -8,6 +8,7 @@ use crate::HEADER;
 use crate::Inputs;
 use crate::Limitation;
 use crate::identity::directory::reaches;
+use crate::part::Part;
 use crate::slurm::config::Settings;
 
 const PROGRAM: &str = "/etc/slurmyard/mail/send";
@@ -19,7 +20,14 @@ const AUTHORITY: &str = "/etc/slurmyard/mail/ca.pem";
 /// Where a sandbox keeps what it can't send.
 const MAILBOX: &str = "/var/log/slurm/mail.log";
 
-pub(crate) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+pub(crate) const PART: Part = Part {
+    add,
+    slurm_conf,
+    limitations,
+    ..Part::EMPTY
+};
+
+fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let Some(mail) = (inputs.cluster.mail.as_ref()).filter(|_| machine.has(Role::Control)) else {
         return;
     };
@@ -106,11 +114,11 @@ fn add_client(inputs: &Inputs<'_>, mail: &Mail, out: &mut Desired) {
     out.add(Stage::Base, File::new(CONF, conf));
 }
 
-pub(crate) fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
+fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
     conf.set_some("MailProg", inputs.cluster.mail.as_ref().map(|_| PROGRAM));
 }
 
-pub(crate) fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
+fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let unsent = (inputs.cluster.mail.iter()).filter(|mail| !reaches(inputs, &mail.relay));
     let limitation = |mail: &Mail| Limitation {
         what: format!("job mail goes to {MAILBOX} on the controller"),

@@ -12,12 +12,18 @@ use std::collections::BTreeSet;
 use host::{Desired, Family, Packages, Stage};
 use spec::{Machine, Os};
 
-pub(crate) use releases::preflight_errors;
 pub use releases::{installed_release, lacks_pmix, sets_release, slurm_version};
 
+use self::releases::preflight_errors;
 use crate::Inputs;
+use crate::part::Part;
 
 const DAEMONS: [&str; 4] = ["slurmdbd", "slurmctld", "slurmd", "slurmrestd"];
+
+pub(crate) const PART: Part = Part {
+    preflight_errors,
+    ..Part::EMPTY
+};
 
 /// What an image needs to serve any role.
 pub fn for_image<'a>(cluster: &spec::Cluster, os: Os) -> impl Iterator<Item = &'a str> {
