@@ -6,12 +6,9 @@ use host::{Cgroups, Cpus, Desired, Facts, File, Packages, Resource, Stage, Step}
 use spec::features::packages::SlurmOrigin;
 use spec::{Cluster, Machine, Os};
 
-use crate::DesiredCluster;
-use crate::Inputs;
-use crate::Limitation;
-use crate::Secrets;
 use crate::part::Part;
 use crate::system::packages;
+use crate::{DesiredCluster, Inputs, Limitation, Secrets};
 use proto::Platform;
 
 /// What a cloud's start-up scripts and its guard of the metadata server need.

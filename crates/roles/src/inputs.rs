@@ -5,10 +5,9 @@ use proto::Platform;
 use slurm::Version;
 use spec::{Cluster, ExternalDatabase, Machine, Os};
 
-use crate::Inherited;
-use crate::Secrets;
 use crate::part::parts;
 use crate::system::packages;
+use crate::{Inherited, Secrets};
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {

@@ -13,6 +13,7 @@ pub mod isolation;
 mod monitoring;
 mod part;
 mod portal;
+mod script;
 mod secrets;
 mod site;
 mod slurm;

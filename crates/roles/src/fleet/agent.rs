@@ -7,10 +7,8 @@ use proto::paths::SANDBOX_NOTICE;
 use spec::{Machine, Nodeset, Role};
 
 use super::unit;
-use crate::HEADER;
-use crate::Inputs;
-use crate::Secrets;
 use crate::part::parts;
+use crate::{HEADER, Inputs, Secrets, script};
 
 const AGENT: &str = "slurmyard-agent";
 
@@ -93,25 +91,12 @@ pub fn startup_script(inputs: &Inputs<'_>) -> String {
             }
         })
         .collect();
-    let (binary, name, port) = (host::BINARY, proto::DAEMON_NAME, proto::PORT);
-    script
-        + &format!(
-            r#"fetch() {{
-    for controller in {controllers}; do
-        curl -fsS --noproxy '*' --connect-timeout 5 --max-time 600 --local-port 600-1023 --cacert {ca} \
-            --connect-to "::$controller:{port}" -o {binary}.new https://{name}/slurmyard && return
-    done
-    return 1
-}}
-if [ ! -x {binary} ]; then
-    for _ in $(seq 600); do fetch && break; rm -f {binary}.new; sleep 1; done
-    chmod 755 {binary}.new
-    sync
-    mv {binary}.new {binary}
-fi
-systemctl enable --now --no-block {AGENT}
-"#,
-            controllers = controllers.join(" "),
-            ca = proto::CA_CERTIFICATE
-        )
+    let values = [
+        ("$CONTROLLERS", &*controllers.join(" ")),
+        ("@CA@", proto::CA_CERTIFICATE),
+        ("@PORT@", &proto::PORT.to_string()),
+        ("@NAME@", proto::DAEMON_NAME),
+        ("@AGENT@", AGENT),
+    ];
+    script + &script::fill(include_str!("install-agent.sh"), &values)
 }

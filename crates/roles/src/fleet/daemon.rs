@@ -7,11 +7,8 @@ use proto::NodeSetups;
 use spec::Machine;
 
 use super::{RESUME, SUSPEND, has_fleet, unit};
-use crate::DesiredCluster;
-use crate::HEADER;
-use crate::Inputs;
-use crate::Secrets;
 use crate::part::parts;
+use crate::{DesiredCluster, HEADER, Inputs, Secrets};
 use proto::paths::CLOUD_CREDENTIALS;
 
 pub const DAEMON: &str = "slurmyard-daemon";

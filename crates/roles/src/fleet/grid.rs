@@ -6,9 +6,8 @@ use proto::demand::{Kind, SETTINGS, Settings};
 use spec::features::grid::TOKEN;
 use spec::{Cluster, Nodeset};
 
-use crate::Hardware;
-use crate::Inputs;
 use crate::part::{Generated, Part};
+use crate::{Hardware, Inputs};
 
 pub(crate) const PART: Part = Part {
     applies_to: |cluster| !cluster.has_slurm(),

@@ -15,9 +15,8 @@ pub use daemon::{DAEMON, node_setups, publish};
 pub(crate) use power::idle_partitions;
 pub use power::{IDLE_PARTITION, daemon_keeps_topology, islands};
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::part::Part;
+use crate::{HEADER, Inputs};
 
 const RESUME: &str = "/etc/slurmyard/slurm-resume";
 const SUSPEND: &str = "/etc/slurmyard/slurm-suspend";

@@ -3,10 +3,9 @@
 use host::{Desired, File, Stage};
 use spec::{Cluster, Machine};
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::part::Part;
 use crate::slurm::config::Settings;
+use crate::{Inputs, script};
 
 const PROGRAM: &str = "/etc/slurmyard/slurm-reboot";
 
@@ -22,14 +21,10 @@ fn add(_: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         return;
     };
     let body = match set.elastic {
-        Some(_) => format!(
-            "case $(sinfo --all --noheader --nodes={node} --format=%E) in\n\
-             'reimage : '*) ;; # The daemon replaces this machine.\n\
-             *) exec systemctl reboot ;;\nesac\n"
-        ),
+        Some(_) => script::fill(include_str!("reboot.sh"), &[("@NODE@", node)]),
         None => format!("exec {} internal reboot-site-node {node}\n", host::BINARY),
     };
-    let script = File::new(PROGRAM, format!("#!/bin/sh\n{HEADER}{body}"));
+    let script = File::new(PROGRAM, script::program(&body));
     out.add(Stage::Base, script.mode(0o755));
 }
 

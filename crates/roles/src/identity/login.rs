@@ -4,12 +4,10 @@ use host::{Cgroups, Desired, File, Packages, Stage};
 use spec::features::login::LoginLimits;
 use spec::{Cluster, Machine, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
 use crate::identity::directory;
 use crate::part::Part;
 use crate::site::software;
+use crate::{HEADER, Inputs, Limitation};
 
 const AT_LOGIN: &str = "/etc/slurmyard/at-login";
 

@@ -5,9 +5,8 @@
 use host::{Desired, Stage, Step};
 use spec::{Cluster, Machine};
 
-use crate::Inputs;
 use crate::part::Part;
-use crate::shell;
+use crate::{Inputs, shell};
 
 /// The agent makes any that is missing, at every start.
 const OF_GOOGLE: [&str; 3] = ["google-sudoers", "docker", "lxd"];

@@ -5,13 +5,9 @@ use std::collections::BTreeMap;
 use host::{Content, Desired, File, Placement, Secrecy, Service, Stage, Step};
 use spec::{Machine, Role};
 
-use crate::DesiredCluster;
-use crate::HEADER;
-use crate::Inputs;
-use crate::Secrets;
 use crate::identity::users;
 use crate::part::Part;
-use crate::shell;
+use crate::{DesiredCluster, HEADER, Inputs, Secrets, shell};
 
 const SERVER: &str = "/etc/ssh/sshd_config.d/50-slurmyard.conf";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";

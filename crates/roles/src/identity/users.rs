@@ -3,11 +3,8 @@
 use host::{Desired, File, Group, Home, Stage, Step, User};
 use spec::{Cluster, Machine, Origin};
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::part::Part;
-use crate::shell;
-use crate::words;
+use crate::{HEADER, Inputs, script, shell, words};
 
 pub(crate) const ACCOUNTS: Part = Part {
     add: add_accounts,
@@ -27,10 +24,7 @@ pub fn slurm_uid(control: &host::Facts) -> u32 {
 /// Slurm's daemons trust each other by number, and not every package fixes it.
 pub fn add_slurm(inputs: &Inputs<'_>, out: &mut Desired) {
     let uid = slurm_uid((inputs.facts)(inputs.cluster.control_host())).to_string();
-    let script = r#"
-        getent group slurm >/dev/null || groupadd --system --gid "$1" slurm
-        useradd --system -l --uid "$1" --gid slurm --home-dir /nonexistent --shell /usr/sbin/nologin slurm
-    "#;
+    let script = script::body(include_str!("add-slurm-user.sh"));
     let step = Step {
         unless: words(["getent", "passwd", "slurm"]),
         ..Step::new("set-up of the user slurm", shell(script, &[&uid]))

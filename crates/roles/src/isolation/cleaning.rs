@@ -5,11 +5,8 @@ use host::{Cost, Desired, Directory, File, Stage, Step};
 use spec::features::shares::Origin;
 use spec::{Cluster, JobScript, Machine, Nodeset, ScriptScope};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::identity::ssh;
-use crate::identity::users;
-use crate::words;
+use crate::identity::{ssh, users};
+use crate::{HEADER, Inputs, words};
 
 const CLEAN: &str = "/etc/slurmyard/clean-node";
 /// Notes who has had a job since the last cleaning. Like /var/tmp, it outlives a reboot.

@@ -5,8 +5,7 @@ use host::disk::digest;
 use spec::Cluster;
 use spec::features::isolation::{SUBMIT_SCRIPT, Scheme};
 
-use crate::HEADER;
-use crate::Inputs;
+use crate::{HEADER, Inputs};
 
 const PROGRAM: &str = include_str!("policy.lua");
 const PLACE: &str = "local config = {} -- filled in\n";

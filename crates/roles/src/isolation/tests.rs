@@ -5,9 +5,7 @@ use host::command::Run;
 use host::{Cost, Desired, Resource};
 use slurm::Version;
 
-use crate::DesiredCluster;
-use crate::Inputs;
-use crate::Secrets;
+use crate::{DesiredCluster, Inputs, Secrets};
 use proto::Platform;
 
 const FILE: &str = "

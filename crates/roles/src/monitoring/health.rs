@@ -6,13 +6,11 @@ use proto::health::{HEALTH_CONFIG, HealthConfig, HealthScript};
 use spec::features::health::EVERY_SECONDS;
 use spec::{Cluster, Machine, Role};
 
-use crate::HEADER;
-use crate::Hardware;
-use crate::Inputs;
 use crate::part::Part;
 use crate::slurm::config::{JOB_TMP, gpu_device};
 use crate::slurm::daemons;
 use crate::system::shares;
+use crate::{Hardware, Inputs, script};
 
 /// The prolog runs it bare, and Slurm's health check program with an argument.
 pub const CHECK: &str = "/etc/slurmyard/check-node";
@@ -28,12 +26,7 @@ fn add(_: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if !machine.has(Role::Compute) {
         return;
     }
-    let script = format!(
-        "#!/bin/sh\n{HEADER}[ $# = 0 ] && exec {0} internal check-node before-job\n\
-         # slurmd runs this before it registers, and its folder goes when it stops. Later checks are the agent's.\n\
-         mkdir /run/slurmd/checked 2>/dev/null || exit 0\nexec {0} internal check-node joining\n",
-        host::BINARY
-    );
+    let script = script::program(&script::fill(include_str!("check-node.sh"), &[]));
     out.add(Stage::Base, File::new(CHECK, script).mode(0o755));
 }
 

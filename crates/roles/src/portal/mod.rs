@@ -11,14 +11,9 @@ use proto::portal::{self as files, FeedConfig, USER};
 use spec::features::portal::Portal;
 use spec::{Cluster, Machine};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
-use crate::Secrets;
 use crate::identity::login::takes_logins;
 use crate::part::{Generated, Part};
-use crate::shell;
-use crate::words;
+use crate::{HEADER, Inputs, Limitation, Secrets, shell, words};
 
 const FRONT: &str = "slurmyard-portal";
 const BROKER: &str = "slurmyard-portal-broker";

@@ -4,8 +4,7 @@ use host::{Desired, File, Stage};
 use spec::Machine;
 use spec::features::portal::Portal;
 
-use crate::HEADER;
-use crate::Inputs;
+use crate::{HEADER, Inputs};
 
 pub fn add(inputs: &Inputs<'_>, portal: &Portal, machine: &Machine<'_>, out: &mut Desired) {
     let (name, login) = (&inputs.cluster.name, machine.address());

@@ -5,10 +5,9 @@ use host::{Desired, File, Service, Stage};
 use proto::reimage::{BY_CONTROLLER, SETTINGS, Settings};
 use spec::{Cluster, Machine};
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::part::Part;
 use crate::slurm::config;
+use crate::{HEADER, Inputs};
 
 const SERVICE: &str = "slurmyard-reimage";
 

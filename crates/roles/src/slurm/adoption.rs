@@ -6,7 +6,7 @@ use host::{Content, Desired, Stage, Step};
 use serde::{Deserialize, Serialize};
 use spec::ExternalDatabase;
 
-use crate::shell;
+use crate::{script, shell};
 
 /// On each machine, what Slurm and munge had there before we came.
 pub const ADOPTION_COPY: &str = "/var/backups/slurmyard-before-adoption.tar.gz";
@@ -69,14 +69,7 @@ impl Inherited {
 /// It runs on a machine that has a Slurm and does not yet have our mark.
 pub(crate) fn back_up_old_slurm(out: &mut Desired) {
     let has_slurm = "[ -e /etc/slurm/slurm.conf ] || [ -e /etc/slurm/slurmdbd.conf ] || systemctl -q is-active slurmd";
-    let script = r#"
-        umask 077
-        mkdir -p "${1%/*}"
-        state=$(sed -n 's/^[[:space:]]*StateSaveLocation=\([^ #]*\).*/\1/Ip' /etc/slurm/*.conf 2>/dev/null | tail -n 1)
-        # 1 says that a file changed meanwhile, as the queue's do.
-        tar -czf "$1.new" --ignore-failed-read /etc/slurm /etc/munge /etc/default/slurmd $state || [ $? = 1 ]
-        mv --backup=numbered "$1.new" "$1"
-    "#;
+    let script = script::body(include_str!("back-up-old-slurm.sh"));
     let step = Step {
         unless: shell(
             &format!(r#"[ -e "$1" ] || ! {{ {has_slurm}; }}"#),

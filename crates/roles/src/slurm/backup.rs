@@ -5,11 +5,9 @@ use host::{Desired, File, Packages, Service, Stage};
 use serde::{Deserialize, Serialize};
 use spec::{Cluster, Machine, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Secrets;
 use crate::part::Part;
 use crate::slurm::database;
+use crate::{HEADER, Inputs, Secrets};
 
 pub const BACKUP_SETTINGS: &str = "/etc/slurmyard/backup.json";
 const TIMER: &str = "/etc/systemd/system/slurmyard-backup.timer";

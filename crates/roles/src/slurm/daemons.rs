@@ -5,17 +5,10 @@ use std::time::Duration;
 use host::{Check, Cost, Desired, Directory, File, Service, Stage, Step};
 use spec::{Cluster, Machine, Role};
 
-use crate::DesiredCluster;
-use crate::HEADER;
-use crate::Inputs;
-use crate::isolation;
 use crate::part::Part;
-use crate::shell;
-use crate::slurm::adoption;
 use crate::slurm::config::{JOB_TMP, PMIX_TMP, gpu_device};
-use crate::slurm::job_environment;
-use crate::slurm::rest;
-use crate::words;
+use crate::slurm::{adoption, job_environment, rest};
+use crate::{DesiredCluster, HEADER, Inputs, isolation, shell, words};
 
 const STAND_IN_GPUS: &str = "/etc/tmpfiles.d/slurmyard-gpus.conf";
 

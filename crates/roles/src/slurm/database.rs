@@ -7,16 +7,11 @@ use host::{Desired, Directory, File, Packages, Secrecy, Service, Stage, Step};
 use slurm::keys::ConfFile;
 use spec::{ExternalDatabase, Machine, Os, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Secrets;
 use crate::part::Part;
-use crate::shell;
 use crate::slurm::config::Settings;
 use crate::slurm::daemons::drop_in;
-use crate::slurm::log_files;
-use crate::slurm::rest;
-use crate::words;
+use crate::slurm::{log_files, rest};
+use crate::{HEADER, Inputs, Secrets, script, shell, words};
 
 const DBD_CONF: &str = "/etc/slurm/slurmdbd.conf";
 /// Enough of a slurm.conf for sacctmgr, which is needed before the real one can be used.
@@ -259,11 +254,7 @@ fn create_database(inputs: &Inputs<'_>, remote: &[&str]) -> Step {
         );
         drop += &format!("DROP USER IF EXISTS {user};");
     }
-    let purge = r#"
-        systemctl -q is-active mariadb || { trap 'systemctl stop mariadb' EXIT; systemctl start mariadb; }
-        made=$(mariadb -Ne "SELECT schema_comment FROM information_schema.schemata WHERE schema_name = '$1'")
-        [ "$made" != slurmyard ] || mariadb -e "$2"
-    "#;
+    let purge = script::body(include_str!("purge-database.sh"));
     Step {
         stdin: sql.into(),
         purge: shell(purge, &[DATABASE, &drop]),

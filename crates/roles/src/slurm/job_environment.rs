@@ -3,11 +3,9 @@
 use host::{Desired, File, Stage, Step};
 use spec::{Cluster, Machine, Origin, Role};
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::part::Part;
-use crate::shell;
 use crate::slurm::config::JOB_TMP;
+use crate::{HEADER, Inputs, shell};
 
 /// Not /etc/slurm/plugstack.conf: slurmctld reads that to send it to the nodes, and can't follow a glob.
 pub const PLUGSTACK: &str = "/etc/slurmyard/plugstack.conf";

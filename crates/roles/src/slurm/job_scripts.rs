@@ -3,12 +3,10 @@
 use host::{Desired, File, Stage};
 use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::monitoring::health;
-use crate::part::Part;
-use crate::part::parts;
+use crate::part::{Part, parts};
 use crate::slurm::job_environment;
+use crate::{HEADER, Inputs};
 
 const DIR: &str = "/etc/slurmyard/job-scripts";
 

@@ -4,10 +4,8 @@ use host::{Desired, Directory, File, Stage, Step};
 use spec::features::packages::SlurmOrigin;
 use spec::{Cluster, Machine, Os, Role, Setting};
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::part::Part;
-use crate::words;
+use crate::{HEADER, Inputs, words};
 
 pub const SLURMCTLD: &str = "/var/log/slurm/slurmctld.log";
 pub const SLURMD: &str = "/var/log/slurm/slurmd.log";

@@ -3,9 +3,8 @@
 use host::{Desired, File, Secrecy, Service, Stage};
 use spec::{Cluster, Machine};
 
-use crate::Inputs;
-use crate::Secrets;
 use crate::part::Part;
+use crate::{Inputs, Secrets};
 
 pub const KEY: &str = "/etc/munge/munge.key";
 

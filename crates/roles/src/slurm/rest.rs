@@ -6,13 +6,9 @@ use std::time::Duration;
 use host::{Check, Desired, File, Packages, Secrecy, Service, Stage, Step};
 use spec::{Machine, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Secrets;
 use crate::part::Part;
-use crate::shell;
 use crate::slurm::config::Settings;
-use crate::words;
+use crate::{HEADER, Inputs, Secrets, shell, words};
 
 const JWT_KEY: &str = "/etc/slurmyard/jwt.key";
 const DROP_IN: &str = "/etc/systemd/system/slurmrestd.service.d/50-slurmyard.conf";

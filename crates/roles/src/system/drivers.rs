@@ -8,12 +8,8 @@ use host::{Cost, Desired, File, Packages, Service, Stage, Step};
 use spec::features::equipment::{Equipment, Fabric, Module};
 use spec::{Machine, Os};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
 use crate::part::Part;
-use crate::shell;
-use crate::words;
+use crate::{HEADER, Inputs, Limitation, script, shell, words};
 
 const NVIDIA: &str = "/etc/slurmyard/nvidia-driver";
 const FABRIC: &str = "/etc/slurmyard/fabric";
@@ -220,7 +216,7 @@ fn add_fabric(os: Os, fabric: &Fabric, index: usize, out: &mut Desired) {
 }
 
 fn program(path: &str, script: &str) -> File {
-    File::new(path, script.replacen('\n', &format!("\n{HEADER}"), 1)).mode(0o755)
+    File::new(path, script::with_header(script)).mode(0o755)
 }
 
 #[cfg(test)]

@@ -9,11 +9,8 @@ use host::{Desired, File, Packages, Service, Stage, Step};
 use spec::features::firewall::{Firewall, Network, Ports, Protocol};
 use spec::{Machine, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
 use crate::part::Part;
-use crate::shell;
+use crate::{HEADER, Inputs, Limitation, shell};
 
 const RULES: &str = "/etc/slurmyard/firewall.nft";
 const UNIT: &str = "/etc/systemd/system/slurmyard-firewall.service";

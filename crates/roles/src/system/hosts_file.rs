@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use host::{Content, Desired, File, Stage};
 
-use crate::DesiredCluster;
-use crate::Inputs;
+use crate::{DesiredCluster, Inputs};
 
 pub fn render(inputs: &Inputs<'_>) -> Content {
     let lines = inputs.cluster.machines().filter_map(|machine| {

@@ -5,14 +5,8 @@ use host::{Desired, Directory, File, Mount, Packages, Secrecy, Service, Stage, S
 use proto::agent::ExportsConfig;
 use spec::{ExternalMount, FileSystem, Machine, Origin, Role, Share};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
-use crate::Secrets;
-use crate::fleet;
 use crate::part::Part;
-use crate::shell;
-use crate::words;
+use crate::{HEADER, Inputs, Limitation, Secrets, fleet, shell, words};
 
 const EXPORTS: &str = "/etc/exports.d/slurmyard.exports";
 /// The options that belong to a mount and not to its file system, and so work on a bind mount.

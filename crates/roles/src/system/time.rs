@@ -7,11 +7,8 @@ use host::{Desired, File, Packages, Service, Stage, Step};
 use spec::features::time::TimeSync;
 use spec::{Machine, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
 use crate::part::Part;
-use crate::shell;
+use crate::{HEADER, Inputs, Limitation, script, shell};
 
 /// Beside the host's own, under a name that chrony's AppArmor profile allows.
 const CONF: &str = "/etc/chrony.slurmyard.conf";
@@ -147,15 +144,7 @@ fn conf(inputs: &Inputs<'_>, time: &TimeSync, machine: &Machine<'_>) -> String {
 }
 
 fn follow_controller(inputs: &Inputs<'_>, seconds: u64) -> Step {
-    let script = r#"
-        for _ in $(seq "$2"); do
-            chronyc burst 4/8 >/dev/null || true
-            if chronyc waitsync 10 1 0 1 >/dev/null; then exit; fi
-        done
-        chronyc -n sources
-        echo "$1 does not give the time: is UDP port 123 open there?"
-        exit 1
-    "#;
+    let script = script::body(include_str!("wait-for-clock.sh"));
     let args = [inputs.cluster.control_host(), &(seconds / 10).to_string()];
     Step {
         unless: shell("chronyc waitsync 1 1", &[]),
@@ -169,23 +158,15 @@ fn remove_timesyncd(apt_options: &[String]) -> Step {
     let is_absent =
         r#"[ "$(dpkg-query -Wf '${db:Status-Status}' systemd-timesyncd)" != installed ]"#;
     let options: Vec<&str> = apt_options.iter().map(String::as_str).collect();
-    let with_apt = |script| {
-        shell(
-            &format!("export DEBIAN_FRONTEND=noninteractive\n{script}"),
-            &options,
-        )
-    };
-    // In one go, so that what depends on a time daemon stays. If the lists are too old, the install says so.
-    let swap = r#"apt-get "$@" -q --no-list-cleanup update || true
-        apt-get "$@" -qy -oDPkg::Lock::Timeout=600 --no-install-recommends install chrony systemd-timesyncd-"#;
-    // Without a mirror, chrony with its stock settings is better than nothing.
-    let undo = r#"timeout 30 apt-get "$@" -qy --download-only install systemd-timesyncd &&
-        apt-get "$@" -qy install systemd-timesyncd || systemctl enable chrony || true"#;
+    let with_apt = |source| shell(script::body(source), &options);
     Step {
         unless: shell(is_absent, &[]),
-        undo: with_apt(undo),
+        undo: with_apt(include_str!("restore-timesyncd.sh")),
         timeout: Duration::from_secs(1800),
-        ..Step::new("replacement of systemd-timesyncd by chrony", with_apt(swap))
+        ..Step::new(
+            "replacement of systemd-timesyncd by chrony",
+            with_apt(include_str!("replace-timesyncd.sh")),
+        )
     }
 }
 

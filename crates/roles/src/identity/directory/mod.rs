@@ -15,14 +15,10 @@ use proto::directory::{PORT, RECORD, SETTINGS, SyncSettings};
 use spec::features::directory::{Directory, uri_host};
 use spec::{Machine, Origin};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
 use crate::identity::login;
 use crate::part::Part;
-use crate::shell;
 use crate::slurm::config::Settings;
-use crate::words;
+use crate::{HEADER, Inputs, Limitation, shell, words};
 
 const UNITS: &str = "/etc/systemd/system";
 

@@ -6,9 +6,7 @@ use host::{Content, Desired, File, Packages, Secrecy, Service, Stage, Step};
 use spec::features::directory::{Directory, Schema};
 use spec::{Machine, Os};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::shell;
+use crate::{HEADER, Inputs, script, shell};
 
 const CONF: &str = "/etc/sssd/sssd.conf";
 const AUTHORITY: &str = "/etc/slurmyard/directory-ca.pem";
@@ -154,20 +152,7 @@ fn conf(inputs: &Inputs<'_>, directory: &Directory, os: Os) -> String {
 
 /// Reads the base as sssd will. sssd itself only goes offline, and says nothing of a wrong password.
 pub fn check(inputs: &Inputs<'_>, directory: &Directory, machine: &Machine<'_>) -> Step {
-    let script = r#"
-        export LDAPTLS_CACERT="$1" LDAPTLS_REQCERT=demand
-        tls=$2 base=$3 name=$4 password=$(cat)
-        shift 4
-        for uri; do
-            set -- -x -LLL -o nettimeout=10 -l 10 -H "$uri" -b "$base" -s base
-            case $tls,$uri in true,ldap:*) set -- "$@" -ZZ ;; esac
-            [ -z "$name" ] || set -- "$@" -D "$name" -y /dev/stdin
-            said=$(printf %s "$password" | ldapsearch "$@" 1.1 2>&1) && exit
-            printf '%s: %s\n' "$uri" "$said"
-        done
-        echo "no server of [directory] can be read: check uris, ca_file, base, bind_dn and password"
-        exit 1
-    "#;
+    let script = script::body(include_str!("check.sh"));
     let tls = directory.tls.to_string();
     let name = directory.bind_dn.as_deref();
     let ca = authority(directory, inputs.os(machine.name));

@@ -10,13 +10,8 @@ use proto::logs::{
 use spec::features::logs::{self as file, Destination};
 use spec::{Cluster, Machine, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
-use crate::Secrets;
 use crate::part::{Generated, Part};
-use crate::shell;
-use crate::words;
+use crate::{HEADER, Inputs, Limitation, Secrets, shell, words};
 
 const CERTIFICATE: &str = "logs.certificate";
 const RIGHTS: [Right; 3] = [Right::Append, Right::Search, Right::Everything];

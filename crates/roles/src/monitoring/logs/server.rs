@@ -10,11 +10,7 @@ use proto::logs::{GATE_SETTINGS, Gate, Right};
 use spec::features::logs::{Logs, OwnServer};
 
 use super::{CERTIFICATE, RIGHTS, connection, password_of, secret};
-use crate::HEADER;
-use crate::Inputs;
-use crate::Secrets;
-use crate::shell;
-use crate::words;
+use crate::{HEADER, Inputs, Secrets, shell, words};
 
 const USER: &str = "slurmyard-logs";
 const HOME: &str = "/opt/slurmyard-opensearch";

@@ -8,10 +8,7 @@ use serde_json::json;
 use spec::Machine;
 
 use super::{dashboards, socket, yaml};
-use crate::HEADER;
-use crate::Inputs;
-use crate::shell;
-use crate::words;
+use crate::{HEADER, Inputs, shell, words};
 
 pub const PASSWORD_SECRET: &str = "monitor.grafana_password";
 const PASSWORD: &str = "/etc/slurmyard/monitor/grafana-password";

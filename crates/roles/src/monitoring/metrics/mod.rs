@@ -17,12 +17,8 @@ use proto::monitor::{ACCESS, Access, NAME, NODE_EXPORTER_PORT};
 use serde_json::{Value, json};
 use spec::{Cluster, JobScript, Machine, Os, Role, ScriptScope};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
-use crate::Secrets;
 use crate::part::{Generated, Part};
-use crate::words;
+use crate::{HEADER, Inputs, Limitation, Secrets, words};
 
 const DIR: &str = "/etc/slurmyard/monitor";
 const AUTHORITY: &str = "/etc/slurmyard/monitor/ca.pem";

@@ -9,8 +9,7 @@ use spec::features::monitor::Monitor;
 use spec::{Machine, Role};
 
 use super::{AUTHORITY, CERTIFICATE, DATA, DIR, KEY, socket, yaml};
-use crate::HEADER;
-use crate::Inputs;
+use crate::{HEADER, Inputs};
 
 const CONFIG: &str = "/etc/slurmyard/monitor/prometheus.yml";
 

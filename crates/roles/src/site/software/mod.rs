@@ -8,11 +8,9 @@ use std::sync::LazyLock;
 use host::{Desired, Packages, Stage};
 use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
 use crate::identity::login;
 use crate::part::Part;
+use crate::{HEADER, Inputs, Limitation};
 
 pub(crate) const PART: Part = Part {
     add,

@@ -3,9 +3,7 @@
 use host::{Desired, File, Packages, Placement, Stage, Step};
 use spec::{Machine, Os};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::shell;
+use crate::{HEADER, Inputs, script, shell};
 
 /// Its name sorts after those of Lmod's own.
 pub const PROFILE: &str = "/etc/profile.d/zz-slurmyard-modules.sh";
@@ -44,23 +42,15 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     }
 }
 
-/// It may be read twice, and by any Bourne shell.
-/// Root gets none: those who may write to a tree would otherwise run code as root.
 fn profile(os: Os, folders: &str, commands: &str) -> String {
     let lmod = os.pick("/etc/profile.d/lmod.sh", "/etc/profile.d/modules.sh");
-    format!(
-        r#"{HEADER}# Lmod's own file starts shells, which must not come back here.
-[ "${{BASH_ENV-}}" != {PROFILE} ] || unset BASH_ENV
-command -v module >/dev/null || . {lmod}
-[ "$(id -u)" != 0 ] || return 0
-for slurmyard_folder in {folders} ''; do
-    case $slurmyard_folder in '' | *\**) continue ;; esac
-    case :${{MODULEPATH-}}: in *:"$slurmyard_folder":*) continue ;; esac
-    export MODULEPATH="${{MODULEPATH:+$MODULEPATH:}}$slurmyard_folder"
-done
-unset slurmyard_folder
-{commands}"#
-    )
+    let values = [
+        ("@PROFILE@", PROFILE),
+        ("@LMOD@", lmod),
+        ("@FOLDERS@", folders),
+    ];
+    let lines = script::fill(include_str!("modules-profile.sh"), &values);
+    format!("{HEADER}{lines}{commands}")
 }
 
 /// Gives `module` to a bash script whose job was not submitted from a login shell.

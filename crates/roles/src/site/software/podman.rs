@@ -6,8 +6,7 @@
 use host::{Desired, Directory, File, Packages, Stage};
 use spec::{Machine, Os, Role};
 
-use crate::HEADER;
-use crate::Inputs;
+use crate::{HEADER, Inputs, script};
 
 const PREPARE: &str = "/etc/slurmyard/podman/prepare-user";
 const JOB_STORAGE: &str = "/etc/slurmyard/podman/job-storage.conf";
@@ -29,7 +28,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     );
     out.add(Stage::Base, Directory::of("root", STORES, 0o755));
 
-    let script = include_str!("prepare-user.sh").replacen('\n', &format!("\n{HEADER}"), 1);
+    let script = script::with_header(include_str!("prepare-user.sh"));
     let script = script.replace("@STORES@", STORES);
     out.add(Stage::Base, File::new(PREPARE, script).mode(0o755));
     // A container's own root is an overlay, on which no other can be laid.
@@ -73,12 +72,7 @@ pub fn prepare(variable: &str) -> String {
     format!("timeout -k 1 5 {PREPARE} \"${variable}\"\n")
 }
 
-/// The login host's runtime folder and bus, which the job inherits, are not on the node.
 pub fn task_prolog() -> String {
-    format!(
-        "mkdir -p -m 700 \"{JOB_FOLDER}\" && [ -O \"{JOB_FOLDER}\" ] || exit 0\n\
-         echo \"export XDG_RUNTIME_DIR={JOB_FOLDER}\"\n\
-         echo 'export CONTAINERS_STORAGE_CONF={JOB_STORAGE}'\n\
-         echo 'unset DBUS_SESSION_BUS_ADDRESS'\n"
-    )
+    let values = [("@FOLDER@", JOB_FOLDER), ("@STORAGE@", JOB_STORAGE)];
+    script::fill(include_str!("podman-task-prolog.sh"), &values)
 }

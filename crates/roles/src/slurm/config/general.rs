@@ -7,15 +7,10 @@ use slurm::keys::ConfFile;
 use spec::features::packages::SlurmOrigin;
 
 use super::Settings;
-use crate::Inputs;
-use crate::fleet;
 use crate::part::parts;
 use crate::slurm::containment::Containment;
-use crate::slurm::daemons;
-use crate::slurm::database;
-use crate::slurm::job_environment;
-use crate::slurm::job_scripts;
-use crate::slurm::log_files;
+use crate::slurm::{daemons, database, job_environment, job_scripts, log_files};
+use crate::{Inputs, fleet};
 
 pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     let cluster = inputs.cluster;

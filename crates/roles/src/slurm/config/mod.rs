@@ -11,9 +11,8 @@ use slurm::keys::{self, ConfFile};
 pub use nodes::gpu_device;
 pub use settings::Settings;
 
-use crate::HEADER;
-use crate::Inputs;
 use crate::slurm::containment::Containment;
+use crate::{HEADER, Inputs};
 
 /// Holds each job's private /tmp.
 pub const JOB_TMP: &str = "/var/spool/slurm-job-tmp";

@@ -8,9 +8,7 @@ use spec::features::isolation::Isolate;
 use spec::{Nodeset, Partition};
 
 use super::Settings;
-use crate::HEADER;
-use crate::Hardware;
-use crate::Inputs;
+use crate::{HEADER, Hardware, Inputs};
 
 /// Neighbours in a nodeset that are alike, and so share a line.
 pub struct NodeRange<'a> {

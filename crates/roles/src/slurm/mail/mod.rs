@@ -4,12 +4,10 @@ use host::{Content, Desired, Directory, File, Packages, Secrecy, Service, Stage}
 use spec::features::mail::Mail;
 use spec::{Machine, Role};
 
-use crate::HEADER;
-use crate::Inputs;
-use crate::Limitation;
 use crate::identity::directory::reaches;
 use crate::part::Part;
 use crate::slurm::config::Settings;
+use crate::{HEADER, Inputs, Limitation, script};
 
 const PROGRAM: &str = "/etc/slurmyard/mail/send";
 const QUEUE: &str = "/etc/slurmyard/mail/queue";
@@ -45,13 +43,13 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
 }
 
 fn program(mail: &Mail, deliver: &str) -> String {
-    let script = include_str!("send.sh").replacen('\n', &format!("\n{HEADER}"), 1);
+    let script = script::with_header(include_str!("send.sh"));
     let settings = format!("from='{}' domain='{}'", mail.from, mail.domain);
     (script.replace("| deliver", &format!("| {deliver}"))).replace("from='' domain=''", &settings)
 }
 
 fn queue_program(spool: &str, client: &str) -> String {
-    let script = include_str!("queue.sh").replacen('\n', &format!("\n{HEADER}"), 1);
+    let script = script::with_header(include_str!("queue.sh"));
     script.replace(
         "spool='' client=''",
         &format!("spool='{spool}' client='{client}'"),

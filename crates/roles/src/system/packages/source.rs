@@ -8,9 +8,7 @@ use spec::features::packages::{Build, Installation, Tarball};
 use spec::{Machine, Os};
 
 use super::DAEMONS;
-use crate::HEADER;
-use crate::Inputs;
-use crate::shell;
+use crate::{HEADER, Inputs, shell};
 
 const ROOT: &str = "/opt/slurm";
 const BUILD_TIMEOUT: Duration = Duration::from_secs(4 * 60 * 60);

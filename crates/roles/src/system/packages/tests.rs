@@ -2,9 +2,8 @@ use host::{Cost, Facts, Resource};
 use slurm::Version;
 
 use super::*;
-use crate::HEADER;
-use crate::Secrets;
 use crate::tests::{on_site, server, site};
+use crate::{HEADER, Secrets};
 use proto::Platform;
 
 fn running(os: &str, slurm: Option<&str>) -> Facts {
