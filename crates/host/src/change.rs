@@ -1,4 +1,4 @@
-//! One difference between what is and what is wanted, as `plan` shows it.
+//! One difference between a host and its desired resources, as `plan` shows it.
 
 use serde::{Deserialize, Serialize};
 

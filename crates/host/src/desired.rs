@@ -1,4 +1,4 @@
-//! The things a host can be asked to have.
+//! The desired resources of one host, as data. `resources/` has the code that applies each kind.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,7 +80,7 @@ pub struct Home {
     pub moved_from: Option<String>,
 }
 
-/// It may hold data, so only a purge removes it, and only if we made it.
+/// A directory. It may hold data, so only a purge removes it, and only if we made it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Directory {
     pub path: String,
@@ -146,9 +146,9 @@ pub struct Service {
     pub ready: Option<Check>,
     /// Keep its files as they last worked, to go back to.
     pub rolls_back: bool,
-    /// It serves only the cluster. Any other that was running before we came is never stopped.
+    /// The service serves only the cluster. Any other service that was already running is never stopped.
     pub is_exclusive: bool,
-    /// It may be what applies this, and so is never restarted.
+    /// The service may be the process that applies these resources, and so is never restarted.
     pub is_applier: bool,
 }
 

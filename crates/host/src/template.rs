@@ -1,4 +1,4 @@
-//! Resources that stand for many hosts: given to one by name, and compared without asking any.
+//! A nodeset's resources as a template: filled in with one node's name, or diffed without asking any node.
 
 use anyhow::Result;
 

@@ -1,4 +1,4 @@
-//! Puts the services' resources together, in the order they are applied.
+//! Puts the resources of all parts together for each machine, in the order in which they are applied.
 
 use host::disk::Stored;
 use host::{Content, Desired, Directory, File, Owner, Resource, Stage};
@@ -89,7 +89,7 @@ impl<'a> DesiredCluster<'a> {
         out
     }
 
-    /// A sandbox marks its machines itself, and mounts the binary into them.
+    /// A sandbox writes its machines' owner files itself, and mounts the binary into them.
     fn mark(&self, machine: &Machine<'_>, out: &mut Desired) {
         let owner = Owner {
             cluster: self.inputs.cluster.name.clone(),

@@ -24,7 +24,7 @@ pub struct Contents {
     pub bootstrap: Vec<String>,
     /// The files that say where packages come from. Each machine is given its own.
     pub sources: Vec<File>,
-    /// Those of every machine of this system.
+    /// The packages of every machine with this operating system.
     pub packages: Packages,
     /// What a machine's roles decide on, and so must not start by itself.
     pub services: BTreeSet<String>,
@@ -81,7 +81,7 @@ fn is_source(file: &File) -> bool {
     file.path.starts_with("/etc/apt/") && file.path.contains("slurmyard")
 }
 
-/// With the distribution's own Slurm, it is what a plain sandbox has, so that one download serves both.
+/// With the distribution's own Slurm, these are a plain sandbox's packages, so that one download serves both.
 fn bootstrap(cluster: &Cluster, os: Os) -> Vec<String> {
     let installation = &cluster.installation;
     let is_usual =

@@ -12,10 +12,10 @@ use crate::{Inherited, Secrets};
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub cluster: &'a Cluster,
-    /// Tells it from any other of its name.
+    /// Tells the cluster from any other of the same name.
     pub id: &'a str,
     pub platform: &'a Platform,
-    /// By machine.
+    /// Gives a machine's facts, by its name.
     pub facts: &'a (dyn Fn(&str) -> &'a Facts + Sync),
     pub secrets: &'a Secrets,
     pub inherited: &'a Inherited,
@@ -24,7 +24,7 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
-    /// The name itself, where the provider gives no address.
+    /// How other machines reach this machine: by its name, where the provider gives no address.
     pub(crate) fn address<'n>(&'n self, machine: &'n str) -> &'n str {
         self.platform
             .addresses
@@ -53,12 +53,12 @@ impl Inputs<'_> {
         self.cluster.provider.is_cloud() || machine.nodeset.is_some_and(|set| set.is_on_cloud)
     }
 
-    /// Its clock and its kernel's modules are not its own to change.
+    /// A container can't set the clock or load kernel modules.
     pub(crate) fn is_container(&self, machine: &str) -> bool {
         self.platform.sandbox.is_some() || (self.facts)(machine).is_container
     }
 
-    /// What the machine calls itself, by which Slurm's daemons tell that they are in their place.
+    /// The machine's own hostname, which Slurm's daemons compare with their configuration.
     pub(crate) fn hostname<'n>(&'n self, machine: &'n str) -> &'n str {
         let own = (self.facts)(machine).hostname.as_str();
         if own.is_empty() { machine } else { own }

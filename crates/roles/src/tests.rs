@@ -1,3 +1,5 @@
+//! Tests of whole machines' resources, and the helpers that the other tests of this crate use.
+
 use host::{Cgroups, Cpus, Desired, Facts};
 use proto::{Cloud, Platform, Sandbox};
 use slurm::Version;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Desired;
 use crate::disk::Stored;
 
-/// It holds the secrets that the host has anyway.
+/// The file holds only secrets that the host has anyway.
 pub const SETUP: &str = "/var/lib/slurmyard/setup.json";
 
 #[derive(Serialize, Deserialize)]

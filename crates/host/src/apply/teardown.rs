@@ -1,4 +1,4 @@
-//! Takes away all that was applied to this host. Packages stay, and so does data unless it is purged.
+//! Removes all that was applied to this host. Packages stay, and so does data unless it is purged.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -53,7 +53,7 @@ pub fn teardown(root: &Path, part: Teardown, progress: &dyn Fn(&str)) -> Result<
         .args(["-type", "d", "-empty", "-delete"])
         .output()?;
 
-    // The mark stays with the data, so that no other cluster takes it for its own.
+    // The owner file stays with the data, so that no other cluster takes it for its own.
     let mut has_state = false;
     for copy in crate::STATE_COPIES {
         let found = host.path(copy).try_exists();

@@ -1,3 +1,5 @@
+//! Tests of plans and applies, with a temporary folder as the root.
+
 use std::fs;
 
 use super::*;

@@ -1,4 +1,4 @@
-//! What was applied to this host, for those who only look.
+//! A read-only summary of what was applied to this host, for `doctor`.
 
 use anyhow::Result;
 
@@ -10,7 +10,7 @@ pub struct Applied {
     pub services: Vec<String>,
     pub mounts: Vec<String>,
     pub files: Vec<String>,
-    /// The record of all this is damaged or missing, and was read from what is left.
+    /// The applied state is damaged or missing, and was read from what is left.
     pub needs_repair: bool,
 }
 

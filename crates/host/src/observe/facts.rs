@@ -14,13 +14,13 @@ use crate::disk::read_text;
 pub struct Facts {
     /// Such as `debian-13`: os-release's `ID` and `VERSION_ID`.
     pub os: String,
-    /// Up to its first dot. Empty for a machine that will be given its name.
+    /// The hostname up to its first dot. Empty for a machine that will be given its name.
     pub hostname: String,
     /// The models of the GPUs that NVIDIA's driver has, such as `a100`.
     pub gpus: Vec<String>,
     /// NVIDIA's cards, with or without a driver.
     pub gpu_cards: u32,
-    /// It shares its kernel, and so its clock and its modules, with a host.
+    /// The machine shares its kernel, and so its clock and its modules, with a host.
     #[serde(default)]
     pub is_container: bool,
     pub slurm_uid: Option<u32>,

@@ -1,4 +1,5 @@
-//! How a host is at this moment, and as this operator reaches it. Unlike its facts, this is never stored.
+//! A snapshot of a host: its clock, free space, networks, mounts and owner, and any Slurm that somebody
+//! else set up. Unlike its facts, a snapshot is never stored.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
@@ -14,7 +15,7 @@ use crate::{Content, OWNER};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostSnapshot {
-    /// Its clock, in seconds. The session makes it relative to the operator's.
+    /// The host's clock, in seconds. The session makes it relative to the operator's.
     pub clock: f64,
     /// The system folder with the least room, and that room in MiB.
     pub fullest: (String, u64),
@@ -49,7 +50,7 @@ pub struct Login {
     pub port: u16,
 }
 
-/// The mark of the cluster that a host belongs to.
+/// The cluster that a host belongs to, as its owner file says.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub cluster: String,

@@ -1,4 +1,4 @@
-//! What this host has now. Each kind of thing is asked for once, until it is changed.
+//! A cache of this host's packages, users, groups and units. Each is looked up once, until it is changed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

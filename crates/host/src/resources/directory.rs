@@ -58,7 +58,7 @@ impl Kind for Directory {
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         let path = host.path(&self.path);
         let (uid, gid) = resolve_owner(host, &self.owner, &self.group)?;
-        // An empty one of a service's is as good as new. Any other may come to hold the site's data.
+        // A service's empty directory counts as one that we made. Any other may come to hold the site's data.
         let is_empty = || fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
         if metadata(&path)?.is_none() || (self.owns_contents && is_empty()) {
             note_made(host, &self.path, self.is_scratch)?;
@@ -79,7 +79,7 @@ impl Kind for Directory {
 }
 
 impl Home {
-    /// Where it still is, if its user was renamed.
+    /// Where the home still is, if its user was renamed.
     fn old_path(&self, host: &Applier<'_>) -> Result<Option<&String>> {
         let Some(old) = &self.moved_from else {
             return Ok(None);

@@ -64,7 +64,7 @@ impl Kind for File {
         } else {
             Action::Add
         };
-        // It costs nothing to a service that has yet to start for the first time.
+        // A changed file costs nothing to a service that has yet to start for the first time.
         let mut cost = Cost::Live;
         for service in host.desired.services() {
             if let Some(to_service) = service.cost_of_changing(&self.path)
@@ -86,7 +86,7 @@ impl Kind for File {
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         let path = host.path(&self.path);
         let original = original(host, &self.path);
-        // After a ledger is lost, the file is ours, and the host's own has been kept already.
+        // After the applied state is lost, the file is ours, and the host's own has been kept already.
         if !host.applied.files.contains_key(&self.path) && metadata(&original)?.is_none() {
             copy(&path, &original)?;
         }

@@ -1,4 +1,4 @@
-//! What was applied earlier and is no longer wanted.
+//! Resources that were applied earlier and are no longer desired, and how to remove them.
 
 use anyhow::Result;
 
@@ -9,14 +9,14 @@ use crate::{Action, Change, Cost, Desired, Placement, Resource, Stage, Subject};
 
 pub enum Leftover {
     Unit(String),
-    /// One that was running before we came, and must now read its files without ours.
+    /// A service that was running before the cluster, and must now read its files without ours.
     Preexisting(String),
     File(String, Placement),
     Mount(String),
     User(String),
     Group(String),
     Step(String),
-    /// One that jobs rely on.
+    /// A step that jobs rely on, so undoing it drains the node.
     DrainingStep(String),
     Holds,
 }

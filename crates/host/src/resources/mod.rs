@@ -1,4 +1,4 @@
-//! How each kind of resource is compared with the host, and brought about.
+//! One module for each kind of resource: how to compare it with the host, and how to apply it.
 
 mod binary;
 mod directory;
@@ -26,14 +26,14 @@ use crate::apply::applied_state::AppliedState;
 use crate::observe::system::Expected;
 
 pub trait Kind {
-    /// Names what it will look up, so that one query serves all resources.
+    /// Names the users, groups and units that `change` will look up, so that one query serves all resources.
     fn expect(&self, _expected: &mut Expected) {}
 
-    /// How the host differs. An error means that it can't safely be brought about.
+    /// How the host differs. An error means that the resource can't safely be applied.
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>>;
 
     fn apply(&self, host: &mut Applier<'_>, change: &Change) -> Result<()>;
 
-    /// Notes that the host now has it.
+    /// Records that the host now has the resource.
     fn record(&self, _ledger: &mut AppliedState) {}
 }

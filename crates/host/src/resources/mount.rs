@@ -1,4 +1,4 @@
-//! Mounted file systems. What mounts them at boot is a file of its own.
+//! Mounted file systems. The lines of /etc/fstab that mount them at boot are a separate file resource.
 
 use std::time::{Duration, Instant};
 
@@ -118,7 +118,7 @@ impl Kind for Mount {
     }
 }
 
-/// Fails if something is using it.
+/// Fails if the mount is busy.
 pub fn unmount(path: &str) -> Result<()> {
     if mounted_at(path)?.is_some() {
         Run::new(["umount", "--", path]).stdout()?;

@@ -61,7 +61,7 @@ impl Kind for Enabled<'_> {
 }
 
 impl Service {
-    /// `None` if it does not read the file.
+    /// `None` if the service does not read the file.
     pub(crate) fn cost_of_changing(&self, path: &str) -> Option<Cost> {
         let lists = [
             (&self.restart_on, Cost::Restart),
@@ -113,7 +113,7 @@ impl Service {
         }
     }
 
-    /// One that fetches files does not count: it may only be sleeping until its next try.
+    /// A service that fetches files does not count: it may only be sleeping until its next try.
     fn is_starting(&self, host: &mut Applier<'_>) -> Result<bool> {
         let unit = host.system.unit(&self.name)?;
         Ok(

@@ -23,7 +23,7 @@ impl Kind for Step {
             true => host.applied.steps.get(&self.name) == Some(&self.digest()),
             false => match Run::new(&self.unless).envs(&self.env).output() {
                 Ok(output) => output.code == 0,
-                // Its program has yet to be installed.
+                // The check's program has yet to be installed.
                 Err(error) if is_not_found(&error) => false,
                 Err(error) => {
                     return Err(error.context(format!("can't tell if the {} is due", self.name)));
@@ -36,7 +36,7 @@ impl Kind for Step {
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         (host.progress)(&format!("running {}", self.name));
-        // Even half of it may need undoing.
+        // Even half of the step may need undoing.
         host.applied.steps.insert(self.name.clone(), String::new());
         for (commands, argv) in [
             (&mut host.applied.undo, &self.undo),

@@ -39,7 +39,7 @@ struct Shared {
     is_ready: bool,
     last_number: u64,
     waiting: HashMap<u64, Sender<Reply>>,
-    /// Once the host has gone: what it last said.
+    /// Once the host has gone: the session's standard error.
     ended: Option<String>,
 }
 

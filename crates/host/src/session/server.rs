@@ -67,7 +67,7 @@ impl Server {
     fn answer(&self, request: Request, progress: &dyn Fn(&str)) -> Result<Value> {
         let root = Path::new("/");
         let lock_host = || {
-            // The ledger and the files that were here first may hold secrets.
+            // The applied state and the files that were here first may hold secrets.
             disk::make_dir(Path::new(DATA_DIR), 0o700)?;
             Applier::lock(root, progress)
         };

@@ -33,7 +33,7 @@ pub(crate) fn check_abandoned() -> Result<()> {
     Ok(())
 }
 
-/// A program to run. It gets a clean environment.
+/// A program to run, in a clean environment. Arguments are logged, so pass any secret on standard input.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
     argv: Vec<String>,
@@ -87,7 +87,7 @@ impl Run {
         Self { timeout, ..self }
     }
 
-    /// Lets it finish even if the operator goes away: half of its work is worse than all of it.
+    /// Lets the program finish even if the operator goes away: half of its work is worse than all of it.
     pub fn uninterrupted(self) -> Self {
         Self {
             interruptible: false,
@@ -99,7 +99,7 @@ impl Run {
         self.timeout
     }
 
-    /// Its standard output, or an error unless it exits with 0.
+    /// The program's standard output, or an error unless it exits with 0.
     pub fn stdout(&self) -> Result<String> {
         self.succeeded(self.output()?)
     }
@@ -203,7 +203,7 @@ impl std::fmt::Display for Run {
 }
 
 impl Output {
-    /// The end of what it printed, to follow an error message.
+    /// The end of the program's output, to follow an error message.
     pub fn last_words(&self) -> String {
         last_lines(&self.stdout) + &last_lines(&self.stderr)
     }

@@ -90,7 +90,7 @@ pub fn digest(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-/// That of a file, which is never held whole in memory.
+/// The SHA-256 of a file, which is never held whole in memory.
 pub fn digest_of(path: &Path) -> Result<String> {
     let mut hasher = Sha256::new();
     let hashed = fs::File::open(path).and_then(|mut file| io::copy(&mut file, &mut hasher));
@@ -146,7 +146,7 @@ pub trait Stored: Serialize + DeserializeOwned {
             .with_context(|| format!("can't use {}", path.display()))
     }
 
-    /// Saves it for root's eyes only.
+    /// Saves the document with mode 0600.
     fn save(&self, path: &Path) -> Result<()> {
         write(path, self.encode()?.as_bytes(), 0o600, None)
     }

@@ -24,7 +24,7 @@ pub struct LockHeld {
 }
 
 impl Lock {
-    /// Waits up to `patience`, and tells `waiting` who is in the way.
+    /// Waits up to `timeout`, and tells `waiting` who is in the way.
     pub fn take(
         path: &Path,
         holder: &str,

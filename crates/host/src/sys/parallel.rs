@@ -1,4 +1,4 @@
-//! The same work on many things at once.
+//! Runs the same blocking work for many items at once, on threads.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::Builder;

@@ -62,7 +62,7 @@ fn agent_files(inputs: &Inputs<'_>) -> [File; 3] {
 }
 
 fn agent_unit() -> File {
-    // It stops before Slurm does, so that a job which is ended by a shutdown is requeued, and not taken as done.
+    // The agent stops before Slurm does, so that a job which is ended by a shutdown is requeued, and not taken as done.
     let text = format!(
         "[Unit]\nDescription=slurmyard's node agent\nAfter=network.target munge.service slurmd.service slurmstepd.scope\nStartLimitIntervalSec=0\n\n\
          [Service]\nExecStart={0} internal agent\nExecStop={0} internal evacuate\nTimeoutStopSec=20\nRestart=always\nRestartSec=1\n\
@@ -72,7 +72,7 @@ fn agent_unit() -> File {
     unit(AGENT, &text)
 }
 
-/// What a new machine runs as root. It has no secret: the agent gets those once it has joined.
+/// What a new machine runs as root. The script holds no secret: the agent gets those after joining.
 pub fn startup_script(inputs: &Inputs<'_>) -> String {
     let mut script = format!("#!/bin/sh\n{HEADER}set -eu\numask 022\nmkdir -p /etc/slurmyard\n");
     for file in agent_files(inputs) {

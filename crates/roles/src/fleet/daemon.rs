@@ -1,4 +1,4 @@
-//! The controller daemon, and what it reads.
+//! slurmyard's daemon on the control hosts: its unit, and the files that it reads.
 
 use host::disk::Stored;
 use host::{Desired, File, Resource, Secrecy, Service, Stage};

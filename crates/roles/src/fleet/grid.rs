@@ -1,4 +1,4 @@
-//! What the daemon of a cluster without Slurm needs to serve its callers.
+//! The demand API's settings, for a grid: a cluster without Slurm, whose own scheduler asks for machines.
 
 use host::disk::Stored;
 use host::{File, Secrecy};

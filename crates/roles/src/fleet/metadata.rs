@@ -1,4 +1,4 @@
-//! Keeps users from a cloud's metadata server.
+//! nftables rules that let only root reach a cloud's metadata server.
 
 use host::{Desired, File, Packages, Service, Stage};
 
@@ -10,7 +10,7 @@ const GUARD_RULES: &str = "/etc/slurmyard/metadata.nft";
 /// Whoever reaches the metadata server has the machine's cloud credentials.
 pub fn guard((address, port): (std::net::Ipv4Addr, u16), out: &mut Desired) {
     const TABLE: &str = "table inet slurmyard-metadata";
-    // 8080 and 443 are its other doors, and the last address its own in IPv6.
+    // The server also listens on ports 443 and 8080, and on this IPv6 address.
     let rules = format!(
         "{HEADER}{TABLE}\ndelete {TABLE}\n{TABLE} {{\n    chain output {{\n        type filter hook output priority filter;\n        \
          ip daddr {address} tcp dport {{ {port}, 443, 8080 }} meta skuid != 0 reject with tcp reset\n        \

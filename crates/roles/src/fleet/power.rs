@@ -1,4 +1,4 @@
-//! What Slurm is told about nodes that come and go.
+//! The power-saving keys of slurm.conf, through which Slurm asks for elastic nodes and gives them up.
 
 use slurm::hostlist::fold;
 use spec::{Cluster, Nodeset};
@@ -64,7 +64,7 @@ fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
             .min()
             .unwrap_or(3600),
     );
-    // The daemon gives up first. This is for when it is not there.
+    // The daemon gives up on a node first. Slurm's timeout matters only while the daemon is down.
     conf.set(
         "ResumeTimeout",
         (queue_seconds + 4 * boot_seconds).min(65_533),

@@ -41,7 +41,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
 }
 
 fn add_limits(inputs: &Inputs<'_>, machine: &Machine<'_>, limits: &LoginLimits, out: &mut Desired) {
-    // It is what puts a session into its user's slice.
+    // pam_systemd puts a session into its user's slice.
     if inputs.platform.sandbox.is_none() {
         let pam = inputs
             .os(machine.name)

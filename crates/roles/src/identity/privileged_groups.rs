@@ -8,7 +8,7 @@ use spec::{Cluster, Machine};
 use crate::part::Part;
 use crate::{Inputs, shell};
 
-/// The agent makes any that is missing, at every start.
+/// Google's guest agent creates any of these that is missing, at every start.
 const OF_GOOGLE: [&str; 3] = ["google-sudoers", "docker", "lxd"];
 const OTHERS: [&str; 5] = ["admin", "incus-admin", "libvirt", "sudo", "wheel"];
 
@@ -26,7 +26,7 @@ pub(crate) const ON_SITE: Part = Part {
 enum Place {
     Google,
     OtherCloud,
-    /// Its groups are the site's, so one moves only if the directory has given its gid to another.
+    /// A site's own machine, where a group moves only if the directory has given its gid to another group.
     Site,
 }
 

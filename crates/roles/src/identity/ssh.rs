@@ -1,4 +1,4 @@
-//! sshd: users' keys, trust among the machines, and nodes that admit only those with a job.
+//! sshd: users' keys, host-based trust among the machines, and pam_slurm_adopt on the nodes.
 
 use std::collections::BTreeMap;
 

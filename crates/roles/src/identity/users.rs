@@ -16,7 +16,7 @@ pub(crate) const HOMES: Part = Part {
     ..Part::EMPTY
 };
 
-/// The controller's, else the number that Debian reserves for Slurm.
+/// The controller's uid for Slurm, else the number that Debian reserves for Slurm.
 pub fn slurm_uid(control: &host::Facts) -> u32 {
     control.slurm_uid.unwrap_or(64030)
 }

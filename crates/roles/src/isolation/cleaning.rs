@@ -1,4 +1,4 @@
-//! Leaves nothing of one tenant on a node for the next.
+//! The prolog and epilog that remove one tenant's processes and files before the next gets the node.
 
 use host::command::quoted;
 use host::{Cost, Desired, Directory, File, Stage, Step};
@@ -69,7 +69,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
         }
     }
 
-    // Only its cost matters: jobs that were placed under another policy must have left.
+    // Only the step's cost matters: jobs that were placed under another policy must have left.
     let change = Step {
         inputs: policies.into(),
         // With this, the end of isolation drains the node too.

@@ -50,7 +50,7 @@ pub fn submit_script(inputs: &Inputs<'_>) -> Option<File> {
     Some(File::new(SUBMIT_SCRIPT, script))
 }
 
-/// The part of the table that no release changes.
+/// The part of the Lua table that is the same for every release of Slurm.
 fn rules(cluster: &Cluster) -> String {
     let isolation = &cluster.isolation;
     let partitions = cluster.isolated_partitions().map(|partition| {
@@ -108,7 +108,7 @@ fn list(items: &[String]) -> String {
     format!("{{{}}}", items.join(", "))
 }
 
-/// A string of Lua's.
+/// A Lua string literal.
 fn text(value: &str) -> String {
     let escaped = value.bytes().map(|byte| match byte {
         b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),

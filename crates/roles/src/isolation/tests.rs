@@ -1,3 +1,5 @@
+//! Tests of isolation's settings, and of its prolog and epilog.
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 

@@ -82,7 +82,7 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     portal.filter(lacks_terminal).map(explain).collect()
 }
 
-/// The keys of its certificate and private key. A new name gets a new one.
+/// The secrets' keys for the portal's certificate and private key. A new name gets a new certificate.
 fn web_certificate(cluster: &Cluster, portal: &Portal) -> (String, String) {
     portal.certificate.clone().unwrap_or_else(|| {
         let name = settings::server_name(cluster, portal);
@@ -127,7 +127,7 @@ fn add_services(inputs: &Inputs<'_>, portal: &Portal, out: &mut Desired) {
     let oidc_secret = portal.oidc.iter().flat_map(|oidc| &oidc.client_secret);
     let of_broker = Vec::from_iter(oidc_secret.map(|key| secret(files::OIDC_SECRET, key)));
 
-    // Users' terminals are its children, so it can't be confined.
+    // Users' terminals are the broker's children, so the broker can't be confined.
     let broker = format!("RuntimeDirectory={FRONT}\n");
     let broker = service(BROKER, "portal-broker", &broker, of_broker, out);
     let mut confinement = format!(
@@ -135,7 +135,7 @@ fn add_services(inputs: &Inputs<'_>, portal: &Portal, out: &mut Desired) {
          NoNewPrivileges=yes\nPrivateTmp=yes\nProtectHome=yes\nProtectSystem=strict\nRestrictNamespaces=yes\n\
          RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK\nLimitNOFILE=16384\n"
     );
-    // These are root's, so systemd hands it a copy.
+    // Only root may read these, so systemd hands the front a copy.
     let borrowed = [proto::monitor::ACCESS, proto::logs::SEARCH_SETTINGS].map(String::from);
     for path in &borrowed {
         if out.files().any(|file| file.path == *path) {

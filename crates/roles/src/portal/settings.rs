@@ -1,4 +1,4 @@
-//! What the portal's processes are told.
+//! The configuration file of the portal's two processes.
 
 use proto::portal::{App, Entrance, Files, Oidc, Partition, PortalConfig};
 use slurm::hostlist::fold;

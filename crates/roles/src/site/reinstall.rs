@@ -18,7 +18,7 @@ pub(crate) const PART: Part = Part {
     ..Part::EMPTY
 };
 
-/// One that has other roles too has data that no command may wipe.
+/// A node that has other roles too has data that no command may wipe.
 fn is_plain_node(machine: &Machine<'_>) -> bool {
     machine.host.is_none() && machine.is_pushed()
 }

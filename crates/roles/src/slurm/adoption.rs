@@ -1,4 +1,4 @@
-//! Taking over a Slurm that somebody else set up, with its munge key, its queue and its accounting.
+//! Adoption: taking over a Slurm that somebody else set up, with its munge key, queue and accounting.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use spec::ExternalDatabase;
 
 use crate::{script, shell};
 
-/// On each machine, what Slurm and munge had there before we came.
+/// On each machine, the archive of Slurm's and munge's files from before the adoption.
 pub const ADOPTION_COPY: &str = "/var/backups/slurmyard-before-adoption.tar.gz";
 
 /// Keys whose old values the queue and running jobs depend on, with Slurm's defaults.
@@ -66,7 +66,7 @@ impl Inherited {
     }
 }
 
-/// It runs on a machine that has a Slurm and does not yet have our mark.
+/// The step runs on a machine that has a Slurm and does not yet have slurmyard's owner file.
 pub(crate) fn back_up_old_slurm(out: &mut Desired) {
     let has_slurm = "[ -e /etc/slurm/slurm.conf ] || [ -e /etc/slurm/slurmdbd.conf ] || systemctl -q is-active slurmd";
     let script = script::body(include_str!("back-up-old-slurm.sh"));

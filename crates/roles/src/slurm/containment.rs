@@ -8,7 +8,7 @@ use crate::Inputs;
 pub struct Containment {
     /// What all nodes have. `V2` also stands for a mix, which slurmd sorts out on each node.
     pub cgroups: Cgroups,
-    /// A node whose CPUs are not the machine's own, so that jobs can't be pinned to them.
+    /// A node that declares more CPUs than it may use, so that jobs can't be pinned to cores.
     pub oversized_node: Option<String>,
     lacks_memlock: bool,
 }

@@ -1,4 +1,4 @@
-//! MariaDB, and slurmdbd on top of it.
+//! Accounting: MariaDB, slurmdbd, and the controller's client settings for backups.
 
 use proto::paths::MARIADB_DATA as DATA;
 use std::net::IpAddr;
@@ -18,7 +18,7 @@ const DBD_CONF: &str = "/etc/slurm/slurmdbd.conf";
 pub const SACCTMGR_CONF: &str = "/etc/slurmyard/sacctmgr.conf";
 /// How MariaDB's programs on a controller reach the database, for backups.
 pub const CLIENT_OPTIONS: &str = "/etc/slurmyard/database.cnf";
-/// Debian 12's unit names another, and would wait for it.
+/// Debian 12's unit names another PID file, and would wait for that file.
 const PID_FILE: &str = "/run/slurmdbd/slurmdbd.pid";
 /// The name of the step that makes the database and its login.
 pub const DATABASE_SETUP: &str = "set-up of the accounting database";

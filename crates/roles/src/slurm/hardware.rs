@@ -66,7 +66,7 @@ impl Hardware {
             .saturating_mul(self.threads_per_core)
     }
 
-    /// Their model, if it is named, and their number.
+    /// The GPUs' model, if it is named, and their number.
     pub fn gpus(&self) -> Option<(Option<&str>, u64)> {
         self.gres
             .iter()

@@ -31,7 +31,7 @@ impl Chain {
 
 pub const HEALTH_CHECK: &str = "/etc/slurmyard/job-scripts/HealthCheckProgram";
 
-/// Those that have a script.
+/// The keys that have at least one script. `Prolog` always has the health check.
 pub fn chains(cluster: &Cluster) -> impl Iterator<Item = Chain> {
     let ours = parts(cluster).flat_map(|part| (part.prologs)(cluster));
     let theirs = crate::site::software::prologs(cluster).chain(&cluster.prologs);

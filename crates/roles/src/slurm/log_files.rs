@@ -15,7 +15,7 @@ const JOB_COMPLETIONS: &str = "/var/log/slurm_jobcomp.log";
 
 const SCRIPT: &str = "/etc/slurmyard/log-files";
 const LIST: &str = "/etc/slurmyard/log-files.list";
-/// The script writes it.
+/// `log-files.sh` writes this file.
 const ROTATION: &str = "/etc/logrotate.d/slurmyard-log-files";
 
 pub(crate) const PART: Part = Part {
@@ -27,7 +27,7 @@ pub(crate) const PART: Part = Part {
 struct Log {
     unit: &'static str,
     path: String,
-    /// `sacct` reads it, so no old part is ever deleted.
+    /// `sacct` reads this log, so rotation never deletes an old part.
     is_record: bool,
 }
 

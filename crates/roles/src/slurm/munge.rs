@@ -1,4 +1,4 @@
-//! munge: one key, by which all machines trust each other.
+//! munge: the shared key and the daemon that authenticate Slurm's messages.
 
 use host::{Desired, File, Secrecy, Service, Stage};
 use spec::{Cluster, Machine};

@@ -19,12 +19,12 @@ pub(crate) const PART: Part = Part {
     ..Part::EMPTY
 };
 
-/// slurmctld and slurmdbd restart when it changes.
+/// The JWT key's path. slurmctld and slurmdbd restart when the key changes.
 pub(crate) fn key_file(inputs: &Inputs<'_>) -> Option<String> {
     inputs.cluster.rest.as_ref().map(|_| JWT_KEY.into())
 }
 
-/// `None` if this machine does not run it.
+/// `None` if this machine does not run slurmrestd.
 pub(crate) fn listen(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Option<SocketAddr> {
     let rest = inputs.cluster.rest.as_ref()?;
     let is_here = rest.hosts.iter().any(|host| host == machine.name);

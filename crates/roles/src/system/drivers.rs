@@ -1,6 +1,6 @@
-//! Kernel modules, a GPU driver and the fabric's interface.
+//! Kernel modules, NVIDIA's driver, and the address on the fabric (InfiniBand or another fast network).
 //!
-//! Jobs may be using any of them, so each is a step that waits for an empty node, to be done or undone.
+//! Jobs may be using any of these, so the steps that add or remove them drain the node first.
 
 use std::time::Duration;
 
@@ -129,7 +129,7 @@ fn add_modules(equipment: &Equipment, out: &mut Desired) {
         let is_loaded = r#"[ -d "/sys/module/$1" ] || { modprobe -qn "$1" && ! modprobe -qn --first-time "$1"; }"#;
         let step = Step {
             unless: shell(is_loaded, &[name]),
-            // One that the system is using stays until the next boot.
+            // A module that is in use stays until the next boot.
             undo: shell(r#"modprobe -r "$1" || true"#, &[name]),
             cost: Cost::Drain,
             ..Step::new(

@@ -1,4 +1,4 @@
-//! Names for addresses, so that a cluster needs no DNS.
+//! The cluster's block in /etc/hosts, so that a cluster needs no DNS.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ use crate::{DesiredCluster, Inputs};
 pub fn render(inputs: &Inputs<'_>) -> Content {
     let lines = inputs.cluster.machines().filter_map(|machine| {
         let address = inputs.address(machine.name).parse::<IpAddr>().ok();
-        // That of a machine which has yet to be reached must not hide what DNS says.
+        // The placeholder address of a machine that has yet to be reached must not hide what DNS says.
         let address = address.filter(|address| !address.is_multicast())?;
         Some(match inputs.hostname(machine.name) {
             own if own == machine.name || own == "localhost" => {

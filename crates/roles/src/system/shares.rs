@@ -1,4 +1,4 @@
-//! Directories that every machine sees.
+//! Shared file systems: each machine's mounts, and the NFS exports of the shares that the cluster serves.
 
 use host::disk::Stored;
 use host::{Desired, Directory, File, Mount, Packages, Secrecy, Service, Stage, Step};
@@ -98,7 +98,7 @@ fn bind_options(machine: &Machine<'_>, share: &Share) -> String {
     Vec::from_iter(["bind", "nosuid", "nodev"].into_iter().chain(flags)).join(",")
 }
 
-/// `None` if the site mounts it.
+/// `None` if the site mounts the share.
 fn mount(
     inputs: &Inputs<'_>,
     machine: &Machine<'_>,
@@ -198,7 +198,7 @@ fn export(inputs: &Inputs<'_>, server: &Machine<'_>, directory: &str) -> String 
         .map(|client| inputs.address(client.name))
         .map(|client| format!(" \\\n  {client}"))
         .collect();
-    // With no client named, it would be open to the world.
+    // With no client named, the export would be open to the world.
     format!(
         "{directory} -{} 127.0.0.1{clients}\n",
         ExportsConfig::OPTIONS
@@ -287,7 +287,7 @@ fn add_node_exports(
         restart_on: paths.chain([proto::CA_CERTIFICATE.into()]).collect(),
         ..Service::exclusive("slurmyard-exports")
     };
-    // The daemon's own host has it already.
+    // The daemon's own host has the CA certificate already.
     if !machine.has(Role::Control) {
         let authority = inputs.secrets.get(Secrets::CA_CERTIFICATE);
         files.push(File::new(proto::CA_CERTIFICATE, authority));

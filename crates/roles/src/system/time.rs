@@ -19,7 +19,7 @@ pub(crate) const PART: Part = Part {
     ..Part::EMPTY
 };
 
-/// Comes before packages, since chrony's starts it at once, and would have it ask a public pool.
+/// Comes before the packages, since installing chrony starts the daemon, which would ask a public pool.
 pub(crate) fn prepare(
     inputs: &Inputs<'_>,
     machine: &Machine<'_>,
@@ -72,7 +72,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         let seconds = if stage == Stage::Accounting { 900 } else { 90 };
         out.add(stage, follow_controller(inputs, seconds));
     } else if !time.servers.is_empty() {
-        // If none answers, its own clock will do.
+        // If no server answers, the controller's own clock will do.
         let step = Step {
             inputs: time.servers.join(" ").into(),
             ..Step::new(

@@ -1,4 +1,5 @@
-//! What was applied to this host: how drift is told from change, and what may be removed later.
+//! The record of what was applied to this host, in ledger.json. It tells drift from a change to the
+//! cluster file, and says what may be removed later.
 
 mod recovery;
 
@@ -23,7 +24,7 @@ pub struct AppliedState {
     /// Users that we made. Those that were there already are never removed.
     pub users: BTreeSet<String>,
     pub groups: BTreeSet<String>,
-    /// Those that a run is about to make, noted together so that one save serves them all.
+    /// Users and groups that a run is about to create, recorded together so that one save serves them all.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub coming_users: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -50,12 +51,12 @@ pub struct AppliedState {
     pub purge: BTreeMap<String, Vec<String>>,
     /// The directories that we made, which a purge deletes.
     pub made: BTreeSet<String>,
-    /// Those that we made and that hold no data.
+    /// The directories that we made and that hold no data.
     pub scratch: BTreeSet<String>,
     /// Services that have yet to take up a changed file. Saved before the file is written.
     pub pending: BTreeMap<String, Cost>,
     pub systemd_is_stale: bool,
-    /// If it was not read from its own file.
+    /// Set if this state was recovered, and not read from its own file.
     #[serde(skip)]
     pub fault: Option<recovery::Fault>,
 }

@@ -1,4 +1,4 @@
-//! Keeps the ledger twice, and rebuilds one that is lost or damaged.
+//! Saves the applied state in two files, and rebuilds it if it is lost or damaged.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, OpenOptions};
@@ -12,7 +12,7 @@ use super::AppliedState;
 use crate::disk::{self, NewerFormat, Stored};
 use crate::{Action, Change, Passwd, Resource, Setup, Subject};
 
-/// What was wrong with the ledger's own file.
+/// What was wrong with ledger.json.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     Missing,
@@ -20,7 +20,7 @@ pub enum Fault {
 }
 
 impl AppliedState {
-    /// The ledger, else its copy, else what the last set-up shows. `None` if nothing was ever applied.
+    /// The applied state, else its copy, else what the last set-up shows. `None` if nothing was ever applied.
     pub(super) fn recover(path: &Path) -> Result<Option<Self>> {
         let fault = match read::<Self>(path)? {
             Ok(applied) => return Ok(Some(applied.settled())),
@@ -44,7 +44,7 @@ impl AppliedState {
     pub(super) fn save_twice(&self, path: &Path) -> Result<()> {
         let (text, copy) = (self.encode()?, copy_of(path));
         disk::write(path, text.as_bytes(), 0o600, None)?;
-        // Not synced, since the ledger has just been.
+        // Not synced, since the first file has just been.
         let (staged, mut options) = (disk::temporary_name(&copy), OpenOptions::new());
         let file = options.write(true).create(true).truncate(true).mode(0o600);
         (file.open(&staged))
@@ -66,7 +66,7 @@ impl AppliedState {
     pub fn repair(&mut self, path: &Path) -> Result<Option<Change>> {
         let change = self.repair_needed();
         if self.fault == Some(Fault::Damaged) {
-            // Copied, since a host without a ledger counts as never set up.
+            // Copied, since a host without ledger.json counts as never set up.
             let damaged = disk::read(path)?.unwrap_or_default();
             disk::write(&path.with_extension("damaged"), &damaged, 0o600, None)?;
         }

@@ -68,7 +68,7 @@ impl Manager for Apt {
         requests: &[InstallRequest],
         family: Option<(&str, &str)>,
     ) -> Result<()> {
-        // Without a pin, apt would take the newest of what a wish depends on.
+        // Without a pin, apt would take the newest of what a requested package depends on.
         let mut pins = family.map_or(Vec::new(), |(source, version)| {
             format!("Package: src:{source}\nPin: version {version}\nPin-Priority: 1001\n\n").into()
         });

@@ -45,7 +45,7 @@ pub struct Packages {
 pub struct Family {
     /// What people call them all.
     pub title: String,
-    /// Whose they are. That can't change while the host is ours.
+    /// Who builds the packages. That can't change while the host is ours.
     pub origin: String,
     /// The name of their source package.
     pub source: String,
@@ -225,7 +225,7 @@ impl Kind for Packages {
             let owed = services.map(|name| (name.clone(), Cost::Restart));
             host.applied.pending.extend(owed);
         }
-        // One that somebody else has lifted is no longer ours, should they make it again.
+        // A hold that somebody else has lifted is no longer ours, should they make it again.
         host.applied.held.retain(|name| !plan.lapsed.contains(name));
         Ok(plan.change(&host.applied))
     }

@@ -1,4 +1,4 @@
-//! What must be installed, moved to another version, held and let go. Pure.
+//! Decides which packages to install, move to another version, hold and release. No I/O.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ pub struct InstallRequest {
     pub from: Option<String>,
     pub version: Option<String>,
     pub is_of_family: bool,
-    /// It stays as it is if the family's new release has no such package.
+    /// The package stays as it is if the family's new release has no such package.
     pub may_be_gone: bool,
 }
 
@@ -160,7 +160,7 @@ fn refuse_other_origin(family: &Family, applied: &AppliedState) -> Result<()> {
     }
 }
 
-/// Gives the family's wishes one version. Returns the members that are installed.
+/// Gives the family's install requests one version. Returns the members that are installed.
 fn keep_together<'a>(
     family: &Family,
     installed: &'a Installed,

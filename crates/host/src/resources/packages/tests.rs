@@ -1,3 +1,5 @@
+//! Tests of the package plan, and of reading dpkg's and rpm's lists.
+
 use super::*;
 
 /// Each is `WANT NAME VERSION`. Those that start with `suite` are of one source.

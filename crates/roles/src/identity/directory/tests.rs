@@ -1,3 +1,5 @@
+//! Tests of sssd's configuration and of the sync's timer.
+
 use crate::tests::{on_site, server, site};
 
 const LDAP: &str = "[directory]\nuris = ['ldap://a', 'ldaps://b']\nbase = 'dc=example'\n";

@@ -1,4 +1,4 @@
-//! The shipper on every machine, and what those who search are told.
+//! Central logs: the shipper on every machine, and the settings with which the controller and the portal search.
 
 mod server;
 
@@ -152,7 +152,7 @@ fn add_shipper(shipping: &Shipping, out: &mut Desired) {
         ..Step::new("move of the journal to disk", shell(script, &[]))
     };
     out.add(Stage::Base, lasting);
-    // It stops after Slurm does, and sends the last words of a machine that is going away.
+    // The shipper stops after Slurm does, and sends the last lines of a machine that is shutting down.
     let unit = format!(
         "{HEADER}[Unit]\nDescription=Sends finished jobs and the journal to the log server\n\
          After=network.target systemd-journal-flush.service\nBefore=slurmd.service\nStartLimitIntervalSec=0\n\n\

@@ -1,4 +1,4 @@
-//! The `logs` role: OpenSearch, in a network namespace that only it and our gate are in.
+//! The `logs` role: OpenSearch, in a network namespace that it shares only with the gate, slurmyard's TLS proxy.
 //!
 //! OpenSearch asks nobody for a login, so even users of its own host must have no way to its ports.
 
@@ -66,7 +66,7 @@ pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired)
         &format!("path.data={DATA}/data"),
         &format!("path.logs=/var/log/{SERVER}"),
     ];
-    // It writes to its configuration, and under its working directory, so it gets copies.
+    // OpenSearch writes to its configuration and under its working directory, so it gets copies.
     let service = format!(
         "ExecStartPre=cp -rT {HOME}/config /run/{SERVER}\nExecStart={HOME}/bin/opensearch -E {}\n\
          Environment=OPENSEARCH_PATH_CONF=/run/{SERVER} \"OPENSEARCH_JAVA_OPTS=-Xms{heap}m -Xmx{heap}m\"\n\
@@ -129,7 +129,7 @@ fn add_gate(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired
         ),
     );
 
-    // systemd listens for it, outside the namespace.
+    // systemd listens for the gate, outside the namespace.
     let socket = File::new(
         format!("/etc/systemd/system/{GATE}.socket"),
         format!(

@@ -43,7 +43,7 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
         out.add(Stage::Base, Packages::named(["ca-certificates"]));
     }
 
-    // With no address for its peers, it has no door but the one that wants a certificate.
+    // With no address for peers, Alertmanager listens only on the port that demands a certificate.
     let command = format!(
         "{} --config.file={CONFIG} --web.listen-address=:{ALERTMANAGER_PORT} --storage.path={DATA}/alertmanager \
          --cluster.listen-address=",
@@ -57,7 +57,7 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
     out.add(Stage::Clients, service);
 }
 
-/// Its secrets are in files of their own, so that a plan can show the rest.
+/// A receiver's secrets are in files of their own, so that a plan can show the rest.
 fn receiver(inputs: &Inputs<'_>, receiver: &Receiver, files: &mut Vec<File>) -> Value {
     let mut value = json!({"name": receiver.name});
     if let Some(url) = &receiver.webhook {

@@ -96,7 +96,7 @@ fn panels(charts: &[Chart]) -> Vec<Value> {
     charts.iter().enumerate().map(panel).collect()
 }
 
-/// Its column `label` links to the dashboard `to`.
+/// The table's column `label` links to the dashboard `to`.
 fn table(title: &str, query: &str, (label, to): (&str, &str), y: u32) -> Value {
     let url = format!(
         "/d/slurmyard-{to}?var-{label}=${{__value.text}}&var-source=${{source}}&${{__url_time_range}}"

@@ -26,7 +26,7 @@ const CERTIFICATE: &str = "/etc/slurmyard/monitor/certificate.pem";
 const KEY: &str = "/etc/slurmyard/monitor/key.pem";
 const WEB: &str = "/etc/slurmyard/monitor/web.yml";
 const SECRET: &str = "monitor.certificate";
-/// The packages make it.
+/// The packages create this user.
 const USER: &str = "prometheus";
 
 pub(crate) const PART: Part = Part {
@@ -148,7 +148,7 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     all.into_iter().filter_map(limitation).collect()
 }
 
-/// Those of node-exporter, Prometheus and Alertmanager.
+/// The packages of node-exporter, Prometheus and Alertmanager.
 pub fn packages<'a>(os: Os) -> [&'a str; 3] {
     [
         os.pick("prometheus-node-exporter", "node-exporter"),
@@ -259,7 +259,7 @@ fn add_node_exporter(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desir
         os.pick("prometheus-node-exporter", "node_exporter")
     );
     if inputs.is_container(machine.name) {
-        // Its clock and its memory's errors are not its own.
+        // A container would report its host's clock and memory errors.
         command += " --no-collector.timex --no-collector.edac";
     }
     let service = service("prometheus-node-exporter", &command, "", out);

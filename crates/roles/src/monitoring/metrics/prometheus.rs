@@ -32,7 +32,7 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
          --storage.tsdb.retention.time={}s --storage.tsdb.retention.size={}MB",
         monitor.keep_seconds, monitor.keep_mib
     );
-    // On a signal alone, it would keep its old rules and tell nobody.
+    // On a signal alone, Prometheus would keep its old rules and tell nobody.
     let more = format!(
         "ExecReload=promtool check config {CONFIG}\nExecReload=sh -c 'kill -HUP $MAINPID'\nLimitNOFILE=524288\n"
     );

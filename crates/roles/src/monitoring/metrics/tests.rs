@@ -1,3 +1,5 @@
+//! Tests of who gets which monitoring services and keys.
+
 use host::{Desired, File, Resource, Secrecy};
 
 use crate::tests::{on_site, server, site};

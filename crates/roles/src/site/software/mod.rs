@@ -35,7 +35,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     }
 }
 
-/// They run before the site's own.
+/// These prologs run before the site's own.
 pub(crate) fn prologs(cluster: &Cluster) -> impl Iterator<Item = &JobScript> {
     static ALL: LazyLock<[JobScript; 3]> = LazyLock::new(|| {
         let scripts = [

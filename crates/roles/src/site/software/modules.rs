@@ -5,7 +5,7 @@ use spec::{Machine, Os};
 
 use crate::{HEADER, Inputs, script, shell};
 
-/// Its name sorts after those of Lmod's own.
+/// The name sorts after those of Lmod's own profiles.
 pub const PROFILE: &str = "/etc/profile.d/zz-slurmyard-modules.sh";
 const EESSI_MODULES: &str = "/cvmfs/software.eessi.io/init/modules";
 

@@ -67,7 +67,7 @@ pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     let mut theirs = cluster.slurm.conf.clone();
     // Our scripts run the site's programs.
     theirs.retain(|setting| !chained.contains(&setting.key.as_str()));
-    // Without it, a job that meets an unhealthy node would be held.
+    // Without this flag, a job that meets an unhealthy node would be held.
     for setting in theirs
         .iter_mut()
         .filter(|setting| setting.key == "SchedulerParameters")

@@ -10,7 +10,7 @@ use spec::{Nodeset, Partition};
 use super::Settings;
 use crate::{HEADER, Hardware, Inputs};
 
-/// Neighbours in a nodeset that are alike, and so share a line.
+/// Consecutive nodes of a nodeset with the same hardware, which share one `NodeName` line.
 pub struct NodeRange<'a> {
     nodeset: &'a Nodeset,
     nodes: &'a [String],

@@ -20,7 +20,7 @@ const ADDITIVE: [&str; 9] = [
     "SlurmdParameters",
 ];
 
-/// Groups of keys that Slurm takes only one way of: a site's setting of one drops our defaults for all.
+/// Groups of keys that conflict. If the site sets any key of a group, all of that group's defaults are dropped.
 const MUTUALLY_EXCLUSIVE: [&[&str]; 4] = [
     &["PropagateResourceLimits", "PropagateResourceLimitsExcept"],
     &["DefMemPerCPU", "DefMemPerNode"],

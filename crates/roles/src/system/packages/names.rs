@@ -1,4 +1,4 @@
-//! What each system and each maker of Slurm's packages calls things.
+//! Package names, for each operating system and each source of Slurm.
 
 use spec::features::packages::SlurmOrigin;
 use spec::{Os, Role};

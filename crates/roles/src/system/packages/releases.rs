@@ -39,7 +39,7 @@ pub fn of(inputs: &Inputs<'_>, machine: &str) -> Version {
     }
 }
 
-/// Debian builds its packages without it from 26.05 on.
+/// Debian builds Slurm without PMIx from 26.05 on.
 pub fn lacks_pmix(cluster: &spec::Cluster, os: Os, release: Version) -> bool {
     cluster.installation.origin == SlurmOrigin::Distribution
         && os != Os::Rocky9

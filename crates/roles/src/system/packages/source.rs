@@ -17,10 +17,10 @@ const PREFIX_SCRIPT: &str = include_str!("prefix.sh");
 /// One build, for the machines of one system.
 pub struct Recipe<'a> {
     pub build: &'a Build,
-    /// Where each of them keeps the result.
+    /// Where each of those machines keeps the result.
     pub archive: String,
     prefix: String,
-    /// Changes with whatever would make it come out differently.
+    /// Changes with any input that affects the build.
     id: String,
 }
 
@@ -149,7 +149,7 @@ fn unit(inputs: &Inputs<'_>, recipe: &Recipe<'_>, daemon: &str) -> String {
             ("simple", ""),
             "Environment=SLURM_JWT=daemon\n",
         ),
-        // Jobs outlive it, and have cgroups below its own.
+        // Jobs outlive slurmd, and have cgroups below its own.
         _ => (
             "",
             foreground,

@@ -1,3 +1,5 @@
+//! Tests of package names, repositories and Slurm's releases.
+
 use host::{Cost, Facts, Resource};
 use slurm::Version;
 
