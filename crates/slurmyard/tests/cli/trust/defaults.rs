@@ -224,7 +224,7 @@ fn on_gce_no_user_lands_in_a_privileged_group_and_only_nodes_get_the_shares() {
 
     // On a site's machine, only a group whose gid the directory uses. A function stands in for sssd.
     let script = fs::read_to_string(format!(
-        "{REPOSITORY}/crates/roles/src/privileged_groups.sh"
+        "{REPOSITORY}/crates/roles/src/identity/privileged_groups.sh"
     ));
     let on_site = format!(
         "groupadd -g 3000 libvirt; groupadd -g 3001 wheel
