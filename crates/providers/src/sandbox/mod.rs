@@ -195,7 +195,7 @@ impl Provider for Sandbox {
             .arg(&self.places.binary)
             .arg("--")
             .args(SERVE_ARGS);
-        Session::open(command)
+        Ok(Session::open(command)?.named(machine))
     }
 
     fn command(&self, machine: &str, argv: &[String]) -> Result<Command> {
