@@ -2,10 +2,9 @@
 
 use std::os::unix::fs::MetadataExt;
 
-/// Standard error is the journal.
-#[allow(clippy::print_stderr)]
+/// Logs a line at the level `info`, for code that takes a callback.
 pub fn log(text: &str) {
-    eprintln!("{text}");
+    tracing::info!("{text}");
 }
 
 pub fn now() -> u64 {

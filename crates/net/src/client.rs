@@ -1,119 +1,132 @@
-//! As much of HTTPS as monitoring needs: one request on each connection, under one deadline.
+//! The HTTP client: a builder for each kind of server, and [`send`], which logs each call.
+//!
+//! No client follows a redirect, which could carry credentials to another server.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::sync::Arc;
+use std::io::Read;
+use std::net::ToSocketAddrs;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
-
 use proto::agent::Identity;
+use reqwest::blocking::RequestBuilder;
+use reqwest::{ClientBuilder, Method, StatusCode, Url};
+use rustls::ClientConfig;
 
-pub const PATIENCE: Duration = Duration::from_secs(20);
-const CONNECTING: Duration = Duration::from_secs(3);
-const LONGEST_HEAD: u64 = 16 << 10;
-const LONGEST_REPLY: u64 = 256 << 20;
-
-/// A connection that ends at a set time, however slowly the other end drips.
-pub struct Timed {
-    stream: TcpStream,
-    deadline: Instant,
+/// For a server outside the cluster, which the site may reach only through the environment's proxy.
+pub fn external() -> ClientBuilder {
+    static PROVIDER: Once = Once::new();
+    // This fails only if a library has installed a provider already.
+    PROVIDER.call_once(|| drop(crate::tls::provider().install_default()));
+    reqwest::Client::builder().redirect(reqwest::redirect::Policy::none())
 }
 
-impl Timed {
-    pub fn new(stream: TcpStream) -> Self {
-        let _ = stream.set_nodelay(true);
-        let deadline = Instant::now() + PATIENCE;
-        Self { stream, deadline }
-    }
-
-    fn left(&self) -> io::Result<Option<Duration>> {
-        let left = self.deadline.checked_duration_since(Instant::now());
-        left.map(Some).ok_or(ErrorKind::TimedOut.into())
-    }
+/// For a server at a fixed address. The environment's proxy is never used.
+pub fn direct() -> ClientBuilder {
+    external()
+        .no_proxy()
+        .connect_timeout(Duration::from_secs(5))
 }
 
-fn as_timeout(error: io::Error) -> io::Error {
-    match error.kind() {
-        ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
-        _ => error,
-    }
+/// Like [`direct`], for `http://`. The machine need have no CA certificates.
+pub fn plain() -> ClientBuilder {
+    direct().tls_certs_only([])
 }
 
-impl Read for Timed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.set_read_timeout(self.left()?)?;
-        self.stream.read(buffer).map_err(as_timeout)
-    }
+/// Like [`direct`], for a server on `host` whose certificate is for `name`. URLs must use `name`.
+pub fn direct_as(name: &str, host: &str) -> Result<ClientBuilder> {
+    let addresses = (host, 0).to_socket_addrs();
+    let addresses = Vec::from_iter(addresses.with_context(|| format!("can't find {host}"))?);
+    Ok(direct().resolve_to_addrs(name, &addresses))
 }
 
-impl Write for Timed {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.set_write_timeout(self.left()?)?;
-        self.stream.write(bytes).map_err(as_timeout)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Builds a blocking client. The timeout covers a whole call, from connecting to the reply's last byte.
+pub fn blocking(builder: ClientBuilder, timeout: Duration) -> Result<reqwest::blocking::Client> {
+    // The blocking builder's own timeout would start again with each read.
+    let builder = reqwest::blocking::ClientBuilder::from(builder.timeout(timeout)).timeout(None);
+    builder.build().context("can't set up the HTTP client")
 }
 
-#[derive(Default)]
-pub struct Head {
-    /// The first two words: a method and a path, or a version and a status.
-    pub words: (String, String),
-    pub length: Option<u64>,
-    pub bearer: Option<String>,
+#[derive(Debug)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub body: Vec<u8>,
 }
 
-pub fn read_head(stream: &mut impl BufRead) -> Result<Head> {
-    let mut lines = stream.take(LONGEST_HEAD).lines();
-    let (first, mut head) = (
-        lines.next().context("the connection was closed")??,
-        Head::default(),
-    );
-    let mut words = first.split(' ').map(String::from);
-    head.words = words.next().zip(words.next()).context("this is not HTTP")?;
-    loop {
-        match lines.next().context("a head is too long")??.split_once(':') {
-            Some((name, value)) if name.eq_ignore_ascii_case("content-length") => {
-                head.length = Some(value.trim().parse()?)
-            }
-            Some((name, value)) if name.eq_ignore_ascii_case("authorization") => {
-                let parts = value.trim().split_once(' ');
-                let bearer = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-                head.bearer = bearer.map(|(_, token)| token.trim().into());
-            }
-            Some(_) => {}
-            None => return Ok(head),
+/// Sends a request, and reads its whole reply. Any status is a success.
+pub fn send(request: RequestBuilder, max_bytes: u64) -> Result<Reply> {
+    let (client, request) = request.build_split();
+    let request = request.map_err(reqwest::Error::without_url)?;
+    let call = Call::start(request.method(), request.url());
+    let exchange = || {
+        let response = client
+            .execute(request)
+            .map_err(reqwest::Error::without_url)?;
+        let (status, mut body) = (response.status(), Vec::new());
+        let read = response.take(max_bytes + 1).read_to_end(&mut body);
+        let length = read.context("the reply was cut short")? as u64;
+        ensure!(
+            length <= max_bytes,
+            "the reply is longer than {max_bytes} bytes"
+        );
+        Ok(Reply { status, body })
+    };
+    let reply = exchange();
+    call.log(reply.as_ref().map(|reply| reply.status));
+    reply
+}
+
+/// Like [`send`], for a caller on a runtime that streams the reply's body.
+pub(crate) async fn send_streaming(request: reqwest::RequestBuilder) -> Result<reqwest::Response> {
+    let (client, request) = request.build_split();
+    let request = request.map_err(reqwest::Error::without_url)?;
+    let call = Call::start(request.method(), request.url());
+    let response = client.execute(request).await;
+    let response = response.map_err(|error| anyhow::Error::new(error.without_url()));
+    call.log(response.as_ref().map(reqwest::Response::status));
+    response
+}
+
+/// A call in progress, for the debug log.
+struct Call {
+    name: String,
+    started: Instant,
+}
+
+impl Call {
+    fn start(method: &Method, url: &Url) -> Self {
+        // The URL's login and query may hold secrets.
+        let name = format!(
+            "{method} {}{}",
+            url.origin().ascii_serialization(),
+            url.path()
+        );
+        Self {
+            name,
+            started: Instant::now(),
+        }
+    }
+
+    fn log(self, outcome: Result<StatusCode, &anyhow::Error>) {
+        let (name, milliseconds) = (self.name, self.started.elapsed().as_millis());
+        match outcome {
+            Ok(status) => tracing::debug!("{name}: {status} in {milliseconds} ms"),
+            Err(error) => tracing::debug!("{name}: failed in {milliseconds} ms: {error:#}"),
         }
     }
 }
 
-/// A path with its query, in which any text stays text.
-pub fn target(path: &str, pairs: &[(&str, &str)]) -> String {
-    let escaped = |text: &str| -> String {
-        let byte = |it: u8| match it.is_ascii_alphanumeric() || b"/-_.".contains(&it) {
-            true => char::from(it).into(),
-            false => format!("%{it:02X}"),
-        };
-        text.bytes().map(byte).collect()
-    };
-    let mut target = escaped(path);
-    for (place, (name, value)) in pairs.iter().enumerate() {
-        let mark = if place == 0 { '?' } else { '&' };
-        target += &format!("{mark}{}={}", escaped(name), escaped(value));
-    }
-    target
-}
-
+/// A client of the exporters, Prometheus and Alertmanager, which all show monitoring's certificate.
 pub struct Client(Arc<ClientConfig>);
 
 impl Client {
-    /// `own` is a certificate and its key.
-    pub fn new(authority: &str, own: Option<(&str, &str)>) -> Result<Self> {
-        let identity = own.map(|(certificate, key)| Identity {
+    const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+    pub const TIMEOUT: Duration = Duration::from_secs(20);
+    const MAX_REPLY_BYTES: u64 = 256 << 20;
+
+    /// `identity` is the client's certificate and key, in PEM.
+    pub fn new(authority: &str, identity: Option<(&str, &str)>) -> Result<Self> {
+        let identity = identity.map(|(certificate, key)| Identity {
             node: String::new(),
             machine: String::new(),
             certificate: certificate.into(),
@@ -122,45 +135,44 @@ impl Client {
         crate::tls::client(authority, identity.as_ref()).map(Self)
     }
 
-    /// A POST if there is a body. Any status but 200 is an error.
-    pub fn ask(&self, to: (&str, u16), target: &str, body: Option<&[u8]>) -> Result<Vec<u8>> {
-        self.exchange(to, target, body)
-            .with_context(|| format!("can't ask {}, port {}", to.0, to.1))
+    /// Any status but 200 is an error.
+    pub fn get(&self, to: (&str, u16), path: &str, query: &[(&str, &str)]) -> Result<Vec<u8>> {
+        self.call(to, path, |client, url| client.get(url).query(query))
     }
 
-    fn exchange(&self, to: (&str, u16), target: &str, body: Option<&[u8]>) -> Result<Vec<u8>> {
-        let address = to.to_socket_addrs()?.next().context("it has no address")?;
-        let mut stream = StreamOwned::new(
-            ClientConnection::new(self.0.clone(), proto::monitor::NAME.try_into()?)?,
-            Timed::new(TcpStream::connect_timeout(&address, CONNECTING)?),
-        );
-        let (method, body) = body.map_or(("GET", &[][..]), |body| ("POST", body));
-        // A server sends no chunks to this version.
-        let head = format!(
-            "{method} {target} HTTP/1.0\r\nHost: {}\r\nContent-Length: {}\r\n\r\n",
-            proto::monitor::NAME,
-            body.len()
-        );
-        stream.write_all(&[head.as_bytes(), body].concat())?;
-        stream.flush()?;
-        let (mut stream, mut reply) = (BufReader::new(stream), Vec::new());
-        let Head {
-            words: (_, status),
-            length,
-            ..
-        } = read_head(&mut stream)?;
-        let most = length.unwrap_or(u64::MAX).min(LONGEST_REPLY);
-        let read = stream.take(most).read_to_end(&mut reply)? as u64;
-        ensure!(
-            length.map_or(read < LONGEST_REPLY, |it| it == read),
-            "the answer was cut short, or is too long"
-        );
-        ensure!(
-            status == "200",
-            "it answered {status}: {:.400}",
-            String::from_utf8_lossy(&reply).trim()
-        );
-        Ok(reply)
+    /// A POST if there is a body, and otherwise a GET. Any status but 200 is an error.
+    pub fn ask(&self, to: (&str, u16), path: &str, body: Option<&[u8]>) -> Result<Vec<u8>> {
+        match body {
+            Some(body) => self.call(to, path, |client, url| client.post(url).body(body.to_vec())),
+            None => self.get(to, path, &[]),
+        }
+    }
+
+    fn call(
+        &self,
+        (host, port): (&str, u16),
+        path: &str,
+        request: impl FnOnce(&reqwest::blocking::Client, Url) -> RequestBuilder,
+    ) -> Result<Vec<u8>> {
+        let _span = tracing::debug_span!("monitoring", host).entered();
+        let exchange = || {
+            // A reqwest client maps the name to one host, and keeps a thread, so each call has its own.
+            let builder = direct_as(proto::monitor::NAME, host)?
+                .connect_timeout(Self::CONNECT_TIMEOUT)
+                .tls_backend_preconfigured(ClientConfig::clone(&self.0));
+            let client = blocking(builder, Self::TIMEOUT)?;
+            let mut url = Url::parse(&format!("https://{}:{port}", proto::monitor::NAME))?;
+            url.set_path(path);
+            let Reply { status, body } = send(request(&client, url), Self::MAX_REPLY_BYTES)?;
+            ensure!(
+                status == StatusCode::OK,
+                "the server answered {}: {:.400}",
+                status.as_u16(),
+                String::from_utf8_lossy(&body).trim()
+            );
+            Ok(body)
+        };
+        exchange().with_context(|| format!("can't ask {host}, port {port}"))
     }
 }
 
@@ -169,18 +181,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_query_stays_text() {
-        let target = target("/q", &[("a", "x&y=1 \r\n"), ("b", "é")]);
-        assert_eq!(target, "/q?a=x%26y%3D1%20%0D%0A&b=%C3%A9");
-    }
-
-    #[test]
-    fn a_head_ends_at_its_empty_line_or_its_limit() {
-        let mut rest = &b"POST /a HTTP/1.1\r\ncontent-length: 2\r\n\r\nhi"[..];
-        let head = read_head(&mut rest).unwrap();
-        assert_eq!((&*head.words.1, head.length), ("/a", Some(2)));
-        assert_eq!(rest, b"hi");
-        let endless = format!("GET / HTTP/1.1\r\n{}", "a: b\r\n".repeat(10_000));
-        assert!(read_head(&mut endless.as_bytes()).is_err());
+    fn the_log_shows_no_login_or_query() {
+        let url = "https://user:secret@logs.example:9200/a?token=secret"
+            .parse()
+            .unwrap();
+        assert_eq!(
+            Call::start(&Method::GET, &url).name,
+            "GET https://logs.example:9200/a"
+        );
     }
 }

@@ -16,10 +16,10 @@ use host::parallel::locked;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// How long a new connection may stay silent.
-pub const SILENCE: Duration = Duration::from_secs(20);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The time to authenticate on a full listener is this, divided by the size of the connection's group.
 const GRACE: Duration = Duration::from_secs(10);
-const LEAST_GRACE: Duration = Duration::from_millis(250);
+const MIN_GRACE: Duration = Duration::from_millis(250);
 const BACKLOG: i32 = 4096;
 /// Each connection takes two, and systemd's default is 1,024.
 const OPEN_FILES: u64 = 8192;
@@ -87,7 +87,7 @@ pub fn serve(
     accept(listener, limits, |stream, slot| {
         let handle = handle.clone();
         let work = move || {
-            stream.set_read_timeout(Some(SILENCE))?;
+            stream.set_read_timeout(Some(IDLE_TIMEOUT))?;
             stream.peek(&mut [0])?;
             slot.note_first_byte();
             handle(stream, &slot)
@@ -151,7 +151,7 @@ impl Table {
         }
         let groups = groups.into_values();
         let (size, id, accepted) = groups.max_by_key(|&(size, id, _)| (size, u64::MAX - id))?;
-        Some((id, accepted + (GRACE / size).max(LEAST_GRACE)))
+        Some((id, accepted + (GRACE / size).max(MIN_GRACE)))
     }
 }
 
@@ -268,7 +268,7 @@ mod tests {
     }
 
     fn echoes(mut stream: &TcpStream, byte: u8) -> bool {
-        stream.set_read_timeout(Some(3 * SILENCE)).unwrap();
+        stream.set_read_timeout(Some(3 * IDLE_TIMEOUT)).unwrap();
         stream.write_all(&[byte]).is_ok() && stream.read_exact(&mut [0]).is_ok()
     }
 

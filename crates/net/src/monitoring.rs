@@ -1,16 +1,39 @@
 //! A client of Prometheus, Alertmanager and the exporters.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use proto::monitor::{ALERTMANAGER_PORT, Access, Alert, Labels, PROMETHEUS_PORT, Series};
+use rustls::ServerConfig;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::client as http;
+use crate::client::Client;
 
-pub struct Monitoring<'a>(pub &'a Access);
+/// The TLS settings of an exporter.
+pub fn server_tls(access: &Access) -> Result<Arc<ServerConfig>> {
+    crate::tls::server(&access.authority, &access.certificate, &access.key)
+}
 
-/// Each call blocks, for at most [`http::PATIENCE`].
-impl Monitoring<'_> {
+/// A client that shows monitoring's certificate.
+pub fn client(access: &Access) -> Result<Client> {
+    Client::new(&access.authority, Some((&access.certificate, &access.key)))
+}
+
+/// Prometheus and Alertmanager. Each call blocks for at most [`Client::TIMEOUT`].
+pub struct Monitoring {
+    client: Client,
+    host: String,
+}
+
+impl Monitoring {
+    pub fn new(access: &Access) -> Result<Self> {
+        Ok(Self {
+            client: client(access)?,
+            host: access.host.clone(),
+        })
+    }
+
     /// A query's values from `start` to `end`, in seconds since 1970, at up to about `points` times.
     pub fn range(&self, query: &str, (start, end): (u64, u64), points: u64) -> Result<Vec<Series>> {
         #[derive(Deserialize)]
@@ -50,22 +73,13 @@ impl Monitoring<'_> {
         self.json(ALERTMANAGER_PORT, "/api/v2/alerts", &pairs)
     }
 
-    /// A page of any of monitoring's services.
-    pub fn get(&self, to: (&str, u16), path: &str, pairs: &[(&str, &str)]) -> Result<Vec<u8>> {
-        self.client()?.ask(to, &http::target(path, pairs), None)
-    }
-
-    pub fn client(&self) -> Result<http::Client> {
-        http::Client::new(&self.0.authority, Some((&self.0.certificate, &self.0.key)))
-    }
-
     fn json<T: DeserializeOwned>(
         &self,
         port: u16,
         path: &str,
         pairs: &[(&str, &str)],
     ) -> Result<T> {
-        serde_json::from_slice(&self.get((&self.0.host, port), path, pairs)?)
+        serde_json::from_slice(&self.client.get((&self.host, port), path, pairs)?)
             .with_context(|| format!("can't understand the answer to {path}"))
     }
 }

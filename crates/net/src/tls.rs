@@ -89,8 +89,8 @@ impl Authority {
 
 /// It checks a client's certificate, but lets in one that has none.
 pub fn server(authority: &str, certificate: &str, key: &str) -> Result<Arc<ServerConfig>> {
-    let clients = WebPkiClientVerifier::builder_with_provider(roots(authority)?, crypto());
-    let builder = ServerConfig::builder_with_provider(crypto())
+    let clients = WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider().into());
+    let builder = ServerConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(clients.allow_unauthenticated().build()?);
     let (chain, key) = parse(certificate, key)?;
@@ -100,7 +100,7 @@ pub fn server(authority: &str, certificate: &str, key: &str) -> Result<Arc<Serve
 }
 
 pub fn client(authority: &str, identity: Option<&Identity>) -> Result<Arc<ClientConfig>> {
-    let builder = ClientConfig::builder_with_provider(crypto())
+    let builder = ClientConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_root_certificates(roots(authority)?);
     Ok(Arc::new(match identity {
@@ -115,7 +115,7 @@ pub fn client(authority: &str, identity: Option<&Identity>) -> Result<Arc<Client
 /// For a server that browsers reach. The certificate may be followed by its chain.
 pub fn web_server(certificate: &str, key: &str) -> Result<Arc<ServerConfig>> {
     let (chain, key) = parse(certificate, key)?;
-    let builder = ServerConfig::builder_with_provider(crypto())
+    let builder = ServerConfig::builder_with_provider(provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth();
     Ok(Arc::new(builder.with_single_cert(chain, key)?))
@@ -153,8 +153,8 @@ fn authority_parameters() -> CertificateParams {
 
 // ring has no post-quantum key exchange, but is a far smaller build than the provider that has.
 #[allow(deprecated)]
-fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+pub(crate) fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 fn roots(certificate: &str) -> Result<Arc<RootCertStore>> {

@@ -10,7 +10,6 @@ use host::disk::{self, Stored};
 use proto::agent::{ExportsConfig, Reply, Request};
 
 use crate::agent::link::Link;
-use local::service::log;
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// A cloud's list may miss a running machine for a while, and its jobs would lose their files.
@@ -82,10 +81,13 @@ pub fn run() -> Result<()> {
             .as_ref()
             .map(|error| format!("new nodes can't mount its shares: {error}"));
         if let Err(error) = reporter.report(problem.as_deref()) {
-            log(&format!("{error:#}"));
+            tracing::warn!("{error:#}");
         }
         if error != complaint {
-            log(error.as_deref().unwrap_or("the exports are current"));
+            match &error {
+                Some(error) => tracing::warn!("{error}"),
+                None => tracing::info!("the exports are current"),
+            }
             complaint = error;
         }
         std::thread::sleep(PAUSE);

@@ -10,7 +10,7 @@ use local::reimage::{give_up, is_for_reimaging};
 use local::slurm;
 
 /// A node to be reimaged converges first, or is left to the controller if the site has a command for it.
-pub fn reboot_node(name: &str, say: &dyn Fn(&str)) -> Result<()> {
+pub fn reboot_node(name: &str) -> Result<()> {
     // slurmctld may be restarting.
     let nodes = wait::until(
         "slurmctld to answer",
@@ -29,7 +29,7 @@ pub fn reboot_node(name: &str, say: &dyn Fn(&str)) -> Result<()> {
         if std::path::Path::new(BY_CONTROLLER).exists() {
             return Ok(());
         }
-        if let Err(error) = converge(say) {
+        if let Err(error) = converge() {
             give_up(name, &error)?;
             return Err(error);
         }
@@ -37,7 +37,7 @@ pub fn reboot_node(name: &str, say: &dyn Fn(&str)) -> Result<()> {
     Run::new(["systemctl", "reboot"]).stdout().map(drop)
 }
 
-fn converge(say: &dyn Fn(&str)) -> Result<()> {
+fn converge() -> Result<()> {
     let setup = Setup::load(host::SETUP.as_ref())?.context("it has kept no set-up")?;
-    host::converge(&setup.desired, say).map(drop)
+    host::converge(&setup.desired, &|step| tracing::info!("{step}")).map(drop)
 }

@@ -20,12 +20,6 @@ use host::disk::Stored;
 use host::parallel::locked;
 use proto::portal::{CONFIG, PortalConfig};
 
-/// Standard error is the journal.
-#[allow(clippy::print_stderr)]
-fn log(text: &str) {
-    eprintln!("{}", text.replace(char::is_control, " "));
-}
-
 fn now() -> u64 {
     host::now().as_secs()
 }

@@ -18,7 +18,6 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::Message;
 use super::roster::Shared;
-use local::service::log;
 
 /// Only root has a privileged port, so users can't even take up a slot. An agent tries again.
 const LIMITS: Limits = Limits {
@@ -129,9 +128,7 @@ impl Server {
 
     fn join(&self, node: &str, machine: &str, nonce: &str, from: IpAddr) -> Result<Reply> {
         if !self.shared.store().join(node, machine, nonce)? {
-            log(&format!(
-                "{node}: refused a second join of machine {machine}"
-            ));
+            tracing::warn!("{node}: refused a second join of machine {machine}");
             anyhow::bail!("this machine has joined already");
         }
         // Slurm takes a node's address by itself only as it powers up, which a replaced static node does not.

@@ -102,7 +102,7 @@ impl Handler for Server {
         Some(&self.book.settings.token)
     }
 
-    fn answer(&self, request: Request) -> Result<Reply> {
+    fn handle(&self, request: Request) -> Result<Reply> {
         self.route(&request)
             .or_else(|refusal| self.refuse(refusal.status, &refusal.error))
     }

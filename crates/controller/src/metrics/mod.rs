@@ -42,7 +42,7 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
     };
     let exporter = Arc::new(Exporter {
         watch: watch.clone(),
-        tls: net::monitoring::Monitoring(&settings.access).server()?,
+        tls: net::monitoring::server_tls(&settings.access)?,
         settings,
         store: Mutex::new(Store::new(&Folders::of_host())),
         accounting: Mutex::default(),
@@ -126,7 +126,7 @@ impl Handler for Exporter {
         Some(self.tls.clone())
     }
 
-    fn answer(&self, request: Request) -> Result<Reply> {
+    fn handle(&self, request: Request) -> Result<Reply> {
         let port = request.path.strip_prefix("/targets/");
         Ok(
             match (&*request.path, port.and_then(|it| it.parse().ok())) {

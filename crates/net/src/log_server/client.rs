@@ -1,7 +1,5 @@
 //! The few calls that OpenSearch and Elasticsearch have in common.
 
-use std::io::Read;
-use std::net::ToSocketAddrs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,7 +8,10 @@ use proto::logs::{Login, Server};
 use reqwest::{Certificate, Method};
 use serde_json::{Value, json};
 
-const LARGEST_REPLY: u64 = 128 << 20;
+use crate::client;
+
+const TIMEOUT: Duration = Duration::from_secs(55);
+const MAX_REPLY_BYTES: u64 = 128 << 20;
 const BATCH_BYTES: usize = 4 << 20;
 
 pub struct Client<'a> {
@@ -45,26 +46,18 @@ impl Reply {
 
 impl<'a> Client<'a> {
     pub fn new(server: &'a Server) -> Result<Self> {
-        // This fails only if it is done already.
-        let _ = super::crypto().install_default();
-        let mut http = reqwest::blocking::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(Duration::from_secs(55));
+        let mut builder = match &server.address {
+            Some(address) => client::direct_as(proto::logs::SERVER_NAME, address)?,
+            None => client::direct(),
+        };
         if let Some(authority) = &server.authority {
-            http = http.tls_certs_only(Certificate::from_pem_bundle(authority.as_bytes())?);
+            builder = builder.tls_certs_only(Certificate::from_pem_bundle(authority.as_bytes())?);
         } else if server.url.starts_with("http:") {
-            http = http.tls_certs_only([]);
-        }
-        if let Some(address) = &server.address {
-            let found = (address.as_str(), 0).to_socket_addrs();
-            let found = Vec::from_iter(found.with_context(|| format!("can't find {address}"))?);
-            http = http.resolve_to_addrs(proto::logs::SERVER_NAME, &found);
+            builder = builder.tls_certs_only([]);
         }
         Ok(Self {
             server,
-            http: http.build()?,
+            http: client::blocking(builder, TIMEOUT)?,
         })
     }
 
@@ -86,10 +79,9 @@ impl<'a> Client<'a> {
             Some(Login::ApiKey(key)) => request.header("authorization", format!("ApiKey {key}")),
             None => request,
         };
-        let response = request.send().context("can't reach the log server")?;
-        let (status, mut bytes) = (response.status().as_u16(), Vec::new());
-        let read = response.take(LARGEST_REPLY).read_to_end(&mut bytes);
-        read.with_context(|| format!("{call} was cut short"))?;
+        let reply = client::send(request, MAX_REPLY_BYTES)
+            .with_context(|| format!("can't reach the log server for {call}"))?;
+        let (status, bytes) = (reply.status.as_u16(), reply.body);
         let body = serde_json::from_slice(&bytes)
             .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
         Ok(Reply { status, body, call })
@@ -102,7 +94,7 @@ impl<'a> Client<'a> {
         while !rest.is_empty() {
             let (mut body, mut count) = (String::new(), 0);
             for Document { index, id, source } in rest.iter().take(1000) {
-                body += &format!("{}\n{source}\n", action(&json!(index), &json!(id)));
+                body += &format!("{}\n{source}\n", create_action(&json!(index), &json!(id)));
                 count += 1;
                 if body.len() > BATCH_BYTES {
                     break;
@@ -119,7 +111,8 @@ impl<'a> Client<'a> {
     }
 }
 
-pub fn action(index: &Value, id: &Value) -> String {
+/// The line of a bulk request that precedes a new document.
+pub(super) fn create_action(index: &Value, id: &Value) -> String {
     format!(r#"{{"create":{{"_index":{index},"_id":{id}}}}}"#)
 }
 

@@ -39,7 +39,7 @@ pub fn search(server: &Server, search: &Search) -> Result<Hits> {
     })
 }
 
-pub fn path(prefix: &str) -> String {
+pub(super) fn path(prefix: &str) -> String {
     format!("{}*/_search", Kind::Logs.stem(prefix))
 }
 

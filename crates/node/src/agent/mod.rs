@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 pub use notice::evacuate;
 
 use self::link::Link;
-use local::service::log;
 
 const RECORD: &str = "/var/lib/slurmyard/agent.json";
 /// A mirror or a file server may only have hiccuped.
@@ -123,7 +122,7 @@ pub fn run() -> Result<()> {
             }
             Err(error) => {
                 if std::mem::replace(&mut complaint, format!("{error:#}")) != complaint {
-                    log(&complaint);
+                    tracing::warn!("{complaint}");
                 }
                 failures += 1;
                 Duration::from_millis(500) * failures.min(6)
@@ -220,7 +219,7 @@ impl Agent {
             },
         )? {
             Reply::Joined(identity) => {
-                log(&format!("joined as {}", identity.node));
+                tracing::info!("joined as {}", identity.node);
                 self.link = Link::new(Some(&identity))?;
                 self.record.identity = Some(identity);
                 self.record.save(RECORD.as_ref())?;
@@ -256,7 +255,8 @@ impl Agent {
             self.news.0.clone(),
         );
         std::thread::Builder::new().spawn(move || {
-            let apply = || host::converge(&update.desired, &log).map(drop);
+            let apply =
+                || host::converge(&update.desired, &|step| tracing::info!("{step}")).map(drop);
             let again = |outcome: Result<()>, _| {
                 outcome.or_else(|_| {
                     std::thread::sleep(Duration::from_secs(2));
@@ -280,7 +280,7 @@ impl Agent {
             Ok(()) => (self.record.is_set_up, self.record.applied) = (true, Some(digest)),
             Err(error) => {
                 let error = format!("{:.4000}", format!("{error:#}"));
-                log(&error);
+                tracing::warn!("{error}");
                 self.attempt = Some(Attempt {
                     digest,
                     failure: Some((error, Instant::now())),

@@ -1,18 +1,17 @@
 //! Gets a node's jobs back into the queue before its machine is taken away.
 
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use host::command::Run;
 use host::disk::Stored;
+use net::client;
 use proto::agent::{AgentConfig, Notice};
 use proto::demand::NOTICE;
 
 use super::Record;
-use local::service::log;
 
 /// Runs for ever.
 pub fn watch(notice: &Notice) {
@@ -20,7 +19,7 @@ pub fn watch(notice: &Notice) {
         wait(notice);
         match requeue_all(NOTICE) {
             Ok(()) => return,
-            Err(error) => log(&format!("can't requeue this node's jobs: {error:#}")),
+            Err(error) => tracing::warn!("can't requeue this node's jobs: {error:#}"),
         }
         std::thread::sleep(Duration::from_secs(1));
     }
@@ -70,20 +69,12 @@ fn has_come(notice: &Notice, waits: bool) -> bool {
 }
 
 fn is_preempted(address: Ipv4Addr, port: u16, query: &str) -> Result<bool> {
-    let mut stream = TcpStream::connect_timeout(&(address, port).into(), Duration::from_secs(2))?;
-    stream.set_read_timeout(Some(Duration::from_secs(if query.is_empty() {
-        2
-    } else {
-        70
-    })))?;
-    let head = format!("Host: {address}\r\nMetadata-Flavor: Google\r\nConnection: close");
-    stream.write_all(
-        format!("GET /computeMetadata/v1/instance/preempted{query} HTTP/1.0\r\n{head}\r\n\r\n")
-            .as_bytes(),
-    )?;
-    let mut reply = String::new();
-    stream.take(1 << 16).read_to_string(&mut reply)?;
-    Ok(reply.trim_end().ends_with("\nTRUE"))
+    let timeout = Duration::from_secs(if query.is_empty() { 4 } else { 70 });
+    let builder = client::plain().connect_timeout(Duration::from_secs(2));
+    let url = format!("http://{address}:{port}/computeMetadata/v1/instance/preempted{query}");
+    let request = client::blocking(builder, timeout)?.get(url);
+    let reply = client::send(request.header("Metadata-Flavor", "Google"), 1 << 16)?;
+    Ok(reply.status.is_success() && reply.body.trim_ascii() == b"TRUE")
 }
 
 /// A requeue sends a job SIGTERM, and holds whatever it then exits with.
@@ -91,9 +82,7 @@ fn requeue_all(why: &str) -> Result<()> {
     let Some(node) = Record::read()?.identity.map(|identity| identity.node) else {
         return Ok(());
     };
-    log(&format!(
-        "{why}, so this node is drained and its jobs are requeued"
-    ));
+    tracing::warn!("{why}, so this node is drained and its jobs are requeued");
     let slurm = local::slurm();
     let own = slurm.standing(&node)?;
     // An operator's drain stays as it is.
@@ -108,9 +97,7 @@ fn requeue_all(why: &str) -> Result<()> {
     let doomed = slurm.requeue(&jobs)?;
     // The machine's end stops them anyway, so they are not told twice.
     if let Err(error) = slurm.terminate_jobs(&doomed) {
-        log(&format!(
-            "can't warn the jobs that can't be requeued: {error}"
-        ));
+        tracing::warn!("can't warn the jobs that can't be requeued: {error}");
     }
     Ok(())
 }

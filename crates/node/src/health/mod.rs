@@ -17,7 +17,6 @@ use proto::health::{HEALTH_CONFIG, HealthConfig, HealthScript};
 use slurm::client::Client;
 
 use self::judge::{Act, Health};
-use local::service::log;
 use local::service::one_line;
 
 /// An empty file, there while Slurm may have a drain of ours.
@@ -73,7 +72,7 @@ pub fn keep_checking() {
         }
         match checker.round(round) {
             Ok(()) => round += 1,
-            Err(error) => log(&format!("health checks: {error:#}")),
+            Err(error) => tracing::warn!("health checks: {error:#}"),
         }
         last = Instant::now();
     }
@@ -183,13 +182,13 @@ fn tell_slurm(node: &str, health: &Health, is_overdue: bool) -> Result<()> {
     let is_doomed = is_overdue && !judge::is_epidemic(&slurm.partitions_nodes()?);
     match judge::act(health, &state, &reason, is_doomed) {
         Act::Drain(reason) => {
-            log(&format!("draining this node: {reason}"));
+            tracing::warn!("draining this node: {reason}");
             slurm.drain(&nodes, &reason)?;
             // The agent may have seen no drain meanwhile, and removed it.
             let _ = std::fs::write(DRAINED, "");
         }
         Act::Resume => {
-            log("this node's health checks pass again");
+            tracing::info!("this node's health checks pass again");
             slurm.resume(&nodes)?;
         }
         Act::Nothing if *health == Health::Good => disk::remove_file(DRAINED.as_ref())?,

@@ -20,9 +20,7 @@ impl Changes {
     pub fn new() -> Self {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
         if let Err(error) = &inotify {
-            local::service::log(&format!(
-                "can't use inotify ({error}), so the shortest jobs may go unmeasured"
-            ));
+            tracing::warn!("can't use inotify ({error}), so the shortest jobs may go unmeasured");
         }
         Self {
             inotify: inotify.ok(),

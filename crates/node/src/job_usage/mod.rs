@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use host::disk::{self, Stored};
 use host::parallel::locked;
-use net::client as http;
+use net::client::Client;
 use net::server::{self, Handler, Listening, Reply, Request};
 use proto::monitor::usage::{AGENT_SETTINGS, AgentSettings, Batch, NOTES, USAGE_PATH, Usage};
 use proto::monitor::{AGENT_PORT, DAEMON_PORT};
@@ -29,7 +29,6 @@ use rustls::ServerConfig;
 use self::changes::Changes;
 use self::outbox::Outbox;
 use self::tracker::{Places, Tracker};
-use local::service::log;
 
 const SAVED: &str = "/run/slurmyard-usage.json";
 const OUTBOX: &str = "/var/lib/slurmyard/usage";
@@ -39,7 +38,7 @@ const REVIEW: Duration = Duration::from_secs(5);
 struct Setup {
     settings: AgentSettings,
     server: Arc<ServerConfig>,
-    client: http::Client,
+    client: Client,
 }
 
 #[derive(Default)]
@@ -57,7 +56,7 @@ impl Complaint {
     fn about<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
         let text = (outcome.as_ref().err()).map_or(String::new(), |it| format!("{what}: {it:#}"));
         if !text.is_empty() && text != self.0 {
-            log(&text);
+            tracing::warn!("{text}");
         }
         self.0 = text;
         outcome.ok()
@@ -102,8 +101,8 @@ impl Shared {
         let node = settings.node.clone();
         if self.setup().is_none_or(|it| it.settings != settings) {
             *locked(&self.setup) = Some(Arc::new(Setup {
-                server: net::monitoring::Monitoring(&settings.access).server()?,
-                client: net::monitoring::Monitoring(&settings.access).client()?,
+                server: net::monitoring::server_tls(&settings.access)?,
+                client: net::monitoring::client(&settings.access)?,
                 settings,
             }));
         }
@@ -242,7 +241,7 @@ impl Handler for Shared {
         Some(self.setup()?.server.clone())
     }
 
-    fn answer(&self, request: Request) -> Result<Reply> {
+    fn handle(&self, request: Request) -> Result<Reply> {
         Ok(match &*request.path {
             _ if !request.is_trusted => Reply::Forbidden,
             "/metrics" => {

@@ -39,7 +39,7 @@ impl Outbox {
                     disk::remove_file(path)?;
                 }
                 // It must not hold up the rest.
-                Err(error) => local::service::log(&format!("{error:#}")),
+                Err(error) => tracing::warn!("{error:#}"),
             }
             self.files.pop();
         }

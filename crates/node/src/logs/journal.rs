@@ -27,10 +27,6 @@ pub fn read(shipping: &Shipping, bookmark: &Bookmark) -> Result<Page> {
         Some(cursor) => format!("--cursor={cursor}"),
         None => format!("--since=@{}", bookmark.since),
     };
-    // 141 is journalctl's end when `head` has had enough.
-    let script = format!(
-        r#"journalctl "$@" | head -n {PAGE}; ((PIPESTATUS[0] == 0 || PIPESTATUS[0] == 141))"#
-    );
     let fields = "--output-fields=MESSAGE,PRIORITY,UNIT,_SYSTEMD_UNIT,_TRANSPORT,_PID,_UID";
     let options = [
         "--system",
@@ -40,9 +36,15 @@ pub fn read(shipping: &Shipping, bookmark: &Bookmark) -> Result<Page> {
         fields,
         &start,
     ];
-    let text = Run::new(["bash", "-c", &script, "bash"])
-        .args(options)
-        .stdout()?;
+    let text = Run::new([
+        "bash",
+        "-c",
+        include_str!("read-journal.sh"),
+        "bash",
+        &PAGE.to_string(),
+    ])
+    .args(options)
+    .stdout()?;
     page(shipping, bookmark.cursor.as_deref(), &text)
 }
 

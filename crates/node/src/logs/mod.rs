@@ -4,12 +4,10 @@
 //! only when the server has taken all before it, so nothing is lost. A document's id and index
 //! follow from its source and it is only ever created, so sending it again doubles nothing.
 
-mod gate;
 mod jobs;
 mod journal;
 mod shipper;
 
-pub use gate::guard;
 pub use shipper::{ship, ship_last_lines};
 
 use std::path::Path;

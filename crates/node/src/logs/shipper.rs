@@ -19,8 +19,6 @@ use net::log_server::indices;
 const DAY: u64 = 86_400;
 const UNFIT: &str = "/var/lib/slurmyard/logs-unfit.ndjson";
 
-type Say<'a> = &'a (dyn Fn(&str) + Sync);
-
 /// How far one source has been sent.
 #[derive(Serialize, Deserialize)]
 pub struct Bookmark {
@@ -69,16 +67,14 @@ impl Bookmark {
 
 pub struct Sender<'a> {
     pub shipping: &'a Shipping,
-    say: Say<'a>,
     /// Dropped after a failure, since the server may come back elsewhere, or empty.
     client: Option<Client<'a>>,
 }
 
 impl<'a> Sender<'a> {
-    fn new(shipping: &'a Shipping, say: Say<'a>) -> Self {
+    fn new(shipping: &'a Shipping) -> Self {
         Self {
             shipping,
-            say,
             client: None,
         }
     }
@@ -108,9 +104,7 @@ impl<'a> Sender<'a> {
             file.sync_all()?;
             // Only once, or this line could itself be unfit, for ever.
             if is_first {
-                (self.say)(&format!(
-                    "what does not fit the index's mapping is kept in {UNFIT}"
-                ));
+                tracing::warn!("what does not fit the index's mapping is kept in {UNFIT}");
             }
         }
         Ok(())
@@ -125,11 +119,14 @@ impl<'a> Sender<'a> {
     ) -> ! {
         let mut problem = None;
         loop {
-            let new = work(&mut self).err().map(|error| format!("{error:#}"));
+            // The error may quote the server, which must not be able to forge lines in the journal.
+            let new = work(&mut self)
+                .err()
+                .map(|error| format!("{error:#}").replace(char::is_control, " "));
             match &new {
                 _ if new == problem => {}
-                Some(error) => (self.say)(&format!("can't {what}, and will try again: {error}")),
-                None => (self.say)(&format!("can {what} again")),
+                Some(error) => tracing::warn!("can't {what}, and will try again: {error}"),
+                None => tracing::info!("can {what} again"),
             }
             problem = new;
             self.client.take_if(|_| problem.is_some());
@@ -147,7 +144,7 @@ impl<'a> Sender<'a> {
                 bookmark.keep()?;
             }
             if page.follows_gap {
-                (self.say)("the journal may have dropped entries before they were sent");
+                tracing::warn!("the journal may have dropped entries before they were sent");
             }
             if page.is_last {
                 return Ok(());
@@ -157,8 +154,8 @@ impl<'a> Sender<'a> {
 }
 
 /// Each kind of work has a thread, so that a silent slurmdbd does not hold up the lines that say why.
-pub fn ship(shipping: &Shipping, say: Say<'_>) -> Result<()> {
-    let (every, sender) = (shipping.every_seconds, || Sender::new(shipping, say));
+pub fn ship(shipping: &Shipping) -> Result<()> {
+    let (every, sender) = (shipping.every_seconds, || Sender::new(shipping));
     let mut lines = Bookmark::open(shipping, "journal", 1)?;
     std::thread::scope(|threads| {
         if let Some(upkeep) = &shipping.upkeep {
@@ -179,9 +176,9 @@ pub fn ship(shipping: &Shipping, say: Say<'_>) -> Result<()> {
 }
 
 /// For a machine that is shutting down, and may take its disk with it.
-pub fn ship_last_lines(shipping: &Shipping, say: Say<'_>) -> Result<()> {
+pub fn ship_last_lines(shipping: &Shipping) -> Result<()> {
     let mut bookmark = Bookmark::open(shipping, "journal", 1)?;
-    let mut attempt = || Sender::new(shipping, say).send_journal(&mut bookmark);
+    let mut attempt = || Sender::new(shipping).send_journal(&mut bookmark);
     (0..2).fold(attempt(), |outcome, _| {
         outcome.or_else(|_| {
             std::thread::sleep(Duration::from_secs(1));

@@ -21,7 +21,6 @@ use self::account::Account;
 use self::sessions::Sessions;
 use crate::link;
 use crate::locked;
-use crate::log;
 use crate::messages::{Answer, Login, Refusal, Request, receive};
 
 const WORKERS_OF_A_USER: usize = 200;
@@ -96,7 +95,10 @@ impl Broker {
 
     fn log_in(&self, account: &Account, how: &str) -> Answer<Login> {
         account.pass_pam()?;
-        log(&format!("{} logged in by {how}", account.user.name));
+        tracing::info!(
+            "{} logged in by {how}",
+            account.user.name.replace(char::is_control, " ")
+        );
         let seconds = self.config.session_seconds;
         Ok(locked(&self.sessions).begin(&account.user.name, account.user.uid, seconds)?)
     }

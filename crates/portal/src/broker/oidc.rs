@@ -3,12 +3,12 @@
 //! The state, the nonce and the verifier all follow from a secret that the browser keeps, so nothing is stored
 //! for a stranger, and a code is of use only in the browser that asked for it.
 
-use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use net::client::Reply;
 use proto::portal::{OIDC_SECRET, Oidc, PortalConfig};
 use reqwest::Url;
 use reqwest::blocking::{Client, RequestBuilder};
@@ -59,14 +59,8 @@ impl<'a> Provider<'a> {
     }
 
     fn discover(settings: &'a Oidc) -> Result<Self> {
-        // This fails only if it is done already.
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder()
-            .https_only(settings.issuer.starts_with("https:"))
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(Duration::from_secs(15))
-            .build()?;
+        let builder = net::client::external().https_only(settings.issuer.starts_with("https:"));
+        let client = net::client::blocking(builder, Duration::from_secs(15))?;
         let base = settings.issuer.trim_end_matches('/');
         let found: Discovery = ask(client.get(format!("{base}/.well-known/openid-configuration")))?;
         ensure!(
@@ -171,9 +165,7 @@ impl<'a> Provider<'a> {
 }
 
 fn ask<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
-    let (response, mut body) = (request.send()?, Vec::new());
-    let status = response.status();
-    response.take(LONGEST).read_to_end(&mut body)?;
+    let Reply { status, body } = net::client::send(request, LONGEST)?;
     let text = String::from_utf8_lossy(&body);
     ensure!(status.is_success(), "it answered {status}: {text:.200}");
     serde_json::from_slice(&body).context("its answer can't be understood")

@@ -13,7 +13,6 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::de::DeserializeOwned;
 
 use super::Portal;
-use crate::log;
 use crate::now;
 
 type Stream = BufReader<StreamOwned<ClientConnection, TcpStream>>;
@@ -84,7 +83,8 @@ pub fn follow(portal: &Portal) {
             .map(|it| format!("{it:#}"))
             .unwrap_or_default();
         if std::mem::replace(&mut said, why) != said {
-            log(&format!("no feed from the daemon at {controller}: {said}"));
+            let reason = said.replace(char::is_control, " ");
+            tracing::warn!("no feed from the daemon at {controller}: {reason}");
         }
         let problem = format!("slurmyard's daemon does not answer: {said}");
         board().apply(Update::QueueProblem(problem), now());

@@ -15,7 +15,8 @@ use serde_json::Value;
 use crate::messages::{Answer, LONGEST, Refusal};
 
 pub type Request = hyper::Request<Incoming>;
-pub type Response = hyper::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
+pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+pub type Response = hyper::Response<Body>;
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()

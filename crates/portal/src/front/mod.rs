@@ -15,31 +15,36 @@ mod routes;
 mod streams;
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use host::disk::read_text;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use net::connections::{self, Limits, Slot};
-use proto::logs::{Hits, Search, Server};
+use net::connections::Limits;
+use net::https::{self, Options};
 use proto::portal::{CERTIFICATE, KEY, PortalConfig};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
+use rustls::ServerConfig;
 
 use crate::board::Board;
 
-const LIMITS: Limits = Limits {
-    unauthenticated: 1024,
-    ..Limits::USUAL
+const OPTIONS: Options = Options {
+    limits: Limits {
+        unauthenticated: 1024,
+        ..Limits::USUAL
+    },
+    max_head_bytes: 128 << 10,
+    head_timeout: Duration::from_secs(60),
+    // Terminals, apps and downloads last as long as their user wants.
+    write_timeout: None,
+    max_lifetime: None,
+    keep_alive: true,
 };
-
-pub type SearchLogs = fn(&Server, &Search) -> Result<Hits>;
+/// For calls to the broker, the daemon and monitoring, and one for each of the two listeners.
+const BLOCKING_THREADS: usize = 64 + 2;
 
 struct Portal {
     config: PortalConfig,
+    tls: Arc<ServerConfig>,
     /// By node.
     nodesets: HashMap<String, String>,
     board: RwLock<Board>,
@@ -50,10 +55,10 @@ struct Portal {
     recent: recent::Recent,
 }
 
-#[derive(Clone, Copy)]
+/// What one of the two ports serves.
 enum Site {
-    Portal,
-    Apps,
+    Portal(Arc<Portal>),
+    Apps(Arc<Portal>),
 }
 
 impl Portal {
@@ -62,10 +67,10 @@ impl Portal {
     }
 }
 
-pub fn run(search_logs: SearchLogs) -> Result<()> {
+pub fn run() -> Result<()> {
     let config = crate::config()?;
     let tls = net::tls::web_server(&read_text(CERTIFICATE)?, &read_text(KEY)?);
-    let tls = TlsAcceptor::from(tls.context("can't use the portal's certificate and key")?);
+    let tls = tls.context("can't use the portal's certificate and key")?;
     let mut nodesets = HashMap::new();
     for (nodeset, nodes) in config.nodesets.iter().filter(|it| !it.1.is_empty()) {
         let nodes = slurm::hostlist::expand(nodes, 1 << 22)?.into_iter();
@@ -76,58 +81,41 @@ pub fn run(search_logs: SearchLogs) -> Result<()> {
         board: RwLock::default(),
         daemon: feed::Daemon::new(&config)?,
         logins: login::Logins::new(&config),
-        monitoring: monitoring::Monitoring::new(search_logs)?,
+        monitoring: monitoring::Monitoring::new()?,
         connections: apps::Connections::default(),
         recent: recent::Recent::default(),
         config,
+        tls,
     });
     let follower = portal.clone();
     std::thread::Builder::new().spawn(move || feed::follow(&follower))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.max_blocking_threads(64).enable_all().build()?;
+    let runtime = runtime
+        .max_blocking_threads(BLOCKING_THREADS)
+        .enable_all()
+        .build()?;
     let port = portal.config.entrance.port;
     let (apps, own) = (net::listen(port.saturating_add(1))?, net::listen(port)?);
-    let accept = |listener, site| {
-        connections::accept(listener, LIMITS, |stream, slot| {
-            // A failure is the browser's going away, or its doubts about the certificate.
-            runtime.spawn(serve(stream, slot, site, portal.clone(), tls.clone()));
-        })
-    };
-    host::parallel::both(|| accept(&apps, Site::Apps), || accept(&own, Site::Portal));
+    let apps = https::serve(apps, OPTIONS, Arc::new(Site::Apps(portal.clone())));
+    let own = https::serve(own, OPTIONS, Arc::new(Site::Portal(portal)));
+    runtime.block_on(async { tokio::try_join!(apps, own) })?;
     anyhow::bail!("the portal's sockets are no longer listening")
 }
 
-async fn serve(
-    stream: std::net::TcpStream,
-    slot: Slot,
-    site: Site,
-    portal: Arc<Portal>,
-    tls: TlsAcceptor,
-) -> Result<()> {
-    stream.set_nodelay(true)?;
-    stream.set_nonblocking(true)?;
-    let (stream, slot) = (TcpStream::from_std(stream)?, Arc::new(slot));
-    tokio::time::timeout(connections::SILENCE, stream.peek(&mut [0])).await??;
-    slot.note_first_byte();
-    let stream = tokio::time::timeout(Duration::from_secs(30), tls.accept(stream)).await??;
-    let service = hyper::service::service_fn(move |mut request: http::Request| {
-        request.extensions_mut().insert(slot.clone());
-        let portal = portal.clone();
-        async move {
-            Ok::<_, Infallible>(match site {
-                Site::Portal => routes::respond(&portal, request).await,
-                Site::Apps => apps::respond(&portal, request).await,
-            })
-        }
-    });
-    let mut server = http1::Builder::new();
-    let server = server
-        .timer(TokioTimer::new())
-        .header_read_timeout(Duration::from_secs(60));
-    let connection = server
-        .max_buf_size(128 << 10)
-        .serve_connection(TokioIo::new(stream), service);
-    Ok(connection.with_upgrades().await?)
+impl https::Service for Site {
+    type Body = http::Body;
+
+    fn tls(&self) -> Option<Arc<ServerConfig>> {
+        let (Self::Portal(portal) | Self::Apps(portal)) = self;
+        Some(portal.tls.clone())
+    }
+
+    async fn respond(self: Arc<Self>, request: http::Request) -> Result<http::Response> {
+        Ok(match &*self {
+            Self::Portal(portal) => routes::respond(portal, request).await,
+            Self::Apps(portal) => apps::respond(portal, request).await,
+        })
+    }
 }
 
 /// Runs what would hold up other viewers on a thread that may wait.

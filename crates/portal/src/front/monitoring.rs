@@ -10,7 +10,7 @@ use proto::monitor::{ACCESS, Access};
 use serde_json::{Value, json, to_value};
 use slurm::client::history::JobRecord;
 
-use super::{Portal, SearchLogs, blocking};
+use super::{Portal, blocking};
 use crate::messages::{Answer, Refusal, Viewer};
 
 const POINTS: u64 = 180;
@@ -19,7 +19,6 @@ const MOST_LINES: usize = 128;
 pub struct Monitoring {
     access: Option<Access>,
     logs: Option<Server>,
-    search_logs: SearchLogs,
 }
 
 /// A file of root's that systemd has handed over.
@@ -31,11 +30,10 @@ fn borrowed<T: Stored>(path: &str) -> Result<Option<T>> {
 }
 
 impl Monitoring {
-    pub fn new(search_logs: SearchLogs) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         Ok(Self {
             access: borrowed(ACCESS)?,
             logs: borrowed(SEARCH_SETTINGS)?,
-            search_logs,
         })
     }
 
@@ -76,7 +74,7 @@ async fn draw(
     let step = ((span.1 - span.0) / points).max(1);
     let wanted = choose(&charts::window(access.scrape_seconds, step));
     let ask = move || {
-        let mut drawn = Vec::new();
+        let (prometheus, mut drawn) = (net::monitoring::Monitoring::new(&access)?, Vec::new());
         for Chart {
             title,
             unit,
@@ -85,9 +83,7 @@ async fn draw(
         {
             let mut lines = Vec::new();
             for query in queries {
-                let found = net::monitoring::Monitoring(&access)
-                    .range(&query.query, span, points)?
-                    .into_iter();
+                let found = prometheus.range(&query.query, span, points)?.into_iter();
                 let found = found.filter(|it| !it.points.is_empty()).take(MOST_LINES);
                 lines.extend(
                     found.map(|it| json!({"name": query.name(&it.labels), "points": it.points})),
@@ -109,17 +105,16 @@ pub async fn alerts(portal: &Portal, viewer: &Viewer) -> Answer<Value> {
         return Err(Refusal::forbidden("Only administrators see alerts here."));
     }
     let fetch = async {
-        let alerts = blocking(move || net::monitoring::Monitoring(&access).alerts()).await;
+        let alerts = blocking(move || net::monitoring::Monitoring::new(&access)?.alerts()).await;
         Ok(to_value(alerts.context("Alertmanager does not answer")?)?)
     };
     portal.recent.get("alerts".into(), fetch).await
 }
 
 pub async fn logs(portal: &Portal, search: Search) -> Answer<Value> {
-    let (server, run) = (
-        portal.monitoring.logs.clone(),
-        portal.monitoring.search_logs,
-    );
+    let server = portal.monitoring.logs.clone();
     let server = server.ok_or_else(|| Refusal::missing("This cluster ships no logs."))?;
-    Ok(to_value(blocking(move || run(&server, &search)).await?)?)
+    Ok(to_value(
+        blocking(move || net::log_server::search(&server, &search)).await?,
+    )?)
 }

@@ -134,9 +134,8 @@ fn sbatch(script: &Path, directory: &Path, options: &[String]) -> Answer<Outcome
     let unsent = script.with_extension("unsent");
     File::create(&unsent).map_err(unsaved)?;
     // Through a login shell, so that the job has the environment that it would have from a terminal.
-    let line = r#"/bin/rm -- "$1" && cd -- "$2" && shift 2 && echo && exec sbatch --parsable "$@""#;
     let paths = [&unsent, directory].map(Path::to_string_lossy);
-    let run = command(["bash", "-lc", line, "bash"]).args(paths);
+    let run = command(["bash", "-lc", include_str!("sbatch.sh"), "bash"]).args(paths);
     let output = run.args(options).args([script.to_string_lossy()]).output();
     if fs::remove_file(&unsent).is_ok() {
         let said = output.map_or_else(|error| format!(": {error:#}"), |it| last_lines(&it.stderr));
