@@ -14,19 +14,19 @@ fn modified(path: &str) -> Result<u64> {
     Ok(metadata.mtime().try_into()?)
 }
 
-/// All that this machine and this user can know, and why any file could not be used.
+/// The history that this user can read on this machine, and an error for each unusable file.
 pub fn load() -> (History, Vec<Error>) {
     let mut problems = Vec::new();
     let is_for_root = |error: &Error| {
         error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::PermissionDenied)
     };
     let recorded = History::load(HISTORY.as_ref()).unwrap_or_else(|error| {
-        problems.extend(Some(error).filter(|it| !is_for_root(it)));
+        problems.extend(Some(error).filter(|error| !is_for_root(error)));
         None
     });
     let mut history = recorded.unwrap_or_default();
     let current = Rules::load(RULES.as_ref())
-        .and_then(|rules| rules.map(|it| Ok((it, modified(RULES)?))).transpose());
+        .and_then(|rules| rules.map(|rules| Ok((rules, modified(RULES)?))).transpose());
     match current {
         Ok(Some((rules, since))) => history.record(rules, since),
         Ok(None) => {}
@@ -37,10 +37,10 @@ pub fn load() -> (History, Vec<Error>) {
 
 /// Whether the record on this machine is sound, and ends with these rules.
 pub fn is_recorded(rules: &Rules) -> bool {
-    matches!(History::load(HISTORY.as_ref()), Ok(Some(it)) if it.latest() == Some(rules))
+    matches!(History::load(HISTORY.as_ref()), Ok(Some(history)) if history.latest() == Some(rules))
 }
 
-/// For the end of `up`, when these rules are in force.
+/// Appends these rules to the history. Called at the end of `up`, when they are in force.
 pub fn record(rules: Rules) -> Result<()> {
     // `up` wrote that file while the nodes were drained. The end of isolation always changes slurm.conf.
     let is_isolated = !rules.policies.is_empty();

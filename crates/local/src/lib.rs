@@ -1,4 +1,6 @@
-//! The Slurm, the daemon and the records of the machine that this code runs on. `tools`, `node`, `controller` and `portal` share it.
+//! Access to the machine that this code runs on: Slurm's commands, the daemon's socket and local records.
+//!
+//! `tools`, `node`, `controller` and `portal` share this crate.
 
 pub mod daemon;
 pub mod isolation_history;

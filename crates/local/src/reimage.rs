@@ -2,14 +2,14 @@
 
 use slurm::client::Node;
 
-/// Slurm adds words of its own to the administrator's reason.
+/// Whether the node's reason asks for a reimage. Slurm appends its own text to the reason.
 pub fn is_for_reimaging(node: &Node) -> bool {
     node.reason
         .as_deref()
-        .is_some_and(|it| it.split(" : ").next() == Some(fleet::rollout::REIMAGE))
+        .is_some_and(|reason| reason.split(" : ").next() == Some(fleet::rollout::REIMAGE))
 }
 
-/// Keeps the node out until `up` has set it up, or an administrator resumes it.
+/// Drains a node whose reimage failed, until `up` sets the node up or an administrator resumes it.
 pub fn give_up(node: &str, error: &anyhow::Error) -> anyhow::Result<()> {
     let why = format!("{error:#}").replace(|c: char| c.is_control() || "\"\\".contains(c), " ");
     let reason = format!("{}reimaging failed: {why:.400}", proto::OUR_REASON);

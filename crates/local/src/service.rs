@@ -11,9 +11,13 @@ pub fn now() -> u64 {
     host::now().as_secs()
 }
 
-/// Whether another build has been installed. Then this process ends, and systemd starts that one.
+/// Whether another build has been installed. The service then exits, and systemd starts the new build.
 pub fn is_superseded() -> bool {
-    let identity = |path| std::fs::metadata(path).map(|it| (it.len(), it.ino())).ok();
+    let identity = |path| {
+        std::fs::metadata(path)
+            .map(|file| (file.len(), file.ino()))
+            .ok()
+    };
     identity(host::BINARY).is_some_and(|installed| Some(installed) != identity("/proc/self/exe"))
 }
 
@@ -24,7 +28,7 @@ pub fn wait_until_superseded() {
     }
 }
 
-/// A cloud's or a script's words, fit for a node's reason.
+/// Shortens a cloud's or a script's message to one line that Slurm accepts as a node's reason.
 pub fn one_line(text: &str) -> String {
     let words = text
         .split(|c: char| c.is_whitespace() || c.is_control())

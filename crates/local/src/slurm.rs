@@ -1,11 +1,11 @@
-//! Slurm's commands on this machine.
+//! Runs Slurm's commands on this machine, for the client in the `slurm` crate.
 
 use std::time::Duration;
 
 use host::command::Run;
 use slurm::client::{Output, Runner};
 
-/// Each command gets this long.
+/// Runs each command with this timeout.
 pub struct LocalSlurm(pub Duration);
 
 impl LocalSlurm {

@@ -21,14 +21,14 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const GRACE: Duration = Duration::from_secs(10);
 const MIN_GRACE: Duration = Duration::from_millis(250);
 const BACKLOG: i32 = 4096;
-/// Each connection takes two, and systemd's default is 1,024.
+/// Each connection takes two file descriptors, and systemd's default limit is 1,024.
 const OPEN_FILES: u64 = 8192;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub unauthenticated: usize,
     pub per_client: usize,
-    /// Closes at once what comes from a port that any user could have.
+    /// Closes a connection at once unless its source port is below 1024, which only root can bind.
     pub only_privileged_ports: bool,
 }
 
@@ -128,7 +128,7 @@ fn raise_open_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(OPEN_FILES);
     limit.current = limit.current.map(|current| current.max(wanted));
-    // Only a flood needs them.
+    // Only a flood of connections needs the higher limit.
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
@@ -145,9 +145,9 @@ impl Table {
     /// The connection to close next, and the earliest time for that.
     fn victim(&self) -> Option<(u64, Instant)> {
         let mut groups = HashMap::new();
-        for (id, it) in &self.unauthenticated {
-            let group = groups.entry((it.network, it.has_spoken));
-            group.or_insert((0, *id, it.accepted)).0 += 1;
+        for (id, connection) in &self.unauthenticated {
+            let group = groups.entry((connection.network, connection.has_spoken));
+            group.or_insert((0, *id, connection.accepted)).0 += 1;
         }
         let groups = groups.into_values();
         let (size, id, accepted) = groups.max_by_key(|&(size, id, _)| (size, u64::MAX - id))?;
@@ -158,12 +158,12 @@ impl Table {
 impl Limiter {
     fn admit(self: &Arc<Self>, stream: &TcpStream, peer: SocketAddr) -> io::Result<Slot> {
         let (socket, peer) = (stream.try_clone()?, peer.ip().to_canonical());
-        let (mut table, most) = (locked(&self.table), self.limits.unauthenticated);
-        while table.unauthenticated.len() >= most {
-            let pause = match table.victim().filter(|_| table.evicted < most) {
+        let (mut table, limit) = (locked(&self.table), self.limits.unauthenticated);
+        while table.unauthenticated.len() >= limit {
+            let pause = match table.victim().filter(|_| table.evicted < limit) {
                 Some((id, due)) if due <= Instant::now() => {
                     if let Some(victim) = table.unauthenticated.remove(&id) {
-                        // It may have closed by itself.
+                        // The peer may have closed the connection already.
                         let _ = victim.socket.shutdown(Shutdown::Both);
                         table.evicted += 1;
                     }
@@ -200,17 +200,20 @@ impl Slot {
         }
     }
 
-    /// The connection has proved a secret. It stays with the first client that it is given.
+    /// Notes that the connection has proved a secret. Later calls don't change the client.
     pub fn authenticate(&self, client: Client) -> Result<()> {
         let mut table = locked(&self.limiter.table);
         if table.authenticated.contains_key(&self.id) {
             return Ok(());
         }
-        let open = table.authenticated.values().filter(|it| **it == client);
-        let most = self.limiter.limits.per_client;
+        let open = table
+            .authenticated
+            .values()
+            .filter(|other| **other == client);
+        let limit = self.limiter.limits.per_client;
         ensure!(
-            open.count() < most,
-            "you have {most} connections open already; close some"
+            open.count() < limit,
+            "you have {limit} connections open already; close some"
         );
         ensure!(
             table.unauthenticated.remove(&self.id).is_some(),
@@ -221,7 +224,7 @@ impl Slot {
         Ok(())
     }
 
-    /// For a secret that belongs to no one user.
+    /// Counts the connection against the peer's address, for a secret that belongs to no single user.
     pub fn authenticate_machine(&self) -> Result<()> {
         self.authenticate(Client::Machine(self.peer))
     }
@@ -288,7 +291,7 @@ mod tests {
     fn stalled_connections_make_room_for_a_new_client() {
         let address = echo_server();
         let connect = || TcpStream::connect(address).unwrap();
-        let stalled = [(); 120].map(|()| Some(connect()).filter(|it| echoes(it, b'x')));
+        let stalled = [(); 120].map(|()| Some(connect()).filter(|stream| echoes(stream, b'x')));
         assert!(echoes(&connect(), b'1'));
         assert!(!echoes(stalled[0].as_ref().unwrap(), b'x'));
     }

@@ -1,4 +1,4 @@
-//! A client of Prometheus, Alertmanager and the exporters.
+//! Queries of Prometheus and Alertmanager, and the TLS settings that all of monitoring shares.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ impl Monitoring {
             values: Vec<(f64, String)>,
         }
         let step = (end.saturating_sub(start) / points.max(1)).max(1);
-        let [start, end, step] = [start, end, step].map(|it| it.to_string());
+        let [start, end, step] = [start, end, step].map(|seconds| seconds.to_string());
         let pairs = [
             ("query", query),
             ("start", &start),
@@ -59,7 +59,10 @@ impl Monitoring {
         ];
         let reply: Reply = self.json(PROMETHEUS_PORT, "/api/v1/query_range", &pairs)?;
         let point = |(time, text): &(f64, String)| {
-            Some((*time, text.parse().ok().filter(|it: &f64| it.is_finite())?))
+            Some((
+                *time,
+                text.parse().ok().filter(|value: &f64| value.is_finite())?,
+            ))
         };
         let series = reply.data.result.into_iter().map(|line| Series {
             points: line.values.iter().filter_map(point).collect(),

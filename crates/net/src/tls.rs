@@ -24,7 +24,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// A new one's certificate and key, in PEM.
+    /// The certificate and key of a new authority, in PEM.
     pub fn generate() -> Result<(String, String)> {
         let key = KeyPair::generate()?;
         Ok((
@@ -40,7 +40,7 @@ impl Authority {
         })
     }
 
-    /// It is good only for this machine of this node, and never for a server.
+    /// Issues a client certificate that is valid only for this machine of this node.
     pub fn admit(&self, node: &str, machine: &str) -> Result<Identity> {
         let (certificate, key) = self.issue(name_of(node, machine), &[ClientAuth])?;
         Ok(Identity {
@@ -51,18 +51,18 @@ impl Authority {
         })
     }
 
-    /// A client without a certificate gets in too, so that it can join.
+    /// The daemon's TLS settings. A client without a certificate is accepted too, so that a new machine can join.
     pub fn server(&self) -> Result<Arc<ServerConfig>> {
         let (certificate, key) = self.issue(DAEMON_NAME.into(), &[ServerAuth])?;
         server(&self.certificate, &certificate, &key)
     }
 
-    /// For clients of any make, which know it by one of these names or addresses.
+    /// TLS settings for third-party clients, which reach the server by one of these names or addresses.
     pub fn server_for_callers(&self, names: &[String]) -> Result<Arc<ServerConfig>> {
         let names = [names, &[DAEMON_NAME.into()]].concat();
         let (key, mut parameters) = (KeyPair::generate()?, CertificateParams::new(names)?);
         parameters.extended_key_usages = vec![ServerAuth];
-        // Python demands it.
+        // Python's `ssl` module requires this extension.
         parameters.use_authority_key_identifier_extension = true;
         let certificate = parameters.signed_by(&key, &self.issuer)?.pem();
         web_server(&certificate, &key.serialize_pem())
@@ -87,7 +87,7 @@ impl Authority {
     }
 }
 
-/// It checks a client's certificate, but lets in one that has none.
+/// TLS settings that verify a client's certificate, but also accept a client that has none.
 pub fn server(authority: &str, certificate: &str, key: &str) -> Result<Arc<ServerConfig>> {
     let clients = WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider().into());
     let builder = ServerConfig::builder_with_provider(provider().into())
@@ -135,7 +135,7 @@ pub fn has_name(certificate: &CertificateDer<'_>, name: &str) -> bool {
         .is_some_and(|(parsed, name)| rustls::client::verify_server_name(&parsed, &name).is_ok())
 }
 
-/// A digest, since neither part need be fit for a DNS name.
+/// The name in a node's certificate: a digest, since neither part need be valid in a DNS name.
 fn name_of(node: &str, machine: &str) -> String {
     let digest = host::disk::digest(format!("{node} {machine}").as_bytes());
     format!("n{digest:.40}.node.slurmyard.internal")
@@ -185,7 +185,7 @@ mod tests {
     }
 
     /// The certificate that the server accepted.
-    fn shake_hands(
+    fn handshake(
         server: &Authority,
         trusts: &Authority,
         identity: &Identity,
@@ -208,10 +208,10 @@ mod tests {
     #[test]
     fn a_certificate_names_one_machine_of_one_cluster() {
         let (ours, theirs) = (authority(), authority());
-        let shown = shake_hands(&ours, &ours, &ours.admit("n1", "7").unwrap()).unwrap();
+        let shown = handshake(&ours, &ours, &ours.admit("n1", "7").unwrap()).unwrap();
         assert!(belongs_to(&shown, "n1", "7"));
         assert!(!belongs_to(&shown, "n1", "8") && !belongs_to(&shown, "n2", "7"));
-        assert!(shake_hands(&ours, &ours, &theirs.admit("n1", "7").unwrap()).is_err());
-        assert!(shake_hands(&theirs, &ours, &theirs.admit("n1", "7").unwrap()).is_err());
+        assert!(handshake(&ours, &ours, &theirs.admit("n1", "7").unwrap()).is_err());
+        assert!(handshake(&theirs, &ours, &theirs.admit("n1", "7").unwrap()).is_err());
     }
 }

@@ -11,7 +11,7 @@ use proto::agent::{ExportsConfig, Reply, Request};
 
 use crate::agent::link::Link;
 
-const PAUSE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A cloud's list may miss a running machine for a while, and its jobs would lose their files.
 const GRACE: Duration = Duration::from_secs(4 * fleet::STALENESS);
 
@@ -28,19 +28,21 @@ impl Clients {
         Self(lines.filter_map(client).collect())
     }
 
-    fn hear(&mut self, addresses: &[IpAddr], now: Instant) {
+    fn update(&mut self, addresses: &[IpAddr], now: Instant) {
         for since in self.0.values_mut() {
             since.get_or_insert(now);
         }
         // As a network of one, an address is never looked up in DNS.
-        let client = |it: &IpAddr| format!("{it}/{}", if it.is_ipv4() { 32 } else { 128 });
-        self.0.extend(addresses.iter().map(|it| (client(it), None)));
+        let client =
+            |address: &IpAddr| format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 });
+        self.0
+            .extend(addresses.iter().map(|address| (client(address), None)));
         self.0
             .retain(|_, since| since.is_none_or(|since| now - since < GRACE));
     }
 
-    /// Time without an answer says nothing of any machine.
-    fn hear_nothing(&mut self) {
+    /// Restarts every grace period, since time without an answer says nothing about any machine.
+    fn reset_grace(&mut self) {
         self.0.values_mut().for_each(|since| *since = None);
     }
 
@@ -62,13 +64,13 @@ pub fn run() -> Result<()> {
         .context("this machine serves no share to a fleet")?;
     let found = disk::read(ExportsConfig::EXPORTS.as_ref())?.unwrap_or_default();
     let mut clients = Clients::parse(&String::from_utf8_lossy(&found));
-    let (mut link, mut exported, mut complaint) = (Link::new(None)?, None, None);
+    let (mut link, mut exported, mut last_error) = (Link::new(None)?, None, None);
     let mut reporter = host::problem::Reporter::new("slurmyard-exports");
     while !local::service::is_superseded() {
         let answer = ask(&mut link, &config.controllers);
         match &answer {
-            Ok(addresses) => clients.hear(addresses, Instant::now()),
-            Err(_) => clients.hear_nothing(),
+            Ok(addresses) => clients.update(addresses, Instant::now()),
+            Err(_) => clients.reset_grace(),
         }
         let (text, mut outcome) = (clients.exports(&config.directories), answer.map(drop));
         if exported.as_ref() != Some(&text) {
@@ -83,14 +85,14 @@ pub fn run() -> Result<()> {
         if let Err(error) = reporter.report(problem.as_deref()) {
             tracing::warn!("{error:#}");
         }
-        if error != complaint {
+        if error != last_error {
             match &error {
                 Some(error) => tracing::warn!("{error}"),
                 None => tracing::info!("the exports are current"),
             }
-            complaint = error;
+            last_error = error;
         }
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }
@@ -125,20 +127,20 @@ mod tests {
 
     #[test]
     fn a_machine_is_admitted_at_once_and_dropped_only_once_it_is_known_to_be_gone() {
-        let [one, two] = ["10.0.0.5", "fd00::6"].map(|it| it.parse::<IpAddr>().unwrap());
+        let [one, two] = ["10.0.0.5", "fd00::6"].map(|address| address.parse::<IpAddr>().unwrap());
         let (mut clients, start) = (Clients::parse(""), Instant::now());
-        clients.hear(&[one, two], start);
+        clients.update(&[one, two], start);
         assert_eq!(names(&clients), "10.0.0.5/32 fd00::6/128");
 
         // Neither a gap in the cloud's list nor a silent daemon takes a job's files away.
-        clients.hear(&[one], start);
-        clients.hear(&[one, two], start + GRACE / 2);
-        clients.hear(&[one], start + GRACE);
-        clients.hear_nothing();
-        clients.hear(&[one], start + GRACE * 5);
+        clients.update(&[one], start);
+        clients.update(&[one, two], start + GRACE / 2);
+        clients.update(&[one], start + GRACE);
+        clients.reset_grace();
+        clients.update(&[one], start + GRACE * 5);
         assert_eq!(names(&clients), "10.0.0.5/32 fd00::6/128");
 
-        clients.hear(&[one], start + GRACE * 6);
+        clients.update(&[one], start + GRACE * 6);
         assert_eq!(names(&clients), "10.0.0.5/32");
     }
 
@@ -146,9 +148,9 @@ mod tests {
     fn a_whole_network_gives_way_to_its_nodes() {
         let mut clients = Clients::parse("/home 10.0.0.0/16(rw,no_root_squash)\n");
         let (nodes, start) = (["10.0.0.5".parse().unwrap()], Instant::now());
-        clients.hear(&nodes, start);
+        clients.update(&nodes, start);
         assert_eq!(names(&clients), "10.0.0.0/16 10.0.0.5/32");
-        clients.hear(&nodes, start + GRACE);
+        clients.update(&nodes, start + GRACE);
         assert_eq!(names(&clients), "10.0.0.5/32");
     }
 }

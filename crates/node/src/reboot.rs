@@ -24,7 +24,7 @@ pub fn reboot_node(name: &str) -> Result<()> {
     )?;
     if nodes
         .iter()
-        .any(|it| it.name == name && is_for_reimaging(it))
+        .any(|node| node.name == name && is_for_reimaging(node))
     {
         if std::path::Path::new(BY_CONTROLLER).exists() {
             return Ok(());
@@ -38,6 +38,7 @@ pub fn reboot_node(name: &str) -> Result<()> {
 }
 
 fn converge() -> Result<()> {
-    let setup = Setup::load(host::SETUP.as_ref())?.context("it has kept no set-up")?;
+    let setup = Setup::load(host::SETUP.as_ref())?
+        .context("this node has no saved set-up to apply; run `slurmyard up`")?;
     host::converge(&setup.desired, &|step| tracing::info!("{step}")).map(drop)
 }

@@ -19,13 +19,13 @@ use net::connections::{self, Limits, Slot};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
-use crate::messages::{Answer, Refusal};
+use crate::messages::{ApiError, ApiResult};
 use crate::worker::own_folder;
 
 pub(crate) const FOLDER: &str = "apps";
 /// Starts the name of an app's job.
 pub(crate) const JOB_PREFIX: &str = "portal:";
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Note {
@@ -49,7 +49,7 @@ pub fn run(portal: &str, script: &str) -> Result<i32> {
         .context("this is not a job")?
         .parse()?;
     let path = note_path(job)?;
-    // That of an earlier run, if the job was requeued.
+    // The note of an earlier run, if the job was requeued.
     host::disk::remove_file(&path)?;
     let listener = TcpListener::bind((address_toward(portal)?.ip(), 0))?;
     let note = Note {
@@ -93,7 +93,7 @@ fn address_toward(host: &str) -> Result<SocketAddr> {
     found.with_context(|| format!("this node has no route to {host}"))
 }
 
-/// Says whether it listens, and has not ended.
+/// Returns whether the app listens, and has not exited.
 fn wait_for(app: &mut Child, socket: &Path, port: u16) -> Result<bool> {
     wait::until(
         "the app to listen at $SOCKET or $PORT",
@@ -131,7 +131,7 @@ fn is_sole_listener(tables: &str, port: u16, uid: u32) -> bool {
 }
 
 fn admit(mut stream: TcpStream, slot: &Slot, secret: &str, socket: &Path, port: u16) -> Result<()> {
-    shake_hands(&mut stream, secret, [b'g', b'w'])?;
+    handshake(&mut stream, secret, [b'g', b'w'])?;
     slot.authenticate_machine()?;
     let app = match UnixStream::connect(socket) {
         Ok(app) => app,
@@ -150,8 +150,8 @@ fn as_socket(stream: TcpStream) -> UnixStream {
 }
 
 /// Each side signs its own part and both sides' challenges, so no answer serves twice.
-fn shake_hands(stream: &mut TcpStream, secret: &str, [we, they]: [u8; 2]) -> Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+fn handshake(stream: &mut TcpStream, secret: &str, [we, they]: [u8; 2]) -> Result<()> {
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let mut exchange = |ours: &[u8]| -> Result<[u8; 32]> {
         let mut theirs = [0; 32];
         stream.write_all(ours)?;
@@ -174,19 +174,19 @@ pub(crate) fn is_listening(job: u32) -> bool {
 }
 
 /// A connection to the app of one of the caller's own jobs, and the app's token.
-pub(crate) fn connect(job: u32) -> Answer<(UnixStream, String)> {
+pub(crate) fn connect(job: u32) -> ApiResult<(UnixStream, String)> {
     let note = Note::load(&note_path(job)?)?;
     let note =
-        note.ok_or_else(|| Refusal::unavailable("The app has not started yet, or has ended."))?;
-    let stream = TcpStream::connect_timeout(&note.address, PATIENCE);
+        note.ok_or_else(|| ApiError::unavailable("The app has not started yet, or has ended."))?;
+    let stream = TcpStream::connect_timeout(&note.address, TIMEOUT);
     let mut stream = stream.map_err(|error| anyhow!("The app does not answer: {error}"))?;
-    shake_hands(&mut stream, &note.secret, [b'w', b'g'])?;
+    handshake(&mut stream, &note.secret, [b'w', b'g'])?;
     Ok((as_socket(stream), note.token))
 }
 
 /// Copies both ways until either ends.
 pub(crate) fn splice((mut input, output): (impl Read + Send, UnixStream), other: UnixStream) {
-    let end = |_| [&output, &other].map(|it| it.shutdown(Shutdown::Both));
+    let end = |_| [&output, &other].map(|socket| socket.shutdown(Shutdown::Both));
     std::thread::scope(|scope| {
         scope.spawn(|| end(copy(&mut input, &other)));
         let _ = end(copy(&mut &other, &output));
@@ -213,9 +213,8 @@ mod tests {
         let meet = |secret: &'static str, parts| {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             let mut worker = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-            let worker =
-                std::thread::spawn(move || shake_hands(&mut worker, secret, parts).is_ok());
-            let gate = shake_hands(&mut listener.accept().unwrap().0, "right", *b"gw");
+            let worker = std::thread::spawn(move || handshake(&mut worker, secret, parts).is_ok());
+            let gate = handshake(&mut listener.accept().unwrap().0, "right", *b"gw");
             (gate.is_ok(), worker.join().unwrap())
         };
         assert_eq!(meet("right", *b"wg"), (true, true));

@@ -7,12 +7,12 @@
 //! | [`worker`] | the user | one task: a file, a submission, a terminal, a connection to an app |
 //! | [`gate`] | the user, in a job | runs an app, and lets only its owner's workers reach it |
 
-mod board;
 pub mod broker;
 pub mod front;
 pub mod gate;
 pub mod link;
 mod messages;
+mod view;
 pub mod worker;
 
 use anyhow::{Context, Result};

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use host::command::Run;
 use proto::portal::Entrance;
 
-use crate::messages::{Answer, Refusal};
+use crate::messages::{ApiError, ApiResult};
 
 pub const LIFE: Duration = Duration::from_secs(600);
 
@@ -27,19 +27,19 @@ pub fn make(entrance: &Entrance) -> Result<String> {
     Ok(format!("/login#{token}"))
 }
 
-/// The uid that made it.
-pub(crate) fn redeem(entrance: &Entrance, token: &str) -> Answer<u32> {
-    let refusal = || {
-        Refusal::stranger(
+/// Returns the uid of the user who made the link.
+pub(crate) fn redeem(entrance: &Entrance, token: &str) -> ApiResult<u32> {
+    let failure = || {
+        ApiError::unauthorized(
             "This link was used already, or has expired. Run `slurmyard portal login` for another.",
         )
     };
-    let bytes = URL_SAFE_NO_PAD.decode(token).map_err(|_| refusal())?;
+    let bytes = URL_SAFE_NO_PAD.decode(token).map_err(|_| failure())?;
     let credential = format!("MUNGE:{}:", STANDARD.encode(bytes));
     let unmunge = Run::new(["unmunge", "--keys=UID"]).timeout(Duration::from_secs(20));
     let output = unmunge.stdin(credential.as_bytes()).output()?;
     let uid = read_uid(&output.stdout, &purpose(entrance));
-    uid.filter(|_| output.code == 0).ok_or_else(refusal)
+    uid.filter(|_| output.code == 0).ok_or_else(failure)
 }
 
 /// From `UID: name (2001)`, an empty line, and the payload.

@@ -1,4 +1,4 @@
-//! What the portal's processes say to each other. Each answer is an [`Answer`], in one line.
+//! The messages between the portal's processes. Each reply is an [`ApiResult`], as one line of JSON.
 
 use std::io::BufRead;
 
@@ -6,78 +6,80 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The longest message, and the largest body of a request that is not an upload.
-pub const LONGEST: u64 = 1 << 20;
+pub const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 
-pub type Answer<T> = Result<T, Refusal>;
+pub type ApiResult<T> = Result<T, ApiError>;
 
-/// Why something was not done, for the user who asked.
+/// Why a request failed, in words for the user who made it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Refusal {
-    /// HTTP's.
+pub struct ApiError {
+    /// The HTTP status.
     pub status: u16,
     pub message: String,
 }
 
-macro_rules! refusals {
+macro_rules! constructors {
     ($($name:ident: $status:literal,)*) => {
-        impl Refusal {
+        impl ApiError {
             $(pub fn $name(message: impl Into<String>) -> Self {
                 Self { status: $status, message: message.into() }
             })*
         }
     };
 }
-refusals! {
-    bad: 400,
-    stranger: 401,
+constructors! {
+    bad_request: 400,
+    unauthorized: 401,
     forbidden: 403,
-    missing: 404,
+    not_found: 404,
     conflict: 409,
     too_large: 413,
     unavailable: 503,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn switched_off(what: &str) -> Self {
         Self::forbidden(format!("This site has switched off {what}."))
     }
 }
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         Self::unavailable(format!("{error:#}"))
     }
 }
 
-impl From<serde_json::Error> for Refusal {
+impl From<serde_json::Error> for ApiError {
     fn from(error: serde_json::Error) -> Self {
-        Self::bad(error.to_string())
+        Self::bad_request(error.to_string())
     }
 }
 
-impl From<std::io::Error> for Refusal {
+impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
         use std::io::ErrorKind::*;
         let text = error.to_string();
         let text = format!("{}.", text.split(" (os error").next().unwrap_or_default());
         match error.kind() {
-            NotFound => Self::missing(text),
+            NotFound => Self::not_found(text),
             PermissionDenied | ReadOnlyFilesystem => Self::forbidden(text),
             AlreadyExists | DirectoryNotEmpty => Self::conflict(text),
-            NotADirectory | IsADirectory | InvalidFilename | InvalidInput => Self::bad(text),
+            NotADirectory | IsADirectory | InvalidFilename | InvalidInput => {
+                Self::bad_request(text)
+            }
             _ => Self::unavailable(text),
         }
     }
 }
 
-impl From<rustix::io::Errno> for Refusal {
+impl From<rustix::io::Errno> for ApiError {
     fn from(error: rustix::io::Errno) -> Self {
         std::io::Error::from(error).into()
     }
 }
 
 pub fn receive<T: DeserializeOwned>(stream: &mut impl BufRead) -> anyhow::Result<T> {
-    proto::decode(&proto::read_line(stream, 2 * LONGEST)?)
+    proto::decode(&proto::read_line(stream, 2 * MAX_MESSAGE_BYTES)?)
 }
 
 /// From the front to the broker. A session is named by its secret, so the front can act only for those who use it.
@@ -106,7 +108,7 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub struct Attempt {
-    /// The browser keeps it while it is away at the provider.
+    /// The browser keeps this secret during its visit to the identity provider.
     pub secret: String,
     pub redirect: String,
 }
@@ -114,9 +116,9 @@ pub struct Attempt {
 /// A session's secret is both together.
 #[derive(Serialize, Deserialize)]
 pub struct Login {
-    /// No script can read it, but browsers send it to every port of the host.
+    /// No script can read the cookie, but browsers send it to every port of the host.
     pub cookie: String,
-    /// Only the portal's own pages have it.
+    /// Only the portal's own pages have the key.
     pub key: String,
 }
 
@@ -180,7 +182,7 @@ pub struct Upload {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Submission {
-    /// Chosen by the browser. However often it is sent, there is one job.
+    /// An idempotency key, chosen by the browser: a repeated submission makes no second job.
     pub once: String,
     /// Either this or a script.
     pub app: Option<String>,

@@ -25,10 +25,10 @@ const LIMITS: Limits = Limits {
     per_client: 8,
     only_privileged_ports: true,
 };
-/// With this many under way, no more agents are told to fetch the binary, so that beats are still heard.
-const DOWNLOADS: usize = 12;
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_REQUEST: u64 = 64 << 10;
+/// With this many downloads running, no more agents are told to fetch the binary, so that heartbeats still get through.
+const MAX_DOWNLOADS: usize = 12;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
 
 struct Server {
     shared: Arc<Shared>,
@@ -51,22 +51,22 @@ pub fn serve(shared: &Arc<Shared>) -> Result<()> {
         downloads: AtomicUsize::new(0),
     });
     let listener = net::listen(proto::PORT)?;
-    let handle = move |stream, slot: &Slot| server.converse(stream, slot);
+    let handle = move |stream, slot: &Slot| server.serve_connection(stream, slot);
     std::thread::Builder::new().spawn(move || connections::serve(&listener, LIMITS, handle))?;
     Ok(())
 }
 
 impl Server {
-    fn converse(&self, stream: TcpStream, slot: &Slot) -> Result<()> {
+    fn serve_connection(&self, stream: TcpStream, slot: &Slot) -> Result<()> {
         let from = slot.peer();
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         stream.set_nodelay(true)?;
         let mut reader = BufReader::new(StreamOwned::new(
             ServerConnection::new(self.tls.clone())?,
             stream,
         ));
-        let line = proto::read_line(&mut reader, LONGEST_REQUEST)?;
+        let line = proto::read_line(&mut reader, MAX_REQUEST_BYTES)?;
         let stream = reader.get_mut();
         if line.starts_with(GET_BINARY.as_bytes()) {
             ensure!(self.shared.roster().holder(from).is_some(), "a stranger");
@@ -117,7 +117,11 @@ impl Server {
                 if beat.node == node && beat.machine == machine =>
             {
                 ensure!(
-                    certificate.is_some_and(|it| tls::belongs_to(it, &node, &machine)),
+                    certificate.is_some_and(|certificate| tls::belongs_to(
+                        certificate,
+                        &node,
+                        &machine
+                    )),
                     "this is not that machine's certificate"
                 );
                 self.beat(beat)
@@ -151,11 +155,11 @@ impl Server {
         let must_register = roster.unasked.contains(&beat.node);
         drop(roster);
         let before = before.map(|(before, _)| before);
-        if let Some(error) = beat
-            .error
-            .as_ref()
-            .filter(|_| before.as_ref().is_none_or(|it| it.error != beat.error))
-        {
+        if let Some(error) = beat.error.as_ref().filter(|_| {
+            before
+                .as_ref()
+                .is_none_or(|before| before.error != beat.error)
+        }) {
             self.shared.tell(Message::Event(Event {
                 node: beat.node.clone(),
                 text: format!("its set-up failed: {error}"),
@@ -166,11 +170,11 @@ impl Server {
         }
         let wanted = published.digest(&beat.node);
         let is_left_to_up = published.is_pushed(&beat.node) && beat.condition == Condition::Ready;
-        let has_it = beat.attempted.as_deref().or(beat.applied.as_deref()) == wanted;
+        let is_current = beat.attempted.as_deref().or(beat.applied.as_deref()) == wanted;
         let update = match beat.is_of_build(&self.build) {
             _ if is_left_to_up => None,
-            true => (!has_it).then(|| published.update(&beat.node)),
-            false => (self.downloads.load(Ordering::Relaxed) < DOWNLOADS
+            true => (!is_current).then(|| published.update(&beat.node)),
+            false => (self.downloads.load(Ordering::Relaxed) < MAX_DOWNLOADS
                 && !local::service::is_superseded())
             .then(|| published.update(&beat.node).map(Update::emptied)),
         };

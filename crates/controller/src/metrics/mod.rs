@@ -1,6 +1,6 @@
 //! The daemon's part in monitoring: its exporter, the fleet's targets, and what each job used.
 //!
-//! No request makes a call to Slurm, so none waits for it and many cost it no more than one.
+//! Requests are answered from the daemon's last snapshot of Slurm, so scrapes neither wait for slurmctld nor load it.
 
 mod page;
 mod store;
@@ -19,7 +19,7 @@ use rustls::ServerConfig;
 use serde_json::{Value, json};
 use slurm::client::Client;
 
-use self::page::Answers;
+use self::page::Liveness;
 use self::store::Store;
 use crate::storage::Folders;
 use crate::troubles;
@@ -33,7 +33,7 @@ struct Exporter {
     settings: DaemonSettings,
     tls: Arc<ServerConfig>,
     store: Mutex<Store>,
-    accounting: Mutex<Option<Answers>>,
+    accounting: Mutex<Option<Liveness>>,
 }
 
 pub fn start(watch: &Arc<Watch>) -> Result<()> {
@@ -48,8 +48,8 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
         accounting: Mutex::default(),
     });
     let (one, other) = (exporter.clone(), exporter.clone());
-    std::thread::Builder::new().spawn(move || one.keep_asking_accounting())?;
-    std::thread::Builder::new().spawn(move || other.keep_pruning())?;
+    std::thread::Builder::new().spawn(move || one.ping_accounting_forever())?;
+    std::thread::Builder::new().spawn(move || other.prune_forever())?;
     troubles::start("the daemon can't serve metrics", move || {
         server::start(proto::monitor::DAEMON_PORT, exporter.clone()).map(drop)
     })
@@ -60,20 +60,20 @@ impl Exporter {
         locked(&self.store)
     }
 
-    /// One call at a time, which is killed if it hangs.
-    fn keep_asking_accounting(&self) {
-        // This starts the looks at Slurm.
+    /// Pings slurmdbd one call at a time. A call that hangs is killed.
+    fn ping_accounting_forever(&self) {
+        // The first call starts the polling of Slurm.
         self.watch.latest();
         let mut last = None;
         loop {
             let is_up = Client::new(&ACCOUNTING).ping_accounting().is_ok();
             last = is_up.then(local::service::now).or(last);
-            *locked(&self.accounting) = Some(Answers { is_up, last });
+            *locked(&self.accounting) = Some(Liveness { is_up, last });
             std::thread::sleep(Duration::from_secs(self.settings.access.scrape_seconds));
         }
     }
 
-    fn keep_pruning(&self) {
+    fn prune_forever(&self) {
         loop {
             let before = local::service::now().saturating_sub(self.settings.keep_seconds);
             let is_pruned = self.store().prune(before).is_ok();
@@ -88,18 +88,22 @@ impl Exporter {
             .zip(self.watch.fleet.get())
             .context("the fleet's machines are not known yet")?;
         let published = shared.roster().published.clone();
-        let machines = status.nodes.values().filter_map(|it| it.machine.as_ref());
-        let machines = machines.filter(|it| status.is_active && it.state == MachineState::Running);
+        let machines = status
+            .nodes
+            .values()
+            .filter_map(|node| node.machine.as_ref());
+        let machines =
+            machines.filter(|machine| status.is_active && machine.state == MachineState::Running);
         let target = |machine: &fleet::Machine| {
             let address = std::net::SocketAddr::new(machine.address.as_ref()?.parse().ok()?, port);
             let labels = json!({"instance": machine.node, "node": machine.node});
             Some(json!({"targets": [address], "labels": labels}))
         };
-        let pulled = machines.filter(|it| !published.is_pushed(&it.node));
+        let pulled = machines.filter(|machine| !published.is_pushed(&machine.node));
         Ok(pulled.filter_map(target).collect())
     }
 
-    /// Munge says who asks, and a user gets only their own.
+    /// The usage of the jobs named in a munge credential. Only administrators get other users' jobs.
     fn report(&self, credential: &[u8]) -> Result<Batch> {
         let decoded = Run::new(["unmunge", "--keys=UID"]).stdin(credential);
         let decoded = decoded.timeout(Duration::from_secs(10)).stdout()?;
@@ -109,7 +113,7 @@ impl Exporter {
         ensure!(jobs.len() <= most, "ask of at most {most} jobs at once");
         let sees_all = uid == 0 || self.settings.administrators.contains(&uid);
         let mut usage = self.store().of_jobs(&jobs)?;
-        usage.retain(|it| sees_all || it.uid == Some(uid));
+        usage.retain(|record| sees_all || record.uid == Some(uid));
         Ok(Batch { usage })
     }
 }
@@ -129,7 +133,7 @@ impl Handler for Exporter {
     fn handle(&self, request: Request) -> Result<Reply> {
         let port = request.path.strip_prefix("/targets/");
         Ok(
-            match (&*request.path, port.and_then(|it| it.parse().ok())) {
+            match (&*request.path, port.and_then(|port| port.parse().ok())) {
                 (usage::REPORT_PATH, _) => Reply::Json(self.report(&request.body)?.encode()?),
                 _ if !request.is_trusted => Reply::Forbidden,
                 (usage::USAGE_PATH, _) => {

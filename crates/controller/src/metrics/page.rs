@@ -1,4 +1,4 @@
-//! The daemon's metrics, from its last look at Slurm.
+//! The daemon's Prometheus metrics, from its last snapshot of Slurm.
 
 use std::collections::BTreeMap;
 
@@ -10,40 +10,40 @@ use slurm::client::{Node, NodeState};
 
 use crate::watch::Sight;
 
-/// Looks come at least three times as often, unless slurmctld hangs.
+/// Snapshots come at least three times as often, unless slurmctld hangs.
 const STALE_SECONDS: u64 = 60;
 const STATES: [&str; 6] = ["drained", "down", "off", "starting", "busy", "idle"];
 
-/// How one of Slurm's daemons answers.
+/// Whether one of Slurm's daemons responds, and when it last did.
 #[derive(Clone, Copy)]
-pub struct Answers {
+pub struct Liveness {
     pub is_up: bool,
     pub last: Option<Time>,
 }
 
 pub fn of(
     sight: &Sight,
-    accounting: Option<Answers>,
+    accounting: Option<Liveness>,
     mixed: Option<Vec<String>>,
     now: Time,
 ) -> Page {
-    let (mut page, last) = (Page::default(), sight.look.as_ref().map(|it| it.time));
-    let is_fresh = last.is_some_and(|it| now.saturating_sub(it) <= STALE_SECONDS);
+    let (mut page, last) = (Page::default(), sight.look.as_ref().map(|look| look.time));
+    let is_fresh = last.is_some_and(|time| now.saturating_sub(time) <= STALE_SECONDS);
     let is_up = sight.problem.is_none() && is_fresh;
-    // A standby has neither a look nor a problem, and leaves it to the other to speak.
-    let control = (last.is_some() || sight.problem.is_some()).then_some(Answers { is_up, last });
+    // A standby has neither a snapshot nor a problem, and leaves this metric to the active daemon.
+    let control = (last.is_some() || sight.problem.is_some()).then_some(Liveness { is_up, last });
     let daemons = [("slurmctld", control), ("slurmdbd", accounting)];
-    let daemons = daemons.map(|(name, it)| Some((labels(&[("daemon", name)]), it?)));
+    let daemons = daemons.map(|(name, daemon)| Some((labels(&[("daemon", name)]), daemon?)));
     let daemons = daemons.iter().flatten();
     page.add(
         "slurm_up",
-        "Whether it answers. While slurmctld does not, the figures of nodes and jobs are stale.",
-        daemons.clone().map(|(own, it)| (own, it.is_up.into())),
+        "Whether the daemon answers. While slurmctld does not, the figures of nodes and jobs are stale.",
+        daemons.clone().map(|(own, daemon)| (own, daemon.is_up.into())),
     );
     page.add(
         "slurm_answer_age_seconds",
-        "The time since it last answered.",
-        daemons.filter_map(|(own, it)| Some((own, now.saturating_sub(it.last?) as f64))),
+        "The time since the daemon last answered.",
+        daemons.filter_map(|(own, daemon)| Some((own, now.saturating_sub(daemon.last?) as f64))),
     );
     let help = "Whether the slurmctld beside this daemon is in charge, and answers.";
     page.one("daemon_in_charge", help, Some(is_up.into()));
@@ -51,14 +51,14 @@ pub fn of(
         add_nodes(&look.nodes, &mut page);
         add_queue(&look.jobs, now, &mut page);
     }
-    if let Some(fleet) = sight.fleet.as_ref().filter(|it| it.is_active) {
+    if let Some(fleet) = sight.fleet.as_ref().filter(|fleet| fleet.is_active) {
         add_fleet(fleet, &mut page);
     }
     let help = "How many nodes the audit finds with more than one tenant.";
     page.one(
         "mixed_nodes",
         help,
-        mixed.as_ref().map(|it| it.len() as f64),
+        mixed.as_ref().map(|nodes| nodes.len() as f64),
     );
     let mixed = mixed.iter().flatten();
     let mixed = mixed.map(|node| (labels(&[("node", node)]), 1.0));
@@ -86,25 +86,28 @@ fn sums(samples: impl Iterator<Item = (String, f64)>) -> BTreeMap<String, f64> {
 }
 
 fn add_nodes(nodes: &[Node], page: &mut Page) {
-    let counts = STATES.map(|it| (it, 0.0)).into_iter();
-    let counts = counts.chain(nodes.iter().map(|it| (state_of(&it.state), 1.0)));
+    let counts = STATES.map(|state| (state, 0.0)).into_iter();
+    let counts = counts.chain(nodes.iter().map(|node| (state_of(&node.state), 1.0)));
     let counts = sums(counts.map(|(state, count)| (labels(&[("state", state)]), count)));
     page.add("nodes", "How many are in this state.", counts);
     // A large cloud's nodes are mostly off.
-    let nodes = nodes.iter().filter(|it| state_of(&it.state) != "off");
-    let with_state = |it: &Node| labels(&[("node", &it.name), ("state", state_of(&it.state))]);
-    let states = nodes.clone().map(|it| (with_state(it), 1.0));
+    let nodes = nodes.iter().filter(|node| state_of(&node.state) != "off");
+    let with_state =
+        |node: &Node| labels(&[("node", &node.name), ("state", state_of(&node.state))]);
+    let states = nodes.clone().map(|node| (with_state(node), 1.0));
     page.add("node_state", "A node that is not off.", states);
     let mut add = |name, help, value: fn(&Node) -> f64| {
-        let sample = |it: &Node| (labels(&[("node", &it.name)]), value(it));
+        let sample = |node: &Node| (labels(&[("node", &node.name)]), value(node));
         page.add(name, help, nodes.clone().map(sample));
     };
-    add("node_cpus", "Its CPUs.", |it| it.cpus.into());
-    add("node_allocated_cpus", "Those that jobs hold.", |it| {
-        it.allocated_cpus.into()
-    });
-    add("node_memory_bytes", "Its memory for jobs.", |it| {
-        it.memory_mib as f64 * 1_048_576.0
+    add("node_cpus", "The node's CPUs.", |node| node.cpus.into());
+    add(
+        "node_allocated_cpus",
+        "The node's CPUs that jobs hold.",
+        |node| node.allocated_cpus.into(),
+    );
+    add("node_memory_bytes", "The node's memory for jobs.", |node| {
+        node.memory_mib as f64 * 1_048_576.0
     });
 }
 
@@ -112,30 +115,31 @@ fn add_queue(jobs: &[Job], now: Time, page: &mut Page) {
     let by = |own: &dyn Fn(&Job) -> Option<String>| {
         sums(
             jobs.iter()
-                .filter_map(|it| Some((own(it)?, f64::from(it.id.count())))),
+                .filter_map(|job| Some((own(job)?, f64::from(job.id.count())))),
         )
     };
     let state = |job: &Job| labels(&[("state", &job.state.to_lowercase())]);
-    let mut states = by(&|it| Some(state(it)));
+    let mut states = by(&|job| Some(state(job)));
     for always in ["pending", "running"] {
         states.entry(labels(&[("state", always)])).or_default();
     }
     page.add("jobs", "How many are in this state.", states);
-    let of_partitions = by(&|it| Some(labels(&[("partition", &it.partition)]) + "," + &state(it)));
+    let of_partitions =
+        by(&|job| Some(labels(&[("partition", &job.partition)]) + "," + &state(job)));
     page.add("partition_jobs", "Likewise, by partition.", of_partitions);
     let is_waiting = |job: &Job| job.state == "PENDING";
-    let reasons = by(&|it| {
-        let word = it
+    let reasons = by(&|job| {
+        let word = job
             .reason
             .split([' ', ','])
             .next()
-            .filter(|_| is_waiting(it))?;
+            .filter(|_| is_waiting(job))?;
         Some(labels(&[("reason", word)]))
     });
     page.add("waiting_jobs", "How many wait for this reason.", reasons);
-    let submitted = jobs.iter().filter(|it| is_waiting(it));
+    let submitted = jobs.iter().filter(|job| is_waiting(job));
     let wait = submitted.map(|job| job.submitted).min();
-    let wait = wait.map_or(0, |it| now.saturating_sub(it)) as f64;
+    let wait = wait.map_or(0, |time| now.saturating_sub(time)) as f64;
     page.one(
         "longest_wait_seconds",
         "The age of the oldest waiting job.",
@@ -152,27 +156,33 @@ fn add_queue(jobs: &[Job], now: Time, page: &mut Page) {
         ]);
         (own, 1.0)
     };
-    let started = jobs.iter().filter(|it| !is_waiting(it));
+    let started = jobs.iter().filter(|job| !is_waiting(job));
     page.add("job_info", "A job that has started.", started.map(info));
 }
 
 fn add_fleet(fleet: &Status, page: &mut Page) {
-    let machines = fleet.nodes.values().filter_map(|it| it.machine.as_ref());
-    let machines = machines.map(|it| {
-        let state = format!("{:?}", it.state).to_lowercase();
-        (labels(&[("nodeset", &it.pool), ("state", &state)]), 1.0)
+    let machines = fleet
+        .nodes
+        .values()
+        .filter_map(|node| node.machine.as_ref());
+    let machines = machines.map(|machine| {
+        let state = format!("{:?}", machine.state).to_lowercase();
+        (
+            labels(&[("nodeset", &machine.pool), ("state", &state)]),
+            1.0,
+        )
     });
     page.add(
         "fleet_machines",
         "How many are in this state.",
         sums(machines),
     );
-    let shortages = fleet.shortages.iter().map(|it| {
+    let shortages = fleet.shortages.iter().map(|shortage| {
         let own = labels(&[
-            ("nodeset", &it.pool),
-            ("zone", &it.choice.zone),
-            ("machine_type", &it.choice.machine_type),
-            ("spot", &it.choice.spot.to_string()),
+            ("nodeset", &shortage.pool),
+            ("zone", &shortage.choice.zone),
+            ("machine_type", &shortage.choice.machine_type),
+            ("spot", &shortage.choice.spot.to_string()),
         ]);
         (own, 1.0)
     });
@@ -181,14 +191,18 @@ fn add_fleet(fleet: &Status, page: &mut Page) {
         "The cloud has lately had none of these.",
         sums(shortages),
     );
-    let failing = fleet.nodes.values().filter(|it| it.error.is_some()).count();
+    let failing = fleet
+        .nodes
+        .values()
+        .filter(|node| node.error.is_some())
+        .count();
     let spending = fleet.spending.as_ref();
     #[rustfmt::skip]
     let single = [
         ("fleet_failing_nodes", "Those that could not be made, set up or deleted.", Some(failing as f64)),
         ("fleet_problems", "How many `slurmyard status` lists.", Some(fleet.problems.len() as f64)),
-        ("fleet_month_spending", "The estimate for this month so far.", spending.map(|it| it.total)),
-        ("fleet_month_budget", "The most that it may come to.", spending.and_then(|it| it.budget)),
+        ("fleet_month_spending", "The estimate for this month so far.", spending.map(|spending| spending.total)),
+        ("fleet_month_budget", "The limit on the month's estimate.", spending.and_then(|spending| spending.budget)),
     ];
     for (name, help, value) in single {
         page.one(name, help, value);
@@ -267,7 +281,7 @@ mod tests {
         ];
         assert_lines(&page, &lines);
         let standby = of(&Sight::default(), None, None, 1100).0;
-        let samples = Vec::from_iter(standby.lines().filter(|it| !it.starts_with('#')));
+        let samples = Vec::from_iter(standby.lines().filter(|line| !line.starts_with('#')));
         assert_eq!(samples, ["slurmyard_daemon_in_charge 0"]);
     }
 }

@@ -1,4 +1,4 @@
-//! What each job used on each node, in SQLite. It outlives Prometheus's samples.
+//! Stores what each job used on each node, in SQLite, for longer than Prometheus keeps samples.
 
 use anyhow::Result;
 use fleet::Time;
@@ -31,10 +31,17 @@ impl Store {
                 "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                  ON CONFLICT DO UPDATE SET is_final = ?4, time = ?5, json = ?6 WHERE NOT is_final",
             )?;
-            for it in all {
-                let (began, json) = (it.began_ms as i64, serde_json::to_string(it)?);
+            for record in all {
+                let (began, json) = (record.began_ms as i64, serde_json::to_string(record)?);
                 let now = now as i64;
-                insert.execute(params![it.job, it.node, began, it.is_final, now, json])?;
+                insert.execute(params![
+                    record.job,
+                    record.node,
+                    began,
+                    record.is_final,
+                    now,
+                    json
+                ])?;
             }
             Ok(())
         })

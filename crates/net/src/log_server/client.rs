@@ -87,10 +87,10 @@ impl<'a> Client<'a> {
         Ok(Reply { status, body, call })
     }
 
-    /// Succeeds once the server has each of them, but for those that it will never take. It
-    /// returns these, each with the reason.
+    /// Creates the documents in bulk. Succeeds once the server has all but those that its mapping
+    /// rejects, which are returned with the reason.
     pub fn create(&self, documents: &[Document]) -> Result<Vec<Value>> {
-        let (mut unfit, mut rest) = (Vec::new(), documents);
+        let (mut rejected, mut rest) = (Vec::new(), documents);
         while !rest.is_empty() {
             let (mut body, mut count) = (String::new(), 0);
             for Document { index, id, source } in rest.iter().take(1000) {
@@ -101,13 +101,13 @@ impl<'a> Client<'a> {
                 }
             }
             let (batch, later) = rest.split_at(count);
-            unfit.extend(judge(
+            rejected.extend(rejected_documents(
                 batch,
                 &self.call(Method::POST, "_bulk", body)?.checked()?,
             )?);
             rest = later;
         }
-        Ok(unfit)
+        Ok(rejected)
     }
 }
 
@@ -117,18 +117,18 @@ pub(super) fn create_action(index: &Value, id: &Value) -> String {
 }
 
 /// A bulk call succeeds even if every document in it fails.
-fn judge(batch: &[Document], reply: &Value) -> Result<Vec<Value>> {
+fn rejected_documents(batch: &[Document], reply: &Value) -> Result<Vec<Value>> {
     let items = reply["items"]
         .as_array()
         .filter(|items| items.len() == batch.len());
     let items = items.context("the log server did not answer for each document")?;
-    let mut unfit = Vec::new();
+    let mut rejected = Vec::new();
     for (document, item) in batch.iter().zip(items) {
         let error = &item["create"]["error"];
         match (item["create"]["status"].as_u64(), error["type"].as_str()) {
             (Some(201 | 409), _) => {}
             (Some(400), Some("mapper_parsing_exception" | "document_parsing_exception")) => {
-                unfit.push(json!({"error": error, "document": document.source}));
+                rejected.push(json!({"error": error, "document": document.source}));
             }
             _ => bail!(
                 "the log server did not take a document: {:.300}",
@@ -136,7 +136,7 @@ fn judge(batch: &[Document], reply: &Value) -> Result<Vec<Value>> {
             ),
         }
     }
-    Ok(unfit)
+    Ok(rejected)
 }
 
 /// Waits a little for the server to take documents.
@@ -169,14 +169,16 @@ mod tests {
             id: "1".into(),
             source: json!({}),
         }];
-        let unfit = |status: u16, kind: &str| {
+        let rejected = |status: u16, kind: &str| {
             let reply = json!({"items": [{"create": {"status": status, "error": {"type": kind}}}]});
-            judge(&batch, &reply).ok().map(|unfit| unfit.len())
+            rejected_documents(&batch, &reply)
+                .ok()
+                .map(|rejected| rejected.len())
         };
-        assert_eq!(unfit(409, "version_conflict_engine_exception"), Some(0));
-        assert_eq!(unfit(400, "mapper_parsing_exception"), Some(1));
-        assert_eq!(unfit(400, "index_closed_exception"), None);
-        assert_eq!(unfit(429, "cluster_block_exception"), None);
-        assert!(judge(&batch, &json!("<html>Sign in</html>")).is_err());
+        assert_eq!(rejected(409, "version_conflict_engine_exception"), Some(0));
+        assert_eq!(rejected(400, "mapper_parsing_exception"), Some(1));
+        assert_eq!(rejected(400, "index_closed_exception"), None);
+        assert_eq!(rejected(429, "cluster_block_exception"), None);
+        assert!(rejected_documents(&batch, &json!("<html>Sign in</html>")).is_err());
     }
 }

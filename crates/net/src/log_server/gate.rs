@@ -193,7 +193,7 @@ mod tests {
     use super::*;
     use crate::server::tests::Keys;
 
-    /// In place of OpenSearch: answers each request with the request itself, as one chunk.
+    /// In place of OpenSearch: answers most requests with the request itself, as one chunk.
     fn echo_server() -> u16 {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -210,10 +210,14 @@ mod tests {
                     .read_to_string(&mut request)
                     .unwrap();
                 let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked";
-                let response = format!(
-                    "{head}\r\n\r\n{:x}\r\n{request}\r\n0\r\n\r\n",
-                    request.len()
-                );
+                let response = match request.split(' ').nth(1) {
+                    Some("/down") => String::new(),
+                    Some("/size") => "HTTP/1.1 200 OK\r\nContent-Length: 7\r\n\r\n".into(),
+                    _ => format!(
+                        "{head}\r\n\r\n{:x}\r\n{request}\r\n0\r\n\r\n",
+                        request.len()
+                    ),
+                };
                 stream.get_mut().write_all(response.as_bytes()).unwrap();
             }
         });
@@ -265,6 +269,7 @@ mod tests {
             ("portal:s", "DELETE /c.logs-2026.01.01", "403"),
             ("admin:e", "DELETE /c.logs-2026.01.01", "200"),
             ("admin:e", "OPTIONS *", "400"),
+            ("admin:e", "GET /down", "503"),
         ] {
             assert_eq!(gate.status(login, call, "{}"), expected, "{login} {call}");
         }
@@ -304,6 +309,13 @@ mod tests {
             assert_eq!(echoed.contains("gzip"), is_forwarded, "{echoed}");
             assert!(!echoed.contains("Basic"), "{echoed}");
         }
+    }
+
+    #[test]
+    fn a_head_request_gets_the_length_and_no_body() {
+        let response = Running::start().response("admin:e", "HEAD /size", "\r\n");
+        assert!(response.contains("content-length: 7\r\n"), "{response}");
+        assert!(response.ends_with("\r\n\r\n"), "{response}");
     }
 
     #[test]

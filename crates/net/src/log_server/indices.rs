@@ -1,4 +1,4 @@
-//! The indices' names, their mapping, and their end.
+//! The names, mapping and retention of the cluster's indices.
 
 use anyhow::{Context, Result, ensure};
 use proto::logs::Upkeep;
@@ -36,7 +36,7 @@ impl Kind {
         )
     }
 
-    /// Whether it is one of ours, and all that it can hold is from before `cutoff`.
+    /// Whether the index is the cluster's, and can hold only documents from before `cutoff`.
     fn has_expired(self, index: &str, prefix: &str, cutoff: u64) -> bool {
         let first_kept = self.index(prefix, cutoff);
         let shape = |name: &str| {
@@ -52,7 +52,7 @@ impl Kind {
 pub fn moment(microseconds: u64) -> jiff::Timestamp {
     let moment = i64::try_from(microseconds)
         .ok()
-        .and_then(|it| jiff::Timestamp::from_microsecond(it).ok());
+        .and_then(|microseconds| jiff::Timestamp::from_microsecond(microseconds).ok());
     moment.unwrap_or_default()
 }
 
@@ -106,7 +106,7 @@ pub fn prepare(client: &Client<'_>, is_controller: bool) -> Result<()> {
         "the controller has yet to install the index template"
     );
     match reply.status {
-        // The site keeps templates to itself.
+        // The site does not let this login manage templates.
         403 => Ok(()),
         _ => reply.checked().map(drop),
     }

@@ -9,12 +9,12 @@ use super::client::Client;
 use super::indices::Kind;
 use host::BadRequest;
 
-const LONGEST_TEXT: usize = 1000;
+const MAX_TEXT_CHARS: usize = 1000;
 
 pub fn search(server: &Server, search: &Search) -> Result<Hits> {
-    let message = format!("a search has at most {LONGEST_TEXT} characters, and {MOST_HITS} hits");
+    let message = format!("a search has at most {MAX_TEXT_CHARS} characters, and {MOST_HITS} hits");
     ensure!(
-        search.text.chars().count() <= LONGEST_TEXT && search.limit <= Some(MOST_HITS),
+        search.text.chars().count() <= MAX_TEXT_CHARS && search.limit <= Some(MOST_HITS),
         BadRequest(message)
     );
     let reply = Client::new(server)?.call(

@@ -141,6 +141,20 @@ fn a_request_reaches_the_handler_and_its_query_stays_text() {
 }
 
 #[test]
+fn the_environments_proxy_is_ignored() {
+    // The proxy never answers. Only a new process can safely be given another environment.
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", proxy.local_addr().unwrap());
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["a_request_reaches_the_handler", "follows_no_redirect"])
+        .env_clear()
+        .envs([("http_proxy", &url), ("https_proxy", &url)])
+        .output();
+    let report = String::from_utf8(output.unwrap().stdout).unwrap();
+    assert!(report.contains("ok. 2 passed"), "{report}");
+}
+
+#[test]
 fn only_monitorings_certificate_is_trusted() {
     let server = Server::start(OPTIONS);
     let scrape = |client: Client| text(client.get(server.to, "/metrics", &[]));

@@ -1,7 +1,9 @@
-//! The node agent: joins, keeps its machine set up as the daemon says, and beats.
+//! The node agent: joins the cluster, sends heartbeats to the daemon, and applies the set-up that the daemon returns.
+//!
+//! The agent's process also runs the health checks and measures jobs.
 
 pub(crate) mod link;
-mod notice;
+mod preemption;
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -13,22 +15,22 @@ use host::disk::{self, Stored};
 use proto::agent::{AgentConfig, Beat, Identity, Reply, Request, Update};
 use serde::{Deserialize, Serialize};
 
-pub use notice::evacuate;
+pub use preemption::evacuate;
 
 use self::link::Link;
 
 const RECORD: &str = "/var/lib/slurmyard/agent.json";
-/// A mirror or a file server may only have hiccuped.
-const FIRST_TRIES: u32 = 3;
-const NUDGE_PAUSE: Duration = Duration::from_secs(20);
-const RETRY_PAUSE: Duration = Duration::from_secs(60);
+/// A first set-up is retried at once, since a mirror or a file server may have failed only briefly.
+const FIRST_SETUP_TRIES: u32 = 3;
+const REGISTER_INTERVAL: Duration = Duration::from_secs(20);
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
     /// Proves to the daemon that a second request to join is only a repeat.
     nonce: String,
     identity: Option<Identity>,
-    /// It has been set up whole at least once, by `up` or by us.
+    /// The machine has been set up completely at least once, by `up` or by the agent.
     is_set_up: bool,
     generation: u64,
     applied: Option<String>,
@@ -61,14 +63,14 @@ struct Agent {
     link: Link,
     build: String,
     attempt: Option<Attempt>,
-    was_told: bool,
-    nudged: Instant,
+    was_asked_to_register: bool,
+    last_register_signal: Instant,
     /// The cloud is about to take the machine, and there is no Slurm to tell.
     has_notice: bool,
-    news: (Sender<News>, Receiver<News>),
+    events: (Sender<Event>, Receiver<Event>),
 }
 
-enum News {
+enum Event {
     SetUp(Result<()>),
     Notice,
 }
@@ -79,7 +81,6 @@ struct Attempt {
     failure: Option<(String, Instant)>,
 }
 
-/// The digest of this program.
 /// Returns only when another build has been installed.
 pub fn run() -> Result<()> {
     std::thread::Builder::new().spawn(crate::health::keep_checking)?;
@@ -93,14 +94,14 @@ pub fn run() -> Result<()> {
         AgentConfig::load(proto::AGENT_CONFIG.as_ref())?
             .context("this machine is not a node of the fleet")
     };
-    let (record, first, news) = (Record::read()?, config()?, mpsc::channel());
-    let teller = news.0.clone();
+    let (record, first, events) = (Record::read()?, config()?, mpsc::channel());
+    let sender = events.0.clone();
     std::thread::Builder::new().spawn(move || match first.is_of_grid {
         true => {
-            notice::wait(&first.notice);
-            drop(teller.send(News::Notice))
+            preemption::wait(&first.notice);
+            drop(sender.send(Event::Notice))
         }
-        false => notice::watch(&first.notice),
+        false => preemption::watch(&first.notice),
     })?;
     let link = Link::new(record.identity.as_ref())?;
     let mut agent = Agent {
@@ -108,12 +109,12 @@ pub fn run() -> Result<()> {
         link,
         build: local::service::build()?,
         attempt: None,
-        was_told: false,
-        nudged: Instant::now(),
+        was_asked_to_register: false,
+        last_register_signal: Instant::now(),
         has_notice: false,
-        news,
+        events,
     };
-    let (mut failures, mut complaint) = (0, String::new());
+    let (mut failures, mut last_error) = (0, String::new());
     while agent.is_applying() || !local::service::is_superseded() {
         let pause = match config().and_then(|config| agent.beat(&config.controllers)) {
             Ok(pause) => {
@@ -121,16 +122,16 @@ pub fn run() -> Result<()> {
                 pause
             }
             Err(error) => {
-                if std::mem::replace(&mut complaint, format!("{error:#}")) != complaint {
-                    tracing::warn!("{complaint}");
+                if std::mem::replace(&mut last_error, format!("{error:#}")) != last_error {
+                    tracing::warn!("{last_error}");
                 }
                 failures += 1;
                 Duration::from_millis(500) * failures.min(6)
             }
         };
-        match agent.news.1.recv_timeout(pause) {
-            Ok(News::SetUp(outcome)) => agent.conclude(outcome)?,
-            Ok(News::Notice) => agent.has_notice = true,
+        match agent.events.1.recv_timeout(pause) {
+            Ok(Event::SetUp(outcome)) => agent.finish_setup(outcome)?,
+            Ok(Event::Notice) => agent.has_notice = true,
             Err(_) => {}
         }
     }
@@ -139,16 +140,21 @@ pub fn run() -> Result<()> {
 
 impl Agent {
     fn is_applying(&self) -> bool {
-        self.attempt.as_ref().is_some_and(|it| it.failure.is_none())
+        self.attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.failure.is_none())
     }
 
-    /// Returns how long to wait before the next.
+    /// Sends a heartbeat, or joins. Returns the time until the next heartbeat.
     fn beat(&mut self, controllers: &[String]) -> Result<Duration> {
         let Some(Identity { node, machine, .. }) = self.record.identity.clone() else {
             return self.join(controllers);
         };
-        let failure = self.attempt.as_ref().and_then(|it| it.failure.as_ref());
-        let is_due_again = failure.is_some_and(|(_, when)| when.elapsed() > RETRY_PAUSE);
+        let failure = self
+            .attempt
+            .as_ref()
+            .and_then(|attempt| attempt.failure.as_ref());
+        let is_due_again = failure.is_some_and(|(_, when)| when.elapsed() > RETRY_INTERVAL);
         let error = failure.map(|(error, _)| error.clone());
         let condition = match &error {
             _ if self.has_notice => Condition::Failed(proto::demand::NOTICE.into()),
@@ -160,7 +166,7 @@ impl Agent {
             .attempt
             .as_ref()
             .filter(|_| !is_due_again)
-            .map(|it| it.digest.clone());
+            .map(|attempt| attempt.digest.clone());
         let beat = Beat {
             node,
             machine,
@@ -178,12 +184,14 @@ impl Agent {
                 must_register,
             } => {
                 // Only when told twice, since a slurmd that has just started registers by itself.
-                let is_told = must_register && self.record.is_set_up && !self.is_applying();
-                if std::mem::replace(&mut self.was_told, is_told) && is_told {
+                let should_register = must_register && self.record.is_set_up && !self.is_applying();
+                if std::mem::replace(&mut self.was_asked_to_register, should_register)
+                    && should_register
+                {
                     self.have_slurmd_register()?;
                 }
                 if let Some(update) = update.filter(|_| !self.is_applying()) {
-                    self.take(update, &build, controllers)?;
+                    self.start_update(update, &build, controllers)?;
                 }
                 Ok(Duration::from_secs(seconds.clamp(1, 3600)))
             }
@@ -195,10 +203,10 @@ impl Agent {
         }
     }
 
-    /// As after an outage of the network, which slurmd itself does not notice.
+    /// Has slurmd register again, as is needed after a network outage, which slurmd does not notice.
     fn have_slurmd_register(&mut self) -> Result<()> {
-        if self.nudged.elapsed() > NUDGE_PAUSE {
-            self.nudged = Instant::now();
+        if self.last_register_signal.elapsed() > REGISTER_INTERVAL {
+            self.last_register_signal = Instant::now();
             Run::new([
                 "systemctl",
                 "kill",
@@ -230,7 +238,12 @@ impl Agent {
         }
     }
 
-    fn take(&mut self, update: Update, daemons_build: &str, controllers: &[String]) -> Result<()> {
+    fn start_update(
+        &mut self,
+        update: Update,
+        daemons_build: &str,
+        controllers: &[String],
+    ) -> Result<()> {
         ensure!(
             update.generation >= self.record.generation,
             "refused a set-up that is older than this node's"
@@ -243,16 +256,16 @@ impl Agent {
             );
             return disk::write(host::BINARY.as_ref(), &binary, 0o755, None);
         }
-        // Half of it may be applied from here on, so that going back to the last is work too.
+        // The update may be half applied from here on, so a return to the previous set-up must be applied too.
         (self.record.generation, self.record.applied) = (update.generation, None);
         self.record.save(RECORD.as_ref())?;
         let (tries, outcomes) = (
             if self.record.is_set_up {
                 1
             } else {
-                FIRST_TRIES
+                FIRST_SETUP_TRIES
             },
-            self.news.0.clone(),
+            self.events.0.clone(),
         );
         std::thread::Builder::new().spawn(move || {
             let apply =
@@ -263,7 +276,7 @@ impl Agent {
                     apply()
                 })
             };
-            outcomes.send(News::SetUp((1..tries).fold(apply(), again)))
+            outcomes.send(Event::SetUp((1..tries).fold(apply(), again)))
         })?;
         self.attempt = Some(Attempt {
             digest: update.digest,
@@ -272,7 +285,7 @@ impl Agent {
         Ok(())
     }
 
-    fn conclude(&mut self, outcome: Result<()>) -> Result<()> {
+    fn finish_setup(&mut self, outcome: Result<()>) -> Result<()> {
         let Some(Attempt { digest, .. }) = self.attempt.take() else {
             return Ok(());
         };

@@ -1,4 +1,4 @@
-//! The sync's associations in Slurm's accounting, and its record of them.
+//! Applies the sync's associations to Slurm's accounting, and records which of them the sync created.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -33,7 +33,7 @@ impl Stored for Record {
 }
 
 impl Record {
-    /// One that is damaged is set aside.
+    /// A damaged record is set aside.
     fn read(path: &str) -> Result<Option<Self>> {
         match disk::read(path.as_ref())?.map(|bytes| Self::decode(&bytes)) {
             Some(Err(error)) if !error.is::<NewerFormat>() => {
@@ -57,13 +57,13 @@ pub fn remove_record() -> Result<()> {
     disk::remove_file(RECORD.as_ref())
 }
 
-/// The right to change them, which one process has at a time.
+/// The lock on the sync's associations, which one process holds at a time.
 pub struct Accounts {
     record: Record,
     _lock: Lock,
 }
 
-pub fn are_within_reach() -> bool {
+pub fn are_reachable() -> bool {
     let state = Run::new(["systemctl", "is-active", "slurmctld"]).output();
     state.is_ok_and(|state| state.code == 0)
         && Client::new(&local::LocalSlurm::USUAL).ping().is_ok()
@@ -92,7 +92,7 @@ impl Accounts {
             .map(|(user, account)| (user.into(), account.into()))
     }
 
-    /// Slurm goes by uid, and takes no second name for one, so it must follow the directory's renames.
+    /// Follows the directory's renames, since Slurm identifies a user by uid and refuses a second name.
     pub fn follow_renames(
         &mut self,
         settings: &SyncSettings,
@@ -117,7 +117,7 @@ impl Accounts {
         self.update(|record| record.names = names)
     }
 
-    /// Says whether it is all done, with no removal left to wait for a job.
+    /// Returns whether all is done, with no removal still waiting for a job.
     pub fn converge(
         &mut self,
         settings: &SyncSettings,
@@ -201,8 +201,9 @@ fn wait_until_known(user: &str) -> Result<()> {
     let (patience, only) = (Duration::from_secs(5), format!("users={user}"));
     let show = Run::new(["scontrol", "show", "assoc_mgr", "flags=assoc", &only]).timeout(patience);
     // A closed association takes no jobs.
-    let is_open =
-        |it: &str| it.contains(&format!("UserName={user}(")) && !it.contains("GrpSubmitJobs=0(");
+    let is_open = |line: &str| {
+        line.contains(&format!("UserName={user}(")) && !line.contains("GrpSubmitJobs=0(")
+    };
     wait::until_true(&format!("slurmctld to know {user}"), patience, || {
         show.stdout()
             .is_ok_and(|text| text.split("ClusterName=").any(is_open))

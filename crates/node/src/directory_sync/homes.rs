@@ -1,4 +1,4 @@
-//! Makes homes, wherever that is safe for root to do.
+//! Creates users' home directories, but only where root can do so safely.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -13,12 +13,13 @@ use proto::directory::SyncSettings;
 
 pub fn make(settings: &SyncSettings, user: &host::Passwd, console: &dyn Console) -> Result<()> {
     let (name, home) = (&user.name, Path::new(&user.home));
-    let is_there = || disk::absent_is_fine(fs::symlink_metadata(home)).map(|it| it.is_some());
+    let is_there =
+        || disk::absent_is_fine(fs::symlink_metadata(home)).map(|metadata| metadata.is_some());
     let attempt = || {
         let mount = match place_of(settings, &user.home) {
             Place::Elsewhere => return Ok(()),
             _ if is_there()? => return Ok(()),
-            Place::Refused => bail!("it is neither in {} nor on a share", settings.homes),
+            Place::Refused => bail!("the home is neither in {} nor on a share", settings.homes),
             Place::Here { mount } => mount,
         };
         if let Some(mount) = mount
@@ -52,7 +53,7 @@ fn check_above(home: &Path) -> Result<()> {
 }
 
 /// NFS remembers that a name was missing, until the folder that now has it is opened.
-pub fn look_again(user: &host::Passwd) {
+pub fn refresh_nfs_cache(user: &host::Passwd) {
     let above: Vec<&Path> = Path::new(&user.home).ancestors().skip(1).collect();
     for folder in above.into_iter().rev() {
         // The login goes on either way.

@@ -1,4 +1,4 @@
-//! Asks sssd, so that the sync sees the same users as logins and jobs do.
+//! Looks up users and groups through sssd, so that the sync sees the same users as logins and jobs do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,9 +14,9 @@ const NAMES_PER_COMMAND: usize = 500;
 /// getent's exit code when some key has no entry.
 const NOT_FOUND: i32 = 2;
 
-/// Has sssd ask again. While the directory is out, it still answers with what it had.
+/// Expires entries of sssd's cache. While the directory is down, sssd still answers from the cache.
 pub fn expire(what: &[&str]) -> Result<()> {
-    // It fails if nothing of the kind is cached.
+    // sss_cache fails if nothing of the kind is cached.
     Run::new(["sss_cache"]).args(what).output().map(drop)
 }
 
@@ -29,7 +29,7 @@ fn getent(service: &str, database: &str, keys: &[&str]) -> Result<String> {
     Ok(output.stdout)
 }
 
-/// Those that the directory has under just these names, and that no other local user hides.
+/// The users that the directory has under exactly these names, and that no local user hides.
 pub fn users(names: &[&str]) -> Result<Vec<Passwd>> {
     let mut users = Vec::new();
     for names in names.chunks(NAMES_PER_COMMAND) {
@@ -43,16 +43,16 @@ pub fn users(names: &[&str]) -> Result<Vec<Passwd>> {
         users.extend(of("sss")?.into_iter().filter(|user| {
             let is_hidden = local
                 .iter()
-                .any(|it| it.name == user.name && it.uid != user.uid);
+                .any(|other| other.name == user.name && other.uid != user.uid);
             names.contains(&&*user.name) && !is_hidden
         }));
     }
     Ok(users)
 }
 
-/// With the primary group, whose own list need not have the user.
+/// The user's groups, with the primary group, whose member list need not have the user.
 pub fn groups_of(user: &str) -> Result<BTreeSet<String>> {
-    // It fails for a user who is gone, and also for a group without a name, but lists the rest.
+    // `id` fails for a deleted user, and also for a group without a name, but still lists the other groups.
     let listed = Run::new(["id", "-Gnz", "--", user]).output()?.stdout;
     Ok(listed.split_terminator('\0').map(String::from).collect())
 }
@@ -96,13 +96,13 @@ pub fn everyone(
 
     let all = members.values().flatten();
     let mut unusable: BTreeSet<String> = all
-        .filter(|it| !settings.file_users.contains(it))
+        .filter(|name| !settings.file_users.contains(name))
         .cloned()
         .collect();
     let plain: Vec<&str> = unusable
         .iter()
         .map(String::as_str)
-        .filter(|it| is_plain(it))
+        .filter(|name| is_plain(name))
         .collect();
     let users = users(&plain)?;
     for user in &users {

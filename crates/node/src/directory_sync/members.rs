@@ -1,4 +1,4 @@
-//! Who belongs in which account, and which homes may be made, given what the directory said.
+//! Decides from the directory's groups which associations to add or remove, and which homes may be created. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -50,7 +50,10 @@ pub fn decide(
     let mut accounts: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     let (mut unanswered, mut doubtful) = (BTreeSet::new(), BTreeSet::new());
     for (group, of_group) in &settings.accounts {
-        let members = answer.members.get(group).filter(|it| !it.is_empty());
+        let members = answer
+            .members
+            .get(group)
+            .filter(|members| !members.is_empty());
         for account in of_group.iter().map(String::as_str) {
             let Some(members) = members else {
                 unanswered.insert(account);
@@ -70,7 +73,9 @@ pub fn decide(
     let busy: BTreeSet<_> = jobs.iter().map(|job| (&*job.user, &*job.account)).collect();
     let mut waiting = Vec::new();
     for &(user, account) in &made {
-        let is_given = accounts.get(user).is_some_and(|it| it.contains(&account));
+        let is_given = accounts
+            .get(user)
+            .is_some_and(|given| given.contains(&account));
         if is_given || !observed.has_member(user, account) {
             continue;
         }
@@ -112,14 +117,14 @@ pub fn decide(
     }
 }
 
-/// Whether a machine makes a home.
+/// Which machine creates a home.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Place<'a> {
-    /// It does, provided that this share is mounted.
+    /// This machine, provided that this share is mounted.
     Here { mount: Option<&'a str> },
-    /// The controller does.
+    /// The controller.
     Elsewhere,
-    /// Nobody does: the directory can't make root create a folder just anywhere.
+    /// None: the directory must not be able to make root create a folder just anywhere.
     Refused,
 }
 

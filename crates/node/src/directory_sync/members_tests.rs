@@ -19,18 +19,19 @@ impl Runner for Database {
         let stdout: String = match &*argv[4] {
             "associations" if format.contains("Lineage") => String::new(),
             "associations" => {
-                let members = self
-                    .0
-                    .iter()
-                    .flat_map(|(user, all)| all.iter().map(move |it| format!("c|{it}|{user}")));
+                let members = self.0.iter().flat_map(|(user, all)| {
+                    all.iter().map(move |account| format!("c|{account}|{user}"))
+                });
                 accounts
-                    .map(|it| format!("c|{it}"))
+                    .map(|account| format!("c|{account}"))
                     .chain(members)
                     .map(row)
                     .collect()
             }
             "qos" => row("normal".into()).replace('\n', "normal\n"),
-            "accounts" => accounts.map(|it| format!("{it}|{it}|{it}\n")).collect(),
+            "accounts" => accounts
+                .map(|account| format!("{account}|{account}|{account}\n"))
+                .collect(),
             _ => {
                 let users = self
                     .0
@@ -64,8 +65,12 @@ fn settings() -> SyncSettings {
 
 fn answer(physics: &[&str], robots: &[&str]) -> Answer {
     let groups = [("physics", physics), ("robots", robots)];
-    let members =
-        groups.map(|(name, all)| (name.into(), all.iter().map(|it| it.to_string()).collect()));
+    let members = groups.map(|(name, all)| {
+        (
+            name.into(),
+            all.iter().map(|member| member.to_string()).collect(),
+        )
+    });
     Answer {
         members: members.into(),
         ..Answer::default()
@@ -101,7 +106,7 @@ fn changes(
         .changes;
     changes
         .iter()
-        .map(|it| format!("{:?} {}", it.action, it.subject))
+        .map(|change| format!("{:?} {}", change.action, change.subject))
         .collect()
 }
 

@@ -1,4 +1,4 @@
-//! Gives the directory's users their homes and Slurm accounts. It runs on the cluster's machines.
+//! Gives the users of an LDAP directory their homes and Slurm associations, on a timer and at login.
 
 mod accounts;
 mod homes;
@@ -24,7 +24,7 @@ use accounts::Accounts;
 /// For locks, and notes of who was served lately.
 const RUN: &str = "/run/slurmyard-directory";
 
-/// Syncs all users, or only gives one what is missing.
+/// Syncs all users, or only adds what the named user lacks.
 pub fn sync(user: Option<&str>, console: &dyn Console) -> Result<()> {
     let settings = settings()?.context("this machine has no part in a directory's sync")?;
     match user {
@@ -50,7 +50,7 @@ pub fn release(cluster: &str, console: &dyn Console) -> Result<()> {
         ..SyncSettings::default()
     });
     // A cluster that is coming up again has no Slurm yet. The timer, or the next `up`, will see to it.
-    if !accounts::has_record() || !accounts::are_within_reach() {
+    if !accounts::has_record() || !accounts::are_reachable() {
         return Ok(());
     }
     let mut accounts = Accounts::open()?;
@@ -115,7 +115,7 @@ fn sync_one(settings: &SyncSettings, name: &str, console: &dyn Console) -> Resul
     let home = homes::make(settings, &user, console);
     if let Some(controller) = &settings.controller {
         let asked = request::ask(controller, name);
-        homes::look_again(&user);
+        homes::refresh_nfs_cache(&user);
         return asked.and(home);
     }
     if gives_accounts(settings) {

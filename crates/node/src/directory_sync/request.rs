@@ -1,4 +1,4 @@
-//! How a login host has the controller serve a user at once.
+//! How a login host asks the controller to sync one user at once.
 //!
 //! A request is one line: the user's name, sealed by munge as root. It gives the controller no
 //! facts, only a reason to ask the directory now. The reply is one line too.
@@ -17,8 +17,8 @@ use proto::directory::SyncSettings;
 
 use super::{RUN, lookup};
 
-const CONNECTING: Duration = Duration::from_secs(2);
-const ANSWERING: Duration = Duration::from_secs(12);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(12);
 /// How long logins are spared the wait after one has failed.
 const AFTER_FAILURE: u64 = 30;
 const DONE: &str = "done";
@@ -57,12 +57,13 @@ pub fn ask(controller: &str, user: &str) -> Result<()> {
             .stdin(user.as_bytes())
             .stdout()?;
         let mut addresses = (controller, PORT).to_socket_addrs()?;
-        let stream = addresses.find_map(|it| TcpStream::connect_timeout(&it, CONNECTING).ok());
-        let mut stream = stream.context("it does not answer")?;
+        let stream = addresses
+            .find_map(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).ok());
+        let mut stream = stream.context("the controller does not answer")?;
         writeln!(stream, "{}", sealed.trim())?;
-        match read_line(&stream, ANSWERING)? {
+        match read_line(&stream, REPLY_TIMEOUT)? {
             reply if reply == DONE => Ok(()),
-            reply => bail!("it said {reply:?}"),
+            reply => bail!("the controller replied {reply:?}"),
         }
     };
     attempt().with_context(|| format!("can't have {controller}, port {PORT}, set {user} up"))
@@ -71,7 +72,7 @@ pub fn ask(controller: &str, user: &str) -> Result<()> {
 /// systemd has put the connection on standard input.
 pub fn answer(serve: impl FnOnce(&str) -> Result<()>) -> Result<()> {
     let mut stream = TcpStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    let sealed = read_line(&stream, CONNECTING)?;
+    let sealed = read_line(&stream, CONNECT_TIMEOUT)?;
     let opened = Run::new(["unmunge", "--keys=UID", "--numeric"])
         .stdin(sealed.as_bytes())
         .stdout()?;

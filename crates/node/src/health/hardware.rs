@@ -1,4 +1,4 @@
-//! Memory, links and GPUs, as the kernel's files show them. No program is started.
+//! Checks memory, network links and GPUs by reading /proc and /sys. No program is started.
 
 use std::io::Read;
 use std::path::Path;
@@ -11,10 +11,15 @@ use super::Health;
 const MEMORY_PERCENT: u64 = 95;
 
 pub fn check(config: &HealthConfig, root: &Path) -> Health {
-    let links = || (config.links.iter()).find_map(|it| link(root, it, config.min_link_mbps));
+    let links = || (config.links.iter()).find_map(|name| link(root, name, config.min_link_mbps));
     let fault = (config.memory_mib.and_then(|mib| memory(root, mib)))
         .or_else(links)
-        .or_else(|| config.rdma_ports.iter().find_map(|it| rdma_port(root, it)))
+        .or_else(|| {
+            config
+                .rdma_ports
+                .iter()
+                .find_map(|name| rdma_port(root, name))
+        })
         .or_else(|| gpus(root, &config.gpu_files));
     fault.map_or(Health::Good, Health::Bad)
 }
@@ -25,7 +30,9 @@ fn read(root: &Path, path: &str) -> Option<String> {
 
 fn memory(root: &Path, wanted_mib: u64) -> Option<String> {
     let text = read(root, "proc/meminfo")?;
-    let mut words = text.split_whitespace().skip_while(|it| *it != "MemTotal:");
+    let mut words = text
+        .split_whitespace()
+        .skip_while(|word| *word != "MemTotal:");
     let mib = words.nth(1)?.parse::<u64>().ok()? / 1024;
     (mib * 100 < wanted_mib.saturating_mul(MEMORY_PERCENT))
         .then(|| format!("it has {mib} MiB of memory, and should have {wanted_mib}"))
@@ -50,7 +57,7 @@ fn rdma_port(root: &Path, name: &str) -> Option<String> {
         root,
         &format!("sys/class/infiniband/{device}/ports/{port}/state"),
     );
-    (!state.is_some_and(|it| it.ends_with("ACTIVE")))
+    (!state.is_some_and(|state| state.ends_with("ACTIVE")))
         .then(|| format!("the RDMA port {name} is not active"))
 }
 
@@ -64,7 +71,9 @@ fn gpus(root: &Path, files: &[String]) -> Option<String> {
             let device = root.join("sys/bus/pci/devices").join(card.file_name());
             let mut vendor = [0; 2];
             let file = std::fs::File::open(device.join("config"));
-            file.and_then(|mut it| it.read_exact(&mut vendor)).is_err() || vendor != [0xff; 2]
+            file.and_then(|mut file| file.read_exact(&mut vendor))
+                .is_err()
+                || vendor != [0xff; 2]
         };
         // A sandbox's stand-ins have nothing to do with its host's cards.
         if files.iter().all(|file| file.starts_with("/dev/nvidia")) {
@@ -132,7 +141,7 @@ mod tests {
             write(path, bad);
             let health = check(&config, root.path());
             assert!(
-                matches!(&health, Health::Bad(it) if it.contains(words)),
+                matches!(&health, Health::Bad(cause) if cause.contains(words)),
                 "{health:?}"
             );
             write(path, good);

@@ -1,9 +1,9 @@
-//! Health checks: before a node joins, before each job, and by the agent's clock.
+//! Health checks, which run before a node joins, before each job, and periodically in the agent.
 //!
-//! A healthy node hardly ever asks Slurm anything. Only what is known to be wrong drains one.
+//! A healthy node rarely calls Slurm. Only a definite failure drains a node; a check with no result does not.
 
+mod decide;
 mod hardware;
-mod judge;
 mod storage;
 
 use std::collections::HashMap;
@@ -16,18 +16,18 @@ use host::disk::{self, Stored};
 use proto::health::{HEALTH_CONFIG, HealthConfig, HealthScript};
 use slurm::client::Client;
 
-use self::judge::{Act, Health};
+use self::decide::{Action, Health};
 use local::service::one_line;
 
-/// An empty file, there while Slurm may have a drain of ours.
+/// An empty file that exists while the health checks may have the node drained.
 const DRAINED: &str = "/run/slurmyard-unhealthy";
-/// systemd keeps it while slurmd runs.
+/// This directory exists while slurmd runs.
 const SLURMD_DIR: &str = "/run/slurmd";
 const TICK: Duration = Duration::from_secs(5);
-const PAUSE_WHILE_DRAINED: u64 = 15;
+const DRAINED_INTERVAL_SECONDS: u64 = 15;
 /// Asking the time costs the controller a call.
 const ROUNDS_PER_CLOCK_CHECK: u64 = 10;
-const TIME_OUTS_TO_FAIL: u32 = 3;
+const TIMEOUTS_TO_FAIL: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
@@ -40,11 +40,11 @@ pub enum Occasion {
 #[derive(Default)]
 struct Checker {
     storage: storage::Prober,
-    time_outs: HashMap<String, u32>,
+    timeouts: HashMap<String, u32>,
     failing_since: Option<Instant>,
 }
 
-/// Checks once, and drains the node if it fails. Gives the cause.
+/// Checks once. On a failure, drains the node and returns the cause.
 pub fn check_once(occasion: Occasion) -> Result<Option<String>> {
     let Some(config) = HealthConfig::load(HEALTH_CONFIG.as_ref())? else {
         return Ok(None);
@@ -52,7 +52,7 @@ pub fn check_once(occasion: Occasion) -> Result<Option<String>> {
     let Health::Bad(cause) = Checker::default().check(&config, occasion) else {
         return Ok(None);
     };
-    tell_slurm(&config.node, &Health::Bad(cause.clone()), false)?;
+    update_slurm(&config.node, &Health::Bad(cause.clone()), false)?;
     Ok(Some(cause))
 }
 
@@ -61,10 +61,12 @@ pub fn keep_checking() {
     let (mut checker, mut last, mut round) = (Checker::default(), Instant::now(), 0);
     loop {
         let config = HealthConfig::load(HEALTH_CONFIG.as_ref()).ok().flatten();
-        let every = config.as_ref().map_or(u64::MAX, |it| it.every_seconds);
+        let every = config
+            .as_ref()
+            .map_or(u64::MAX, |config| config.every_seconds);
         std::thread::sleep(TICK.min(Duration::from_secs(every)));
         let pause = match is_drained() {
-            true => every.min(PAUSE_WHILE_DRAINED),
+            true => every.min(DRAINED_INTERVAL_SECONDS),
             false => every,
         };
         if last.elapsed().as_secs() < pause || !Path::new(SLURMD_DIR).exists() {
@@ -89,18 +91,22 @@ impl Checker {
         };
         let mut health = self.check(&config, Occasion::Round(round));
         if let Health::Bad(_) = health
-            && (config.shares.iter()).any(|it| self.storage.share(it) != Health::Good)
+            && (config.shares.iter()).any(|share| self.storage.share(share) != Health::Good)
             // A node that somebody else took out may have had its share unmounted on purpose.
             && (local::slurm().standing(&config.node)?)
-                .is_some_and(|(state, reason)| judge::is_ours(&state, &reason))
+                .is_some_and(|(state, reason)| decide::is_ours(&state, &reason))
         {
-            config.shares.iter().for_each(|it| self.storage.mend(it));
+            config
+                .shares
+                .iter()
+                .for_each(|share| self.storage.remount(share));
             health = self.check(&config, Occasion::Round(round));
         }
         let is_overdue = match health {
             Health::Bad(_) => {
                 let since = self.failing_since.get_or_insert_with(Instant::now);
-                (config.replace_after_seconds).is_some_and(|it| since.elapsed().as_secs() >= it)
+                (config.replace_after_seconds)
+                    .is_some_and(|limit| since.elapsed().as_secs() >= limit)
             }
             Health::Unknown => return Ok(()),
             Health::Good => {
@@ -112,7 +118,7 @@ impl Checker {
                 false
             }
         };
-        tell_slurm(&config.node, &health, is_overdue)
+        update_slurm(&config.node, &health, is_overdue)
     }
 
     /// The first failure. Cheap checks come first.
@@ -144,16 +150,19 @@ impl Checker {
         let (name, seconds) = (&script.name, script.timeout_seconds);
         let run = Run::new(["sh", "-ec", &script.run]).timeout(Duration::from_secs(seconds));
         let Ok(output) = run.output() else {
-            let count = self.time_outs.entry(name.clone()).or_default();
+            let count = self.timeouts.entry(name.clone()).or_default();
             *count = count.saturating_add(1);
-            return match *count >= TIME_OUTS_TO_FAIL {
+            return match *count >= TIMEOUTS_TO_FAIL {
                 true => Health::Bad(format!("{name}: it does not end within {seconds} s")),
                 false => Health::Unknown,
             };
         };
-        self.time_outs.remove(name);
+        self.timeouts.remove(name);
         let words = output.last_words();
-        match (output.code, words.lines().rfind(|it| !it.trim().is_empty())) {
+        match (
+            output.code,
+            words.lines().rfind(|line| !line.trim().is_empty()),
+        ) {
             (0, _) => Health::Good,
             (_, Some(line)) => Health::Bad(one_line(&format!("{name}: {line}"))),
             (code, None) => Health::Bad(format!("{name}: it exited with {code}")),
@@ -164,35 +173,36 @@ impl Checker {
 fn clock(max_skew: u64) -> Health {
     let before = local::service::now();
     let theirs = Client::new(&local::LocalSlurm(Duration::from_secs(5))).controller_time();
-    // A controller that won't tell says nothing against this node.
+    // A controller that does not answer is no fault of this node.
     theirs.map_or(Health::Good, |theirs| {
-        judge::clock(before..=local::service::now(), theirs, max_skew)
+        decide::clock(before..=local::service::now(), theirs, max_skew)
     })
 }
 
-fn tell_slurm(node: &str, health: &Health, is_overdue: bool) -> Result<()> {
+fn update_slurm(node: &str, health: &Health, is_overdue: bool) -> Result<()> {
     let (slurm, nodes) = (local::slurm(), [node.to_owned()]);
     if let Health::Bad(_) = health {
-        // Without it the agent is only later to look, and a full disk must not stop the drain.
+        // Without the file the agent only checks again later, and a full disk must not stop the drain.
         let _ = std::fs::write(DRAINED, "");
     }
     let Some((state, reason)) = slurm.standing(node)? else {
         return Ok(());
     };
-    let is_doomed = is_overdue && !judge::is_epidemic(&slurm.partitions_nodes()?);
-    match judge::act(health, &state, &reason, is_doomed) {
-        Act::Drain(reason) => {
+    let should_replace =
+        is_overdue && !decide::is_over_unhealthy_threshold(&slurm.partitions_nodes()?);
+    match decide::action(health, &state, &reason, should_replace) {
+        Action::Drain(reason) => {
             tracing::warn!("draining this node: {reason}");
             slurm.drain(&nodes, &reason)?;
-            // The agent may have seen no drain meanwhile, and removed it.
+            // The agent may have seen no drain meanwhile, and removed the file.
             let _ = std::fs::write(DRAINED, "");
         }
-        Act::Resume => {
+        Action::Resume => {
             tracing::info!("this node's health checks pass again");
             slurm.resume(&nodes)?;
         }
-        Act::Nothing if *health == Health::Good => disk::remove_file(DRAINED.as_ref())?,
-        Act::Nothing => {}
+        Action::Nothing if *health == Health::Good => disk::remove_file(DRAINED.as_ref())?,
+        Action::Nothing => {}
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Shares and disks, looked at in a way that a silent file server can't hold up.
+//! Checks shares and disks on separate threads, so that a hung file server can't block the caller.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver};
@@ -14,37 +14,37 @@ use super::Health;
 const WAITS: u32 = 200;
 const WAIT: Duration = Duration::from_millis(100);
 
-/// The file system, and whether this path is where it is mounted.
+/// The file system's statistics, and whether the path is a mount point.
 type Answer = Result<(StatVfs, bool), Errno>;
 
-enum Look {
+enum Probe {
     Answered(Answer),
-    Silent,
-    NotTaken,
+    TimedOut,
+    NotStarted,
 }
 
 #[derive(Default)]
 pub struct Prober {
-    /// By path, a look that still hangs. No second one is started beside it.
+    /// By path, a probe that still hangs. No second probe of that path is started.
     hanging: HashMap<String, Receiver<Answer>>,
 }
 
 impl Prober {
     pub fn share(&mut self, path: &str) -> Health {
-        let fault = match self.look(path) {
-            Look::Answered(Ok((_, true))) => return Health::Good,
-            Look::NotTaken => return Health::Unknown,
-            Look::Silent => "does not answer",
-            Look::Answered(_) => "is missing",
+        let fault = match self.probe(path) {
+            Probe::Answered(Ok((_, true))) => return Health::Good,
+            Probe::NotStarted => return Health::Unknown,
+            Probe::TimedOut => "does not answer",
+            Probe::Answered(_) => "is missing",
         };
         Health::Bad(format!("the share {path} {fault}"))
     }
 
     pub fn disk(&mut self, path: &str, min_free_mib: u64) -> Health {
-        let disk = match self.look(path) {
-            Look::Answered(Ok((disk, _))) => disk,
-            Look::Answered(Err(error)) => return Health::Bad(format!("{path}: {error}")),
-            Look::NotTaken | Look::Silent => return Health::Unknown,
+        let disk = match self.probe(path) {
+            Probe::Answered(Ok((disk, _))) => disk,
+            Probe::Answered(Err(error)) => return Health::Bad(format!("{path}: {error}")),
+            Probe::NotStarted | Probe::TimedOut => return Health::Unknown,
         };
         let fault = if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
             "is read-only".into()
@@ -61,45 +61,46 @@ impl Prober {
     }
 
     /// Mounts a share that is missing. A failure shows in the next check.
-    pub fn mend(&mut self, path: &str) {
+    pub fn remount(&mut self, path: &str) {
         let succeeds = |argv: &[&str]| {
             let run = Run::new(argv).args([path]).timeout(WAIT * WAITS);
-            run.output().is_ok_and(|it| it.code == 0)
+            run.output().is_ok_and(|output| output.code == 0)
         };
-        let is_unmounted = match self.look(path) {
+        let is_unmounted = match self.probe(path) {
             // A stale mount never recovers, unlike one whose server is silent. Only fstab can bring it back.
-            Look::Answered(Err(Errno::STALE)) => {
+            Probe::Answered(Err(Errno::STALE)) => {
                 succeeds(&["findmnt", "--fstab", "--mountpoint"]) && succeeds(&["umount", "--lazy"])
             }
-            look => matches!(look, Look::Answered(Ok((_, false)))),
+            probe => matches!(probe, Probe::Answered(Ok((_, false)))),
         };
         if is_unmounted {
             succeeds(&["mount"]);
         }
     }
 
-    fn look(&mut self, path: &str) -> Look {
+    fn probe(&mut self, path: &str) -> Probe {
         if let Some(earlier) = self.hanging.get(path) {
             if earlier.try_recv().is_err() {
-                return Look::Silent;
+                return Probe::TimedOut;
             }
             self.hanging.remove(path);
         }
         let ((sender, answer), owned) = (mpsc::channel(), path.to_owned());
-        let thread = std::thread::Builder::new().spawn(move || drop(sender.send(ask(&owned))));
+        let thread =
+            std::thread::Builder::new().spawn(move || drop(sender.send(stat_mount(&owned))));
         if thread.is_err() {
-            return Look::NotTaken;
+            return Probe::NotStarted;
         }
         if let Some(answer) = (0..WAITS).find_map(|_| answer.recv_timeout(WAIT).ok()) {
-            return Look::Answered(answer);
+            return Probe::Answered(answer);
         }
         self.hanging.insert(path.into(), answer);
-        Look::Silent
+        Probe::TimedOut
     }
 }
 
-fn ask(path: &str) -> Answer {
-    // The dot has an automounter do its work.
+fn stat_mount(path: &str) -> Answer {
+    // The dot triggers an automounter.
     let disk = rustix::fs::statvfs(format!("{path}/."))?;
     let real = std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
     // The table may change while it is read, which can hide a line.
@@ -122,6 +123,8 @@ mod tests {
         let missing = Health::Bad(format!("the share {path} is missing"));
         assert_eq!(prober.share(path), missing);
         assert_eq!(prober.disk(path, 0), Health::Good);
-        assert!(matches!(prober.disk(path, 1 << 40), Health::Bad(it) if it.contains("MiB free")));
+        assert!(
+            matches!(prober.disk(path, 1 << 40), Health::Bad(cause) if cause.contains("MiB free"))
+        );
     }
 }

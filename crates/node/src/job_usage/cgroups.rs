@@ -1,4 +1,4 @@
-//! Finding jobs' cgroups, and keeping each until it has been read for the last time.
+//! Finds jobs' cgroups, and keeps Slurm from removing each until its final counters are read.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct Mount {
     pub path: PathBuf,
 }
 
-/// A job's, in one hierarchy.
+/// A job's cgroup in one hierarchy.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cgroup {
     pub kind: Kind,
@@ -40,7 +40,7 @@ pub fn mounts(mountinfo: &str) -> Vec<Mount> {
         let kinds = match words[..] {
             ["cgroup2", ..] => vec![Kind::V2],
             ["cgroup", _, options] => {
-                Vec::from_iter(options.split(',').filter_map(|it| match it {
+                Vec::from_iter(options.split(',').filter_map(|option| match option {
                     "memory" => Some(Kind::V1Memory),
                     "cpuacct" => Some(Kind::V1Cpu),
                     _ => None,
@@ -48,7 +48,10 @@ pub fn mounts(mountinfo: &str) -> Vec<Mount> {
             }
             _ => continue,
         };
-        for (kind, path) in kinds.into_iter().filter_map(|it| Some((it, path?.into()))) {
+        for (kind, path) in kinds
+            .into_iter()
+            .filter_map(|kind| Some((kind, path?.into())))
+        {
             all.push(Mount { kind, path });
         }
     }
@@ -58,8 +61,8 @@ pub fn mounts(mountinfo: &str) -> Vec<Mount> {
 /// The names of a cgroup's children.
 pub fn children(path: &Path) -> Vec<String> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    let folders = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-    let names = folders.filter_map(|it| it.file_name().into_string().ok());
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
     names.collect()
 }
 
@@ -68,23 +71,23 @@ impl Mount {
     pub fn jobs(&self, node: &str, visit: &mut impl FnMut(&Path)) -> Vec<(String, Cgroup)> {
         let mut list = |path: &Path, is_wanted: Wanted<'_>| {
             visit(path);
-            let names = children(path).into_iter().filter(|it| is_wanted(it));
+            let names = children(path).into_iter().filter(|name| is_wanted(name));
             Vec::from_iter(names.map(|name| (path.join(&name), name)))
         };
         // A build of Slurm that can run several slurmd puts the node's name in the path.
         let (outer, inner): (Wanted<'_>, Wanted<'_>) = match self.kind {
-            Kind::V2 => (&|it| it.ends_with(".slice"), &|it| {
-                it == "slurmstepd.scope" || it.strip_suffix("_slurmstepd.scope") == Some(node)
+            Kind::V2 => (&|name| name.ends_with(".slice"), &|name| {
+                name == "slurmstepd.scope" || name.strip_suffix("_slurmstepd.scope") == Some(node)
             }),
             Kind::V1Memory | Kind::V1Cpu => (
-                &|it| it == "slurm" || it.strip_prefix("slurm_") == Some(node),
-                &|it| it.starts_with("uid_"),
+                &|name| name == "slurm" || name.strip_prefix("slurm_") == Some(node),
+                &|name| name.starts_with("uid_"),
             ),
         };
         let mut all = Vec::new();
         for (outer, _) in list(&self.path, outer) {
             for (parent, _) in list(&outer, inner) {
-                for (path, name) in list(&parent, &|it| it != "system") {
+                for (path, name) in list(&parent, &|name| name != "system") {
                     let lock = match self.kind {
                         Kind::V2 => parent.clone(),
                         Kind::V1Memory | Kind::V1Cpu => self.path.clone(),
@@ -99,14 +102,14 @@ impl Mount {
 }
 
 impl Cgroup {
-    /// Only version 1 tells.
+    /// The job's owner, which only cgroup v1 shows.
     pub fn uid(&self) -> Option<u32> {
         let parent = self.path.parent()?.file_name()?.to_str()?;
         parent.strip_prefix("uid_")?.parse().ok()
     }
 
     pub fn pin(&self) {
-        // Without it, the last sample stands for the total.
+        // If this fails, the last sample stands for the total.
         let _ = fs::create_dir(self.path.join(PIN));
     }
 
@@ -116,11 +119,11 @@ impl Cgroup {
 
     pub fn steps(&self) -> Vec<String> {
         let mut names = children(&self.path);
-        names.retain(|it| it != PIN);
+        names.retain(|name| name != PIN);
         names
     }
 
-    /// Removes it as Slurm would have, unless Slurm is busy here or has given it another step.
+    /// Removes the cgroup as Slurm would have, unless Slurm holds the lock or has added a step.
     pub fn release(&self) -> bool {
         let lock = fs::File::open(&self.lock);
         let is_busy = |file| flock(file, FlockOperation::NonBlockingLockExclusive).is_err();

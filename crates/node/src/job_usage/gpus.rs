@@ -1,11 +1,11 @@
-//! NVIDIA's GPUs, through nvidia-smi.
+//! Samples the load and memory of NVIDIA GPUs, through nvidia-smi.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use host::command::Run;
 
-/// A GPU that is split, or has failed, does not tell all of these.
+/// A GPU in MIG mode, or one that has failed, does not report all of these.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Gpu {
     pub index: u32,
@@ -25,7 +25,9 @@ pub fn sample() -> Result<Vec<Gpu>> {
 
 pub fn parse(text: &str) -> Result<Vec<Gpu>> {
     let gpu = |line: &str| {
-        let numbers = line.split(',').map(|it| it.trim().parse::<u32>().ok());
+        let numbers = line
+            .split(',')
+            .map(|field| field.trim().parse::<u32>().ok());
         let [index, busy, used, total] = Vec::from_iter(numbers).try_into().ok()?;
         let bytes = |mib| u64::from(mib) << 20;
         Some(Gpu {

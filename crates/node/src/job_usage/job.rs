@@ -1,4 +1,4 @@
-//! What is known of one job on this node, from all its samples so far.
+//! Accumulates the samples of one job on this node into totals and a memory peak.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,12 +7,12 @@ use proto::monitor::usage::{GpuUsage, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::cgroups::{Cgroup, Kind};
+use super::counters::{Memory, Traffic, step_io};
 use super::gpus::Gpu;
-use super::reading::{Memory, Traffic, step_io};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Job {
-    /// Its `job` is 0 while it is not known which job this is.
+    /// `usage.job` is 0 while the job's id is unknown.
     pub usage: Usage,
     pub user: Option<String>,
     has_note: bool,
@@ -27,7 +27,7 @@ pub struct Job {
     pub cgroups: Vec<Cgroup>,
     #[serde(skip)]
     pub memory: Option<Memory>,
-    /// It has no process, as when Slurm has failed to remove it.
+    /// The cgroup has no process, as when Slurm has failed to remove it.
     #[serde(skip)]
     pub is_deserted: bool,
     #[serde(skip)]
@@ -35,7 +35,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// `name` is its id, or its SLUID.
+    /// `name` is the job's id or SLUID.
     pub fn new(name: &str, node: &str, now_ms: u64) -> Self {
         let usage = Usage {
             job: name.parse().unwrap_or(0),
@@ -49,7 +49,7 @@ impl Job {
         }
     }
 
-    /// One that started before monitoring did has none.
+    /// Reads the prolog's note about the job. A job that started before monitoring has no note.
     pub fn read_note(&mut self, path: &Path) {
         if self.has_note {
             return;
@@ -57,30 +57,33 @@ impl Job {
         let note = std::fs::read_to_string(path).unwrap_or_default();
         let value = |name| {
             let found = note.lines().find_map(|line| line.strip_prefix(name));
-            found.filter(|it| !it.is_empty())
+            found.filter(|value| !value.is_empty())
         };
-        let id = value("job=").and_then(|it| it.parse().ok());
+        let id = value("job=").and_then(|id| id.parse().ok());
         let Some(id) = id.filter(|_| note.ends_with('\n')) else {
             return;
         };
         (self.has_note, self.usage.job) = (true, id);
         self.user = value("user=").map(Into::into);
-        self.usage.uid = value("uid=").and_then(|it| it.parse().ok());
+        self.usage.uid = value("uid=").and_then(|uid| uid.parse().ok());
         self.usage.cpus_per_node = value("cpus=").map(Into::into);
         let indexes = value("gpus=").unwrap_or_default().split(',');
         let gpu = |index| GpuUsage {
             index,
             ..GpuUsage::default()
         };
-        self.usage.gpus = indexes.filter_map(|it| it.parse().ok()).map(gpu).collect();
+        self.usage.gpus = indexes
+            .filter_map(|index| index.parse().ok())
+            .map(gpu)
+            .collect();
     }
 
     pub fn is_running(&self) -> bool {
         self.usage.job != 0 && !self.is_deserted && !self.usage.is_final
     }
 
-    /// Only its memory, which alone can fall.
-    pub fn glance(&mut self, proc: &Path) {
+    /// Samples only memory, the one figure that can fall between samples.
+    pub fn sample_memory(&mut self, proc: &Path) {
         let Some(memory) = self.cgroups.iter().find_map(Cgroup::memory) else {
             return;
         };
@@ -91,19 +94,25 @@ impl Job {
     }
 
     fn newly_discarded(&mut self, proc: &Path) -> u64 {
-        let cgroup = self.cgroups.iter().min_by_key(|it| it.kind == Kind::V1Cpu);
-        let steps = cgroup
-            .into_iter()
-            .flat_map(|it| it.steps().into_iter().map(|step| it.path.join(step)));
+        let cgroup = self
+            .cgroups
+            .iter()
+            .min_by_key(|cgroup| cgroup.kind == Kind::V1Cpu);
+        let steps = cgroup.into_iter().flat_map(|cgroup| {
+            cgroup
+                .steps()
+                .into_iter()
+                .map(|step| cgroup.path.join(step))
+        });
         let total: u64 = steps
             .filter_map(|step| step_io(&step, proc))
-            .map(|it| it.discarded)
+            .map(|counters| counters.discarded)
             .sum();
         total.saturating_sub(std::mem::replace(&mut self.discarded, total))
     }
 
     pub fn measure(&mut self, proc: &Path, now_ms: u64) {
-        self.glance(proc);
+        self.sample_memory(proc);
         let (usage, cgroups) = (&mut self.usage, self.cgroups.iter());
         usage.seconds = now_ms.saturating_sub(usage.began_ms) as f64 / 1e3;
         usage.uid = usage.uid.or_else(|| cgroups.clone().find_map(Cgroup::uid));
@@ -112,7 +121,7 @@ impl Job {
         let limit = cgroups.clone().find_map(Cgroup::memory_limit);
         usage.memory_limit_bytes = limit.or(usage.memory_limit_bytes);
 
-        let Some(cgroup) = cgroups.min_by_key(|it| it.kind == Kind::V1Cpu) else {
+        let Some(cgroup) = cgroups.min_by_key(|cgroup| cgroup.kind == Kind::V1Cpu) else {
             return;
         };
         (self.is_deserted, self.discarded) = (true, 0);
@@ -125,12 +134,18 @@ impl Job {
                 *most = [most[0].max(now[0]), most[1].max(now[1])];
             }
         }
-        // Each source misses some, so the greater is the nearer.
+        // Each source misses some traffic, so the larger figure is the more accurate.
         let of_disks = cgroup.disk_traffic();
         let totals = [&mut usage.read_bytes, &mut usage.written_bytes];
         for (way, total) in totals.into_iter().enumerate() {
-            let of_steps = self.traffic.values().map(|it| it[way]).reduce(|a, b| a + b);
-            *total = of_steps.max(of_disks.map(|it| it[way])).max(*total);
+            let of_steps = self
+                .traffic
+                .values()
+                .map(|traffic| traffic[way])
+                .reduce(|a, b| a + b);
+            *total = of_steps
+                .max(of_disks.map(|traffic| traffic[way]))
+                .max(*total);
         }
     }
 
@@ -156,7 +171,7 @@ impl Job {
 
     pub fn take_gpus(&mut self, gpus: &[Gpu]) {
         for own in &mut self.usage.gpus {
-            let Some(gpu) = gpus.iter().find(|it| it.index == own.index) else {
+            let Some(gpu) = gpus.iter().find(|gpu| gpu.index == own.index) else {
                 continue;
             };
             if let Some(busy) = gpu.busy {

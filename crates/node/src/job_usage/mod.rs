@@ -1,15 +1,15 @@
-//! Each job's use of its node: measured from its cgroup, shown to Prometheus, and sent to the daemon to keep.
+//! Measures each job's resource usage from its cgroup, exports the figures to Prometheus, and sends them to the daemon.
 
 mod cgroups;
-mod changes;
+mod counters;
 mod gpus;
 mod job;
+mod metrics;
 mod outbox;
-mod page;
-mod reading;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod watcher;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -26,14 +26,14 @@ use proto::monitor::usage::{AGENT_SETTINGS, AgentSettings, Batch, NOTES, USAGE_P
 use proto::monitor::{AGENT_PORT, DAEMON_PORT};
 use rustls::ServerConfig;
 
-use self::changes::Changes;
 use self::outbox::Outbox;
-use self::tracker::{Places, Tracker};
+use self::tracker::{Locations, Tracker};
+use self::watcher::Watcher;
 
 const SAVED: &str = "/run/slurmyard-usage.json";
 const OUTBOX: &str = "/var/lib/slurmyard/usage";
 const PROC: &str = "/proc";
-const REVIEW: Duration = Duration::from_secs(5);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Setup {
     settings: AgentSettings,
@@ -48,13 +48,14 @@ struct Shared {
     tracker: Mutex<Tracker>,
 }
 
-/// Says a thing once, until it has been right in between.
+/// Logs an error once, and again only after a success or a different error.
 #[derive(Default)]
-struct Complaint(String);
+struct ErrorLog(String);
 
-impl Complaint {
-    fn about<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
-        let text = (outcome.as_ref().err()).map_or(String::new(), |it| format!("{what}: {it:#}"));
+impl ErrorLog {
+    fn check<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
+        let text =
+            (outcome.as_ref().err()).map_or(String::new(), |error| format!("{what}: {error:#}"));
         if !text.is_empty() && text != self.0 {
             tracing::warn!("{text}");
         }
@@ -80,11 +81,11 @@ pub(crate) fn serve() {
         .unwrap_or_default();
     let (sender, ended) = mpsc::channel();
     let (one, other) = (shared.clone(), shared.clone());
-    let mut complaint = Complaint::default();
-    complaint.about("can't measure jobs", shared.load());
+    let mut error_log = ErrorLog::default();
+    error_log.check("can't measure jobs", shared.load());
     std::thread::spawn(move || one.keep_sending(&ended));
     std::thread::spawn(move || other.keep_sampling_gpus());
-    shared.keep_tracking(&sender, complaint);
+    shared.keep_tracking(&sender, error_log);
 }
 
 impl Shared {
@@ -92,21 +93,21 @@ impl Shared {
         locked(&self.setup).clone()
     }
 
-    /// Reads the settings again, and says where jobs are now.
-    fn load(&self) -> Result<Option<Places>> {
+    /// Reloads the settings, and returns where to look for jobs.
+    fn load(&self) -> Result<Option<Locations>> {
         let Some(settings) = AgentSettings::load(AGENT_SETTINGS.as_ref())? else {
             *locked(&self.setup) = None;
             return Ok(None);
         };
         let node = settings.node.clone();
-        if self.setup().is_none_or(|it| it.settings != settings) {
+        if self.setup().is_none_or(|setup| setup.settings != settings) {
             *locked(&self.setup) = Some(Arc::new(Setup {
                 server: net::monitoring::server_tls(&settings.access)?,
                 client: net::monitoring::client(&settings.access)?,
                 settings,
             }));
         }
-        Ok(Some(Places {
+        Ok(Some(Locations {
             node,
             mounts: cgroups::mounts(&disk::read_text("/proc/self/mountinfo")?),
             notes: NOTES.into(),
@@ -114,85 +115,93 @@ impl Shared {
         }))
     }
 
-    fn keep_tracking(self: &Arc<Self>, ended: &Sender<Usage>, mut complaint: Complaint) {
-        let (mut changes, mut changed) = (Changes::new(), HashSet::new());
-        let (mut places, mut reviewed, mut listening) = (None, None::<Instant>, None);
-        let mut of_port = Complaint::default();
+    fn keep_tracking(self: &Arc<Self>, ended: &Sender<Usage>, mut error_log: ErrorLog) {
+        let (mut watcher, mut changed) = (Watcher::new(), HashSet::new());
+        let (mut locations, mut reloaded, mut listening) = (None, None::<Instant>, None);
+        let mut port_errors = ErrorLog::default();
         loop {
-            if reviewed.is_none_or(|it| it.elapsed() >= REVIEW) {
-                reviewed = Some(Instant::now());
-                places = (complaint.about("can't measure jobs", self.load())).unwrap_or(places);
+            if reloaded.is_none_or(|time| time.elapsed() >= RELOAD_INTERVAL) {
+                reloaded = Some(Instant::now());
+                locations =
+                    (error_log.check("can't measure jobs", self.load())).unwrap_or(locations);
                 let start = || server::start(AGENT_PORT, self.clone());
-                match &places {
+                match &locations {
                     Some(_) if listening.is_some() => {}
-                    Some(_) => listening = of_port.about("can't show metrics", start()),
+                    Some(_) => listening = port_errors.check("can't show metrics", start()),
                     // The agent has other work, and so may outlast monitoring.
                     None => listening.take().map_or((), Listening::stop),
                 }
             }
             let mut tracker = locked(&self.tracker);
-            match &places {
-                Some(places) => {
-                    tracker.search(places, now_ms(), &mut |folder| changes.watch(folder));
-                    for usage in tracker.sample(places, &changed, now_ms()) {
+            match &locations {
+                Some(locations) => {
+                    tracker.search(locations, now_ms(), &mut |folder| watcher.watch(folder));
+                    for usage in tracker.sample(locations, &changed, now_ms()) {
                         let _ = ended.send(usage);
                     }
                 }
-                None => tracker.let_go(),
+                None => tracker.release_all(),
             }
             let pause = tracker.time_to_next(now_ms());
             drop(tracker);
-            changed = changes.wait(pause);
+            changed = watcher.wait(pause);
         }
     }
 
     fn keep_sending(&self, ended: &Receiver<Usage>) {
         let (mut outbox, mut due) = (Outbox::open(OUTBOX.as_ref()), Instant::now());
-        let [mut of_sending, mut of_disk, mut of_names] = <[Complaint; 3]>::default();
+        let [mut send_errors, mut disk_errors, mut name_errors] = <[ErrorLog; 3]>::default();
         let mut is_reachable = true;
         loop {
             let first = ended.recv_timeout(due.saturating_duration_since(Instant::now()));
             let usage = Vec::from_iter(first.into_iter().chain(ended.try_iter().take(1000)));
             let mut batch = Batch { usage };
             if !batch.usage.is_empty() {
-                let kept = of_disk.about("can't keep jobs' figures", outbox.add(&batch));
+                let kept = disk_errors.check("can't keep jobs' figures", outbox.add(&batch));
                 batch.usage.retain(|_| kept.is_none());
             }
             let Some(setup) = self.setup() else {
-                due = Instant::now() + REVIEW;
+                due = Instant::now() + RELOAD_INTERVAL;
                 continue;
             };
             if due <= Instant::now() {
                 let seconds = setup.settings.send_seconds;
                 (due, is_reachable) = (Instant::now() + Duration::from_secs(seconds), true);
                 let mut tracker = locked(&self.tracker);
-                // Prometheus has usually had them read since the last time.
+                // A scrape has usually refreshed the figures since the last send.
                 tracker.refresh(PROC.as_ref(), now_ms(), (seconds + 1) * 1000);
                 batch
                     .usage
-                    .extend(tracker.running().map(|it| it.usage.clone()));
-                of_names.about("a job goes unmeasured", check_names(&tracker));
+                    .extend(tracker.running().map(|job| job.usage.clone()));
+                name_errors.check("a job goes unmeasured", check_names(&tracker));
                 let _ = tracker.save(SAVED.as_ref());
                 sweep_notes(&tracker);
             }
             if is_reachable {
                 let sent = outbox
-                    .flush(|it| setup.send(it))
+                    .flush(|stored| setup.send(stored))
                     .and_then(|()| setup.send(&batch));
-                is_reachable = of_sending.about("can't send jobs' figures", sent).is_some();
+                is_reachable = send_errors
+                    .check("can't send jobs' figures", sent)
+                    .is_some();
             }
         }
     }
 
     fn keep_sampling_gpus(&self) {
-        let mut complaint = Complaint::default();
+        let mut error_log = ErrorLog::default();
         loop {
-            let seconds = self.setup().map(|it| it.settings.access.scrape_seconds);
-            std::thread::sleep(seconds.map_or(REVIEW, Duration::from_secs));
-            let is_wanted = (locked(&self.tracker).running()).any(|it| !it.usage.gpus.is_empty());
-            let gpus = is_wanted.then(|| complaint.about("can't measure GPUs", gpus::sample()));
+            let seconds = self
+                .setup()
+                .map(|setup| setup.settings.access.scrape_seconds);
+            std::thread::sleep(seconds.map_or(RELOAD_INTERVAL, Duration::from_secs));
+            let is_wanted = (locked(&self.tracker).running()).any(|job| !job.usage.gpus.is_empty());
+            let gpus = is_wanted.then(|| error_log.check("can't measure GPUs", gpus::sample()));
             let (gpus, mut tracker) = (gpus.flatten().unwrap_or_default(), locked(&self.tracker));
-            tracker.jobs.values_mut().for_each(|it| it.take_gpus(&gpus));
+            tracker
+                .jobs
+                .values_mut()
+                .for_each(|job| job.take_gpus(&gpus));
             tracker.gpus = gpus;
         }
     }
@@ -214,7 +223,7 @@ fn sweep_notes(tracker: &Tracker) {
         if !tracker
             .jobs
             .contains_key(&*note.file_name().to_string_lossy())
-            && age().is_some_and(|it| it > Duration::from_secs(3600))
+            && age().is_some_and(|age| age > Duration::from_secs(3600))
         {
             let _ = std::fs::remove_file(note.path());
         }
@@ -222,7 +231,7 @@ fn sweep_notes(tracker: &Tracker) {
 }
 
 impl Setup {
-    /// To the first controller that takes it, since `report` asks them all.
+    /// Sends to the first controller that accepts the batch, since `report` asks all controllers.
     fn send(&self, batch: &Batch) -> Result<()> {
         if batch.usage.is_empty() {
             return Ok(());
@@ -247,7 +256,7 @@ impl Handler for Shared {
             "/metrics" => {
                 let mut tracker = locked(&self.tracker);
                 tracker.refresh(PROC.as_ref(), now_ms(), 500);
-                Reply::Page(page::of(&tracker))
+                Reply::Page(metrics::of(&tracker))
             }
             _ => Reply::NotFound,
         })

@@ -1,4 +1,4 @@
-//! Finished jobs' figures, on disk until the daemon has them.
+//! Queues the usage of finished jobs on disk until the daemon has received it.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use host::disk::{self, Stored};
 use proto::monitor::usage::Batch;
 
-const MOST_FILES: usize = 50_000;
+const MAX_FILES: usize = 50_000;
 
 pub struct Outbox {
     folder: PathBuf,
@@ -16,21 +16,27 @@ pub struct Outbox {
 impl Outbox {
     pub fn open(folder: &Path) -> Self {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        let mut files = Vec::from_iter(entries.map(|it| it.path()));
-        files.retain(|path| path.extension().is_some_and(|it| it == "json"));
+        let mut files = Vec::from_iter(entries.map(|entry| entry.path()));
+        files.retain(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "json")
+        });
         let folder = folder.into();
         Self { folder, files }
     }
 
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
-        ensure!(self.files.len() < MOST_FILES, "too many are waiting");
+        ensure!(
+            self.files.len() < MAX_FILES,
+            "{MAX_FILES} batches are already waiting for the daemon"
+        );
         let path = self.folder.join(host::random::hex(8)? + ".json");
         batch.save(&path)?;
         self.files.push(path);
         Ok(())
     }
 
-    /// Stops at the first that can't be sent.
+    /// Sends the queued batches, and stops at the first failure.
     pub fn flush(&mut self, send: impl Fn(&Batch) -> Result<()>) -> Result<()> {
         while let Some(path) = self.files.last() {
             match Batch::load(path) {
@@ -38,7 +44,7 @@ impl Outbox {
                     send(&batch.unwrap_or_default())?;
                     disk::remove_file(path)?;
                 }
-                // It must not hold up the rest.
+                // A damaged file must not block the others.
                 Err(error) => tracing::warn!("{error:#}"),
             }
             self.files.pop();

@@ -8,8 +8,8 @@ use host::disk::Stored;
 use proto::monitor::usage::{Batch, Usage};
 
 use super::outbox::Outbox;
-use super::tracker::{Places, Tracker};
-use super::{cgroups, check_names, gpus, page};
+use super::tracker::{Locations, Tracker};
+use super::{cgroups, check_names, gpus, metrics};
 
 const SCOPE: &str = "v2/system.slice/slurmstepd.scope";
 
@@ -54,22 +54,24 @@ impl Node {
             "1 0 0:1 / {root}/v2 rw - cgroup2 cgroup2 rw\n2 0 0:2 / {root}/memory rw - cgroup cgroup rw,memory\n\
              3 0 0:3 / {root}/cpu rw - cgroup cgroup rw,cpu,cpuacct\n4 0 0:4 / / rw - ext4 /dev/a rw\n"
         );
-        let places = Places {
+        let locations = Locations {
             node: "n1".into(),
             mounts: cgroups::mounts(&mountinfo),
             notes: self.path("notes"),
             proc: self.path("proc"),
         };
         self.now_ms += 5000;
-        self.tracker.search(&places, self.now_ms, &mut |_| {});
-        let ended = self.tracker.sample(&places, &HashSet::new(), self.now_ms);
-        self.tracker.refresh(&places.proc, self.now_ms, 0);
+        self.tracker.search(&locations, self.now_ms, &mut |_| {});
+        let ended = self
+            .tracker
+            .sample(&locations, &HashSet::new(), self.now_ms);
+        self.tracker.refresh(&locations.proc, self.now_ms, 0);
         ended
     }
 
     /// The page's samples of a metric, without its name.
     fn samples(&self, name: &str) -> Vec<String> {
-        let (page, name) = (page::of(&self.tracker).0, format!("slurmyard_{name}"));
+        let (page, name) = (metrics::of(&self.tracker).0, format!("slurmyard_{name}"));
         let lines = page.lines().filter_map(|line| line.strip_prefix(&name));
         lines.map(String::from).collect()
     }
@@ -237,7 +239,7 @@ fn a_job_has_only_its_own_gpus() {
     );
     let seen = node.tracker.jobs["7"].usage.gpus.iter();
     assert_eq!(
-        Vec::from_iter(seen.map(|it| (it.busy, it.peak_memory_bytes))),
+        Vec::from_iter(seen.map(|gpu| (gpu.busy, gpu.peak_memory_bytes))),
         [(Some(0.75), Some(100 << 20)), (None, None)]
     );
     assert!(gpus::parse("No devices were found").is_err());

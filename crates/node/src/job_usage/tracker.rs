@@ -1,4 +1,4 @@
-//! The jobs on this node, each from the making of its cgroup to its last reading.
+//! Tracks each job on this node, from the creation of its cgroup to its final sample.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -12,11 +12,11 @@ use super::cgroups::{Cgroup, Mount};
 use super::gpus::Gpu;
 use super::job::Job;
 
-/// The least and the most time between two samples of a job's memory. It grows with the job's age.
-const PAUSES_MS: (u64, u64) = (500, 5000);
+/// The shortest and longest interval between samples of a job's memory. The interval grows with the job's age.
+const SAMPLE_INTERVALS_MS: (u64, u64) = (500, 5000);
 const RETRY_MS: u64 = 20;
 
-/// It is saved, so that a restart of the agent loses no peak.
+/// Saved to disk, so that a restart of the agent loses no peak.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tracker {
     /// By the name of their cgroups.
@@ -32,7 +32,7 @@ impl Stored for Tracker {
     const FORMAT: u64 = 1;
 }
 
-pub struct Places {
+pub struct Locations {
     pub node: String,
     pub mounts: Vec<Mount>,
     pub notes: PathBuf,
@@ -40,25 +40,28 @@ pub struct Places {
 }
 
 impl Tracker {
-    /// Takes up new cgroups. `visit` gets each folder whose changes matter, before that is read.
-    pub fn search(&mut self, places: &Places, now_ms: u64, visit: &mut impl FnMut(&Path)) {
+    /// Starts tracking new cgroups. `visit` gets each directory to watch, before the directory is read.
+    pub fn search(&mut self, locations: &Locations, now_ms: u64, visit: &mut impl FnMut(&Path)) {
         let mut found = HashMap::<String, Vec<Cgroup>>::new();
-        for mount in &places.mounts {
-            for (name, cgroup) in mount.jobs(&places.node, visit) {
+        for mount in &locations.mounts {
+            for (name, cgroup) in mount.jobs(&locations.node, visit) {
                 let cgroups = found.entry(name).or_default();
                 // A hierarchy may be mounted twice.
-                if cgroups.iter().all(|it| it.kind != cgroup.kind) {
+                if cgroups.iter().all(|known| known.kind != cgroup.kind) {
                     cgroups.push(cgroup);
                 }
             }
         }
         for name in found.keys() {
-            let new = || Job::new(name, &places.node, now_ms);
+            let new = || Job::new(name, &locations.node, now_ms);
             self.jobs.entry(name.clone()).or_insert_with(new);
         }
         for (name, job) in &mut self.jobs {
             let cgroups = found.remove(name).unwrap_or_default();
-            for new in cgroups.iter().filter(|it| !job.cgroups.contains(it)) {
+            for new in cgroups
+                .iter()
+                .filter(|cgroup| !job.cgroups.contains(cgroup))
+            {
                 new.pin();
                 visit(&new.path);
             }
@@ -71,37 +74,40 @@ impl Tracker {
     /// Samples the jobs that are due or whose steps have changed, and returns those that have ended.
     pub fn sample(
         &mut self,
-        places: &Places,
+        locations: &Locations,
         changed: &HashSet<PathBuf>,
         now_ms: u64,
     ) -> Vec<Usage> {
         let mut ended = Vec::new();
         self.jobs.retain(|name, job| {
-            let has_changed = job.cgroups.iter().any(|it| changed.contains(&it.path));
+            let has_changed = job
+                .cgroups
+                .iter()
+                .any(|cgroup| changed.contains(&cgroup.path));
             // The clock may have been set back.
-            if !has_changed && (now_ms + 1..=now_ms + PAUSES_MS.1).contains(&job.due_ms) {
+            if !has_changed && (now_ms + 1..=now_ms + SAMPLE_INTERVALS_MS.1).contains(&job.due_ms) {
                 return true;
             }
-            let note = places.notes.join(name);
+            let note = locations.notes.join(name);
             job.read_note(&note);
             let age = now_ms.saturating_sub(job.usage.began_ms);
-            let pause = age.clamp(PAUSES_MS.0, PAUSES_MS.1);
+            let pause = age.clamp(SAMPLE_INTERVALS_MS.0, SAMPLE_INTERVALS_MS.1);
             // Old jobs all at once, so that the agent seldom wakes.
-            let is_old = pause == PAUSES_MS.1;
+            let is_old = pause == SAMPLE_INTERVALS_MS.1;
             job.due_ms = now_ms + pause - if is_old { now_ms % pause } else { 0 };
             let mut empty = job.cgroups.clone();
-            empty.retain(|it| it.steps().is_empty());
+            empty.retain(|cgroup| cgroup.steps().is_empty());
             let was_deserted = job.is_deserted;
             match is_old && !has_changed && !was_deserted && empty.is_empty() {
-                true => job.glance(&places.proc),
+                true => job.sample_memory(&locations.proc),
                 false if job.cgroups.is_empty() => {}
-                false => job.measure(&places.proc, now_ms),
+                false => job.measure(&locations.proc, now_ms),
             }
             // Slurm sometimes fails to remove a step's cgroup.
             let is_abandoned = is_old && was_deserted && job.is_deserted && empty.is_empty();
             for cgroup in empty {
                 match cgroup.release() {
-                    true => job.cgroups.retain(|it| *it != cgroup),
+                    true => job.cgroups.retain(|other| *other != cgroup),
                     false => job.due_ms = now_ms + RETRY_MS,
                 }
             }
@@ -113,7 +119,7 @@ impl Tracker {
                     ended.push(job.usage.clone());
                 }
             } else if job.usage.is_final && !job.is_deserted {
-                // It was requeued into what was left, and the next search takes it for new.
+                // The job was requeued into its old cgroup, and the next search treats it as new.
                 return false;
             }
             !job.cgroups.is_empty()
@@ -125,15 +131,15 @@ impl Tracker {
         let waits = self
             .jobs
             .values()
-            .map(|it| it.due_ms.saturating_sub(now_ms));
-        Duration::from_millis(waits.fold(PAUSES_MS.1, u64::min))
+            .map(|job| job.due_ms.saturating_sub(now_ms));
+        Duration::from_millis(waits.fold(SAMPLE_INTERVALS_MS.1, u64::min))
     }
 
     /// Reads all of every job's figures, unless they are younger than this.
     pub fn refresh(&mut self, proc: &Path, now_ms: u64, good_for_ms: u64) {
         if self.measured_ms.abs_diff(now_ms) >= good_for_ms {
             self.measured_ms = now_ms;
-            let jobs = self.jobs.values_mut().filter(|it| !it.cgroups.is_empty());
+            let jobs = self.jobs.values_mut().filter(|job| !job.cgroups.is_empty());
             jobs.for_each(|job| job.measure(proc, now_ms));
         }
     }
@@ -150,7 +156,7 @@ impl Tracker {
     }
 
     /// Leaves all cgroups to Slurm.
-    pub fn let_go(&mut self) {
+    pub fn release_all(&mut self) {
         for cgroup in self.jobs.values().flat_map(|job| &job.cgroups) {
             cgroup.unpin();
         }

@@ -1,4 +1,4 @@
-//! Finished jobs, as documents.
+//! Reads finished jobs from accounting, and turns each into a document for the log server.
 
 use std::collections::HashSet;
 
@@ -11,7 +11,7 @@ use super::shipper::{Bookmark, Sender};
 use net::log_server::client::Document;
 use net::log_server::indices::{Kind, moment};
 
-/// The most of accounting that is read at once.
+/// The longest span of accounting that is read at once, in seconds.
 const SPAN: u64 = 86_400;
 /// How long after its end a job may still reach accounting, when the controller has no backlog.
 const LATENESS: u64 = 600;
@@ -33,12 +33,15 @@ pub fn send(
         for job in slurm.finished_between(from, to)? {
             documents.push(document(sender.shipping, &job)?);
         }
-        seen = documents.iter().map(|it| it.id.clone()).collect();
-        documents.retain(|it| !sent.contains(&it.id));
+        seen = documents
+            .iter()
+            .map(|document| document.id.clone())
+            .collect();
+        documents.retain(|document| !sent.contains(&document.id));
         sender.send(&documents)?;
         if is_complete {
             bookmark.since = to.min(now.saturating_sub(LATENESS));
-            bookmark.keep()?;
+            bookmark.store()?;
         }
         from = to;
     }
@@ -59,7 +62,7 @@ fn document(shipping: &Shipping, job: &FinishedJob) -> Result<Document> {
         .into();
     Ok(Document {
         index: Kind::Jobs.index(&shipping.server.prefix, job.ended),
-        // Ids come round again, and a requeue gives a job a new time of submission.
+        // Job ids wrap around, and a requeue gives a job a new submit time.
         id: format!("{}-{}-{}", shipping.cluster, job.job_id, job.submitted),
         source,
     })

@@ -1,4 +1,4 @@
-//! The system journal, as documents.
+//! Reads the system journal a page at a time, and turns each entry into a document for the log server.
 
 use anyhow::{Context, Result};
 use host::command::Run;
@@ -11,7 +11,7 @@ use net::log_server::indices::{Kind, moment};
 
 const PAGE: usize = 1000;
 /// journald itself breaks a service's lines at 48 KiB.
-const LONGEST_MESSAGE: usize = 64 << 10;
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 pub struct Page {
     pub documents: Vec<Document>,
@@ -72,22 +72,22 @@ fn page(shipping: &Shipping, after: Option<&str>, text: &str) -> Result<Page> {
 
 fn document(shipping: &Shipping, cursor: &str, entry: &Value) -> Result<Document> {
     let field = |name: &str| entry[name].as_str();
-    let microseconds = field("__REALTIME_TIMESTAMP").and_then(|it| it.parse().ok());
+    let microseconds = field("__REALTIME_TIMESTAMP").and_then(|text| text.parse().ok());
     let microseconds = microseconds.context("an entry of the journal has no time")?;
     // Anyone can write a UNIT, but systemd's own names the service that it speaks of.
     let subject = field("UNIT").filter(|_| field("_PID") == Some("1"));
     let unit = subject.or(field("_SYSTEMD_UNIT")).or(field("_TRANSPORT"));
     let mut message = text_of(&entry["MESSAGE"]);
-    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     let line = Line {
         time: format!("{:.6}", moment(microseconds)),
         cluster: shipping.cluster.clone(),
         host: shipping.machine.clone(),
         service: unit.unwrap_or_default().trim_end_matches(".service").into(),
         priority: field("PRIORITY")
-            .and_then(|it| it.parse().ok())
+            .and_then(|text| text.parse().ok())
             .unwrap_or(6),
-        uid: field("_UID").and_then(|it| it.parse().ok()),
+        uid: field("_UID").and_then(|text| text.parse().ok()),
         message,
     };
     let digest = host::disk::digest(format!("{} {cursor}", shipping.machine).as_bytes());
@@ -105,7 +105,7 @@ fn text_of(field: &Value) -> String {
         Value::Array(bytes) if bytes.iter().all(Value::is_u64) => {
             let bytes = bytes
                 .iter()
-                .filter_map(|it| u8::try_from(it.as_u64()?).ok());
+                .filter_map(|byte| u8::try_from(byte.as_u64()?).ok());
             String::from_utf8_lossy(&Vec::from_iter(bytes)).into()
         }
         Value::Array(values) => Vec::from_iter(values.iter().map(text_of)).join("\n"),

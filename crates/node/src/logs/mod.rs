@@ -1,4 +1,4 @@
-//! Finished jobs and the journal, sent to OpenSearch or Elasticsearch, and searched there.
+//! Ships finished jobs and the journal to OpenSearch or Elasticsearch.
 //!
 //! Nothing is queued: the journal and accounting already hold what has yet to go. A bookmark moves
 //! only when the server has taken all before it, so nothing is lost. A document's id and index

@@ -1,4 +1,4 @@
-//! The service that sends, and its bookmarks.
+//! The log shipper's loops, and the bookmarks that record how far each source has been sent.
 
 use std::collections::HashSet;
 use std::fs::OpenOptions;
@@ -17,7 +17,7 @@ use net::log_server::client::{Client, Document};
 use net::log_server::indices;
 
 const DAY: u64 = 86_400;
-const UNFIT: &str = "/var/lib/slurmyard/logs-unfit.ndjson";
+const REJECTED: &str = "/var/lib/slurmyard/logs-unfit.ndjson";
 
 /// How far one source has been sent.
 #[derive(Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl Bookmark {
             server.prefix,
             server.address.as_deref().unwrap_or_default()
         );
-        // A damaged one only costs sending again what the server has.
+        // A damaged bookmark only means resending documents that the server has.
         let old = host::disk::read(&path)?.and_then(|bytes| Self::decode(&bytes).ok());
         if let Some(old) = old.filter(|old| old.destination == destination) {
             return Ok(Self { path, ..old });
@@ -57,10 +57,10 @@ impl Bookmark {
             since: now().saturating_sub(days * DAY),
             cursor: None,
         };
-        new.keep().map(|()| new)
+        new.store().map(|()| new)
     }
 
-    pub fn keep(&self) -> Result<()> {
+    pub fn store(&self) -> Result<()> {
         self.save(&self.path)
     }
 }
@@ -92,25 +92,27 @@ impl<'a> Sender<'a> {
         if documents.is_empty() {
             return Ok(());
         }
-        let unfit = self.client()?.create(documents)?;
-        if !unfit.is_empty() {
+        let rejected = self.client()?.create(documents)?;
+        if !rejected.is_empty() {
             let mut file = OpenOptions::new()
                 .create(true)
                 .append(true)
                 .mode(0o600)
-                .open(UNFIT)?;
+                .open(REJECTED)?;
             let is_first = file.metadata()?.len() == 0;
-            unfit.iter().try_for_each(|it| writeln!(file, "{it}"))?;
+            rejected
+                .iter()
+                .try_for_each(|document| writeln!(file, "{document}"))?;
             file.sync_all()?;
-            // Only once, or this line could itself be unfit, for ever.
+            // Logged only once, or this line could itself be rejected, for ever.
             if is_first {
-                tracing::warn!("what does not fit the index's mapping is kept in {UNFIT}");
+                tracing::warn!("what does not fit the index's mapping is kept in {REJECTED}");
             }
         }
         Ok(())
     }
 
-    /// Does the work again and again, and says when it starts or stops failing.
+    /// Repeats the work for ever, and logs when it starts or stops failing.
     fn repeat(
         mut self,
         what: &str,
@@ -141,7 +143,7 @@ impl<'a> Sender<'a> {
             self.send(&page.documents)?;
             if page.last_cursor.is_some() {
                 bookmark.cursor = page.last_cursor;
-                bookmark.keep()?;
+                bookmark.store()?;
             }
             if page.follows_gap {
                 tracing::warn!("the journal may have dropped entries before they were sent");
@@ -161,17 +163,19 @@ pub fn ship(shipping: &Shipping) -> Result<()> {
         if let Some(upkeep) = &shipping.upkeep {
             let (mut ended, mut sent) = (Bookmark::open(shipping, "jobs", 30)?, HashSet::new());
             threads.spawn(move || {
-                sender().repeat("send jobs", 6 * every, |it| {
-                    jobs::send(it, &mut ended, &mut sent)
+                sender().repeat("send jobs", 6 * every, |sender| {
+                    jobs::send(sender, &mut ended, &mut sent)
                 })
             });
             threads.spawn(move || {
-                sender().repeat("look after the indices", 3600, |it| {
-                    indices::expire(it.client()?, upkeep, now())
+                sender().repeat("look after the indices", 3600, |sender| {
+                    indices::expire(sender.client()?, upkeep, now())
                 })
             });
         }
-        sender().repeat("send the journal", every, |it| it.send_journal(&mut lines))
+        sender().repeat("send the journal", every, |sender| {
+            sender.send_journal(&mut lines)
+        })
     })
 }
 

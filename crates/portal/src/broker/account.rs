@@ -9,9 +9,9 @@ use anyhow::Result;
 use host::command::{PATH, Run};
 use proto::portal::PortalConfig;
 
-use crate::messages::{Answer, Refusal, Viewer};
+use crate::messages::{ApiError, ApiResult, Viewer};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// systemd's exit code.
 const PAM_FAILED: i32 = 224;
 
@@ -20,28 +20,28 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn by_uid(uid: u32, config: &PortalConfig) -> Answer<Self> {
-        Self::find(&uid.to_string(), config, |it| it.user.uid == uid)
+    pub fn by_uid(uid: u32, config: &PortalConfig) -> ApiResult<Self> {
+        Self::find(&uid.to_string(), config, |account| account.user.uid == uid)
     }
 
     /// getent would take a name of digits for a uid.
-    pub fn by_name(name: &str, config: &PortalConfig) -> Answer<Self> {
-        Self::find(name, config, |it| it.user.name == name)
+    pub fn by_name(name: &str, config: &PortalConfig) -> ApiResult<Self> {
+        Self::find(name, config, |account| account.user.name == name)
     }
 
-    fn find(key: &str, config: &PortalConfig, is_it: impl Fn(&Self) -> bool) -> Answer<Self> {
+    fn find(key: &str, config: &PortalConfig, is_it: impl Fn(&Self) -> bool) -> ApiResult<Self> {
         let getent = |database| {
             Run::new(["getent", "--", database, key])
-                .timeout(PATIENCE)
+                .timeout(TIMEOUT)
                 .output()
         };
-        let unknown = || Refusal::forbidden(format!("This cluster has no user {key:.64}."));
+        let unknown = || ApiError::forbidden(format!("This cluster has no user {key:.64}."));
         if key.is_empty() || key.len() > 256 || key.contains(char::is_control) {
             return Err(unknown());
         }
         let found = Self::parse(&getent("passwd")?.stdout).filter(is_it);
         let account = found.ok_or_else(unknown)?;
-        let shadow = Run::new(["getent", "--", "shadow", &account.user.name]).timeout(PATIENCE);
+        let shadow = Run::new(["getent", "--", "shadow", &account.user.name]).timeout(TIMEOUT);
         account.check(config.least_uid, &shadow.output()?.stdout, crate::now())?;
         Ok(account)
     }
@@ -54,14 +54,14 @@ impl Account {
         Some(Self { user })
     }
 
-    fn check(&self, least_uid: u32, shadow: &str, now: u64) -> Answer<()> {
+    fn check(&self, least_uid: u32, shadow: &str, now: u64) -> ApiResult<()> {
         let expiry = shadow
             .split(':')
             .nth(7)
             .and_then(|day| day.parse::<u64>().ok());
         let has_no_shell = ["/nologin", "/false"]
             .iter()
-            .any(|it| self.user.shell.ends_with(it));
+            .any(|suffix| self.user.shell.ends_with(suffix));
         let why = if self.user.uid < least_uid {
             "is a system account"
         } else if has_no_shell || expiry.is_some_and(|day| day <= now / 86_400) {
@@ -70,14 +70,14 @@ impl Account {
             return Ok(());
         };
         let name = &self.user.name;
-        Err(Refusal::forbidden(format!(
+        Err(ApiError::forbidden(format!(
             "{name} {why}, and can't use the portal."
         )))
     }
 
     /// Opens and closes a session of sshd's. So the site's rules on who may log in hold here too, and a directory's
     /// user gets a home and an account at a first login.
-    pub fn pass_pam(&self) -> Answer<()> {
+    pub fn pass_pam(&self) -> ApiResult<()> {
         let session = Run::new([
             "systemd-run",
             "--quiet",
@@ -90,11 +90,11 @@ impl Account {
             .output()?;
         match output.code {
             0 => Ok(()),
-            PAM_FAILED => Err(Refusal::forbidden(format!(
+            PAM_FAILED => Err(ApiError::forbidden(format!(
                 "This host's rules don't let {} log in now.",
                 self.user.name
             ))),
-            _ => Err(Refusal::unavailable(format!(
+            _ => Err(ApiError::unavailable(format!(
                 "A session can't be opened.{}",
                 output.last_words()
             ))),
@@ -106,9 +106,9 @@ impl Account {
         if !is_admin && !config.admin_groups.is_empty() {
             // Each name ends in a zero, since a directory's may hold spaces.
             let groups = Run::new(["id", "-Gnz", "--", &self.user.name])
-                .timeout(PATIENCE)
+                .timeout(TIMEOUT)
                 .output()?;
-            let is_named = |group: &str| config.admin_groups.iter().any(|it| it == group);
+            let is_named = |group: &str| config.admin_groups.iter().any(|name| name == group);
             is_admin = groups.stdout.split('\0').any(is_named);
         }
         Ok(Viewer {
@@ -128,7 +128,7 @@ impl Account {
             "setpriv"
         });
         if runs_profile {
-            // There it has the limits of a login, and what it leaves running outlives the broker.
+            // In the user's slice the worker has the limits of a login, and what it leaves running outlives the broker.
             let slice = format!("--slice=user-{}.slice", self.user.uid);
             command.args(["--scope", "--quiet", "--collect", &slice, "--", "setpriv"]);
         }
@@ -153,7 +153,7 @@ impl Account {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        // It holds a copy of the connection, which would keep that from closing.
+        // The command holds a copy of the connection, which would keep the connection from closing.
         drop(command);
         worker.wait()?;
         Ok(())

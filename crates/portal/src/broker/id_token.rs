@@ -16,7 +16,7 @@ pub struct Expected<'a> {
     pub now: u64,
 }
 
-/// Its claims. `keys` is the provider's JWK set.
+/// Returns the token's claims. `keys` is the provider's JWK set.
 pub fn verify(token: &str, keys: &Value, expected: &Expected<'_>) -> Result<Value> {
     let (signed, signature) = token.rsplit_once('.').context("the token is malformed")?;
     let (header, claims) = signed.split_once('.').context("the token is malformed")?;
@@ -34,7 +34,9 @@ pub fn verify(token: &str, keys: &Value, expected: &Expected<'_>) -> Result<Valu
     let audiences = claims["aud"]
         .as_array()
         .map_or(std::slice::from_ref(&claims["aud"]), |all| all);
-    let is_ours = audiences.iter().any(|it| it == expected.audience)
+    let is_ours = audiences
+        .iter()
+        .any(|audience| audience == expected.audience)
         && (audiences.len() == 1 && claims["azp"].is_null() || claims["azp"] == expected.audience);
     ensure!(is_ours, "the token is for another client");
     ensure!(
@@ -110,13 +112,14 @@ mod tests {
                 json!({"iss": "i", "aud": "us", "nonce": "n", "sub": "u", "exp": 1100});
             claims[name] = value;
             let parts =
-                [json!({"alg": algorithm}), claims].map(|it| encode(it.to_string().as_bytes()));
+                [json!({"alg": algorithm}), claims].map(|part| encode(part.to_string().as_bytes()));
             let signed = parts.join(".");
             let signature = signer
                 .sign(&SystemRandom::new(), signed.as_bytes())
                 .unwrap();
             let token = format!("{signed}.{}", encode(signature.as_ref()));
-            verify(&token, &keys, &expected).map_or_else(|it| it.to_string(), |_| "good".into())
+            verify(&token, &keys, &expected)
+                .map_or_else(|error| error.to_string(), |_| "good".into())
         };
         for (name, value, said) in [
             ("aud", json!(["us"]), "good"),

@@ -1,4 +1,6 @@
-//! The portal's root process. It listens only to the front, and believes nothing that it says about who is asking.
+//! The portal's root process, which checks logins and starts workers.
+//!
+//! Only the front can connect, and the broker believes nothing that the front says about who is asking.
 
 mod account;
 mod id_token;
@@ -21,9 +23,9 @@ use self::account::Account;
 use self::sessions::Sessions;
 use crate::link;
 use crate::locked;
-use crate::messages::{Answer, Login, Refusal, Request, receive};
+use crate::messages::{ApiError, ApiResult, Login, Request, receive};
 
-const WORKERS_OF_A_USER: usize = 200;
+const MAX_WORKERS_PER_USER: usize = 200;
 
 struct Broker {
     config: PortalConfig,
@@ -38,7 +40,7 @@ pub fn run() -> Result<()> {
         sessions: Mutex::new(Sessions::open()?),
         workers: Mutex::default(),
     });
-    // It gets its name only once it has its owner.
+    // The socket gets its final name only once it has the right owner.
     let staged = host::disk::temporary_name(BROKER_SOCKET.as_ref());
     host::disk::remove_file(&staged)?;
     let listener = UnixListener::bind(&staged).context("can't listen for the portal's front")?;
@@ -48,13 +50,13 @@ pub fn run() -> Result<()> {
     for stream in listener.incoming().flatten() {
         let broker = broker.clone();
         // The front sees any failure as no answer.
-        let _ = std::thread::Builder::new().spawn(move || broker.converse(stream));
+        let _ = std::thread::Builder::new().spawn(move || broker.serve_connection(stream));
     }
     Ok(())
 }
 
 impl Broker {
-    fn converse(&self, mut stream: UnixStream) -> Result<()> {
+    fn serve_connection(&self, mut stream: UnixStream) -> Result<()> {
         stream.set_read_timeout(Some(Duration::from_secs(30)))?;
         let request = receive(&mut BufReader::new(&stream))?;
         let answer = self.answer(&request);
@@ -66,7 +68,7 @@ impl Broker {
         }
     }
 
-    fn answer(&self, request: &Request) -> Answer<(Option<Account>, Value)> {
+    fn answer(&self, request: &Request) -> ApiResult<(Option<Account>, Value)> {
         let value = match request {
             Request::Link(token) => {
                 let uid = link::redeem(&self.config.entrance, token)?;
@@ -93,7 +95,7 @@ impl Broker {
         Ok((None, value))
     }
 
-    fn log_in(&self, account: &Account, how: &str) -> Answer<Login> {
+    fn log_in(&self, account: &Account, how: &str) -> ApiResult<Login> {
         account.pass_pam()?;
         tracing::info!(
             "{} logged in by {how}",
@@ -104,12 +106,12 @@ impl Broker {
     }
 
     /// Looked up each time, so that a user who is removed or locked is out at once.
-    fn account(&self, session: &str) -> Answer<Account> {
-        let ended = || Refusal::stranger("You are not logged in.");
+    fn account(&self, session: &str) -> ApiResult<Account> {
+        let ended = || ApiError::unauthorized("You are not logged in.");
         let (name, uid) = locked(&self.sessions).user(session).ok_or_else(ended)?;
         match Account::by_name(&name, &self.config) {
             Ok(account) if account.user.uid == uid => Ok(account),
-            Err(refusal) if refusal.status >= 500 => Err(refusal),
+            Err(failure) if failure.status >= 500 => Err(failure),
             _ => Err(ended()),
         }
     }
@@ -121,8 +123,8 @@ impl Broker {
             *count = count.saturating_add_signed(change);
             *count
         };
-        let admission = match count(1) > WORKERS_OF_A_USER {
-            true => Err(Refusal::unavailable(
+        let admission = match count(1) > MAX_WORKERS_PER_USER {
+            true => Err(ApiError::unavailable(
                 "You have too many things open at once.",
             )),
             false => Ok(()),

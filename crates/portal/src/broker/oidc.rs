@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::id_token::{self, Expected};
-use crate::messages::{Answer, Attempt, LONGEST, Refusal};
+use crate::messages::{ApiError, ApiResult, Attempt, MAX_MESSAGE_BYTES};
 
 pub struct Provider<'a> {
     settings: &'a Oidc,
@@ -52,9 +52,9 @@ impl Attempt {
 }
 
 impl<'a> Provider<'a> {
-    pub fn find(config: &'a PortalConfig) -> Answer<Self> {
+    pub fn find(config: &'a PortalConfig) -> ApiResult<Self> {
         let settings = config.oidc.as_ref();
-        let settings = settings.ok_or_else(|| Refusal::switched_off("OpenID Connect"))?;
+        let settings = settings.ok_or_else(|| ApiError::switched_off("OpenID Connect"))?;
         Ok(Self::discover(settings).context("the identity provider can't be asked")?)
     }
 
@@ -65,7 +65,7 @@ impl<'a> Provider<'a> {
         let found: Discovery = ask(client.get(format!("{base}/.well-known/openid-configuration")))?;
         ensure!(
             found.issuer == settings.issuer,
-            "it calls itself {:.200}, and `issuer` must be exactly that",
+            "the provider calls itself {:.200}, and `issuer` must be exactly that",
             found.issuer
         );
         Ok(Self {
@@ -79,7 +79,7 @@ impl<'a> Provider<'a> {
         let mut url = Url::parse(&self.found.authorization_endpoint)?;
         ensure!(
             url.scheme().starts_with("http"),
-            "its login page is no web page"
+            "the provider's authorization endpoint is not an HTTP URL"
         );
         let scopes = format!("openid {}", self.settings.scopes.join(" "));
         url.query_pairs_mut().extend_pairs([
@@ -96,15 +96,15 @@ impl<'a> Provider<'a> {
     }
 
     /// The name of the Unix user.
-    pub fn finish(&self, attempt: &Attempt, code: &str, state: &str) -> Answer<String> {
+    pub fn finish(&self, attempt: &Attempt, code: &str, state: &str) -> ApiResult<String> {
         if state != attempt.derive("state") {
-            return Err(Refusal::stranger(
+            return Err(ApiError::unauthorized(
                 "This login was not begun in this tab. Try again.",
             ));
         }
         let claims = self.claims(attempt, code);
         let name = claims.and_then(|claims| user_name(self.settings, &claims));
-        name.map_err(|error| Refusal::stranger(format!("The login failed: {error:#}.")))
+        name.map_err(|error| ApiError::unauthorized(format!("The login failed: {error:#}.")))
     }
 
     fn claims(&self, attempt: &Attempt, code: &str) -> Result<Value> {
@@ -143,7 +143,7 @@ impl<'a> Provider<'a> {
         ]);
         let methods = self.found.token_endpoint_auth_methods_supported.as_ref();
         let takes_basic =
-            methods.is_none_or(|all| all.iter().any(|it| it == "client_secret_basic"));
+            methods.is_none_or(|all| all.iter().any(|method| method == "client_secret_basic"));
         let encode = |bytes| String::from_iter(form_urlencoded::byte_serialize(bytes));
         let secret = host::disk::read(OIDC_SECRET.as_ref())?;
         match &secret {
@@ -155,7 +155,7 @@ impl<'a> Provider<'a> {
                 form.extend_pairs(
                     secret
                         .iter()
-                        .map(|it| ("client_secret", String::from_utf8_lossy(it))),
+                        .map(|secret| ("client_secret", String::from_utf8_lossy(secret))),
                 );
             }
         }
@@ -165,10 +165,13 @@ impl<'a> Provider<'a> {
 }
 
 fn ask<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
-    let Reply { status, body } = net::client::send(request, LONGEST)?;
+    let Reply { status, body } = net::client::send(request, MAX_MESSAGE_BYTES)?;
     let text = String::from_utf8_lossy(&body);
-    ensure!(status.is_success(), "it answered {status}: {text:.200}");
-    serde_json::from_slice(&body).context("its answer can't be understood")
+    ensure!(
+        status.is_success(),
+        "the provider answered {status}: {text:.200}"
+    );
+    serde_json::from_slice(&body).context("can't understand the provider's answer")
 }
 
 fn user_name(settings: &Oidc, claims: &Value) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Who is logged in. Only digests are stored, so the file lets nobody in.
+//! The store of login sessions. Only digests of the secrets are stored, so the file lets nobody in.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use anyhow::Result;
 use host::disk::{Stored, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::messages::{Answer, Login, Refusal};
+use crate::messages::{ApiError, ApiResult, Login};
 use crate::now;
 
 const PATH: &str = "/var/lib/slurmyard/portal-sessions.json";
-const SESSIONS_OF_A_USER: usize = 100;
+const MAX_SESSIONS_PER_USER: usize = 100;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sessions {
@@ -35,11 +35,11 @@ impl Sessions {
         Ok(Self::load(PATH.as_ref())?.unwrap_or_default())
     }
 
-    pub fn spend(&mut self, link: &str) -> Answer<()> {
+    pub fn spend(&mut self, link: &str) -> ApiResult<()> {
         let expires = now() + 2 * crate::link::LIFE.as_secs();
         match self.spent.insert(digest(link.as_bytes()), expires) {
             None => Ok(()),
-            Some(_) => Err(Refusal::stranger("This link was used already.")),
+            Some(_) => Err(ApiError::unauthorized("This link was used already.")),
         }
     }
 
@@ -47,9 +47,13 @@ impl Sessions {
         let now = now();
         self.spent.retain(|_, expires| *expires > now);
         self.sessions.retain(|_, session| session.expires > now);
-        let own = Vec::from_iter(self.sessions.iter().filter(|(_, it)| it.uid == uid));
-        let oldest = own.iter().min_by_key(|(_, it)| it.expires);
-        if let Some((key, _)) = oldest.filter(|_| own.len() >= SESSIONS_OF_A_USER) {
+        let own = Vec::from_iter(
+            self.sessions
+                .iter()
+                .filter(|(_, session)| session.uid == uid),
+        );
+        let oldest = own.iter().min_by_key(|(_, session)| session.expires);
+        if let Some((key, _)) = oldest.filter(|_| own.len() >= MAX_SESSIONS_PER_USER) {
             self.sessions.remove(&String::clone(key));
         }
         let (cookie, key) = (host::random::hex(24)?, host::random::hex(24)?);

@@ -15,11 +15,11 @@ use serde_json::{Value, json, to_value};
 use super::Portal;
 use super::http::{self, Finish, Request, Response};
 use super::login::{COOKIES, Session};
-use crate::board::Phase;
 use crate::gate::JOB_PREFIX;
 use crate::locked;
-use crate::messages::{Answer, Refusal, Task};
+use crate::messages::{ApiError, ApiResult, Task};
 use crate::now;
+use crate::view::Phase;
 
 const KEPT_CONNECTIONS: usize = 8;
 const RECENT: usize = 12;
@@ -27,12 +27,12 @@ const RECENT: usize = 12;
 /// A connection to an app, and the app's token.
 type Link = (SendRequest<Incoming>, String);
 
-/// By user and job. Each costs a process, so they are used again.
+/// Idle connections, by user and job. Each costs a process, so they are reused.
 #[derive(Default)]
 pub struct Connections(Mutex<HashMap<(u32, u32), Vec<Link>>>);
 
 impl Connections {
-    async fn take(&self, session: &Session, job: u32) -> Answer<Link> {
+    async fn take(&self, session: &Session, job: u32) -> ApiResult<Link> {
         let idle = locked(&self.0)
             .get_mut(&(session.viewer.uid, job))
             .and_then(|links| {
@@ -62,17 +62,17 @@ impl Connections {
 }
 
 /// The viewer's latest sessions. While the queue is stale, one that was in it is unknown, never finished.
-pub async fn list(portal: &Portal, session: &Session) -> Answer<Value> {
+pub async fn list(portal: &Portal, session: &Session) -> ApiResult<Value> {
     let (mut all, mut running) = (Vec::new(), Vec::new());
     {
-        let board = portal.board();
-        for row in board.jobs_of(session.viewer.uid) {
+        let view = portal.view();
+        for row in view.jobs_of(session.viewer.uid) {
             let is_live = matches!(row.phase, Phase::Running | Phase::Waiting);
             let app = row.job.name.strip_prefix(JOB_PREFIX);
             if let Some(app) = app.filter(|_| is_live || all.len() < RECENT) {
                 let mut shown = to_value(row.shown())?;
                 shown["app"] = app.into();
-                if is_live && board.is_queue_stale(now()) {
+                if is_live && view.is_queue_stale(now()) {
                     (shown["phase"], shown["state"]) = (json!(Phase::Unknown), "UNKNOWN".into());
                 }
                 running.extend((row.phase == Phase::Running).then_some(row.job.id));
@@ -92,18 +92,18 @@ pub async fn list(portal: &Portal, session: &Session) -> Answer<Value> {
 pub async fn respond(portal: &Arc<Portal>, request: Request) -> Response {
     route(portal, request)
         .await
-        .unwrap_or_else(|Refusal { status, message }| {
+        .unwrap_or_else(|ApiError { status, message }| {
             let text = format!("{message}\n\nOpen your apps from the portal's Apps page.\n");
             let response = http::respond("text/plain; charset=utf-8", text).status_of(status);
             response.with("x-content-type-options", "nosniff")
         })
 }
 
-async fn route(portal: &Arc<Portal>, mut request: Request) -> Answer<Response> {
+async fn route(portal: &Arc<Portal>, mut request: Request) -> ApiResult<Response> {
     http::check_origin(request.method(), request.headers())?;
     let path = request.uri().path();
     let job = path.split('/').nth(2).and_then(|id| id.parse::<u32>().ok());
-    let job = job.ok_or_else(|| Refusal::missing("There is no app at this address."))?;
+    let job = job.ok_or_else(|| ApiError::not_found("There is no app at this address."))?;
     let base = format!("/app/{job}/");
     if path.starts_with("/enter/") {
         let session = portal.logins.by_ticket(&request).await?;
@@ -119,7 +119,10 @@ async fn route(portal: &Arc<Portal>, mut request: Request) -> Answer<Response> {
         .await?
         .claim(&request)?;
     let strips_prefix = app_of(portal, &session, job)?.strips_prefix;
-    let target = request.uri().path_and_query().map_or("", |it| it.as_str());
+    let target = request
+        .uri()
+        .path_and_query()
+        .map_or("", |target| target.as_str());
     let target = target.get(if strips_prefix { base.len() - 1 } else { 0 }..);
     *request.uri_mut() = target
         .unwrap_or_default()
@@ -128,10 +131,14 @@ async fn route(portal: &Arc<Portal>, mut request: Request) -> Answer<Response> {
     forward(portal, session, job, request).await
 }
 
-fn app_of<'a>(portal: &'a Portal, session: &Session, job: u32) -> Answer<&'a proto::portal::App> {
-    let (board, mut owner) = (portal.board(), session.viewer.clone());
+fn app_of<'a>(
+    portal: &'a Portal,
+    session: &Session,
+    job: u32,
+) -> ApiResult<&'a proto::portal::App> {
+    let (view, mut owner) = (portal.view(), session.viewer.clone());
     owner.is_admin = false;
-    let row = board.job(&job.to_string(), &owner)?;
+    let row = view.job(&job.to_string(), &owner)?;
     let name = row
         .job
         .name
@@ -142,7 +149,7 @@ fn app_of<'a>(portal: &'a Portal, session: &Session, job: u32) -> Answer<&'a pro
         .apps
         .iter()
         .find(|app| Some(&*app.name) == name);
-    app.ok_or_else(|| Refusal::missing(format!("Job {job} runs no app now.")))
+    app.ok_or_else(|| ApiError::not_found(format!("Job {job} runs no app now.")))
 }
 
 async fn forward(
@@ -150,7 +157,7 @@ async fn forward(
     session: Session,
     job: u32,
     mut request: Request,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let (mut sender, token) = portal.connections.take(&session, job).await?;
     to_app(request.headers_mut(), &token);
     let browser = upgrade::on(&mut request);
@@ -178,8 +185,8 @@ async fn forward(
 
 /// The portal's cookies come to this port too, and go no further.
 fn to_app(headers: &mut HeaderMap, token: &str) {
-    let theirs =
-        Vec::from_iter(http::cookies(headers).filter(|it| !it.contains(COOKIES))).join("; ");
+    let theirs = Vec::from_iter(http::cookies(headers).filter(|cookie| !cookie.contains(COOKIES)))
+        .join("; ");
     let token = format!("token {token}");
     for (name, value) in [
         ("cookie", &*theirs),
@@ -196,7 +203,8 @@ fn to_app(headers: &mut HeaderMap, token: &str) {
 
 /// Takes out what would reach beyond the app's own path or port.
 fn from_app(headers: &mut HeaderMap) {
-    let is_theirs = |it: &&HeaderValue| !String::from_utf8_lossy(it.as_bytes()).contains(COOKIES);
+    let is_theirs =
+        |value: &&HeaderValue| !String::from_utf8_lossy(value.as_bytes()).contains(COOKIES);
     let cookies = Vec::from_iter(
         headers
             .get_all(header::SET_COOKIE)

@@ -1,4 +1,4 @@
-//! The pages, which are part of the binary.
+//! Serves the portal's HTML, scripts and styles, which are embedded in the binary.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,4 @@
-//! Asking the broker, and the workers that it starts. A user can meddle with their own worker, so its answers are input.
+//! Calls to the broker and to its workers. A user can tamper with their own worker, so a worker's replies are untrusted.
 
 use anyhow::{Context, Result};
 use proto::portal::BROKER_SOCKET;
@@ -9,9 +9,9 @@ use tokio::net::UnixStream;
 
 use super::http::within;
 use super::login::Session;
-use crate::messages::{Answer, Request, Task};
+use crate::messages::{ApiResult, Request, Task};
 
-const LONGEST_ANSWER: u64 = 16 << 20;
+const MAX_REPLY_BYTES: u64 = 16 << 20;
 
 pub type Connection = BufReader<UnixStream>;
 
@@ -21,8 +21,8 @@ pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Seriali
     Ok(stream.write_all(&line).await?)
 }
 
-pub async fn receive<T: DeserializeOwned>(connection: &mut Connection) -> Answer<T> {
-    let (mut line, mut limited) = (Vec::new(), connection.take(LONGEST_ANSWER));
+pub async fn receive<T: DeserializeOwned>(connection: &mut Connection) -> ApiResult<T> {
+    let (mut line, mut limited) = (Vec::new(), connection.take(MAX_REPLY_BYTES));
     within(
         120,
         "your task to end",
@@ -34,25 +34,25 @@ pub async fn receive<T: DeserializeOwned>(connection: &mut Connection) -> Answer
         .context("The task ended without an answer.")?
 }
 
-async fn open<T: DeserializeOwned>(request: &Request) -> Answer<(T, Connection)> {
+async fn open<T: DeserializeOwned>(request: &Request) -> ApiResult<(T, Connection)> {
     let stream = UnixStream::connect(BROKER_SOCKET).await;
     let mut connection = BufReader::new(stream.context("The portal's broker is not running")?);
     send(&mut connection, request).await?;
     Ok((receive(&mut connection).await?, connection))
 }
 
-pub async fn ask_broker<T: DeserializeOwned>(request: &Request) -> Answer<T> {
+pub async fn ask_broker<T: DeserializeOwned>(request: &Request) -> ApiResult<T> {
     Ok(open(request).await?.0)
 }
 
 impl Session {
     /// Has a task done as this session's user.
-    pub async fn ask<T: DeserializeOwned>(&self, task: &Task) -> Answer<T> {
+    pub async fn ask<T: DeserializeOwned>(&self, task: &Task) -> ApiResult<T> {
         Ok(self.begin(task).await?.0)
     }
 
     /// Likewise, for a task that goes on after its answer.
-    pub async fn begin<T: DeserializeOwned>(&self, task: &Task) -> Answer<(T, Connection)> {
+    pub async fn begin<T: DeserializeOwned>(&self, task: &Task) -> ApiResult<(T, Connection)> {
         let request = Request::Work {
             session: self.secret.clone(),
             runs_profile: matches!(task, Task::Terminal | Task::Submit(_)),

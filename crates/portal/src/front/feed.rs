@@ -1,4 +1,4 @@
-//! The connection to the controller daemon.
+//! The connection to the controller daemon, which streams jobs and nodes and answers queries.
 
 use std::io::BufReader;
 use std::net::{TcpStream, ToSocketAddrs};
@@ -42,7 +42,7 @@ impl Daemon {
 
     fn connect(&self, controller: &str, ask: &Ask) -> Result<Stream> {
         let address = (controller, files::FEED_PORT).to_socket_addrs()?.next();
-        let address = address.context("it has no address")?;
+        let address = address.context("the controller's name resolves to no address")?;
         let stream = TcpStream::connect_timeout(&address, Duration::from_secs(5))?;
         stream.set_read_timeout(Some(Duration::from_secs(90)))?;
         let tls = ClientConnection::new(self.tls.clone(), net::tls::DAEMON_NAME.try_into()?)?;
@@ -61,33 +61,33 @@ impl Daemon {
     }
 }
 
-/// Keeps the board up to date, for ever.
+/// Keeps the view of the cluster up to date, for ever.
 pub fn follow(portal: &Portal) {
-    let board = || portal.board.write().unwrap_or_else(PoisonError::into_inner);
-    let (mut tidied, mut said) = (Instant::now(), String::new());
+    let view = || portal.view.write().unwrap_or_else(PoisonError::into_inner);
+    let (mut last_pruned, mut last_error) = (Instant::now(), String::new());
     let mut listen = |controller| -> Result<()> {
         let mut stream = portal.daemon.connect(controller, &Ask::Follow)?;
         loop {
             let update = receive(&mut stream)?;
-            board().apply(update, now());
-            if tidied.elapsed() > Duration::from_secs(60) {
+            view().apply(update, now());
+            if last_pruned.elapsed() > Duration::from_secs(60) {
                 let kept = u64::from(portal.config.history_days) * 86_400;
-                board().forget(now().saturating_sub(kept));
-                tidied = Instant::now();
+                view().forget(now().saturating_sub(kept));
+                last_pruned = Instant::now();
             }
         }
     };
     for controller in portal.daemon.controllers.iter().cycle() {
         let why = listen(controller)
             .err()
-            .map(|it| format!("{it:#}"))
+            .map(|error| format!("{error:#}"))
             .unwrap_or_default();
-        if std::mem::replace(&mut said, why) != said {
-            let reason = said.replace(char::is_control, " ");
+        if std::mem::replace(&mut last_error, why) != last_error {
+            let reason = last_error.replace(char::is_control, " ");
             tracing::warn!("no feed from the daemon at {controller}: {reason}");
         }
-        let problem = format!("slurmyard's daemon does not answer: {said}");
-        board().apply(Update::QueueProblem(problem), now());
+        let problem = format!("slurmyard's daemon does not answer: {last_error}");
+        view().apply(Update::QueueProblem(problem), now());
         std::thread::sleep(Duration::from_secs(1));
     }
 }

@@ -1,4 +1,4 @@
-//! Reading requests and making responses.
+//! Helpers to read a request's headers, query and body, and to build responses.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::messages::{Answer, LONGEST, Refusal};
+use crate::messages::{ApiError, ApiResult, MAX_MESSAGE_BYTES};
 
 pub type Request = hyper::Request<Incoming>;
 pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
@@ -24,21 +24,21 @@ pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 pub fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(header::COOKIE).iter();
-    let lines = lines.filter_map(|it| str::from_utf8(it.as_bytes()).ok());
-    lines.flat_map(|it| it.split(';')).map(str::trim)
+    let lines = lines.filter_map(|line| str::from_utf8(line.as_bytes()).ok());
+    lines.flat_map(|line| line.split(';')).map(str::trim)
 }
 
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    cookies(headers).find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+    cookies(headers).find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
-/// As the browser sees it.
+/// The portal's origin, as the browser sees it.
 pub fn origin(headers: &HeaderMap) -> String {
     format!("https://{}", text(headers, "host").unwrap_or_default())
 }
 
 /// Refuses what a page of another origin has caused, unless it only followed a link.
-pub fn check_origin(method: &Method, headers: &HeaderMap) -> Answer<()> {
+pub fn check_origin(method: &Method, headers: &HeaderMap) -> ApiResult<()> {
     let only_reads =
         [Method::GET, Method::HEAD].contains(method) && !headers.contains_key(header::UPGRADE);
     let is_own = match headers.get(header::ORIGIN) {
@@ -53,11 +53,11 @@ pub fn check_origin(method: &Method, headers: &HeaderMap) -> Answer<()> {
     };
     is_own
         .then_some(())
-        .ok_or_else(|| Refusal::forbidden("This request came from another site."))
+        .ok_or_else(|| ApiError::forbidden("This request came from another site."))
 }
 
 /// Every value is text, and an empty one is left out.
-pub fn query<T: DeserializeOwned>(request: &Request) -> Answer<T> {
+pub fn query<T: DeserializeOwned>(request: &Request) -> ApiResult<T> {
     let pairs = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
     let pairs = pairs.filter(|(_, value)| !value.is_empty());
     let pairs = pairs.map(|(name, value)| (name.into(), Value::from(value)));
@@ -70,18 +70,18 @@ pub fn parameter(request: &Request, name: &str) -> Option<String> {
     found.map(|(_, value)| value.into())
 }
 
-pub fn required(request: &Request, name: &str) -> Answer<String> {
-    parameter(request, name).ok_or_else(|| Refusal::bad(format!("`{name}` is missing.")))
+pub fn required(request: &Request, name: &str) -> ApiResult<String> {
+    parameter(request, name).ok_or_else(|| ApiError::bad_request(format!("`{name}` is missing.")))
 }
 
-pub async fn body<T: DeserializeOwned>(request: Request) -> Answer<T> {
-    let whole = Limited::new(request.into_body(), LONGEST as usize).collect();
+pub async fn body<T: DeserializeOwned>(request: Request) -> ApiResult<T> {
+    let whole = Limited::new(request.into_body(), MAX_MESSAGE_BYTES as usize).collect();
     let whole = within(60, "the request", whole).await?;
-    let whole = whole.map_err(|_| Refusal::too_large("A request may have at most 1 MiB."))?;
+    let whole = whole.map_err(|_| ApiError::too_large("A request may have at most 1 MiB."))?;
     Ok(serde_json::from_slice(&whole.to_bytes())?)
 }
 
-pub async fn within<T>(seconds: u64, what: &str, work: impl Future<Output = T>) -> Answer<T> {
+pub async fn within<T>(seconds: u64, what: &str, work: impl Future<Output = T>) -> ApiResult<T> {
     let outcome = tokio::time::timeout(Duration::from_secs(seconds), work).await;
     Ok(outcome.map_err(|_| anyhow!("Waited {seconds} s in vain for {what}."))?)
 }
@@ -91,7 +91,7 @@ pub fn respond(kind: &'static str, bytes: impl Into<Bytes>) -> Response {
     Response::new(body.boxed_unsync()).with("content-type", kind)
 }
 
-pub fn json(value: &impl Serialize) -> Answer<Response> {
+pub fn json(value: &impl Serialize) -> ApiResult<Response> {
     Ok(respond("application/json", serde_json::to_vec(value)?))
 }
 
@@ -128,7 +128,7 @@ mod tests {
             let lines = more
                 .split_whitespace()
                 .chain(["host=a:8"])
-                .filter_map(|it| it.split_once('='));
+                .filter_map(|pair| pair.split_once('='));
             let headers =
                 lines.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
             check_origin(&method.parse().unwrap(), &headers.collect()).is_ok()

@@ -5,21 +5,21 @@ use serde_json::{Value, to_value};
 use super::http::{self, Request};
 use super::login::Session;
 use super::{Portal, monitoring};
-use crate::board::words;
-use crate::messages::{Answer, Refusal, Task};
+use crate::messages::{ApiError, ApiResult, Task};
+use crate::view::slurm_text;
 
 pub async fn about(
     portal: &Portal,
     session: &Session,
     (method, id, rest): (&str, &str, &[&str]),
     request: Request,
-) -> Answer<Value> {
+) -> ApiResult<Value> {
     let (job, mut shown) = {
-        let board = portal.board();
-        let row = board.job(id, &session.viewer)?;
+        let view = portal.view();
+        let row = view.job(id, &session.viewer)?;
         (row.job.clone(), to_value(row.shown())?)
     };
-    let path = words::output_path(&job);
+    let path = slurm_text::output_path(&job);
     match (method, rest) {
         ("GET", []) => {
             shown["output"] = path.into();
@@ -29,28 +29,25 @@ pub async fn about(
             Ok(shown)
         }
         ("GET", ["output"]) => {
-            let offset = http::parameter(&request, "offset").and_then(|it| it.parse().ok());
+            let offset = http::parameter(&request, "offset").and_then(|offset| offset.parse().ok());
             session.ask(&Task::Output { path, offset }).await
         }
         ("GET", ["charts"]) => {
             let charts = monitoring::job_charts(portal, &job);
-            portal
-                .recent
-                .get(format!("charts {}", job.id), charts)
-                .await
+            portal.cache.get(format!("charts {}", job.id), charts).await
         }
-        ("GET", ["report"]) if portal.board().stale(crate::now()).is_empty() => {
+        ("GET", ["report"]) if portal.view().stale(crate::now()).is_empty() => {
             let name = format!("report {} for {}", job.id, session.viewer.uid);
-            let task = Task::Report(words::steerable_id(&job));
-            portal.recent.get(name, session.ask(&task)).await
+            let task = Task::Report(slurm_text::scontrol_id(&job));
+            portal.cache.get(name, session.ask(&task)).await
         }
-        ("GET", ["report"]) => Err(Refusal::unavailable(
+        ("GET", ["report"]) => Err(ApiError::unavailable(
             "There is no report while Slurm does not answer.",
         )),
         ("POST", []) => {
-            let (job, action) = (words::steerable_id(&job), http::body(request).await?);
+            let (job, action) = (slurm_text::scontrol_id(&job), http::body(request).await?);
             session.ask(&Task::Steer { job, action }).await
         }
-        _ => Err(Refusal::missing("A job has no such part.")),
+        _ => Err(ApiError::not_found("A job has no such part.")),
     }
 }

@@ -1,4 +1,4 @@
-//! Logging in, and telling whose a request is.
+//! Logins, and finding the session that a request belongs to.
 //!
 //! A request needs both the cookie and the key that the page sends in a header. Where a browser can't send a
 //! header, a ticket stands in for the key, once, and only beside the same cookie.
@@ -18,14 +18,14 @@ use super::Portal;
 use super::backend::ask_broker;
 use super::http::{self, Finish, Request, Response};
 use crate::locked;
-use crate::messages::{Answer, Attempt, Login, Refusal, Request as Ask, Viewer};
+use crate::messages::{ApiError, ApiResult, Attempt, Login, Request as Ask, Viewer};
 
 /// Starts the name of each of our cookies.
 pub const COOKIES: &str = "__Host-slurmyard-";
-/// How long the broker's word on a session is believed.
-const TRUST: Duration = Duration::from_secs(30);
-const TICKET_LIFE: Duration = Duration::from_secs(120);
-const MOST_TICKETS_OF_A_SESSION: usize = 100;
+/// How long a session is trusted before the broker is asked again.
+const SESSION_CACHE_TIME: Duration = Duration::from_secs(30);
+const TICKET_LIFETIME: Duration = Duration::from_secs(120);
+const MAX_TICKETS_PER_SESSION: usize = 100;
 
 #[derive(Clone)]
 pub struct Session {
@@ -35,7 +35,7 @@ pub struct Session {
 
 impl Session {
     /// Counts the request's connection against this user, so that no stranger's can displace it.
-    pub fn claim(self, request: &Request) -> Answer<Self> {
+    pub fn claim(self, request: &Request) -> ApiResult<Self> {
         if let Some(slot) = request.extensions().get::<Arc<Slot>>() {
             slot.authenticate(Client::User(self.viewer.uid))?;
         }
@@ -76,8 +76,8 @@ pub struct Logins {
     attempts: Semaphore,
 }
 
-fn stranger() -> Refusal {
-    Refusal::stranger("You are not logged in.")
+fn unauthorized() -> ApiError {
+    ApiError::unauthorized("You are not logged in.")
 }
 
 fn set_cookie(name: &str, value: &str, life: Duration) -> String {
@@ -97,48 +97,53 @@ impl Logins {
         }
     }
 
-    async fn session(&self, secret: String) -> Answer<Session> {
+    async fn session(&self, secret: String) -> ApiResult<Session> {
         let viewer = match self.viewers.get(&secret) {
             Some(viewer) => viewer,
             None => {
                 let viewer: Viewer = ask_broker(&Ask::Who(secret.clone())).await?;
-                self.viewers.put(&secret, viewer.clone(), TRUST);
+                self.viewers
+                    .put(&secret, viewer.clone(), SESSION_CACHE_TIME);
                 viewer
             }
         };
         Ok(Session { secret, viewer })
     }
 
-    pub async fn by_key(&self, headers: &HeaderMap) -> Answer<Session> {
+    pub async fn by_key(&self, headers: &HeaderMap) -> ApiResult<Session> {
         let both = http::cookie(headers, &self.cookie).zip(http::text(headers, "x-portal-key"));
         let (cookie, key) = both
-            .filter(|it| it.0.len() + it.1.len() < 200)
-            .ok_or_else(stranger)?;
+            .filter(|parts| parts.0.len() + parts.1.len() < 200)
+            .ok_or_else(unauthorized)?;
         self.session(format!("{cookie}.{key}")).await
     }
 
     /// Only in the browser that it belongs to, so that nobody can lure another into their own app.
-    async fn beside_cookie(&self, secret: Option<String>, headers: &HeaderMap) -> Answer<Session> {
-        let cookie = http::cookie(headers, &self.cookie).ok_or_else(stranger)?;
-        let secret = secret.filter(|it| it.split('.').next() == Some(cookie));
-        self.session(secret.ok_or_else(stranger)?).await
+    async fn beside_cookie(
+        &self,
+        secret: Option<String>,
+        headers: &HeaderMap,
+    ) -> ApiResult<Session> {
+        let cookie = http::cookie(headers, &self.cookie).ok_or_else(unauthorized)?;
+        let secret = secret.filter(|secret| secret.split('.').next() == Some(cookie));
+        self.session(secret.ok_or_else(unauthorized)?).await
     }
 
-    pub fn ticket(&self, session: &Session) -> Answer<String> {
+    pub fn ticket(&self, session: &Session) -> ApiResult<String> {
         let is_live =
             |(secret, end): &&(String, Instant)| *secret == session.secret && *end > Instant::now();
-        if locked(&self.tickets.0).values().filter(is_live).count() >= MOST_TICKETS_OF_A_SESSION {
-            return Err(Refusal::unavailable(
+        if locked(&self.tickets.0).values().filter(is_live).count() >= MAX_TICKETS_PER_SESSION {
+            return Err(ApiError::unavailable(
                 "You have too many things waiting to open.",
             ));
         }
         let ticket = host::random::hex(24)?;
         self.tickets
-            .put(&ticket, session.secret.clone(), TICKET_LIFE);
+            .put(&ticket, session.secret.clone(), TICKET_LIFETIME);
         Ok(ticket)
     }
 
-    pub async fn by_ticket(&self, request: &Request) -> Answer<Session> {
+    pub async fn by_ticket(&self, request: &Request) -> ApiResult<Session> {
         let secret = self
             .tickets
             .take(&http::parameter(request, "ticket").unwrap_or_default());
@@ -154,15 +159,15 @@ impl Logins {
         set_cookie(&format!("{}-apps", self.cookie), &pass, self.life)
     }
 
-    pub async fn by_pass(&self, headers: &HeaderMap) -> Answer<Session> {
+    pub async fn by_pass(&self, headers: &HeaderMap) -> ApiResult<Session> {
         let pass = http::cookie(headers, &format!("{}-apps", self.cookie));
-        self.beside_cookie(pass.and_then(|it| self.passes.get(it)), headers)
+        self.beside_cookie(pass.and_then(|pass| self.passes.get(pass)), headers)
             .await
     }
 
     /// Returns when the user has logged out, or the session has expired.
     pub async fn until_ended(&self, session: &Session) {
-        let has_ended = |it: Refusal| it.status == 401;
+        let has_ended = |error: ApiError| error.status == 401;
         while !self
             .session(session.secret.clone())
             .await
@@ -172,7 +177,7 @@ impl Logins {
         }
     }
 
-    pub async fn log_out(&self, session: &Session) -> Answer<Response> {
+    pub async fn log_out(&self, session: &Session) -> ApiResult<Response> {
         ask_broker::<()>(&Ask::Logout(session.secret.clone())).await?;
         self.viewers.take(&session.secret);
         Ok(http::json(&())?.with("set-cookie", &set_cookie(&self.cookie, "", Duration::ZERO)))
@@ -191,7 +196,7 @@ enum Way {
     },
 }
 
-pub async fn log_in(portal: &Portal, request: Request) -> Answer<Response> {
+pub async fn log_in(portal: &Portal, request: Request) -> ApiResult<Response> {
     let (config, logins) = (&portal.config, &portal.logins);
     let origin = match config.has_url {
         true => config.entrance.url.clone(),

@@ -5,12 +5,12 @@
 mod apps;
 mod assets;
 mod backend;
+mod cache;
 mod feed;
 mod http;
 mod jobs;
 mod login;
 mod monitoring;
-mod recent;
 mod routes;
 mod streams;
 
@@ -25,7 +25,7 @@ use net::https::{self, Options};
 use proto::portal::{CERTIFICATE, KEY, PortalConfig};
 use rustls::ServerConfig;
 
-use crate::board::Board;
+use crate::view::ClusterView;
 
 const OPTIONS: Options = Options {
     limits: Limits {
@@ -47,12 +47,12 @@ struct Portal {
     tls: Arc<ServerConfig>,
     /// By node.
     nodesets: HashMap<String, String>,
-    board: RwLock<Board>,
+    view: RwLock<ClusterView>,
     daemon: feed::Daemon,
     logins: login::Logins,
     monitoring: monitoring::Monitoring,
     connections: apps::Connections,
-    recent: recent::Recent,
+    cache: cache::Cache,
 }
 
 /// What one of the two ports serves.
@@ -62,8 +62,8 @@ enum Site {
 }
 
 impl Portal {
-    fn board(&self) -> RwLockReadGuard<'_, Board> {
-        self.board.read().unwrap_or_else(PoisonError::into_inner)
+    fn view(&self) -> RwLockReadGuard<'_, ClusterView> {
+        self.view.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -72,18 +72,18 @@ pub fn run() -> Result<()> {
     let tls = net::tls::web_server(&read_text(CERTIFICATE)?, &read_text(KEY)?);
     let tls = tls.context("can't use the portal's certificate and key")?;
     let mut nodesets = HashMap::new();
-    for (nodeset, nodes) in config.nodesets.iter().filter(|it| !it.1.is_empty()) {
+    for (nodeset, nodes) in config.nodesets.iter().filter(|entry| !entry.1.is_empty()) {
         let nodes = slurm::hostlist::expand(nodes, 1 << 22)?.into_iter();
         nodesets.extend(nodes.map(|node| (node, nodeset.clone())));
     }
     let portal = Arc::new(Portal {
         nodesets,
-        board: RwLock::default(),
+        view: RwLock::default(),
         daemon: feed::Daemon::new(&config)?,
         logins: login::Logins::new(&config),
         monitoring: monitoring::Monitoring::new()?,
         connections: apps::Connections::default(),
-        recent: recent::Recent::default(),
+        cache: cache::Cache::default(),
         config,
         tls,
     });

@@ -11,18 +11,18 @@ use serde_json::{Value, json, to_value};
 use slurm::client::history::JobRecord;
 
 use super::{Portal, blocking};
-use crate::messages::{Answer, Refusal, Viewer};
+use crate::messages::{ApiError, ApiResult, Viewer};
 
 const POINTS: u64 = 180;
-const MOST_LINES: usize = 128;
+const MAX_SERIES: usize = 128;
 
 pub struct Monitoring {
     access: Option<Access>,
     logs: Option<Server>,
 }
 
-/// A file of root's that systemd has handed over.
-fn borrowed<T: Stored>(path: &str) -> Result<Option<T>> {
+/// Loads a file of root's that systemd has passed as a credential.
+fn load_credential<T: Stored>(path: &str) -> Result<Option<T>> {
     let Some(folder) = std::env::var_os("CREDENTIALS_DIRECTORY") else {
         return Ok(None);
     };
@@ -32,8 +32,8 @@ fn borrowed<T: Stored>(path: &str) -> Result<Option<T>> {
 impl Monitoring {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            access: borrowed(ACCESS)?,
-            logs: borrowed(SEARCH_SETTINGS)?,
+            access: load_credential(ACCESS)?,
+            logs: load_credential(SEARCH_SETTINGS)?,
         })
     }
 
@@ -45,20 +45,20 @@ impl Monitoring {
         self.logs.is_some()
     }
 
-    fn access(&self) -> Answer<Access> {
+    fn access(&self) -> ApiResult<Access> {
         self.access
             .clone()
-            .ok_or_else(|| Refusal::missing("This cluster has no `monitor` role."))
+            .ok_or_else(|| ApiError::not_found("This cluster has no `monitor` role."))
     }
 }
 
-pub async fn job_charts(portal: &Portal, job: &JobRecord) -> Answer<Value> {
+pub async fn job_charts(portal: &Portal, job: &JobRecord) -> ApiResult<Value> {
     let (id, end) = (job.id, job.ended.unwrap_or(crate::now()));
     let start = job.started.unwrap_or(end).min(end);
     draw(portal, (start, end), move |window| charts::job(id, window)).await
 }
 
-pub async fn node_charts(portal: &Portal, node: &str, span: (u64, u64)) -> Answer<Value> {
+pub async fn node_charts(portal: &Portal, node: &str, span: (u64, u64)) -> ApiResult<Value> {
     let node = node.to_owned();
     draw(portal, span, move |window| charts::node(&node, window)).await
 }
@@ -67,7 +67,7 @@ async fn draw(
     portal: &Portal,
     span: (u64, u64),
     choose: impl FnOnce(&str) -> Vec<Chart>,
-) -> Answer<Value> {
+) -> ApiResult<Value> {
     let access = portal.monitoring.access()?;
     // More points than samples would only draw stairs.
     let points = ((span.1 - span.0) / access.scrape_seconds.max(1)).clamp(1, POINTS);
@@ -84,10 +84,12 @@ async fn draw(
             let mut lines = Vec::new();
             for query in queries {
                 let found = prometheus.range(&query.query, span, points)?.into_iter();
-                let found = found.filter(|it| !it.points.is_empty()).take(MOST_LINES);
-                lines.extend(
-                    found.map(|it| json!({"name": query.name(&it.labels), "points": it.points})),
-                );
+                let found = found
+                    .filter(|series| !series.points.is_empty())
+                    .take(MAX_SERIES);
+                lines.extend(found.map(
+                    |series| json!({"name": query.name(&series.labels), "points": series.points}),
+                ));
             }
             if !lines.is_empty() {
                 drawn.push(json!({"title": title, "unit": unit, "lines": lines, "span": span, "step": step}));
@@ -99,21 +101,21 @@ async fn draw(
 }
 
 /// Alerts about tenants name them, so with `PrivateData` only administrators get any.
-pub async fn alerts(portal: &Portal, viewer: &Viewer) -> Answer<Value> {
+pub async fn alerts(portal: &Portal, viewer: &Viewer) -> ApiResult<Value> {
     let access = portal.monitoring.access()?;
     if portal.config.is_private && !viewer.is_admin {
-        return Err(Refusal::forbidden("Only administrators see alerts here."));
+        return Err(ApiError::forbidden("Only administrators see alerts here."));
     }
     let fetch = async {
         let alerts = blocking(move || net::monitoring::Monitoring::new(&access)?.alerts()).await;
         Ok(to_value(alerts.context("Alertmanager does not answer")?)?)
     };
-    portal.recent.get("alerts".into(), fetch).await
+    portal.cache.get("alerts".into(), fetch).await
 }
 
-pub async fn logs(portal: &Portal, search: Search) -> Answer<Value> {
+pub async fn logs(portal: &Portal, search: Search) -> ApiResult<Value> {
     let server = portal.monitoring.logs.clone();
-    let server = server.ok_or_else(|| Refusal::missing("This cluster ships no logs."))?;
+    let server = server.ok_or_else(|| ApiError::not_found("This cluster ships no logs."))?;
     Ok(to_value(
         blocking(move || net::log_server::search(&server, &search)).await?,
     )?)

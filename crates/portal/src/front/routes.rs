@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::http::{self, Finish, Request, Response};
 use super::login::{self, Session};
 use super::{Portal, apps, assets, blocking, jobs, monitoring, streams};
-use crate::board::Outlook;
-use crate::messages::{Answer, Refusal, Task};
+use crate::messages::{ApiError, ApiResult, Task};
 use crate::now;
+use crate::view::Audience;
 
 /// The terminal's library styles its own elements, so styles may be inline. Scripts may not.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; \
@@ -29,9 +29,9 @@ const HEADERS: [(&str, &str); 6] = [
 ];
 
 pub async fn respond(portal: &Arc<Portal>, request: Request) -> Response {
-    let mut response = route(portal, request).await.unwrap_or_else(|refusal| {
-        let text = json!({"error": refusal.message}).to_string();
-        http::respond("application/json", text).status_of(refusal.status)
+    let mut response = route(portal, request).await.unwrap_or_else(|failure| {
+        let text = json!({"error": failure.message}).to_string();
+        http::respond("application/json", text).status_of(failure.status)
     });
     for (name, value) in HEADERS {
         let header = response.headers_mut().entry(name);
@@ -40,7 +40,7 @@ pub async fn respond(portal: &Arc<Portal>, request: Request) -> Response {
     response
 }
 
-async fn route(portal: &Arc<Portal>, request: Request) -> Answer<Response> {
+async fn route(portal: &Arc<Portal>, request: Request) -> ApiResult<Response> {
     http::check_origin(request.method(), request.headers())?;
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let (config, logins) = (&portal.config, &portal.logins);
@@ -61,7 +61,7 @@ async fn route(portal: &Arc<Portal>, request: Request) -> Answer<Response> {
         (method, ["api", parts @ ..]) => {
             let session = logins.by_key(request.headers()).await?.claim(&request)?;
             let response = for_user(portal, &session, (method, parts), request).await?;
-            let stale = serde_json::to_vec(&portal.board().stale(now()))?;
+            let stale = serde_json::to_vec(&portal.view().stale(now()))?;
             let stale = String::from_iter(form_urlencoded::byte_serialize(&stale));
             Ok(response.with("x-stale", &stale))
         }
@@ -75,10 +75,10 @@ async fn for_user(
     session: &Session,
     route: (&str, &[&str]),
     request: Request,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let viewer = &session.viewer;
-    let seconds = http::parameter(&request, "span").and_then(|it| it.parse().ok());
-    let outlook = Outlook {
+    let seconds = http::parameter(&request, "span").and_then(|span| span.parse().ok());
+    let audience = Audience {
         viewer,
         is_private: portal.config.is_private,
         nodesets: &portal.nodesets,
@@ -91,16 +91,16 @@ async fn for_user(
         ("GET", ["me"]) => me(portal, session),
         ("POST", ["logout"]) => return portal.logins.log_out(session).await,
         ("POST", ["ticket"]) => portal.logins.ticket(session)?.into(),
-        ("GET", ["overview"]) => portal.board().overview(&outlook),
+        ("GET", ["overview"]) => portal.view().overview(&audience),
         ("GET", ["alerts"]) => monitoring::alerts(portal, viewer).await?,
-        ("GET", ["nodes", name]) => portal.board().node(name, &outlook)?,
+        ("GET", ["nodes", name]) => portal.view().node(name, &audience)?,
         ("GET", ["nodes", name, "charts"]) => {
             // On a node of one tenant, they would be that tenant's own.
             for_admins(session)?;
-            monitoring::node_charts(portal, name, outlook.span).await?
+            monitoring::node_charts(portal, name, audience.span).await?
         }
         ("GET", ["jobs"]) => {
-            return http::json(&portal.board().search(&http::query(&request)?, viewer));
+            return http::json(&portal.view().search(&http::query(&request)?, viewer));
         }
         ("POST", ["jobs"]) => {
             session
@@ -132,20 +132,20 @@ async fn for_user(
     http::json(&value)
 }
 
-fn unknown() -> Refusal {
-    Refusal::missing("There is nothing at this address.")
+fn unknown() -> ApiError {
+    ApiError::not_found("There is nothing at this address.")
 }
 
-fn for_admins(session: &Session) -> Answer<()> {
+fn for_admins(session: &Session) -> ApiResult<()> {
     match session.viewer.is_admin {
         true => Ok(()),
-        false => Err(Refusal::forbidden("Only administrators may see this.")),
+        false => Err(ApiError::forbidden("Only administrators may see this.")),
     }
 }
 
 fn me(portal: &Portal, session: &Session) -> Value {
     let config = &portal.config;
-    let app = |it: &proto::portal::App| json!({"name": it.name, "title": it.title, "description": it.description});
+    let app = |app: &proto::portal::App| json!({"name": app.name, "title": app.title, "description": app.description});
     json!({
         "user": session.viewer,
         "cluster": config.cluster,
@@ -162,7 +162,7 @@ fn me(portal: &Portal, session: &Session) -> Value {
 }
 
 /// A report of `verify`. Nodes wrote some of it, so it gets an origin of its own and no script.
-async fn check(portal: &Arc<Portal>, session: &Session, id: String) -> Answer<Response> {
+async fn check(portal: &Arc<Portal>, session: &Session, id: String) -> ApiResult<Response> {
     for_admins(session)?;
     let portal = portal.clone();
     let page: Option<String> =

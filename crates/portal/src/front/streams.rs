@@ -20,23 +20,23 @@ use super::Portal;
 use super::backend::{self, Connection};
 use super::http::{self, Finish, Request, Response, within};
 use super::login::Session;
-use crate::messages::{Answer, Keystroke, LONGEST, Opened, Refusal, Task, Upload};
+use crate::messages::{ApiError, ApiResult, Keystroke, MAX_MESSAGE_BYTES, Opened, Task, Upload};
 
 /// RFC 6455 appends it to the browser's key.
 const WEBSOCKET: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
-async fn piece(from: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Option<Bytes>> {
+async fn read_chunk(from: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Option<Bytes>> {
     let mut bytes = Vec::with_capacity(64 << 10);
     Ok((from.read_buf(&mut bytes).await? > 0).then(|| bytes.into()))
 }
 
 /// Always an attachment of no known type, so that no user's file becomes a page of the portal's.
-pub async fn download(session: &Session, request: &Request) -> Answer<Response> {
+pub async fn download(session: &Session, request: &Request) -> ApiResult<Response> {
     let path = http::required(request, "path")?;
     let (Opened { size, version }, connection) =
         session.begin(&Task::Download(path.clone())).await?;
     let pieces = stream::try_unfold(connection.take(size), |mut from| async {
-        Ok(piece(&mut from)
+        Ok(read_chunk(&mut from)
             .await?
             .map(|bytes| (Frame::data(bytes), from)))
     });
@@ -63,11 +63,12 @@ pub async fn download(session: &Session, request: &Request) -> Answer<Response> 
 }
 
 /// Gives the file's new version.
-pub async fn upload(session: &Session, request: Request) -> Answer<Value> {
-    let size = http::text(request.headers(), "content-length").and_then(|it| it.parse().ok());
+pub async fn upload(session: &Session, request: Request) -> ApiResult<Value> {
+    let size =
+        http::text(request.headers(), "content-length").and_then(|length| length.parse().ok());
     let upload = Upload {
         path: http::required(&request, "path")?,
-        size: size.ok_or_else(|| Refusal::bad("An upload must say how long it is."))?,
+        size: size.ok_or_else(|| ApiError::bad_request("An upload must say how long it is."))?,
         replaces: http::parameter(&request, "replaces"),
     };
     let ((), mut worker) = session.begin(&Task::Upload(upload)).await?;
@@ -92,10 +93,10 @@ pub async fn terminal(
     portal: &Arc<Portal>,
     session: Session,
     mut request: Request,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let key = http::text(request.headers(), "sec-websocket-key");
     let key = key.filter(|_| request.headers().contains_key("upgrade"));
-    let key = key.ok_or_else(|| Refusal::bad("The terminal is a WebSocket."))?;
+    let key = key.ok_or_else(|| ApiError::bad_request("The terminal is a WebSocket."))?;
     let accept = STANDARD.encode(digest(
         &SHA1_FOR_LEGACY_USE_ONLY,
         format!("{key}{WEBSOCKET}").as_bytes(),
@@ -104,7 +105,7 @@ pub async fn terminal(
     let (portal, browser) = (portal.clone(), hyper::upgrade::on(&mut request));
     tokio::spawn(async move {
         tokio::select! {
-            _ = converse(browser, shell) => {}
+            _ = relay_terminal(browser, shell) => {}
             () = portal.logins.until_ended(&session) => {}
         }
     });
@@ -114,8 +115,8 @@ pub async fn terminal(
     Ok(response.with("sec-websocket-accept", &accept))
 }
 
-async fn converse(browser: OnUpgrade, shell: Connection) -> Result<()> {
-    let most = Some(LONGEST as usize);
+async fn relay_terminal(browser: OnUpgrade, shell: Connection) -> Result<()> {
+    let most = Some(MAX_MESSAGE_BYTES as usize);
     let limits = WebSocketConfig::default()
         .max_message_size(most)
         .max_frame_size(most);
@@ -126,7 +127,7 @@ async fn converse(browser: OnUpgrade, shell: Connection) -> Result<()> {
     let show = async {
         loop {
             // A ping keeps proxies from closing it, and finds a browser that has vanished.
-            match within(30, "output", piece(&mut output)).await {
+            match within(30, "output", read_chunk(&mut output)).await {
                 Err(_) => screen.send(Message::Ping(Bytes::new())).await?,
                 Ok(Ok(Some(bytes))) => screen.send(Message::Binary(bytes)).await?,
                 Ok(_) => return Ok(screen.close().await?),

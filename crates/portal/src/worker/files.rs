@@ -9,9 +9,9 @@ use rustix::fs::{Access, CWD, RenameFlags, XattrFlags};
 use serde_json::{Value, json};
 
 use super::paths::{self, Roots, decode, encode};
-use crate::messages::{Answer, FileTask, Opened, Refusal, Upload};
+use crate::messages::{ApiError, ApiResult, FileTask, Opened, Upload};
 
-const MOST_ENTRIES: usize = 5000;
+const MAX_ENTRIES: usize = 5000;
 
 pub struct Files {
     roots: Roots,
@@ -31,7 +31,7 @@ impl Files {
         }
     }
 
-    pub fn act(&self, task: &FileTask) -> Answer<Value> {
+    pub fn act(&self, task: &FileTask) -> ApiResult<Value> {
         let entry = |path| self.roots.entry(&decode(path)?);
         match task {
             FileTask::List { path } => return list(&self.roots.hold(&decode(path)?)?.path()),
@@ -48,23 +48,23 @@ impl Files {
         Ok(Value::Null)
     }
 
-    pub fn open(&self, path: &str) -> Answer<(File, Opened)> {
+    pub fn open(&self, path: &str) -> ApiResult<(File, Opened)> {
         let file = paths::open_plain(&self.roots.hold(&decode(path)?)?.path())?;
         let about = file.metadata()?;
         let (size, version) = (about.len(), version(&about));
         Ok((file, Opened { size, version }))
     }
 
-    /// All of it or nothing. Calls `invite` before it reads, and gives the new version.
+    /// Stores an upload atomically. Calls `invite` before reading, and returns the new version.
     pub fn store(
         &self,
         upload: &Upload,
         bytes: &mut impl Read,
         invite: impl FnOnce() -> anyhow::Result<()>,
-    ) -> Answer<String> {
+    ) -> ApiResult<String> {
         if upload.size > self.max_upload {
             let most = self.max_upload >> 20;
-            return Err(Refusal::too_large(format!(
+            return Err(ApiError::too_large(format!(
                 "An upload may have at most {most} MiB."
             )));
         }
@@ -85,23 +85,23 @@ impl Files {
         let staged = builder.tempfile_in(folder.path());
         let mut staged = staged.map_err(|error| std::io::Error::from(error.kind()))?;
         if let Some(old) = old {
-            copy_rights(&path, &old, staged.as_file())?;
+            copy_permissions(&path, &old, staged.as_file())?;
         }
         invite()?;
         if std::io::copy(&mut bytes.take(upload.size), staged.as_file_mut())? < upload.size {
-            return Err(Refusal::bad(
+            return Err(ApiError::bad_request(
                 "The upload was cut short, so nothing was changed.",
             ));
         }
         staged.as_file().sync_all()?;
         replaceable(&path, upload)?;
-        let stored = staged.persist(&path).map_err(|it| it.error)?;
+        let stored = staged.persist(&path).map_err(|failure| failure.error)?;
         Ok(version(&stored.metadata()?))
     }
 }
 
 /// Nobody may read the new file who could not read the old one.
-fn copy_rights(path: &Path, old: &Metadata, new: &File) -> std::io::Result<()> {
+fn copy_permissions(path: &Path, old: &Metadata, new: &File) -> std::io::Result<()> {
     const ACL: &str = "system.posix_acl_access";
     // The user may not be in that group, and then the file gets their own.
     let has_group = std::os::unix::fs::fchown(new, None, Some(old.gid())).is_ok();
@@ -111,7 +111,7 @@ fn copy_rights(path: &Path, old: &Metadata, new: &File) -> std::io::Result<()> {
             has_group
                 && rustix::fs::fsetxattr(new, ACL, &acl[..length], XattrFlags::empty()).is_ok()
         }
-        // The folder may have given it one.
+        // The folder's default ACL may have given the new file one.
         Err(_) => {
             rustix::fs::fremovexattr(new, ACL).is_ok()
                 || rustix::fs::fgetxattr(new, ACL, &mut acl[..]).is_err()
@@ -126,21 +126,23 @@ fn copy_rights(path: &Path, old: &Metadata, new: &File) -> std::io::Result<()> {
 }
 
 /// The file that is there, if any, provided that the upload may replace it.
-fn replaceable(path: &Path, upload: &Upload) -> Answer<Option<Metadata>> {
+fn replaceable(path: &Path, upload: &Upload) -> ApiResult<Option<Metadata>> {
     let Some(old) = host::disk::absent_is_fine(path.symlink_metadata())? else {
         return Ok(None);
     };
     match upload.replaces.as_deref() {
-        _ if !old.is_file() => Err(Refusal::bad("Something other than a file has that name.")),
-        None => Err(Refusal::conflict("A file of that name exists.")),
-        Some(known) if known != "*" && known != version(&old) => Err(Refusal::conflict(
+        _ if !old.is_file() => Err(ApiError::bad_request(
+            "Something other than a file has that name.",
+        )),
+        None => Err(ApiError::conflict("A file of that name exists.")),
+        Some(known) if known != "*" && known != version(&old) => Err(ApiError::conflict(
             "The file has changed since you opened it.",
         )),
         Some(_) => Ok(rustix::fs::access(path, Access::WRITE_OK).map(|()| Some(old))?),
     }
 }
 
-fn rename(from: &Path, to: &Path) -> Answer<()> {
+fn rename(from: &Path, to: &Path) -> ApiResult<()> {
     match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
         // NFS can't promise that.
         Err(rustix::io::Errno::INVAL) if to.symlink_metadata().is_err() => {
@@ -150,21 +152,21 @@ fn rename(from: &Path, to: &Path) -> Answer<()> {
     }
 }
 
-fn list(folder: &Path) -> Answer<Value> {
+fn list(folder: &Path) -> ApiResult<Value> {
     let describe = |entry: fs::DirEntry| {
         let about = entry.path().metadata().or_else(|_| entry.metadata()).ok();
         let about = about.as_ref();
         json!({
             "name": encode(&entry.file_name()),
             "is_folder": about.is_some_and(Metadata::is_dir),
-            "is_link": entry.file_type().is_ok_and(|it| it.is_symlink()),
+            "is_link": entry.file_type().is_ok_and(|kind| kind.is_symlink()),
             "size": about.map(Metadata::len),
             "modified": about.map(Metadata::mtime),
-            "mode": about.map(|it| it.mode() & 0o777),
+            "mode": about.map(|metadata| metadata.mode() & 0o777),
         })
     };
     let mut all = fs::read_dir(folder)?.flatten();
-    let entries = Vec::from_iter(all.by_ref().take(MOST_ENTRIES).map(describe));
+    let entries = Vec::from_iter(all.by_ref().take(MAX_ENTRIES).map(describe));
     Ok(json!({"entries": entries, "has_more": all.next().is_some()}))
 }
 
@@ -175,7 +177,7 @@ mod tests {
     use super::*;
 
     /// `home/out` is a link to `secret`, which has `key`.
-    fn scene() -> (tempfile::TempDir, Files) {
+    fn fixture() -> (tempfile::TempDir, Files) {
         let dir = tempfile::tempdir().unwrap();
         let [home, secret] = ["home", "secret"].map(|name| dir.path().join(name));
         fs::create_dir(&home).unwrap();
@@ -190,7 +192,7 @@ mod tests {
         (dir, Files::new(home, &settings))
     }
 
-    fn store(files: &Files, path: &str, size: u64, replaces: Option<&str>) -> Answer<String> {
+    fn store(files: &Files, path: &str, size: u64, replaces: Option<&str>) -> ApiResult<String> {
         let (path, replaces) = (path.into(), replaces.map(String::from));
         files.store(
             &Upload {
@@ -205,7 +207,7 @@ mod tests {
 
     #[test]
     fn a_saved_file_keeps_its_rights() {
-        let (dir, files) = scene();
+        let (dir, files) = fixture();
         let path = dir.path().join("home/own");
         fs::write(&path, "old").unwrap();
         fs::set_permissions(&path, PermissionsExt::from_mode(0o750)).unwrap();
@@ -215,7 +217,7 @@ mod tests {
 
     #[test]
     fn no_link_leads_out_of_the_folders() {
-        let (dir, files) = scene();
+        let (dir, files) = fixture();
         let at = |name| encode(dir.path().join(name).as_os_str());
         for name in ["home/key", "home/out/key", "secret/key"] {
             assert_eq!(files.open(&at(name)).err().unwrap().status, 403);
@@ -251,7 +253,7 @@ mod tests {
 
     #[test]
     fn an_upload_that_fails_changes_nothing() {
-        let (dir, files) = scene();
+        let (dir, files) = fixture();
         let path = encode(dir.path().join("home/a").as_os_str());
         let first = store(&files, &path, 3, None).unwrap();
         for (size, replaces, status) in [

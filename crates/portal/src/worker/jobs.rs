@@ -6,26 +6,26 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::command;
-use crate::messages::{Action, Answer, Refusal};
+use crate::messages::{Action, ApiError, ApiResult};
 
-const PIECE: u64 = 256 << 10;
+const MAX_CHUNK_BYTES: u64 = 256 << 10;
 
 /// Starts again near the end if the file has shrunk, or has grown by more than is worth sending.
-pub fn output(path: &Path, offset: Option<u64>) -> Answer<Value> {
+pub fn output(path: &Path, offset: Option<u64>) -> ApiResult<Value> {
     let mut file = super::paths::open_plain(path)?;
     let size = file.metadata()?.len();
-    let earliest = size.saturating_sub(PIECE);
+    let earliest = size.saturating_sub(MAX_CHUNK_BYTES);
     let start = offset
-        .filter(|it| (earliest..=size).contains(it))
+        .filter(|offset| (earliest..=size).contains(offset))
         .unwrap_or(earliest);
     file.seek(SeekFrom::Start(start))?;
     let mut bytes = Vec::new();
-    file.take(PIECE).read_to_end(&mut bytes)?;
+    file.take(MAX_CHUNK_BYTES).read_to_end(&mut bytes)?;
     // The rest of a character may still be on its way.
     let last = bytes
         .utf8_chunks()
         .last()
-        .map_or(&[][..], |it| it.invalid());
+        .map_or(&[][..], |chunk| chunk.invalid());
     if str::from_utf8(last).is_err_and(|error| error.error_len().is_none()) {
         bytes.truncate(bytes.len() - last.len());
     }
@@ -33,7 +33,7 @@ pub fn output(path: &Path, offset: Option<u64>) -> Answer<Value> {
     Ok(json!({"start": start, "end": end, "text": String::from_utf8_lossy(&bytes)}))
 }
 
-pub fn steer(job: &str, action: Action) -> Answer<()> {
+pub fn control(job: &str, action: Action) -> ApiResult<()> {
     let output = match action {
         Action::Cancel => command(["scancel", "--", job]),
         Action::Hold => command(["scontrol", "uhold", job]),
@@ -43,20 +43,20 @@ pub fn steer(job: &str, action: Action) -> Answer<()> {
     // scancel reports some failures with an exit code of 0.
     match output.code == 0 && !output.stderr.contains("error") {
         true => Ok(()),
-        false => Err(Refusal::conflict(format!(
+        false => Err(ApiError::conflict(format!(
             "Slurm said: {}",
             output.stderr.trim()
         ))),
     }
 }
 
-pub fn report(job: &str) -> Answer<Value> {
+pub fn report(job: &str) -> ApiResult<Value> {
     let output = command([host::BINARY, "report", "--json", "--", job]).output()?;
     let report = serde_json::from_str(&output.stdout)
         .ok()
         .filter(|_| output.code == 0);
     let why = output.stderr.trim().trim_start_matches("error: ");
-    report.ok_or_else(|| Refusal::unavailable(why))
+    report.ok_or_else(|| ApiError::unavailable(why))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! One task, done as the user. The kernel and Slurm decide what that user may do.
+//! The worker process, which does one task as the user. The kernel and Slurm decide what that user may do.
 
 mod files;
 mod jobs;
@@ -19,14 +19,14 @@ use serde_json::{Value, to_value};
 
 use self::files::Files;
 use crate::gate;
-use crate::messages::{Answer, Refusal, Task, receive};
+use crate::messages::{ApiError, ApiResult, Task, receive};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Standard input is the connection to the front.
 pub fn run() -> Result<()> {
     let stream = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let mut input = BufReader::new(stream.try_clone()?);
     let task = receive(&mut input)?;
     match work(task, &crate::config()?, input, &stream).transpose() {
@@ -35,18 +35,18 @@ pub fn run() -> Result<()> {
     }
 }
 
-/// Gives the answer, unless that is sent already.
+/// Returns the reply, unless the task has sent that already.
 fn work(
     task: Task,
     config: &PortalConfig,
     mut input: BufReader<UnixStream>,
     mut output: &UnixStream,
-) -> Answer<Option<Value>> {
-    let agree = |value: Value| proto::send(&mut { output }, &Answer::Ok(value));
+) -> ApiResult<Option<Value>> {
+    let agree = |value: Value| proto::send(&mut { output }, &ApiResult::Ok(value));
     let files = || {
         let settings = config.files.as_ref();
-        let settings = settings.ok_or_else(|| Refusal::switched_off("access to files"))?;
-        Answer::Ok(Files::new(home()?, settings))
+        let settings = settings.ok_or_else(|| ApiError::switched_off("access to files"))?;
+        ApiResult::Ok(Files::new(home()?, settings))
     };
     // Once bytes flow, a failure shows as their early end.
     Ok(match task {
@@ -63,7 +63,7 @@ fn work(
         }
         Task::Output { path, offset } => Some(jobs::output(path.as_ref(), offset)?),
         Task::Submit(submission) => Some(to_value(submit::submit(&submission, config)?)?),
-        Task::Steer { job, action } => Some(to_value(jobs::steer(&job, action)?)?),
+        Task::Steer { job, action } => Some(to_value(jobs::control(&job, action)?)?),
         Task::Report(job) => Some(jobs::report(&job)?),
         Task::Listening(mut jobs) => {
             jobs.retain(|&job| gate::is_listening(job));
@@ -83,7 +83,7 @@ fn work(
             shell.serve(input, output);
             None
         }
-        Task::Terminal => return Err(Refusal::switched_off("the terminal")),
+        Task::Terminal => return Err(ApiError::switched_off("the terminal")),
     })
 }
 

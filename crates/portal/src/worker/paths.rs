@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::messages::{Answer, Refusal};
+use crate::messages::{ApiError, ApiResult};
 
 pub fn encode(name: &OsStr) -> String {
     let mut text = String::new();
@@ -21,8 +21,8 @@ pub fn encode(name: &OsStr) -> String {
     text
 }
 
-pub fn decode(text: &str) -> Answer<PathBuf> {
-    let malformed = || Refusal::bad("A path starts with /, and has no `..` in it.");
+pub fn decode(text: &str) -> ApiResult<PathBuf> {
+    let malformed = || ApiError::bad_request("A path starts with /, and has no `..` in it.");
     let mut parts = text.split('%');
     let mut bytes = Vec::from(parts.next().unwrap_or_default());
     for part in parts {
@@ -32,59 +32,63 @@ pub fn decode(text: &str) -> Answer<PathBuf> {
     }
     let is_text = !bytes.contains(&0);
     let path = PathBuf::from(OsString::from_vec(bytes));
-    let is_plain =
-        is_text && path.is_absolute() && path.components().all(|it| it != Component::ParentDir);
+    let is_plain = is_text
+        && path.is_absolute()
+        && path
+            .components()
+            .all(|component| component != Component::ParentDir);
     is_plain.then_some(path).ok_or_else(malformed)
 }
 
 pub struct Roots(pub Vec<PathBuf>);
 
-/// Something that is open, and so stays the same whatever is renamed or linked meanwhile.
-pub struct Held(File);
+/// An open file or folder, which stays the same whatever is renamed or linked meanwhile.
+pub struct OpenPath(File);
 
-impl Held {
-    /// Good while this lives.
+impl OpenPath {
+    /// A path to the open file, valid until this is dropped.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
-    pub fn real_path(&self) -> Answer<PathBuf> {
+    pub fn real_path(&self) -> ApiResult<PathBuf> {
         Ok(self.path().read_link()?)
     }
 }
 
 impl Roots {
-    /// Follows links, and judges where they lead.
-    pub fn hold(&self, path: &Path) -> Answer<Held> {
+    /// Opens a path, following links, and checks that the target may be browsed.
+    pub fn hold(&self, path: &Path) -> ApiResult<OpenPath> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let held = Held(rustix::fs::open(path, flags, Mode::empty())?.into());
+        let held = OpenPath(rustix::fs::open(path, flags, Mode::empty())?.into());
         let real = held.real_path()?;
         let mut roots = self.0.iter().filter_map(|root| root.canonicalize().ok());
         match roots.any(|root| real.starts_with(root)) {
             true => Ok(held),
-            false => Err(Refusal::forbidden(
+            false => Err(ApiError::forbidden(
                 "That is outside the folders that the portal shows.",
             )),
         }
     }
 
     /// The folder that a name is in, and a path to the name through that, good while it is held.
-    pub fn entry(&self, path: &Path) -> Answer<(Held, PathBuf)> {
+    pub fn entry(&self, path: &Path) -> ApiResult<(OpenPath, PathBuf)> {
         let parts = path.parent().zip(path.file_name());
-        let (folder, name) = parts.ok_or_else(|| Refusal::bad("That path has no name."))?;
+        let (folder, name) =
+            parts.ok_or_else(|| ApiError::bad_request("That path has no name."))?;
         let folder = self.hold(folder)?;
         let path = folder.path().join(name);
         Ok((folder, path))
     }
 }
 
-/// Never waits, as opening a pipe would.
-pub fn open_plain(path: &Path) -> Answer<File> {
+/// Opens a regular file. Never blocks, as opening a pipe would.
+pub fn open_plain(path: &Path) -> ApiResult<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     match file.metadata()?.is_file() {
         true => Ok(file),
-        false => Err(Refusal::bad("That is not a plain file.")),
+        false => Err(ApiError::bad_request("That is not a plain file.")),
     }
 }
 

@@ -16,12 +16,12 @@ use slurm::client::Client;
 
 use super::{command, home, own_folder};
 use crate::gate;
-use crate::messages::{Answer, Refusal, Submission};
+use crate::messages::{ApiError, ApiResult, Submission};
 
 const OPTIONS: &str =
     "job-name partition account qos time nodes ntasks cpus-per-task mem gres array";
-/// sbatch's words when it does not know whether slurmctld heard it.
-const DOUBTS: [&str; 4] = [
+/// sbatch's errors after which slurmctld may or may not have the job.
+const AMBIGUOUS_ERRORS: [&str; 4] = [
     "timed out",
     "Zero Bytes",
     "Unable to contact",
@@ -30,37 +30,41 @@ const DOUBTS: [&str; 4] = [
 /// How long a slurmctld that answers again may take to come to an earlier request.
 const BACKLOG: Duration = Duration::from_secs(30);
 /// How long the job is looked for where the home has no room to note the first miss.
-const LONGEST_SEARCH: Duration = Duration::from_secs(180);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(180);
 const KEPT: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Job(u32),
-    /// Send it again to find out.
+    /// The job may exist. Repeating the submission finds out.
     Unknown(String),
 }
 
-pub fn submit(submission: &Submission, config: &PortalConfig) -> Answer<Outcome> {
+pub fn submit(submission: &Submission, config: &PortalConfig) -> ApiResult<Outcome> {
     let once = &submission.once;
     if !(16..=64).contains(&once.len())
-        || !once.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-')
+        || !once
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
     {
-        return Err(Refusal::bad("A submission needs a random name, in `once`."));
+        return Err(ApiError::bad_request(
+            "A submission needs a random name, in `once`.",
+        ));
     }
     let mut options = options(submission)?;
     let script = match &submission.app {
-        None if !config.submit => return Err(Refusal::switched_off("submitting jobs")),
+        None if !config.submit => return Err(ApiError::switched_off("submitting jobs")),
         None if submission.script.trim().is_empty() => {
-            return Err(Refusal::bad("The script is empty."));
+            return Err(ApiError::bad_request("The script is empty."));
         }
         None if submission.script.starts_with("#!") => submission.script.replace("\r\n", "\n"),
         None => format!("#!/bin/bash\n{}", submission.script.replace("\r\n", "\n")),
         Some(name) => {
             let app = config.apps.iter().find(|app| app.name == *name);
-            let app = app.ok_or_else(|| Refusal::switched_off("that app"))?;
+            let app = app.ok_or_else(|| ApiError::switched_off("that app"))?;
             let log = own_folder(gate::FOLDER).map_err(unsaved)?.join("%j.log");
-            options.retain(|it| !it.starts_with("--array="));
+            options.retain(|option| !option.starts_with("--array="));
             options.push(format!("--job-name={}{name}", gate::JOB_PREFIX));
             options.push(format!("--output={}", log.display()));
             app_script(app, &config.address)
@@ -69,7 +73,7 @@ pub fn submit(submission: &Submission, config: &PortalConfig) -> Answer<Outcome>
     let given = Path::new(&submission.directory);
     let directory = home()?.join(given.strip_prefix("~").unwrap_or(given));
     if !directory.is_dir() {
-        return Err(Refusal::bad(format!(
+        return Err(ApiError::bad_request(format!(
             "There is no folder {}.",
             directory.display()
         )));
@@ -91,9 +95,9 @@ pub fn submit(submission: &Submission, config: &PortalConfig) -> Answer<Outcome>
 }
 
 /// Never a server's error, after which the page would take the outcome for unknown.
-fn unsaved(error: impl Into<anyhow::Error>) -> Refusal {
+fn unsaved(error: impl Into<anyhow::Error>) -> ApiError {
     let error = error.into();
-    Refusal::conflict(match error.downcast_ref().map(std::io::Error::kind) {
+    ApiError::conflict(match error.downcast_ref().map(std::io::Error::kind) {
         Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
             "Your home is full, so nothing was submitted. Delete some files, and submit again."
                 .into()
@@ -104,16 +108,16 @@ fn unsaved(error: impl Into<anyhow::Error>) -> Refusal {
     })
 }
 
-fn options(submission: &Submission) -> Answer<Vec<String>> {
+fn options(submission: &Submission) -> ApiResult<Vec<String>> {
     let given = submission
         .options
         .iter()
         .filter(|(_, value)| !value.is_empty());
     let option = |(name, value): (&String, &String)| {
-        let is_known = OPTIONS.split(' ').any(|it| it == name);
+        let is_known = OPTIONS.split(' ').any(|known| known == name);
         match is_known && value.len() <= 1024 && !value.contains('\0') {
             true => Ok(format!("--{name}={value}")),
-            false => Err(Refusal::bad(format!(
+            false => Err(ApiError::bad_request(format!(
                 "The option {name:.40} can't be given, or is too long."
             ))),
         }
@@ -129,7 +133,7 @@ fn app_script(app: &App, portal: &str) -> String {
     )
 }
 
-fn sbatch(script: &Path, directory: &Path, options: &[String]) -> Answer<Outcome> {
+fn sbatch(script: &Path, directory: &Path, options: &[String]) -> ApiResult<Outcome> {
     // Whoever removes this file decides: the shell that sbatch runs, or this function that it never will.
     let unsent = script.with_extension("unsent");
     File::create(&unsent).map_err(unsaved)?;
@@ -138,8 +142,11 @@ fn sbatch(script: &Path, directory: &Path, options: &[String]) -> Answer<Outcome
     let run = command(["bash", "-lc", include_str!("sbatch.sh"), "bash"]).args(paths);
     let output = run.args(options).args([script.to_string_lossy()]).output();
     if fs::remove_file(&unsent).is_ok() {
-        let said = output.map_or_else(|error| format!(": {error:#}"), |it| last_lines(&it.stderr));
-        return Err(Refusal::conflict(format!(
+        let said = output.map_or_else(
+            |error| format!(": {error:#}"),
+            |output| last_lines(&output.stderr),
+        );
+        return Err(ApiError::conflict(format!(
             "Nothing was submitted, since your login profile exits, hangs or starts another program with `exec`. \
              In ~/.bash_profile or ~/.profile, do that only in an interactive shell{said}"
         )));
@@ -155,13 +162,13 @@ fn sbatch(script: &Path, directory: &Path, options: &[String]) -> Answer<Outcome
     let said = output.stderr.trim().replace("sbatch: error: ", "");
     match last.and_then(|id| id.parse().ok()) {
         Some(id) => Ok(note(script, id)),
-        // A signal may have ended it after slurmctld had the job.
+        // A signal may have ended sbatch after slurmctld had the job.
         None if matches!(output.code, 0 | 129..=192)
-            || DOUBTS.iter().any(|it| said.contains(it)) =>
+            || AMBIGUOUS_ERRORS.iter().any(|phrase| said.contains(phrase)) =>
         {
             Ok(Outcome::Unknown(said))
         }
-        None => Err(Refusal::bad(said)),
+        None => Err(ApiError::bad_request(said)),
     }
 }
 
@@ -175,7 +182,7 @@ fn age(path: &Path) -> Option<Duration> {
     path.metadata().ok()?.modified().ok()?.elapsed().ok()
 }
 
-fn find(script: &Path) -> Answer<Outcome> {
+fn find(script: &Path) -> ApiResult<Outcome> {
     let noted = fs::read_to_string(script.with_extension("job")).ok();
     if let Some(id) = noted.and_then(|id| id.parse().ok()) {
         return Ok(Outcome::Job(id));
@@ -194,10 +201,10 @@ fn find(script: &Path) -> Answer<Outcome> {
             // Slurm gets time to work off its backlog, from the first answer that lacked the job.
             let is_lost = match File::create_new(&missed) {
                 Ok(_) => false,
-                Err(_) => age(&missed).map_or(since > LONGEST_SEARCH, |it| it > BACKLOG),
+                Err(_) => age(&missed).map_or(since > SEARCH_TIMEOUT, |waited| waited > BACKLOG),
             };
             match is_lost && since > 2 * BACKLOG {
-                true => Err(Refusal::conflict(
+                true => Err(ApiError::conflict(
                     "Slurm never received the job. Submit it again.",
                 )),
                 false => Ok(Outcome::Unknown("Slurm does not have the job yet".into())),
@@ -211,8 +218,8 @@ fn forget_old(folder: &Path) {
         .into_iter()
         .flatten()
         .flatten()
-        .map(|it| it.path());
-    for path in paths.filter(|path| age(path).is_some_and(|it| it > KEPT)) {
+        .map(|entry| entry.path());
+    for path in paths.filter(|path| age(path).is_some_and(|elapsed| elapsed > KEPT)) {
         let _ = fs::remove_file(path);
     }
 }
@@ -223,7 +230,7 @@ mod tests {
 
     #[test]
     fn what_is_switched_off_or_unknown_is_refused_before_anything_is_written() {
-        let refusal = |app: Option<&str>, option: &str| {
+        let failure = |app: Option<&str>, option: &str| {
             let submission = Submission {
                 once: "0".repeat(32),
                 app: app.map(String::from),
@@ -236,8 +243,8 @@ mod tests {
                 .unwrap()
                 .message
         };
-        assert!(refusal(None, "mem").contains("switched off submitting"));
-        assert!(refusal(Some("jupyter"), "mem").contains("switched off that app"));
-        assert!(refusal(Some("jupyter"), "wrap").contains("can't be given"));
+        assert!(failure(None, "mem").contains("switched off submitting"));
+        assert!(failure(Some("jupyter"), "mem").contains("switched off that app"));
+        assert!(failure(Some("jupyter"), "wrap").contains("can't be given"));
     }
 }

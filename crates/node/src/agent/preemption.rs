@@ -1,4 +1,4 @@
-//! Gets a node's jobs back into the queue before its machine is taken away.
+//! Watches for a preemption notice or a shutdown, and requeues the node's jobs before the machine stops.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -13,7 +13,7 @@ use proto::demand::NOTICE;
 
 use super::Record;
 
-/// Runs for ever.
+/// Waits for the notice, and then retries until the node's jobs are requeued.
 pub fn watch(notice: &Notice) {
     loop {
         wait(notice);
@@ -27,7 +27,7 @@ pub fn watch(notice: &Notice) {
 
 /// Returns once the notice has come.
 pub fn wait(notice: &Notice) {
-    while !has_come(notice, true) {
+    while !has_notice(notice, true) {
         std::thread::sleep(Duration::from_secs(1));
     }
 }
@@ -48,9 +48,9 @@ pub fn evacuate() -> Result<()> {
     if !is_stopping || is_empty() {
         return Ok(());
     }
-    // It only picks the reason, so a damaged one must not cost the jobs.
+    // The configuration only chooses the reason, so a damaged file must not prevent the requeue.
     let config = AgentConfig::load(proto::AGENT_CONFIG.as_ref()).unwrap_or_default();
-    let is_preempted = config.is_some_and(|config| has_come(&config.notice, false));
+    let is_preempted = config.is_some_and(|config| has_notice(&config.notice, false));
     requeue_all(if is_preempted {
         NOTICE
     } else {
@@ -58,7 +58,7 @@ pub fn evacuate() -> Result<()> {
     })
 }
 
-fn has_come(notice: &Notice, waits: bool) -> bool {
+fn has_notice(notice: &Notice, waits: bool) -> bool {
     match notice {
         Notice::File(path) => Path::new(path).exists(),
         Notice::Gce(address, port) => {
@@ -77,7 +77,7 @@ fn is_preempted(address: Ipv4Addr, port: u16, query: &str) -> Result<bool> {
     Ok(reply.status.is_success() && reply.body.trim_ascii() == b"TRUE")
 }
 
-/// A requeue sends a job SIGTERM, and holds whatever it then exits with.
+/// Drains the node and requeues its jobs. A requeue sends a job SIGTERM, and ignores the job's exit code.
 fn requeue_all(why: &str) -> Result<()> {
     let Some(node) = Record::read()?.identity.map(|identity| identity.node) else {
         return Ok(());
@@ -94,9 +94,9 @@ fn requeue_all(why: &str) -> Result<()> {
     }
     let mut jobs = slurm.running_jobs()?;
     jobs.retain(|job| job.nodes.contains(&node));
-    let doomed = slurm.requeue(&jobs)?;
+    let not_requeued = slurm.requeue(&jobs)?;
     // The machine's end stops them anyway, so they are not told twice.
-    if let Err(error) = slurm.terminate_jobs(&doomed) {
+    if let Err(error) = slurm.terminate_jobs(&not_requeued) {
         tracing::warn!("can't warn the jobs that can't be requeued: {error}");
     }
     Ok(())

@@ -1,14 +1,14 @@
-//! The job list.
+//! Filters, counts and pages the list of jobs.
 
 use serde::{Deserialize, Serialize};
 use slurm::client::history::JobRecord;
 
-use super::{Board, Phase, Row, words};
+use super::{ClusterView, Phase, Row, slurm_text};
 use crate::messages::Viewer;
 
 const PAGE: usize = 50;
 
-/// What is left out does not narrow it.
+/// A filter. An empty field matches every job.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Search {
@@ -37,7 +37,7 @@ pub struct Shown<'a> {
     pub job: &'a JobRecord,
     phase: Phase,
     cpus: u32,
-    /// Why it waits.
+    /// Why the job is pending.
     why: Option<String>,
 }
 
@@ -47,22 +47,23 @@ impl Row {
             job: &self.job,
             phase: self.phase,
             cpus: self.cpus,
-            why: words::why_waiting(&self.job),
+            why: slurm_text::why_waiting(&self.job),
         }
     }
 }
 
-impl Board {
+impl ClusterView {
     /// The newest first.
     pub fn search(&self, search: &Search, viewer: &Viewer) -> Found<'_> {
         let text = search.text.to_lowercase();
         let wanted = Vec::from_iter(text.split_whitespace().take(8));
         let node = search.node.as_ref().map(|name| self.node_numbers.get(name));
         let matches = |row: &&Row| {
-            let is_in = |partition: &String| row.job.partition.split(',').any(|it| it == partition);
+            let is_in =
+                |partition: &String| row.job.partition.split(',').any(|name| name == partition);
             row.is_for(viewer)
                 && wanted.iter().all(|word| row.words.contains(word))
-                && node.is_none_or(|node| node.is_some_and(|it| row.nodes.contains(it)))
+                && node.is_none_or(|node| node.is_some_and(|number| row.nodes.contains(number)))
                 && search
                     .user
                     .as_ref()
@@ -72,7 +73,7 @@ impl Board {
         let page = search
             .page
             .as_ref()
-            .and_then(|it| it.parse().ok())
+            .and_then(|page| page.parse().ok())
             .unwrap_or(0);
         let first = PAGE.saturating_mul(page);
         let (mut jobs, mut counts, mut total) = (Vec::new(), [0; 6], 0);

@@ -1,10 +1,10 @@
-//! What the front knows of the cluster: the daemon's feed, kept in memory for all viewers. Pure.
+//! The front's view of the cluster: jobs, nodes and events from the daemon's feed, kept in memory for all viewers. No I/O.
 
 mod overview;
 mod search;
+pub mod slurm_text;
 #[cfg(test)]
 mod tests;
-pub mod words;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
@@ -12,13 +12,13 @@ use proto::portal::{Event, Node, Update};
 use serde::{Deserialize, Serialize};
 use slurm::client::history::JobRecord;
 
-pub use self::overview::Outlook;
-use crate::messages::{Answer, Refusal, Viewer};
+pub use self::overview::Audience;
+use crate::messages::{ApiError, ApiResult, Viewer};
 
-const MOST_JOBS: usize = 500_000;
-const MOST_EVENTS: usize = 20_000;
+const MAX_JOBS: usize = 500_000;
+const MAX_EVENTS: usize = 20_000;
 /// The daemon is never silent for this many seconds when all is well.
-const SILENCE: u64 = 45;
+const STALE_SECONDS: u64 = 45;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,11 +28,11 @@ pub enum Phase {
     Completed,
     Failed,
     Cancelled,
-    /// It has left the queue, and accounting has yet to say how.
+    /// The job has left the queue, and accounting has yet to report how it ended.
     Unknown,
 }
 
-/// What searches look at is kept beside the job, so that they seldom follow a pointer.
+/// A job, with copies of the fields that searches read, so that a search seldom follows a pointer.
 pub struct Row {
     pub phase: Phase,
     uid: u32,
@@ -61,10 +61,10 @@ pub struct Stale {
 }
 
 #[derive(Default)]
-pub struct Board {
+pub struct ClusterView {
     jobs: BTreeMap<u32, Row>,
     queued: BTreeSet<u32>,
-    /// Accounting's last word on jobs that the queue still showed.
+    /// Accounting's final records of jobs that the queue still showed.
     early: HashMap<u32, JobRecord>,
     node_numbers: HashMap<String, u32>,
     nodes: Vec<Node>,
@@ -83,7 +83,7 @@ impl Source {
     }
 
     fn stale(&self, what: &'static str, now: u64) -> Option<Stale> {
-        let is_silent = self.heard.is_none_or(|heard| now > heard + SILENCE);
+        let is_silent = self.heard.is_none_or(|heard| now > heard + STALE_SECONDS);
         let why = self
             .problem
             .clone()
@@ -96,7 +96,7 @@ impl Source {
     }
 }
 
-impl Board {
+impl ClusterView {
     pub fn apply(&mut self, update: Update, now: u64) {
         match update {
             Update::QueueProblem(why) => self.queue.problem = Some(why),
@@ -147,7 +147,7 @@ impl Board {
             let next = u32::try_from(self.node_numbers.len()).unwrap_or(u32::MAX);
             *self.node_numbers.entry(name).or_insert(next)
         };
-        let (id, phase) = (job.id.to_string(), words::phase(&job.state));
+        let (id, phase) = (job.id.to_string(), slurm_text::phase(&job.state));
         let text = [
             &id,
             &job.shown_id.to_string(),
@@ -159,7 +159,7 @@ impl Board {
         let row = Row {
             phase,
             uid: job.uid,
-            cpus: words::count_in(&job.tres, "cpu"),
+            cpus: slurm_text::count_in(&job.tres, "cpu"),
             started: job.started.filter(|_| phase != Phase::Waiting),
             ended: job.ended,
             words: text.map(String::as_str).join("\0").to_lowercase().into(),
@@ -179,7 +179,7 @@ impl Board {
             match self
                 .early
                 .remove(&id)
-                .filter(|it| it.ended >= row.job.submitted)
+                .filter(|record| record.ended >= row.job.submitted)
             {
                 Some(job) => self.put(job),
                 None => {
@@ -192,15 +192,17 @@ impl Board {
 
     /// Adds the fleet's events, which come again after a lost connection, and nodes' comings and goings.
     fn note_events(&mut self, mut events: Vec<Event>, nodes: &[Node], now: u64) {
-        if let Some(first) = events.first().map(|it| it.time) {
-            let known = self.events.iter().filter(|it| it.time >= first);
-            let known: HashSet<_> = known.map(|it| (it.time, &it.node, &it.text)).collect();
-            events.retain(|it| !known.contains(&(it.time, &it.node, &it.text)));
+        if let Some(first) = events.first().map(|event| event.time) {
+            let known = self.events.iter().filter(|event| event.time >= first);
+            let known: HashSet<_> = known
+                .map(|event| (event.time, &event.node, &event.text))
+                .collect();
+            events.retain(|event| !known.contains(&(event.time, &event.node, &event.text)));
         }
         if !nodes.is_empty() {
-            let old: HashMap<_, _> = self.nodes.iter().map(|it| (&it.name, it)).collect();
+            let old: HashMap<_, _> = self.nodes.iter().map(|node| (&node.name, node)).collect();
             events.extend(nodes.iter().filter_map(|node| {
-                let text = words::change(old.get(&node.name)?, node)?;
+                let text = slurm_text::change(old.get(&node.name)?, node)?;
                 Some(Event {
                     time: now,
                     node: node.name.clone(),
@@ -210,12 +212,12 @@ impl Board {
         }
         self.events.extend(events);
         self.events
-            .drain(..self.events.len().saturating_sub(MOST_EVENTS));
+            .drain(..self.events.len().saturating_sub(MAX_EVENTS));
     }
 
     /// Forgets jobs that ended before this time, and the oldest if there are too many.
     pub fn forget(&mut self, before: u64) {
-        let mut excess = self.jobs.len().saturating_sub(MOST_JOBS);
+        let mut excess = self.jobs.len().saturating_sub(MAX_JOBS);
         self.jobs.retain(|_, row| {
             let goes = row.ended.is_some_and(|ended| ended < before || excess > 0);
             excess = excess.saturating_sub(goes.into());
@@ -235,8 +237,8 @@ impl Board {
         self.queue.stale("queue", now).is_some()
     }
 
-    /// By its number, or by the name of an array's task.
-    pub fn job(&self, id: &str, viewer: &Viewer) -> Answer<&Row> {
+    /// Finds a job by its id, or by the name of an array's task.
+    pub fn job(&self, id: &str, viewer: &Viewer) -> ApiResult<&Row> {
         let row = match id.parse() {
             Ok(number) => self.jobs.get(&number),
             Err(_) => self
@@ -247,8 +249,8 @@ impl Board {
         };
         match row {
             Some(row) if row.is_for(viewer) => Ok(row),
-            Some(_) => Err(Refusal::forbidden(format!("Job {id} is another user's."))),
-            None => Err(Refusal::missing(format!(
+            Some(_) => Err(ApiError::forbidden(format!("Job {id} is another user's."))),
+            None => Err(ApiError::not_found(format!(
                 "The portal knows no job {id:.40}."
             ))),
         }

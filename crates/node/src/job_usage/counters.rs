@@ -1,4 +1,4 @@
-//! The kernel's figures for one cgroup, in either version.
+//! Reads the kernel's CPU, memory and I/O counters of a cgroup, under cgroup v1 or v2.
 
 use std::io::Read;
 use std::path::Path;
@@ -7,11 +7,11 @@ use super::cgroups::{Cgroup, Kind, children};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Memory {
-    /// What can't be given back: heaps, stacks, shared memory and files in memory.
+    /// Memory that can't be reclaimed: heaps, stacks, shared memory and files in memory.
     pub used: u64,
-    /// What can: the page cache, and the kernel's own caches.
+    /// Reclaimable memory: the page cache, and the kernel's own caches.
     pub cache: u64,
-    /// The most that both together have been. Version 2 tells from Linux 5.19.
+    /// The peak of both together. cgroup v2 reports this from Linux 5.19.
     pub peak: Option<u64>,
     /// What is in use but in neither yet: the kernel's breakdown can be two seconds behind its total.
     pub unlisted: u64,
@@ -88,7 +88,7 @@ impl Cgroup {
         limit.filter(|bytes| *bytes < 1 << 62)
     }
 
-    /// Only under version 2, if its `io` controller is on. It knows nothing of network file systems.
+    /// Known only under cgroup v2 with the `io` controller, which does not count network file systems.
     pub fn disk_traffic(&self) -> Option<Traffic> {
         let stat = (self.kind == Kind::V2).then(|| text(&self.path, "io.stat"))??;
         let values = |key| {

@@ -1,7 +1,7 @@
 use super::*;
 
 fn job(id: u32, uid: u32, state: &str) -> JobRecord {
-    let is_over = !matches!(words::phase(state), Phase::Running | Phase::Waiting);
+    let is_over = !matches!(slurm_text::phase(state), Phase::Running | Phase::Waiting);
     JobRecord {
         id,
         uid,
@@ -35,17 +35,17 @@ fn viewer(uid: u32) -> Viewer {
     }
 }
 
-fn board(updates: impl IntoIterator<Item = Update>) -> Board {
-    let mut board = Board::default();
+fn view(updates: impl IntoIterator<Item = Update>) -> ClusterView {
+    let mut view = ClusterView::default();
     updates
         .into_iter()
-        .for_each(|update| board.apply(update, 200));
-    board
+        .for_each(|update| view.apply(update, 200));
+    view
 }
 
 #[test]
 fn a_job_is_finished_only_when_accounting_says_how() {
-    let phase = |updates: Vec<Update>| board(updates).job("7", &viewer(1)).unwrap().phase;
+    let phase = |updates: Vec<Update>| view(updates).job("7", &viewer(1)).unwrap().phase;
     let (running, failed) = (
         || queue(&[job(7, 1, "RUNNING")]),
         || Update::Finished(vec![job(7, 1, "FAILED")]),
@@ -66,31 +66,31 @@ fn an_earlier_run_never_replaces_the_last() {
         ended: Some(110),
         ..job(7, 1, "NODE_FAIL")
     };
-    let board = board([job(7, 1, "COMPLETED"), earlier].map(|it| Update::Finished(vec![it])));
-    assert_eq!(board.job("7", &viewer(1)).unwrap().phase, Phase::Completed);
+    let view = view([job(7, 1, "COMPLETED"), earlier].map(|record| Update::Finished(vec![record])));
+    assert_eq!(view.job("7", &viewer(1)).unwrap().phase, Phase::Completed);
 }
 
 #[test]
 fn trouble_and_silence_are_both_stale() {
-    let mut board = board([queue(&[]), Update::Finished(Vec::new())]);
-    assert_eq!([board.stale(210).len(), board.stale(300).len()], [0, 2]);
-    board.apply(Update::HistoryProblem("paused".into()), 210);
-    assert!(board.stale(210).len() == 1 && !board.is_queue_stale(210));
+    let mut view = view([queue(&[]), Update::Finished(Vec::new())]);
+    assert_eq!([view.stale(210).len(), view.stale(300).len()], [0, 2]);
+    view.apply(Update::HistoryProblem("paused".into()), 210);
+    assert!(view.stale(210).len() == 1 && !view.is_queue_stale(210));
 }
 
 #[test]
 fn users_find_only_their_own_jobs() {
-    let board = board([Update::Finished(
+    let view = view([Update::Finished(
         (1..=120)
             .map(|id| job(id, id % 2 + 1, "COMPLETED"))
             .collect(),
     )]);
     let found = |uid, search: serde_json::Value| {
-        let found = board.search(&serde_json::from_value(search).unwrap(), &viewer(uid));
+        let found = view.search(&serde_json::from_value(search).unwrap(), &viewer(uid));
         (
             found.total,
             found.jobs.len(),
-            found.jobs.first().map(|it| it.job.id),
+            found.jobs.first().map(|shown| shown.job.id),
         )
     };
     use serde_json::json;
@@ -107,7 +107,7 @@ fn users_find_only_their_own_jobs() {
     ] {
         assert_eq!(found(2, nothing), (0, 0, None));
     }
-    assert_eq!(board.job("120", &viewer(2)).err().unwrap().status, 403);
+    assert_eq!(view.job("120", &viewer(2)).err().unwrap().status, 403);
 }
 
 #[test]
@@ -116,21 +116,21 @@ fn the_overview_counts_others_jobs_without_naming_them() {
         shown_id: "9_[1-9:2,20%4]".into(),
         ..job(9, 2, "PENDING")
     };
-    assert_eq!(words::steerable_id(&waiting), "9_[1-9:2,20]");
-    let board = board([
+    assert_eq!(slurm_text::scontrol_id(&waiting), "9_[1-9:2,20]");
+    let view = view([
         Update::Finished(vec![job(7, 2, "FAILED")]),
         queue(&[job(8, 2, "RUNNING"), waiting]),
     ]);
-    let outlook = Outlook {
+    let audience = Audience {
         viewer: &viewer(1),
         is_private: true,
         nodesets: &HashMap::new(),
         span: (80, 200),
     };
-    let overview = board.overview(&outlook);
+    let overview = view.overview(&audience);
     assert_eq!(overview["partitions"][0]["waiting"], 6);
     assert_eq!(
-        [10, 50, 110].map(|it| &overview["allocated"][it][1]),
+        [10, 50, 110].map(|step| &overview["allocated"][step][1]),
         [0.0, 8.0, 4.0]
     );
     assert!(!overview.to_string().contains("Name-"));
@@ -140,7 +140,7 @@ fn the_overview_counts_others_jobs_without_naming_them() {
 fn output_patterns_are_filled_in() {
     let path = |pattern: &str| {
         let (shown_id, directory) = ("5_3".into(), "/w".into());
-        words::output_path(&JobRecord {
+        slurm_text::output_path(&JobRecord {
             shown_id,
             directory,
             output: pattern.into(),
@@ -158,7 +158,7 @@ fn output_patterns_are_filled_in() {
 #[test]
 fn reasons_are_put_plainly() {
     let why = |state, reason: &str| {
-        words::why_waiting(&JobRecord {
+        slurm_text::why_waiting(&JobRecord {
             reason: reason.into(),
             ..job(7, 1, state)
         })

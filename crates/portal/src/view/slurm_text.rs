@@ -1,4 +1,4 @@
-//! Slurm's words, read and put plainly.
+//! Parses Slurm's states, TRES lists and file patterns, and explains pending reasons in plain words.
 
 use proto::portal::Node;
 use slurm::client::NodeState;
@@ -23,19 +23,19 @@ pub fn phase(state: &str) -> Phase {
 pub fn count_in(tres: &str, name: &str) -> u32 {
     let value = tres
         .split(',')
-        .find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
-    value.and_then(|it| it.parse().ok()).unwrap_or(0)
+        .find_map(|item| item.strip_prefix(name)?.strip_prefix('='));
+    value.and_then(|value| value.parse().ok()).unwrap_or(0)
 }
 
-/// As scancel and scontrol take it: without an array's limit on running tasks.
-pub fn steerable_id(job: &JobRecord) -> String {
+/// The job's id as scancel and scontrol take it: without an array's limit on running tasks.
+pub fn scontrol_id(job: &JobRecord) -> String {
     match job.shown_id.split_once('%') {
         Some((start, _)) => format!("{start}]"),
         None => job.shown_id.to_string(),
     }
 }
 
-/// By how Slurm's reason starts.
+/// Explanations of a pending job, by the prefix of Slurm's reason.
 #[rustfmt::skip]
 const REASONS: &[(&str, &str)] = &[
     ("Priority", "Jobs with a higher priority are ahead of it."),
@@ -95,7 +95,7 @@ pub fn why_waiting(job: &JobRecord) -> Option<String> {
     Some(text)
 }
 
-/// The file of its standard output, with Slurm's patterns filled in.
+/// The path of the job's standard output, with Slurm's patterns filled in.
 pub fn output_path(job: &JobRecord) -> String {
     let (array, task) = job.shown_id.split_once('_').unzip();
     let pattern = match &*job.output {
@@ -109,7 +109,7 @@ pub fn output_path(job: &JobRecord) -> String {
     );
     let node = nodes
         .ok()
-        .and_then(|it| it.into_iter().next())
+        .and_then(|nodes| nodes.into_iter().next())
         .unwrap_or_default();
     let (mut path, mut rest) = (String::new(), pattern);
     while let Some((before, after)) = rest.split_once('%').filter(|_| !pattern.contains('\\')) {
@@ -160,9 +160,9 @@ pub fn condition(node: &Node) -> &'static str {
     }
 }
 
-/// What to note, if a node has left service or come back.
+/// The text of an event, if the node has left service or come back.
 pub fn change(old: &Node, new: &Node) -> Option<String> {
-    let trouble = |node| Some(condition(node)).filter(|it| ["down", "drained"].contains(it));
+    let trouble = |node| Some(condition(node)).filter(|state| ["down", "drained"].contains(state));
     match (trouble(old), trouble(new), &new.reason) {
         (before, after, _) if before == after => None,
         (_, Some(now), Some(reason)) => Some(format!("is {now}: {reason}")),

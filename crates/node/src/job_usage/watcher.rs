@@ -1,4 +1,4 @@
-//! Waiting for cgroups to come and go, so that even a job of a moment is seen.
+//! Watches cgroup directories with inotify, so that even the shortest job is seen.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::MaybeUninit;
@@ -11,12 +11,12 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 const WITHOUT_INOTIFY: Duration = Duration::from_millis(500);
 
-pub struct Changes {
+pub struct Watcher {
     inotify: Option<OwnedFd>,
     folders: HashMap<i32, PathBuf>,
 }
 
-impl Changes {
+impl Watcher {
     pub fn new() -> Self {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
         if let Err(error) = &inotify {
@@ -30,7 +30,8 @@ impl Changes {
 
     pub fn watch(&mut self, folder: &Path) {
         let flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_TO;
-        let added = (self.inotify.as_ref()).map(|it| inotify::add_watch(it, folder, flags));
+        let added =
+            (self.inotify.as_ref()).map(|descriptor| inotify::add_watch(descriptor, folder, flags));
         if let Some(Ok(watch)) = added
             && !self.folders.contains_key(&watch)
         {
@@ -42,7 +43,8 @@ impl Changes {
     /// The kernel may keep a watch on a cgroup that has been removed.
     fn forget(&mut self, folder: &Path) {
         for (watch, _) in self.folders.extract_if(|_, known| known == folder) {
-            let _ = (self.inotify.as_ref()).map(|it| inotify::remove_watch(it, watch));
+            let _ =
+                (self.inotify.as_ref()).map(|descriptor| inotify::remove_watch(descriptor, watch));
         }
     }
 
@@ -63,12 +65,12 @@ impl Changes {
                 continue;
             };
             if event.events().contains(inotify::ReadFlags::DELETE) {
-                let name = event.file_name().and_then(|it| it.to_str().ok());
+                let name = event.file_name().and_then(|name| name.to_str().ok());
                 gone.extend(name.map(|name| folder.join(name)));
             }
             changed.insert(folder.clone());
         }
-        for folder in gone.iter().filter(|it| !it.exists()) {
+        for folder in gone.iter().filter(|folder| !folder.exists()) {
             self.forget(folder);
         }
         changed
