@@ -19,7 +19,7 @@ pub fn get(service: &str, host: Option<&str>, path: &str, pairs: &[String]) -> R
     let pairs = pairs
         .iter()
         .map(|it| it.split_once('=').unwrap_or((it, "")));
-    net::monitoring::Monitoring(&access).get(
+    net::monitoring::client(&access)?.get(
         (host.unwrap_or(&access.host), port),
         path,
         &Vec::from_iter(pairs),

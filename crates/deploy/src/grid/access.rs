@@ -1,6 +1,5 @@
 //! The files with which a caller reaches the demand API, and a client that reads them.
 
-use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -117,20 +116,11 @@ impl Client {
         let access = Access::load(&folder.join(ACCESS))?;
         let access = access.with_context(|| format!("{} has no {ACCESS}", folder.display()))?;
         let authority = disk::read_text(folder.join(AUTHORITY))?;
-        let found = std::net::ToSocketAddrs::to_socket_addrs(&(&*access.host, access.port));
-        let found = Vec::from_iter(found.with_context(|| format!("can't find {}", access.host))?);
-        // This fails only if it is done already.
-        let _ = net::log_server::crypto().install_default();
-        let http = reqwest::blocking::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(PATIENCE)
-            .tls_certs_only(Certificate::from_pem_bundle(authority.as_bytes())?)
-            // By the name that its certificate always has, wherever it is reached.
-            .resolve_to_addrs(net::tls::DAEMON_NAME, &found);
+        // By the name that its certificate always has, wherever it is reached.
+        let builder = net::client::direct_as(net::tls::DAEMON_NAME, &access.host)?
+            .tls_certs_only(Certificate::from_pem_bundle(authority.as_bytes())?);
         Ok(Self {
-            http: http.build()?,
+            http: net::client::blocking(builder, PATIENCE)?,
             token: disk::read_text(folder.join(TOKEN))?.trim().into(),
             access,
         })
@@ -158,11 +148,11 @@ impl Client {
                 .http
                 .request(method.clone(), url.clone())
                 .bearer_auth(&self.token);
-            let reply = body.iter().fold(request, |it, body| it.json(body)).send();
-            let reply = reply.map_err(reqwest::Error::without_url)?;
-            let (is_taken, mut text) = (reply.status().is_success(), Vec::new());
-            reply.take(LARGEST_REPLY).read_to_end(&mut text)?;
-            Ok((is_taken, text))
+            let request = body
+                .iter()
+                .fold(request, |request, body| request.json(body));
+            let reply = net::client::send(request, LARGEST_REPLY)?;
+            Ok((reply.status.is_success(), reply.body))
         };
         let (is_taken, text) = wait::until(
             &format!("the demand API on {host}, port {port}"),

@@ -30,17 +30,14 @@ pub enum Internal {
 }
 
 pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) -> Result<Exit> {
-    let say = |text: &str| terminal.say(&harmless(text));
     match command {
-        Internal::ShipLogs { last: false } => logs::ship(&settings(SHIPPING_SETTINGS)?, &say),
-        Internal::ShipLogs { last: true } => {
-            logs::ship_last_lines(&settings(SHIPPING_SETTINGS)?, &say)
-        }
+        Internal::ShipLogs { last: false } => logs::ship(&settings(SHIPPING_SETTINGS)?),
+        Internal::ShipLogs { last: true } => logs::ship_last_lines(&settings(SHIPPING_SETTINGS)?),
         Internal::GuardLogs => {
             let listener = TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
             // systemd hands it over non-blocking.
             listener.set_nonblocking(false)?;
-            logs::guard(settings(GATE_SETTINGS)?, &listener)
+            net::log_server::gate::serve(settings(GATE_SETTINGS)?, listener)
         }
         Internal::AwaitLogs { settings: path } => {
             net::log_server::client::await_server(&settings(path)?)

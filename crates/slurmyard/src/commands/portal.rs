@@ -121,7 +121,7 @@ pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit>
         })?;
     }
     match command {
-        Internal::Front => portal::front::run(net::log_server::search)?,
+        Internal::Front => portal::front::run()?,
         Internal::Broker => portal::broker::run()?,
         Internal::Worker => portal::worker::run()?,
         Internal::Gate { portal, script } => {

@@ -51,7 +51,7 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
 
 pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit> {
     match command {
-        Internal::RebootSiteNode { node } => node::reboot::reboot_node(&node, &log),
+        Internal::RebootSiteNode { node } => node::reboot::reboot_node(&node),
         Internal::Reprovision => controller::reinstall::serve(log, local::service::is_superseded),
     }
     .map(|()| Exit::Done)
