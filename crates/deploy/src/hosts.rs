@@ -20,7 +20,7 @@ pub struct Hosts {
 struct Reached {
     session: Session,
     facts: Facts,
-    /// Only of a borrowed machine.
+    /// Only of a site's existing host.
     survey: Option<Survey>,
 }
 
@@ -32,13 +32,13 @@ impl Hosts {
             .filter(|name| !self.tried.contains_key(*name));
         let tried = parallel::map(new, |name| {
             let open = || -> Result<_> {
-                let is_borrowed = context.provider.borrows_machines();
-                if is_borrowed {
+                let is_existing_host = context.provider.borrows_machines();
+                if is_existing_host {
                     context.console.progress(Some(name), "waiting for SSH");
                 }
                 let session = context.provider.session(name)?;
                 let (survey, facts) = parallel::both(
-                    || is_borrowed.then(|| session.survey()).transpose(),
+                    || is_existing_host.then(|| session.survey()).transpose(),
                     || session.facts(&|what| context.console.progress(Some(name), what)),
                 );
                 Ok(Reached {
@@ -55,7 +55,7 @@ impl Hosts {
     }
 
     /// Asks again what these machines are like, after a change to them.
-    pub fn look_again(&mut self, is_changed: impl Fn(&str) -> bool) {
+    pub fn refresh_facts(&mut self, is_changed: impl Fn(&str) -> bool) {
         let changed = self.tried.iter_mut().filter(|(name, _)| is_changed(name));
         parallel::map(changed, |(_, tried)| {
             if let Ok(reached) = tried {
@@ -127,8 +127,8 @@ fn newest(copies: Vec<Result<Option<State>>>) -> Result<Option<State>> {
     for copy in copies {
         match copy {
             Ok(found)
-                if found.as_ref().map(|it| it.generation)
-                    > newest.as_ref().map(|it| it.generation) =>
+                if found.as_ref().map(|state| state.generation)
+                    > newest.as_ref().map(|state| state.generation) =>
             {
                 newest = found
             }
@@ -141,7 +141,7 @@ fn newest(copies: Vec<Result<Option<State>>>) -> Result<Option<State>> {
         (None, Some(error)) => Err(error),
         (Some(state), Some(error)) => {
             let damaged = error.downcast_ref::<Damaged>();
-            let bad_copy = damaged.and_then(|it| it.0.first().cloned());
+            let bad_copy = damaged.and_then(|damaged| damaged.0.first().cloned());
             Ok(Some(State { bad_copy, ..state }))
         }
         (state, None) => Ok(state),
@@ -177,8 +177,8 @@ pub fn reach_controller<'m>(
             Ok(session) => {
                 let mut copies = vec![read_state(context, name, &session)];
                 if copies.iter().any(Result::is_err) {
-                    let others =
-                        rest.filter_map(|it| Some((it, context.provider.session(it).ok()?)));
+                    let others = rest
+                        .filter_map(|other| Some((other, context.provider.session(other).ok()?)));
                     copies.extend(others.map(|(name, other)| read_state(context, name, &other)));
                 }
                 return Ok((name, session, newest(copies)));

@@ -1,13 +1,14 @@
 //! The cluster's state, which the control host keeps.
 
 mod copies;
+mod ids;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use host::Facts;
 use host::disk::Stored;
 use host::session::Session;
+use host::{Desired, Facts};
 use roles::Blueprint;
 use roles::Hardware;
 use roles::Inherited;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use spec::{Origin, Role};
 
 pub use copies::{BadCopy, Damaged};
+pub use ids::{Home, Ids, IdsInUse};
 
 /// What an operator can do when no copy of the state is left.
 pub const WAYS_BACK: &str = "run `slurmyard restore` with a backup, or delete the cluster and its data with `slurmyard down --purge`";
@@ -39,13 +41,14 @@ pub struct State {
     pub restoring: Option<Restoring>,
     /// By the controller's clock, when a backup was loaded or stopped machines were started. The jobs that
     /// were running then have yet to be looked for.
-    pub ghosts_before: Option<u64>,
+    #[serde(rename = "ghosts_before")]
+    pub orphans_before: Option<u64>,
     pub secrets: Secrets,
     pub inherited: Inherited,
     pub applied: Applied,
     pub accounting: slurm::accounting::Owned,
-    #[serde(default, skip_serializing_if = "crate::up::Ids::is_empty")]
-    pub ids: crate::up::Ids,
+    #[serde(default, skip_serializing_if = "Ids::is_empty")]
+    pub ids: Ids,
     /// The jobs that `down` left waiting, until Slurm is back to answer for them.
     pub parked_jobs: Vec<slurm::client::Job>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -62,7 +65,7 @@ pub struct State {
     /// Where the control host has the backup from before an upgrade or a reimaging that is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub safety_copy: Option<String>,
-    /// By host that is getting a new root, the SSH keys of its old one.
+    /// By host that is being reinstalled, the SSH host keys to give back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub host_keys: BTreeMap<String, providers::ssh::HostKeys>,
     /// Found as it was read.
@@ -123,18 +126,22 @@ pub struct Declared {
 impl Declared {
     fn of(cluster: &spec::Cluster) -> Self {
         let wanted = &cluster.accounting;
-        let accounts = |name| wanted.users.get(name).map(|it| it.accounts.clone());
+        let accounts = |name| wanted.users.get(name).map(|user| user.accounts.clone());
         let users = cluster.users.iter();
-        let users = users.map(|it| (it.name.clone(), accounts(&it.name).unwrap_or_default()));
+        let users = users.map(|user| (user.name.clone(), accounts(&user.name).unwrap_or_default()));
         Self {
             users: users.collect(),
             has_directory: cluster.directory.is_some(),
             homes: (cluster
                 .users
                 .iter()
-                .map(|it| (it.name.clone(), it.home.clone())))
+                .map(|user| (user.name.clone(), user.home.clone())))
             .collect(),
-            groups: cluster.groups.iter().map(|it| it.name.clone()).collect(),
+            groups: cluster
+                .groups
+                .iter()
+                .map(|group| group.name.clone())
+                .collect(),
             accounts: wanted.accounts.keys().cloned().collect(),
             qos: wanted.qos.keys().cloned().collect(),
         }
@@ -184,7 +191,7 @@ impl State {
             name: name.into(),
             is_down: false,
             restoring: None,
-            ghosts_before: None,
+            orphans_before: None,
             inherited: Inherited::default(),
             id: host::random::hex(8)?,
             generation: 0,
@@ -218,8 +225,12 @@ impl State {
 
     /// By name, the address of each machine that `up` has reached, and has not given back.
     pub fn pushed_machines(&self) -> BTreeMap<String, String> {
-        let pushed = self.applied.machines.iter().filter(|it| it.is_pushed);
-        let pushed = pushed.map(|it| (it.name.clone(), it.address.clone()));
+        let pushed = self
+            .applied
+            .machines
+            .iter()
+            .filter(|machine| machine.is_pushed);
+        let pushed = pushed.map(|machine| (machine.name.clone(), machine.address.clone()));
         self.leaving.clone().into_iter().chain(pushed).collect()
     }
 
@@ -247,18 +258,21 @@ impl State {
 }
 
 impl Applied {
-    pub fn of(inputs: &Inputs<'_>, blueprint: &Blueprint<'_>) -> Self {
-        let services = |machine: spec::Machine<'_>| {
-            blueprint
-                .desired(&machine)
-                .services()
-                .map(|it| it.name.clone())
-                .collect()
+    /// `hosts` has the resources of each of the file's `[hosts]`.
+    pub fn of(
+        inputs: &Inputs<'_>,
+        blueprint: &Blueprint<'_>,
+        hosts: &BTreeMap<&str, Desired>,
+    ) -> Self {
+        let services = |name: &str| {
+            let services = hosts.get(name).into_iter().flat_map(Desired::services);
+            services.map(|service| service.name.clone()).collect()
         };
+
         let machine = |machine: spec::Machine<'_>| AppliedMachine {
             name: machine.name.into(),
             roles: machine.host.map(|_| machine.roles()).unwrap_or_default(),
-            services: machine.host.map(|_| services(machine)).unwrap_or_default(),
+            services: services(machine.name),
             address: machine.address().into(),
             internal_address: inputs.platform.addresses.get(machine.name).cloned(),
             nodeset: machine.nodeset.map(|nodeset| nodeset.name.clone()),
@@ -296,7 +310,7 @@ impl Applied {
 
     /// For a fleet, or only for the audit, the metrics or the portal.
     pub fn has_daemon(&self) -> bool {
-        let mut services = self.machines.iter().flat_map(|it| &it.services);
+        let mut services = self.machines.iter().flat_map(|machine| &machine.services);
         self.has_fleet || services.any(|name| name == roles::fleet::DAEMON)
     }
 
@@ -318,7 +332,7 @@ impl Applied {
 }
 
 fn nodes_cloud(cluster: &spec::Cluster) -> Option<String> {
-    let google = (cluster.gce.as_ref()).map(|it| format!("{}/{}", it.project, it.region));
+    let google = (cluster.gce.as_ref()).map(|gce| format!("{}/{}", gce.project, gce.region));
     let cloud = google.or(cluster.openstack.as_ref().map(|_| "OpenStack".into()));
     cloud.filter(|_| cluster.nodesets.iter().any(|set| set.is_on_cloud))
 }
@@ -327,10 +341,10 @@ fn nodes_cloud(cluster: &spec::Cluster) -> Option<String> {
 fn places(inputs: &Inputs<'_>) -> BTreeMap<String, String> {
     let (cluster, is_sandbox) = (inputs.cluster, inputs.platform.sandbox.is_some());
     let database = match inputs.external_database() {
-        Some(it) if it.host == "localhost" => {
-            format!("{} on {}", it.name, cluster.accounting_host())
+        Some(database) if database.host == "localhost" => {
+            format!("{} on {}", database.name, cluster.accounting_host())
         }
-        Some(it) => format!("{} on {}", it.name, it.host),
+        Some(database) => format!("{} on {}", database.name, database.host),
         None if is_sandbox => "the sandbox's database".into(),
         None => format!("slurm_acct_db on {}", cluster.accounting_host()),
     };

@@ -11,9 +11,9 @@ use host::disk::Stored;
 use host::session::Session;
 use roles::Secrets;
 
-use super::replaced::{Replaced, SAFETY_COPIES};
+use super::replaced::Replaced;
 use super::staging::Staging;
-use super::{Manifest, PATIENCE, gpg};
+use super::{BACKUP_TIMEOUT, Manifest, gpg};
 use crate::Context;
 use crate::secrets::Supplied;
 use crate::state::{Applied, Restoring, State};
@@ -85,7 +85,7 @@ impl Archive {
         ]);
         let output = extract
             .args(["manifest.json", "state.json"])
-            .timeout(PATIENCE)
+            .timeout(BACKUP_TIMEOUT)
             .output()?;
         ensure!(
             output.code == 0,
@@ -106,15 +106,9 @@ impl Archive {
         &self.state
     }
 
-    /// What the operator must agree to, if the cluster has something to lose.
-    pub fn question(&self, stored: &State) -> Option<String> {
-        stored.restoring.is_none().then(|| {
-            format!(
-                "This replaces {}'s queue, accounting and secrets with those of {}, and ends the jobs that are not in them. \
-                 The controller first saves the present ones in {SAFETY_COPIES}",
-                stored.name, self.manifest.made
-            )
-        })
+    /// When the backup was made, as the operator is told.
+    pub fn made(&self) -> &str {
+        &self.manifest.made
     }
 
     pub fn starting_state(&self, stored: Option<&State>) -> Result<State> {
@@ -145,7 +139,7 @@ impl Archive {
                 if state
                     .inherited
                     .database
-                    .take_if(|it| ["localhost", "127.0.0.1"].contains(&&*it.host))
+                    .take_if(|database| ["localhost", "127.0.0.1"].contains(&&*database.host))
                     .is_some()
                 {
                     state
@@ -174,7 +168,8 @@ impl Archive {
             let replaced = Replaced {
                 // A new controller may find a queue on a share, or a database.
                 state: stored.unwrap_or(&self.state).clone(),
-                lists_jobs: stored.is_some_and(|it| it.is_down || !it.parked_jobs.is_empty()),
+                lists_jobs: stored
+                    .is_some_and(|stored| stored.is_down || !stored.parked_jobs.is_empty()),
                 backup_made: self.manifest.time()?,
             };
             if stored.is_some() {
@@ -197,7 +192,7 @@ impl Archive {
         file.rewind()?;
         let mut child = command.stdin(file).stdout(Stdio::null()).spawn()?;
         ensure!(
-            wait_within("the backup to be sent", &mut child, PATIENCE)?.success(),
+            wait_within("the backup to be sent", &mut child, BACKUP_TIMEOUT)?.success(),
             "can't send the backup to {name}"
         );
         Ok(is_database_damaged)

@@ -8,7 +8,7 @@ use host::session::Session;
 use roles::CLIENT_OPTIONS;
 use slurm::client::JobId;
 
-use super::PATIENCE;
+use super::BACKUP_TIMEOUT;
 use super::history::{JobRun, Outcome, Record};
 
 /// Slurm's mark for a number that is not set.
@@ -140,7 +140,7 @@ impl JobTable<'_> {
         let options = format!("--defaults-file={CLIENT_OPTIONS}");
         let run = Run::new(["mariadb", &options, "--skip-column-names", "--"]);
         let run = run.args([self.database]).stdin(sql.as_bytes());
-        self.control.stdout(&run.timeout(PATIENCE))
+        self.control.stdout(&run.timeout(BACKUP_TIMEOUT))
     }
 }
 
@@ -148,10 +148,10 @@ impl JobTable<'_> {
 fn assignments(table: &str, numbers: &str, texts: &str) -> String {
     let numbers = numbers
         .split(' ')
-        .map(|it| format!("CONCAT('{table}{it}=', IFNULL({table}{it}, 'NULL'))"));
+        .map(|column| format!("CONCAT('{table}{column}=', IFNULL({table}{column}, 'NULL'))"));
     let texts = texts
         .split(' ')
-        .map(|it| format!("CONCAT('{table}{it}=UNHEX(''', HEX({table}{it}), ''')')"));
+        .map(|column| format!("CONCAT('{table}{column}=UNHEX(''', HEX({table}{column}), ''')')"));
     format!(
         "CONCAT_WS(',', {})",
         Vec::from_iter(numbers.chain(texts)).join(", ")
@@ -164,7 +164,10 @@ fn count(reply: &str) -> Result<u32> {
 
 fn run(row: &str) -> Option<JobRun> {
     let (numbers, columns) = row.rsplit_once('\t')?;
-    let numbers: Option<Vec<u32>> = numbers.split('\t').map(|it| it.parse().ok()).collect();
+    let numbers: Option<Vec<u32>> = numbers
+        .split('\t')
+        .map(|number| number.parse().ok())
+        .collect();
     let [number, array, task, leader, offset, submitted, state, nodes] =
         numbers?.try_into().ok()?;
     let id = match (array, leader) {

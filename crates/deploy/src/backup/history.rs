@@ -241,7 +241,7 @@ mod tests {
     }
 
     fn text(ids: &[JobId]) -> String {
-        crate::ghosts::listed(ids)
+        crate::job_ids::listed(ids)
     }
 
     #[test]

@@ -104,7 +104,10 @@ impl<'a> JobState<'a> {
 
     /// Has a stopped slurmctld go on from this job id, unless it is further already.
     pub fn skip_to(&self, next_id: u32) -> Result<()> {
-        if self.header()?.is_some_and(|it| it.next_id < next_id) {
+        if self
+            .header()?
+            .is_some_and(|header| header.next_id < next_id)
+        {
             let write = format!(r#"dd of="$1" bs=1 seek={NEXT_ID} conv=notrunc,fsync status=none"#);
             self.stdout(
                 &self

@@ -9,7 +9,7 @@ use super::database::JobTable;
 use super::job_state::JobState;
 use super::replaced::{LiveQueue, Replaced};
 use super::staging::Staging;
-use super::{PATIENCE, script};
+use super::{BACKUP_TIMEOUT, script};
 use crate::Context;
 use crate::hosts::Hosts;
 use crate::state::{Restoring, State};
@@ -34,7 +34,7 @@ pub fn load(
         hosts.session(cluster.control_host())?,
         hosts.session(cluster.accounting_host())?,
     );
-    let systemctl = |verb, unit| Run::new(["systemctl", verb, unit]).timeout(PATIENCE);
+    let systemctl = |verb, unit| Run::new(["systemctl", verb, unit]).timeout(BACKUP_TIMEOUT);
     let staging = Staging::find(control)?;
     let (archive, replaced) = (staging.archive(), Replaced::read(control, &staging)?);
     let live = match replaced {
@@ -131,15 +131,15 @@ pub fn load(
                 "load-records",
                 &archive,
             ])
-            .timeout(PATIENCE),
+            .timeout(BACKUP_TIMEOUT),
         )
         .context("can't load the daemon's records")?;
     if let Some(warning) = serde_json::from_str::<Option<String>>(&warning)? {
         context.console.note(&warning);
     }
-    let now = crate::ghosts::now(control)?;
+    let now = crate::orphaned_jobs::controller_time(control)?;
     state.update(control, |state| {
-        (state.restoring, state.ghosts_before) = (None, Some(now))
+        (state.restoring, state.orphans_before) = (None, Some(now))
     })?;
     control.stdout(&Run::new(["rm", "-f", &archive]))?;
     Ok(keeps_database.then(|| "the accounting database has this cluster's jobs, so it was kept in place of the backup's".into()))

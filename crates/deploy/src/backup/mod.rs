@@ -33,6 +33,7 @@ pub(crate) use archive::Archive;
 pub(crate) use load::load;
 pub use pack::{pack_into, pack_replaced, pack_to};
 pub use records::load as load_records;
+pub(crate) use replaced::SAFETY_COPIES;
 pub use replaced::SafetyCopy;
 pub(crate) use reset::reset_unless_it_starts;
 pub(crate) use safety::{keep_replaced, safety_copy};
@@ -43,7 +44,7 @@ use crate::hosts;
 use host::BadRequest;
 
 /// Enough to dump or load years of jobs.
-const PATIENCE: Duration = Duration::from_secs(12 * 60 * 60);
+const BACKUP_TIMEOUT: Duration = Duration::from_secs(12 * 60 * 60);
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -122,7 +123,7 @@ pub fn backup(context: Context<'_>, out: &Path) -> Result<Saved> {
             .stdout(output.try_clone()?)
             .spawn()?;
         ensure!(
-            wait_within("the backup", &mut child, PATIENCE)?.success(),
+            wait_within("the backup", &mut child, BACKUP_TIMEOUT)?.success(),
             "the backup failed on {control}"
         );
         // A login script that prints would have spoilt it.
@@ -155,7 +156,7 @@ fn script(text: &str, args: &[&str]) -> Run {
     let text = Vec::from_iter(lines).join("\n");
     Run::new(["bash", "-euo", "pipefail", "-c", &text, "bash"])
         .args(args)
-        .timeout(PATIENCE)
+        .timeout(BACKUP_TIMEOUT)
 }
 
 fn read_file<T: Stored>(control: &Session, path: &str) -> Result<Option<T>> {
@@ -190,5 +191,5 @@ fn gpg(home: &Path, passphrase: &host::Content) -> Run {
         &home.to_string_lossy(),
     ])
     .stdin(&passphrase.0)
-    .timeout(PATIENCE)
+    .timeout(BACKUP_TIMEOUT)
 }

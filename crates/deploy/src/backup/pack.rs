@@ -176,7 +176,8 @@ fn pack(settings: BackupSettings, replaced: Option<Replaced>) -> Result<Packed> 
     copy.stdout().context("can't copy the queue")?;
     let header = copied_header(work)?;
     ensure!(
-        header.map_or(salvages && !is_live, |it| Some(it.saved_at) > saved_after),
+        header.map_or(salvages && !is_live, |header| Some(header.saved_at)
+            > saved_after),
         "{state_location}/job_state is missing or damaged, so the backup would have no jobs; see `slurmyard logs slurmctld`"
     );
 

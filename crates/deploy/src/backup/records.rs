@@ -46,7 +46,7 @@ fn load_one(name: &str, saved: &Path, folder: &Path) -> Result<()> {
     if !saved.try_exists()? {
         return Ok(());
     }
-    if disk::absent_is_fine(fs::metadata(&live))?.is_none_or(|it| it.len() == 0) {
+    if disk::absent_is_fine(fs::metadata(&live))?.is_none_or(|metadata| metadata.len() == 0) {
         for part in ["wal", "shm"] {
             disk::remove_file(&folder.join(format!("{name}-{part}")))?;
         }
@@ -72,9 +72,9 @@ fn is_disk_full(error: &anyhow::Error) -> bool {
     let sqlite = error
         .downcast_ref::<rusqlite::Error>()
         .and_then(rusqlite::Error::sqlite_error);
-    sqlite.is_some_and(|it| {
-        it.code == ErrorCode::DiskFull
-            || it.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE
+    sqlite.is_some_and(|error| {
+        error.code == ErrorCode::DiskFull
+            || error.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE
     }) || error.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::StorageFull)
 }
 
@@ -139,7 +139,7 @@ mod tests {
         let [live, fresh] = ["live", "fresh"].map(|name| folder.path().join(name));
         [&live, &fresh]
             .iter()
-            .for_each(|it| disk::make_dir(it, 0o700).unwrap());
+            .for_each(|folder| disk::make_dir(folder, 0o700).unwrap());
         let daemon = Connection::open(live.join("fleet.db")).unwrap();
         let tables = "PRAGMA journal_mode = WAL; CREATE TABLE memory (a); CREATE TABLE events (a);";
         daemon.execute_batch(tables).unwrap();
@@ -163,10 +163,11 @@ mod tests {
                 .unwrap();
             assert_eq!(load(Path::new(&*backup), controller).unwrap(), None);
         }
-        let counts = |of: &Path| ["memory", "events"].map(|it| count(&of.join("fleet.db"), it));
+        let counts =
+            |of: &Path| ["memory", "events"].map(|table| count(&of.join("fleet.db"), table));
         assert_eq!([counts(&live), counts(&fresh)], [[2, 2], [0, 1]]);
         assert_eq!(
-            [&live, &fresh].map(|it| count(&it.join(USAGE), "usage")),
+            [&live, &fresh].map(|folder| count(&folder.join(USAGE), "usage")),
             [3, 2]
         );
     }

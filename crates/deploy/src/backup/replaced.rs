@@ -11,7 +11,7 @@ use super::database::JobTable;
 use super::history::{History, JobRun, Outcome};
 use super::job_state::JobState;
 use super::staging::Staging;
-use super::{PATIENCE, read_file, script, write_file};
+use super::{BACKUP_TIMEOUT, read_file, script, write_file};
 use crate::Context;
 use crate::scheduler::Scheduler;
 use crate::state::State;
@@ -88,7 +88,8 @@ impl Replaced {
         control.stdout(&Run::new(["rm", "--", &copy.file]))?;
         let options = format!("--defaults-file={}", roles::CLIENT_OPTIONS);
         let login = Run::new(["mariadb", &options, "--execute=SELECT 1"]);
-        Ok(copy.dump_failure.is_some() && control.output(&login).is_ok_and(|it| it.code == 0))
+        Ok(copy.dump_failure.is_some()
+            && control.output(&login).is_ok_and(|output| output.code == 0))
     }
 
     /// Saves the stopped slurmctld's queue, and the database. Gives whether the database is whole.
@@ -126,7 +127,8 @@ impl Replaced {
                 let copy = script(include_str!("copy-database.sh"), &[SAFETY_COPIES]);
                 let place = format!("{} on {name}", session.stdout(&copy)?.trim());
                 saved("database's files", &place);
-                session.stdout(&Run::new(["systemctl", "start", "mariadb"]).timeout(PATIENCE))?;
+                session
+                    .stdout(&Run::new(["systemctl", "start", "mariadb"]).timeout(BACKUP_TIMEOUT))?;
             }
         }
         Ok(false)
@@ -185,7 +187,9 @@ impl Replaced {
     fn pack(&self, control: &Session) -> Result<Option<SafetyCopy>> {
         // This very build, which the session runs: the installed one may be older, or gone.
         let pack = Run::new(["/proc/self/exe", "--json", "internal", "save-replaced"]);
-        let pack = pack.stdin(self.encode()?.as_bytes()).timeout(PATIENCE);
+        let pack = pack
+            .stdin(self.encode()?.as_bytes())
+            .timeout(BACKUP_TIMEOUT);
         Ok(serde_json::from_str(&control.stdout(&pack)?)?)
     }
 }

@@ -6,7 +6,7 @@ use host::command::Run;
 use host::session::Session;
 
 use super::replaced::SAFETY_COPIES;
-use super::{PATIENCE, script};
+use super::{BACKUP_TIMEOUT, script};
 use crate::Context;
 
 /// Does nothing if it starts. `setup` is the SQL that makes Slurm's database and login.
@@ -27,7 +27,7 @@ pub fn reset_unless_it_starts(
     if host.stdout(&Run::new(unit))?.trim() != "loaded" {
         return Ok(());
     }
-    let start = Run::new(["systemctl", "start", "mariadb"]).timeout(PATIENCE);
+    let start = Run::new(["systemctl", "start", "mariadb"]).timeout(BACKUP_TIMEOUT);
     let restart = || -> Result<bool> {
         host.output(&Run::new(["systemctl", "reset-failed", "mariadb"]))?;
         Ok(host.output(&start)?.code == 0)

@@ -4,7 +4,7 @@ use anyhow::Result;
 use host::command::Run;
 use host::session::Session;
 
-use super::PATIENCE;
+use super::BACKUP_TIMEOUT;
 use super::replaced::SAFETY_COPIES;
 use crate::Context;
 
@@ -17,7 +17,7 @@ pub fn safety_copy(context: Context<'_>, name: &str, control: &Session) -> Resul
     context.console.progress(Some(name), "waiting for a backup");
     let pack = Run::new([host::BINARY, "--json", "internal", "backup"]);
     let pack = pack.args(["--into", FOLDER, "--keep", KEPT]);
-    let said = control.stdout(&pack.timeout(PATIENCE));
+    let said = control.stdout(&pack.timeout(BACKUP_TIMEOUT));
     context.console.finished(name);
     let path: String = serde_json::from_str(&said?)?;
     let note = format!("backed up the queue and accounting in {path} on {name}");

@@ -14,12 +14,12 @@ use super::job_state::JobState;
 use super::staging::Staging;
 use super::{read_file, script, write_file};
 use crate::Context;
-use crate::ghosts::listed;
+use crate::job_ids::listed;
 use crate::scheduler::Scheduler;
 
 const SCHEDULING: &str = include_str!("scheduling.sh");
-const TO_FORGET: Duration = Duration::from_secs(90);
-const TO_ANSWER: Duration = Duration::from_secs(300);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(90);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Called with the backup's queue in place, and slurmctld stopped.
 pub(super) fn prepare(control: &Session, staging: &Staging, queue: &JobState<'_>) -> Result<()> {
@@ -63,10 +63,10 @@ fn await_purge(context: Context<'_>, slurm: Client<'_>, cancelled: &[JobId]) {
             .console
             .progress(None, &format!("waiting for {what}"));
         (slurm.known_jobs())
-            .is_ok_and(|jobs| !jobs.iter().any(|it| cancelled.contains(&it.id.whole())))
+            .is_ok_and(|jobs| !jobs.iter().any(|job| cancelled.contains(&job.id.whole())))
     };
     if !cancelled.is_empty()
-        && let Err(late) = wait::until_true(what, TO_FORGET, are_gone)
+        && let Err(late) = wait::until_true(what, PURGE_TIMEOUT, are_gone)
     {
         (context.console).note(&format!(
             "{late}; a reconfigure before it does makes accounting show them as cancelled"
@@ -81,7 +81,7 @@ pub fn put_back_outcomes(context: Context<'_>, control: &Session) -> Result<()> 
     if !history.records.is_empty() {
         let scheduler = Scheduler::on_control(control);
         let slurm = scheduler.client();
-        wait::until("accounting to catch up", TO_ANSWER, || {
+        wait::until("accounting to catch up", ANSWER_TIMEOUT, || {
             Ok(match slurm.accounting_backlog()? {
                 0 => Poll::Ready(()),
                 count => Poll::Pending(format!("slurmdbd has yet to take {count} messages")),
@@ -129,14 +129,17 @@ fn correct(context: Context<'_>, slurm: Client<'_>, corrections: &Corrections) -
 fn resume(control: &Session, slurm: Client<'_>) -> Result<()> {
     let partitions = slurm.partitions()?;
     control.stdout(&script(SCHEDULING, &["resume"]))?;
-    let reopened = wait::until("slurmctld to answer", TO_ANSWER, || {
+    let reopened = wait::until("slurmctld to answer", ANSWER_TIMEOUT, || {
         Ok(match slurm.partitions() {
             Ok(partitions) => Poll::Ready(partitions),
             Err(error) => Poll::Pending(error.to_string()),
         })
     })?;
     // A restart reopens the partitions that an administrator closed.
-    for closed in partitions.iter().filter(|it| !reopened.contains(it)) {
+    for closed in partitions
+        .iter()
+        .filter(|partition| !reopened.contains(partition))
+    {
         slurm.set_partition_state(&closed.name, &closed.state)?;
     }
     Ok(())

@@ -11,9 +11,11 @@ const OFF: &str = "off";
 pub fn state(machine: Option<&Machine>) -> String {
     match machine {
         None => OFF.into(),
-        Some(it) if it.is_busy && it.lease.is_some() => format!("{}+leased", word(it.state)),
-        Some(it) if it.is_busy => format!("{}+busy", word(it.state)),
-        Some(it) => word(it.state),
+        Some(machine) if machine.is_busy && machine.lease.is_some() => {
+            format!("{}+leased", word(machine.state))
+        }
+        Some(machine) if machine.is_busy => format!("{}+busy", word(machine.state)),
+        Some(machine) => word(machine.state),
     }
 }
 
@@ -44,27 +46,44 @@ pub fn why(machine: Option<&Machine>) -> String {
 
 /// Puts the daemon's word where Slurm's would be.
 pub fn add_to(status: &mut Status, mut overview: Overview) {
-    let machines = HashMap::<_, _>::from_iter(overview.machines.iter().map(|it| (&it.name, it)));
-    let kinds = HashMap::<_, _>::from_iter(overview.nodesets.iter().map(|it| (&it.name, &it.kind)));
-    for node in status.nodes.iter_mut().filter(|it| it.state != "stopped") {
+    let machines = HashMap::<_, _>::from_iter(
+        overview
+            .machines
+            .iter()
+            .map(|machine| (&machine.name, machine)),
+    );
+    let kinds = HashMap::<_, _>::from_iter(
+        overview
+            .nodesets
+            .iter()
+            .map(|nodeset| (&nodeset.name, &nodeset.kind)),
+    );
+    for node in status
+        .nodes
+        .iter_mut()
+        .filter(|node| node.state != "stopped")
+    {
         let (machine, kind) = (machines.get(&node.name).copied(), kinds.get(&node.nodeset));
-        (node.state, node.reason) = (state(machine), machine.and_then(|it| it.reason.clone()));
-        (node.cpus, node.memory_mib) = kind.map(|it| (it.cpus, it.memory_mib)).unzip();
+        (node.state, node.reason) = (
+            state(machine),
+            machine.and_then(|machine| machine.reason.clone()),
+        );
+        (node.cpus, node.memory_mib) = kind.map(|kind| (kind.cpus, kind.memory_mib)).unzip();
     }
     let short = overview
         .nodesets
         .iter()
-        .filter(|it| it.ready + it.starting < it.wanted + it.leased);
-    let short = short.filter_map(|it| {
+        .filter(|nodeset| nodeset.ready + nodeset.starting < nodeset.wanted + nodeset.leased);
+    let short = short.filter_map(|nodeset| {
         Some(format!(
             "{} is short of machines: {}",
-            it.name,
-            it.obstacle.as_ref()?
+            nodeset.name,
+            nodeset.obstacle.as_ref()?
         ))
     });
     status.problems.extend(short.chain(overview.warnings));
     overview
         .requests
-        .retain(|it| it.state == RequestState::Running);
+        .retain(|request| request.state == RequestState::Running);
     (status.nodesets, status.requests) = (overview.nodesets, overview.requests);
 }

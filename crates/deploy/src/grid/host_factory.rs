@@ -107,7 +107,7 @@ pub fn answer(conf: &Path, call: &str, input: Option<&Path>) -> Result<Value> {
                     Err(error)
                         if error
                             .downcast_ref::<Refusal>()
-                            .is_some_and(|it| it.status == 404) =>
+                            .is_some_and(|error| error.status == 404) =>
                     {
                         Ok(wire::unknown_status(&asked.request_id))
                     }
@@ -116,7 +116,7 @@ pub fn answer(conf: &Path, call: &str, input: Option<&Path>) -> Result<Value> {
             json!({"requests": requests.0.iter().map(status).collect::<Result<Vec<_>>>()?})
         }
         "getReturnRequests" => {
-            let known = input.map(|it| read(Some(it))).transpose()?;
+            let known = input.map(|input| read(Some(input))).transpose()?;
             let known: wire::KnownMachines = known.map(|(known, _)| known).unwrap_or_default();
             wire::return_requests(
                 &known,

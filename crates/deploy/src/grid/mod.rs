@@ -32,7 +32,7 @@ impl<'a> Grid<'a> {
     pub fn open(context: Context<'a>) -> Result<Self> {
         let machines = context.provider.machines()?;
         let (_, control, state) = hosts::any_controller(context, &machines)?;
-        let state = state.filter(|it| !it.is_down && it.applied.is_grid);
+        let state = state.filter(|state| !state.is_down && state.applied.is_grid);
         let state = state
             .with_context(|| format!("{} is not up as a grid; run `slurmyard up`", context.name))?;
         Ok(Self {
@@ -99,7 +99,7 @@ fn overview(control: &Session) -> Result<Overview> {
 
 /// Before `down`: asks if that ends anybody's work, and keeps the next `up` from buying the same machines again.
 pub(crate) fn wind_down(context: Context<'_>, control: Result<&Session>) -> Result<()> {
-    let (overview, control) = match control.and_then(|it| Ok((overview(it)?, it))) {
+    let (overview, control) = match control.and_then(|session| Ok((overview(session)?, session))) {
         Ok(found) => found,
         Err(error) => {
             let question =
@@ -111,8 +111,8 @@ pub(crate) fn wind_down(context: Context<'_>, control: Result<&Session>) -> Resu
         overview
             .machines
             .iter()
-            .filter(|it| it.is_busy)
-            .map(|it| &it.name),
+            .filter(|machine| machine.is_busy)
+            .map(|machine| &machine.name),
     );
     if !busy.is_empty() {
         let question = format!(

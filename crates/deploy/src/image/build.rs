@@ -15,7 +15,7 @@ use providers::sandbox::image::{BUILD_ID, build_id};
 use providers::sandbox::prerequisites::{self, Need};
 use serde::Serialize;
 
-use super::recipe::Layer;
+use super::layer::Layer;
 use super::store::{Manifest, Store};
 use super::workshop::Workshop;
 use super::{Format, Recipe, disk_layers};

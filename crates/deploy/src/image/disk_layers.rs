@@ -2,7 +2,7 @@
 
 use host::{Desired, File, Packages, Stage};
 
-use super::recipe::{Layer, script};
+use super::layer::{Layer, script};
 
 /// Turns the finished root into a disk.
 pub const PACK: &str = include_str!("pack.sh");

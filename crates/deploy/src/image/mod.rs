@@ -5,6 +5,7 @@
 
 mod build;
 mod disk_layers;
+mod layer;
 mod merge;
 mod recipe;
 mod store;

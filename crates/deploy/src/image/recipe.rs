@@ -9,6 +9,7 @@ use providers::sandbox::image::Image;
 use roles::image::Contents;
 use spec::{Cluster, Os};
 
+use super::layer::{Layer, script};
 use super::{Format, disk_layers, workshop};
 use host::BadRequest;
 
@@ -30,11 +31,6 @@ pub struct Recipe {
     google: Layer,
     /// Last, since it changes most often.
     pub(super) site: Layer,
-}
-
-pub(super) struct Layer {
-    pub title: &'static str,
-    pub desired: Desired,
 }
 
 impl Recipe {
@@ -113,24 +109,13 @@ fn packages(contents: &Contents, revision: Option<&str>) -> Layer {
     desired.add(Stage::Ground, upgrade);
     desired.add(Stage::Base, contents.packages.clone());
     // Enabling ssh adds an alias, and systemd may then lose track of the sshd that already runs.
-    let services = (contents.services.iter().map(String::as_str)).filter(|it| *it != "ssh");
+    let services =
+        (contents.services.iter().map(String::as_str)).filter(|service| *service != "ssh");
     let disable = script("switch-off of the roles' services", DISABLE, services);
     desired.add(Stage::Base, disable);
     Layer {
         title: "packages",
         desired,
-    }
-}
-
-pub(super) fn script<'a>(
-    name: &str,
-    text: &'a str,
-    args: impl IntoIterator<Item = &'a str>,
-) -> Step {
-    let argv = ["sh", "-ec", text, "sh"].into_iter().chain(args);
-    Step {
-        timeout: Duration::from_secs(600),
-        ..Step::new(name, argv.map(String::from).collect())
     }
 }
 
@@ -183,7 +168,7 @@ mod tests {
                     .keyed(Format::Qcow2)
                     .unwrap()
                     .into_iter()
-                    .map(|it| it.0),
+                    .map(|keyed| keyed.0),
             )
         };
         let first = recipe(FILE, None);

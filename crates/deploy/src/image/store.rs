@@ -152,13 +152,15 @@ impl<'a> Store<'a> {
         for name in BTreeSet::from_iter(names.filter(|name| os_of(name).is_some())) {
             for format in Format::ALL {
                 let path = self.path(name, format);
-                let file = fs::metadata(&path).ok().filter(|it| it.is_file());
+                let file = fs::metadata(&path)
+                    .ok()
+                    .filter(|metadata| metadata.is_file());
                 all.extend(self.manifest(name, format)?.map(|manifest| Listed {
                     name: name.into(),
                     format,
                     built: manifest.built,
                     packages: manifest.packages.len(),
-                    bytes: file.map(|it| it.len()),
+                    bytes: file.map(|metadata| metadata.len()),
                     layers: manifest.layers,
                     path,
                 }));
@@ -172,7 +174,7 @@ impl<'a> Store<'a> {
     pub fn remove(&self, names: &[String], console: &dyn Console) -> Result<()> {
         let all = self.list()?;
         for name in names {
-            if !all.iter().any(|it| it.name == *name) {
+            if !all.iter().any(|image| image.name == *name) {
                 let why = format!("there is no image {name:.80?} here; see `slurmyard image list`");
                 bail!(BadRequest(why));
             }
@@ -182,7 +184,7 @@ impl<'a> Store<'a> {
         }
         for (name, format) in names
             .iter()
-            .flat_map(|it| Format::ALL.map(|format| (it, format)))
+            .flat_map(|image| Format::ALL.map(|format| (image, format)))
         {
             let path = self.path(name, format);
             let _alone = self.lock(&path, console)?;
@@ -198,7 +200,7 @@ impl<'a> Store<'a> {
     /// The images that are not among the newest, nor named, nor in use.
     pub fn old(&self, keep: usize, named: &[&str]) -> Result<Vec<String>> {
         let mut seen = BTreeSet::new();
-        let mut names = Vec::from_iter(self.list()?.into_iter().map(|it| it.name));
+        let mut names = Vec::from_iter(self.list()?.into_iter().map(|image| image.name));
         names.retain(|name| seen.insert(name.clone()));
         let mut old = Vec::new();
         for name in names.into_iter().skip(keep) {
@@ -216,7 +218,7 @@ impl<'a> Store<'a> {
         if turn.try_lock().is_err() {
             return Ok(None);
         }
-        let keys = self.list()?.into_iter().flat_map(|it| it.layers);
+        let keys = self.list()?.into_iter().flat_map(|image| image.layers);
         let used = BTreeSet::from_iter(keys.map(|key| self.layer(&key)));
         let mut count = 0;
         for name in names_in(&self.roots())? {
@@ -248,7 +250,8 @@ impl<'a> Store<'a> {
         let mounted = format!("/images/{name} ");
         let mut processes = names_in("/proc".as_ref())?.into_iter();
         let user = processes.find(|pid| {
-            disk::read_text(format!("/proc/{pid}/mountinfo")).is_ok_and(|it| it.contains(&mounted))
+            disk::read_text(format!("/proc/{pid}/mountinfo"))
+                .is_ok_and(|mounts| mounts.contains(&mounted))
         });
         Ok(user.map(|pid| format!("a sandbox's machine (process {pid})")))
     }
@@ -258,9 +261,9 @@ fn names_in(folder: &Path) -> Result<Vec<String>> {
     let entries = disk::absent_is_fine(fs::read_dir(folder))
         .with_context(|| format!("can't read {}", folder.display()))?;
     let entries = entries.into_iter().flatten().flatten();
-    Ok(Vec::from_iter(
-        entries.map(|it| it.file_name().to_string_lossy().into_owned()),
-    ))
+    Ok(Vec::from_iter(entries.map(|entry| {
+        entry.file_name().to_string_lossy().into_owned()
+    })))
 }
 
 #[cfg(test)]

@@ -23,20 +23,28 @@ pub fn behind(control: &Session, pools: &[Pool]) -> Behind {
     let Ok(status) = super::ask(control) else {
         return Behind::default();
     };
-    let machines = Vec::from_iter(status.nodes.into_values().filter_map(|it| it.machine));
+    let machines = Vec::from_iter(
+        status
+            .nodes
+            .into_values()
+            .filter_map(|report| report.machine),
+    );
     let (mut nodes, mut dropped) = (Vec::new(), Vec::new());
     let published = LazyCell::new(|| published(control).unwrap_or_default());
     for pool in pools {
-        let old = || published.iter().find(|it| it.name == pool.name);
-        let is_dropped =
-            |it: &Machine| !offers(pool, it) && old().is_some_and(|old| offers(old, it));
-        // Its choice was dropped, and the file has it again.
-        let is_back = |it: &Machine| {
-            let mut choices = pool.choices.iter();
-            choices.any(|choice| it.shape == dropped_shape(&pool.shape, choice))
+        let old = || published.iter().find(|old| old.name == pool.name);
+        let is_dropped = |machine: &Machine| {
+            !offers(pool, machine) && old().is_some_and(|old| offers(old, machine))
         };
-        let others = machines.iter().filter(|it| it.pool == pool.name);
-        let others = others.filter(|it| it.shape != pool.shape && !is_back(it) || is_dropped(it));
+        // Its choice was dropped, and the file has it again.
+        let is_back = |machine: &Machine| {
+            let mut choices = pool.choices.iter();
+            choices.any(|choice| machine.shape == dropped_shape(&pool.shape, choice))
+        };
+        let others = machines.iter().filter(|machine| machine.pool == pool.name);
+        let others = others.filter(|machine| {
+            machine.shape != pool.shape && !is_back(machine) || is_dropped(machine)
+        });
         for machine in pool.static_machines(others) {
             let may_stay = offers(pool, machine) || old().is_none_or(|old| pool.tolerates(old));
             let list = if may_stay { &mut nodes } else { &mut dropped };
@@ -53,9 +61,9 @@ pub fn behind(control: &Session, pools: &[Pool]) -> Behind {
 }
 
 fn offers(pool: &Pool, Machine { choice: own, .. }: &Machine) -> bool {
-    pool.choices.iter().any(|it| {
-        (&it.machine_type, it.spot) == (&own.machine_type, own.spot)
-            && (it.zone == own.zone || it.zone == ANY_ZONE)
+    pool.choices.iter().any(|choice| {
+        (&choice.machine_type, choice.spot) == (&own.machine_type, own.spot)
+            && (choice.zone == own.zone || choice.zone == ANY_ZONE)
     })
 }
 

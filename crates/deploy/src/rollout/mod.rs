@@ -1,4 +1,4 @@
-//! `rollout`: tells the daemon what is wished, and follows it. The daemon does the work.
+//! `rollout`: sends the daemon a rollout command, and follows its progress. The daemon does the work.
 
 mod behind;
 
@@ -11,7 +11,7 @@ use host::wait::{self, Poll};
 use proto::daemon::{Request, Status};
 use proto::rollout::Report;
 
-pub(crate) use self::behind::behind;
+pub(crate) use self::behind::{Behind, behind};
 use crate::Context;
 use crate::hosts;
 use crate::scheduler::ask_daemon;
@@ -19,8 +19,8 @@ use crate::state::State;
 use host::BadRequest;
 
 /// How long the daemon may be away, as while its host restarts.
-const PATIENCE: Duration = Duration::from_secs(300);
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(300);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The daemon that is in charge.
 pub struct Daemon<'a> {
@@ -41,7 +41,7 @@ impl<'a> Daemon<'a> {
         }
         let mut others = hosts::controllers(&machines).into_iter();
         if let Some(other) = others.find(|name| *name != first) {
-            let is_active = |it: &Session| ask(it).is_ok_and(|it| it.is_active);
+            let is_active = |session: &Session| ask(session).is_ok_and(|status| status.is_active);
             if !is_active(&control) {
                 control =
                     (context.provider.session(other).ok().filter(is_active)).unwrap_or(control);
@@ -100,9 +100,11 @@ impl<'a> Daemon<'a> {
                     );
                     heard = Instant::now();
                 }
-                other if heard.elapsed() > PATIENCE => {
-                    let why =
-                        other.map_or_else(|it| format!("{it:#}"), |it| it.problems.join("; "));
+                other if heard.elapsed() > DAEMON_TIMEOUT => {
+                    let why = other.map_or_else(
+                        |error| format!("{error:#}"),
+                        |status| status.problems.join("; "),
+                    );
                     bail!("the daemon stopped answering ({why}); see `slurmyard rollout status`");
                 }
                 _ => {
@@ -112,7 +114,7 @@ impl<'a> Daemon<'a> {
                     self = Self::find(self.context).unwrap_or(self);
                 }
             }
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

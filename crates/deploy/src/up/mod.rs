@@ -1,76 +1,49 @@
-//! `plan` and `up`, and `rotate` and `restore`, which end in an `up`.
+//! `plan` and `up`, and `restore`, `reimage` and `rotate`, which end in an `up`.
 //!
-//! A [`proposal`] compares the file with the live cluster, and `plan` shows it. `up` lets the
-//! [`guard`] make it safe for jobs, has the machines [`converge`] in order, and [`verify`]s the result.
+//! 1. [`observe`] asks the provider, the machines and Slurm, and gives one plain [`observed::Observed`].
+//! 2. [`mod@plan`] decides, with no I/O, what changes, what is drained or lost, and what to ask or refuse.
+//! 3. [`apply`] carries the plan out, and plans again after each step that changes what can be observed.
 
-mod accounts;
-mod addresses;
-mod adoption;
-mod blockers;
-mod builds;
-mod consent;
-mod converge;
-mod generated;
-mod grid;
-mod guard;
-mod inventory;
-mod joining;
-mod losses;
-mod lost_state;
-mod people;
-mod preflight;
-mod proposal;
-mod publication;
-mod reconfiguration;
+mod apply;
+mod limit;
+mod observe;
+mod observed;
+mod plan;
 mod reimage;
 mod report;
 mod request;
-mod risks;
-mod rollback;
-mod rotation;
-mod upgrade;
-mod verify;
+mod rotate;
 
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context as _, Result};
-use host::{Action, Cost};
+use anyhow::Result;
 use spec::Loaded;
 
-pub use losses::{Loss, lines as loss_lines};
-pub(crate) use people::Ids;
-pub(crate) use publication::cloud_facts;
+pub(crate) use apply::probe_job;
+pub(crate) use observe::cloud_facts;
+pub use observed::Failure;
+pub use plan::{Loss, loss_lines};
 pub use reimage::reimage;
-pub use report::{Deployed, Failure, Plan, PlannedChange, Probe};
-pub(crate) use risks::few;
-pub use rotation::{Rotatable, rotate};
-pub(crate) use verify::probe_job;
+pub use report::{Deployed, PlanReport as Plan, PlannedChange, Probe};
+pub use request::UpOptions;
+pub use rotate::{Rotatable, rotate};
 
-use self::converge::Convergence;
-use self::proposal::Proposal;
 use self::request::Request;
 use crate::Context;
 use crate::backup::Archive;
 use crate::hosts::Hosts;
 
-#[derive(Clone, Copy)]
-pub struct UpOptions<'a> {
-    /// How long to wait for jobs on nodes that must be empty.
-    pub drain_timeout: Duration,
-    /// Hostlists, nodesets and roles. With any, other machines are left alone.
-    pub limit: &'a [String],
-}
-
 /// What `up` would do. Changes nothing.
 pub fn plan(context: Context<'_>, loaded: &Loaded, limit: &[String]) -> Result<Plan> {
     let request = Request::new(context, loaded, limit, None)?;
-    Ok(Proposal::make(&request, &mut Hosts::default())?.report(context.name))
+    let observed = observe::observe(&request, &mut Hosts::default())?;
+    let plan = plan::plan(loaded, &request.limit, &observed)?;
+    Ok(Plan::of(&loaded.cluster, &observed, &plan))
 }
 
 /// Makes the cluster match the file. Machines that fail are in the result, and don't stop the others.
 pub fn up(context: Context<'_>, loaded: &Loaded, options: UpOptions<'_>) -> Result<Deployed> {
-    deploy(
+    apply::run(
         Request::new(context, loaded, options.limit, Some("up"))?,
         options,
     )
@@ -85,46 +58,5 @@ pub fn restore(
 ) -> Result<Deployed> {
     let mut request = Request::new(context, loaded, options.limit, Some("restore"))?;
     request.archive = Some(Archive::open(context, file, &request.supplied)?);
-    deploy(request, options)
-}
-
-fn deploy(mut request: Request<'_>, options: UpOptions<'_>) -> Result<Deployed> {
-    let (context, cluster) = (request.context, &request.loaded.cluster);
-    let _lock = context
-        .provider
-        .lock(request.holder.as_deref().unwrap_or_default())?;
-    let mut hosts = Hosts::default();
-    let mut proposal = Proposal::agreed(&request, &mut hosts)?;
-
-    let machine_changes = proposal.machines.changes.clone();
-    reimage::prepare(&request, &mut hosts, &mut proposal, options)?;
-    context
-        .provider
-        .start(cluster, &proposal.machines, context.console)?;
-    request.reimaged.clear();
-    let request = &request;
-    if machine_changes
-        .iter()
-        .any(|(_, change)| change.action != Action::Remove)
-    {
-        proposal = Proposal::agreed(request, &mut hosts)?;
-    }
-    reimage::give_keys_back(request, &mut hosts, &mut proposal)?;
-
-    let made = machine_changes
-        .into_iter()
-        .filter(|(_, change)| change.action != Action::Remove || change.cost == Cost::Replace);
-    let mut done = Vec::from_iter(made.map(|(name, change)| (Some(name), change)));
-    let state = |proposal: &Proposal| proposal.state.clone().context("the control host stopped");
-    if proposal.upgrade.is_some() {
-        guard::make_upgrade_safe(request, &mut hosts, &mut proposal, options)?;
-    }
-    if let Some(upgrade) = &proposal.upgrade {
-        done = Convergence::new(request, &hosts, &proposal, state(&proposal)?, done)?
-            .upgrade(upgrade, options.drain_timeout)?;
-        hosts.look_again(|_| true);
-        proposal = Proposal::agreed(request, &mut hosts)?;
-    }
-    guard::make_safe(request, &mut hosts, &mut proposal, options)?;
-    Convergence::new(request, &hosts, &proposal, state(&proposal)?, done)?.run()
+    apply::run(request, options)
 }

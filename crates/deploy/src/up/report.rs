@@ -2,19 +2,24 @@
 
 use std::collections::HashMap;
 
-use host::Change;
+use host::{Action, Change, Subject};
 use roles::Limitation;
 use serde::Serialize;
+use slurm::accounting;
+use spec::Cluster;
+
+use super::observed::{Failure, Observed};
+use super::plan::{Loss, Plan};
 
 /// A change, and the machine that it is on unless it is to Slurm's accounting.
 pub type Located = (Option<String>, Change);
 
 #[derive(Debug, Serialize)]
-pub struct Plan {
+pub struct PlanReport {
     pub cluster: String,
     pub changes: Vec<PlannedChange>,
     /// What `up` would take away, once the operator has agreed.
-    pub losses: Vec<super::Loss>,
+    pub losses: Vec<Loss>,
     /// The static nodes whose machines only a rollout makes match the file.
     pub behind: Vec<String>,
     /// Why `up` would refuse.
@@ -33,12 +38,6 @@ pub struct PlannedChange {
     pub hosts: Vec<String>,
     #[serde(flatten, serialize_with = "with_subject_as_text")]
     pub change: Change,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Failure {
-    pub host: String,
-    pub error: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -69,6 +68,33 @@ pub struct HourlyCost {
     pub most: f64,
 }
 
+impl PlanReport {
+    pub(super) fn of(cluster: &Cluster, observed: &Observed, plan: &Plan) -> Self {
+        let located = |(host, change)| -> Located { (Some(host), change) };
+        let of_fleet = observed.fleet.iter().flat_map(|fleet| &fleet.changes);
+        let on_hosts = plan.host_changes.iter().chain(&observed.node_changes);
+        let changes = (plan.nodes.changes().into_iter().map(located))
+            .chain(observed.machines.changes.iter().cloned().map(located))
+            .chain(of_fleet.map(|change| (None, change.clone())))
+            .chain(plan.state_repair.clone().map(located))
+            .chain(on_hosts.flat_map(|(host, changes)| on(host, changes.clone())))
+            .chain(plan.accounting.iter().flat_map(accounting_changes));
+        let pools = Vec::from_iter(cluster.nodesets.iter().filter_map(providers::pool));
+        let cost = fleet::money::hourly_range(&pools);
+        Self {
+            cluster: cluster.name.clone(),
+            changes: grouped(changes),
+            losses: plan.losses.clone(),
+            behind: observed.awaiting_rollout.clone(),
+            blockers: plan.refusals.iter().map(ToString::to_string).collect(),
+            hourly_cost: cost.map(|(least, most)| HourlyCost { least, most }),
+            questions: plan.questions.iter().map(ToString::to_string).collect(),
+            unreachable: observed.unreachable.clone(),
+            notes: [&plan.warnings[..], &plan.notes].concat(),
+        }
+    }
+}
+
 fn with_subject_as_text<S: serde::Serializer>(change: &Change, to: S) -> Result<S::Ok, S::Error> {
     let mut fields = serde_json::to_value(change).map_err(serde::ser::Error::custom)?;
     fields["subject"] = change.subject.to_string().into();
@@ -97,4 +123,21 @@ pub fn on(host: &str, changes: Vec<Change>) -> impl Iterator<Item = Located> {
     changes
         .into_iter()
         .map(move |change| (Some(host.to_owned()), change))
+}
+
+pub fn accounting_changes(plan: &accounting::Plan) -> impl Iterator<Item = Located> {
+    plan.changes.iter().map(|change| {
+        let action = match change.action {
+            accounting::Action::Add | accounting::Action::Reopen => Action::Add,
+            accounting::Action::Modify | accounting::Action::Rename => Action::Change,
+            accounting::Action::Remove => Action::Remove,
+        };
+        let subject = Subject::Accounting(change.subject.to_string());
+        (
+            None,
+            Change::new(action, subject)
+                .detail(&change.detail)
+                .drift(change.drift),
+        )
+    })
 }

@@ -1,16 +1,22 @@
-//! What the operator asked for, worked out once however often the cluster is then looked at.
+//! What the operator asked for, worked out once however often the cluster is then observed.
 
-use std::collections::HashSet;
-use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
-use spec::{Cluster, Loaded};
+use spec::Loaded;
 
-use super::consent::Consent;
+use super::limit::Limit;
 use crate::Context;
 use crate::backup::Archive;
 use crate::secrets::Supplied;
-use host::BadRequest;
+
+#[derive(Clone, Copy)]
+pub struct UpOptions<'a> {
+    /// How long to wait for jobs on nodes that must be empty.
+    pub drain_timeout: Duration,
+    /// Hostlists, nodesets and roles. With any, other machines are left alone.
+    pub limit: &'a [String],
+}
 
 pub struct Request<'a> {
     pub context: Context<'a>,
@@ -20,10 +26,9 @@ pub struct Request<'a> {
     pub supplied: Supplied,
     /// The backup to start from.
     pub archive: Option<Archive>,
-    /// The hosts that have yet to get a new root, though the file asks for none.
+    /// The hosts that `reimage` named, until they have been reinstalled.
     pub reimaged: Vec<String>,
-    pub consent: Mutex<Consent>,
-    picked: Option<HashSet<&'a str>>,
+    pub limit: Limit<'a>,
 }
 
 impl<'a> Request<'a> {
@@ -34,60 +39,14 @@ impl<'a> Request<'a> {
         command: Option<&str>,
     ) -> Result<Self> {
         Ok(Self {
-            picked: (!limit.is_empty())
-                .then(|| pick(&loaded.cluster, limit))
-                .transpose()?,
+            limit: Limit::new(&loaded.cluster, limit)?,
             holder: command.map(|command| context.holder(command)),
             supplied: Supplied::read(&loaded.cluster)?,
             archive: None,
-            consent: Mutex::default(),
+
             reimaged: Vec::new(),
             context,
             loaded,
         })
-    }
-
-    pub fn picks(&self, machine: &str) -> bool {
-        self.picked
-            .as_ref()
-            .is_none_or(|picked| picked.contains(machine))
-    }
-
-    /// Whether Slurm's configuration, its accounts and the list of machines are to change.
-    pub fn picks_controller(&self) -> bool {
-        self.picks(self.loaded.cluster.control_host())
-    }
-}
-
-fn pick<'c>(cluster: &'c Cluster, limit: &[String]) -> Result<HashSet<&'c str>> {
-    let mut wanted = HashSet::new();
-    for list in limit {
-        let names = slurm::hostlist::expand(list, spec::MAX_NODES);
-        wanted.extend(names.map_err(|error| BadRequest(format!("--limit: {error}")))?);
-    }
-    let (mut picked, mut unmatched) = (HashSet::new(), wanted.clone());
-    for machine in cluster.machines() {
-        let roles = machine.roles().into_iter().map(spec::Role::name);
-        let names = [machine.name]
-            .into_iter()
-            .chain(machine.nodeset.map(|set| set.name.as_str()));
-        for name in names
-            .chain(roles.map(|role| -> &str { role }))
-            .filter(|name| wanted.contains(*name))
-        {
-            unmatched.remove(name);
-            picked.insert(machine.name);
-        }
-    }
-    match unmatched
-        .into_iter()
-        .min()
-        .or(picked.is_empty().then(String::new))
-    {
-        Some(name) => Err(BadRequest(format!(
-            "--limit: {name:?} is no machine, nodeset or role of this cluster"
-        ))
-        .into()),
-        None => Ok(picked),
     }
 }

@@ -116,7 +116,7 @@ pub fn templates(nodesets: &[Nodeset]) -> Value {
         }
         json!({"templateId": set.name, "maxNumber": set.burst, "attributes": attributes})
     };
-    json!({"templates": Vec::from_iter(nodesets.iter().filter(|it| it.burst > 0).map(template))})
+    json!({"templates": Vec::from_iter(nodesets.iter().filter(|nodeset| nodeset.burst > 0).map(template))})
 }
 
 pub fn status(request: &Request) -> Value {
@@ -178,10 +178,11 @@ pub fn return_requests(
     let mut ours = HashSet::new();
     for set in nodesets {
         let nodes = slurm::hostlist::expand(&set.nodes, spec::MAX_NODES)?;
-        ours.extend(nodes.iter().map(|it| short_name(it)));
+        ours.extend(nodes.iter().map(|node| short_name(node)));
     }
-    let known = known.machines.iter().flat_map(|it| &it.0);
-    let mut known = HashMap::<_, _>::from_iter(known.map(|it| (short_name(&it.name), &it.name)));
+    let known = known.machines.iter().flat_map(|list| &list.0);
+    let mut known =
+        HashMap::<_, _>::from_iter(known.map(|machine| (short_name(&machine.name), &machine.name)));
     let mut names = Vec::new();
     for machine in machines {
         let its_name = known.remove(&short_name(&machine.name));
@@ -209,8 +210,9 @@ mod tests {
 
     #[test]
     fn one_member_may_stand_for_a_list_and_a_mistake_keeps_its_cause() {
-        let ids =
-            |text: &str| parse::<RequestStatus>(text.as_bytes()).map(|it| it.requests.0.len());
+        let ids = |text: &str| {
+            parse::<RequestStatus>(text.as_bytes()).map(|status| status.requests.0.len())
+        };
         assert_eq!(ids(r#"{"requests": {"requestId": "a"}, "more": 1}"#), Ok(1));
         assert_eq!(
             ids(r#"{"requests": [{"requestId": "a"}, {"requestId": "b"}]}"#),
@@ -259,7 +261,7 @@ mod tests {
         let asked = return_requests(&known, &[set], &machines).unwrap();
         let names = asked["requests"].as_array().unwrap().iter();
         assert_eq!(
-            Vec::from_iter(names.map(|it| &it["machine"])),
+            Vec::from_iter(names.map(|entry| &entry["machine"])),
             ["n2.x", "n3", "n4"]
         );
     }
