@@ -319,7 +319,7 @@ impl Slurm {
             problems.push("every partition is closed".into());
         }
         if !self.held_by_audit.is_empty() {
-            let ids = crate::up::few(&self.held_by_audit);
+            let ids = crate::job_ids::few(&self.held_by_audit);
             problems.push(format!(
                 "the tenant audit holds job {ids}, which must be submitted again"
             ));

@@ -144,7 +144,7 @@ pub fn diagnose(case: &Case) -> Vec<Finding> {
     findings
         .extend(readiness::closed(&case.partitions).map(|it| closed(it).only_if(are_all_closed)));
     if !case.held_by_audit.is_empty() {
-        let ids = crate::up::few(&case.held_by_audit);
+        let ids = crate::job_ids::few(&case.held_by_audit);
         let problem =
             format!("the tenant audit holds job {ids}, which was queued under another `isolate`");
         findings.push(broken(

@@ -88,7 +88,7 @@ impl<'a> Rounds<'a> {
             has_all_nodes: only.is_empty(),
             held_by_audit: Vec::new(),
             is_queue_unsettled: self.state.restoring.is_some()
-                || self.state.ghosts_before.is_some(),
+                || self.state.orphans_before.is_some(),
             is_unfinished: self.state.unfinished,
             fleet: self.fleet.clone().map(|()| self.status.clone()),
             nodes: Ok(Vec::new()),

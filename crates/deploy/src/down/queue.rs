@@ -9,8 +9,8 @@ use slurm::client::{Job, JobId, Reservation};
 
 use crate::Context;
 use crate::backup::job_state::JobState;
-use crate::ghosts::listed;
 use crate::hosts::{Hosts, has_any};
+use crate::job_ids::listed;
 use crate::scheduler::Scheduler;
 
 /// Slurm's usual time from SIGTERM to SIGKILL, and a little more.
