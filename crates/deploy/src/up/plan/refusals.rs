@@ -136,7 +136,9 @@ impl Queue {
     pub fn of(inputs: &PlanInputs<'_>) -> Self {
         let parked = &inputs.state.parked_jobs;
         let (jobs, source) = match inputs.live {
-            _ if inputs.state.restoring.is_some() => (parked.clone(), QueueSource::Backup),
+            _ if inputs.state.restoring.is_some() => {
+                (parked.iter().map(requeued).collect(), QueueSource::Backup)
+            }
             Some(live) => (live.jobs.clone(), QueueSource::Live),
             None => (parked.clone(), QueueSource::Parked),
         };
@@ -157,6 +159,15 @@ impl Queue {
             queue: self.source,
         })
     }
+}
+
+/// A job that was running when its backup was made has to start again, unless its node still runs it.
+fn requeued(job: &Job) -> Job {
+    let mut job = job.clone();
+    if proto::tenants::occupies(&job.state) {
+        job.state = "PENDING".into();
+    }
+    job
 }
 
 pub fn of(inputs: &PlanInputs<'_>, queue: &Queue) -> Vec<Refusal> {
