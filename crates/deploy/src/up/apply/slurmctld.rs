@@ -65,6 +65,7 @@ fn put_back_last_good(control: &Session) -> Result<()> {
     let Some(conf) = last_good(control)? else {
         return Ok(());
     };
+    let conf = reconfiguration::interim_conf(&conf);
     let write = r#"umask 022; cat >"$1.new"; mv "$1.new" "$1""#;
     let write = Run::new(["sh", "-ec", write, "sh", SLURM_CONF]).stdin(conf.as_bytes());
     control.stdout(&write).map(drop)

@@ -114,6 +114,14 @@ impl Reconfiguration {
     }
 }
 
+/// What to put in place of a slurm.conf that was broken by hand, so that Slurm's commands work again.
+///
+/// The comment keeps the file different from the wanted one. So the next plan, even a later run's, still has the
+/// repair: it is checked against the queue and reported, and slurmctld reads the file.
+pub fn interim_conf(last_good: &str) -> String {
+    format!("{last_good}\n# Put back after an edit by hand. `slurmyard up` finishes the repair.\n")
+}
+
 /// Of the settings in slurmctld's memory, those that a new controller with the same `conf` should be given.
 pub fn overrides_to_keep(cluster: &Cluster, running: &Conf, conf: &Conf) -> Vec<Override> {
     losses::of_overrides(cluster, overrides::overrides(running, conf, conf)).0

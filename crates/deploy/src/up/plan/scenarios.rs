@@ -16,6 +16,7 @@ use slurm::Version;
 use slurm::conf::Conf;
 use spec::{Cluster, Loaded, Os};
 
+use super::reconfiguration::interim_conf;
 use super::{Plan, loss_lines, plan};
 use crate::scheduler::SLURM_CONF;
 use crate::state::{Applied, Restoring, State};
@@ -39,6 +40,8 @@ struct Scenario {
     /// By machine, a release of Slurm other than that of the file before the edit.
     installed: BTreeMap<String, Version>,
     limit: Vec<String>,
+    /// `up` has put the last good slurm.conf back, in place of one that was broken by hand.
+    conf_was_put_back: bool,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -123,6 +126,13 @@ fn describe(plan: &Plan) -> String {
 }
 
 impl Scenario {
+    fn on_disk(&self, written: &str) -> String {
+        match self.conf_was_put_back {
+            true => interim_conf(written),
+            false => written.into(),
+        }
+    }
+
     fn observe(&self, before: &Cluster, after: &Cluster) -> Observed {
         let ((applied, old), (wanted, new)) = (render(before), render(after));
         let is_live = self.cluster_is == Condition::Live;
@@ -148,9 +158,15 @@ impl Scenario {
         let stored = Some(state.clone());
         state.restoring = (self.cluster_is == Condition::BeingRestored).then(Restoring::default);
 
-        let on_disk = slurm_conf(&old[before.control_host()]);
+        let written = slurm_conf(&old[before.control_host()]);
+        let on_disk = self.on_disk(&written);
         let host_changes = after.machines().filter_map(|machine| {
             let mut changes = new[machine.name].changes_from(old.get(machine.name)?);
+            if machine.name == before.control_host() && on_disk != written {
+                changes.push(
+                    Change::new(Action::Change, Subject::File(SLURM_CONF.into())).drift(true),
+                );
+            }
             if changes.iter().any(|change| change.is_to_file(SLURM_CONF)) {
                 changes.push(Change::new(
                     Action::Reload,
