@@ -6,8 +6,9 @@ use host::Change;
 use spec::Cluster;
 
 use super::reconfiguration::Reconfiguration;
+use crate::scheduler::SLURM_CONF;
 use crate::state::{Applied, State};
-use crate::up::observed::LiveSlurm;
+use crate::up::observed::{LiveSlurm, each_change};
 
 #[derive(Clone, Copy)]
 pub struct PlanInputs<'a> {
@@ -39,6 +40,14 @@ impl<'a> PlanInputs<'a> {
             .filter(|name| has_machine(name) || self.state.is_adopting());
         let known = old.into_keys().chain(unrecorded);
         known.filter(|name| !next.contains_key(name)).collect()
+    }
+
+    /// Whether slurm.conf only goes back to what `up` last wrote, under the same rules of isolation.
+    pub fn only_repairs_slurm_conf(&self) -> bool {
+        let changes = || each_change(self.host_changes);
+        self.state.restoring.is_none()
+            && changes().any(|change| change.drift && change.is_to_file(SLURM_CONF))
+            && !changes().any(|change| !change.drift && change.is_to_file(proto::tenants::RULES))
     }
 
     pub fn live_nodes(&self) -> impl Iterator<Item = &'a str> + use<'a> {

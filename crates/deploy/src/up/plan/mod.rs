@@ -118,6 +118,8 @@ pub fn plan(loaded: &Loaded, limit: &Limit<'_>, observed: &Observed) -> Result<P
     let queue = Queue::of(&inputs);
     plan.nodes = NodeActions::of(&inputs);
     plan.refusals = refusals::of(&inputs, &queue);
+    plan.warnings
+        .extend(refusals::warning_of_stale_tenants(&inputs, &queue));
     plan.refusals.extend(people::refusals(
         &observed.people,
         limit,

@@ -174,7 +174,8 @@ pub fn of(inputs: &PlanInputs<'_>, queue: &Queue) -> Vec<Refusal> {
     let (mut refusals, leaving) = (Vec::new(), inputs.leaving());
     if let Some(change) = inputs.reconfiguration {
         refusals.extend(withdrawn_offers(queue, change));
-        let stale = stale_tenants(inputs, queue, change);
+        let stale =
+            stale_tenants(inputs, queue, change).filter(|_| !inputs.only_repairs_slurm_conf());
         refusals.extend(stale.map(|jobs| Refusal::StaleTenants {
             jobs,
             queue: queue.source,
@@ -198,6 +199,18 @@ pub fn of(inputs: &PlanInputs<'_>, queue: &Queue) -> Vec<Refusal> {
     refusals.extend(left.map(|cloud| Refusal::MachinesLeftRunning { cloud }));
     refusals.extend(reservations(inputs, &leaving));
     refusals
+}
+
+/// A repair is not refused for such jobs, since the edit by hand, which may have ended all isolation, would stay.
+pub fn warning_of_stale_tenants(inputs: &PlanInputs<'_>, queue: &Queue) -> Option<String> {
+    let repair = inputs
+        .reconfiguration
+        .filter(|_| inputs.only_repairs_slurm_conf())?;
+    Some(format!(
+        "slurm.conf was edited by hand, so job {} may not have the tenant that the submit policy gives: \
+             check with `slurmyard tenants`, and cancel any job whose tenant is wrong",
+        few(&stale_tenants(inputs, queue, repair)?)
+    ))
 }
 
 /// At its next reconfigure, Slurm deletes a reservation that names something which is gone.

@@ -42,6 +42,8 @@ struct Scenario {
     limit: Vec<String>,
     /// `up` has put the last good slurm.conf back, in place of one that was broken by hand.
     conf_was_put_back: bool,
+    /// The starts of the lines that somebody deleted from slurm.conf.
+    deleted_by_hand: Vec<String>,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -127,10 +129,18 @@ fn describe(plan: &Plan) -> String {
 
 impl Scenario {
     fn on_disk(&self, written: &str) -> String {
-        match self.conf_was_put_back {
-            true => interim_conf(written),
-            false => written.into(),
+        if self.conf_was_put_back {
+            return interim_conf(written);
         }
+        let is_deleted = |line: &str| {
+            self.deleted_by_hand
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        written
+            .split_inclusive('\n')
+            .filter(|line| !is_deleted(line))
+            .collect()
     }
 
     fn observe(&self, before: &Cluster, after: &Cluster) -> Observed {
