@@ -84,8 +84,14 @@ pub fn run(request: Request<'_>, options: UpOptions<'_>) -> Result<Deployed> {
         done: Vec::new(),
     };
     let (mut consent, mut step) = (Consent::default(), Step::ConfirmReinstalls);
+    let mut started: Option<String> = None;
     loop {
-        let (observed, plan) = run.agreed_plan(&mut consent)?;
+        let (observed, plan) = run.agreed_plan(&mut consent).inspect_err(|_| {
+            if let Some(note) = &started {
+                context.console.note(note);
+            }
+        })?;
+        started = started.or(plan.note_of_started_machines());
         step = loop {
             match run.take(step, &observed, &plan)? {
                 Next::Continue(next) => step = next,

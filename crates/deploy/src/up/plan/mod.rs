@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, bail, ensure};
 use host::{Action, BadRequest, Change, Subject};
 use slurm::client::Node;
+use slurm::hostlist::short_list;
 use spec::{Cluster, Loaded};
 
 pub use losses::{Kind as LossKind, Loss, lines as loss_lines};
@@ -64,6 +65,8 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// Whether the cluster differs from the file, or has yet to settle.
     pub has_work: bool,
+    /// If the control host is not running: the machines that `up` starts before it can check the rest of the change.
+    pub started_first: Vec<String>,
 }
 
 /// An error means that there is no such plan, as for a downgrade of Slurm. A plan that would lose jobs has refusals.
@@ -83,6 +86,11 @@ pub fn plan(loaded: &Loaded, limit: &Limit<'_>, observed: &Observed) -> Result<P
     let Some(state) = state else {
         // The control host has yet to start, so only the provider's changes are known.
         plan.has_work = true;
+        let changes = observed.machines.changes.iter();
+        let started = changes.filter(|(_, change)| {
+            change.action != Action::Remove && change.subject == Subject::Machine
+        });
+        plan.started_first = started.map(|(name, _)| name.clone()).collect();
         return Ok(plan);
     };
     if limit.includes_controller() {
@@ -165,6 +173,17 @@ impl Plan {
             refusals.join("\n  ")
         );
         Ok(())
+    }
+
+    /// What to tell the operator if the machines start, and the plan that follows is not applied.
+    pub fn note_of_started_machines(&self) -> Option<String> {
+        (!self.started_first.is_empty()).then(|| {
+format!(
+"{} had to be started to check this change, and is still running: run `slurmyard up` again to go on, \
+                 or `slurmyard down` to stop the cluster again",
+short_list(&self.started_first)
+)
+})
     }
 
     pub fn changes_on(&self, host: &str) -> &[Change] {

@@ -51,6 +51,8 @@ struct Scenario {
 enum Condition {
     #[default]
     Live,
+    /// `down` has deleted the machines.
+    Off,
     /// `down` parked the jobs, and the machines have been started again.
     Down,
     /// The jobs are those of a backup, and the machines are new.
@@ -123,6 +125,9 @@ fn describe(plan: &Plan) -> String {
         .iter()
         .for_each(|warning| add("warn", warning));
     plan.notes.iter().for_each(|note| add("note", note));
+    plan.note_of_started_machines()
+        .iter()
+        .for_each(|note| add("if the next plan is refused", note));
     add("has work", &plan.has_work);
     lines.join("\n")
 }
@@ -192,7 +197,7 @@ impl Scenario {
         let host_changes = Vec::from_iter(host_changes);
 
         let replacement = Change::new(Action::Change, Subject::Machine).cost(Cost::Replace);
-        Observed {
+        let mut observed = Observed {
             machines: MachinePlan {
                 os: Os::Debian13,
                 platform: Platform::default(),
@@ -239,7 +244,21 @@ impl Scenario {
             awaiting_rollout: Vec::new(),
             warnings: Vec::new(),
             notes: Vec::new(),
+        };
+        if self.cluster_is == Condition::Off {
+            (observed.control, observed.stored, observed.state) = (None, None, None);
+            (
+                observed.releases,
+                observed.slurm_conf,
+                observed.host_changes,
+            ) = (None, None, Vec::new());
+            let add = Change::new(Action::Add, Subject::Machine);
+            observed.machines.changes = after
+                .machines()
+                .map(|machine| (machine.name.into(), add.clone()))
+                .collect();
         }
+        observed
     }
 }
 
