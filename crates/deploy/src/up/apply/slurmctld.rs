@@ -31,8 +31,7 @@ pub fn start_to_ask(
     if !plan.may_harm_jobs() || observed.live.is_some() || state.restoring.is_some() {
         return Ok(false);
     }
-    if (plan.changes_on(control).iter()).any(|change| change.drift && change.is_to_file(SLURM_CONF))
-    {
+    if plan.repairs_slurm_conf(control) {
         put_back_last_good(hosts.session(control)?)?;
     }
     if !plan.stopped_services(control).contains(&"slurmctld") {

@@ -28,7 +28,7 @@ pub use questions::Question;
 
 use self::drains::NodeActions;
 use self::inputs::PlanInputs;
-use self::reconfiguration::Reconfiguration;
+use self::reconfiguration::{Offer, Reconfiguration};
 use self::refusals::{Queue, Refusal};
 use self::upgrade::Upgrade;
 use super::limit::Limit;
@@ -138,6 +138,8 @@ pub fn plan(loaded: &Loaded, limit: &Limit<'_>, observed: &Observed) -> Result<P
         plan.refusals.push(Refusal::SchedulerChanges);
     }
     plan.questions = questions::of(observed, state);
+    plan.questions
+        .extend(plan.question_of_partitions_made_by_hand(observed));
     if let Some((upgrade, releases)) = plan.upgrade.as_ref().zip(observed.releases.as_ref()) {
         plan.upgrade_drains = drains::for_changes_to(&inputs, &upgrade::servers(cluster));
         plan.questions
@@ -191,6 +193,11 @@ short_list(&self.started_first)
         found.map_or(&[], |(_, changes)| changes)
     }
 
+    /// Whether slurm.conf was edited by hand on this host, and the cluster file leaves it as it was.
+    pub fn repairs_slurm_conf(&self, host: &str) -> bool {
+        (self.changes_on(host).iter()).any(|change| change.drift && change.is_to_file(SLURM_CONF))
+    }
+
     /// The services on a host that ran once and have stopped.
     pub fn stopped_services(&self, host: &str) -> Vec<&str> {
         let changes = self.changes_on(host).iter();
@@ -219,6 +226,21 @@ short_list(&self.started_first)
         each_change(&self.host_changes).any(|change| change.is_to_file(SLURM_CONF))
             || !self.nodes.drains.is_empty()
             || !self.withdrawn().is_empty()
+    }
+
+    /// A stopped slurmctld is started on the last good slurm.conf, before anybody can ask it for its queue.
+    fn question_of_partitions_made_by_hand(&self, observed: &Observed) -> Option<Question> {
+        let control = observed.control.as_deref()?;
+        let is_stopped =
+            observed.live.is_none() && self.stopped_services(control).contains(&"slurmctld");
+        let change = self
+            .reconfiguration
+            .as_ref()
+            .filter(|_| is_stopped && self.repairs_slurm_conf(control))?;
+        let withdrawn = change.withdrawn().into_iter();
+        let partitions = withdrawn.filter(|(offer, _)| *offer == Offer::Partition);
+        let names = Vec::from_iter(partitions.map(|(_, name)| name.to_owned()));
+        (!names.is_empty()).then_some(Question::PartitionsMadeByHand(names))
     }
 
     fn differs(&self, limit: &Limit<'_>, observed: &Observed, state: &State) -> bool {

@@ -23,6 +23,7 @@ pub enum Question {
     QueueIsMissing {
         file: String,
     },
+    PartitionsMadeByHand(Vec<String>),
     Upgrade {
         from: Version,
         to: Version,
@@ -86,6 +87,12 @@ impl fmt::Display for Question {
                 f,
                 "{file} is missing, and with it the queue; `slurmyard restore` brings back a backup's. \
                  Without that, slurmctld starts with no jobs and gives out old job ids again"
+            ),
+            Self::PartitionsMadeByHand(names) => write!(
+                f,
+                "slurmctld is stopped, and can't say whether partition {}, which was added to slurm.conf by hand, has jobs. \
+                 This removes the partition and ends its jobs; to keep them, first add the partition to the cluster file",
+                names.join(", ")
             ),
             Self::Upgrade {
                 from,

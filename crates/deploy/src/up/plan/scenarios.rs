@@ -44,6 +44,7 @@ struct Scenario {
     conf_was_put_back: bool,
     /// The starts of the lines that somebody deleted from slurm.conf.
     deleted_by_hand: Vec<String>,
+    added_by_hand: String,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -51,6 +52,8 @@ struct Scenario {
 enum Condition {
     #[default]
     Live,
+    /// The machines run, but slurmctld does not.
+    Stopped,
     /// `down` has deleted the machines.
     Off,
     /// `down` parked the jobs, and the machines have been started again.
@@ -142,15 +145,16 @@ impl Scenario {
                 .iter()
                 .any(|start| line.starts_with(start))
         };
-        written
+        let kept = written
             .split_inclusive('\n')
-            .filter(|line| !is_deleted(line))
-            .collect()
+            .filter(|line| !is_deleted(line));
+        kept.chain([self.added_by_hand.as_str()]).collect()
     }
 
     fn observe(&self, before: &Cluster, after: &Cluster) -> Observed {
         let ((applied, old), (wanted, new)) = (render(before), render(after));
         let is_live = self.cluster_is == Condition::Live;
+        let is_stopped = self.cluster_is == Condition::Stopped;
         let installed = before
             .machines()
             .map(|machine| (machine.name.to_owned(), release(before)));
@@ -165,7 +169,7 @@ impl Scenario {
             reservations: self.reservations.iter().map(over_defaults).collect(),
             ..LiveSlurm::default()
         };
-        if !is_live {
+        if !is_live && !is_stopped {
             state.parked_jobs = live.jobs.clone();
             state.parked_reservations = live.reservations.clone();
         }
@@ -187,6 +191,11 @@ impl Scenario {
                     Action::Reload,
                     Subject::Service("slurmctld".into()),
                 ));
+            }
+            if machine.name == before.control_host() && is_stopped {
+                changes.push(
+                    Change::new(Action::Start, Subject::Service("slurmctld".into())).drift(true),
+                );
             }
             if self.installed.contains_key(machine.name) {
                 changes
@@ -235,7 +244,7 @@ impl Scenario {
             live: is_live.then_some(live),
             accounting: is_live.then(Default::default),
             slurm_conf: Some(SlurmConf {
-                old: is_live.then(|| Conf::parse(&on_disk).unwrap()),
+                old: (is_live || is_stopped).then(|| Conf::parse(&on_disk).unwrap()),
                 new: Conf::parse(&slurm_conf(&new[after.control_host()])).unwrap(),
                 running: None,
                 missing_queue: None,
