@@ -36,7 +36,8 @@ impl Stored for Access {
 
 /// Refuses a folder that holds anything but what an earlier call wrote there.
 pub(super) fn refuse_foreign(out: &Path, conf: &Path) -> Result<()> {
-    let is_filled = std::fs::read_dir(out).map_or(out.exists(), |mut it| it.next().is_some());
+    let is_filled =
+        std::fs::read_dir(out).map_or(out.exists(), |mut entries| entries.next().is_some());
     if is_filled && !conf.join(ACCESS).exists() {
         bail!(BadRequest(format!(
             "{} exists, and `slurmyard grid` did not write it",
@@ -51,7 +52,7 @@ pub(super) fn write_for_operator(path: &Path, bytes: &[u8], mode: u32) -> Result
     let missing = Vec::from_iter(
         path.ancestors()
             .skip(1)
-            .filter(|it| !it.exists() && *it != Path::new("")),
+            .filter(|folder| !folder.exists() && *folder != Path::new("")),
     );
     disk::make_dir(missing.first().copied().unwrap_or(Path::new(".")), 0o755)?;
     disk::write(path, bytes, mode, None)?;
@@ -68,7 +69,7 @@ pub fn write_access(grid: &Grid<'_>, out: &Path, host: Option<&str>) -> Result<S
     let control = applied
         .machines
         .iter()
-        .find(|it| it.roles.contains(&Role::Control));
+        .find(|machine| machine.roles.contains(&Role::Control));
     let control = control.context("the cluster has no control host")?;
     let access = Access {
         cluster: grid.state.name.clone(),
