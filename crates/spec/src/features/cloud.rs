@@ -17,27 +17,31 @@ pub(super) const PRIVATE_RANGES: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "19
 
 table! {
     pub struct CloudProviderKeys {
-        /// A cloud's region. GCE requires it, like `"us-central1"`. Default on OpenStack: that of clouds.yaml.
+        /// The cloud region, like `"us-central1"`. GCE requires it. Default on OpenStack: the region in clouds.yaml.
         pub region: Option<CloudName>,
-        /// The zones that machines may be in, best first. Default: any of the region's.
+        /// The zones that machines may be in, in order of preference. Default: any zone of the region.
         pub zones: List<CloudName>,
-        /// The `image` of machines that name none. Default on GCE: Google's stock image of their `os`.
+        /// The default `image` of hosts and nodesets. Default on GCE: Google's stock image of their `os`.
         pub image: Option<CloudName>,
-        /// A network that exists, and has its own way out to package mirrors. Default: one is made, with NAT.
+        /// An existing network to use. It must have its own route to package mirrors. Default: slurmyard creates a
+        /// network, with NAT.
         pub network: Option<CloudName>,
-        /// The addresses of the network that is made. Default: `"10.64.0.0/16"`.
+        /// The address range of the network that slurmyard creates. Default: `"10.64.0.0/16"`.
         pub range: Option<Range>,
         /// How you reach the hosts: by public addresses, through GCE's Identity-Aware Proxy, or by their internal
         /// addresses, with any jump host in your SSH configuration. Default: `"public"`.
         pub access: Option<Access>,
-        /// Who may reach the hosts' SSH. Default: anyone, IAP alone, or the private ranges, by `access`.
+        /// The networks that may connect to SSH on the hosts. Default: anyone with `"public"` access, only IAP with
+        /// `"iap"`, the private ranges with `"internal"`.
         pub ssh_from: List<Range>,
-        /// Who else may reach every port of every VM. Default: nobody; the private ranges if the hosts are a site's.
+        /// Other networks that may connect to every port of every VM. Default: none; the private ranges if the hosts
+        /// are on premises.
         pub trusted_ranges: List<Range>,
-        /// What the controller makes nodes with: a JSON credentials file of Google's, or a clouds.yaml. Default:
-        /// on GCE its application default credentials, on OpenStack an application credential.
+        /// The credentials with which the controller creates nodes: a Google JSON credentials file, or a clouds.yaml.
+        /// Default: on GCE its application default credentials, on OpenStack an application credential.
         pub credentials: Option<SecretSource>,
-        /// The size of the disk with the controller's state, and of those with accounting, metrics and logs. Default: `"20GiB"`.
+        /// The size of each of the disks that hold the controller's state, accounting, metrics and logs. Default:
+        /// `"20GiB"`.
         pub state_disk_size: Option<DiskSize>,
         /// The size of the disk of /home, and of each other share that a host serves. Default: `"100GiB"`.
         pub home_disk_size: Option<DiskSize>,
@@ -46,17 +50,20 @@ table! {
 
 table! {
     pub struct CloudMachineKeys {
-        /// On a cloud, the machine type or flavor; for a nodeset also a list, best first. Slurm is told of the least
-        /// of them. Default on GCE: `"n2-standard-4"` for a host, `"n2-standard-2"` for a node; on OpenStack, the provider's `flavor`.
+        /// On a cloud, the machine type or flavor; a nodeset may list several, in order of preference. slurm.conf then
+        /// declares only what every listed type has. Default on GCE: `"n2-standard-4"` for a host, `"n2-standard-2"`
+        /// for a node; on OpenStack, the provider's `flavor`.
         pub machine_type: List<CloudName>,
-        /// On a cloud, what it boots from: on GCE an image of the project, `"family/NAME"` or a path from
-        /// `projects/` on; on OpenStack a name or an id. Default: the provider's.
+        /// On a cloud, the boot image: on GCE an image of the project, `"family/NAME"` or a path that starts with
+        /// `projects/`; on OpenStack a name or an id. Default: the provider's.
         pub image: Option<CloudName>,
-        /// On a cloud, the zones that it may be in, best first. Default: the provider's.
+        /// On a cloud, the zones that the VMs may be in, in order of preference. Default: the provider's.
         pub zones: List<CloudName>,
-        /// The size of the boot disk. On OpenStack it then boots from a volume. Default: `"50GiB"` on GCE, else the flavor's disk.
+        /// The size of the boot disk. On OpenStack, setting it makes the server boot from a volume. Default: `"50GiB"`
+        /// on GCE, else the flavor's disk.
         pub boot_disk_size: Option<DiskSize>,
-        /// The type of its disks or volumes. Default on GCE: `"pd-balanced"`, or `"hyperdisk-balanced"` if the machine type needs that.
+        /// The type of each VM's disks or volumes. Default on GCE: `"pd-balanced"`, or `"hyperdisk-balanced"` if the
+        /// machine type needs that.
         pub disk_type: Option<CloudName>,
     }
 }

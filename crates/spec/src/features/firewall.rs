@@ -154,20 +154,22 @@ impl Scalar for Protocol {
 
 table! {
     pub struct FirewallTable {
-        /// Lets an environment turn it off. Default: `true`, if the table is there.
+        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if the table is there.
         pub enabled: Option<bool>,
-        /// Who may reach SSH on the login hosts, or on the controller if there is none. Default: anyone.
+        /// The networks that may connect to SSH on the login hosts, or on the controller if there is no login host.
+        /// Default: anyone.
         pub ssh_from: List<Network>,
-        /// Who may reach SSH on every machine, as operators must. With `[]`, they jump through a
-        /// login host. Default: as `ssh_from`.
+        /// The networks that may connect to SSH on every machine, which operators need. With `[]`, operators jump
+        /// through a login host. Default: as `ssh_from`.
         pub admin_from: List<Network>,
         /// Where sshd listens. Default: `22`.
         pub ssh_ports: List<Ports>,
-        /// Who may reach slurmrestd, if it listens beyond the loopback address. Default: as `ssh_from`.
+        /// The networks that may connect to slurmrestd, if it listens beyond the loopback address. Default: as
+        /// `ssh_from`.
         pub rest_from: List<Network>,
-        /// Who may reach the portal. Default: as `ssh_from`.
+        /// The networks that may connect to the portal. Default: as `ssh_from`.
         pub portal_from: List<Network>,
-        /// Who may reach every port, as the cluster's own machines may.
+        /// The networks that may connect to every port, as the cluster's own machines may.
         pub trusted: List<Network>,
         /// More ports to open.
         pub open: Named<Name, OpeningTable>,
@@ -180,7 +182,7 @@ table! {
         pub ports: List<Ports>,
         /// Their protocol. Default: `"tcp"`.
         pub protocol: Option<Protocol>,
-        /// Who may reach them. Default: anyone.
+        /// The networks that may connect to these ports. Default: anyone.
         pub from: List<Network>,
         ..on: SelectorKeys,
     }
