@@ -22,11 +22,12 @@ table! {
     pub struct BackupTable {
         /// Encrypts every backup, with GnuPG. Default: not encrypted.
         pub passphrase: Option<SecretSource>,
-        /// How often the controller makes one by itself. Default: never.
+        /// How often the controller makes a backup automatically. Default: never.
         pub every: Option<Duration>,
-        /// Where it puts those. A share outlives the controller. Default: `"/var/backups/slurmyard"`.
+        /// The folder for automatic backups. Put it on a share so that the backups survive the loss of the controller.
+        /// Default: `"/var/backups/slurmyard"`.
         pub directory: Option<Folder>,
-        /// How many of those it keeps. Default: `14`.
+        /// How many automatic backups are kept. Default: `14`.
         pub keep: Option<Int<1, 100_000>>,
     }
 }

@@ -16,13 +16,13 @@ pub struct ExternalDatabase {
 
 table! {
     pub struct DatabaseTable {
-        /// The site's own server. Default: a MariaDB on the `accounting` host.
+        /// The site's own MySQL or MariaDB server. Default: a MariaDB on the `accounting` host.
         pub host: Option<Address>,
-        /// Its port. Default: `3306`.
+        /// The server's port. Default: `3306`.
         pub port: Option<Int<1, 65_535>>,
-        /// The database there, which must exist. Default: `"slurm_acct_db"`.
+        /// The name of the database on that server. The database must exist. Default: `"slurm_acct_db"`.
         pub name: Option<Label>,
-        /// A user there with all rights to the database. Default: `"slurm"`.
+        /// A user of that server with all privileges on the database. Default: `"slurm"`.
         pub user: Option<Label>,
         /// The user's password, in ASCII without spaces, quotes, backslashes or `#`. With `host`, it must be given. Default: generated.
         pub password: Option<SecretSource>,

@@ -58,19 +58,19 @@ impl Scalar for Schema {
 
 table! {
     pub struct DirectoryTable {
-        /// The servers, tried in this order. Default: no directory.
+        /// The LDAP servers, tried in this order. Default: no directory.
         pub uris: List<LdapUri>,
         /// Where users and groups are searched for. With `uris`, it must be given.
         pub base: Option<DistinguishedName>,
-        /// Who the machines read the directory as. Default: anonymously.
+        /// The DN that machines bind as to read the directory. Default: an anonymous bind.
         pub bind_dn: Option<DistinguishedName>,
         /// The password of `bind_dn`. Root on every machine can read it.
         pub password: Option<SecretSource>,
-        /// Whether an `ldap://` server must take STARTTLS. Without it, anyone on the network can
-        /// answer for the directory, and users can't log in by password. Default: `true`.
+        /// Whether an `ldap://` server must support STARTTLS. Without TLS, anyone on the network can impersonate the
+        /// directory, and users can't log in by password. Default: `true`.
         pub tls: Option<bool>,
-        /// A PEM file, beside the cluster file, with the authority that signed the servers'
-        /// certificates. Default: the system's authorities.
+        /// A PEM file, beside the cluster file, with the certificate authority that signed the servers' certificates.
+        /// Default: the system's authorities.
         pub ca_file: Option<String>,
         /// `"rfc2307"` has `memberUid` in groups, `"rfc2307bis"` has `member`, and `"ad"` is
         /// Active Directory. Default: `"rfc2307"`.
@@ -78,12 +78,12 @@ table! {
         /// Puts every home in this folder, under the user's name. Default: where the directory
         /// says, else in `/home`.
         pub homes: Option<Folder>,
-        /// The groups whose members may log in. Default: all of the directory's users may.
+        /// The groups whose members may log in. Default: all of the directory's users.
         pub login_groups: List<DirectoryGroup>,
-        /// By group, the Slurm accounts of its members. A new user's default is the first that
-        /// applies. The accounts need not be declared.
+        /// The Slurm accounts of each group's members. A new user's default account is the first that applies. The
+        /// accounts need not be declared.
         pub accounts: Named<DirectoryGroup, List<AccountingName>>,
-        /// How often homes and accounts follow the directory. Default: `"5m"`.
+        /// How often home folders and Slurm accounts are synchronized with the directory. Default: `"5m"`.
         pub every: Option<Duration>,
         /// Keys passed through to the domain's section of sssd.conf. They override slurmyard's.
         pub sssd: Named<SssdKey, Option<SssdValue>>,

@@ -59,22 +59,25 @@ impl Scalar for Money {
 
 table! {
     pub struct ElasticKeys {
-        /// How many more nodes are made when jobs wait for them. Not over SSH. Default: `0`.
+        /// How many more nodes may be created while jobs wait for them. The SSH provider can't create nodes. Default:
+        /// `0`.
         pub burst: Option<Int<0, { MAX_NODES as u64 }>>,
         /// How long a burst node may be idle before its machine is deleted. Default: `"5m"`.
         pub idle_timeout: Option<Duration>,
-        /// How long a machine may take to be made, and again to join, before it is given up. Default: `"10m"`.
+        /// How long a machine may take to be created, and then how long it may take to join the cluster, before
+        /// slurmyard gives up on it. Default: `"10m"`.
         pub boot_timeout: Option<Duration>,
-        /// What one machine costs. slurmyard knows no prices of its own.
+        /// What one machine costs for an hour. slurmyard has no built-in prices.
         pub price_per_hour: Option<Money>,
     }
 }
 
 table! {
     pub struct FleetTable {
-        /// How long Slurm must have found a node silent before its machine is replaced. Default: `"3m"`.
+        /// How long a node must have been not responding in Slurm before its machine is replaced. Default: `"3m"`.
         pub replace_after: Option<Duration>,
-        /// How long a zone or machine type that is out of stock is left alone, and a burst node that failed to start. Default: `"3m"`.
+        /// How long slurmyard waits before it retries a zone or machine type that had no capacity, or a burst node that
+        /// failed to start. Default: `"3m"`.
         pub retry_after: Option<Duration>,
         /// Whether one job may have nodes both at the site and in the cloud. Default: `false`.
         pub span_sites: Option<bool>,
@@ -83,9 +86,11 @@ table! {
 
 table! {
     pub struct BudgetTable {
-        /// From this much spent in a calendar month, by UTC, no more burst nodes start. No job is ended.
+        /// The spending limit for each calendar month, in UTC. Once it is reached, no more burst nodes start. Running
+        /// jobs continue.
         pub monthly: Option<Money>,
-        /// From this much, `status` and the daemon's log warn. Default: four fifths of `monthly`.
+        /// The month's spending at which `status` and the daemon's log begin to warn. Default: four fifths of
+        /// `monthly`.
         pub warn_at: Option<Money>,
     }
 }

@@ -93,15 +93,15 @@ table! {
 
 table! {
     pub struct FabricTable {
-        /// Its interface on each node, like `"ib0"`. Required.
+        /// The fabric's network interface on each node, like `"ib0"`. Required.
         pub interface: Option<Interface>,
-        /// Each node's address on it, like `"10.1.0.[1-128]"`. Default: the site sets the interface up.
+        /// Each node's address on the fabric, like `"10.1.0.[1-128]"`. Default: the site sets the interface up.
         pub addresses: List<Hostlist>,
-        /// The size of their network: the `16` of `10.1.0.0/16`. Default: `24`, or `64` for IPv6.
+        /// The prefix length of those addresses: the `16` of `10.1.0.0/16`. Default: `24`, or `64` for IPv6.
         pub prefix_length: Option<Int<1, 128>>,
-        /// The interface's MTU. Default: as it is.
+        /// The interface's MTU. Default: unchanged.
         pub mtu: Option<Int<68, 65_535>>,
-        /// What UCX is to use, like `"mlx5_0:1"`. Default: UCX chooses.
+        /// The RDMA device for UCX to use, like `"mlx5_0:1"`. Default: UCX chooses.
         pub rdma_device: Option<RdmaDevice>,
     }
 }

@@ -17,7 +17,7 @@ table! {
     pub struct FailoverTable {
         /// The share that holds Slurm's state. Neither controller may serve it. Required.
         pub share: Option<Name>,
-        /// How long the first controller may be silent before the second takes over. Default: `"2m"`.
+        /// How long the primary controller may fail to respond before the backup takes over. Default: `"2m"`.
         pub after: Option<Duration>,
     }
 }

@@ -64,15 +64,15 @@ impl Scalar for ReadyWhen {
 
 table! {
     pub struct GridTable {
-        /// What callers of the demand API must show: a word of ASCII. Default: generated.
+        /// The token that clients of the demand API must send: ASCII, without spaces. Default: generated.
         pub token: Option<SecretSource>,
     }
 }
 
 table! {
     pub struct GridKeys {
-        /// With `scheduler = "none"`, whether a machine is ready once its hooks have passed, or once the
-        /// cloud calls it running. Default: `"set-up"`.
+        /// With `scheduler = "none"`, whether a machine is ready once its hooks have passed, or once the cloud reports
+        /// it as running. Default: `"set-up"`.
         pub ready_when: Option<ReadyWhen>,
     }
 }

@@ -41,15 +41,15 @@ table! {
         pub every: Option<Duration>,
         /// Folders that must be writable and have room, beside Slurm's spool and the jobs' `/tmp`.
         pub disks: List<Folder>,
-        /// How much room each must have. Default: `"64MiB"`.
+        /// How much free space each of those folders must have. Default: `"64MiB"`.
         pub min_free_disk: Option<Memory>,
         /// Network interfaces that must be up on every node, beside its nodeset's `fabric`.
         pub links: List<Interface>,
-        /// The least speed of each, in Mbit/s. Default: any.
+        /// The lowest speed allowed for each of those interfaces, in Mbit/s. Default: any.
         pub min_link_speed: Option<Int<1, 100_000_000>>,
         /// How far a node's clock may be from the controller's. Default: `"1m"`.
         pub max_clock_skew: Option<Duration>,
-        /// How long a cloud's node may fail before it gets another machine. Default: `"5m"`.
+        /// How long a cloud node may fail its checks before its machine is replaced. Default: `"5m"`.
         pub replace_after: Option<Duration>,
         /// The site's own checks.
         pub scripts: Named<Label, HealthScriptTable>,
@@ -58,13 +58,14 @@ table! {
 
 table! {
     pub struct HealthScriptTable {
-        /// Commands for `sh -e`, run as root. If they fail, their last line is the cause. Required.
+        /// Commands for `sh -e`, run as root. If they fail, the last line of their output is reported as the cause.
+        /// Required.
         pub run: Option<String>,
-        /// The nodesets whose nodes run it. Default: all.
+        /// The nodesets whose nodes run the script. Default: all.
         pub nodesets: List<Name>,
-        /// How long it may take. Three time-outs in a row are a failure. Default: `"20s"`.
+        /// How long the script may run. Three time-outs in a row are a failure. Default: `"20s"`.
         pub timeout: Option<Duration>,
-        /// Whether it also runs before each job. Default: `true`.
+        /// Whether the script also runs before each job. Default: `true`.
         pub before_jobs: Option<bool>,
     }
 }

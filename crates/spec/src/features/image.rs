@@ -30,11 +30,11 @@ pub struct Image {
 
 table! {
     pub struct ImageTable {
-        /// Packages to install. A machine that boots from no built image gets them from `up`.
+        /// Packages to install. On a machine that does not boot from a built image, `up` installs them.
         pub packages: List<Package>,
-        /// Any word, such as a date. A new one gives a new image, with the packages of that day.
+        /// Any word, such as a date. Changing it makes `image build` build a new image, with current packages.
         pub revision: Option<Label>,
-        /// Files that `image build` puts in the image. They are root's, and hold no secret.
+        /// Files that `image build` puts in the image. They belong to root, and can't hold a secret.
         pub files: Named<Label, ImageFileTable>,
         /// Scripts that `image build` runs as root in the image, after its packages and files are there.
         pub hooks: Named<Label, ImageHookTable>,
@@ -43,20 +43,20 @@ table! {
 
 table! {
     pub struct ImageFileTable {
-        /// Where it goes. Required.
+        /// The file's path on the machine. Required.
         pub path: Option<FilePath>,
-        /// Its text. Give either this or `source`.
+        /// The file's text. Give either `content` or `source`.
         pub content: Option<String>,
         /// A file to copy, relative to the cluster file.
         pub source: Option<String>,
-        /// Its permissions. Default: `"0644"`.
+        /// The file's permissions. Default: `"0644"`.
         pub mode: Option<Mode>,
     }
 }
 
 table! {
     pub struct ImageHookTable {
-        /// How long it may take. Default: `"5m"`.
+        /// How long the script may run. Default: `"5m"`.
         pub timeout: Option<Duration>,
         ..script: ScriptKeys,
     }

@@ -16,9 +16,9 @@ table! {
     pub struct LoginLimitsTable {
         /// How many CPUs' worth of time all of a user's sessions get. Default: no limit.
         pub cpus: Option<Int<1, 10_000>>,
-        /// How much memory they may hold, at least 64 MiB. They get no swap. Default: no limit.
+        /// How much memory all of a user's sessions may use, at least 64 MiB. They get no swap. Default: no limit.
         pub memory: Option<Memory>,
-        /// How many processes and threads they may have. Default: systemd's own limit.
+        /// How many processes and threads all of a user's sessions may have. Default: systemd's own limit.
         pub tasks: Option<Int<32, 4_194_304>>,
     }
 }

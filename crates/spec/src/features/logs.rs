@@ -81,22 +81,24 @@ impl crate::read::Scalar for Archive {
 
 table! {
     pub struct LogsTable {
-        /// Lets an environment turn it off. Default: `true`, with a `url` or a host that has the `logs` role.
+        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, with a `url` or a host
+        /// that has the `logs` role.
         pub enabled: Option<bool>,
-        /// The site's own OpenSearch or Elasticsearch. Default: the one that the `logs` role runs.
+        /// The site's own OpenSearch or Elasticsearch. Default: the server that the `logs` role runs.
         pub url: Option<Url>,
-        /// A user there. Default: none.
+        /// The user name for that server. Default: none.
         pub user: Option<Description>,
         /// That user's password. Default: none.
         pub password: Option<SecretSource>,
-        /// In their place, an Elasticsearch API key, in its encoded form. Default: none.
+        /// An encoded Elasticsearch API key, to use in place of `user` and `password`. Default: none.
         pub api_key: Option<SecretSource>,
-        /// A file with the authority that signed the server's certificate, in PEM, relative to the
-        /// cluster file. Default: those that each machine trusts.
+        /// A file with the authority that signed the server's certificate, in PEM, relative to the cluster file.
+        /// Default: the authorities that each machine trusts.
         pub ca: Option<String>,
-        /// Starts the name of each index. Default: `"slurmyard-"` and the cluster's name.
+        /// The prefix of each index's name. Default: `"slurmyard-"` and the cluster's name.
         pub index_prefix: Option<IndexPrefix>,
-        /// How often each machine sends its new lines. Jobs are sent a sixth as often. Default: `"10s"`.
+        /// How often each machine sends its new log lines. Finished jobs are sent at six times this interval. Default:
+        /// `"10s"`.
         pub every: Option<Duration>,
         /// How long the services' logs are kept. Default: `"30d"`; on a site's own server, for ever.
         pub retention: Option<Duration>,
@@ -104,12 +106,12 @@ table! {
         pub job_retention: Option<Duration>,
         /// The port of the `logs` role's server. Default: `9200`.
         pub port: Option<Int<1, 65_535>>,
-        /// Its Java heap. Default: an eighth of the host's memory, from 512 MiB to 16 GiB.
+        /// The size of that server's Java heap. Default: an eighth of the host's memory, from 512 MiB to 16 GiB.
         pub heap: Option<Memory>,
-        /// The `.tar.gz` of OpenSearch that it is installed from. Default: the minimal distribution
-        /// of 3.5.0, from its maker.
+        /// The `.tar.gz` from which the `logs` role installs OpenSearch. Default: the official minimal distribution of
+        /// 3.5.0.
         pub archive: Option<Archive>,
-        /// That archive's checksum. Default: the one in the `.sha512` file beside it.
+        /// That archive's checksum. Default: the checksum in the `.sha512` file beside the archive.
         pub sha512: Option<Sha512>,
     }
 }

@@ -25,19 +25,19 @@ table! {
     pub struct MailTable {
         /// The site's SMTP server. Default: no mail.
         pub relay: Option<Address>,
-        /// Its port. On 465 TLS starts at once, and on any other by STARTTLS. Default: `587` with
-        /// a `user`, else `25`.
+        /// The relay's port. Port 465 uses implicit TLS, and any other port uses STARTTLS. Default: `587` with a
+        /// `user`, else `25`.
         pub port: Option<Int<1, 65_535>>,
         /// The sender's address. With `relay`, it must be given.
         pub from: Option<MailAddress>,
-        /// Completes a recipient that has no `@`, such as a user's name. Default: the domain of `from`.
+        /// The domain that is added to a recipient without `@`, such as a user name. Default: the domain of `from`.
         pub domain: Option<Address>,
-        /// Whether the relay must take TLS and prove its name. Default: `true`.
+        /// Whether the relay must offer TLS, with a valid certificate for its name. Default: `true`.
         pub tls: Option<bool>,
-        /// A PEM file, beside the cluster file, with the authority that signed the relay's
-        /// certificate. Default: the system's authorities.
+        /// A PEM file, beside the cluster file, with the certificate authority that signed the relay's certificate.
+        /// Default: the system's authorities.
         pub ca_file: Option<String>,
-        /// Who to log in to the relay as. Default: nobody.
+        /// The user name for logging in to the relay. Default: no login.
         pub user: Option<MailUser>,
         /// The password of `user`.
         pub password: Option<SecretSource>,

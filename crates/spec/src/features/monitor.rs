@@ -37,32 +37,33 @@ pub struct Receiver {
 
 table! {
     pub struct MonitorTable {
-        /// Lets an environment turn it off. Default: `true`, if a host has the `monitor` role.
+        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if a host has the
+        /// `monitor` role.
         pub enabled: Option<bool>,
         /// The time between two samples, up to a minute. Default: `"15s"`.
         pub interval: Option<Duration>,
         /// How long samples are kept. Default: `"31d"`.
         pub keep: Option<Duration>,
-        /// The most disk space that they may take; past it, the oldest go. Default: `"8GiB"`.
+        /// The most disk space that samples may use. Beyond that, the oldest samples are deleted. Default: `"8GiB"`.
         pub keep_size: Option<Memory>,
         /// How long the controller keeps what each job used, for `report`. Default: `"730d"`.
         pub keep_reports: Option<Duration>,
         /// Files of Prometheus's rules, beside the cluster file, to add to the built-in ones.
         pub rules: List<RuleFile>,
-        /// Alerts that no receiver is sent, by name.
+        /// The names of alerts that are not sent to any receiver.
         pub mute: List<AlertName>,
-        /// Who is told of alerts. Default: nobody.
+        /// Where alerts are sent. Default: nobody.
         pub receivers: Named<Name, ReceiverTable>,
     }
 }
 
 table! {
     pub struct ReceiverTable {
-        /// Addresses, which are written to through the relay of `[mail]`.
+        /// Mail addresses. The mail goes through the relay of `[mail]`.
         pub mail: List<MailAddress>,
-        /// A URL that is sent Alertmanager's JSON.
+        /// A URL to which Alertmanager posts its JSON.
         pub webhook: Option<Url>,
-        /// The bearer token that `webhook` is sent. Default: none.
+        /// The bearer token to send to `webhook`. Default: none.
         pub token: Option<SecretSource>,
         /// The URL of one of Slack's incoming webhooks.
         pub slack: Option<SecretSource>,

@@ -15,13 +15,14 @@ pub const CREDENTIALS: &str = "openstack.credentials";
 
 table! {
     pub struct OpenStackKeys {
-        /// For OpenStack, its entry in clouds.yaml. Default: `$OS_CLOUD`, else the other `OS_*` variables.
+        /// For OpenStack, the name of the cloud in clouds.yaml. Default: `$OS_CLOUD`, else the other `OS_*` variables.
         pub cloud: Option<CloudName>,
-        /// For OpenStack, the `machine_type` of machines that name none.
+        /// For OpenStack, the default `machine_type` of hosts and nodesets.
         pub flavor: Option<CloudName>,
-        /// For OpenStack, the network of the floating IPs and of the router's gateway. Default: the only external one.
+        /// For OpenStack, the network of the floating IPs and of the router's gateway. Default: the only external
+        /// network.
         pub external_network: Option<CloudName>,
-        /// For OpenStack, the DNS servers of the network that is made. Default: the cloud's.
+        /// For OpenStack, the DNS servers of the network that slurmyard creates. Default: the cloud's.
         pub nameservers: List<Address>,
     }
 }

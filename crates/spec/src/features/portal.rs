@@ -87,19 +87,21 @@ string_type! {
 
 table! {
     pub struct PortalTable {
-        /// Lets an environment turn it off. Default: `true`, if a host has the `portal` role.
+        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if a host has the `portal`
+        /// role.
         pub enabled: Option<bool>,
-        /// Where users find it, like `"https://hpc.example.org"`. Default: its host's address and `port`.
+        /// The URL at which users reach the portal, like `"https://hpc.example.org"`. Default: its host's address and
+        /// `port`.
         pub url: Option<Url>,
-        /// Its TCP port. Apps are served on the next one. Default: `443`.
+        /// The portal's TCP port. Apps are served on the next port. Default: `443`.
         pub port: Option<Int<1, 65_534>>,
-        /// Its certificate and chain, in PEM. Default: one from the cluster's own authority.
+        /// The portal's certificate and chain, in PEM. Default: a certificate from the cluster's own authority.
         pub certificate: Option<SecretSource>,
         /// That certificate's private key, in PEM.
         pub key: Option<SecretSource>,
         /// The users who see everybody's jobs, and the logs. Default: those with `sudo`.
         pub admins: List<UnixName>,
-        /// The Unix groups whose members do.
+        /// The Unix groups whose members see everybody's jobs, and the logs.
         pub admin_groups: List<UnixName>,
         /// No user with a lower uid can log in. Default: `1000`.
         pub min_uid: Option<Int<1, 4_000_000_000>>,
@@ -109,11 +111,11 @@ table! {
         pub history_days: Option<Int<1, 366>>,
         /// Whether users may submit jobs. Default: `true`.
         pub submit: Option<bool>,
-        /// Whether users get a shell on its host. Default: `true`, if that is a host where they log in.
+        /// Whether users get a shell on the portal's host. Default: `true`, if users can log in to that host.
         pub terminal: Option<bool>,
         /// Whether users may browse and change their files. Default: `true`.
         pub files: Option<bool>,
-        /// The folders that they may browse, beside their homes. Default: the shares.
+        /// The folders that users may browse, beside their homes. Default: the shares.
         pub folders: List<FilePath>,
         /// The largest file that may be uploaded. Default: `"10GiB"`.
         pub max_upload: Option<Memory>,
@@ -132,14 +134,15 @@ table! {
 
 table! {
     pub struct AppTable {
-        /// Lets an environment turn it off. Default: `true`.
+        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`.
         pub enabled: Option<bool>,
-        /// What users see. Default: its name.
+        /// The title that users see. Default: the app's name.
         pub title: Option<Description>,
-        /// A line about it.
+        /// One line that describes the app.
         pub description: Option<Description>,
-        /// Runs it in the foreground, listening at the Unix socket `$SOCKET` or at `127.0.0.1:$PORT`, under
-        /// the path `$BASE_URL`. Each request has the header `Authorization: token $TOKEN`. Required.
+        /// A script that runs the app in the foreground, listening at the Unix socket `$SOCKET` or at
+        /// `127.0.0.1:$PORT`, under the path `$BASE_URL`. Each request has the header `Authorization: token $TOKEN`.
+        /// Required.
         pub script: Option<ShellText>,
         /// Whether `$BASE_URL` is taken off the path of each request. Default: `false`.
         pub strip_prefix: Option<bool>,
@@ -148,18 +151,19 @@ table! {
 
 table! {
     pub struct OidcTable {
-        /// The provider, exactly as its tokens name it. Required.
+        /// The identity provider's URL, exactly as in the `iss` claim of its tokens. Required.
         pub issuer: Option<Url>,
-        /// The portal's name there. Its redirect URI is the portal's `/login/callback`. Required.
+        /// The portal's client id at the identity provider. The redirect URI is the portal's `/login/callback`.
+        /// Required.
         pub client_id: Option<Word>,
-        /// Its secret there, unless it is a public client.
+        /// The client's secret. A public client has none.
         pub client_secret: Option<SecretSource>,
-        /// What it asks for beside `openid`. Default: `["profile", "email"]`.
+        /// The scopes to request beside `openid`. Default: `["profile", "email"]`.
         pub scopes: List<Word>,
         /// The claim that holds the Unix user's name. Users must not be able to choose its value.
         /// Required.
         pub user_claim: Option<Word>,
-        /// The claim must end in `@` and this, which is taken off.
+        /// If set, the claim must end in `@` and this domain, and that ending is removed.
         pub domain: Option<Label>,
     }
 }

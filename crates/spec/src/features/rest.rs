@@ -27,14 +27,14 @@ string_type! {
 
 table! {
     pub struct RestTable {
-        /// Lets an environment turn it off. Default: `true`, if the table is there.
+        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if the table is there.
         pub enabled: Option<bool>,
-        /// The hosts that run it. Default: the controller.
+        /// The hosts that run slurmrestd. Default: the controller.
         pub hosts: List<HostName>,
-        /// The address that it listens on. It has no TLS, so beyond the loopback address tokens cross
+        /// The address that slurmrestd listens on. slurmrestd has no TLS, so on any address but loopback, tokens cross
         /// the network in the clear. Default: `"127.0.0.1"`.
         pub listen: Option<Ip>,
-        /// Its TCP port. It has no privileges, so it can't have a lower one. Default: `6820`.
+        /// The TCP port. slurmrestd runs unprivileged, so it can't use a port below 1024. Default: `6820`.
         pub port: Option<Int<1024, 65_535>>,
     }
 }

@@ -102,7 +102,7 @@ impl Scalar for SecretSource {
 
 table! {
     pub struct SecretsTable {
-        /// The key by which all machines trust each other, of 32 to 1024 bytes. Default: generated.
+        /// The MUNGE key that all machines share, of 32 to 1024 bytes. Default: generated.
         pub munge_key: Option<SecretSource>,
         /// The key that signs slurmrestd's tokens, of 32 to 1024 bytes. Default: generated.
         pub jwt_key: Option<SecretSource>,

@@ -85,21 +85,22 @@ string_type! {
 
 table! {
     pub struct ShareTable {
-        /// Where it is on every machine: not a system folder, and not inside another share. Required.
+        /// The mount point on every machine: not a system folder, and not inside another share. Required.
         pub path: Option<Folder>,
-        /// The `storage` host that serves it over NFS. Default: the first.
+        /// The `storage` host that serves the share over NFS. Default: the first `storage` host.
         pub server: Option<HostName>,
-        /// The folder on `server` that holds its data. Default: `path`.
+        /// The folder on `server` that holds the share's data. Default: `path`.
         pub directory: Option<Folder>,
-        /// Its file system. `"existing"` is one that the site mounts itself. Default: `"nfs"`.
+        /// The file system's type. With `"existing"`, the site mounts the share itself. Default: `"nfs"`.
         pub r#type: Option<FileSystem>,
-        /// What to mount, if it is the site's, like `"filer:/export/home"` or `"192.0.2.9@tcp:/fs"`.
+        /// What to mount, if the cluster does not serve the share itself, like `"filer:/export/home"` or
+        /// `"192.0.2.9@tcp:/fs"`.
         pub source: Option<MountField>,
         /// More options for `mount`, with commas between them.
         pub options: Option<MountField>,
         /// The CephFS client's key.
         pub secret: Option<SecretSource>,
-        /// The permissions of its top folder, if the cluster serves it. Default: `"0755"`.
+        /// The permissions of the share's top folder, if the cluster serves the share. Default: `"0755"`.
         pub mode: Option<Mode>,
         ..ownership: Ownership,
     }

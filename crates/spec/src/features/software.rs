@@ -19,7 +19,8 @@ pub struct Software {
 
 table! {
     pub struct SoftwareTable {
-        /// Lmod's `module` command, at logins and in jobs. Default: whether any of the next three is given.
+        /// Whether to install Lmod's `module` command, for logins and jobs. Default: `true` with `module_paths`,
+        /// `spack` or `eessi`.
         pub lmod: Option<bool>,
         /// Folders of module files, the most preferred first.
         pub module_paths: List<Folder>,
@@ -30,9 +31,10 @@ table! {
         pub eessi: Option<bool>,
         /// The caching proxy through which machines fetch EESSI. Default: none.
         pub eessi_proxy: Option<Url>,
-        /// Apptainer. Except on Rocky, its package must be in one of `[repositories]`. Default: `false`.
+        /// Whether to install Apptainer. Except on Rocky, its package must be in one of `[repositories]`. Default:
+        /// `false`.
         pub apptainer: Option<bool>,
-        /// Podman without root, for every user. Default: `false`.
+        /// Whether to install rootless Podman for every user. Default: `false`.
         pub podman: Option<bool>,
     }
 }

@@ -12,10 +12,10 @@ pub struct TimeSync {
 
 table! {
     pub struct TimeTable {
-        /// Lets an environment turn it off. Default: `true`, if the table is there.
+        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if the table is there.
         pub enabled: Option<bool>,
-        /// The NTP servers that the controller follows. The other machines follow the controller, and
-        /// these while it is down. Default: none, so the controller's clock is the cluster's.
+        /// The NTP servers that the controller follows. The other machines follow the controller, and use these servers
+        /// while the controller is down. Default: none, so the controller's clock is the cluster's.
         pub servers: List<Address>,
     }
 }

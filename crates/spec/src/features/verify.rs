@@ -74,9 +74,9 @@ string_type! {
 
 table! {
     pub struct FloorKeys {
-        /// The least that one node must reach in HPL. Default: no floor.
+        /// The lowest HPL result allowed on one node, in GFLOPS. Default: no floor.
         pub min_gflops: Option<Positive>,
-        /// The same, in per cent of its theoretical peak. Default: no floor.
+        /// The lowest HPL result allowed on one node, in per cent of the node's theoretical peak. Default: no floor.
         pub min_peak_share: Option<Positive>,
         /// One node's theoretical peak. Default: worked out from its cores, clock and vector units.
         pub peak_gflops: Option<Positive>,
@@ -85,7 +85,7 @@ table! {
 
 table! {
     pub struct VerifyTable {
-        /// The site's HPL, on the nodes. Default: `xhpl` on their PATH, else `hpcc`.
+        /// The path of the site's HPL program on the nodes. Default: `xhpl` on the nodes' PATH, else `hpcc`.
         pub xhpl: Option<FilePath>,
         /// HPL's block size. Default: `192`.
         pub nb: Option<Int<8, 2048>>,
@@ -93,19 +93,20 @@ table! {
         pub memory_percent: Option<Int<1, 90>>,
         /// How many per cent below its nodeset's median a node may be in HPL. Default: `15`.
         pub hpl_tolerance: Option<Int<1, 100>>,
-        /// How many per cent less bandwidth a pair may have than its like. Default: `40`.
+        /// How many per cent less bandwidth a pair of nodes may have than comparable pairs. Default: `40`.
         pub bandwidth_tolerance: Option<Int<1, 100>>,
-        /// How many per cent more latency it may have. Default: `100`.
+        /// How many per cent more latency a pair of nodes may have than comparable pairs. Default: `100`.
         pub latency_tolerance: Option<Int<1, 1_000_000_000>>,
         /// The least bandwidth between any two nodes, in MB/s. Default: no floor.
         pub min_bandwidth: Option<Positive>,
-        /// The most latency between them, in microseconds. Default: no ceiling.
+        /// The highest latency allowed between any two nodes, in microseconds. Default: no ceiling.
         pub max_latency: Option<Positive>,
         /// What MPI must use. Default: anything, but not TCP where nodes have an active RDMA port.
         pub transport: Option<Transport>,
-        /// The least that HPL on all nodes must reach, in per cent of the solo runs' sum. Default: no floor.
+        /// The lowest HPL result allowed across all nodes, in per cent of the sum of the single-node results. Default:
+        /// no floor.
         pub min_efficiency: Option<Positive>,
-        /// Floors for one nodeset, in place of the general ones.
+        /// Minimum HPL results for each nodeset, in place of the general ones.
         pub nodesets: Named<Name, FloorKeys>,
         ..floors: FloorKeys,
     }

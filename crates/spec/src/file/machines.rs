@@ -16,15 +16,15 @@ use crate::{MAX_NODES, Os, Role};
 
 table! {
     pub struct HostTable {
-        /// The services that it runs. Required.
+        /// The services that the host runs. Required.
         pub roles: List<Role>,
-        /// What `ssh` is given to reach it. A sandbox ignores it. Default: its name.
+        /// The address that slurmyard passes to `ssh` for this host. A sandbox ignores it. Default: the host's name.
         pub address: Option<Address>,
-        /// How the other machines reach it. Default: its address on the nodes' network.
+        /// The address at which the other machines reach this host. Default: the host's address on the nodes' network.
         pub internal_address: Option<Address>,
-        /// What it runs, over SSH. Default: the cluster's `os`.
+        /// The host's operating system. Only for the SSH provider. Default: the cluster's `os`.
         pub os: Option<Os>,
-        /// The provider that makes it. Default: the cluster's.
+        /// The provider of this host. Default: the cluster's.
         pub provider: Option<Name>,
         /// Packages for this host alone.
         pub packages: List<Package>,
@@ -36,17 +36,18 @@ table! {
 
 table! {
     pub struct NodesetTable {
-        /// How many nodes are always up. Default: as many as `names` gives, less `burst`.
+        /// How many nodes are always up. Default: the number of `names` minus `burst`.
         pub r#static: Option<Int<0, { MAX_NODES as u64 }>>,
         /// The nodes' host names. Default: `CLUSTER-NODESET-0` and so on.
         pub names: List<Hostlist>,
-        /// What `ssh` is given for each node, like `"192.0.2.[1-128]"`. A sandbox ignores them. Default: the names.
+        /// The address that slurmyard passes to `ssh` for each node, like `"192.0.2.[1-128]"`. A sandbox ignores them.
+        /// Default: the names.
         pub addresses: List<Hostlist>,
-        /// How the other machines reach each node. Default: the address at which `ssh` does.
+        /// The address at which the other machines reach each node. Default: the address that `ssh` connects to.
         pub internal_addresses: List<Hostlist>,
-        /// What they run, over SSH. Default: the cluster's `os`.
+        /// The nodes' operating system. Only for the SSH provider. Default: the cluster's `os`.
         pub os: Option<Os>,
-        /// The provider that makes them. Default: the cluster's.
+        /// The provider of these nodes. Default: the cluster's.
         pub provider: Option<Name>,
         /// Packages for these nodes alone.
         pub packages: List<Package>,
@@ -64,10 +65,11 @@ table! {
         pub cpus: Option<Int<1, 65_533>>,
         /// Memory in each node. Default: what the machine has.
         pub memory: Option<Memory>,
-        /// The part of `memory` that is kept from jobs, for the system. Default: a share of `memory`.
+        /// The part of `memory` that is reserved for the operating system, and that jobs can't use. Default: a share of
+        /// `memory`.
         pub reserved_memory: Option<Memory>,
         /// GPUs in each node: a number, or a table that also names the model. Default: over SSH,
-/// the NVIDIA GPUs that it has; in a sandbox, none.
+/// the NVIDIA GPUs that are detected; in a sandbox, none.
         pub gpus: Gpus,
         /// Other countable resources in each node, like `{ fpga = 2 }`, for `--gres=fpga:1`.
         pub gres: Named<GresName, Option<Int<1, { 1 << 53 }>>>,
@@ -113,11 +115,12 @@ impl Read for Gpus {
 
 table! {
     pub struct PartitionTable {
-        /// The nodesets whose nodes it has. Required.
+        /// The nodesets in the partition. Required.
         pub nodesets: List<Name>,
-        /// Whether jobs that name no partition go here. Default: `true` for the first, unless another says so.
+        /// Whether jobs that name no partition go here. Default: `true` for the first partition, unless another sets
+        /// `default`.
         pub default: Option<bool>,
-        /// The longest job.
+        /// The longest time limit that a job may have.
         pub max_time: Option<TimeLimit>,
         /// The time limit of a job that asks for none.
         pub default_time: Option<TimeLimit>,
@@ -134,13 +137,13 @@ table! {
         /// Keeps each node for one tenant at a time: a `"user"`, a Unix `"group"`, an `"account"`, or
         /// a `"label"` of `[tenants]`. Default: `"none"`.
         pub isolate: Option<Isolate>,
-        /// The Unix groups that may use it. Default: all.
+        /// The Unix groups that may use the partition. Default: all.
         pub allow_groups: List<UnixName>,
-        /// The accounts that may use it. Default: all.
+        /// The accounts that may use the partition. Default: all.
         pub allow_accounts: List<AccountingName>,
-        /// The QOS that may use it. Default: all.
+        /// The QOS that jobs in the partition may use. Default: all.
         pub allow_qos: List<AccountingName>,
-        /// The QOS whose limits hold for the whole partition.
+        /// The QOS whose limits apply to the whole partition.
         pub qos: Option<AccountingName>,
         /// More keys for the `PartitionName` line of slurm.conf.
         pub slurm: SlurmKeys,

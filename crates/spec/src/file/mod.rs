@@ -27,26 +27,28 @@ table! {
     pub struct File {
         /// The cluster as a whole.
         pub cluster: ClusterTable,
-        /// Where machines come from. With none, the sandbox. A cluster on SSH hosts may have nodesets on a cloud.
+        /// Where machines come from. A file without a provider uses the sandbox. A cluster on SSH hosts may have
+        /// nodesets on a cloud.
         pub providers: Named<Name, ProviderTable>,
-        /// The machines that run services. With no `control` host, one named `ctl` is implied, except
-        /// over SSH. The first control host takes `accounting` and `storage` if no other has them; a
-        /// second is its backup. Only one host may have `accounting`. The keys from `cpus` on need
-        /// the `compute` role, which makes the host a nodeset of one node, named after it.
+        /// The machines that run services. With no `control` host, one named `ctl` is implied, except over SSH. The
+        /// first control host takes `accounting` and `storage` if no other has them; a second control host is the
+        /// backup controller. Only one host may have `accounting`. The keys from `cpus` on need the `compute` role,
+        /// which makes the host a nodeset of one node, named after it.
         pub hosts: Named<HostName, HostTable>,
-        /// Groups of like compute nodes. The cluster needs at least one node.
+        /// Groups of identical compute nodes. The cluster needs at least one node.
         pub nodesets: Named<SlurmName, NodesetTable>,
         /// Slurm's queues. With none, `batch` over all nodesets is implied. Every nodeset must be in one.
         pub partitions: Named<PartitionName, PartitionTable>,
         /// The network's tree, for placing a job's nodes close together. If there is any switch,
         /// each node must be on exactly one.
         pub switches: Named<SlurmName, SwitchTable>,
-        /// People, each with a Unix group of their own name and number. System names such as `root`
-        /// and `slurm` are refused. The keys from `fairshare` on hold within each of the user's accounts.
+        /// People, each with a Unix group of their own name and number. System names such as `root` and `slurm` are
+        /// refused. The keys from `fairshare` on apply to the user's association with each account.
         pub users: Named<UnixName, UserTable>,
-        /// Unix groups. One that a user lists needs no table.
+        /// Unix groups. A group in a user's `groups` is created even without a table here.
         pub groups: Named<UnixName, GroupTable>,
-        /// Slurm accounts, which jobs are charged to. One that a user lists needs no table.
+        /// Slurm accounts, which jobs are charged to. An account in a user's `accounts` is created even without a table
+        /// here.
         pub accounts: Named<AccountingName, AccountTable>,
         /// Slurm's qualities of service. `normal` always exists.
         pub qos: Named<AccountingName, QosTable>,
@@ -64,7 +66,7 @@ table! {
         pub prolog: Named<Label, JobScriptTable>,
         /// Scripts that Slurm runs after a job.
         pub epilog: Named<Label, JobScriptTable>,
-        /// How the nodes that slurmyard makes are healed.
+        /// How slurmyard repairs the nodes that it creates.
         pub fleet: elastic::FleetTable,
         /// What burst nodes may cost.
         pub budget: elastic::BudgetTable,
@@ -92,7 +94,7 @@ table! {
         pub software: software::SoftwareTable,
         /// Mail about jobs.
         pub mail: mail::MailTable,
-        /// What each user may take of a login host.
+        /// Resource limits for each user on a login host.
         pub login_limits: login::LoginLimitsTable,
         /// Time sync by chrony.
         pub time: time::TimeTable,
@@ -102,7 +104,8 @@ table! {
         pub rest: rest::RestTable,
         /// The labels of `isolate = "label"`, and who may carry each.
         pub tenants: Named<SlurmName, isolation::TenantTable>,
-        /// Labels that live as long as a job. It carries one with `--gres=NAME`, and avoids it with `--gres=no_NAME`.
+        /// Labels that a job puts on its nodes while it runs. A job carries a label with `--gres=NAME`, and avoids
+        /// nodes that have the label with `--gres=no_NAME`.
         pub job_labels: Named<SlurmName, isolation::JobLabelTable>,
         /// Metrics and alerts, on the host with the `monitor` role.
         pub monitor: monitor::MonitorTable,
@@ -125,28 +128,30 @@ table! {
 
 table! {
     pub struct ClusterTable {
-        /// With `--env staging`, `-staging` is added to it. Required.
+        /// The cluster's name. `--env staging` appends `-staging` to it. Required.
         pub name: Option<ClusterName>,
-        /// What every machine runs. A sandbox pins it at the first `up`. Default: `"debian-13"` in a
-        /// sandbox; over SSH, what the controller runs.
+        /// The operating system of every machine. A sandbox fixes it at the first `up`. Default: `"debian-13"` in a
+        /// sandbox; over SSH, the controller's operating system.
         pub os: Option<Os>,
-        /// Which of several providers it uses, so that environments can differ. Default: the only one.
+        /// The entry of `[providers]` to use, so that environments can use different ones. Default: the only provider.
         pub provider: Option<Name>,
-        /// Whether a change needs the cluster's name typed, or given with `--confirm`. Default: `false`.
+        /// Whether you must confirm each change by typing the cluster's name, or by passing it to `--confirm`. Default:
+        /// `false`.
         pub protected: Option<bool>,
-        /// `"none"` gives machines without Slurm, which another scheduler asks for. Default: `"slurm"`.
+        /// With `"none"`, Slurm is not installed, and another scheduler requests machines through the demand API.
+        /// Default: `"slurm"`.
         pub scheduler: Option<grid::Scheduler>,
     }
 }
 
 table! {
     pub struct ProviderTable {
-        /// `"sandbox"` runs every machine as a container on this computer. `"ssh"` uses machines that
-        /// exist. `"gce"` makes them on Google Compute Engine, and `"openstack"` on OpenStack. Required.
+        /// `"sandbox"` runs every machine as a container on this computer. `"ssh"` uses existing machines. `"gce"`
+        /// creates VMs on Google Compute Engine, and `"openstack"` on OpenStack. Required.
         pub kind: Option<ProviderKind>,
         /// For a sandbox, the Debian mirror that images are built from.
         pub mirror: Option<Url>,
-        /// For SSH, root or a user with sudo. Default: as in your SSH configuration.
+        /// For SSH, the user to log in as: root, or a user with sudo. Default: as in your SSH configuration.
         pub user: Option<Label>,
         /// For SSH, a file to use in place of your SSH configuration, relative to the cluster file.
         pub ssh_config: Option<String>,

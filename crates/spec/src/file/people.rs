@@ -5,13 +5,15 @@ use crate::values::*;
 
 table! {
     pub struct UserTable {
-        /// Also the gid of the user's own group. Default: the one that the user has had, else a free one from 30000 to 59999.
+        /// The user's number, which is also the gid of the user's own group. Default: the user's previous uid, else a
+        /// free uid from 30000 to 59999.
         pub uid: Option<Id>,
         /// The user's previous name. The uid, the home and the Slurm associations, with their usage, pass to this name.
         pub renamed_from: Option<UnixName>,
         /// The user's other Unix groups.
         pub groups: List<UnixName>,
-        /// The accounts that the user's jobs may be charged to, the usual one first. Default: `["general"]`.
+        /// The accounts that the user's jobs may be charged to. The first is the default account. Default:
+        /// `["general"]`.
         pub accounts: List<AccountingName>,
         /// Public keys that may log in as the user.
         pub ssh_keys: List<SshKey>,
@@ -21,7 +23,7 @@ table! {
         pub shell: Option<FilePath>,
         /// Whether the user may use sudo, and log in to any node. Default: `false`.
         pub sudo: Option<bool>,
-        /// The user's rights over Slurm. Default: not managed.
+        /// The user's `AdminLevel` in Slurm. Default: not managed.
         pub admin: Option<AdminLevel>,
         ..association: AssociationKeys,
     }
@@ -29,7 +31,7 @@ table! {
 
 table! {
     pub struct GroupTable {
-        /// The group's number. Default: the one that the group has had, else a free one from 30000 to 59999.
+        /// The group's number. Default: the group's previous gid, else a free gid from 30000 to 59999.
         pub gid: Option<Id>,
         /// The group's previous name. The gid passes to this name.
         pub renamed_from: Option<UnixName>,
@@ -38,11 +40,11 @@ table! {
 
 table! {
     pub struct AccountTable {
-        /// The account above this one. Default: `"root"`.
+        /// The parent account. Default: `"root"`.
         pub parent: Option<AccountingName>,
         /// What the account is for.
         pub description: Option<Description>,
-        /// Who it belongs to.
+        /// The organization that the account belongs to.
         pub organization: Option<Description>,
         ..association: AssociationKeys,
     }
@@ -50,15 +52,16 @@ table! {
 
 table! {
     pub struct AssociationKeys {
-        /// Its share of the cluster, relative to its siblings. Default: not managed.
+        /// The association's fair-share weight, relative to the others under the same parent. Default: not managed.
         pub fairshare: Option<Count>,
-        /// The QOS that its jobs may use. Default: those of the account above.
+        /// The QOS that the association's jobs may use. Default: inherited from the parent account.
         pub qos: List<AccountingName>,
-        /// The QOS of a job that names none. It must be among those allowed. Default: that of the account above.
+        /// The QOS of a job that names none. It must be among those allowed. Default: inherited from the parent
+        /// account.
         pub default_qos: Option<AccountingName>,
-        /// The longest job. Default: not managed.
+        /// The longest time limit that a job may have. Default: not managed.
         pub max_time: Option<TimeLimit>,
-        /// Limits on all its jobs together. Default: not managed.
+        /// Limits on all of the association's jobs together. Default: not managed.
         pub limits: LimitsTable,
     }
 }
@@ -69,7 +72,7 @@ table! {
         pub description: Option<Description>,
         /// Jobs of a QOS with a higher number come first. Default: not managed.
         pub priority: Option<Count>,
-        /// The longest job. Default: not managed.
+        /// The longest time limit that a job may have. Default: not managed.
         pub max_time: Option<TimeLimit>,
         /// Limits on all jobs in the QOS together. Default: not managed.
         pub limits: LimitsTable,

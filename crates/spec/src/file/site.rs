@@ -22,27 +22,27 @@ table! {
 
 table! {
     pub struct SelectorKeys {
-        /// Picks the machines with any of these roles. With none of `roles`, `nodesets` and `hosts`,
-        /// every machine is picked.
+        /// Selects the machines with any of these roles. Without `roles`, `nodesets` or `hosts`, every machine is
+        /// selected.
         pub roles: List<Role>,
-        /// Also picks the nodes of these nodesets.
+        /// Also selects the nodes of these nodesets.
         pub nodesets: List<Name>,
-        /// Also picks the hosts and nodes with these names.
+        /// Also selects the hosts and nodes with these names.
         pub hosts: List<Name>,
     }
 }
 
 table! {
     pub struct FileTable {
-        /// Where it goes. Required.
+        /// The file's path on the machine. Required.
         pub path: Option<FilePath>,
-        /// Its text. Give one of this, `source` and `secret`.
+        /// The file's text. Give exactly one of `content`, `source` and `secret`.
         pub content: Option<String>,
         /// A file to copy, relative to the cluster file.
         pub source: Option<String>,
         /// A secret to write. `plan` never shows it.
         pub secret: Option<SecretSource>,
-        /// Its permissions. Default: `"0644"`, and `"0600"` for a secret.
+        /// The file's permissions. Default: `"0644"`, and `"0600"` for a secret.
         pub mode: Option<Mode>,
         ..ownership: Ownership,
         ..on: SelectorKeys,
@@ -62,9 +62,9 @@ table! {
 
 table! {
     pub struct HookTable {
-        /// Whether it runs before or after Slurm's services start on the machine. Default: `"before"`.
+        /// Whether the hook runs before or after Slurm's services start on the machine. Default: `"before"`.
         pub when: Option<HookTime>,
-        /// How long it may take. Default: `"5m"`.
+        /// How long the script may run. Default: `"5m"`.
         pub timeout: Option<Duration>,
         ..script: ScriptKeys,
         ..on: SelectorKeys,
@@ -73,10 +73,10 @@ table! {
 
 table! {
     pub struct JobScriptTable {
-        /// Where it runs: on each node as root, for each task as the user, or once on the
-        /// controller. Default: `"node"`.
+        /// Where the script runs: on each node as root, for each task as the user, or once on the controller. Default:
+        /// `"node"`.
         pub scope: Option<ScriptScope>,
-        /// The nodesets whose nodes run it. Not for the `controller` scope. Default: all.
+        /// The nodesets whose nodes run the script. Not for the `controller` scope. Default: all.
         pub nodesets: List<Name>,
         ..script: ScriptKeys,
     }

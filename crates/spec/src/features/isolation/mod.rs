@@ -84,9 +84,9 @@ impl Scalar for Isolate {
 
 table! {
     pub struct TenantTable {
-        /// Who may carry the label.
+        /// The users whose jobs may carry the label.
         pub users: List<UnixName>,
-        /// The Unix groups whose members may too, from the file or from a directory.
+        /// The Unix groups whose members' jobs may carry the label, from the file or from a directory.
         pub groups: List<DirectoryGroup>,
     }
 }

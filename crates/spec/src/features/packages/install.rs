@@ -41,14 +41,13 @@ pub enum Tarball {
 
 table! {
     pub struct InstallTable {
-        /// `"distribution"` is Debian's, Ubuntu's or EPEL's packages, or the site's under those names.
-        /// `"openhpc"` is OpenHPC 3's, on Rocky. `"schedmd"` is what Slurm's own packaging makes
-        /// (`slurm-smd*`, or its RPMs), from one of `[repositories]`. `"source"` builds `tarball` into
-        /// `/opt/slurm/VERSION`. `"existing"` installs no Slurm: each machine has one, with its units.
-        /// Default: `"distribution"`.
+        /// `"distribution"` is Debian's, Ubuntu's or EPEL's packages, or the site's under those names. `"openhpc"` is
+        /// OpenHPC 3's, on Rocky. `"schedmd"` is what Slurm's own packaging makes (`slurm-smd*`, or its RPMs), from one
+        /// of `[repositories]`. `"source"` builds `tarball` into `/opt/slurm/VERSION`. `"existing"` installs no Slurm:
+        /// each machine must already have Slurm and its systemd units. Default: `"distribution"`.
         pub from: Option<SlurmOrigin>,
-        /// A release such as `"24.11"`, or more of a version, which installed machines are then brought
-        /// to. Needed for `"openhpc"` and `"schedmd"`, and in full for `"source"`. Default: the
+        /// A release such as `"24.11"`, or a longer version prefix. `up` brings machines that already have Slurm to
+        /// this version. Needed for `"openhpc"` and `"schedmd"`, and in full for `"source"`. Default: the
         /// distribution's release.
         pub version: Option<PackageVersion>,
         /// Whether Slurm's packages are held, so that no upgrade changes them. Default: `true`, except in a sandbox.

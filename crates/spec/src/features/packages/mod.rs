@@ -34,15 +34,16 @@ pub struct Installation {
 
 table! {
     pub struct PackageSourcesTable {
-        /// An HTTP proxy for packages, and for a tarball of Slurm. Default: as each machine has it.
+        /// An HTTP proxy for packages, and for a tarball of Slurm. Default: each machine's own setting.
         pub proxy: Option<Url>,
-        /// A copy of the distribution's archive, which slurmyard installs from in place of the
-        /// machine's own sources. Those stay as they are. Default: the machine's own.
+        /// A copy of the distribution's archive, which slurmyard installs from in place of the machine's own sources.
+        /// The machine's source lists are not changed. Default: the machine's own.
         pub mirror: Option<Url>,
-        /// Packages that no upgrade may change, wherever they are installed. Slurm's are held anyway.
+        /// Packages that no upgrade may change, wherever they are installed. `[install]` has its own `hold` for Slurm's
+        /// packages.
         pub hold: List<Package>,
-        /// By package, the version that it is brought to and held at, wherever it is installed. The
-        /// start of one will do: `"1.2"` takes the newest 1.2.x, and is then content.
+        /// The version to install and hold for each package, on the machines that have the package. A prefix is enough:
+        /// `"1.2"` installs the newest 1.2.x, and then accepts any 1.2.x.
         pub versions: Named<Package, Option<PackageVersion>>,
     }
 }

@@ -31,18 +31,19 @@ pub enum RepositoryKey {
 
 table! {
     pub struct RepositoryTable {
-        /// Where it is. Required.
+        /// The repository's URL. Required.
         pub url: Option<Url>,
-        /// For apt, its suite, like `"bookworm"`. Default: none, as for a flat folder of packages.
+        /// For apt, the repository's suite, like `"bookworm"`. Default: none, as for a flat folder of packages.
         pub suite: Option<ArchivePart>,
         /// For apt, the components of that suite. Default: `["main"]`.
         pub components: List<ArchivePart>,
-        /// A file with the public key that signs it, as from `gpg --export --armor`, relative to the
+        /// A file with the public key that signs the repository, as from `gpg --export --armor`, relative to the
         /// cluster file. Default: a key that the machine trusts already.
         pub key: Option<String>,
-        /// `false` takes its packages unchecked, from whoever answers at its address. Default: `true`.
+        /// With `false`, signatures are not checked, so anyone who can answer at the URL can supply packages. Default:
+        /// `true`.
         pub signed: Option<bool>,
-        /// The systems that it is for. Default: all.
+        /// The operating systems that use the repository. Default: all.
         pub os: List<Os>,
     }
 }
