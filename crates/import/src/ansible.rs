@@ -53,7 +53,7 @@ pub fn ansible(path: &Path) -> Result<Imported> {
         ("slurm_partitions", "PartitionName"),
     ] {
         slurm.extend(role.lines(name, opener, &mut draft));
-        if slurm.iter().all(|it| it.opens(opener).is_none()) {
+        if slurm.iter().all(|file| file.opens(opener).is_none()) {
             return Err(role.unusable(name, path));
         }
     }
@@ -82,8 +82,8 @@ pub fn ansible(path: &Path) -> Result<Imported> {
             .or(own["ansible_ssh_host"].as_str());
         known.addresses.extend(
             address
-                .filter(|it| !it.contains("{{"))
-                .map(|it| (host.clone(), it.into())),
+                .filter(|address| !address.contains("{{"))
+                .map(|address| (host.clone(), address.into())),
         );
     }
     site::describe(&conf, &known, path, &mut draft)?;
@@ -117,7 +117,7 @@ struct Role<'a> {
 impl<'a> Role<'a> {
     fn new(inventory: &'a Inventory, draft: &mut Draft) -> Self {
         let mut ranked = Vec::from_iter(&inventory.variables);
-        ranked.sort_by_key(|it| &it.owner);
+        ranked.sort_by_key(|variable| &variable.owner);
         let (mut chosen, mut hosts) = (BTreeMap::<&str, &Variable>::new(), Map::new());
         let (mut others, mut said) = (BTreeMap::<&str, Vec<&str>>::new(), HashSet::new());
         for variable @ Variable {
@@ -135,7 +135,7 @@ impl<'a> Role<'a> {
                 name == "slurm_roles" || name.starts_with("ansible") && name.ends_with("_host");
             let earlier = chosen
                 .insert(name, variable)
-                .filter(|it| it.value != *value && it.owner != Owner::All);
+                .filter(|variable| variable.value != *value && variable.owner != Owner::All);
             if let Some(earlier) = earlier.filter(|_| is_read && !is_per_host) {
                 draft.remark(
                     &earlier.file,
@@ -157,11 +157,15 @@ impl<'a> Role<'a> {
                 "this file is not read: it is in Ansible's vault",
             );
         }
-        let mut scope = Value::from_iter(chosen.iter().map(|(name, it)| (*name, it.value.clone())));
+        let mut scope = Value::from_iter(
+            chosen
+                .iter()
+                .map(|(name, variable)| (*name, variable.value.clone())),
+        );
         scope["groups"] = inventory
             .groups()
             .into_iter()
-            .map(|it| (it, json!(inventory.members(it))))
+            .map(|group| (group, json!(inventory.members(group))))
             .collect();
         scope["hostvars"] = hosts.into();
         Self {
@@ -181,8 +185,10 @@ impl<'a> Role<'a> {
     }
 
     fn word(&mut self, value: &Value, place: &str, key: &str, draft: &mut Draft) -> Option<String> {
-        let text = self.expand(value).and_then(|it| yaml::text(&it));
-        let text = text.filter(|it| !it.contains("{%") && !it.starts_with("$ANSIBLE_VAULT"));
+        let text = self
+            .expand(value)
+            .and_then(|expanded| yaml::text(&expanded));
+        let text = text.filter(|text| !text.contains("{%") && !text.starts_with("$ANSIBLE_VAULT"));
         if text.is_none() {
             draft.remark(
                 place,
@@ -211,7 +217,7 @@ impl<'a> Role<'a> {
             Value::Array(all) => records.extend(
                 all.iter()
                     .enumerate()
-                    .map(|(index, it)| (format!("[{index}]"), it.clone())),
+                    .map(|(index, item)| (format!("[{index}]"), item.clone())),
             ),
             Value::Object(all) => {
                 for (key, value) in all {
@@ -259,8 +265,8 @@ impl<'a> Role<'a> {
     fn unusable(&self, name: &str, inventory: &Path) -> Error {
         match self.chosen.get(name) {
             None => Error::at(inventory.display(), format!("it does not set `{name}`")),
-            Some(it) => Error::at(
-                &it.file,
+            Some(variable) => Error::at(
+                &variable.file,
                 format!(
                     "can't work out `{name}`: write it as a list of tables, each with a `name`, with no filters, facts or quotes around it"
                 ),
@@ -271,8 +277,8 @@ impl<'a> Role<'a> {
     /// By the role's group, or by `slurm_roles`.
     fn hosts_with(&self, role: &str, group: &str, inventory: &Inventory) -> Vec<String> {
         let mut hosts = inventory.members(group);
-        let has_it = |it: &&Variable| {
-            it.name == "slurm_roles" && yaml::items(&it.value).any(|it| it == role)
+        let has_it = |variable: &&Variable| {
+            variable.name == "slurm_roles" && yaml::items(&variable.value).any(|item| item == role)
         };
         for variable in inventory.variables.iter().filter(has_it) {
             match &variable.owner {
@@ -284,7 +290,7 @@ impl<'a> Role<'a> {
         let mut seen = HashSet::new();
         hosts
             .into_iter()
-            .filter(|it| seen.insert(*it))
+            .filter(|host| seen.insert(*host))
             .map(String::from)
             .collect()
     }

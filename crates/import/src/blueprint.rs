@@ -34,10 +34,10 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
         let look_up =
             |path: &str| yaml::follow(&document["vars"], path.strip_prefix("vars.")?).cloned();
         let known = yaml::fields(table)
-            .filter(|(_, it)| !it.is_null())
+            .filter(|(_, setting)| !setting.is_null())
             .filter_map(|(key, value)| {
                 let is_script = key.ends_with("script")
-                    && !value.as_str().is_some_and(|it| it.starts_with("$("));
+                    && !value.as_str().is_some_and(|text| text.starts_with("$("));
                 let value = if is_script {
                     Some(value.clone())
                 } else {
@@ -93,7 +93,12 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
             asked: HashSet::new(),
         });
     }
-    if modules.iter().filter(|it| it.kind == "controller").count() != 1 {
+    if modules
+        .iter()
+        .filter(|module| module.kind == "controller")
+        .count()
+        != 1
+    {
         return Err(Error::at(
             whole,
             format!("it needs exactly one module {SLURM}controller"),
@@ -102,10 +107,10 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
 
     // In the order of a cluster file.
     let order = ["controller", "login", "nodeset", "partition"];
-    modules.sort_by_key(|it| {
+    modules.sort_by_key(|module| {
         order
             .iter()
-            .position(|kind| *kind == it.kind)
+            .position(|kind| *kind == module.kind)
             .unwrap_or(order.len())
     });
     let mut nodesets = HashMap::new();
@@ -133,10 +138,10 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
             });
         }
     }
-    let is_unused = |key: &&String| modules.iter().all(|it| !it.asked.contains(*key));
+    let is_unused = |key: &&String| modules.iter().all(|module| !module.asked.contains(*key));
     let unused = Vec::from_iter(
         yaml::fields(&globals)
-            .map(|it| it.0)
+            .map(|entry| entry.0)
             .filter(is_unused)
             .map(String::as_str),
     );
@@ -292,7 +297,7 @@ impl Module<'_> {
         let name = plain_name(&self.text("name_prefix").unwrap_or(self.id.into()));
         let count = self
             .take("num_instances")
-            .and_then(|it| it.as_u64())
+            .and_then(|count| count.as_u64())
             .unwrap_or(1);
         if self.take("enable_login_public_ips") == Some(true.into()) {
             self.set(&PROVIDER, "access", &"public".into(), draft);
@@ -324,7 +329,7 @@ impl Module<'_> {
             ("node_count_dynamic_max", "burst", 10),
         ] {
             let count = self.take(theirs).unwrap_or(usual.into());
-            let quoted = count.as_str().and_then(|it| it.parse::<u64>().ok());
+            let quoted = count.as_str().and_then(|text| text.parse::<u64>().ok());
             self.set(&table, ours, &quoted.map_or(count, Value::from), draft);
         }
         self.machine(&table, "c2-standard-60", draft);
@@ -342,7 +347,7 @@ impl Module<'_> {
             let mut zones = Vec::from_iter(zone.clone());
             zones.extend(
                 yaml::items(&more)
-                    .filter(|it| Some(*it) != zone.as_ref())
+                    .filter(|other| Some(*other) != zone.as_ref())
                     .cloned(),
             );
             self.set(&table, "zones", &zones.into(), draft);
@@ -360,7 +365,7 @@ impl Module<'_> {
                 draft,
             );
         }
-        if let Some(flex) = self.take("dws_flex").filter(|it| it["enabled"] == true) {
+        if let Some(flex) = self.take("dws_flex").filter(|flex| flex["enabled"] == true) {
             let seconds = flex["max_run_duration"].as_u64().unwrap_or(7 * 24 * 3600);
             self.set(&table, "flex_start", &format!("{seconds}s").into(), draft);
         }

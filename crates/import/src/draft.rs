@@ -34,7 +34,8 @@ struct Entry {
 impl Table {
     /// Replaces an earlier value of the key, in any letter case.
     pub fn set(&mut self, key: &str, value: impl Into<Value>, place: &str) -> &mut Self {
-        self.entries.retain(|it| !it.key.eq_ignore_ascii_case(key));
+        self.entries
+            .retain(|entry| !entry.key.eq_ignore_ascii_case(key));
         self.entries.push(Entry {
             key: key.into(),
             value: value.into(),
@@ -48,7 +49,7 @@ impl Table {
             &self
                 .entries
                 .iter()
-                .find(|it| it.key.eq_ignore_ascii_case(key))?
+                .find(|entry| entry.key.eq_ignore_ascii_case(key))?
                 .value,
         )
     }
@@ -56,14 +57,14 @@ impl Table {
     fn header(&self) -> String {
         format!(
             "[{}]",
-            Vec::from_iter(self.path.iter().map(|it| bare(it))).join(".")
+            Vec::from_iter(self.path.iter().map(|part| bare(part))).join(".")
         )
     }
 }
 
 impl Draft {
     pub fn table(&mut self, path: &[&str], place: &str) -> &mut Table {
-        let path = Vec::from_iter(path.iter().map(|it| it.to_string()));
+        let path = Vec::from_iter(path.iter().map(|part| part.to_string()));
         let index = *self.places.entry(path.clone()).or_insert(self.tables.len());
         if index == self.tables.len() {
             self.tables.push(Table {
@@ -107,7 +108,7 @@ impl Draft {
         let first = self
             .remarks
             .last()
-            .map(|it| format!("; {}: {}", it.place, it.text));
+            .map(|remark| format!("; {}: {}", remark.place, remark.text));
         Err(Error::at(
             source.display(),
             format!(
@@ -148,7 +149,7 @@ impl Draft {
             }
         }
         self.tables
-            .retain(|it| !gone.iter().any(|path| it.path.starts_with(path)));
+            .retain(|table| !gone.iter().any(|path| table.path.starts_with(path)));
         remarks
             .iter()
             .rev()
@@ -164,7 +165,7 @@ impl Draft {
             .tables
             .iter()
             .enumerate()
-            .filter(|(_, it)| !it.entries.is_empty())
+            .filter(|(_, table)| !table.entries.is_empty())
         {
             text += &format!("\n{}\n", table.header());
             origins.extend([None, Some((index, None))]);
@@ -180,7 +181,7 @@ impl Draft {
     fn with_remarks(mut self, text: &str) -> Imported {
         let mut seen = HashSet::new();
         self.remarks
-            .retain(|it| seen.insert((it.place.clone(), it.text.clone())));
+            .retain(|remark| seen.insert((remark.place.clone(), remark.text.clone())));
         let mut file = String::from(
             "# Made by `slurmyard import`. Where it is silent, slurmyard's defaults hold: see `slurmyard render`.\n",
         );
@@ -210,6 +211,9 @@ fn bare(key: &str) -> String {
 
 /// A number if the text is one, and nothing is lost by that.
 pub fn number_or_text(text: &str) -> Value {
-    let number = text.parse::<i64>().ok().filter(|it| it.to_string() == text);
+    let number = text
+        .parse::<i64>()
+        .ok()
+        .filter(|number| number.to_string() == text);
     number.map_or_else(|| text.into(), Value::from)
 }

@@ -62,16 +62,16 @@ impl Inventory {
                 USUAL_NAMES
                     .iter()
                     .map(|name| path.join(name))
-                    .find(|it| it.is_file()),
+                    .find(|path| path.is_file()),
             ),
             false => (path.parent().unwrap_or(Path::new("")), Some(path.into())),
         };
         if let Some(file) = file {
             let text = read(&file)?;
-            let is_yaml = file.extension().is_some_and(|it| {
+            let is_yaml = file.extension().is_some_and(|extension| {
                 ["yml", "yaml", "json"]
                     .iter()
-                    .any(|own| it.eq_ignore_ascii_case(own))
+                    .any(|own| extension.eq_ignore_ascii_case(own))
             }) || text.starts_with("---");
             match is_yaml.then(|| yaml::parse(&text, &file)).transpose()? {
                 None => this.read_ini(&text, &file)?,
@@ -83,7 +83,7 @@ impl Inventory {
                     return Ok(this);
                 }
                 Some(all) => yaml::fields(&all)
-                    .try_for_each(|(name, it)| this.read_group(name, it, &file))?,
+                    .try_for_each(|(name, group)| this.read_group(name, group, &file))?,
             }
         }
         for (kind, owner) in [
@@ -170,7 +170,7 @@ impl Inventory {
                     value.trim_start().starts_with('{') && !value.trim_start().starts_with("{{");
                 let typed = yaml::parse(value, file)
                     .ok()
-                    .filter(|it| it.is_array() || it.is_string() || is_table);
+                    .filter(|value| value.is_array() || value.is_string() || is_table);
                 Ok((key.trim().to_owned(), typed.unwrap_or(value.trim().into())))
             };
             if line.is_empty() || line.starts_with(['#', ';']) {
@@ -196,7 +196,7 @@ impl Inventory {
                 "" => {
                     let variables = rest
                         .iter()
-                        .map(|it| pair(it))
+                        .map(|word| pair(word))
                         .collect::<Result<Map<_, _>>>()?;
                     self.add_hosts(name, first, &variables.into(), file)
                         .map_err(|why| wrong(&why))?;
@@ -226,23 +226,26 @@ impl Inventory {
         if group == "all" {
             groups.extend(self.groups());
         }
-        while let Some(children) = groups.get(done).map(|it| self.children.get(*it)) {
+        while let Some(children) = groups.get(done).map(|group| self.children.get(*group)) {
             groups.extend(
                 children
                     .into_iter()
                     .flatten()
                     .map(String::as_str)
-                    .filter(|it| seen.insert(it)),
+                    .filter(|group| seen.insert(group)),
             );
             done += 1;
         }
         let (hosts, mut seen) = (
-            groups.iter().filter_map(|it| self.hosts.get(*it)).flatten(),
+            groups
+                .iter()
+                .filter_map(|group| self.hosts.get(*group))
+                .flatten(),
             BTreeSet::new(),
         );
         hosts
             .map(String::as_str)
-            .filter(|it| seen.insert(*it))
+            .filter(|host| seen.insert(*host))
             .collect()
     }
 }
@@ -255,8 +258,8 @@ fn is_group(body: &Value) -> bool {
 
 fn listing(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let shown = entries.filter(|it| !it.file_name().to_string_lossy().starts_with('.'));
-    BTreeSet::from_iter(shown.map(|it| it.path()))
+    let shown = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    BTreeSet::from_iter(shown.map(|entry| entry.path()))
         .into_iter()
         .collect()
 }
@@ -277,7 +280,11 @@ fn expand(pattern: &str) -> std::result::Result<Vec<String>, &'static str> {
         if names.len().saturating_mul(items.len()) > MOST_HOSTS {
             return Err("it has too many hosts");
         }
-        let longer = |name| items.iter().map(move |it| format!("{name}{before}{it}"));
+        let longer = |name| {
+            items
+                .iter()
+                .map(move |item| format!("{name}{before}{item}"))
+        };
         (names, rest) = (names.iter().flat_map(longer).collect(), after);
     }
     Ok(names.into_iter().map(|name| name + rest).collect())
@@ -287,10 +294,10 @@ fn expand(pattern: &str) -> std::result::Result<Vec<String>, &'static str> {
 fn range(text: &str) -> Option<Vec<String>> {
     let (first, last, step) = match Vec::from_iter(text.split(':'))[..] {
         [first, last] => (first, last, 1),
-        [first, last, step] => (first, last, step.parse().ok().filter(|it| *it > 0)?),
+        [first, last, step] => (first, last, step.parse().ok().filter(|step| *step > 0)?),
         _ => return None,
     };
-    let letter = |it: &str| it.parse().ok().filter(char::is_ascii_alphabetic);
+    let letter = |text: &str| text.parse().ok().filter(char::is_ascii_alphabetic);
     let items = match letter(first).zip(letter(last)) {
         Some((first, last)) => {
             let letters = (first..=last).filter(char::is_ascii_alphabetic);
@@ -299,10 +306,10 @@ fn range(text: &str) -> Option<Vec<String>> {
         None => {
             let numbers = format!("0{first}").parse::<u64>().ok()?..=last.parse().ok()?;
             let numbers = numbers.step_by(step).take(MOST_HOSTS + 1);
-            Vec::from_iter(numbers.map(|it| format!("{it:0width$}", width = first.len())))
+            Vec::from_iter(numbers.map(|number| format!("{number:0width$}", width = first.len())))
         }
     };
-    Some(items).filter(|it| !it.is_empty())
+    Some(items).filter(|items| !items.is_empty())
 }
 
 /// Split at spaces outside quotes, up to a comment.
@@ -314,7 +321,7 @@ fn words(line: &str) -> Vec<String> {
             ('"' | '\'', None) => quote = Some(character),
             (_, Some(open)) if open == character => quote = None,
             (' ' | '\t', None) => {
-                all.extend(Some(std::mem::take(&mut word)).filter(|it| !it.is_empty()))
+                all.extend(Some(std::mem::take(&mut word)).filter(|word| !word.is_empty()))
             }
             _ => word.push(character),
         }

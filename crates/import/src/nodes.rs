@@ -106,7 +106,7 @@ impl Nodes {
             if let Some(wanted) = line.get("Feature") {
                 let has_it = |line: &Line| {
                     line.get("Features")
-                        .is_some_and(|all| all.split(',').any(|it| it == wanted))
+                        .is_some_and(|all| all.split(',').any(|feature| feature == wanted))
                 };
                 members.extend(
                     (0..self.all.len()).filter(|node| has_it(&self.lines[self.all[*node].line])),
@@ -201,7 +201,7 @@ impl Nodes {
             let shared = line
                 .pairs
                 .iter()
-                .filter(|(key, _)| !OF_ONE_NODE.iter().any(|it| it.eq_ignore_ascii_case(key)));
+                .filter(|(key, _)| !OF_ONE_NODE.iter().any(|own| own.eq_ignore_ascii_case(key)));
             BTreeMap::from_iter(shared.map(|(key, value)| (key.to_lowercase(), value.clone())))
         };
         let shapes = Vec::from_iter(self.lines.iter().map(shape));
@@ -226,7 +226,7 @@ impl Nodes {
         for group in groups {
             let (first, names) = (
                 group[0],
-                Vec::from_iter(group.iter().map(|it| plain_name(&it.name))),
+                Vec::from_iter(group.iter().map(|node| plain_name(&node.name))),
             );
             let line = &self.lines[first.line];
             let place = &line.place;
@@ -252,16 +252,18 @@ impl Nodes {
                             .table(&["nodesets", &name], place)
                             .set("names", fold(&names), place);
                     let own = |node: &Node| node.address.clone().unwrap_or(node.name.clone());
-                    let slurms = Vec::from_iter(group.iter().map(|it| own(it)));
-                    let sshs = Vec::from_iter(
-                        group
-                            .iter()
-                            .map(|it| known.addresses.get(&it.name).cloned().unwrap_or(own(it))),
-                    );
+                    let slurms = Vec::from_iter(group.iter().map(|node| own(node)));
+                    let sshs = Vec::from_iter(group.iter().map(|node| {
+                        known
+                            .addresses
+                            .get(&node.name)
+                            .cloned()
+                            .unwrap_or(own(node))
+                    }));
                     if sshs != names {
                         table.set("addresses", fold(&sshs), place);
                     }
-                    if slurms != sshs && group.iter().all(|it| it.address.is_some()) {
+                    if slurms != sshs && group.iter().all(|node| node.address.is_some()) {
                         table.set("internal_addresses", fold(&slurms), place);
                     }
                     ("nodesets", name)
@@ -286,7 +288,7 @@ impl Nodes {
                     files
                         .iter()
                         .enumerate()
-                        .all(|(index, it)| *it == format!("/dev/nvidia{index}"))
+                        .all(|(index, file)| *file == format!("/dev/nvidia{index}"))
                 }),
                 _ => false,
             };
@@ -294,10 +296,10 @@ impl Nodes {
                 let gres = self
                     .by_name
                     .get(node)
-                    .and_then(|it| self.lines[self.all[*it].line].get("Gres"));
+                    .and_then(|index| self.lines[self.all[*index].line].get("Gres"));
                 gres.is_some_and(|all| {
                     all.split(',')
-                        .any(|it| it.split(':').next() == line.get("Name"))
+                        .any(|entry| entry.split(':').next() == line.get("Name"))
                 })
             };
             if !line.hosts("NodeName")?.iter().all(declares) {
@@ -307,7 +309,7 @@ impl Nodes {
                 );
                 continue;
             }
-            for (key, _) in line.pairs.iter().filter(|it| !is_plain(it)) {
+            for (key, _) in line.pairs.iter().filter(|pair| !is_plain(pair)) {
                 draft.remark(&line.place, format!("`{key}` is left out: GPUs are /dev/nvidia0 and on, and other resources are only counted"));
             }
         }
@@ -363,7 +365,7 @@ fn hardware([table, name]: [&str; 2], line: &Line, draft: &mut Draft) {
             "weight" => own.push(("weight", number_or_text(value))),
             "features" => own.push((
                 "features",
-                Vec::from_iter(value.split(',').filter(|it| !it.is_empty())).into(),
+                Vec::from_iter(value.split(',').filter(|feature| !feature.is_empty())).into(),
             )),
             "gres" => own.extend(resources(value, place, draft)),
             _ => {
@@ -383,12 +385,12 @@ fn hardware([table, name]: [&str; 2], line: &Line, draft: &mut Draft) {
 /// From `gpu:a100:4,fpga:2`.
 fn resources(list: &str, place: &str, draft: &mut Draft) -> Vec<(&'static str, Value)> {
     let (mut counts, mut models) = (BTreeMap::<&str, i64>::new(), Vec::new());
-    for item in list.split(',').filter(|it| !it.is_empty()) {
+    for item in list.split(',').filter(|entry| !entry.is_empty()) {
         let mut parts = Vec::from_iter(item.split(':'));
         let count = parts
             .last()
             .filter(|_| parts.len() > 1)
-            .and_then(|it| amount(it));
+            .and_then(|count| amount(count));
         parts.truncate(parts.len() - usize::from(count.is_some()));
         let total = counts.entry(parts[0]).or_default();
         *total = total.saturating_add(count.unwrap_or(1));
@@ -416,7 +418,7 @@ fn resources(list: &str, place: &str, draft: &mut Draft) -> Vec<(&'static str, V
         );
     }
     let others = (!counts.is_empty()).then(|| ("gres", counts.into()));
-    gpus.map(|it| ("gpus", it))
+    gpus.map(|gpus| ("gpus", gpus))
         .into_iter()
         .chain(others)
         .collect()

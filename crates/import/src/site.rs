@@ -103,7 +103,7 @@ pub fn name_cluster(name: &str, place: &str, draft: &mut Draft) {
         plain.trim_start_matches(|c: char| !c.is_ascii_alphabetic())
     );
     let plain = Some(plain.trim_end_matches('-'))
-        .filter(|it| !it.is_empty())
+        .filter(|name| !name.is_empty())
         .unwrap_or("cluster");
     if plain != name.to_lowercase() {
         draft.remark(place, format!("the cluster is named {plain}, since it can't be {name}; to accounting that is another cluster"));
@@ -124,13 +124,13 @@ fn hosts(general: &[&Line], known: &Known, whole: &str, draft: &mut Draft) -> Ho
         for host in line
             .get("SlurmctldHost")
             .into_iter()
-            .flat_map(|it| it.split(','))
+            .flat_map(|list| list.split(','))
         {
             let (name, address) = host.split_once('(').unzip();
             controllers.push((
                 line.place.as_str(),
                 name.unwrap_or(host),
-                address.map(|it| it.trim_end_matches(')')),
+                address.map(|address| address.trim_end_matches(')')),
             ));
         }
     }
@@ -138,7 +138,7 @@ fn hosts(general: &[&Line], known: &Known, whole: &str, draft: &mut Draft) -> Ho
         ("ControlMachine", "ControlAddr"),
         ("BackupController", "BackupAddr"),
     ] {
-        let address = last(general, address).map(|it| it.1);
+        let address = last(general, address).map(|setting| setting.1);
         controllers.extend(last(general, name).map(|(place, name)| (place, name, address)));
     }
     if controllers.is_empty() {
@@ -170,7 +170,9 @@ fn hosts(general: &[&Line], known: &Known, whole: &str, draft: &mut Draft) -> Ho
     let is_controller = |host: &str| {
         host == "localhost"
             || host == "127.0.0.1"
-            || controllers.first().is_some_and(|it| it.2 == Some(host))
+            || controllers
+                .first()
+                .is_some_and(|controller| controller.2 == Some(host))
     };
     let accounting =
         last(general, "AccountingStorageHost").filter(|(_, host)| !is_controller(host));
@@ -294,7 +296,7 @@ fn switches(lines: &[Line], nodes: &Nodes, draft: &mut Draft) -> Result<()> {
         let members = Vec::from_iter(
             line.hosts("Nodes")?
                 .iter()
-                .filter_map(|it| nodes.new_name(it)),
+                .filter_map(|node| nodes.new_name(node)),
         );
         places += members.len();
         placed.extend(members.iter().cloned());
@@ -313,7 +315,7 @@ fn switches(lines: &[Line], nodes: &Nodes, draft: &mut Draft) -> Result<()> {
     // One whose nodes were all left out goes too, and then maybe the one above it.
     let mut empty = HashSet::new();
     while let Some(index) = switches.iter().position(|(.., members, below)| {
-        members.is_empty() && below.iter().all(|it| empty.contains(it.as_str()))
+        members.is_empty() && below.iter().all(|name| empty.contains(name.as_str()))
     }) {
         let (name, line, ..) = switches.remove(index);
         draft.remark(
@@ -323,7 +325,7 @@ fn switches(lines: &[Line], nodes: &Nodes, draft: &mut Draft) -> Result<()> {
         empty.insert(name);
     }
     for (name, Line { place, .. }, members, mut below) in switches {
-        below.retain(|it| !empty.contains(it.as_str()));
+        below.retain(|name| !empty.contains(name.as_str()));
         let table = draft.table(&["switches", name], place);
         match members.is_empty() {
             true => table.set("switches", below, place),
@@ -343,7 +345,7 @@ fn pass_through<'a>(
         for (key, value) in pairs {
             let key = spelling(file, key);
             let is_said =
-                file == ConfFile::Slurm && OF_HOSTS.iter().any(|it| it.eq_ignore_ascii_case(key));
+                file == ConfFile::Slurm && OF_HOSTS.iter().any(|own| own.eq_ignore_ascii_case(key));
             if is_said || AS_OURS.contains(&(key, value)) {
                 continue;
             }

@@ -55,7 +55,7 @@ pub fn slurm_conf(path: &Path) -> Result<Imported> {
     for other in OTHERS
         .map(|name| folder.join(name))
         .iter()
-        .filter(|it| it.exists())
+        .filter(|path| path.exists())
     {
         draft.remark(&other.display().to_string(), "this file is not read");
     }
@@ -106,7 +106,7 @@ impl Reader<'_> {
             (1..parts.len()).map(|skipped| self.folder.join(PathBuf::from_iter(&parts[skipped..])));
         let copy = copies
             .filter(|_| target.starts_with('/'))
-            .find(|it| it.is_file());
+            .find(|path| path.is_file());
         match copy {
             Some(copy) if copy.canonicalize().ok() != written.canonicalize().ok() => {
                 self.draft.remark(

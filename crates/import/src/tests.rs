@@ -75,10 +75,13 @@ fn includes_defaults_nodesets_and_neighbours_are_read() {
             ),
         ],
     );
-    let nodesets = cluster
-        .nodesets
-        .iter()
-        .map(|it| (it.nodes.join(" "), it.cpus.unwrap(), it.memory_mib.unwrap()));
+    let nodesets = cluster.nodesets.iter().map(|set| {
+        (
+            set.nodes.join(" "),
+            set.cpus.unwrap(),
+            set.memory_mib.unwrap(),
+        )
+    });
     let expected = [
         ("head", 2, 2000),
         ("c1", 8, 1000),
@@ -297,7 +300,7 @@ fn a_blueprint_becomes_a_cluster_on_gce() {
 /// Mutates sound files. `FUZZ_ROUNDS` runs it for longer.
 #[test]
 fn any_input_gives_an_error_or_a_file_that_passes_check() {
-    let rounds = std::env::var("FUZZ_ROUNDS").map_or(600, |it| it.parse().unwrap());
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(600, |count| count.parse().unwrap());
     let conf = CONF.replace("Include /etc/slurm/%c/nodes.conf\n", NODES);
     let seeds: [(Importer, &str); 4] = [
         (slurm_conf, &conf),
@@ -358,7 +361,10 @@ fn any_input_gives_an_error_or_a_file_that_passes_check() {
             );
             imported += 1;
         }
-        for word in text.split([' ', '=', '\n']).filter(|it| it.contains('[')) {
+        for word in text
+            .split([' ', '=', '\n'])
+            .filter(|word| word.contains('['))
+        {
             if let Ok(names) = slurm::hostlist::expand(word, 1000) {
                 assert_eq!(
                     slurm::hostlist::expand(&slurm::hostlist::fold(&names), 1000).as_ref(),
@@ -378,7 +384,9 @@ fn a_partition_may_be_named_all() {
     let (cluster, _) = import(slurm_conf, &[("slurm.conf", conf)]);
     let partitions = cluster.partitions.iter();
     assert_eq!(
-        Vec::from_iter(partitions.map(|it| (&*it.name, it.max_time.is_some()))),
+        Vec::from_iter(
+            partitions.map(|partition| (&*partition.name, partition.max_time.is_some()))
+        ),
         [("all", true)]
     );
 }

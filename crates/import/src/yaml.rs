@@ -15,7 +15,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Value> {
     serde_saphyr::from_str(text).map_err(|error| {
         let line = error
             .location()
-            .map(|it| format!(":{}:{}", it.line(), it.column()));
+            .map(|location| format!(":{}:{}", location.line(), location.column()));
         // The rest of the message quotes the file, which may hold secrets.
         let cause = error.without_snippet().to_string();
         Error::at(
@@ -96,7 +96,7 @@ fn expand_within(
         Value::Object(all) => {
             return all
                 .iter()
-                .map(|(key, it)| Some((key.clone(), deeper(it)?)))
+                .map(|(key, value)| Some((key.clone(), deeper(value)?)))
                 .collect();
         }
         other => return Some(other.clone()),
@@ -115,7 +115,9 @@ fn expand_within(
 
 /// Follows a path like `hostvars['a'].b[0]`.
 pub fn follow<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
-    let mut steps = path.split(['.', '[']).map(|it| it.trim_end_matches(']'));
+    let mut steps = path
+        .split(['.', '['])
+        .map(|step| step.trim_end_matches(']'));
     let mut value = root;
     while let Some(step) = steps.next() {
         // A quoted host name may have dots.

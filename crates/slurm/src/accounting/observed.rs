@@ -29,7 +29,11 @@ pub struct Observed {
 /// If not, a removed association is deleted, and its usage with it.
 pub fn can_close(options: &str) -> bool {
     let options = options.to_ascii_lowercase();
-    let has = |any: &[&str]| options.split(',').any(|it| any.contains(&it.trim()));
+    let has = |any: &[&str]| {
+        options
+            .split(',')
+            .any(|option| any.contains(&option.trim()))
+    };
     has(&["limits", "safe", "all", "2"]) || !has(&["associations", "qos", "wckeys", "1"])
 }
 

@@ -72,7 +72,7 @@ fn plan_entities(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Ow
             clear_our_values(entity, claim, settings);
         }
     }
-    for entity in closed.iter().filter(|it| wanted.contains_key(it)) {
+    for entity in closed.iter().filter(|entity| wanted.contains_key(entity)) {
         // Only what we created is ever closed.
         owned.0.entry(entity.clone()).or_default().origin = Origin::Created;
         if let Some(settings) = target.get_mut(entity) {
@@ -220,7 +220,7 @@ fn changes(
     going: &BTreeSet<Entity>,
 ) -> Vec<Change> {
     let mut changes = Vec::new();
-    for (entity, settings) in target.iter().filter(|(it, _)| !going.contains(it)) {
+    for (entity, settings) in target.iter().filter(|(entity, _)| !going.contains(entity)) {
         let claim = owned.0.get(entity);
         let Some(current) = observed.entities.get(entity) else {
             changes.push(Change::add(entity, settings, claim.is_some()));

@@ -23,7 +23,7 @@ pub(super) fn remove_unwanted(
     owned: &Owned,
     closed: &BTreeSet<Entity>,
 ) -> Removals {
-    let dormant = || closed.iter().filter(|it| !wanted.contains_key(it));
+    let dormant = || closed.iter().filter(|entity| !wanted.contains_key(entity));
     let mut kept = BTreeMap::new();
     let mut going = BTreeSet::new();
     for (entity, claim) in &owned.0 {
@@ -142,8 +142,13 @@ fn needs(entity: &Entity, all: &Entities) -> Vec<Entity> {
 
 /// Slurm refuses to remove a user's default account while they have another, and a closed one takes no job.
 fn move_default_accounts(target: &mut Entities, observed: &Observed, going: &BTreeSet<Entity>) {
-    let open = target.iter().filter(|(_, it)| !closing::is_closed(it));
-    let remaining = first_accounts(open.map(|(it, _)| it).chain(&observed.partition_members));
+    let open = target
+        .iter()
+        .filter(|(_, settings)| !closing::is_closed(settings));
+    let remaining = first_accounts(
+        open.map(|(entity, _)| entity)
+            .chain(&observed.partition_members),
+    );
     let moves: Vec<(Entity, String)> = going
         .iter()
         .filter(|member| is_default(member, target))

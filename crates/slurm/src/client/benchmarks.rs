@@ -48,7 +48,7 @@ impl Client<'_> {
                 name: name.trim_end_matches('*').into(),
                 is_default: name.ends_with('*'),
                 is_up: state == "up",
-                max_minutes: limit.map(|it| it.as_secs() / 60),
+                max_minutes: limit.map(|time| time.as_secs() / 60),
             })
         };
         self.records(&["sinfo"], Format::Letters, ["%P", "%a", "%l"], read)
@@ -117,8 +117,10 @@ impl Client<'_> {
     /// What the controller's clock says, in seconds since 1970.
     pub fn controller_time(&self) -> Result<u64> {
         self.run_checked(&["sdiag"])?.parse(|text| {
-            let line = text.lines().find(|it| it.starts_with("sdiag output at"));
-            let stamp = line.and_then(|it| it.rsplit_once('(')?.1.split_once(')'));
+            let line = text
+                .lines()
+                .find(|line| line.starts_with("sdiag output at"));
+            let stamp = line.and_then(|line| line.rsplit_once('(')?.1.split_once(')'));
             number(stamp.ok_or_else(|| unexpected(text))?.0)
         })
     }
@@ -150,7 +152,9 @@ fn capacity(record: &str) -> Result<Capacity, String> {
 /// From a list like `gpu:a100:4(S:0,1),shard:8`.
 fn gpus(gres: &str) -> u32 {
     let count = |item: &str| item.split('(').next()?.rsplit(':').next()?.parse().ok();
-    let items = gres.split(',').filter_map(|it| it.strip_prefix("gpu:"));
+    let items = gres
+        .split(',')
+        .filter_map(|entry| entry.strip_prefix("gpu:"));
     items.filter_map(count).fold(0, u32::saturating_add)
 }
 

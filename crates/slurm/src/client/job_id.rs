@@ -48,7 +48,7 @@ impl JobId {
         let count = |range: &str| {
             let mut numbers = range
                 .split(['-', ':'])
-                .filter_map(|it| it.parse::<u32>().ok());
+                .filter_map(|text| text.parse::<u32>().ok());
             let first = numbers.next().unwrap_or(0);
             let (last, step) = (numbers.next().unwrap_or(first), numbers.next().unwrap_or(1));
             (last.saturating_sub(first) / step.max(1)).saturating_add(1)
@@ -58,7 +58,10 @@ impl JobId {
 
     /// The same jobs as scontrol and scancel take them. They refuse an array's step and its throttle.
     pub fn arguments(&self) -> Vec<String> {
-        let Some((array, tasks)) = self.0.strip_suffix(']').and_then(|it| it.split_once("_["))
+        let Some((array, tasks)) = self
+            .0
+            .strip_suffix(']')
+            .and_then(|text| text.split_once("_["))
         else {
             return vec![self.0.clone()];
         };

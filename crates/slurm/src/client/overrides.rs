@@ -43,7 +43,7 @@ impl Client<'_> {
             .output
             .stdout
             .lines()
-            .filter_map(|it| it.split_once(" = "));
+            .filter_map(|line| line.split_once(" = "));
         let general = pairs.map(|(key, value)| (key.trim().to_ascii_lowercase(), value.into()));
 
         let shown = self.run_checked(&["scontrol", "--all", "--oneliner", "show", "partitions"])?;
@@ -78,9 +78,9 @@ impl Client<'_> {
             return Ok(Vec::new());
         }
         let (mut running, mut refused) = (self.running_settings()?, Vec::new());
-        for it in overrides {
-            let mut commands = it.commands(&running);
-            if let Target::AddedPartition(name) = &it.target
+        for setting in overrides {
+            let mut commands = setting.commands(&running);
+            if let Target::AddedPartition(name) = &setting.target
                 && running
                     .partitions
                     .insert(name.clone(), Keys::new())
@@ -93,7 +93,7 @@ impl Client<'_> {
                 if let Err(error) = reply.checked() {
                     // Only a controller that answers has refused.
                     self.ping()?;
-                    refused.push((it.clone(), error.to_string()));
+                    refused.push((setting.clone(), error.to_string()));
                 }
             }
         }
@@ -104,7 +104,9 @@ impl Client<'_> {
     pub fn reconfigure_keeping_overrides(&self, conf: &Conf) -> Result<Vec<(Override, String)>> {
         let found = overrides(&self.running_settings()?, conf, conf);
         self.run_checked(&["scontrol", "reconfigure"])?;
-        self.put_back(&Vec::from_iter(found.into_iter().map(|(it, _)| it)))
+        self.put_back(&Vec::from_iter(
+            found.into_iter().map(|(setting, _)| setting),
+        ))
     }
 }
 
@@ -130,7 +132,7 @@ impl Override {
                 let flags = |sign: char, list: &str| {
                     let flags = compare::as_typed(list)
                         .split(',')
-                        .filter(|it| !it.is_empty());
+                        .filter(|flag| !flag.is_empty());
                     let flags = Vec::from_iter(flags.map(|flag| format!("{sign}{flag}")));
                     (!flags.is_empty()).then(|| [vec!["setdebugflags".into()], flags].concat())
                 };

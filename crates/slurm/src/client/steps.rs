@@ -9,7 +9,9 @@ impl Client<'_> {
     pub fn longest_time(&self, partitions: Option<&str>) -> Result<TimeLimit> {
         let read = |[name, limit]: [&str; 2]| {
             let is_meant = match partitions {
-                Some(list) => list.split(',').any(|it| it == name.trim_end_matches('*')),
+                Some(list) => list
+                    .split(',')
+                    .any(|listed| listed == name.trim_end_matches('*')),
                 None => name.ends_with('*'),
             };
             Ok(limit.parse().ok().filter(|_| is_meant))

@@ -56,7 +56,7 @@ fn only_nodes_that_may_differ_are_asked_for_one_by_one() {
         .prints("--nodes n[3-4]", "n3¦mixed¦1/3/0/4¦9¦none¦\nn4¦mixed¦3/1/0/4¦9¦none¦\nn4¦mixed¦3/1/0/4¦9¦none¦\n")
         .prints("--exact", "n[1,10]¦idle¦0/8/0/8¦9¦none¦\nn[3-4]¦mixed¦4/4/0/8¦9¦none¦\nn[2,9]¦allocated¦8/0/0/8¦9¦none¦\n");
     let nodes = Client::new(&slurm).partitions_nodes().unwrap();
-    let line = |it: &Node| format!("{}:{}/{}", it.name, it.allocated_cpus, it.cpus);
+    let line = |node: &Node| format!("{}:{}/{}", node.name, node.allocated_cpus, node.cpus);
     assert_eq!(
         Vec::from_iter(nodes.iter().map(line)),
         names("n1:0/4 n2:4/4 n3:1/4 n4:3/4 n9:4/4 n10:0/4")

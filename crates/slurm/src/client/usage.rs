@@ -89,7 +89,7 @@ fn from_sacct(fields: [&str; 15]) -> Result<Row, String> {
     let [started, ended, elapsed, suspended, rest @ ..] = rest;
     let [limit, allocated, nodes, cpu, used] = rest;
     if id.contains('.') {
-        return Ok(Row::Step(resource(used, "mem").filter(|it| *it > 0)));
+        return Ok(Row::Step(resource(used, "mem").filter(|bytes| *bytes > 0)));
     }
     let count = |name| resource(allocated, name).unwrap_or(0) as u32;
     Ok(Row::Run(Box::new(AccountedRun {
@@ -103,12 +103,15 @@ fn from_sacct(fields: [&str; 15]) -> Result<Row, String> {
         ended: ended.parse().ok(),
         elapsed_seconds: number(elapsed)?,
         suspended_seconds: seconds(suspended).unwrap_or(0.0),
-        time_limit_seconds: limit.parse::<u32>().ok().map(|it| u64::from(it) * 60),
+        time_limit_seconds: limit
+            .parse::<u32>()
+            .ok()
+            .map(|minutes| u64::from(minutes) * 60),
         cpus: count("cpu"),
         memory_bytes: resource(allocated, "mem"),
         gpus: count("gres/gpu"),
         nodes: hosts(nodes)?,
-        cpu_seconds: seconds(cpu).filter(|it| *it > 0.0),
+        cpu_seconds: seconds(cpu).filter(|time| *time > 0.0),
         ..AccountedRun::default()
     })))
 }
@@ -116,11 +119,11 @@ fn from_sacct(fields: [&str; 15]) -> Result<Row, String> {
 /// One of `cpu=4,mem=1.5G`.
 fn resource(list: &str, name: &str) -> Option<u64> {
     let mut pairs = list.split(',');
-    let value = pairs.find_map(|it| it.strip_prefix(name)?.strip_prefix('='))?;
+    let value = pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
     let digits = value.trim_end_matches(['K', 'M', 'G', 'T', 'P']);
     let power = "KMGTP"
-        .find(|it| value.ends_with(it))
-        .map_or(0, |it| it + 1);
+        .find(|unit| value.ends_with(unit))
+        .map_or(0, |index| index + 1);
     Some((digits.parse::<f64>().ok()? * 1024_f64.powi(power as i32)) as u64)
 }
 
@@ -139,7 +142,7 @@ mod tests {
     #[test]
     fn amounts_and_times() {
         let list = "billing=9,cpu=4,gres/gpu:a100=7,gres/gpu=2,mem=1.50G,vmem=1";
-        let found = ["cpu", "gres/gpu", "mem", "node"].map(|it| resource(list, it));
+        let found = ["cpu", "gres/gpu", "mem", "node"].map(|name| resource(list, name));
         assert_eq!(found, [Some(4), Some(2), Some(1536 << 20), None]);
         let times = ["01:02.500", "1-01:00:01", "", "INVALID"].map(seconds);
         assert_eq!(times, [Some(62.5), Some(90_001.0), None, None]);

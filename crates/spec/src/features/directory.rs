@@ -52,7 +52,7 @@ impl Schema {
 impl Scalar for Schema {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
         let all = [Self::Rfc2307, Self::Rfc2307bis, Self::Ad];
-        choose(value, "schema", &all.map(|it| (it.name(), it)))
+        choose(value, "schema", &all.map(|schema| (schema.name(), schema)))
     }
 }
 
@@ -216,7 +216,9 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Directory> {
         homes: table.homes.as_deref().map(Into::into),
         login_groups: table.login_groups.strs().map(group).collect(),
         accounts: (accounts.map(|(name, list)| (group(name), list.strings()))).collect(),
-        every_seconds: table.every.map_or(300, |it| it.0.as_secs().max(1)),
+        every_seconds: table
+            .every
+            .map_or(300, |interval| interval.0.as_secs().max(1)),
         sssd: (sssd.filter_map(|(key, value)| Some((key.into(), value.as_deref()?.into()))))
             .collect(),
     })
@@ -249,7 +251,8 @@ fn check(table: &DirectoryTable, report: &mut Report<'_>) {
     for (_, key, help) in needed.into_iter().filter(|(is_missing, ..)| *is_missing) {
         report.missing(&["directory"], key, help);
     }
-    if let Some(homes) = (table.homes.as_deref()).filter(|it| system::is_system_folder(it)) {
+    if let Some(homes) = (table.homes.as_deref()).filter(|folder| system::is_system_folder(folder))
+    {
         let message = format!("{} belongs to the system", quoted(homes));
         report.value(&["directory", "homes"], message, "use \"/home\" or a share");
     }

@@ -116,7 +116,9 @@ pub(crate) fn of_nodeset(
         }
         return None;
     }
-    let seconds = |given: Option<Duration>, usual| given.map_or(usual, |it| it.0.as_secs().max(1));
+    let seconds = |given: Option<Duration>, usual| {
+        given.map_or(usual, |duration| duration.0.as_secs().max(1))
+    };
     let boot_seconds = seconds(keys.boot_timeout, 600);
     if !(10..=4 * 3600).contains(&boot_seconds) {
         report.value(
@@ -143,7 +145,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> FleetRules {
         &mut *context.report,
     );
     let mut seconds = |key, given: Option<Duration>| {
-        let seconds = given.map_or(180, |it| it.0.as_secs());
+        let seconds = given.map_or(180, |duration| duration.0.as_secs());
         if !(10..=86_400).contains(&seconds) {
             report.value(
                 &["fleet", key],
@@ -193,7 +195,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> FleetRules {
             .slurm
             .conf
             .names()
-            .filter(|key| ours.iter().any(|it| it.eq_ignore_ascii_case(key)))
+            .filter(|key| ours.iter().any(|own| own.eq_ignore_ascii_case(key)))
         {
             let help = "remove it; a nodeset has `idle_timeout` and `boot_timeout`";
             report.key(
@@ -212,7 +214,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> FleetRules {
         if set
             .elastic
             .as_ref()
-            .is_some_and(|it| it.burst > 0 && it.price_per_hour.is_none())
+            .is_some_and(|nodeset| nodeset.burst > 0 && nodeset.price_per_hour.is_none())
         {
             report.missing(
                 &["nodesets", &set.name],
@@ -227,7 +229,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> FleetRules {
         spans_sites: fleet.span_sites.unwrap_or(false),
         budget: budget.monthly.map(|Money(monthly)| Budget {
             monthly,
-            warn_at: budget.warn_at.map_or(monthly * 0.8, |it| it.0),
+            warn_at: budget.warn_at.map_or(monthly * 0.8, |amount| amount.0),
         }),
     }
 }

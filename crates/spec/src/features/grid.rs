@@ -123,7 +123,7 @@ pub(crate) fn resolve(
     let sets = file
         .nodesets
         .iter()
-        .filter(|(_, it)| it.grid.ready_when == Some(ReadyWhen::Running));
+        .filter(|(_, table)| table.grid.ready_when == Some(ReadyWhen::Running));
     Some(Grid {
         ready_when_running: sets.map(|(name, _)| name.into()).collect(),
     })

@@ -76,18 +76,18 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Health> {
     let health = Health {
         every_seconds: seconds(table.every, EVERY_SECONDS),
         disks: table.disks.strings(),
-        min_free_mib: table.min_free_disk.map_or(64, |it| it.mib),
+        min_free_mib: table.min_free_disk.map_or(64, |size| size.mib),
         links: table.links.strings(),
         min_link_mbps: table.min_link_speed.map(Int::u64),
         max_clock_skew_seconds: seconds(table.max_clock_skew, 60),
         replace_after_seconds: seconds(table.replace_after, 300),
-        scripts: Vec::from_iter(scripts.map(|(name, it)| script(context, name, it))),
+        scripts: Vec::from_iter(scripts.map(|(name, table)| script(context, name, table))),
     };
     (table.enabled != Some(false)).then_some(health)
 }
 
 fn seconds(given: Option<Duration>, usual: u64) -> u64 {
-    given.map_or(usual, |it| it.0.as_secs().max(1))
+    given.map_or(usual, |duration| duration.0.as_secs().max(1))
 }
 
 fn script(context: &mut Context<'_, '_>, name: &str, table: &HealthScriptTable) -> HealthScript {
@@ -115,7 +115,7 @@ fn script(context: &mut Context<'_, '_>, name: &str, table: &HealthScriptTable) 
 /// The complaint and its help, if the cluster has no such nodeset.
 pub(super) fn unknown_nodeset(context: &Context<'_, '_>, name: &str) -> Option<(String, String)> {
     let known = context.cluster.nodesets.iter().map(|set| set.name.as_str());
-    known.clone().all(|it| it != name).then(|| {
+    known.clone().all(|nodeset| nodeset != name).then(|| {
         (
             format!("there is no nodeset {}", quoted(name)),
             format!("name one of {}", crate::report::listed(known)),

@@ -102,17 +102,19 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Image {
     };
     for host in &cluster.hosts {
         let table = file.hosts.iter().find(|(name, _)| *name == host.name);
-        let own = table.and_then(|(_, it)| it.on_cloud.image.as_deref());
-        let provider = table.and_then(|(_, it)| it.provider.as_ref());
+        let own = table.and_then(|(_, table)| table.on_cloud.image.as_deref());
+        let provider = table.and_then(|(_, table)| table.provider.as_ref());
         let name = built(context, ["hosts", &host.name], own, provider, host.os);
         image
             .of_hosts
-            .extend(name.map(|it| (host.name.clone(), it)));
+            .extend(name.map(|image| (host.name.clone(), image)));
     }
     for (set, table) in file.nodesets.iter() {
         let (own, provider) = (table.on_cloud.image.as_deref(), table.provider.as_ref());
         let name = built(context, ["nodesets", set], own, provider, table.os);
-        image.of_nodesets.extend(name.map(|it| (set.into(), it)));
+        image
+            .of_nodesets
+            .extend(name.map(|image| (set.into(), image)));
     }
     image
 }
@@ -163,8 +165,12 @@ fn provider_of<'f>(file: &'f File, own: Option<&Name>) -> Option<(&'f str, &'f P
 
 fn baked_files(context: &mut Context<'_, '_>) -> Vec<SiteFile> {
     let (cluster, report) = (context.cluster, &mut *context.report);
-    let shared = cluster.shares.iter().map(|it| it.path.as_str()).collect();
-    let of_machines = cluster.files.iter().map(|it| (&*it.path, &*it.name));
+    let shared = cluster
+        .shares
+        .iter()
+        .map(|share| share.path.as_str())
+        .collect();
+    let of_machines = cluster.files.iter().map(|file| (&*file.path, &*file.name));
     let mut taken: BTreeMap<&str, &str> = of_machines.collect();
     let mut all = Vec::new();
     for (name, table) in context.file.image.files.iter() {
@@ -214,7 +220,9 @@ fn baked_hooks(context: &mut Context<'_, '_>) -> Vec<Hook> {
             on: Selector::default(),
             when: HookTime::Before,
             script: script.unwrap_or_default(),
-            timeout: table.timeout.map_or(scripts::DEFAULT_TIMEOUT, |it| it.0),
+            timeout: table
+                .timeout
+                .map_or(scripts::DEFAULT_TIMEOUT, |duration| duration.0),
         }
     };
     tables.into_iter().map(hook).collect()
@@ -229,7 +237,9 @@ mod tests {
     fn parse(more: &str) -> Result<crate::Cluster, String> {
         let text = format!("cluster.name = 'c'\nnodesets.a.static = 1\n{more}");
         let loaded = crate::parse(&text, "cluster.toml".as_ref(), None);
-        loaded.map(|it| it.cluster).map_err(|it| it.render(false))
+        loaded
+            .map(|loaded| loaded.cluster)
+            .map_err(|problems| problems.render(false))
     }
 
     #[test]
@@ -249,7 +259,11 @@ mod tests {
     fn a_machine_has_its_own_image_or_its_providers() {
         let images = |more: &str| {
             let cluster = parse(more).unwrap();
-            Vec::from_iter(cluster.machines().map(|it| cluster.image.of(&it).is_some()))
+            Vec::from_iter(
+                cluster
+                    .machines()
+                    .map(|machine| cluster.image.of(&machine).is_some()),
+            )
         };
         assert_eq!(
             images(&format!("nodesets.a.image = '{BUILT}'")),

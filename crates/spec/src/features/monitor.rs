@@ -98,7 +98,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Monitor> {
         let message = "no host has the `monitor` role";
         let help = "add \"monitor\" to one host's `roles`";
         let mut hosts = cluster.hosts.iter();
-        let is_in_doubt = hosts.any(|it| report.is_spoiled(&["hosts", &it.name, "roles"]));
+        let is_in_doubt = hosts.any(|host| report.is_spoiled(&["hosts", &host.name, "roles"]));
         match cluster.host_with(Role::Grafana) {
             _ if is_in_doubt => {}
             Some(host) => report.item(&["hosts", host, "roles"], "grafana", message, help),
@@ -112,7 +112,8 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Monitor> {
         let help = format!("remove the role here or from {}", quoted(host));
         report.item(&["hosts", other, "roles"], "monitor", message, help);
     }
-    let seconds = |time: Option<Duration>, usual| time.map_or(usual, |it| it.0.as_secs());
+    let seconds =
+        |time: Option<Duration>, usual| time.map_or(usual, |duration| duration.0.as_secs());
     let scrape_seconds = seconds(table.interval, 15);
     if scrape_seconds > 60 {
         let message = "alerts need a sample at least once a minute";
@@ -127,7 +128,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Monitor> {
         host: host.into(),
         scrape_seconds,
         keep_seconds: seconds(table.keep, 31 * DAY),
-        keep_mib: table.keep_size.map_or(8 << 10, |it| it.mib),
+        keep_mib: table.keep_size.map_or(8 << 10, |size| size.mib),
         keep_reports_seconds: seconds(table.keep_reports, 730 * DAY),
         rules,
         muted: table.mute.strings(),
@@ -157,8 +158,11 @@ fn receiver(name: &str, table: &ReceiverTable, context: &mut Context<'_, '_>) ->
     if table.token.is_some() && !has_webhook {
         report.key(&path("token"), "only a `webhook` takes this", "remove it");
     }
-    let server = table.webhook.as_deref().and_then(|it| it.split('/').nth(2));
-    if server.is_some_and(|it| it.contains('@')) {
+    let server = table
+        .webhook
+        .as_deref()
+        .and_then(|url| url.split('/').nth(2));
+    if server.is_some_and(|server| server.contains('@')) {
         let message = "this URL holds a login, which the file must not";
         report.key(&path("webhook"), message, "use `token`");
     }

@@ -138,7 +138,8 @@ fn network(
         };
     }
     let nameservers = table.openstack.nameservers.strings();
-    for odd in (nameservers.iter()).filter(|it| it.parse::<std::net::Ipv4Addr>().is_err()) {
+    for odd in (nameservers.iter()).filter(|address| address.parse::<std::net::Ipv4Addr>().is_err())
+    {
         let message = format!("{} is not an IPv4 address", quoted(odd));
         let path = ["providers", name, "nameservers"];
         (context.report).item(&path, odd, message, "write it like \"192.0.2.53\"");

@@ -182,7 +182,9 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Portal> {
         );
         context.report.value(&["portal", "url"], message, help);
     }
-    let session = table.session.map_or(Duration::from_secs(43_200), |it| it.0);
+    let session = table
+        .session
+        .map_or(Duration::from_secs(43_200), |duration| duration.0);
     if !(60..=30 * 86_400).contains(&session.as_secs()) {
         let message = "a login lasts from a minute to 30 days";
         (context.report).value(&["portal", "session"], message, "write it like \"12h\"");
@@ -197,7 +199,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Portal> {
     let admins = given_or(
         "admins",
         table.admins.strings(),
-        sudoers.map(|it| &it.name).collect(),
+        sudoers.map(|user| &user.name).collect(),
     );
     let shares = cluster.shares.iter().map(|share| &share.path);
     let folders = given_or("folders", table.folders.strings(), shares.collect());
@@ -214,7 +216,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Portal> {
         submit: table.submit != Some(false),
         terminal: table.terminal,
         files: (table.files != Some(false)).then_some(folders),
-        max_upload: (table.max_upload.map_or(10 << 10, |it| it.mib)).saturating_mul(1 << 20),
+        max_upload: (table.max_upload.map_or(10 << 10, |size| size.mib)).saturating_mul(1 << 20),
         jupyter: (table.jupyter != Some(false))
             .then(|| table.jupyter_setup.as_deref().unwrap_or_default().into()),
         apps: apps(context),
@@ -251,7 +253,11 @@ fn host(context: &mut Context<'_, '_>) -> Option<String> {
 fn certificate(context: &mut Context<'_, '_>) -> Option<(String, String)> {
     let table = &context.file.portal;
     let both = [("certificate", &table.certificate), ("key", &table.key)];
-    match both.map(|(key, it)| context.secrets.add(&["portal", key], it, SecretForm::Bytes)) {
+    match both.map(|(key, secret)| {
+        context
+            .secrets
+            .add(&["portal", key], secret, SecretForm::Bytes)
+    }) {
         [Some(certificate), Some(key)] => return Some((certificate, key)),
         [None, None] => {}
         [_, key] => {
@@ -265,7 +271,11 @@ fn certificate(context: &mut Context<'_, '_>) -> Option<(String, String)> {
 
 fn apps(context: &mut Context<'_, '_>) -> Vec<App> {
     let (portal, mut apps) = (&context.file.portal, Vec::new());
-    for (name, table) in portal.apps.iter().filter(|it| it.1.enabled != Some(false)) {
+    for (name, table) in portal
+        .apps
+        .iter()
+        .filter(|app| app.1.enabled != Some(false))
+    {
         let path = ["portal", "apps", name];
         if name == JUPYTER && portal.jupyter != Some(false) {
             let help = "choose another name, or set `jupyter = false` in `[portal]`";
@@ -307,9 +317,10 @@ fn oidc(context: &mut Context<'_, '_>) -> Option<Oidc> {
     let plain = issuer?.strip_prefix("http://");
     let server = plain.and_then(|rest| rest.split('/').next());
     // On a real host, any user could take the port while the provider is down.
-    let is_local =
-        |it: &str| is_sandbox && !it.contains('@') && it.split(':').next() == Some("127.0.0.1");
-    if server.is_some_and(|it| !is_local(it)) {
+    let is_local = |server: &str| {
+        is_sandbox && !server.contains('@') && server.split(':').next() == Some("127.0.0.1")
+    };
+    if server.is_some_and(|server| !is_local(server)) {
         let message = "without TLS, anyone on the way could log in as anybody";
         report.value(&["portal", "oidc", "issuer"], message, "use https");
     }

@@ -28,14 +28,18 @@ table! {
 pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Reimage {
     let (table, report) = (&context.file.reimage, &mut *context.report);
     let command = table.command.strings();
-    let is_fit =
-        command.first().is_some_and(|it| it.starts_with('/')) && !command.concat().contains('\0');
+    let is_fit = command
+        .first()
+        .is_some_and(|program| program.starts_with('/'))
+        && !command.concat().contains('\0');
     if report.has(&["reimage", "command"]) && !is_fit && !report.is_spoiled(&["reimage", "command"])
     {
         let help = "give its whole path on the controller first, like `[\"/usr/local/sbin/reinstall\", \"--quiet\"]`";
         report.value(&["reimage", "command"], "this names no program", help);
     }
-    let timeout_seconds = table.timeout.map_or(USUAL_SECONDS, |it| it.0.as_secs());
+    let timeout_seconds = table
+        .timeout
+        .map_or(USUAL_SECONDS, |duration| duration.0.as_secs());
     if !(1..=MOST_SECONDS).contains(&timeout_seconds) {
         let message = "Slurm can't wait that long for a boot, or that briefly";
         report.value(

@@ -123,7 +123,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Verify> {
 }
 
 fn of_table(table: &VerifyTable) -> Verify {
-    let number = |given: Option<Positive>| given.map(|it| it.0);
+    let number = |given: Option<Positive>| given.map(|positive| positive.0);
     let floors = |own: &FloorKeys| Floors {
         min_gflops: number(own.min_gflops.or(table.floors.min_gflops)),
         min_peak_share: number(own.min_peak_share.or(table.floors.min_peak_share)),

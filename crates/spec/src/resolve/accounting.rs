@@ -74,14 +74,14 @@ fn check_implied_accounts(file: &File, report: &mut Report<'_>) {
     let parents = file
         .accounts
         .iter()
-        .filter_map(|(_, it)| it.parent.as_deref());
+        .filter_map(|(_, table)| table.parent.as_deref());
     let declared = file.accounts.names().chain(parents);
     let mut seen: HashSet<&str> = declared.chain([ROOT, GENERAL]).collect();
     let of_users = file.users.iter().flat_map(|(name, user)| {
         (user.accounts.strs()).map(move |account| (vec!["users", name, "accounts"], account))
     });
     let of_directory =
-        (file.directory.account_names()).map(|it| (vec!["directory", "accounts"], it));
+        (file.directory.account_names()).map(|account| (vec!["directory", "accounts"], account));
     for (path, name) in of_users.chain(of_directory) {
         if seen.insert(name) {
             near_miss::check(

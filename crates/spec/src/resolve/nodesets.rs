@@ -127,7 +127,7 @@ fn sizes(file: &File, compute_hosts: usize, report: &mut Report<'_>) -> Vec<Opti
 
 fn size(name: &str, table: &NodesetTable, report: &mut Report<'_>) -> Option<u64> {
     let burst = table.elastic.burst.map(Int::u64);
-    let stated = table.r#static.map(|it| it.u64() + burst.unwrap_or(0));
+    let stated = table.r#static.map(|count| count.u64() + burst.unwrap_or(0));
     if report.is_spoiled(&["nodesets", name, "names"]) {
         return None;
     }

@@ -106,8 +106,10 @@ fn check_homes(users: &[User], report: &mut Report<'_>) {
 }
 
 fn check_renames(users: &[User], groups: &[Group], report: &mut Report<'_>) {
-    let of_users = users.iter().map(|it| ("users", &it.name, &it.renamed_from));
-    let of_groups = (groups.iter()).map(|it| ("groups", &it.name, &it.renamed_from));
+    let of_users = users
+        .iter()
+        .map(|user| ("users", &user.name, &user.renamed_from));
+    let of_groups = (groups.iter()).map(|group| ("groups", &group.name, &group.renamed_from));
     let all: Vec<_> = of_users.chain(of_groups).collect();
     let names: HashSet<&String> = all.iter().map(|(_, name, _)| *name).collect();
     let mut heirs = HashMap::new();

@@ -32,14 +32,14 @@ pub fn resolve(file: &File, folder: &Path, report: &mut Report<'_>) -> Provider 
         .map(|(name, set)| ("nodesets", name, &set.provider));
     let named: Vec<_> = of_hosts
         .chain(of_nodesets)
-        .map(|(table, name, it)| (table, name, it.as_deref()))
+        .map(|(table, name, provider)| (table, name, provider.as_deref()))
         .collect();
     let is_kind = |name, wanted| kind(file, name) == Some(wanted);
     // A site that bursts names the cloud on some nodesets, and need not name itself.
     let bursts_to = named
         .iter()
-        .find(|(table, _, it)| *table == "nodesets" && is_kind(*it, ProviderKind::Gce))
-        .and_then(|it| it.2);
+        .find(|(table, _, provider)| *table == "nodesets" && is_kind(*provider, ProviderKind::Gce))
+        .and_then(|entry| entry.2);
     let others: Vec<&str> = file
         .providers
         .names()
@@ -48,15 +48,15 @@ pub fn resolve(file: &File, folder: &Path, report: &mut Report<'_>) -> Provider 
     let site = others
         .first()
         .copied()
-        .filter(|it| others.len() == 1 && is_kind(Some(it), ProviderKind::Ssh));
+        .filter(|provider| others.len() == 1 && is_kind(Some(provider), ProviderKind::Ssh));
     let of_a_host = named
         .iter()
         .filter(|(table, ..)| *table == "hosts")
-        .find_map(|it| it.2);
+        .find_map(|entry| entry.2);
     let used = chosen
         .or(of_a_host)
         .or(site)
-        .or(named.iter().find_map(|it| it.2));
+        .or(named.iter().find_map(|entry| entry.2));
     for (table, name, provider) in named {
         let path = [table, name, "provider"];
         let is_burst =
@@ -76,7 +76,7 @@ pub fn resolve(file: &File, folder: &Path, report: &mut Report<'_>) -> Provider 
         let site = file
             .providers
             .names()
-            .find(|it| is_kind(Some(it), ProviderKind::Ssh));
+            .find(|provider| is_kind(Some(provider), ProviderKind::Ssh));
         let help = format!(
             "choose one in `[cluster]`, like `provider = \"{}\"`",
             site.unwrap_or(second)

@@ -120,7 +120,7 @@ fn ids_that_are_left_out_come_from_the_name() {
     assert_eq!(cluster.users[1].uid, 30_000 + 0xe40c_292c_u32 % 30_000);
     assert_eq!(cluster.users[1].groups, ["foobar"]);
     assert_eq!(cluster.users[1].home, "/home/a");
-    let groups = Vec::from_iter(cluster.groups.iter().map(|it| (&*it.name, it.gid)));
+    let groups = Vec::from_iter(cluster.groups.iter().map(|group| (&*group.name, group.gid)));
     assert_eq!(groups, [("foobar", 30_000 + 0xbf9c_f968_u32 % 30_000)]);
 }
 

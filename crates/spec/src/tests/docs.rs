@@ -42,8 +42,8 @@ fn every_template_loads_in_every_environment() {
 fn every_example_in_the_manual_has_real_keys_and_values() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let pages = std::fs::read_dir(root.join("docs")).unwrap();
-    let pages = pages.map(|it| it.unwrap().path());
-    let pages = pages.filter(|it| it.extension().is_some_and(|it| it == "md"));
+    let pages = pages.map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let (mut count, mut mistakes) = (0, Vec::new());
     for page in pages.chain([root.join("README.md")]) {
         let text = std::fs::read_to_string(&page).unwrap();
@@ -53,7 +53,9 @@ fn every_example_in_the_manual_has_real_keys_and_values() {
             if example.starts_with("# ") && example.lines().next().unwrap().ends_with(".toml") {
                 continue;
             }
-            mistakes.extend(misreadings(example).map(|it| format!("{}: {it}", page.display())));
+            mistakes.extend(
+                misreadings(example).map(|problems| format!("{}: {problems}", page.display())),
+            );
             count += 1;
         }
     }

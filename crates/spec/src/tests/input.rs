@@ -67,7 +67,10 @@ fn a_source_is_copied_as_it_is_unless_it_is_a_script() {
 #[test]
 fn the_name_is_read_from_a_half_edited_file() {
     let name = |text: &str, env| {
-        with_file(text, |path| load_identity(path, env).map(|it| it.name)).map_err(|e| lines(&e))
+        with_file(text, |path| {
+            load_identity(path, env).map(|identity| identity.name)
+        })
+        .map_err(|e| lines(&e))
     };
     let text = format!("{BASE}memory = 2 GiB\nbogus = [\n1]\n[env.test]\n[partitions.\n");
     assert_eq!(name(&text, None).unwrap(), "demo");

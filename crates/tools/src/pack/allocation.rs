@@ -157,7 +157,8 @@ pub fn make(request: &Request, need: &Need) -> Result<u32> {
             let job = lines.find_map(|line| line.split(';').next()?.trim().parse().ok());
             return job.with_context(|| format!("sbatch gave no job id{}", output.last_words()));
         }
-        let is_too_large = ["Memory", "MaxMem", "node configuration"].map(|it| words.contains(it));
+        let is_too_large =
+            ["Memory", "MaxMem", "node configuration"].map(|phrase| words.contains(phrase));
         let refusal = format!("Slurm refused an allocation{}", output.last_words());
         if words.contains("SubmitJob") {
             bail!(AtLimit(refusal));

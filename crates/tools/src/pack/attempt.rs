@@ -170,7 +170,7 @@ impl Attempt<'_> {
         let job = self.job;
         let met_limit = ["oom_kill", "oom-kill", "Out Of Memory"]
             .iter()
-            .any(|it| tail.contains(it));
+            .any(|phrase| tail.contains(phrase));
         let out_of_memory = |code| Ending::OutOfMemory(code, claim.memory_mib);
         Ok(Outcome::Ended(match (self.cut_short, &self.last_remark) {
             (Some(ending), _) => ending,

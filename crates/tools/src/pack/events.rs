@@ -33,7 +33,7 @@ impl Events {
         std::thread::spawn(move || {
             signals
                 .forever()
-                .try_for_each(|it| copy.send(Event::Signal(it)))
+                .try_for_each(|signal| copy.send(Event::Signal(signal)))
         });
         Ok(Self { sender, receiver })
     }

@@ -67,7 +67,9 @@ impl Ledger {
         let uid = getuid().as_raw();
         let is_private = |folder: &PathBuf| {
             let found = disk::make_dir(folder, 0o700).and_then(|()| Ok(folder.symlink_metadata()?));
-            found.is_ok_and(|it| it.is_dir() && it.uid() == uid && it.mode() & 0o077 == 0)
+            found.is_ok_and(|metadata| {
+                metadata.is_dir() && metadata.uid() == uid && metadata.mode() & 0o077 == 0
+            })
         };
         let usual = PathBuf::from(format!("/tmp/slurmyard-pack.{uid}"));
         let at_home = std::env::home_dir().map(|home| home.join(".cache/slurmyard-pack"));

@@ -58,12 +58,12 @@ impl Need {
             memory_mib: self.memory_mib.unwrap_or(even_share),
             factor: self.factor,
         };
-        let all = others.iter().filter(|it| it.job == allocation.job);
+        let all = others.iter().filter(|claim| claim.job == allocation.job);
         let all = all.chain([&claim]);
-        let factor = all.clone().map(|it| it.factor).min()?;
+        let factor = all.clone().map(|claim| claim.factor).min()?;
         let fits = self.cpus <= allocation.cpus
-            && 100 * all.clone().map(|it| it.cpus).sum::<u64>() <= factor.0 * allocation.cpus
-            && all.map(|it| it.memory_mib).sum::<u64>() <= memory_of(allocation);
+            && 100 * all.clone().map(|claim| claim.cpus).sum::<u64>() <= factor.0 * allocation.cpus
+            && all.map(|claim| claim.memory_mib).sum::<u64>() <= memory_of(allocation);
         (fits && self.has_time_in(allocation)).then_some(claim)
     }
 
@@ -77,7 +77,7 @@ impl Need {
             let waits = allocation.waits_for.is_some();
             let load = others
                 .iter()
-                .filter(|it| it.job == allocation.job && !waits);
+                .filter(|claim| claim.job == allocation.job && !waits);
             (waits, Reverse(load.count()), allocation.job)
         };
         allocations
@@ -176,7 +176,7 @@ mod tests {
         while let Some((_, claim)) = need.choose(all.iter(), &claims) {
             claims.push(claim);
         }
-        let jobs = Vec::from_iter(claims.iter().map(|it| it.job));
+        let jobs = Vec::from_iter(claims.iter().map(|claim| claim.job));
         assert_eq!(jobs, [3, 3, 2, 2, 1, 1]);
     }
 }

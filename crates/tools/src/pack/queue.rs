@@ -102,13 +102,18 @@ impl<'a> Queue<'a> {
         page: &Page,
         had: Option<u32>,
     ) -> Option<(&'h Allocation, Claim)> {
-        let is_open = |it: &&Allocation| {
+        let is_open = |allocation: &&Allocation| {
             let mut full = page.notes.full.iter();
-            self.failed_in.iter().filter(|job| **job == it.job).count() < 2
-                && !full.any(|(job, at)| *job == it.job && is_within(REFUSAL_HOLDS, *at))
+            self.failed_in
+                .iter()
+                .filter(|job| **job == allocation.job)
+                .count()
+                < 2
+                && !full.any(|(job, at)| *job == allocation.job && is_within(REFUSAL_HOLDS, *at))
         };
         let open = allocations.iter().filter(is_open);
-        let kept = (open.clone()).filter(|it| Some(it.job) == had && it.waits_for.is_none());
+        let kept = (open.clone())
+            .filter(|allocation| Some(allocation.job) == had && allocation.waits_for.is_none());
         (self.need.choose(kept, others)).or_else(|| self.need.choose(open, others))
     }
 
@@ -116,7 +121,7 @@ impl<'a> Queue<'a> {
     fn could_use(&self, allocations: &[Allocation]) -> impl Iterator<Item = u32> {
         allocations
             .iter()
-            .filter_map(|it| Some(self.need.claim_in(it, &[])?.job))
+            .filter_map(|allocation| Some(self.need.claim_in(allocation, &[])?.job))
     }
 
     fn make(
@@ -183,7 +188,10 @@ fn look(page: &mut Page, name: &str, since: Duration) -> Result<(Vec<Allocation>
     for allocation in &mut allocations {
         allocation.seconds_left = allocation.seconds_left.saturating_sub(age);
     }
-    let waits = |job: &u32| (allocations.iter()).any(|it| it.job == *job && it.waits_for.is_some());
+    let waits = |job: &u32| {
+        (allocations.iter())
+            .any(|allocation| allocation.job == *job && allocation.waits_for.is_some())
+    };
     page.notes.made.retain(waits);
     Ok((allocations, is_new))
 }

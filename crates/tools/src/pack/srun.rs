@@ -71,7 +71,7 @@ pub fn start(
         let text = name.to_string_lossy();
         let is_slurms = ["SLURM_", "SLURMD_", "SRUN_"]
             .iter()
-            .any(|it| text.starts_with(it));
+            .any(|prefix| text.starts_with(prefix));
         if is_slurms && !CLUSTER_VARIABLES.contains(&&*text) {
             srun.env_remove(&name);
         }

@@ -8,8 +8,8 @@ use slurm::TimeLimit;
 const MIB: u64 = 1 << 20;
 
 pub fn of(jobs: &[JobReport]) -> Vec<Advice> {
-    let started = jobs.iter().filter(|it| !it.nodes.is_empty());
-    let last_runs = BTreeMap::from_iter(started.map(|it| (it.id, it)));
+    let started = jobs.iter().filter(|job| !job.nodes.is_empty());
+    let last_runs = BTreeMap::from_iter(started.map(|job| (job.id, job)));
     // The parts of a heterogeneous job each ask for their own.
     let mut groups = BTreeMap::<Option<&str>, Vec<&JobReport>>::new();
     for job in last_runs.into_values() {
@@ -52,18 +52,18 @@ fn has_shown(job: &JobReport) -> bool {
 }
 
 fn cpus(jobs: &[&JobReport]) -> Found {
-    let shown = jobs.iter().filter(|it| has_shown(it));
-    let known = shown.filter_map(|it| Some((it.efficiency.cpu?, it)));
+    let shown = jobs.iter().filter(|job| has_shown(job));
+    let known = shown.filter_map(|job| Some((job.efficiency.cpu?, job)));
     let (efficiency, job) = known.max_by(|a, b| a.0.total_cmp(&b.0))?;
     let most = job
         .nodes
         .iter()
-        .filter_map(|it| it.cpu_seconds)
+        .filter_map(|node| node.cpu_seconds)
         .fold(0.0, f64::max);
-    let idle = job
-        .nodes
-        .iter()
-        .filter(|it| it.cpu_seconds.is_some_and(|it| it < most / 20.0));
+    let idle = job.nodes.iter().filter(|node| {
+        node.cpu_seconds
+            .is_some_and(|seconds| seconds < most / 20.0)
+    });
     let (idle, nodes) = (idle.count(), job.nodes.len());
     if idle > 0 && most > job.seconds / 4.0 {
         let text = format!(
@@ -85,7 +85,7 @@ fn cpus(jobs: &[&JobReport]) -> Found {
 
 fn memory(jobs: &[&JobReport]) -> Found {
     let each_node = |job: &JobReport| Some(job.memory_bytes? / job.nodes.len() as u64);
-    if let Some(job) = jobs.iter().find(|it| it.state == "OUT_OF_MEMORY") {
+    if let Some(job) = jobs.iter().find(|job| job.state == "OUT_OF_MEMORY") {
         let given = each_node(job)?;
         let text = format!(
             "It was killed for passing {} of memory on a node. Ask for more, like --mem={}.",
@@ -96,7 +96,7 @@ fn memory(jobs: &[&JobReport]) -> Found {
     }
     // Accounting's samples can miss the peak, and too little memory kills a job.
     let peak_of = |job: &&JobReport| {
-        let peaks = job.nodes.iter().filter_map(|it| it.peak_memory_bytes);
+        let peaks = job.nodes.iter().filter_map(|node| node.peak_memory_bytes);
         peaks.max().filter(|_| job.source == Source::Cgroups)
     };
     let peak = jobs
@@ -105,13 +105,17 @@ fn memory(jobs: &[&JobReport]) -> Found {
         .collect::<Option<Vec<_>>>()?
         .into_iter()
         .max()?;
-    let given = jobs.iter().filter_map(|it| each_node(it)).max()?;
+    let given = jobs.iter().filter_map(|job| each_node(job)).max()?;
     let (used, enough) = (
         format!("It used {} of {} on a node.", size(peak), size(given)),
         request(peak.saturating_add(peak / 4)),
     );
-    let is_done = jobs.iter().all(|it| it.state == "COMPLETED");
-    let is_tight = |job: &&JobReport| job.nodes.iter().any(|it| it.efficiency.memory > Some(0.95));
+    let is_done = jobs.iter().all(|job| job.state == "COMPLETED");
+    let is_tight = |job: &&JobReport| {
+        job.nodes
+            .iter()
+            .any(|node| node.efficiency.memory > Some(0.95))
+    };
     let text = if jobs.iter().any(is_tight) {
         format!("{used} To be safe, ask for --mem={enough}.")
     } else if is_done && peak < given / 2 && given - peak > 256 * MIB {
@@ -124,14 +128,14 @@ fn memory(jobs: &[&JobReport]) -> Found {
 
 fn gpus(jobs: &[&JobReport]) -> Found {
     let idle = |job: &JobReport| {
-        let gpus = job.nodes.iter().flat_map(|it| &it.gpus);
-        gpus.filter(|it| it.samples >= 3 && it.busy < Some(0.02))
+        let gpus = job.nodes.iter().flat_map(|node| &node.gpus);
+        gpus.filter(|gpu| gpu.samples >= 3 && gpu.busy < Some(0.02))
             .count() as u32
     };
     let job = jobs
         .iter()
-        .filter(|it| has_shown(it))
-        .min_by_key(|it| idle(it))?;
+        .filter(|job| has_shown(job))
+        .min_by_key(|job| idle(job))?;
     let text = match (idle(job), job.gpus.saturating_sub(idle(job))) {
         (0, _) => return None,
         (_, 0) => "It left all its GPUs idle. Check that it can use one, or leave out --gpus and --gres=gpu.".into(),
@@ -142,17 +146,17 @@ fn gpus(jobs: &[&JobReport]) -> Found {
 
 fn time(jobs: &[&JobReport]) -> Found {
     let written = |seconds: u64| TimeLimit::Minutes(seconds.div_ceil(60) as u32);
-    let limit = jobs.iter().filter_map(|it| it.time_limit_seconds).max()?;
-    if jobs.iter().any(|it| it.state == "TIMEOUT") {
+    let limit = jobs.iter().filter_map(|job| job.time_limit_seconds).max()?;
+    if jobs.iter().any(|job| job.state == "TIMEOUT") {
         let text = format!(
             "It reached its time limit. Ask for more, like --time={}.",
             written(2 * limit)
         );
         return Some(("--time", text));
     }
-    let longest = jobs.iter().map(|it| it.seconds as u64).max()?;
+    let longest = jobs.iter().map(|job| job.seconds as u64).max()?;
     let enough = (2 * longest).max(600);
-    let is_done = jobs.iter().all(|it| it.state == "COMPLETED");
+    let is_done = jobs.iter().all(|job| job.state == "COMPLETED");
     (is_done && 3 * enough <= limit).then(|| {
         let (limit, enough) = (written(limit), written(enough));
         let text = format!(

@@ -42,13 +42,13 @@ fn assign<'a>(runs: &[AccountedRun], usage: &'a [Usage]) -> Vec<Measured<'a>> {
 
 fn is_settled(run: &AccountedRun, measured: &Measured<'_>) -> bool {
     let mut records = measured.values().flat_map(BTreeMap::values);
-    measured.len() == run.nodes.len() && records.all(|it| it.is_final)
+    measured.len() == run.nodes.len() && records.all(|record| record.is_final)
 }
 
 /// Whether a run has only just ended, and some node's last figures are still to come.
 pub fn awaits(runs: &[AccountedRun], usage: &[Usage], now: u64) -> bool {
     runs.iter().zip(assign(runs, usage)).any(|(run, measured)| {
-        run.ended.is_some_and(|it| now.abs_diff(it) < 30) && !is_settled(run, &measured)
+        run.ended.is_some_and(|ended| now.abs_diff(ended) < 30) && !is_settled(run, &measured)
     })
 }
 
@@ -82,11 +82,14 @@ const UNKNOWN: &str = "not every node has been measured";
 const CUT: &str = "a node never sent its last figures, so those of its last sample stand in";
 
 fn ratio(used: Option<f64>, given: Option<f64>) -> Option<f64> {
-    Some(used? / given.filter(|it| *it > 0.0)?)
+    Some(used? / given.filter(|amount| *amount > 0.0)?)
 }
 
 fn share(used: Option<u64>, given: Option<u64>) -> Option<f64> {
-    ratio(used.map(|it| it as f64), given.map(|it| it as f64))
+    ratio(
+        used.map(|bytes| bytes as f64),
+        given.map(|bytes| bytes as f64),
+    )
 }
 
 /// Of the values that are known, each with its weight.
@@ -104,9 +107,9 @@ fn overall(jobs: &[JobReport]) -> Efficiency {
         )
     };
     Efficiency {
-        cpu: over(|it| (it.efficiency.cpu, it.cpus.into())),
-        memory: over(|it| (it.efficiency.memory, it.memory_bytes.unwrap_or(0) as f64)),
-        gpu: over(|it| (it.efficiency.gpu, it.gpus.into())),
+        cpu: over(|job| (job.efficiency.cpu, job.cpus.into())),
+        memory: over(|job| (job.efficiency.memory, job.memory_bytes.unwrap_or(0) as f64)),
+        gpu: over(|job| (job.efficiency.gpu, job.gpus.into())),
     }
 }
 
@@ -124,15 +127,15 @@ fn cpus_at(list: &str, mut place: usize) -> Option<u32> {
 
 /// The time that a node's figures cover.
 fn window(run: &AccountedRun, records: &[&Usage]) -> f64 {
-    let measured = records.iter().map(|it| it.seconds).sum::<f64>() - run.suspended_seconds;
+    let measured = records.iter().map(|record| record.seconds).sum::<f64>() - run.suspended_seconds;
     let elapsed = run.elapsed_seconds as f64;
     // Slurm counts whole seconds, which is too coarse for a short job. But the agent's time
     // is wrong if it came to the job late, or was not there as that ended.
-    let is_whole = match records.iter().all(|it| it.is_final) {
+    let is_whole = match records.iter().all(|record| record.is_final) {
         true => (measured - elapsed).abs() < 2.0,
         false => true,
     };
-    let first = records.first().map(|it| it.began_ms / 1000);
+    let first = records.first().map(|record| record.began_ms / 1000);
     let missed = first
         .zip(run.started)
         .map_or(0, |(seen, start)| seen.saturating_sub(start));
@@ -146,35 +149,39 @@ fn window(run: &AccountedRun, records: &[&Usage]) -> f64 {
 /// With the mean number of its busy CPUs.
 fn node(run: &AccountedRun, place: usize, records: &[&Usage]) -> (NodeReport, Option<f64>) {
     let is_only = run.nodes.len() == 1;
-    let most = |of: fn(&Usage) -> Option<u64>| records.iter().filter_map(|it| of(it)).max();
+    let most = |of: fn(&Usage) -> Option<u64>| records.iter().filter_map(|record| of(record)).max();
     let sum = |of: fn(&Usage) -> Option<u64>| {
         records
             .iter()
-            .filter_map(|it| of(it))
+            .filter_map(|record| of(record))
             .reduce(u64::saturating_add)
     };
     let listed = records
         .iter()
-        .find_map(|it| cpus_at(it.cpus_per_node.as_ref()?, place));
+        .find_map(|record| cpus_at(record.cpus_per_node.as_ref()?, place));
     let cpus = is_only.then_some(run.cpus).or(listed);
     let cpu_seconds = records
         .iter()
-        .filter_map(|it| it.cpu_seconds)
+        .filter_map(|record| record.cpu_seconds)
         .reduce(|a, b| a + b);
     let busy = ratio(cpu_seconds, Some(window(run, records)));
-    let memory_bytes = (run.memory_bytes.filter(|_| is_only)).or(most(|it| it.memory_limit_bytes));
-    let peak_memory_bytes = most(|it| it.peak_memory_bytes);
-    let gpus = records.last().map(|it| it.gpus.clone()).unwrap_or_default();
+    let memory_bytes =
+        (run.memory_bytes.filter(|_| is_only)).or(most(|record| record.memory_limit_bytes));
+    let peak_memory_bytes = most(|record| record.peak_memory_bytes);
+    let gpus = records
+        .last()
+        .map(|record| record.gpus.clone())
+        .unwrap_or_default();
     let report = NodeReport {
         name: run.nodes[place].clone(),
         efficiency: Efficiency {
             cpu: ratio(busy, cpus.map(f64::from)),
             memory: share(peak_memory_bytes, memory_bytes),
-            gpu: mean(gpus.iter().map(|it| (it.busy, 1.0))),
+            gpu: mean(gpus.iter().map(|gpu| (gpu.busy, 1.0))),
         },
-        peak_memory_with_cache_bytes: most(|it| it.peak_memory_with_cache_bytes),
-        read_bytes: sum(|it| it.read_bytes),
-        written_bytes: sum(|it| it.written_bytes),
+        peak_memory_with_cache_bytes: most(|record| record.peak_memory_with_cache_bytes),
+        read_bytes: sum(|record| record.read_bytes),
+        written_bytes: sum(|record| record.written_bytes),
         cpus,
         memory_bytes,
         cpu_seconds,
@@ -187,7 +194,7 @@ fn node(run: &AccountedRun, place: usize, records: &[&Usage]) -> (NodeReport, Op
 fn job(run: &AccountedRun, measured: &Measured<'_>) -> JobReport {
     let records = |name: &str| {
         let of_node = measured.get(name).into_iter();
-        Vec::from_iter(of_node.flat_map(|it| it.values().copied()))
+        Vec::from_iter(of_node.flat_map(|by_start| by_start.values().copied()))
     };
     let places = run.nodes.iter().enumerate();
     let (nodes, busy): (Vec<NodeReport>, Vec<Option<f64>>) = places
@@ -195,8 +202,8 @@ fn job(run: &AccountedRun, measured: &Measured<'_>) -> JobReport {
         .unzip();
     // A sum over some of its nodes would pass for a low one.
     let has_nodes = !nodes.is_empty();
-    let cpu: Option<f64> = nodes.iter().map(|it| it.cpu_seconds).sum();
-    let memory: Option<u64> = nodes.iter().map(|it| it.peak_memory_bytes).sum();
+    let cpu: Option<f64> = nodes.iter().map(|node| node.cpu_seconds).sum();
+    let memory: Option<u64> = nodes.iter().map(|node| node.peak_memory_bytes).sum();
     let (cpu, memory) = (cpu.filter(|_| has_nodes), memory.filter(|_| has_nodes));
     // Accounting has a step's use only once that has ended.
     let has_ended = run.ended.is_some();
@@ -204,13 +211,13 @@ fn job(run: &AccountedRun, measured: &Measured<'_>) -> JobReport {
     let peak_memory_bytes = memory.or(run.peak_memory_bytes.filter(|_| has_ended));
     let elapsed = run.elapsed_seconds as f64;
     let seconds = match is_settled(run, measured) {
-        true => (run.nodes.iter().map(|it| window(run, &records(it)))).fold(0.0, f64::max),
+        true => (run.nodes.iter().map(|node| window(run, &records(node)))).fold(0.0, f64::max),
         false => elapsed,
     };
     let busy = cpu
         .and(busy.into_iter().sum())
         .or(ratio(cpu_seconds, Some(elapsed)));
-    let gpus = nodes.iter().flat_map(|it| &it.gpus);
+    let gpus = nodes.iter().flat_map(|node| &node.gpus);
     JobReport {
         id: run.id,
         shown_id: run.shown_id.clone(),
@@ -229,7 +236,7 @@ fn job(run: &AccountedRun, measured: &Measured<'_>) -> JobReport {
         efficiency: Efficiency {
             cpu: ratio(busy, Some(run.cpus.into())),
             memory: share(peak_memory_bytes, run.memory_bytes),
-            gpu: mean(gpus.map(|it| (it.busy, 1.0))),
+            gpu: mean(gpus.map(|gpu| (gpu.busy, 1.0))),
         },
         source: match (cpu.and(memory), cpu_seconds, peak_memory_bytes) {
             (Some(_), ..) => Source::Cgroups,

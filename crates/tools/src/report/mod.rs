@@ -27,7 +27,7 @@ const SETTLING: Duration = Duration::from_secs(5);
 /// Refuses what is not like `7`, `7_3` or `7+1`.
 pub fn check_id(job: &str) -> Result<(), BadRequest> {
     let is_number =
-        |it: &str| it.bytes().all(|it| it.is_ascii_digit()) && it.parse::<u32>().is_ok();
+        |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()) && text.parse::<u32>().is_ok();
     let (first, second) = job.split_once(['_', '+']).unwrap_or((job, "0"));
     match is_number(first) && is_number(second) && first.parse() != Ok(0) {
         true => Ok(()),
@@ -47,7 +47,10 @@ pub fn report(job: &str) -> Result<Report> {
         "accounting has no job {job}; a new one takes some seconds to get there"
     );
     let uid = rustix::process::geteuid().as_raw();
-    let sees_all = uid == 0 || settings.iter().any(|it| it.administrators.contains(&uid));
+    let sees_all = uid == 0
+        || settings
+            .iter()
+            .any(|settings| settings.administrators.contains(&uid));
     runs.retain(|run| sees_all || run.uid == uid);
     ensure!(!runs.is_empty(), "job {job} is another user's");
 

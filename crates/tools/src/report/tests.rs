@@ -16,7 +16,7 @@ fn run(state: &str, nodes: &[&str], started: u64, seconds: u64) -> AccountedRun 
         elapsed_seconds: seconds,
         cpus: 2 * nodes.len() as u32,
         memory_bytes: Some(4 * GIB * nodes.len() as u64),
-        nodes: nodes.iter().map(|it| it.to_string()).collect(),
+        nodes: nodes.iter().map(|node| node.to_string()).collect(),
         ..AccountedRun::default()
     }
 }
@@ -37,7 +37,7 @@ fn usage(node: &str, began: u64, seconds: f64, cpu_seconds: f64) -> Usage {
 }
 
 fn advice(report: &Report) -> String {
-    Vec::from_iter(report.advice.iter().map(|it| &*it.text)).join("\n")
+    Vec::from_iter(report.advice.iter().map(|advice| &*advice.text)).join("\n")
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn each_run_of_a_requeued_job_has_its_own_figures() {
         of_a_namesake,
     ];
     let report = report(&runs, &all);
-    let seconds = Vec::from_iter(report.jobs.iter().map(|it| it.cpu_seconds));
+    let seconds = Vec::from_iter(report.jobs.iter().map(|job| job.cpu_seconds));
     assert_eq!(seconds, [Some(1.0), Some(20.0)]);
     assert_eq!(advice(&report), "");
 }
@@ -104,7 +104,7 @@ fn what_is_unknown_is_never_zero() {
         (Efficiency::default(), Source::None)
     );
     assert_eq!(
-        Vec::from_iter(job.nodes.iter().map(|it| it.efficiency.cpu)),
+        Vec::from_iter(job.nodes.iter().map(|node| node.efficiency.cpu)),
         [Some(0.25), None]
     );
     runs[0].cpu_seconds = Some(10.0);
@@ -132,7 +132,7 @@ fn advice_names_the_option() {
     };
     let small = |_: &mut _, all: &mut [Usage; 2]| {
         all.iter_mut()
-            .for_each(|it| it.peak_memory_bytes = Some(GIB))
+            .for_each(|record| record.peak_memory_bytes = Some(GIB))
     };
     assert_eq!(said("COMPLETED", |_, _| {}), "");
     assert!(said("COMPLETED", small).contains("--mem=1280M"));

@@ -47,7 +47,7 @@ pub struct Run {
 impl Overlap {
     pub fn began(&self) -> String {
         let time = jiff::Timestamp::from_second(self.from.cast_signed());
-        time.map_or(self.from.to_string(), |it| it.to_string())
+        time.map_or(self.from.to_string(), |time| time.to_string())
     }
 }
 
@@ -114,8 +114,8 @@ fn occupant<'a>(history: &History, run: &'a AccountedRun) -> Occupant<'a> {
 fn overlap(history: &History, node: &str, runs: [&AccountedRun; 2]) -> Overlap {
     Overlap {
         node: node.into(),
-        from: runs.iter().filter_map(|it| it.started).max().unwrap_or(0),
-        to: runs.iter().filter_map(|it| it.ended).min(),
+        from: runs.iter().filter_map(|run| run.started).max().unwrap_or(0),
+        to: runs.iter().filter_map(|run| run.ended).min(),
         jobs: runs.map(|run| Run {
             id: run.shown_id.to_string(),
             user: run.user.clone(),
@@ -148,7 +148,11 @@ mod tests {
         history.record(rules, 1);
         history.record(Rules::default(), 100);
         let audit = Audit::of(&history, &runs, &Filter::default(), None);
-        audit.overlaps.iter().map(|it| (it.from, it.to)).collect()
+        audit
+            .overlaps
+            .iter()
+            .map(|overlap| (overlap.from, overlap.to))
+            .collect()
     }
 
     #[test]

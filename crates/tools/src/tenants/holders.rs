@@ -43,12 +43,12 @@ pub struct HeldJob {
 impl Holders {
     pub(super) fn of(history: &History, nodes: &[Node], jobs: &[Job]) -> Self {
         let mut by_node = BTreeMap::<&str, Vec<&Job>>::new();
-        for job in (jobs.iter()).filter(|it| occupies(&it.state) || it.state == "COMPLETING") {
+        for job in (jobs.iter()).filter(|job| occupies(&job.state) || job.state == "COMPLETING") {
             for node in &job.nodes {
                 by_node.entry(node).or_default().push(job);
             }
         }
-        let listed = nodes.iter().map(|it| (it.name.as_str(), Some(it)));
+        let listed = nodes.iter().map(|node| (node.name.as_str(), Some(node)));
         let mut seen = HashSet::new();
         let all = listed.chain(by_node.keys().map(|name| (*name, None)));
         let nodes = all
@@ -73,7 +73,7 @@ impl Holders {
 }
 
 fn held_node(history: &History, name: &str, node: Option<&Node>, jobs: &[&Job]) -> HeldNode {
-    let job_labels = history.latest().map_or(&[][..], |it| &it.job_labels);
+    let job_labels = history.latest().map_or(&[][..], |rules| &rules.job_labels);
     let occupants = jobs.iter().filter(|job| occupies(&job.state));
     let mixed = are_mixed(&Vec::from_iter(
         occupants.map(|job| history.occupant((*job).into(), job.started)),
@@ -98,12 +98,12 @@ fn held_node(history: &History, name: &str, node: Option<&Node>, jobs: &[&Job]) 
     }));
     HeldNode {
         name: name.into(),
-        state: node.map(|it| it.state.to_string()),
-        tenants: jobs.iter().map(|it| it.tenant.clone()).collect(),
-        users: jobs.iter().map(|it| it.user.clone()).collect(),
-        labels: jobs.iter().flat_map(|it| it.labels.clone()).collect(),
+        state: node.map(|node| node.state.to_string()),
+        tenants: jobs.iter().map(|job| job.tenant.clone()).collect(),
+        users: jobs.iter().map(|job| job.user.clone()).collect(),
+        labels: jobs.iter().flat_map(|job| job.labels.clone()).collect(),
         mixed,
-        hidden: jobs.is_empty() && node.is_some_and(|it| it.allocated_cpus > 0),
+        hidden: jobs.is_empty() && node.is_some_and(|node| node.allocated_cpus > 0),
         jobs,
     }
 }

@@ -36,7 +36,7 @@ pub fn holders(slurm: Client<'_>, filter: &Filter) -> Result<Holders> {
         nodes => nodes?,
     };
     let is_unknown =
-        |name: &&String| !nodes.is_empty() && !nodes.iter().any(|it| it.name == **name);
+        |name: &&String| !nodes.is_empty() && !nodes.iter().any(|node| node.name == **name);
     if let Some(name) = named.iter().flatten().find(is_unknown) {
         return Err(BadRequest(format!("Slurm has no node {name:?}")).into());
     }
@@ -90,6 +90,7 @@ impl Filter {
                     .is_some_and(|(_, name)| name == label)
                 || job_labels.contains(label)
         };
-        self.user.as_ref().is_none_or(|it| it == user) && self.label.as_ref().is_none_or(is_carried)
+        self.user.as_ref().is_none_or(|wanted| wanted == user)
+            && self.label.as_ref().is_none_or(is_carried)
     }
 }

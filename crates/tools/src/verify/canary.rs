@@ -40,8 +40,9 @@ pub fn check(
         match verify::smoke(request.clone(), console) {
             Ok(summary) if summary.passed => return Ok(()),
             Ok(summary) => {
-                why = Vec::from_iter(summary.findings.iter().map(|it| &*it.problem)).join("; ");
-                if (summary.findings.iter()).any(|it| it.culprit == Culprit::Node) {
+                why = Vec::from_iter(summary.findings.iter().map(|finding| &*finding.problem))
+                    .join("; ");
+                if (summary.findings.iter()).any(|finding| finding.culprit == Culprit::Node) {
                     break;
                 }
             }

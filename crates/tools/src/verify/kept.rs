@@ -22,7 +22,7 @@ impl Kept {
         if Path::new(host::STATE_FILE).exists() {
             return Self(Some(RUNS_DIR.into()));
         }
-        let given = |name| std::env::var_os(name).filter(|it| !it.is_empty());
+        let given = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let state = given("SLURMYARD_STATE_DIR").map(PathBuf::from).or_else(|| {
             let usual = || Some(std::env::home_dir()?.join(".local/state"));
             let state = given("XDG_STATE_HOME").map(PathBuf::from).or_else(usual)?;
@@ -44,7 +44,7 @@ impl Kept {
         let run = self
             .list()
             .into_iter()
-            .find(|it| it.id == id || id == "last");
+            .find(|run| run.id == id || id == "last");
         let complaint = || {
             BadRequest(format!(
                 "no run {id:?} is kept; `verify --list` shows those that are"
@@ -61,9 +61,9 @@ impl Kept {
         disk::write(&folder.join(REPORT_FILE), html.as_bytes(), 0o600, None)?;
         run.save(&folder.join(SUMMARY_FILE))?;
         let all = self.list();
-        let last_good = [false, true].map(|quick| all.iter().find(|it| is_good(it, quick)));
-        let mut old = (all.iter().skip(RUNS_KEPT)).filter(|it| !last_good.contains(&Some(it)));
-        old.try_for_each(|it| disk::remove_tree(&self.folder(&it.id)?))
+        let last_good = [false, true].map(|quick| all.iter().find(|run| is_good(run, quick)));
+        let mut old = (all.iter().skip(RUNS_KEPT)).filter(|run| !last_good.contains(&Some(run)));
+        old.try_for_each(|run| disk::remove_tree(&self.folder(&run.id)?))
     }
 }
 
@@ -76,7 +76,8 @@ pub fn compare(run: &mut RunSummary, earlier: &[RunSummary], limits: &Verify) {
     let is_alike = |old: &&RunSummary| {
         is_good(old, run.quick)
             && (&old.cluster, &old.partition) == (&run.cluster, &run.partition)
-            && (old.figures.iter()).any(|it| run.figures.iter().any(|new| new.test == it.test))
+            && (old.figures.iter())
+                .any(|figure| run.figures.iter().any(|new| new.test == figure.test))
     };
     let alike = earlier.iter().filter(is_alike);
     let of_these_nodes = alike.clone().find(|old| old.nodes == run.nodes);
@@ -87,9 +88,9 @@ pub fn compare(run: &mut RunSummary, earlier: &[RunSummary], limits: &Verify) {
     for new in &mut run.figures {
         // What all nodes reach together depends on which they are.
         let same = (old.figures.iter())
-            .filter(|it| it.test != "hpl-all" || old.nodes == run.nodes)
-            .find(|it| (&it.test, &it.name) == (&new.test, &new.name));
-        let Some(before) = same.map(|it| it.value) else {
+            .filter(|figure| figure.test != "hpl-all" || old.nodes == run.nodes)
+            .find(|figure| (&figure.test, &figure.name) == (&new.test, &new.name));
+        let Some(before) = same.map(|figure| figure.value) else {
             continue;
         };
         new.before = Some(before);

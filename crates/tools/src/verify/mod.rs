@@ -113,7 +113,10 @@ fn quantile(values: &mut [f32], share: f64) -> Option<f32> {
 /// With three figures or so, and no exponent.
 pub fn rounded(value: impl Into<f64>) -> String {
     let value = value.into();
-    let decimals = [100.0, 10.0].iter().filter(|it| value.abs() < **it).count();
+    let decimals = [100.0, 10.0]
+        .iter()
+        .filter(|limit| value.abs() < **limit)
+        .count();
     format!("{value:.decimals$}")
 }
 

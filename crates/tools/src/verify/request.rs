@@ -118,8 +118,11 @@ impl Expected {
             _ => (share.path.clone(), None),
         };
         let users = cluster.users.iter().take(USERS_LOOKED_UP);
-        let nodesets = (cluster.nodesets.iter())
-            .flat_map(|set| set.nodes.iter().map(|it| (it.clone(), set.name.clone())));
+        let nodesets = (cluster.nodesets.iter()).flat_map(|set| {
+            set.nodes
+                .iter()
+                .map(|node| (node.clone(), set.name.clone()))
+        });
         Self {
             limits: cluster.verify.clone().unwrap_or_default(),
             shares: cluster.shares.iter().map(share).collect(),

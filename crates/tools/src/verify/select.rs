@@ -29,12 +29,19 @@ pub struct Selection {
 
 pub fn select(request: &Request, survey: &Survey) -> Result<Selection, BadRequest> {
     let reservation = request.reservation.as_ref().map(|name| {
-        let found = survey.reservations.iter().find(|it| it.name == *name);
+        let found = survey
+            .reservations
+            .iter()
+            .find(|reservation| reservation.name == *name);
         found.ok_or_else(|| BadRequest(format!("there is no reservation {name:?}")))
     });
     let reservation = reservation.transpose()?;
     let all = survey.capacities.iter();
-    within(request, "Slurm has no node", all.clone().map(|it| &it.name))?;
+    within(
+        request,
+        "Slurm has no node",
+        all.clone().map(|node| &node.name),
+    )?;
     let mut named: HashSet<&String> = request.nodes.iter().collect();
     if let Some(reservation) = reservation {
         within(request, "the reservation lacks", reservation.nodes.iter())?;
@@ -46,24 +53,29 @@ pub fn select(request: &Request, survey: &Survey) -> Result<Selection, BadReques
         );
     }
     let meant: Vec<&Capacity> =
-        (all.filter(|it| named.is_empty() || named.contains(&it.name))).collect();
-    let given = (request.partition.as_ref()).or(reservation.and_then(|it| it.partition.as_ref()));
+        (all.filter(|node| named.is_empty() || named.contains(&node.name))).collect();
+    let given = (request.partition.as_ref())
+        .or(reservation.and_then(|reservation| reservation.partition.as_ref()));
     let partition = partition(given, &survey.partitions, &meant, !named.is_empty())?;
     let (inside, outside): (Vec<&Capacity>, Vec<_>) =
-        (meant.iter()).partition(|it| it.partitions.contains(&partition.name));
+        (meant.iter()).partition(|node| node.partitions.contains(&partition.name));
     let lacks = format!("the partition {} lacks", partition.name);
-    within(request, &lacks, inside.iter().map(|it| &it.name))?;
+    within(request, &lacks, inside.iter().map(|node| &node.name))?;
 
     let mut left_out = BTreeMap::<String, Vec<&str>>::new();
     if request.partition.is_none() && !outside.is_empty() {
         let why = format!("outside the partition {}", partition.name);
-        left_out.insert(why, outside.iter().map(|it| &*it.name).collect());
+        left_out.insert(why, outside.iter().map(|node| &*node.name).collect());
     }
-    let states: HashMap<_, _> = survey.states.iter().map(|it| (&it.name, it)).collect();
+    let states: HashMap<_, _> = survey
+        .states
+        .iter()
+        .map(|node| (&node.name, node))
+        .collect();
     let (mut nodes, mut broken, is_named) = (Vec::new(), Vec::new(), !request.nodes.is_empty());
     for node in inside {
         let state = states.get(&node.name);
-        match state.map_or(Standing::Away("hidden".into()), |it| standing(it)) {
+        match state.map_or(Standing::Away("hidden".into()), |node| standing(node)) {
             Standing::Ready => nodes.push(node.clone()),
             // Starting a machine costs money, so it has to be asked for.
             Standing::Off if !named.is_empty() => nodes.push(node.clone()),
@@ -90,7 +102,7 @@ fn within<'a>(
     known: impl Iterator<Item = &'a String>,
 ) -> Result<(), BadRequest> {
     let known: HashSet<&String> = known.collect();
-    let strangers = Vec::from_iter(request.nodes.iter().filter(|it| !known.contains(it)));
+    let strangers = Vec::from_iter(request.nodes.iter().filter(|node| !known.contains(node)));
     match strangers.is_empty() {
         true => Ok(()),
         false => Err(BadRequest(format!(
@@ -108,16 +120,20 @@ fn partition<'a>(
     are_named: bool,
 ) -> Result<&'a PartitionTerms, BadRequest> {
     let Some(name) = given else {
-        let open = all.iter().rev().filter(|it| it.is_up);
-        let best = open.max_by_key(|it| {
+        let open = all.iter().rev().filter(|partition| partition.is_up);
+        let best = open.max_by_key(|partition| {
             let held = nodes
                 .iter()
-                .filter(|node| node.partitions.contains(&it.name));
-            (it.is_default && !are_named, held.count(), it.is_default)
+                .filter(|node| node.partitions.contains(&partition.name));
+            (
+                partition.is_default && !are_named,
+                held.count(),
+                partition.is_default,
+            )
         });
         return best.ok_or_else(|| BadRequest("no partition is up".into()));
     };
-    match all.iter().find(|it| it.name == *name) {
+    match all.iter().find(|partition| partition.name == *name) {
         Some(found) if found.is_up => Ok(found),
         Some(_) => Err(BadRequest(format!("the partition {name} is not up"))),
         None => Err(BadRequest(format!("there is no partition {name:?}"))),
@@ -204,7 +220,7 @@ mod tests {
     fn a_dead_node_is_a_finding_and_one_taken_out_is_a_note() {
         let found = selected(|_| ()).unwrap();
         assert_eq!(
-            Vec::from_iter(found.nodes.iter().map(|it| &it.name)),
+            Vec::from_iter(found.nodes.iter().map(|node| &node.name)),
             ["a1"]
         );
         let dead = ("a3".into(), "it is down (Not responding)".into());
@@ -214,13 +230,16 @@ mod tests {
             "outside the partition batch: b1",
             "powered down: a4",
         ];
-        assert_eq!(found.notes, notes.map(|it| format!("not tested, as {it}")));
+        assert_eq!(
+            found.notes,
+            notes.map(|note| format!("not tested, as {note}"))
+        );
     }
 
     #[test]
     fn named_nodes_choose_their_partition_and_must_be_proved() {
         let of = |names: &'static [&str]| {
-            selected(|it| it.nodes = names.iter().map(|it| it.to_string()).collect())
+            selected(|request| request.nodes = names.iter().map(|name| name.to_string()).collect())
         };
         assert_eq!(of(&["b1"]).unwrap().partition.name, "gpu");
         let found = of(&["a2", "a4"]).unwrap();

@@ -95,10 +95,16 @@ impl Trial<'_> {
                 Ending::NeverStarted(_) if tries_left > 0 => {
                     let states = self.launcher.slurm.client().partitions_nodes();
                     let states = states.into_iter().flatten();
-                    let busy = states.filter(|it| it.state.is_busy()).map(|it| it.name);
+                    let busy = states
+                        .filter(|node| node.state.is_busy())
+                        .map(|node| node.name);
                     let busy: HashSet<String> = busy.collect();
-                    let busy =
-                        Vec::from_iter(job.nodes.iter().filter(|it| busy.contains(*it)).cloned());
+                    let busy = Vec::from_iter(
+                        job.nodes
+                            .iter()
+                            .filter(|node| busy.contains(*node))
+                            .cloned(),
+                    );
                     if !busy.is_empty() {
                         self.forgo(busy, &ran.ending);
                     }
@@ -138,7 +144,7 @@ impl Trial<'_> {
     fn blame_dead_links(&mut self, ran: &Ran, job_size: usize) -> bool {
         let names: HashMap<&str, &str> = ran
             .said("rank")
-            .filter_map(|it| it.split_once(' '))
+            .filter_map(|line| line.split_once(' '))
             .collect();
         let link = |ranks: &str| {
             let (a, b) = ranks.split_once(' ')?;

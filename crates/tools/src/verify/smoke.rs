@@ -45,7 +45,7 @@ pub fn run(trial: &mut Trial<'_>) -> Said {
         if let Some(ran) = done.get(&node.capacity.name) {
             node.seen = seen(ran);
             let problems = problems(ran, node.capacity.gpus).into_iter();
-            faults.extend(problems.map(|it| (node.capacity.name.clone(), it)));
+            faults.extend(problems.map(|problem| (node.capacity.name.clone(), problem)));
         }
     }
     trial.blame(&faults);
@@ -97,15 +97,15 @@ fn problems(ran: &Ran, declared_gpus: u32) -> Vec<String> {
             "the user {user} is unknown there, or has another uid"
         ));
     }
-    let gpus = ran.said("gpus").filter_map(|it| it.parse::<u32>().ok());
+    let gpus = ran.said("gpus").filter_map(|text| text.parse::<u32>().ok());
     let gpus = gpus.max().unwrap_or(0);
     if gpus < declared_gpus {
         problems.push(format!("a job finds {gpus} of its {declared_gpus} GPUs"));
     }
     let seconds = |time: SystemTime| {
-        (time.duration_since(SystemTime::UNIX_EPOCH)).map_or(0, |it| it.as_secs())
+        (time.duration_since(SystemTime::UNIX_EPOCH)).map_or(0, |elapsed| elapsed.as_secs())
     };
-    let clock = ran.said("clock").find_map(|it| it.parse::<u64>().ok());
+    let clock = ran.said("clock").find_map(|text| text.parse::<u64>().ok());
     let Some((clock, (asked, answered))) = clock.zip(ran.exchange) else {
         problems.push("its job ended without telling the time".into());
         return problems;
@@ -130,7 +130,7 @@ fn seen(ran: &Ran) -> Seen {
     let programs = Vec::from_iter(ran.said("has").map(String::from));
     let cpu = |key| ran.said(key).next().unwrap_or_default();
     let (model, flags) = (cpu("cpu model name"), cpu("cpu flags"));
-    let has = |flag: &str| flags.split(' ').any(|it| it == flag);
+    let has = |flag: &str| flags.split(' ').any(|found| found == flag);
     // Zen 4 takes two cycles for each 512-bit instruction.
     let is_zen_4 = cpu("cpu vendor_id") == "AuthenticAMD" && cpu("cpu cpu family") == "25";
     let widths = [
@@ -143,15 +143,15 @@ fn seen(ran: &Ran) -> Seen {
     let number = |text: &str| {
         text.parse::<f64>()
             .ok()
-            .filter(|it| *it > 0.0 && it.is_finite())
+            .filter(|value| *value > 0.0 && value.is_finite())
     };
     let ghz = (model.rsplit_once("@ "))
         .and_then(|(_, clock)| number(clock.strip_suffix("GHz")?))
         .or_else(|| Some(ran.said("khz").find_map(number)? / 1e6))
         .or_else(|| Some(number(cpu("cpu cpu MHz"))? / 1e3));
     Seen {
-        is_container: programs.iter().any(|it| it == "container"),
-        has_infiniband: programs.iter().any(|it| it == "infiniband"),
+        is_container: programs.iter().any(|program| program == "container"),
+        has_infiniband: programs.iter().any(|program| program == "infiniband"),
         online_cpus: cpu("online").parse().unwrap_or(1),
         cpu_model: model.into(),
         peak_gflops_per_core: per_cycle.zip(ghz).map(|((_, flops), ghz)| flops * ghz),
@@ -165,7 +165,7 @@ fn check_accounting(trial: &mut Trial<'_>, done: &BTreeMap<String, Ran>) {
         trial.launcher.name(Test::Smoke),
     );
     let storage = slurm.config_value("AccountingStorageType");
-    if storage.is_ok_and(|it| it.is_none_or(|it| it.ends_with("/none"))) {
+    if storage.is_ok_and(|plugin| plugin.is_none_or(|name| name.ends_with("/none"))) {
         return trial.note("this cluster keeps no accounting, so that was not checked".into());
     }
     let ids = Vec::from_iter(done.values().filter_map(|ran| ran.said("job").next()));

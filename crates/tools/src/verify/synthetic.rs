@@ -70,7 +70,7 @@ impl Site {
         latency += if touches(&self.late_nodes) { 2.0 } else { 0.0 };
         let is_cut_off = [a, b]
             .iter()
-            .any(|it| Some(self.rack(*it)) == self.narrow_rack);
+            .any(|node| Some(self.rack(*node)) == self.narrow_rack);
         for (applies, factor) in [
             (touches(&self.narrow_nodes), 0.5),
             (self.narrow_links.contains(&(a, b)), 0.4),
@@ -88,7 +88,7 @@ impl Site {
     /// The summary, and the report.
     pub fn verify(mut self) -> (RunSummary, String) {
         let (limits, nodes) = (Verify::default(), self.nodes);
-        let mut matrix = Matrix::new(Vec::from_iter((0..nodes).map(|it| format!("n{it}"))));
+        let mut matrix = Matrix::new(Vec::from_iter((0..nodes).map(|node| format!("n{node}"))));
         for (a, b) in (0..nodes).flat_map(|b| (0..b).map(move |a| (a, b))) {
             matrix.record(a, b, self.measure(a, b, false), false);
         }
@@ -98,8 +98,8 @@ impl Site {
                 name: format!("rack{rack}"),
                 is_block: false,
                 nodes: ((0..nodes)
-                    .filter(|it| self.rack(*it) == rack)
-                    .map(|it| format!("n{it}")))
+                    .filter(|node| self.rack(*node) == rack)
+                    .map(|node| format!("n{node}")))
                 .collect(),
             });
         let racks = Racks::new(&matrix, &Vec::from_iter(switches), &vec![(); nodes]);
@@ -126,7 +126,7 @@ impl Site {
         };
         verdict.findings.extend(peers.findings());
         let tests = ["pingmatrix", "hpl-solo"].map(|name| TestResult {
-            outcome: match verdict.findings.iter().any(|it| it.test == name) {
+            outcome: match verdict.findings.iter().any(|finding| finding.test == name) {
                 true => Outcome::Failed,
                 false => Outcome::Passed,
             },
@@ -160,7 +160,13 @@ mod tests {
     use super::*;
 
     fn blamed(site: Site) -> Vec<String> {
-        let mut found = Vec::from_iter(site.verify().0.findings.into_iter().map(|it| it.subject));
+        let mut found = Vec::from_iter(
+            site.verify()
+                .0
+                .findings
+                .into_iter()
+                .map(|finding| finding.subject),
+        );
         found.sort();
         found
     }

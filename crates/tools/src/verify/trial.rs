@@ -68,7 +68,7 @@ impl<'a> Trial<'a> {
             now.strftime("%Y%m%d-%H%M%S"),
             host::random::hex(2)?
         );
-        let meant = (selection.nodes.iter().map(|it| &it.name))
+        let meant = (selection.nodes.iter().map(|node| &node.name))
             .chain(selection.broken.iter().map(|(name, _)| name));
         let summary = RunSummary {
             cluster: slurm
@@ -111,7 +111,7 @@ impl<'a> Trial<'a> {
             Said::Ran(detail) => (Outcome::Passed, detail),
             Said::Skipped(why) => (Outcome::Skipped, why),
         };
-        let has_failed = (self.summary.findings.iter()).any(|it| it.test == test.name());
+        let has_failed = (self.summary.findings.iter()).any(|finding| finding.test == test.name());
         self.summary.tests.push(TestResult {
             name: test.name().into(),
             outcome: if has_failed { Outcome::Failed } else { outcome },
@@ -135,10 +135,11 @@ impl<'a> Trial<'a> {
     fn drain(&mut self) -> Result<()> {
         let slurm = self.launcher.slurm.client();
         let nodes = slurm.partitions_nodes()?.into_iter();
-        let serving = nodes.filter(|it| !it.state.is_drained() && !it.state.is_down());
-        let mut serving: HashSet<String> = serving.map(|it| it.name).collect();
+        let serving = nodes.filter(|node| !node.state.is_drained() && !node.state.is_down());
+        let mut serving: HashSet<String> = serving.map(|node| node.name).collect();
         for finding in &self.summary.findings {
-            if finding.culprit == Culprit::Node && finding.nodes.iter().all(|it| serving.remove(it))
+            if finding.culprit == Culprit::Node
+                && finding.nodes.iter().all(|node| serving.remove(node))
             {
                 let reason = format!("{DRAIN_REASON}{}: {:.300}", finding.test, finding.problem);
                 let reason = reason.replace(|c: char| c.is_control() || "\"\\".contains(c), " ");
@@ -150,12 +151,12 @@ impl<'a> Trial<'a> {
     }
 
     pub fn names(&self) -> Vec<String> {
-        (self.nodes.iter().map(|it| it.capacity.name.clone())).collect()
+        (self.nodes.iter().map(|node| node.capacity.name.clone())).collect()
     }
 
     /// Whether the nodes have their cores from one host.
     pub fn shares_cores(&self) -> bool {
-        self.nodes.iter().all(|it| it.seen.is_container)
+        self.nodes.iter().all(|node| node.seen.is_container)
     }
 
     pub fn takes_turns(&self) -> bool {
@@ -203,7 +204,7 @@ impl<'a> Trial<'a> {
         }
         for (problem, nodes) in alike {
             let distinct: HashSet<&String> = nodes.iter().collect();
-            if nodes.len() > 1 && self.names().iter().all(|it| distinct.contains(it)) {
+            if nodes.len() > 1 && self.names().iter().all(|node| distinct.contains(node)) {
                 self.find(Culprit::Cluster, nodes, problem.clone());
                 continue;
             }
@@ -221,7 +222,8 @@ impl<'a> Trial<'a> {
 
     pub fn leave_out(&mut self, nodes: &[String]) {
         let nodes: HashSet<&String> = nodes.iter().collect();
-        self.nodes.retain(|it| !nodes.contains(&it.capacity.name));
+        self.nodes
+            .retain(|node| !nodes.contains(&node.capacity.name));
     }
 }
 

@@ -7,7 +7,7 @@ const OPEN: &str = "Fairshare=1 GrpWall=-1 GrpJobs=-1 GrpSubmitJobs=-1";
 impl Site {
     /// As after a plan that closed these.
     fn close(&mut self, subjects: &[&str]) {
-        for entity in subjects.iter().map(|it| entity(it)) {
+        for entity in subjects.iter().map(|subject| entity(subject)) {
             let settings = self.observed.entities.get_mut(&entity).unwrap();
             crate::accounting::closing::close(&entity, settings);
             self.owned.0.remove(&entity);
@@ -33,7 +33,7 @@ fn what_is_removed_is_closed_and_lets_go_of_its_qos() {
         ]
     );
     let plan = site.plan(&wanted(""));
-    let keeps = |it: &Change| it.detail.contains("its usage is kept");
+    let keeps = |change: &Change| change.detail.contains("its usage is kept");
     let keeps = Vec::from_iter(plan.changes.iter().map(keeps));
     assert_eq!(keeps, [true, true, true, false]);
     assert_eq!(plan.owned_after, Owned::default());
@@ -96,7 +96,7 @@ fn a_rename_is_one_command_and_can_be_resumed_or_abandoned() {
     let (plan, owned_before) = (site.plan(&after), site.owned.clone());
     let rename = ["modify user where Name=a set NewName=b"];
     assert_eq!(site.commands(&after), rename);
-    assert!(plan.changes.iter().all(|it| it.removes.is_none()));
+    assert!(plan.changes.iter().all(|change| change.removes.is_none()));
 
     site.owned = plan.owned_during;
     assert_eq!(site.commands(&after), rename);

@@ -81,7 +81,8 @@ pub fn overrides(running: &Conf, old: &Conf, new: &Conf) -> Vec<(Override, Fate)
     let mut add = |target: Target, (key, value, fate): (&str, &str, Fate)| {
         let is_gone = |name: &String| !new.nodes.contains_key(name);
         let names_gone_node = ["Nodes", "SuspendExcNodes"].contains(&key)
-            && hostlist::expand(as_typed(value), 1 << 22).is_ok_and(|it| it.iter().any(is_gone));
+            && hostlist::expand(as_typed(value), 1 << 22)
+                .is_ok_and(|nodes| nodes.iter().any(is_gone));
         let fate = match fate {
             Fate::Kept if names_gone_node => Fate::NodeRemoved,
             fate => fate,
@@ -99,7 +100,7 @@ pub fn overrides(running: &Conf, old: &Conf, new: &Conf) -> Vec<(Override, Fate)
         if let Some((was, next)) = old.nodes.get(name).zip(new.nodes.get(name)) {
             for found in OF_NODE
                 .iter()
-                .filter_map(|it| compare(it, shown, was, next))
+                .filter_map(|key| compare(key, shown, was, next))
             {
                 alike.entry(found).or_default().push(name.clone());
             }
@@ -137,7 +138,7 @@ fn partition(conf: &Conf, name: &str) -> Keys {
     // From 26.05, these two show as `Exclusive`.
     let is = |key: &str, value: &str| {
         keys.get(key)
-            .is_some_and(|it| it.eq_ignore_ascii_case(value))
+            .is_some_and(|known| known.eq_ignore_ascii_case(value))
     };
     let exclusive = [
         ("oversubscribe", "exclusive", "NODE"),
@@ -211,7 +212,7 @@ fn gres(list: &str) -> BTreeSet<String> {
         let digits = count.trim_end_matches(['k', 'm', 'g', 't']);
         let unit = ["", "k", "m", "g", "t"]
             .iter()
-            .position(|it| count[digits.len()..] == **it)?;
+            .position(|unit| count[digits.len()..] == **unit)?;
         let count = digits.parse::<u128>().ok()?.checked_mul(1 << (10 * unit))?;
         Some(format!("{name}:{count}"))
     };

@@ -26,7 +26,7 @@ fn found(by_hand: (&str, &str), edit: (&str, &str)) -> Vec<String> {
         &parse(&FILE.replace(edit.0, edit.1)),
     );
     all.iter()
-        .map(|(it, fate)| format!("{it}: {fate:?}"))
+        .map(|(setting, fate)| format!("{setting}: {fate:?}"))
         .collect()
 }
 

@@ -9,7 +9,7 @@ pub fn of(machine_type: &str) -> &str {
 }
 
 fn is_among(machine_type: &str, families: &str) -> bool {
-    families.split(' ').any(|it| it == of(machine_type))
+    families.split(' ').any(|family| family == of(machine_type))
 }
 
 pub fn is_arm(machine_type: &str) -> bool {

@@ -66,7 +66,7 @@ type Keys<'k> = (&'k CloudMachineKeys, &'k GceMachineKeys);
 impl Vm {
     pub fn has_gpus(&self) -> bool {
         let mut types = self.machine_types.iter();
-        self.attached_gpus.is_some() || types.any(|it| family::comes_with_gpus(it))
+        self.attached_gpus.is_some() || types.any(|name| family::comes_with_gpus(name))
     }
 }
 
@@ -84,8 +84,8 @@ pub(super) fn of_host(
         let shared = provider.keys.service_account.as_deref().or(usual);
         vm.service_account = vm.service_account.or(shared.map(String::from));
     }
-    let as_node = cluster.machines().find(|it| it.name == host.name);
-    let as_node = as_node.and_then(|it| it.nodeset);
+    let as_node = cluster.machines().find(|machine| machine.name == host.name);
+    let as_node = as_node.and_then(|machine| machine.nodeset);
     vm.attached_gpus = as_node.and_then(|set| rules::attached_gpus(table, set, &vm, report));
     rules::check_host(&host.name, &vm, report);
     vm
@@ -132,7 +132,10 @@ fn fill(
     if machine_types.is_empty() {
         machine_types.push(usual_type.into());
     }
-    let usual_disk = match machine_types.iter().any(|it| family::needs_hyperdisk(it)) {
+    let usual_disk = match machine_types
+        .iter()
+        .any(|name| family::needs_hyperdisk(name))
+    {
         true => "hyperdisk-balanced",
         false => "pd-balanced",
     };

@@ -126,7 +126,9 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Gce> {
     let none = (CloudMachineKeys::default(), GceMachineKeys::default());
     for host in cluster.hosts.iter().filter(|_| cluster.provider.is_cloud()) {
         let own = file.hosts.iter().find(|(name, _)| *name == host.name);
-        let own = own.map_or((&none.0, &none.1), |(_, it)| (&it.on_cloud, &it.gce));
+        let own = own.map_or((&none.0, &none.1), |(_, table)| {
+            (&table.on_cloud, &table.gce)
+        });
         let vm = machine::of_host(cluster, host, own, &defaults, report);
         gce.hosts.insert(host.name.clone(), vm);
     }
@@ -150,10 +152,12 @@ fn network(
     let path = |key| ["providers", name, key];
     let project = keys.project.as_deref().unwrap_or_default();
     let network = strict::<GceNetwork>(&path("network"), &table.on_cloud.network, report).pop();
-    let network = network.as_deref().map(|it| match it.contains('/') {
-        true => it.to_owned(),
-        false => format!("projects/{project}/global/networks/{it}"),
-    });
+    let network = network
+        .as_deref()
+        .map(|network| match network.contains('/') {
+            true => network.to_owned(),
+            false => format!("projects/{project}/global/networks/{network}"),
+        });
     // An automatic network has a subnetwork of its own name in each region.
     let Some(given) = keys.subnetwork.as_deref().or(network.as_deref()) else {
         if !context.cluster.provider.is_cloud() && !report.is_spoiled(&path("network")) {
@@ -174,7 +178,9 @@ fn network(
         }
         [_, owner, .., last] => format!("projects/{owner}/regions/{region}/subnetworks/{last}"),
         _ => {
-            let owner = network.as_deref().and_then(|it| it.split('/').nth(1));
+            let owner = network
+                .as_deref()
+                .and_then(|network| network.split('/').nth(1));
             let owner = owner.unwrap_or(project);
             format!("projects/{owner}/regions/{region}/subnetworks/{given}")
         }

@@ -40,7 +40,10 @@ pub fn check_machine_types(path: &[&str], types: &[String], report: &mut Report<
     if report.is_empty_list(path) {
         report.value(path, "this names no machine type", help);
     }
-    for odd in types.iter().filter(|it| !it.contains('-')) {
+    for odd in types
+        .iter()
+        .filter(|machine_type| !machine_type.contains('-'))
+    {
         report.item(
             path,
             odd,
@@ -68,13 +71,13 @@ pub fn attached_gpus(
     if report.is_spoiled(&[table, name, "machine_type"]) {
         return None;
     }
-    if let Some(bare) = types().find(|it| family::cannot_have_gpus(it)) {
+    if let Some(bare) = types().find(|machine_type| family::cannot_have_gpus(machine_type)) {
         let help = "set `machine_type` to one that comes with them, like \"g2-standard-8\", or to an N1 type";
         report.value(&path, format!("{} can't have GPUs", quoted(bare)), help);
         return None;
     }
-    types().find(|it| family::of(it) == "n1")?;
-    if types().any(|it| family::of(it) != "n1") {
+    types().find(|machine_type| family::of(machine_type) == "n1")?;
+    if types().any(|machine_type| family::of(machine_type) != "n1") {
         let message = "GPUs are attached to N1 types, and come with the others";
         report.value(&[table, name, "machine_type"], message, "use two nodesets");
     }
@@ -123,7 +126,11 @@ impl Judge<'_, '_> {
     }
 
     fn refuse_types(&mut self, vm: &Vm, key: &str, cannot: fn(&str) -> bool, what: &str) {
-        if let Some(unfit) = vm.machine_types.iter().find(|it| cannot(it)) {
+        if let Some(unfit) = vm
+            .machine_types
+            .iter()
+            .find(|machine_type| cannot(machine_type))
+        {
             let message = format!("{} can't {what}", quoted(unfit));
             let help = format!("choose another `machine_type`, or remove `{key}`");
             self.refuse_if(true, key, &message, &help);
@@ -290,7 +297,11 @@ pub fn check_nodeset(set: &Nodeset, vm: &Vm, has_slurm: bool, report: &mut Repor
         );
     }
     let is_mixed = |is: fn(&str) -> bool| {
-        let count = vm.machine_types.iter().filter(|it| is(it)).count();
+        let count = vm
+            .machine_types
+            .iter()
+            .filter(|machine_type| is(machine_type))
+            .count();
         count > 0 && count < vm.machine_types.len()
     };
     judge.refuse_if(
@@ -307,9 +318,10 @@ pub fn check_cluster(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
     let all = hosts.chain(gce.nodesets.iter().map(|(name, vm)| ("nodesets", name, vm)));
     let types = all.flat_map(|(table, name, vm)| {
         let types = vm.machine_types.iter();
-        types.map(move |it| ([table, name.as_str(), "machine_type"], it))
+        types.map(move |machine_type| ([table, name.as_str(), "machine_type"], machine_type))
     });
-    let (arm, x86): (Vec<_>, Vec<_>) = types.partition(|(_, it)| family::is_arm(it));
+    let (arm, x86): (Vec<_>, Vec<_>) =
+        types.partition(|(_, machine_type)| family::is_arm(machine_type));
     if let Some(((path, arm), (_, x86))) = arm.first().zip(x86.first()) {
         let message = format!("{} is an Arm type, and {} is not", quoted(arm), quoted(x86));
         let help = "give all machines one architecture, since all run the controller's binary";
@@ -354,7 +366,7 @@ fn check_names(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
     let is_a_hosts = |node: &str| {
         let rest = node
             .strip_prefix(prefix)
-            .and_then(|it| it.strip_prefix('-'));
+            .and_then(|rest| rest.strip_prefix('-'));
         rest.is_some_and(|host| gce.hosts.contains_key(host))
     };
     for set in cluster.nodesets.iter().filter(|set| set.is_on_cloud) {

@@ -32,7 +32,7 @@ impl Engine {
 
 impl Scalar for Engine {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let engines = [Self::Auto, Self::Mig, Self::Bulk].map(|it| (it.name(), it));
+        let engines = [Self::Auto, Self::Mig, Self::Bulk].map(|engine| (engine.name(), engine));
         choose(value, "engine", &engines)
     }
 }

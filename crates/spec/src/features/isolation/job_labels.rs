@@ -65,9 +65,9 @@ pub(crate) fn job_labels(file: &File) -> Vec<JobLabel> {
 
 pub(super) fn check(context: &mut Context<'_, '_>) {
     let file = context.file;
-    let of_hosts = file.hosts.iter().map(|(_, it)| &it.hardware);
-    let hardware = of_hosts.chain(file.nodesets.iter().map(|(_, it)| &it.hardware));
-    let declared = Vec::from_iter(hardware.flat_map(|it| it.gres.names()));
+    let of_hosts = file.hosts.iter().map(|(_, table)| &table.hardware);
+    let hardware = of_hosts.chain(file.nodesets.iter().map(|(_, table)| &table.hardware));
+    let declared = Vec::from_iter(hardware.flat_map(|keys| keys.gres.names()));
     for name in file.job_labels.names() {
         let is_taken = |other: &&str| {
             let other = other.strip_prefix("no_").unwrap_or(other);

@@ -16,22 +16,28 @@ fn written<'k>(keys: &'k SlurmKeys, key: &'k str) -> &'k str {
 
 fn entries(setting: &Setting) -> Vec<String> {
     let entries = setting.value.split(',');
-    entries.map(|it| it.trim().to_ascii_lowercase()).collect()
+    entries
+        .map(|entry| entry.trim().to_ascii_lowercase())
+        .collect()
 }
 
 /// Slurm runs one Lua script, and whatever runs after it could undo its work.
 pub fn refuse_other_submit_scripts(context: &mut Context<'_, '_>) {
     let Context { file, cluster, .. } = *context;
-    for own in cluster.files.iter().filter(|it| it.path == SUBMIT_SCRIPT) {
+    for own in cluster
+        .files
+        .iter()
+        .filter(|file| file.path == SUBMIT_SCRIPT)
+    {
         context.report.value(
             &["files", &own.name, "path"],
             "this would replace the submit policy",
             format!("put it at {SITE_SCRIPTS}site.lua, where it runs before the policy"),
         );
     }
-    for setting in (cluster.slurm.conf.iter()).filter(|it| it.key == "JobSubmitPlugins") {
+    for setting in (cluster.slurm.conf.iter()).filter(|setting| setting.key == "JobSubmitPlugins") {
         let plugins = entries(setting);
-        let is_lua = |it: &String| it.trim_start_matches("job_submit/") == "lua";
+        let is_lua = |entry: &String| entry.trim_start_matches("job_submit/") == "lua";
         if plugins.iter().position(is_lua) != plugins.len().checked_sub(1) {
             context.report.value(
                 &["slurm", "conf", written(&file.slurm.conf, &setting.key)],
@@ -53,7 +59,10 @@ pub fn refuse(context: &mut Context<'_, '_>) {
         }
     }
     for (partition, (name, table)) in cluster.partitions.iter().zip(file.partitions.iter()) {
-        let has_isolated_nodes = partition.nodesets.iter().any(|it| cluster.isolates(it));
+        let has_isolated_nodes = partition
+            .nodesets
+            .iter()
+            .any(|nodeset| cluster.isolates(nodeset));
         for setting in &partition.slurm {
             let why = of_partition(setting, partition, has_isolated_nodes, &cluster.partitions);
             if let Some(why) = why {
@@ -72,7 +81,8 @@ pub fn refuse(context: &mut Context<'_, '_>) {
     };
     for host in cluster.hosts.iter().filter(takes_logins) {
         let mut isolated = cluster.isolated_partitions();
-        if let Some(partition) = isolated.find(|it| it.nodesets.contains(&host.name)) {
+        if let Some(partition) = isolated.find(|partition| partition.nodesets.contains(&host.name))
+        {
             report.item(
                 &["partitions", &partition.name, "nodesets"],
                 &host.name,
@@ -88,8 +98,12 @@ pub fn refuse(context: &mut Context<'_, '_>) {
 
 fn of_cluster(setting: &Setting) -> Option<&'static str> {
     let entries = entries(setting);
-    let has = |word: &str| entries.iter().any(|it| it == word);
-    let is_plugin = |name: &str| entries.iter().any(|it| it.rsplit('/').next() == Some(name));
+    let has = |word: &str| entries.iter().any(|entry| entry == word);
+    let is_plugin = |name: &str| {
+        entries
+            .iter()
+            .any(|entry| entry.rsplit('/').next() == Some(name))
+    };
     let enforces = ["associations", "limits", "qos", "safe", "wckeys", "all"];
     Some(match setting.key.as_str() {
         "MCSPlugin" | "MCSParameters" => "it is how Slurm is told to keep tenants apart",
@@ -99,7 +113,11 @@ fn of_cluster(setting: &Setting) -> Option<&'static str> {
             "without `associations`, users can name any account"
         }
         "AccountingStorageEnforce" if has("nojobs") => "no job would be left to audit",
-        "SchedulerParameters" if entries.iter().any(|it| it.contains("permit_job_expansion")) => {
+        "SchedulerParameters"
+            if entries
+                .iter()
+                .any(|entry| entry.contains("permit_job_expansion")) =>
+        {
             "with `permit_job_expansion`, one tenant's job can take over the nodes of another's"
         }
         "ReconfigFlags" if has("keeppartinfo") => {
@@ -117,10 +135,10 @@ fn of_cluster(setting: &Setting) -> Option<&'static str> {
 const PREEMPTS: &str = "with any preemption, Slurm considers nodes that another tenant holds";
 
 fn preemption(modes: &[String]) -> Option<&'static str> {
-    if modes.iter().any(|it| it == "suspend" || it == "gang") {
+    if modes.iter().any(|mode| mode == "suspend" || mode == "gang") {
         return Some("Slurm gives the node of a suspended job to the next tenant");
     }
-    modes.iter().any(|it| it != "off").then_some(PREEMPTS)
+    modes.iter().any(|mode| mode != "off").then_some(PREEMPTS)
 }
 
 fn of_partition(
@@ -139,7 +157,9 @@ fn of_partition(
             "`isolate = \"user\"` sets it"
         }
         "Alternate" => {
-            let other = all.iter().find(|it| it.name == setting.value)?;
+            let other = all
+                .iter()
+                .find(|partition| partition.name == setting.value)?;
             let why =
                 "Slurm moves jobs there after they have their tenant, and its `isolate` differs";
             return (other.isolate != partition.isolate).then_some(why);

@@ -78,7 +78,11 @@ impl Scalar for Isolate {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
         use Isolate::*;
         let all = [None, User, Group, Account, Label];
-        choose(value, "kind of tenant", &all.map(|it| (it.name(), it)))
+        choose(
+            value,
+            "kind of tenant",
+            &all.map(|kind| (kind.name(), kind)),
+        )
     }
 }
 
@@ -112,10 +116,11 @@ impl Cluster {
         if version.has_free_labels() && self.isolated_partitions().next().is_some() {
             return Ok(Scheme::Labels);
         }
-        if (self.partitions.iter()).all(|it| it.isolate == Isolate::Account) {
+        if (self.partitions.iter()).all(|partition| partition.isolate == Isolate::Account) {
             return Ok(Scheme::Accounts);
         }
-        let Some(unsafe_one) = (self.isolated_partitions()).find(|it| it.isolate != Isolate::User)
+        let Some(unsafe_one) =
+            (self.isolated_partitions()).find(|partition| partition.isolate != Isolate::User)
         else {
             return Ok(Scheme::Owners);
         };
@@ -158,8 +163,10 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Isolation {
 
 fn check_version(context: &mut Context<'_, '_>) {
     let cluster = context.cluster;
-    let of_controller = (cluster.machines()).find(|it| it.has(Role::Control));
-    let os = of_controller.and_then(|it| it.os()).or(cluster.os);
+    let of_controller = (cluster.machines()).find(|machine| machine.has(Role::Control));
+    let os = of_controller
+        .and_then(|machine| machine.os())
+        .or(cluster.os);
     let version = super::packages::slurm_version(context.file, os.unwrap_or_default());
     if let Err((partition, why)) = cluster.isolation_scheme(version) {
         let help = "use `isolate = \"user\"`, which every release can keep, or a newer Slurm";
@@ -174,8 +181,8 @@ fn tenants(context: &mut Context<'_, '_>) -> Vec<Tenant> {
     let knows_all = file.directory.uris.is_empty()
         && !matches!(cluster.provider, crate::Provider::Ssh(_))
         && !report.is_spoiled(&["users"]);
-    let users = Vec::from_iter(cluster.users.iter().map(|it| it.name.as_str()));
-    let groups = Vec::from_iter(cluster.groups.iter().map(|it| it.name.as_str()));
+    let users = Vec::from_iter(cluster.users.iter().map(|user| user.name.as_str()));
+    let groups = Vec::from_iter(cluster.groups.iter().map(|group| group.name.as_str()));
     let mut tenants = Vec::new();
     for (name, table) in file.tenants.iter() {
         let tenant = Tenant {
@@ -192,7 +199,7 @@ fn tenants(context: &mut Context<'_, '_>) -> Vec<Tenant> {
             ("users", "user", &tenant.users, &users),
             ("groups", "group", &tenant.groups, &groups),
         ] {
-            let is_unknown = |it: &&String| knows_all && !known.contains(&it.as_str());
+            let is_unknown = |name: &&String| knows_all && !known.contains(&name.as_str());
             for unknown in listed.iter().filter(is_unknown) {
                 let help = report.suggest(unknown, known.clone(), "declare it, or remove it here");
                 let message = format!("there is no {noun} {}", quoted(unknown));
@@ -201,7 +208,8 @@ fn tenants(context: &mut Context<'_, '_>) -> Vec<Tenant> {
         }
         tenants.push(tenant);
     }
-    let by_label = (cluster.partitions.iter()).find(|it| it.isolate == Isolate::Label);
+    let by_label =
+        (cluster.partitions.iter()).find(|partition| partition.isolate == Isolate::Label);
     if let Some(partition) = by_label.filter(|_| !report.has(&["tenants"])) {
         report.value(
             &["partitions", &partition.name, "isolate"],
@@ -219,8 +227,10 @@ fn site_scripts(context: &mut Context<'_, '_>) -> Vec<String> {
         if !file.path.starts_with(SITE_SCRIPTS) || !file.path.ends_with(".lua") {
             continue;
         }
-        let mut controllers = cluster.machines().filter(|it| it.has(Role::Control));
-        if let Some(without) = controllers.find(|it| !file.on.matches(it)) {
+        let mut controllers = cluster
+            .machines()
+            .filter(|machine| machine.has(Role::Control));
+        if let Some(without) = controllers.find(|machine| !file.on.matches(machine)) {
             let message = format!("{} would lack this submit script", quoted(without.name));
             let help = "give it `roles = [\"control\"]`";
             context.report.key(&["files", &file.name], message, help);

@@ -75,7 +75,7 @@ string_type! {
         let help = "give one option, like \"--with-nvml\" or \"CFLAGS=-O2 -g\"";
         // configure and make both pass their arguments through a shell.
         only("an argument", text, |c| c.is_ascii_alphanumeric() || " -_=+.,:/@".contains(c), help)?;
-        let is_option = ["--enable-", "--disable-", "--with-", "--without-"].iter().any(|it| text.starts_with(it));
+        let is_option = ["--enable-", "--disable-", "--with-", "--without-"].iter().any(|prefix| text.starts_with(prefix));
         let is_variable = text.starts_with(|c: char| c.is_ascii_uppercase()) && text.contains('=');
         match is_option || is_variable {
             true => Ok(text.to_owned()),
@@ -101,7 +101,11 @@ impl Scalar for SlurmOrigin {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
         use SlurmOrigin::*;
         let all = [Distribution, OpenHpc, SchedMd, Source, Existing];
-        choose(value, "origin of Slurm", &all.map(|it| (it.name(), it)))
+        choose(
+            value,
+            "origin of Slurm",
+            &all.map(|origin| (origin.name(), origin)),
+        )
     }
 }
 

@@ -87,7 +87,11 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Installation {
     let build = install::resolve(context);
     let repositories = repositories::resolve(context);
     let (table, report) = (&file.packages, &mut *context.report);
-    for name in table.versions.names().filter(|it| it.starts_with("slurm")) {
+    for name in table
+        .versions
+        .names()
+        .filter(|name| name.starts_with("slurm"))
+    {
         report.key(
             &["packages", "versions", name],
             "Slurm's packages all have one version",

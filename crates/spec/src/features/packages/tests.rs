@@ -46,9 +46,9 @@ fn a_build_takes_a_url() {
 fn mistakes_point_at_their_lines() {
     let repository = |more| format!("[repositories.site]\nurl = 'http://example.org'\n{more}");
     let build = |more| source(&format!("tarball = 'http://example.org/s'\n{more}"));
-    let configure = |it| {
+    let configure = |argument| {
         source(&format!(
-            "version = '24.11.5'\ntarball = 'Cargo.toml'\nconfigure = '{it}' #!!"
+            "version = '24.11.5'\ntarball = 'Cargo.toml'\nconfigure = '{argument}' #!!"
         ))
     };
     for (more, words) in [

@@ -57,7 +57,7 @@ pub fn solo(trial: &mut Trial<'_>) -> Said {
         for (node, ran) in trial.on_each(&Vec::from_iter(jobs), at_once) {
             match problems
                 .get(&node)
-                .and_then(|(_, it)| it.solution(&ran.stdout))
+                .and_then(|(_, problem)| problem.solution(&ran.stdout))
             {
                 Some(solution) if solution.is_right => {
                     let best = trial.summary.gflops.entry(node).or_default();
@@ -68,7 +68,7 @@ pub fn solo(trial: &mut Trial<'_>) -> Said {
             }
         }
         trial.lose(&faults);
-        groups.iter_mut().for_each(|it| it.gflops.clear());
+        groups.iter_mut().for_each(|group| group.gflops.clear());
         for node in trial.names() {
             if let Some(((group, _), gflops)) =
                 problems.get(&node).zip(trial.summary.gflops.get(&node))
@@ -116,17 +116,18 @@ fn groups(trial: &Trial<'_>) -> (Vec<Peers>, BTreeMap<String, (usize, Problem)>)
         problems.extend(
             nodes
                 .iter()
-                .map(|it| (it.capacity.name.clone(), (groups.len(), problem))),
+                .map(|node| (node.capacity.name.clone(), (groups.len(), problem))),
         );
         let floors = *limits.nodesets.get(*kind).unwrap_or(&limits.floors);
-        let per_core = nodes.iter().find_map(|it| it.seen.peak_gflops_per_core);
+        let per_core = nodes.iter().find_map(|node| node.seen.peak_gflops_per_core);
         groups.push(Peers {
             // A nodeset may have several machine types.
             name: match alike.keys().filter(|(other, ..)| other == kind).count() {
                 1 => kind.to_string(),
                 _ => format!("{kind} ({cores} x {model})"),
             },
-            peak_gflops: (floors.peak_gflops).or(per_core.map(|it| it * f64::from(share.ranks))),
+            peak_gflops: (floors.peak_gflops)
+                .or(per_core.map(|gflops| gflops * f64::from(share.ranks))),
             tolerance: limits.hpl_tolerance,
             gflops: Vec::new(),
             floors,
@@ -179,7 +180,7 @@ pub fn all(trial: &mut Trial<'_>) -> Said {
         Some(job(trial, &program, nodes, &problem))
     });
     let Some((ran, (nodes, problem))) = ran
-        .filter(|it| it.ending == Ending::Done)
+        .filter(|ran| ran.ending == Ending::Done)
         .zip(across(trial))
     else {
         return Said::Skipped("it did not finish".into());
@@ -225,12 +226,12 @@ pub fn all(trial: &mut Trial<'_>) -> Said {
 }
 
 fn across(trial: &Trial<'_>) -> Option<(Vec<String>, Problem)> {
-    let names = Some(one_network(trial)).filter(|it| it.len() >= 2)?;
+    let names = Some(one_network(trial)).filter(|names| names.len() >= 2)?;
     let nodes = Vec::from_iter(
         trial
             .nodes
             .iter()
-            .filter(|it| names.contains(&it.capacity.name)),
+            .filter(|node| names.contains(&node.capacity.name)),
     );
     let (
         Share {
@@ -258,11 +259,11 @@ fn share(trial: &Trial<'_>, nodes: &[&Node]) -> Share {
     // A sandbox's node may claim more cores than there are.
     let cores = nodes
         .iter()
-        .map(|it| it.capacity.cores.min(it.seen.online_cpus));
+        .map(|node| node.capacity.cores.min(node.seen.online_cpus));
     let ranks = cores.min().unwrap_or(1).max(1);
     let memory = nodes
         .iter()
-        .map(|it| it.capacity.memory_mib)
+        .map(|node| node.capacity.memory_mib)
         .min()
         .unwrap_or(0);
     // Slurm takes a node whose memory is not given to have 1 MiB.
@@ -283,8 +284,12 @@ fn share(trial: &Trial<'_>, nodes: &[&Node]) -> Share {
 }
 
 fn program(trial: &Trial<'_>) -> Option<String> {
-    let is_everywhere =
-        |name: &String| trial.nodes.iter().all(|it| it.seen.programs.contains(name));
+    let is_everywhere = |name: &String| {
+        trial
+            .nodes
+            .iter()
+            .all(|node| node.seen.programs.contains(name))
+    };
     let found = ["xhpl", "hpcc"]
         .map(String::from)
         .into_iter()
@@ -297,8 +302,8 @@ fn job(trial: &Trial<'_>, program: &str, nodes: Vec<String>, problem: &Problem) 
     let threads = (trial
         .nodes
         .iter()
-        .filter(|it| nodes.contains(&it.capacity.name)))
-    .map(|it| it.capacity.threads_per_core);
+        .filter(|node| nodes.contains(&node.capacity.name)))
+    .map(|node| node.capacity.threads_per_core);
     let yields = trial.shares_cores() && nodes.len() > 1;
     Job {
         test: trial.test,

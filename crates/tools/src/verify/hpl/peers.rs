@@ -20,7 +20,7 @@ pub struct Peers {
 impl Peers {
     /// Of an even number, the upper: the slower of two nodes is held to the faster.
     pub fn median(&self) -> Option<f64> {
-        let mut all = Vec::from_iter(self.gflops.iter().map(|(_, it)| *it as f32));
+        let mut all = Vec::from_iter(self.gflops.iter().map(|(_, gflops)| *gflops as f32));
         quantile(&mut all, 0.5).map(f64::from)
     }
 
@@ -35,7 +35,7 @@ impl Peers {
     }
 
     fn are_all_weak(&self) -> bool {
-        self.gflops.len() > 1 && self.median().is_some_and(|it| it < self.floor())
+        self.gflops.len() > 1 && self.median().is_some_and(|median| median < self.floor())
     }
 
     /// Below this, a node is at fault itself.
@@ -50,7 +50,9 @@ impl Peers {
 
     pub fn weak(&self) -> impl Iterator<Item = &(String, f64)> {
         let limit = self.limit();
-        self.gflops.iter().filter(move |(_, it)| *it < limit)
+        self.gflops
+            .iter()
+            .filter(move |(_, gflops)| *gflops < limit)
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -94,10 +96,14 @@ mod tests {
             gflops: (gflops
                 .iter()
                 .zip(1..)
-                .map(|(it, number)| (format!("n{number}"), *it)))
+                .map(|(gflops, number)| (format!("n{number}"), *gflops)))
             .collect(),
         };
-        peers.findings().into_iter().map(|it| it.subject).collect()
+        peers
+            .findings()
+            .into_iter()
+            .map(|finding| finding.subject)
+            .collect()
     }
 
     #[test]

@@ -64,13 +64,13 @@ impl Problem {
                 gflops
                     .parse()
                     .ok()
-                    .filter(|it: &f64| it.is_normal() && *it > 0.0)
+                    .filter(|number: &f64| number.is_normal() && *number > 0.0)
             }
             _ => None,
         };
         let mut residuals = output
             .lines()
-            .filter(|it| it.starts_with("||Ax-b||"))
+            .filter(|line| line.starts_with("||Ax-b||"))
             .peekable();
         residuals.peek()?;
         Some(Solution {

@@ -109,7 +109,9 @@ fn read_lines(
     let mut stream = BufReader::new(stream.context("srun has no output")?);
     let mut line = Vec::new();
     std::thread::Builder::new().spawn(move || {
-        while ((&mut stream).take(MAX_LINE).read_until(b'\n', &mut line)).is_ok_and(|it| it > 0) {
+        while ((&mut stream).take(MAX_LINE).read_until(b'\n', &mut line))
+            .is_ok_and(|count| count > 0)
+        {
             let _ = sender.send(wrap(String::from_utf8_lossy(&line).into()));
             line.clear();
         }
@@ -173,12 +175,13 @@ impl Follower<'_> {
     /// One test's jobs have no node in common.
     fn own_job<'l>(&self, look: &'l super::Look) -> Option<&'l slurm::client::Job> {
         let node = self.job.nodes.first()?;
-        look.jobs.iter().find(|it| it.named_nodes.contains(node))
+        look.jobs.iter().find(|job| job.named_nodes.contains(node))
     }
 
     fn out_of_service(&self, look: &super::Look, or_silent: bool) -> Vec<(String, String)> {
-        let is_out =
-            |it: &&slurm::client::Node| or_silent || it.state.is_down() || it.state.is_drained();
+        let is_out = |node: &&slurm::client::Node| {
+            or_silent || node.state.is_down() || node.state.is_drained()
+        };
         let out: HashMap<&String, String> = (look.nodes.iter().filter(is_out))
             .filter_map(|node| match standing(node) {
                 Standing::Away(why) | Standing::Broken(why) => Some((&node.name, why)),
@@ -226,7 +229,7 @@ fn first_words(complaints: &[String]) -> String {
         ": Terminating ",
     ];
     let is_telling = |line: &&String| {
-        line.contains(char::is_alphabetic) && !noise.iter().any(|it| line.contains(it))
+        line.contains(char::is_alphabetic) && !noise.iter().any(|phrase| line.contains(phrase))
     };
     let lines = complaints.iter().filter(is_telling).take(3);
     let lines = Vec::from_iter(lines.map(|line| line.trim_start_matches("srun: error: ")));

@@ -202,7 +202,7 @@ impl Launcher {
     /// One that was begun after `since`. `None` if Slurm does not answer.
     fn look(&self, test: Test, since: Instant) -> Option<Arc<Look>> {
         let mut last = locked(&self.last_look);
-        if !(last.as_ref()).is_some_and(|it| it.test == test && it.taken >= since) {
+        if !(last.as_ref()).is_some_and(|look| look.test == test && look.taken >= since) {
             let (slurm, taken) = (self.slurm.client(), Instant::now());
             *last = Some(Arc::new(Look {
                 jobs: slurm.own_jobs(&self.name(test)).ok()?,

@@ -117,7 +117,7 @@ fn norms(matrix: &Matrix, racks: &Racks, limits: &Verify, has_floors: bool) -> V
         latencies.push(cell.latency);
         bandwidths.push(cell.bandwidth);
     }
-    let floor = |given: Option<f64>| given.filter(|_| has_floors).map(|it| it as f32);
+    let floor = |given: Option<f64>| given.filter(|_| has_floors).map(|limit| limit as f32);
     let norm = |(mut latencies, mut bandwidths): (Vec<f32>, Vec<f32>)| {
         let latency = quantile(&mut latencies, 0.2).unwrap_or_default();
         let bandwidth = quantile(&mut bandwidths, 0.8).unwrap_or_default();
@@ -208,7 +208,8 @@ impl<'a> Judge<'a> {
         slow.sort_by(|x, y| {
             (y.2.times_alone.cmp(&x.2.times_alone)).then(badness(y).total_cmp(&badness(x)))
         });
-        let unsettled = slow.split_off(slow.partition_point(|it| it.2.times_alone >= TIMES_ALONE));
+        let unsettled =
+            slow.split_off(slow.partition_point(|pair| pair.2.times_alone >= TIMES_ALONE));
         for (a, b, cell) in slow.iter().take(LINKS_NAMED) {
             let problem = format!(
                 "{}, also when measured alone",
@@ -229,33 +230,36 @@ impl<'a> Judge<'a> {
             let is_open = |node: &usize| !self.is_explained[*node];
             if inside
                 .iter()
-                .filter(|it| is_open(it) && confirmed[**it] > 0)
+                .filter(|index| is_open(index) && confirmed[**index] > 0)
                 .count()
                 < 2
             {
                 continue;
             }
             let all = 0..confirmed.len();
-            let outside = Vec::from_iter(all.filter(|it| is_open(it) && !inside.contains(it)));
+            let outside =
+                Vec::from_iter(all.filter(|index| is_open(index) && !inside.contains(index)));
             let pairs = (inside.iter()).flat_map(|a| outside.iter().map(move |b| (*a, *b)));
             if let Some(figures) = self.if_guilty(pairs, 0.8).filter(|_| outside.len() > 1) {
-                let names = Vec::from_iter(inside.iter().map(|it| &self.matrix.names[*it]));
+                let names = Vec::from_iter(inside.iter().map(|index| &self.matrix.names[*index]));
                 let problem = format!(
                     "traffic between {} and the rest is slow: {figures}",
                     short_list(&names)
                 );
                 self.find(Culprit::Switch, inside, problem).subject = format!("switch {name}");
-                inside.iter().for_each(|it| self.is_explained[*it] = true);
+                inside
+                    .iter()
+                    .for_each(|index| self.is_explained[*index] = true);
             }
         }
     }
 
     fn blame_nodes(&mut self, confirmed: &[usize]) {
-        let mut nodes = Vec::from_iter((0..confirmed.len()).filter(|it| confirmed[*it] > 1));
-        nodes.sort_by_key(|it| std::cmp::Reverse(confirmed[*it]));
-        nodes.retain(|it| !self.is_explained[*it]);
+        let mut nodes = Vec::from_iter((0..confirmed.len()).filter(|index| confirmed[*index] > 1));
+        nodes.sort_by_key(|index| std::cmp::Reverse(confirmed[*index]));
+        nodes.retain(|index| !self.is_explained[*index]);
         for node in nodes {
-            let peers = (0..confirmed.len()).filter(|it| !self.is_explained[*it]);
+            let peers = (0..confirmed.len()).filter(|index| !self.is_explained[*index]);
             let pairs = peers.map(|peer| (node, peer));
             // What it adds to latency may be lost in the way to other racks.
             let near =
@@ -299,7 +303,7 @@ impl<'a> Judge<'a> {
     }
 
     fn find(&mut self, culprit: Culprit, nodes: &[usize], problem: String) -> &mut Finding {
-        let names = nodes.iter().map(|it| self.matrix.names[*it].clone());
+        let names = nodes.iter().map(|index| self.matrix.names[*index].clone());
         (self.findings).push_mut(finding(Test::Pingmatrix, culprit, names.collect(), problem))
     }
 }

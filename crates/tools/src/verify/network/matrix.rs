@@ -58,6 +58,6 @@ impl Matrix {
 
     pub fn medians(&self) -> Option<(f32, f32)> {
         let median = |figure| quantile(&mut self.sample(figure), 0.5);
-        median(|it| it.latency).zip(median(|it| it.bandwidth))
+        median(|cell| cell.latency).zip(median(|cell| cell.bandwidth))
     }
 }

@@ -47,7 +47,10 @@ pub fn pingpong(trial: &mut Trial<'_>) -> Said {
     };
     trial.progress("measuring two nodes by message size");
     let ran = trial.on_many(if uses_imb { &imb } else { &own });
-    let Some((ran, nodes)) = ran.filter(|it| it.ending == Ending::Done).zip(pair(trial)) else {
+    let Some((ran, nodes)) = ran
+        .filter(|ran| ran.ending == Ending::Done)
+        .zip(pair(trial))
+    else {
         return Said::Skipped("it did not finish".into());
     };
     let curve = Curve {
@@ -98,7 +101,7 @@ fn points(output: &str) -> Vec<(u32, f32)> {
 fn positive(text: &str) -> Option<f32> {
     text.parse()
         .ok()
-        .filter(|it: &f32| it.is_normal() && *it > 0.0)
+        .filter(|number: &f32| number.is_normal() && *number > 0.0)
 }
 
 pub fn pingmatrix(trial: &mut Trial<'_>) -> Said {
@@ -130,8 +133,11 @@ pub fn pingmatrix(trial: &mut Trial<'_>) -> Said {
         }
         return Said::Skipped("it did not finish".into());
     };
-    let kinds: HashMap<_, _> =
-        (trial.nodes.iter().map(|it| (&it.capacity.name, &it.kind))).collect();
+    let kinds: HashMap<_, _> = (trial
+        .nodes
+        .iter()
+        .map(|node| (&node.capacity.name, &node.kind)))
+    .collect();
     let kinds = Vec::from_iter(matrix.names.iter().map(|name| kinds.get(name)));
     let racks = Racks::new(&matrix, &trial.switches, &kinds);
     let limits = &trial.request.expected.limits;
@@ -143,7 +149,7 @@ pub fn pingmatrix(trial: &mut Trial<'_>) -> Said {
     trial.figure("median latency", latency, "us");
     trial.figure("median bandwidth", bandwidth, "MB/s");
     let mut detail = counted(measured, "pair");
-    let rounds = ran.said("rounds").find_map(|it| it.split_once(' '));
+    let rounds = ran.said("rounds").find_map(|line| line.split_once(' '));
     if let Some((rounds, seconds)) = rounds.and_then(|(a, b)| positive(a).zip(positive(b))) {
         trial.figure("rounds", rounds, "");
         trial.figure("time in rounds", seconds, "s");
@@ -169,10 +175,10 @@ fn measure_alone(trial: &mut Trial<'_>, matrix: &mut Matrix, suspects: &[(usize,
         let left: HashSet<String> = trial.names().into_iter().collect();
         let pairs = suspects
             .iter()
-            .map(|(a, b)| [a, b].map(|it| matrix.names[*it].clone()));
-        let pairs = pairs.filter(|pair| pair.iter().all(|it| left.contains(it)));
+            .map(|(a, b)| [a, b].map(|index| matrix.names[*index].clone()));
+        let pairs = pairs.filter(|pair| pair.iter().all(|name| left.contains(name)));
         let pairs = Vec::from_iter(pairs.flatten());
-        let nodes = matrix.names.iter().filter(|it| pairs.contains(it));
+        let nodes = matrix.names.iter().filter(|name| pairs.contains(name));
         ping(trial, "pairs", nodes.cloned().collect(), &pairs)
     };
     let ran = trial.on_many(&job);
@@ -198,16 +204,24 @@ pub fn one_network(trial: &Trial<'_>) -> Vec<String> {
     let beneath = trial
         .switches
         .iter()
-        .filter(|it| !it.is_block)
+        .filter(|switch| !switch.is_block)
         .map(|switch| {
             let members: HashSet<&String> = switch.nodes.iter().collect();
-            Vec::from_iter(names.iter().filter(|it| members.contains(it)).cloned())
+            Vec::from_iter(names.iter().filter(|name| members.contains(name)).cloned())
         });
-    (beneath.max_by_key(Vec::len).filter(|it| !it.is_empty())).unwrap_or(names)
+    (beneath
+        .max_by_key(Vec::len)
+        .filter(|nodes| !nodes.is_empty()))
+    .unwrap_or(names)
 }
 
 pub fn note_outsiders(trial: &mut Trial<'_>, inside: &[String]) {
-    let outside = Vec::from_iter(trial.names().into_iter().filter(|it| !inside.contains(it)));
+    let outside = Vec::from_iter(
+        trial
+            .names()
+            .into_iter()
+            .filter(|name| !inside.contains(name)),
+    );
     if !outside.is_empty() {
         let (test, nodes) = (trial.test.name(), short_list(&outside));
         trial.note(format!(
@@ -217,7 +231,7 @@ pub fn note_outsiders(trial: &mut Trial<'_>, inside: &[String]) {
 }
 
 fn all_have(trial: &Trial<'_>, program: &str) -> bool {
-    (trial.nodes.iter()).all(|node| node.seen.programs.iter().any(|it| it == program))
+    (trial.nodes.iter()).all(|node| node.seen.programs.iter().any(|found| found == program))
 }
 
 /// Builds our program here, once, since nodes often have no compiler. Says whether nodes will have it.
@@ -254,7 +268,7 @@ fn ping(trial: &Trial<'_>, mode: &str, nodes: Vec<String>, pairs: &[String]) -> 
             trial.shares_cores().into(),
         ];
         let words = [SOURCE, mode].map(String::from).into_iter();
-        Vec::from_iter(words.chain(settings.map(|it| it.to_string())))
+        Vec::from_iter(words.chain(settings.map(|setting| setting.to_string())))
     };
     Some(Job {
         test: trial.test,
@@ -276,10 +290,10 @@ fn ping(trial: &Trial<'_>, mode: &str, nodes: Vec<String>, pairs: &[String]) -> 
 fn judge_transport(trial: &mut Trial<'_>, ran: &Ran) -> String {
     let used = Vec::from_iter(
         ran.said("transport")
-            .filter_map(|it| it.trim_end().split_once(' ')),
+            .filter_map(|line| line.trim_end().split_once(' ')),
     );
     let has_infiniband =
-        trial.nodes.iter().all(|it| it.seen.has_infiniband) && !trial.shares_cores();
+        trial.nodes.iter().all(|node| node.seen.has_infiniband) && !trial.shares_cores();
     let mut by_transport = BTreeMap::<&str, Vec<String>>::new();
     for (node, transport) in &used {
         by_transport
@@ -299,14 +313,14 @@ fn judge_transport(trial: &mut Trial<'_>, ran: &Ran) -> String {
         match nodes.len() * 2 > used.len() {
             true => trial.find(Culprit::Cluster, nodes.clone(), problem),
             false => trial.blame(&Vec::from_iter(
-                nodes.iter().map(|it| (it.clone(), problem.clone())),
+                nodes.iter().map(|node| (node.clone(), problem.clone())),
             )),
         }
     }
     let most = by_transport.iter().max_by_key(|(_, nodes)| nodes.len());
     let library = ran.said("library").next().unwrap_or("MPI");
-    most.map_or(String::new(), |(it, _)| {
-        format!("; {library} uses {}", in_words(it))
+    most.map_or(String::new(), |(commonest, _)| {
+        format!("; {library} uses {}", in_words(commonest))
     })
 }
 

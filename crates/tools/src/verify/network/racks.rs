@@ -32,15 +32,16 @@ impl Racks {
     /// `kinds` has each node's nodeset, for they may have different cards.
     pub fn new<K: Ord>(matrix: &Matrix, known: &[Switch], kinds: &[K]) -> Self {
         let places: HashMap<&String, usize> = matrix.names.iter().zip(0..).collect();
-        let beneath = |it: &Switch| {
-            it.nodes
+        let beneath = |switch: &Switch| {
+            switch
+                .nodes
                 .iter()
-                .filter_map(|it| places.get(it).copied())
+                .filter_map(|node| places.get(node).copied())
                 .collect()
         };
         let mut switches: Vec<(String, Vec<usize>)> = known
             .iter()
-            .map(|it| (it.name.clone(), beneath(it)))
+            .map(|switch| (switch.name.clone(), beneath(switch)))
             .collect();
         switches.retain(|(_, nodes)| !nodes.is_empty() && nodes.len() < places.len());
         switches.sort_by_key(|(_, nodes)| std::cmp::Reverse(nodes.len()));
@@ -65,7 +66,10 @@ impl Racks {
             Some((_, leaf)) => switches[*leaf].0.clone(),
         };
         let distance = |a: usize, b: usize| {
-            let shared = racks[a].iter().filter(|it| racks[b].contains(it)).count();
+            let shared = racks[a]
+                .iter()
+                .filter(|switch| racks[b].contains(switch))
+                .count();
             match are_inferred && a != b {
                 // Nothing says which of them should be alike.
                 true => (a.max(b), a.min(b)),
@@ -113,22 +117,25 @@ fn numbered<T: Ord + Clone>(items: impl Iterator<Item = T> + Clone) -> (Vec<usiz
 
 /// Groups that hold every node once, or none.
 fn infer(matrix: &Matrix) -> Vec<Vec<usize>> {
-    let distances: [fn(Cell) -> f32; 2] = [|it| it.latency, |it| 1.0 / it.bandwidth];
-    (distances.into_iter().find_map(|it| groups(matrix, it))).unwrap_or_default()
+    let distances: [fn(Cell) -> f32; 2] = [|cell| cell.latency, |cell| 1.0 / cell.bandwidth];
+    (distances
+        .into_iter()
+        .find_map(|distance| groups(matrix, distance)))
+    .unwrap_or_default()
 }
 
 /// Nodes that are near each other. A slow node is near to none, so it starts no group and can't hide in one.
 fn groups(matrix: &Matrix, distance: fn(Cell) -> f32) -> Option<Vec<Vec<usize>>> {
     let limit = near_limit(matrix.sample(distance))?;
-    let is_near = |a, b| a == b || matrix.get(a, b).is_some_and(|it| distance(it) < limit);
+    let is_near = |a, b| a == b || matrix.get(a, b).is_some_and(|cell| distance(cell) < limit);
     let (mut free, mut groups) = (Vec::from_iter(0..matrix.names.len()), Vec::new());
     let mut strays = Vec::new();
     while let Some(&seed) = free.first() {
-        let near = Vec::from_iter(free.iter().copied().filter(|it| is_near(seed, *it)));
+        let near = Vec::from_iter(free.iter().copied().filter(|other| is_near(seed, *other)));
         let belongs = |node: &usize| {
-            near.iter().filter(|it| is_near(*node, **it)).count() * 3 > near.len() * 2
+            near.iter().filter(|other| is_near(*node, **other)).count() * 3 > near.len() * 2
         };
-        let (group, rest): (Vec<usize>, _) = free.iter().partition(|it| belongs(it));
+        let (group, rest): (Vec<usize>, _) = free.iter().partition(|other| belongs(other));
         match group.len() >= SMALLEST_RACK {
             true => {
                 free = rest;
@@ -142,7 +149,7 @@ fn groups(matrix: &Matrix, distance: fn(Cell) -> f32) -> Option<Vec<Vec<usize>>>
     }
     for stray in strays {
         let how_far = |group: &Vec<usize>| {
-            let cells = group.iter().filter_map(|it| matrix.get(stray, *it));
+            let cells = group.iter().filter_map(|other| matrix.get(stray, *other));
             quantile(&mut Vec::from_iter(cells.map(distance)), 0.5).unwrap_or(f32::MAX)
         };
         (groups
@@ -158,7 +165,7 @@ fn near_limit(mut values: Vec<f32>) -> Option<f32> {
     values.sort_by(f32::total_cmp);
     // The farthest are faults, which would make a kind of their own.
     values.truncate(values.len() * 4 / 5);
-    let logs = Vec::from_iter(values.iter().map(|it| f64::from(it.ln())));
+    let logs = Vec::from_iter(values.iter().map(|value| f64::from(value.ln())));
     let (total, count, mut sum) = (logs.iter().sum::<f64>(), logs.len() as f64, 0.0);
     let splits = (1..logs.len()).map(|near| {
         sum += logs[near - 1];

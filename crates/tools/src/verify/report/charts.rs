@@ -26,13 +26,13 @@ struct Axis {
 impl Axis {
     fn from_zero(most: f64) -> Self {
         let power = 10f64.powf((most / 5.0).log10().floor());
-        let steps = [1.0, 2.0, 5.0].map(|it| it * power);
+        let steps = [1.0, 2.0, 5.0].map(|factor| factor * power);
         let step = steps
             .into_iter()
-            .find(|it| most / it <= 5.0)
+            .find(|step| most / step <= 5.0)
             .unwrap_or(10.0 * power);
         let ticks =
-            (0..=(most / step).ceil().clamp(1.0, 10.0) as u32).map(|it| f64::from(it) * step);
+            (0..=(most / step).ceil().clamp(1.0, 10.0) as u32).map(|index| f64::from(index) * step);
         Self {
             ticks: ticks.collect(),
             is_log: false,
@@ -42,13 +42,15 @@ impl Axis {
     fn log(least: f64, most: f64) -> Self {
         let powers = least.log10().floor() as i32..=most.log10().floor() as i32 + 1;
         Self {
-            ticks: powers.map(|it| 10f64.powi(it)).collect(),
+            ticks: powers.map(|power| 10f64.powi(power)).collect(),
             is_log: true,
         }
     }
 
     fn y(&self, value: f64) -> f64 {
-        let scale = |it: Option<&f64>| it.map_or(0.0, |it| if self.is_log { it.ln() } else { *it });
+        let scale = |given: Option<&f64>| {
+            given.map_or(0.0, |value| if self.is_log { value.ln() } else { *value })
+        };
         let (low, high) = (scale(self.ticks.first()), scale(self.ticks.last()));
         TOP + HEIGHT * (high - scale(Some(&value))) / (high - low)
     }
@@ -102,7 +104,8 @@ impl Curve {
                 .iter()
                 .map(|(bytes, time)| (*bytes, f64::from(*bytes) / time)),
         );
-        let end = |of: &[(u32, f64)], pick| of.iter().map(|it| it.1).reduce(pick).unwrap_or(1.0);
+        let end =
+            |of: &[(u32, f64)], pick| of.iter().map(|point| point.1).reduce(pick).unwrap_or(1.0);
         let time_axis = Axis::log(
             end(&times, f64::min as fn(f64, f64) -> f64),
             end(&times, f64::max),
@@ -113,11 +116,11 @@ impl Curve {
     }
 
     fn line(&self, what: &str, unit: &str, axis: &Axis, points: &[(u32, f64)]) -> String {
-        let largest = points.iter().map(|it| it.0).max().unwrap_or(0).max(2);
+        let largest = points.iter().map(|point| point.0).max().unwrap_or(0).max(2);
         let x = |bytes: u32| LEFT + WIDTH * f64::from(bytes).log2() / f64::from(largest).log2();
         let path: String = (points
             .iter()
-            .map(|(bytes, it)| format!("{:.1},{:.1} ", x(*bytes), axis.y(*it))))
+            .map(|(bytes, value)| format!("{:.1},{:.1} ", x(*bytes), axis.y(*value))))
         .collect();
         let mut marks = format!("<polyline class=\"line\" points=\"{path}\"/>\n");
         for (bytes, value) in points {
@@ -138,7 +141,11 @@ impl Curve {
 }
 
 pub fn speeds(peers: &Peers) -> Option<String> {
-    let most = peers.gflops.iter().map(|(_, it)| *it).reduce(f64::max)?;
+    let most = peers
+        .gflops
+        .iter()
+        .map(|(_, gflops)| *gflops)
+        .reduce(f64::max)?;
     let (limit, count) = (peers.limit(), peers.gflops.len());
     let axis = Axis::from_zero(most.max(limit) * 1.05);
     let mut marks = format!(

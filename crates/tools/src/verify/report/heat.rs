@@ -42,11 +42,11 @@ impl HeatMap {
     pub(super) fn figures(&self, findings: &[Finding]) -> String {
         let order = self.racks.order();
         let marks = self.labels(&order) + &self.faults(&order, findings);
-        let latency = self.figure("Latency, in us", &order, |it| it.latency, false, &marks);
+        let latency = self.figure("Latency, in us", &order, |cell| cell.latency, false, &marks);
         let bandwidth = self.figure(
             "Bandwidth, in MB/s",
             &order,
-            |it| it.bandwidth,
+            |cell| cell.bandwidth,
             true,
             &marks,
         );
@@ -90,11 +90,11 @@ impl HeatMap {
         let shades = Vec::from_iter(
             worst
                 .iter()
-                .map(|it| if *it > 0.0 { shade(*it, span) } else { 0 }),
+                .map(|value| if *value > 0.0 { shade(*value, span) } else { 0 }),
         );
         let mut svg = image(&shades, pixels, [LEFT, TOP, SIDE, SIDE]);
         let step = SIDE / order.len() as f64;
-        for (row, column) in (0..pixels * pixels).map(|it| (it / pixels, it % pixels)) {
+        for (row, column) in (0..pixels * pixels).map(|index| (index / pixels, index % pixels)) {
             if pixels <= NODES_WITH_FIGURES
                 && let Some(cell) = self.matrix.get(order[row], order[column])
             {
@@ -203,8 +203,11 @@ impl HeatMap {
             .map(|(node, place)| (&self.matrix.names[*node], (f64::from(place) + 0.5) * step))
             .collect();
         let (mut svg, mut named) = (String::new(), Vec::new());
-        for finding in findings.iter().filter(|it| it.test == "pingmatrix") {
-            let places = Vec::from_iter(finding.nodes.iter().filter_map(|it| middles.get(it)));
+        for finding in findings
+            .iter()
+            .filter(|finding| finding.test == "pingmatrix")
+        {
+            let places = Vec::from_iter(finding.nodes.iter().filter_map(|node| middles.get(node)));
             match (finding.culprit, &places[..]) {
                 (Culprit::Link, [a, b]) => {
                     let (radius, tip) = ((step * 0.48).max(7.0), escaped(&finding.subject));

@@ -59,35 +59,38 @@ pub fn html(run: &RunSummary, plots: &Plots) -> String {
         rounded(run.seconds),
         escaped(&run.id),
     );
-    let findings = (run.findings.iter()).map(|it| {
+    let findings = (run.findings.iter()).map(|finding| {
         vec![
-            ("failed", it.subject.clone()),
-            ("number", it.test.clone()),
-            ("", it.problem.clone()),
+            ("failed", finding.subject.clone()),
+            ("number", finding.test.clone()),
+            ("", finding.problem.clone()),
         ]
     });
     page += &table("Findings", &["At fault", "Test", "Problem"], findings);
-    let tests = run.tests.iter().map(|it| {
-        let (word, time) = (outcome_word(it.outcome), format!("{:.0} s", it.seconds));
+    let tests = run.tests.iter().map(|test| {
+        let (word, time) = (outcome_word(test.outcome), format!("{:.0} s", test.seconds));
         vec![
-            ("", it.name.clone()),
+            ("", test.name.clone()),
             (word, word.into()),
-            ("", it.detail.clone()),
+            ("", test.detail.clone()),
             ("number", time),
         ]
     });
     page += &table("Tests", &["Test", "Result", "Measured", "Time"], tests);
-    let drained = Some(&run.drained).filter(|it| !it.is_empty());
-    let drained = drained.map(|it| format!("drained: {}", slurm::hostlist::fold(it)));
+    let drained = Some(&run.drained).filter(|nodes| !nodes.is_empty());
+    let drained = drained.map(|nodes| format!("drained: {}", slurm::hostlist::fold(nodes)));
     let notes = run.notes.iter().chain(&drained);
     let notes: String = notes
-        .map(|it| format!("<li>{}</li>\n", escaped(it)))
+        .map(|note| format!("<li>{}</li>\n", escaped(note)))
         .collect();
     page += &section("Notes", "ul", &notes);
     let drawn = [
         (
             "Every pair",
-            plots.heat_map.as_ref().map(|it| it.figures(&run.findings)),
+            plots
+                .heat_map
+                .as_ref()
+                .map(|map| map.figures(&run.findings)),
         ),
         (
             "HPL on each node",
@@ -105,33 +108,37 @@ pub fn html(run: &RunSummary, plots: &Plots) -> String {
 }
 
 fn figures(run: &RunSummary) -> String {
-    let rows = run.figures.iter().map(|it| {
-        let shown = |value: f64| match &*it.unit {
+    let rows = run.figures.iter().map(|figure| {
+        let shown = |value: f64| match &*figure.unit {
             "" => value.to_string(),
             unit => format!("{} {unit}", rounded(value)),
         };
-        let before = it.before.filter(|before| *before > 0.0);
-        let change = before.map(|before| format!("{:+.0}%", (it.value / before - 1.0) * 100.0));
+        let before = figure.before.filter(|before| *before > 0.0);
+        let change = before.map(|before| format!("{:+.0}%", (figure.value / before - 1.0) * 100.0));
         let (before, change) = (
             before.map(shown).unwrap_or_default(),
             change.unwrap_or_default(),
         );
         let cells = [
-            it.test.clone(),
-            it.name.clone(),
-            shown(it.value),
+            figure.test.clone(),
+            figure.name.clone(),
+            shown(figure.value),
             before,
             change,
         ];
         let shown = if run.compared_with.is_some() { 5 } else { 3 };
-        cells.into_iter().take(shown).map(|it| ("", it)).collect()
+        cells
+            .into_iter()
+            .take(shown)
+            .map(|cell| ("", cell))
+            .collect()
     });
     let before = run
         .compared_with
         .as_ref()
         .map(|id| format!("Last good run, {id}"));
     let mut heads = vec!["Test", "Figure", "This run"];
-    heads.extend(before.iter().flat_map(|it| [it, "Change"]));
+    heads.extend(before.iter().flat_map(|head| [head, "Change"]));
     table("Figures", &heads, rows)
 }
 
@@ -153,7 +160,7 @@ fn table(
         .collect();
     let heads: String = heads
         .iter()
-        .map(|it| format!("<th>{}</th>", escaped(it)))
+        .map(|head| format!("<th>{}</th>", escaped(head)))
         .collect();
     match rows.is_empty() {
         true => rows,
@@ -171,7 +178,12 @@ fn section(title: &str, tag: &str, inside: &str) -> String {
 
 /// A case for each test, which fails with that test's findings.
 pub fn junit(run: &RunSummary) -> String {
-    let count = |outcome| run.tests.iter().filter(|it| it.outcome == outcome).count();
+    let count = |outcome| {
+        run.tests
+            .iter()
+            .filter(|test| test.outcome == outcome)
+            .count()
+    };
     let mut text = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n\
          <testsuite name=\"{}\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\" time=\"{:.3}\">\n",
@@ -182,9 +194,13 @@ pub fn junit(run: &RunSummary) -> String {
         run.seconds
     );
     for test in &run.tests {
-        let own = Vec::from_iter(run.findings.iter().filter(|it| it.test == test.name));
+        let own = Vec::from_iter(
+            run.findings
+                .iter()
+                .filter(|finding| finding.test == test.name),
+        );
         let joined = |part: fn(&Finding) -> String, by| {
-            escaped(&Vec::from_iter(own.iter().map(|it| part(it))).join(by))
+            escaped(&Vec::from_iter(own.iter().map(|finding| part(finding))).join(by))
         };
         let detail = escaped(&test.detail);
         let verdict = match test.outcome {
@@ -192,8 +208,11 @@ pub fn junit(run: &RunSummary) -> String {
             Outcome::Skipped => format!("<skipped message=\"{detail}\"/>"),
             Outcome::Failed => format!(
                 "<failure message=\"{}\">{}</failure>",
-                joined(|it| it.subject.clone(), ", "),
-                joined(|it| format!("{}: {}", it.subject, it.problem), "\n")
+                joined(|finding| finding.subject.clone(), ", "),
+                joined(
+                    |finding| format!("{}: {}", finding.subject, finding.problem),
+                    "\n"
+                )
             ),
         };
         text += &format!(
