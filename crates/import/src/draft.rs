@@ -1,4 +1,4 @@
-//! A cluster file in the making, which knows where each of its lines came from.
+//! The cluster file that an import builds, with the source line of each of its keys.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Slurm's nodes, sorted into nodesets: those that are alike, and in the same partitions.
+//! Groups Slurm's nodes into nodesets: nodes with the same hardware and the same partitions share a nodeset.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 

@@ -1,3 +1,5 @@
+//! Imports of whole configurations, and of damaged ones.
+
 use std::fs;
 use std::path::Path;
 

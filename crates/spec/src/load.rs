@@ -1,4 +1,4 @@
-//! The ways in: a whole file with its environments, or only the cluster's name.
+//! The crate's entry points: load a whole file with its environments, or only the cluster's name.
 
 use std::collections::HashSet;
 use std::io::ErrorKind;

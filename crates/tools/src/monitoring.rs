@@ -1,4 +1,4 @@
-//! Asks monitoring's services directly.
+//! Sends queries to the HTTP APIs of the cluster's monitoring services.
 
 use anyhow::{Context, Result, bail};
 use host::disk::Stored;

@@ -1,4 +1,4 @@
-//! What tests of the hardware need to know: nodes in detail, the topology, their own jobs, and the time.
+//! What `verify` asks Slurm: the nodes' hardware, the partitions' limits, the topology and the controller's time.
 
 use super::records::{Format, hosts, number, present, scontrol_records, scontrol_value};
 use super::{Client, NodeState, Result, unexpected};

@@ -1,4 +1,4 @@
-//! The jobs that ended in a span of time, from accounting.
+//! The jobs that ended in a span of time, from sacct, in the form that is sent to the log server.
 
 use super::records::{Format, hosts, number, present};
 use super::{Client, Result, unexpected};
@@ -18,7 +18,7 @@ pub struct FinishedJob {
     pub state: String,
     pub exit_code: u32,
     pub signal: u32,
-    /// In seconds since 1970; likewise the next two.
+    /// In seconds since 1970, as are `started` and `ended`.
     pub submitted: u64,
     pub started: Option<u64>,
     pub ended: u64,

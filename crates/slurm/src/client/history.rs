@@ -1,4 +1,4 @@
-//! Jobs as people look at them, whether they are in the queue or only in accounting.
+//! The portal's view of a job, from the queue or from sacct.
 
 use super::records::{Format, number, present};
 use super::{Client, Job, Result};

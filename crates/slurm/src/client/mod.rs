@@ -1,10 +1,12 @@
-//! Reading and steering a cluster through Slurm's own commands.
+//! Reads and changes a cluster through Slurm's own commands. Every squeue query returns [`Job`]s, and every command
+//! that names a job takes a [`JobId`] or its plain number.
 //!
 //! Output that can't be understood is an error, never an empty list.
 
 pub mod benchmarks;
 pub mod finished;
 pub mod history;
+pub mod launch;
 pub mod overrides;
 pub mod steps;
 pub mod usage;

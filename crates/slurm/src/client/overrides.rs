@@ -31,7 +31,7 @@ pub enum Target {
     Controller,
     Nodes(Vec<String>),
     Partition(String),
-    /// One that slurm.conf does not have at all.
+    /// A partition that slurm.conf does not have at all.
     AddedPartition(String),
 }
 

@@ -1,10 +1,10 @@
-//! What is needed to start and stop nodes for jobs.
+//! The autoscaler's commands: powering nodes up and down, setting their addresses, and notifying their jobs.
 
 use super::records::Format;
 use super::{Client, Job, NAMES_PER_COMMAND, Result};
 
 impl Client<'_> {
-    /// Requeues their jobs, and ends those that can't be.
+    /// Sets nodes down. Slurm requeues their jobs, and ends the jobs that can't be requeued.
     pub fn set_down(&self, nodes: &[String], reason: &str) -> Result<()> {
         let reason = format!("Reason=\"{reason}\"");
         nodes
@@ -31,7 +31,7 @@ impl Client<'_> {
         self.update_nodes(&[node.into()], &[&format!("NodeAddr={address}")])
     }
 
-    /// Gives them the address [`crate::nowhere`], which Slurm forgets once a cloud node is powered down.
+    /// Gives the nodes the address [`crate::nowhere`], which Slurm forgets once a cloud node is powered down.
     pub fn point_nowhere(&self, nodes: &[String]) -> Result<()> {
         nodes.chunks(NAMES_PER_COMMAND).try_for_each(|nodes| {
             let addresses = vec![crate::nowhere(0).to_string(); nodes.len()].join(",");
@@ -39,7 +39,7 @@ impl Client<'_> {
         })
     }
 
-    /// Likewise, but only those whose address is their own name.
+    /// Like [`Client::point_nowhere`], but only for the nodes whose address is their own name.
     pub fn point_unaddressed_nowhere(&self, nodes: &[String]) -> Result<()> {
         nodes.chunks(NAMES_PER_COMMAND).try_for_each(|nodes| {
             let argv = ["sinfo", "--Node", "--nodes", &crate::hostlist::fold(nodes)];

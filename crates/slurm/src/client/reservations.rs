@@ -8,7 +8,7 @@ pub struct Reservation {
     pub name: String,
     pub nodes: Vec<String>,
     pub partition: Option<String>,
-    /// Those that it admits or shuts out by name; likewise the next.
+    /// The users that the reservation allows or denies by name. The next three lists are read in the same way.
     pub users: Vec<String>,
     pub groups: Vec<String>,
     pub accounts: Vec<String>,

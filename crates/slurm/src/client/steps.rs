@@ -1,4 +1,4 @@
-//! A user's own allocations, and the steps that run in them.
+//! What `pack` needs beside the queue: time limits, signals to steps, and Slurm's sizes.
 
 use super::records::Format;
 use super::{Client, Result};

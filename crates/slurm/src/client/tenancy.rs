@@ -1,4 +1,4 @@
-//! Who held which nodes in the past, and whether the submit policy is in force.
+//! What tenant isolation asks Slurm: which jobs ran on which nodes, and whether the submit policy is in force.
 
 use super::records::{Format, hosts, present};
 use super::usage::AccountedRun;
@@ -57,7 +57,7 @@ impl Client<'_> {
         Ok(runs)
     }
 
-    /// Holds waiting jobs so that their owners can't release them.
+    /// Puts an administrator's hold on waiting jobs, which their owners can't release.
     pub fn hold_for_good(&self, ids: &[JobId]) -> Result<()> {
         self.each_job(ids, &["scontrol", "hold"], "")
     }
@@ -67,7 +67,7 @@ impl Client<'_> {
         self.update_jobs(ids, &format!("AdminComment={text}"))
     }
 
-    /// What the controller says to a job of this name. Nothing is queued.
+    /// The standard error of `sbatch --test-only` for a job of this name. Nothing is queued.
     pub fn answer_to_trial(&self, name: &str) -> Result<String> {
         let name = format!("--job-name={name}");
         let reply = self.run(&["sbatch", "--test-only", &name, "--wrap=true"])?;

@@ -15,11 +15,11 @@ pub struct AccountedRun {
     pub partition: String,
     pub mcs_label: String,
     pub name: String,
-    /// Without who cancelled it.
+    /// Without the ` by 2001` of a cancelled job.
     pub state: String,
     pub started: Option<u64>,
     pub ended: Option<u64>,
-    /// Without the next.
+    /// Excludes `suspended_seconds`.
     pub elapsed_seconds: u64,
     pub suspended_seconds: f64,
     pub time_limit_seconds: Option<u64>,
@@ -27,9 +27,9 @@ pub struct AccountedRun {
     pub memory_bytes: Option<u64>,
     pub gpus: u32,
     pub nodes: Vec<String>,
-    /// Of the steps that have ended. Slurm writes 0 for what it does not know; likewise the next.
+    /// The CPU time of the steps that have ended. `None` where Slurm writes 0, which means unknown.
     pub cpu_seconds: Option<f64>,
-    /// That of its largest step, as sampled.
+    /// The sampled peak of the run's largest step. `None` where Slurm writes 0.
     pub peak_memory_bytes: Option<u64>,
 }
 
@@ -80,7 +80,7 @@ impl Client<'_> {
 
 enum Row {
     Run(Box<AccountedRun>),
-    /// Its peak memory.
+    /// A step, with its peak memory.
     Step(Option<u64>),
 }
 
@@ -116,7 +116,7 @@ fn from_sacct(fields: [&str; 15]) -> Result<Row, String> {
     })))
 }
 
-/// One of `cpu=4,mem=1.5G`.
+/// The amount of one resource in a list like `cpu=4,mem=1.5G`.
 fn resource(list: &str, name: &str) -> Option<u64> {
     let mut pairs = list.split(',');
     let value = pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;

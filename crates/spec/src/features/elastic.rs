@@ -1,4 +1,4 @@
-//! Nodes that come and go: burst nodes, how long the fleet waits, and what it may spend.
+//! Autoscaling: burst nodes, the `[fleet]` timeouts and the `[budget]`.
 
 use schemars::JsonSchema;
 use toml::de::DeValue;

@@ -1,9 +1,10 @@
-//! Making an allocation: a batch job that only waits to fall idle.
+//! Listing and submitting allocations. An allocation is a batch job that runs nothing itself, and ends once idle.
 
 use anyhow::{Context, Result, bail};
 use host::command::Run;
 use slurm::TimeLimit;
-use slurm::client::{Client, Output, Runner};
+use slurm::client::launch::{self, JobOptions, Placeholder};
+use slurm::client::{Client, Job, Output, Runner};
 
 use super::Request;
 use super::placement::Need;
@@ -26,8 +27,7 @@ pub struct Allocation {
 
 /// The caller's allocations with this job name that can take commands, now or later.
 pub fn list(name: &str) -> Result<Vec<Allocation>> {
-    let jobs = slurm::client::Client::new(&CallersSlurm)
-        .usable_jobs(rustix::process::getuid().as_raw(), name)?;
+    let jobs = Client::new(&CallersSlurm).usable_jobs(rustix::process::getuid().as_raw(), name)?;
     jobs.iter()
         .filter_map(|job| Allocation::of(job).transpose())
         .collect()
@@ -35,7 +35,7 @@ pub fn list(name: &str) -> Result<Vec<Allocation>> {
 
 impl Allocation {
     /// `None` for a job that is ending.
-    fn of(job: &slurm::client::Job) -> Result<Option<Self>> {
+    fn of(job: &Job) -> Result<Option<Self>> {
         let waits_for = match job.state.as_str() {
             "RUNNING" => None,
             "PENDING" => Some(job.reason.clone()),
@@ -110,51 +110,49 @@ impl std::fmt::Display for AtLimit {
 }
 
 /// The options in which two allocations must agree to stand in for each other.
-fn kind(request: &Request) -> Vec<String> {
-    let options = [
-        ("partition", &request.partition),
-        ("account", &request.account),
-        ("qos", &request.qos),
-        ("mcs-label", &request.mcs_label),
-        ("gres", &request.gres),
-        ("constraint", &request.constraint),
-    ];
-    let given =
-        |(name, value): (&str, &Option<String>)| Some(format!("--{name}={}", value.as_ref()?));
-    options.into_iter().filter_map(given).collect()
+fn job_options(request: &Request) -> JobOptions {
+    JobOptions {
+        partition: request.partition.clone(),
+        reservation: None,
+        account: request.account.clone(),
+        qos: request.qos.clone(),
+        mcs_label: request.mcs_label.clone(),
+        gres: request.gres.clone(),
+        constraint: request.constraint.clone(),
+    }
 }
 
 /// The name of the jobs that can take this request. The 1 is the version of what `hold.sh` and
 /// `step.sh` share. A job has its maker's group, which may decide its tenant.
 pub fn job_name(request: &Request) -> String {
     let gid = rustix::process::getgid().as_raw();
-    let digest = host::disk::digest(format!("1 {gid} {:?}", kind(request)).as_bytes());
+    let options = job_options(request).arguments();
+    let digest = host::disk::digest(format!("1 {gid} {options:?}").as_bytes());
     format!("pack-{digest:.10}")
 }
 
 pub fn make(request: &Request, need: &Need) -> Result<u32> {
     let cpus = request.allocation_cpus.unwrap_or(need.cpus);
-    let mut argv =
-        Vec::from(["sbatch", "--parsable", "--no-requeue", "--nodes=1"].map(String::from));
-    argv.extend(kind(request));
-    argv.extend(time_options(request, need)?);
-    argv.extend([
-        format!("--job-name={}", job_name(request)),
-        format!("--cpus-per-task={cpus}"),
-    ]);
-    argv.extend(["--ntasks=1", "--chdir=/", "--output=/dev/null"].map(String::from));
+    let (minutes, min_minutes) = time_limits(request, need)?;
+    let (name, options) = (job_name(request), job_options(request));
     let (head, body) = HOLD.split_once('\n').unwrap_or_default();
     let script = format!("{head}\nset -- {}\n{body}", request.idle.as_secs());
 
     let mut seats = need.seats_in(cpus);
     loop {
-        let memory = need.memory_mib.map(|mib| format!("--mem={}M", mib * seats));
-        let sbatch = CallersSlurm::command(&argv).args(&memory);
+        let placeholder = Placeholder {
+            name: &name,
+            options: &options,
+            cpus,
+            memory_mib: need.memory_mib.map(|mib| mib * seats),
+            minutes,
+            min_minutes,
+        };
+        let sbatch = CallersSlurm::command(&placeholder.sbatch());
         let output = sbatch.stdin(script.as_bytes()).output()?;
         let words = output.stderr.trim();
         if output.code == 0 {
-            let mut lines = output.stdout.lines().rev();
-            let job = lines.find_map(|line| line.split(';').next()?.trim().parse().ok());
+            let job = launch::submitted_number(&output.stdout);
             return job.with_context(|| format!("sbatch gave no job id{}", output.last_words()));
         }
         let is_too_large =
@@ -162,7 +160,7 @@ pub fn make(request: &Request, need: &Need) -> Result<u32> {
         let refusal = format!("Slurm refused an allocation{}", output.last_words());
         if words.contains("SubmitJob") {
             bail!(AtLimit(refusal));
-        } else if memory.is_none() || seats == 1 || !is_too_large.contains(&true) {
+        } else if need.memory_mib.is_none() || seats == 1 || !is_too_large.contains(&true) {
             bail!(refusal);
         }
         // No node has the memory for that many, so fewer will share it.
@@ -170,7 +168,8 @@ pub fn make(request: &Request, need: &Need) -> Result<u32> {
     }
 }
 
-fn time_options(request: &Request, need: &Need) -> Result<Vec<String>> {
+/// A new allocation's time limit in minutes, and the least that Slurm may shorten it to.
+fn time_limits(request: &Request, need: &Need) -> Result<(u64, Option<u64>)> {
     let least = need.seconds.map(|seconds| seconds.div_ceil(60));
     let minutes = match request.allocation_time {
         Some(time) => time.as_secs().div_ceil(60),
@@ -182,12 +181,7 @@ fn time_options(request: &Request, need: &Need) -> Result<Vec<String>> {
             TimeLimit::Unlimited => need.minutes_to_hold(),
         },
     };
-    // The minimum lets Slurm fit it into a gap, or under a QOS's limit.
-    let least = least.map(|least| format!("--time-min={}", minutes.min(least + 1)));
-    Ok([format!("--time={minutes}")]
-        .into_iter()
-        .chain(least)
-        .collect())
+    Ok((minutes, least.map(|least| minutes.min(least + 1))))
 }
 
 #[cfg(test)]
@@ -197,7 +191,7 @@ mod tests {
     #[test]
     fn an_allocation_has_its_jobs_size_and_time() {
         let read = |state: &str, tres: &str, left: &str| {
-            Allocation::of(&slurm::client::Job {
+            Allocation::of(&Job {
                 number: 7,
                 state: state.into(),
                 reason: "Resources".into(),

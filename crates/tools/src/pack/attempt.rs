@@ -9,17 +9,16 @@ use host::command::last_lines;
 use rustix::process::{Pid, Signal, kill_process};
 use slurm::client::Client;
 
-use super::allocation::Allocation;
-use super::allocation::CallersSlurm;
+use super::allocation::{Allocation, CallersSlurm};
 use super::events::{Event, Events, ends_things};
 use super::placement::Claim;
-use super::remarks::{Remark, relay};
+use super::step_messages::{StepMessage, relay};
 use super::{Ending, Request, srun};
 
 /// Between SIGTERM and SIGKILL, for a command that is out of time.
 const GRACE: Duration = Duration::from_secs(10);
 /// For srun to end once it has no more to do.
-const WINDING_UP: Duration = Duration::from_secs(60);
+const SRUN_EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub enum Outcome {
@@ -35,10 +34,10 @@ struct Attempt<'a> {
     srun: Child,
     /// Known once the command has been told to start.
     step: Option<u32>,
-    last_remark: Option<Remark>,
+    last_message: Option<StepMessage>,
     deadline: Instant,
     /// How it ends, if that is our doing.
-    cut_short: Option<Ending>,
+    forced_ending: Option<Ending>,
     passed_on: Vec<i32>,
     is_killed: bool,
 }
@@ -71,7 +70,7 @@ pub fn run(
     let output =
         std::thread::spawn(move || srun::pass_output(output, || drop(teller.send(Event::Unread))));
     std::thread::spawn(move || {
-        let hear = |remark| drop(sender.send(Event::Remark(remark)));
+        let hear = |message| drop(sender.send(Event::StepMessage(message)));
         let tail = relay(errors, &mut std::io::stderr(), &mark, hear);
         let _ = output.join();
         sender.send(Event::Closed(tail))
@@ -81,22 +80,22 @@ pub fn run(
         job: allocation.job,
         srun,
         step: None,
-        last_remark: None,
+        last_message: None,
         deadline: start_by,
-        cut_short: None,
+        forced_ending: None,
         passed_on: Vec::new(),
         is_killed: false,
     };
     let tail = loop {
         match events.next(attempt.deadline) {
             Some(Event::Closed(tail)) => break tail,
-            Some(Event::Remark(Remark::Ready(step))) => {
+            Some(Event::StepMessage(StepMessage::Ready(step))) => {
                 attempt.start(step);
                 on_start();
             }
-            Some(Event::Remark(remark)) => attempt.hear(remark),
+            Some(Event::StepMessage(message)) => attempt.hear(message),
             Some(Event::Signal(signal)) => attempt.pass_on(signal),
-            Some(Event::Unread) => attempt.call_off(Signal::PIPE.as_raw()),
+            Some(Event::Unread) => attempt.abort(Signal::PIPE.as_raw()),
             None if attempt.is_killed => {
                 attempt.srun.kill()?;
                 break "srun did not end".into();
@@ -120,17 +119,17 @@ impl Attempt<'_> {
         }
     }
 
-    fn hear(&mut self, remark: Remark) {
+    fn hear(&mut self, message: StepMessage) {
         // Its output may still be on the way to a slow reader.
-        if matches!(remark, Remark::Ended { .. }) && !self.is_killed {
+        if matches!(message, StepMessage::Ended { .. }) && !self.is_killed {
             self.deadline = Instant::now() + NEVER;
         }
-        self.last_remark = Some(remark);
+        self.last_message = Some(message);
     }
 
     /// By way of Slurm, since srun itself passes on only a few.
     fn signal(&self, signal: i32) -> bool {
-        let step = self.step.filter(|_| self.last_remark.is_none());
+        let step = self.step.filter(|_| self.last_message.is_none());
         step.is_some_and(|step| {
             Client::new(&CallersSlurm)
                 .signal_step(self.job, step, signal)
@@ -141,18 +140,18 @@ impl Attempt<'_> {
     fn pass_on(&mut self, signal: i32) {
         self.passed_on.push(signal);
         if !self.signal(signal) && ends_things(signal) {
-            self.call_off(signal);
+            self.abort(signal);
         }
     }
 
-    fn call_off(&mut self, signal: i32) {
-        self.cut_short.get_or_insert(Ending::Signalled(signal));
+    fn abort(&mut self, signal: i32) {
+        self.forced_ending.get_or_insert(Ending::Signalled(signal));
         self.kill();
     }
 
     fn run_out_of_time(&mut self) {
-        if self.step.is_some() && self.cut_short.is_none() {
-            self.cut_short = Some(Ending::OutOfTime);
+        if self.step.is_some() && self.forced_ending.is_none() {
+            self.forced_ending = Some(Ending::OutOfTime);
             self.signal(Signal::TERM.as_raw());
             self.deadline = Instant::now() + GRACE;
         } else {
@@ -163,7 +162,7 @@ impl Attempt<'_> {
     fn kill(&mut self) {
         // It may have ended just now.
         let _ = kill_process(Pid::from_child(&self.srun), Signal::TERM);
-        (self.is_killed, self.deadline) = (true, Instant::now() + WINDING_UP);
+        (self.is_killed, self.deadline) = (true, Instant::now() + SRUN_EXIT_TIMEOUT);
     }
 
     fn outcome(self, tail: &str, claim: &Claim) -> Result<Outcome> {
@@ -172,36 +171,38 @@ impl Attempt<'_> {
             .iter()
             .any(|phrase| tail.contains(phrase));
         let out_of_memory = |code| Ending::OutOfMemory(code, claim.memory_mib);
-        Ok(Outcome::Ended(match (self.cut_short, &self.last_remark) {
-            (Some(ending), _) => ending,
-            (_, Some(Remark::Full)) => return Ok(Outcome::Full),
-            (_, Some(Remark::Broken(why))) => return Ok(Outcome::NotStarted(why.clone())),
-            (_, Some(Remark::Refused(why))) => bail!("{why}"),
-            (
-                _,
-                Some(Remark::Ended {
-                    was_terminated: true,
-                    ..
-                }),
-            ) if !self.passed_on.contains(&Signal::TERM.as_raw()) => {
-                bail!("Slurm ended the command, in allocation {job}")
-            }
-            (_, Some(Remark::Ended { code, .. })) if met_limit => out_of_memory(*code),
-            (_, Some(Remark::Ended { code, .. })) => Ending::Exited(*code),
-            _ if self.step.is_none() => {
-                return Ok(Outcome::NotStarted(format!(
-                    "srun ended{}",
-                    last_lines(tail)
-                )));
-            }
-            _ if met_limit => out_of_memory(137),
-            // It came just before the command was there to get it.
-            _ if let [signal] = self.passed_on[..]
-                && ends_things(signal) =>
-            {
-                Ending::Signalled(signal)
-            }
-            _ => bail!("the command was killed, or lost with its node or allocation {job}"),
-        }))
+        Ok(Outcome::Ended(
+            match (self.forced_ending, &self.last_message) {
+                (Some(ending), _) => ending,
+                (_, Some(StepMessage::Full)) => return Ok(Outcome::Full),
+                (_, Some(StepMessage::Broken(why))) => return Ok(Outcome::NotStarted(why.clone())),
+                (_, Some(StepMessage::Refused(why))) => bail!("{why}"),
+                (
+                    _,
+                    Some(StepMessage::Ended {
+                        was_terminated: true,
+                        ..
+                    }),
+                ) if !self.passed_on.contains(&Signal::TERM.as_raw()) => {
+                    bail!("Slurm ended the command, in allocation {job}")
+                }
+                (_, Some(StepMessage::Ended { code, .. })) if met_limit => out_of_memory(*code),
+                (_, Some(StepMessage::Ended { code, .. })) => Ending::Exited(*code),
+                _ if self.step.is_none() => {
+                    return Ok(Outcome::NotStarted(format!(
+                        "srun ended{}",
+                        last_lines(tail)
+                    )));
+                }
+                _ if met_limit => out_of_memory(137),
+                // It came just before the command was there to get it.
+                _ if let [signal] = self.passed_on[..]
+                    && ends_things(signal) =>
+                {
+                    Ending::Signalled(signal)
+                }
+                _ => bail!("the command was killed, or lost with its node or allocation {job}"),
+            },
+        ))
     }
 }

@@ -1,4 +1,4 @@
-//! What a caller waits for: signals, and news of its srun.
+//! The events that `pack` waits for: signals, and messages from its srun.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Instant;
@@ -7,11 +7,11 @@ use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
-use super::remarks::Remark;
+use super::step_messages::StepMessage;
 
 pub enum Event {
     Signal(i32),
-    Remark(Remark),
+    StepMessage(StepMessage),
     /// Nobody reads the command's output any more.
     Unread,
     /// srun has ended, with these last words.

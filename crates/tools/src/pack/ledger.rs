@@ -1,6 +1,7 @@
-//! What one user's callers on this host tell each other, so that they don't all make an allocation.
+//! State that one user's `pack` processes on this host share, so that they don't each submit an allocation.
 //!
-//! It only saves work: the node decides who gets in. So whatever is lost or unreadable here counts as empty.
+//! The ledger only saves work, because the node decides which commands it admits. So a lost or unreadable ledger counts
+//! as empty.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
@@ -24,20 +25,20 @@ pub struct Ledger {
 }
 
 /// The ledger, while nobody else can use it.
-pub struct Page {
+pub struct LockedLedger {
     folder: PathBuf,
     pub notes: Notes,
     _lock: File,
 }
 
-/// Its times are those of [`now`].
+/// The ledger's stored contents. All times are from [`now`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Notes {
     /// The last look at the queue, and when it ended.
     pub listing: Option<(Duration, Result<Vec<Allocation>, String>)>,
     /// The allocations that were made from here and have yet to start.
     pub made: Vec<u32>,
-    /// Those that turned a command away, and when. Callers on other hosts have filled them.
+    /// The allocations that refused a command, and when. Callers on other hosts have filled them.
     pub full: Vec<(u32, Duration)>,
     /// When Slurm last said that the user may have no more jobs.
     pub at_limit: Option<Duration>,
@@ -80,13 +81,13 @@ impl Ledger {
         Ok(Self { folder })
     }
 
-    pub fn lock(&self) -> Result<Page> {
+    pub fn lock(&self) -> Result<LockedLedger> {
         let path = self.folder.join("lock");
         let lock = File::create(&path).with_context(|| format!("can't make {}", path.display()))?;
         let is_ours = || !matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
         host::wait::until_true("another `pack` to ask Slurm", LOCK_TIMEOUT, is_ours)?;
         let notes = Notes::load(&self.folder.join("notes.json"));
-        Ok(Page {
+        Ok(LockedLedger {
             folder: self.folder.clone(),
             notes: notes.ok().flatten().unwrap_or_default(),
             _lock: lock,
@@ -94,8 +95,8 @@ impl Ledger {
     }
 }
 
-impl Page {
-    /// Those of the callers that are alive.
+impl LockedLedger {
+    /// The claims of the `pack` processes that are still alive.
     pub fn claims(&self) -> Result<Vec<Claim>> {
         let mut claims = Vec::new();
         for entry in fs::read_dir(&self.folder)?.flatten() {
@@ -136,7 +137,7 @@ fn claim_named(name: &str) -> Option<Claim> {
     })
 }
 
-impl Drop for Page {
+impl Drop for LockedLedger {
     fn drop(&mut self) {
         let text = self.notes.encode().unwrap_or_default();
         let _ = fs::write(self.folder.join("notes.json"), text);

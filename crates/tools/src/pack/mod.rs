@@ -11,8 +11,8 @@ mod ledger;
 mod placement;
 mod policy;
 mod queue;
-mod remarks;
 mod srun;
+mod step_messages;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -26,14 +26,14 @@ use attempt::Outcome;
 use events::{Event, Events, ends_things};
 use placement::Need;
 use policy::{POLICY, Policy};
-use queue::{Queue, Standing};
+use queue::{Progress, Queue};
 
 /// How often a command may fail to start before the cluster counts as broken.
-const MOST_FAILURES: usize = 5;
+const MAX_FAILURES: usize = 5;
 /// srun gets this long to start a command, however short the queue time-out.
-const STARTING: Duration = Duration::from_secs(120);
-/// A shorter wait goes without a word.
-const WORTH_SAYING: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// A shorter wait is not reported to the user.
+const REPORT_WAIT_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Request {
     pub command: Vec<OsString>,
@@ -82,7 +82,7 @@ pub fn run(request: &Request, note: &dyn Fn(&str)) -> Result<Ending> {
     };
     let events = Events::listen()?;
     let mut queue = Queue::join(request, need)?;
-    let ending = see_through(request, &mut queue, &events, note);
+    let ending = run_until_done(request, &mut queue, &events, note);
     if !matches!(ending, Ok(Ending::Exited(_))) {
         queue.seat = None;
         queue.tidy();
@@ -90,7 +90,7 @@ pub fn run(request: &Request, note: &dyn Fn(&str)) -> Result<Ending> {
     ending
 }
 
-fn see_through(
+fn run_until_done(
     request: &Request,
     queue: &mut Queue<'_>,
     events: &Events,
@@ -100,12 +100,12 @@ fn see_through(
     let deadline = start + request.queue_timeout;
     let mut last_said = String::new();
     loop {
-        let patience = start.elapsed() / 10;
-        let standing = queue.advance(patience.min(Duration::from_secs(10)))?;
-        let pause = match standing {
-            Standing::In(_) => Duration::ZERO,
-            Standing::Waiting(_) => {
-                patience.clamp(Duration::from_millis(100), Duration::from_secs(1))
+        let backoff = start.elapsed() / 10;
+        let progress = queue.advance(backoff.min(Duration::from_secs(10)))?;
+        let pause = match progress {
+            Progress::In(_) => Duration::ZERO,
+            Progress::Waiting(_) => {
+                backoff.clamp(Duration::from_millis(100), Duration::from_secs(1))
             }
         };
         if let Some(Event::Signal(signal)) = events.next(Instant::now() + pause)
@@ -113,16 +113,16 @@ fn see_through(
         {
             return Ok(Ending::Signalled(signal));
         }
-        let allocation = match standing {
-            Standing::In(allocation) => allocation,
-            Standing::Waiting(what) if Instant::now() >= deadline => {
+        let allocation = match progress {
+            Progress::In(allocation) => allocation,
+            Progress::Waiting(what) if Instant::now() >= deadline => {
                 bail!(
                     "gave up after {} s of waiting for {what}",
                     start.elapsed().as_secs()
                 )
             }
-            Standing::Waiting(what) => {
-                if start.elapsed() > WORTH_SAYING && what != last_said {
+            Progress::Waiting(what) => {
+                if start.elapsed() > REPORT_WAIT_AFTER && what != last_said {
                     note(&format!("waiting for {what}"));
                     last_said = what;
                 }
@@ -130,14 +130,14 @@ fn see_through(
             }
         };
         let claim = queue.seat.as_ref().context("the seat is gone")?.claim;
-        let start_by = deadline.max(Instant::now() + STARTING);
+        let start_by = deadline.max(Instant::now() + START_TIMEOUT);
         match attempt::run(request, (&allocation, &claim), start_by, events, &|| {
             queue.tidy()
         })? {
             Outcome::Ended(ending) => return Ok(ending),
             Outcome::Full => queue.turned_away(allocation.job)?,
             Outcome::NotStarted(why) => {
-                if queue.failed_in(allocation.job)? >= MOST_FAILURES || Instant::now() >= start_by {
+                if queue.failed_in(allocation.job)? >= MAX_FAILURES || Instant::now() >= start_by {
                     bail!(
                         "can't start the command in allocation {}: {why}",
                         allocation.job

@@ -49,7 +49,8 @@ impl Need {
         }
     }
 
-    /// Its claim, if it fits beside the others. Nobody's factor is passed, and memory is never lent twice.
+    /// The command's claim, if it fits beside the others. No claim's factor is exceeded, and memory is never
+    /// oversubscribed.
     pub fn claim_in(&self, allocation: &Allocation, others: &[Claim]) -> Option<Claim> {
         let even_share = allocation.memory_mib / self.seats_in(allocation.cpus);
         let claim = Claim {
@@ -67,7 +68,8 @@ impl Need {
         (fits && self.has_time_in(allocation)).then_some(claim)
     }
 
-    /// One that runs before one that waits; of those the fullest, so that the rest fall idle; then the oldest.
+    /// Prefers a running allocation to a waiting one, then the fullest, so that the others can end, and then the
+    /// oldest.
     pub fn choose<'h>(
         &self,
         allocations: impl Iterator<Item = &'h Allocation>,

@@ -1,4 +1,4 @@
-//! The factor, and what the administrator says about it.
+//! The oversubscription factor, and the administrator's default and limit for it.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Getting a seat in an allocation that runs, in turn with this host's other callers.
+//! Reserves room for a command in a running allocation, and submits a new allocation if none has room.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +7,19 @@ use slurm::client::Client;
 
 use super::Request;
 use super::allocation::{self, Allocation, AtLimit, CallersSlurm};
-use super::ledger::{Ledger, Page, Seat, is_within, now};
+use super::ledger::{Ledger, LockedLedger, Seat, is_within, now};
 use super::placement::{Claim, Need};
 
 /// How long a refusal, by a node or by Slurm, is taken to hold.
-const REFUSAL_HOLDS: Duration = Duration::from_secs(15);
+const REFUSAL_BACKOFF: Duration = Duration::from_secs(15);
 /// How long a caller that is already waiting bears with a controller that does not answer.
-const SILENCE: Duration = Duration::from_secs(120);
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(120);
 /// An allocation that is cancelled, or of no use, is made again only this often.
-const MOST_MADE: u32 = 5;
+const MAX_RESUBMISSIONS: u32 = 5;
 
-pub enum Standing {
+pub enum Progress {
     In(Allocation),
-    /// For what.
+    /// What the command waits for.
     Waiting(String),
 }
 
@@ -55,16 +55,20 @@ impl<'a> Queue<'a> {
     }
 
     /// Takes the best seat there is now. Another caller's look at the queue serves, up to this age.
-    pub fn advance(&mut self, oldest_look: Duration) -> Result<Standing> {
-        let (mut since, mut has_made) = (now().saturating_sub(oldest_look), false);
+    pub fn advance(&mut self, max_listing_age: Duration) -> Result<Progress> {
+        let (mut since, mut has_made) = (now().saturating_sub(max_listing_age), false);
         let mut page = self.ledger.lock()?;
         let had = self.seat.take().map(|seat| seat.claim.job);
         let others = page.claims()?;
-        let waiting = |what: &str| Ok(Standing::Waiting(what.into()));
+        let waiting = |what: &str| Ok(Progress::Waiting(what.into()));
         loop {
-            let (allocations, is_new) = match look(&mut page, &self.name, since) {
+            let (allocations, is_new) = match list_allocations(&mut page, &self.name, since) {
                 Ok(seen) => seen,
-                Err(_) if self.last_answer.is_some_and(|at| at.elapsed() < SILENCE) => {
+                Err(_)
+                    if self
+                        .last_answer
+                        .is_some_and(|at| at.elapsed() < CONTROLLER_TIMEOUT) =>
+                {
                     return waiting("Slurm to answer");
                 }
                 Err(error) => return Err(error),
@@ -73,7 +77,7 @@ impl<'a> Queue<'a> {
             if let Some((allocation, claim)) = self.choose(&allocations, &others, &page, had) {
                 self.seat = Some(page.take(claim)?);
                 let Some(why) = &allocation.waits_for else {
-                    return Ok(Standing::In(allocation.clone()));
+                    return Ok(Progress::In(allocation.clone()));
                 };
                 withdraw_unwanted(&mut page)?;
                 return waiting(&format!("allocation {} ({why})", allocation.job));
@@ -81,7 +85,7 @@ impl<'a> Queue<'a> {
             let is_at_limit = page
                 .notes
                 .at_limit
-                .is_some_and(|at| is_within(REFUSAL_HOLDS, at));
+                .is_some_and(|at| is_within(REFUSAL_BACKOFF, at));
             if is_at_limit && self.could_use(&allocations).next().is_some() {
                 return waiting("room, since you may have no more jobs");
             } else if has_made {
@@ -99,7 +103,7 @@ impl<'a> Queue<'a> {
         &self,
         allocations: &'h [Allocation],
         others: &[Claim],
-        page: &Page,
+        page: &LockedLedger,
         had: Option<u32>,
     ) -> Option<(&'h Allocation, Claim)> {
         let is_open = |allocation: &&Allocation| {
@@ -109,7 +113,7 @@ impl<'a> Queue<'a> {
                 .filter(|job| **job == allocation.job)
                 .count()
                 < 2
-                && !full.any(|(job, at)| *job == allocation.job && is_within(REFUSAL_HOLDS, *at))
+                && !full.any(|(job, at)| *job == allocation.job && is_within(REFUSAL_BACKOFF, *at))
         };
         let open = allocations.iter().filter(is_open);
         let kept = (open.clone())
@@ -126,7 +130,7 @@ impl<'a> Queue<'a> {
 
     fn make(
         &mut self,
-        page: &mut Page,
+        page: &mut LockedLedger,
         allocations: &[Allocation],
         had: Option<u32>,
     ) -> Result<()> {
@@ -136,7 +140,7 @@ impl<'a> Queue<'a> {
         {
             self.made_in_vain += 1;
             ensure!(
-                self.made_in_vain < MOST_MADE,
+                self.made_in_vain < MAX_RESUBMISSIONS,
                 "new allocations keep ending, or are too small or too short; see `sacct -j {last}`"
             );
         }
@@ -162,7 +166,7 @@ impl<'a> Queue<'a> {
     /// The node had no room after all.
     pub fn turned_away(&mut self, job: u32) -> Result<()> {
         let full = &mut self.ledger.lock()?.notes.full;
-        full.retain(|(_, at)| is_within(REFUSAL_HOLDS, *at));
+        full.retain(|(_, at)| is_within(REFUSAL_BACKOFF, *at));
         full.push((job, now()));
         Ok(())
     }
@@ -176,7 +180,11 @@ impl<'a> Queue<'a> {
 }
 
 /// The user's allocations, and whether Slurm was asked just now.
-fn look(page: &mut Page, name: &str, since: Duration) -> Result<(Vec<Allocation>, bool)> {
+fn list_allocations(
+    page: &mut LockedLedger,
+    name: &str,
+    since: Duration,
+) -> Result<(Vec<Allocation>, bool)> {
     let kept = (page.notes.listing.take()).filter(|(at, _)| (since..=now()).contains(at));
     let is_new = kept.is_none();
     let (at, listing) = page.notes.listing.insert(kept.unwrap_or_else(|| {
@@ -197,7 +205,7 @@ fn look(page: &mut Page, name: &str, since: Duration) -> Result<(Vec<Allocation>
 }
 
 /// Cancels the allocations for which nobody waits any more.
-fn withdraw_unwanted(page: &mut Page) -> Result<()> {
+fn withdraw_unwanted(page: &mut LockedLedger) -> Result<()> {
     if page.notes.made.is_empty() {
         return Ok(());
     }

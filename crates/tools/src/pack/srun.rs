@@ -1,4 +1,4 @@
-//! The srun that carries one command, and what it is given.
+//! Starts the srun that runs one command as a step, and connects its standard input and output.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{IsTerminal, Read, Write};
@@ -7,10 +7,10 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result};
 use rustix::process::{Signal, getpgrp, getpid, getppid, set_parent_process_death_signal};
+use slurm::client::launch;
 
 use super::Request;
-use super::allocation::Allocation;
-use super::allocation::CLUSTER_VARIABLES;
+use super::allocation::{Allocation, CLUSTER_VARIABLES};
 use super::placement::{Claim, memory_of};
 
 /// `lifeline` is the port by which the step tells that this host is alive.
@@ -21,26 +21,15 @@ pub fn start(
     mark: &str,
     lifeline: u16,
 ) -> Result<Child> {
-    let mut srun = Command::new("srun");
-    srun.arg(format!("--jobid={}", allocation.job));
-    // Each step has all of the allocation's CPUs, and the kernel shares them out.
-    srun.args([
-        "--overlap",
-        "--whole",
-        "--nodes=1",
-        "--ntasks=1",
-        "--cpu-bind=none",
-    ]);
-    srun.args(["--mpi=none", "--export=ALL", "--chdir=/", "--quiet"]);
-    srun.arg(format!("--mem={}M", claim.memory_mib));
     let program = request.command.first().map(|word| word.to_string_lossy());
     let program = program.unwrap_or_default();
     let name = program.rsplit('/').next().unwrap_or_default();
-    srun.arg(format!("--job-name={name:.64}"));
     // For when this host dies, and a firewall kept the step from the lifeline.
     let backstop = request.time.map(|time| time.as_secs() / 60 + 2);
     let backstop = backstop.filter(|minutes| minutes * 60 < allocation.seconds_left);
-    srun.args(backstop.map(|minutes| format!("--time={minutes}")));
+    let argv = launch::srun_overlapping(allocation.job, name, claim.memory_mib, backstop);
+    let mut srun = Command::new(&argv[0]);
+    srun.args(&argv[1..]);
 
     // With -p, bash reads no start-up file and leaves exported functions as they are.
     srun.args([

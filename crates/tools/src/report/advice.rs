@@ -1,4 +1,4 @@
-//! What to ask for next time. For an array, what would suit its most demanding task.
+//! Advice on the resources that a job should request next time. For an array, the advice suits the most demanding task.
 
 use std::collections::BTreeMap;
 

@@ -1,3 +1,5 @@
+//! Reports and advice from made-up accounting records and agents' figures.
+
 use proto::monitor::report::{Efficiency, Report, Source};
 use proto::monitor::usage::{GpuUsage, Usage};
 use slurm::client::usage::AccountedRun;

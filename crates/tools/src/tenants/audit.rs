@@ -13,7 +13,7 @@ const MOST_LISTED: usize = 1000;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Audit {
-    /// How many were looked at; likewise the next.
+    /// How many jobs were checked, and on how many nodes.
     pub jobs: usize,
     pub nodes: usize,
     pub isolated_partitions: Vec<String>,

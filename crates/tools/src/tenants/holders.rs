@@ -1,4 +1,4 @@
-//! Who holds each node now. Pure.
+//! Which tenants and jobs are on each node now. Pure.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -20,11 +20,11 @@ pub struct HeldNode {
     pub state: Option<String>,
     pub tenants: BTreeSet<String>,
     pub users: BTreeSet<String>,
-    /// Those of `[job_labels]`.
+    /// The labels from `[job_labels]` that the node's jobs carry.
     pub labels: BTreeSet<String>,
-    /// It has jobs that may not share it.
+    /// The node has jobs that may not share a node.
     pub mixed: bool,
-    /// It is busy, but Slurm shows none of its jobs.
+    /// The node is busy, but Slurm shows none of its jobs.
     pub hidden: bool,
     pub jobs: Vec<HeldJob>,
 }

@@ -5,16 +5,16 @@
 
 pub mod canary;
 mod hpl;
+mod job_failures;
 mod jobs;
-mod kept;
 mod network;
 mod report;
 mod request;
 mod select;
-mod setbacks;
 mod smoke;
+mod store;
+mod suite;
 pub mod synthetic;
-mod trial;
 
 use std::time::Instant;
 
@@ -26,10 +26,10 @@ use serde::{Deserialize, Serialize};
 pub use report::{junit, outcome_word};
 pub use request::{Expected, Pace, Request, Test};
 
-use self::kept::Kept;
-use self::trial::Trial;
+use self::store::RunStore;
+use self::suite::Suite;
 
-/// What is wanted of the host that runs the tests and keeps their results.
+/// A request to the host that runs the tests and stores their results.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Run(Box<Request>),
@@ -49,16 +49,16 @@ pub enum Answer {
 
 /// Carries out an order on this host.
 pub fn here(order: &Order, console: &dyn Console) -> Result<Answer> {
-    let kept = Kept::of_caller();
+    let store = RunStore::of_caller();
     let (summary, html) = match order {
-        Order::List => return Ok(Answer::List(kept.list())),
-        Order::Show(id) => kept.load(id)?,
+        Order::List => return Ok(Answer::List(store.list())),
+        Order::Show(id) => store.load(id)?,
         Order::Run(request) => {
             let (mut summary, plots) = run(request, console)?;
-            kept::compare(&mut summary, &kept.list(), &request.expected.limits);
+            store::compare(&mut summary, &store.list(), &request.expected.limits);
             let html = report::html(&summary, &plots);
             // The results matter more than their copy.
-            if let Err(error) = kept.save(&summary, &html) {
+            if let Err(error) = store.save(&summary, &html) {
                 console.note(&format!("this run is not kept: {error:#}"));
             }
             (summary, html)
@@ -68,7 +68,7 @@ pub fn here(order: &Order, console: &dyn Console) -> Result<Answer> {
     Ok(Answer::Run { summary, html })
 }
 
-/// The control host's end.
+/// Runs on the control host: reads an order from standard input, and writes the answer to standard output.
 pub fn serve(console: &dyn host::Console) -> Result<()> {
     let order: Order = proto::decode(&proto::read_line(&mut std::io::stdin().lock(), 1 << 28)?)?;
     std::thread::Builder::new().spawn(|| {
@@ -89,17 +89,17 @@ pub fn smoke(request: Request, console: &dyn Console) -> Result<RunSummary> {
 
 fn run(request: &Request, console: &dyn Console) -> Result<(RunSummary, report::Plots)> {
     let start = Instant::now();
-    let mut trial = Trial::new(request, console)?;
+    let mut suite = Suite::new(request, console)?;
     for test in Test::ALL.into_iter().filter(|test| request.wants(*test)) {
-        trial.conduct(test, |trial| match test {
-            Test::Smoke => smoke::run(trial),
-            Test::Pingpong => network::pingpong(trial),
-            Test::Pingmatrix => network::pingmatrix(trial),
-            Test::HplSolo => hpl::solo(trial),
-            Test::HplAll => hpl::all(trial),
+        suite.run_test(test, |suite| match test {
+            Test::Smoke => smoke::run(suite),
+            Test::Pingpong => network::pingpong(suite),
+            Test::Pingmatrix => network::pingmatrix(suite),
+            Test::HplSolo => hpl::solo(suite),
+            Test::HplAll => hpl::all(suite),
         });
     }
-    let (mut summary, plots) = trial.finish();
+    let (mut summary, plots) = suite.finish();
     summary.seconds = start.elapsed().as_secs_f64();
     Ok((summary, plots))
 }

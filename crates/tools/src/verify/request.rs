@@ -30,10 +30,10 @@ pub enum Pace {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Request {
-    /// With none, all.
+    /// Empty means every test.
     pub tests: Vec<Test>,
     pub partition: Option<String>,
-    /// With none, those of the reservation or the partition that are powered on.
+    /// Empty means the powered-on nodes of the reservation or the partition.
     pub nodes: Vec<String>,
     pub reservation: Option<String>,
     pub account: Option<String>,
@@ -45,9 +45,9 @@ pub struct Request {
     pub pace: Pace,
     /// How long a job may wait in the queue.
     pub wait: Duration,
-    /// How long a node may be silent.
+    /// How long a node may send no heartbeat before it counts as hung: `--patience`.
     pub patience: Duration,
-    /// In place of the one that each job works out.
+    /// Replaces the time limit that each test works out.
     pub time_limit: Option<Duration>,
     pub expected: Expected,
 }

@@ -11,7 +11,7 @@ use host::BadRequest;
 use slurm::hostlist::short_list;
 
 /// What Slurm says of the cluster.
-pub struct Survey {
+pub struct ClusterState {
     pub capacities: Vec<Capacity>,
     pub states: Vec<Node>,
     pub partitions: Vec<PartitionTerms>,
@@ -22,12 +22,12 @@ pub struct Survey {
 pub struct Selection {
     pub partition: PartitionTerms,
     pub nodes: Vec<Capacity>,
-    /// Those that should work and can't be tested, each with its problem.
+    /// The nodes that should work and can't be tested, each with its problem.
     pub broken: Vec<(String, String)>,
     pub notes: Vec<String>,
 }
 
-pub fn select(request: &Request, survey: &Survey) -> Result<Selection, BadRequest> {
+pub fn select(request: &Request, survey: &ClusterState) -> Result<Selection, BadRequest> {
     let reservation = request.reservation.as_ref().map(|name| {
         let found = survey
             .reservations
@@ -75,13 +75,17 @@ pub fn select(request: &Request, survey: &Survey) -> Result<Selection, BadReques
     let (mut nodes, mut broken, is_named) = (Vec::new(), Vec::new(), !request.nodes.is_empty());
     for node in inside {
         let state = states.get(&node.name);
-        match state.map_or(Standing::Away("hidden".into()), |node| standing(node)) {
-            Standing::Ready => nodes.push(node.clone()),
+        match state.map_or(Availability::Away("hidden".into()), |node| standing(node)) {
+            Availability::Ready => nodes.push(node.clone()),
             // Starting a machine costs money, so it has to be asked for.
-            Standing::Off if !named.is_empty() => nodes.push(node.clone()),
-            Standing::Off => (left_out.entry("powered down".into()).or_default()).push(&node.name),
-            Standing::Away(why) if !is_named => left_out.entry(why).or_default().push(&node.name),
-            Standing::Away(why) | Standing::Broken(why) => {
+            Availability::Off if !named.is_empty() => nodes.push(node.clone()),
+            Availability::Off => {
+                (left_out.entry("powered down".into()).or_default()).push(&node.name)
+            }
+            Availability::Away(why) if !is_named => {
+                left_out.entry(why).or_default().push(&node.name)
+            }
+            Availability::Away(why) | Availability::Broken(why) => {
                 broken.push((node.name.clone(), format!("it is {why}")))
             }
         }
@@ -140,7 +144,7 @@ fn partition<'a>(
     }
 }
 
-pub enum Standing {
+pub enum Availability {
     Ready,
     Off,
     /// By somebody's wish.
@@ -148,11 +152,11 @@ pub enum Standing {
     Broken(String),
 }
 
-pub fn standing(node: &Node) -> Standing {
+pub fn standing(node: &Node) -> Availability {
     let (state, reason) = (&node.state, node.reason.as_deref().unwrap_or("no reason"));
     let is_known_bad = [
         UNHEALTHY,
-        super::trial::DRAIN_REASON,
+        super::suite::DRAIN_REASON,
         proto::DOOMED,
         proto::OUT,
     ]
@@ -160,17 +164,17 @@ pub fn standing(node: &Node) -> Standing {
     .any(|start| reason.starts_with(start));
     let has_any = |flags: [&str; 2]| flags.iter().any(|flag| state.has_flag(flag));
     if state.is_drained() && (is_known_bad || state.is_invalid()) {
-        Standing::Broken(format!("drained ({reason})"))
+        Availability::Broken(format!("drained ({reason})"))
     } else if state.is_drained() || state.has_flag("fail") {
-        Standing::Away(format!("drained ({reason})"))
+        Availability::Away(format!("drained ({reason})"))
     } else if state.is_down() {
-        Standing::Broken(format!("down ({reason})"))
+        Availability::Broken(format!("down ({reason})"))
     } else if has_any(["powered_down", "powering_down"]) {
-        Standing::Off
+        Availability::Off
     } else if state.is_responding() || has_any(["powering_up", "reboot_issued"]) {
-        Standing::Ready
+        Availability::Ready
     } else {
-        Standing::Broken("not responding".into())
+        Availability::Broken("not responding".into())
     }
 }
 
@@ -205,7 +209,7 @@ mod tests {
             is_up: true,
             max_minutes: None,
         });
-        let survey = Survey {
+        let survey = ClusterState {
             capacities: capacities.into(),
             states: states.into(),
             partitions: partitions.into(),

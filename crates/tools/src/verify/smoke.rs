@@ -7,9 +7,9 @@ use host::command::Run;
 use host::wait::{self, Poll};
 use proto::health::Culprit;
 
-use super::jobs::{Job, Ran};
-use super::setbacks::JOBS_AT_ONCE;
-use super::trial::{Node, Said, Trial};
+use super::job_failures::JOBS_AT_ONCE;
+use super::jobs::{Job, JobResult};
+use super::suite::{Node, Suite, TestEnd};
 use super::{Test, counted};
 
 /// Beyond the rounding to whole seconds.
@@ -17,7 +17,7 @@ const CLOCK_TOLERANCE: u64 = 2;
 
 /// What the other tests need to know of a node.
 #[derive(Debug, Clone, Default)]
-pub struct Seen {
+pub struct NodeFacts {
     pub is_container: bool,
     pub has_infiniband: bool,
     /// Of `xhpl`, `hpcc`, `IMB-MPI1` and `mpicc`.
@@ -27,30 +27,30 @@ pub struct Seen {
     pub peak_gflops_per_core: Option<f64>,
 }
 
-pub fn run(trial: &mut Trial<'_>) -> Said {
-    if trial.nodes.is_empty() {
-        if trial.summary.findings.is_empty() {
+pub fn run(suite: &mut Suite<'_>) -> TestEnd {
+    if suite.nodes.is_empty() {
+        if suite.summary.findings.is_empty() {
             let problem = "no node can be tested; `--nodes` starts those that are powered down";
-            trial.find(Culprit::Cluster, Vec::new(), problem.into());
+            suite.add_finding(Culprit::Cluster, Vec::new(), problem.into());
         }
-        return Said::Skipped("no node takes jobs".into());
+        return TestEnd::Skipped("no node takes jobs".into());
     }
-    let all = trial.nodes.len();
-    trial.progress(&format!("waiting for a job on {}", counted(all, "node")));
-    let users = user_arguments(&trial.request.expected.users);
-    let jobs = Vec::from_iter(trial.nodes.iter().map(|node| job(trial, node, &users)));
-    let done = trial.on_each(&jobs, JOBS_AT_ONCE);
+    let all = suite.nodes.len();
+    suite.progress(&format!("waiting for a job on {}", counted(all, "node")));
+    let users = user_arguments(&suite.request.expected.users);
+    let jobs = Vec::from_iter(suite.nodes.iter().map(|node| job(suite, node, &users)));
+    let done = suite.run_on_each_node(&jobs, JOBS_AT_ONCE);
     let mut faults = Vec::new();
-    for node in &mut trial.nodes {
+    for node in &mut suite.nodes {
         if let Some(ran) = done.get(&node.capacity.name) {
             node.seen = seen(ran);
             let problems = problems(ran, node.capacity.gpus).into_iter();
             faults.extend(problems.map(|problem| (node.capacity.name.clone(), problem)));
         }
     }
-    trial.blame(&faults);
-    check_accounting(trial, &done);
-    Said::Ran(format!(
+    suite.blame(&faults);
+    check_accounting(suite, &done);
+    TestEnd::Completed(format!(
         "a job ran on {} of {}",
         done.len(),
         counted(all, "node")
@@ -67,9 +67,9 @@ fn user_arguments(users: &[(String, u32)]) -> Vec<String> {
     users.iter().map(argument).collect()
 }
 
-fn job(trial: &Trial<'_>, node: &Node, users: &[String]) -> Job {
+fn job(suite: &Suite<'_>, node: &Node, users: &[String]) -> Job {
     let (expected, name, gpus) = (
-        &trial.request.expected,
+        &suite.request.expected,
         &node.capacity.name,
         node.capacity.gpus,
     );
@@ -90,14 +90,16 @@ fn job(trial: &Trial<'_>, node: &Node, users: &[String]) -> Job {
     }
 }
 
-fn problems(ran: &Ran, declared_gpus: u32) -> Vec<String> {
-    let mut problems = Vec::from_iter(ran.said("fault").map(String::from));
-    if let Some(user) = ran.said("stranger").next() {
+fn problems(ran: &JobResult, declared_gpus: u32) -> Vec<String> {
+    let mut problems = Vec::from_iter(ran.lines_after("fault").map(String::from));
+    if let Some(user) = ran.lines_after("stranger").next() {
         problems.push(format!(
             "the user {user} is unknown there, or has another uid"
         ));
     }
-    let gpus = ran.said("gpus").filter_map(|text| text.parse::<u32>().ok());
+    let gpus = ran
+        .lines_after("gpus")
+        .filter_map(|text| text.parse::<u32>().ok());
     let gpus = gpus.max().unwrap_or(0);
     if gpus < declared_gpus {
         problems.push(format!("a job finds {gpus} of its {declared_gpus} GPUs"));
@@ -105,7 +107,9 @@ fn problems(ran: &Ran, declared_gpus: u32) -> Vec<String> {
     let seconds = |time: SystemTime| {
         (time.duration_since(SystemTime::UNIX_EPOCH)).map_or(0, |elapsed| elapsed.as_secs())
     };
-    let clock = ran.said("clock").find_map(|text| text.parse::<u64>().ok());
+    let clock = ran
+        .lines_after("clock")
+        .find_map(|text| text.parse::<u64>().ok());
     let Some((clock, (asked, answered))) = clock.zip(ran.exchange) else {
         problems.push("its job ended without telling the time".into());
         return problems;
@@ -126,9 +130,9 @@ fn problems(ran: &Ran, declared_gpus: u32) -> Vec<String> {
     problems
 }
 
-fn seen(ran: &Ran) -> Seen {
-    let programs = Vec::from_iter(ran.said("has").map(String::from));
-    let cpu = |key| ran.said(key).next().unwrap_or_default();
+fn seen(ran: &JobResult) -> NodeFacts {
+    let programs = Vec::from_iter(ran.lines_after("has").map(String::from));
+    let cpu = |key| ran.lines_after(key).next().unwrap_or_default();
     let (model, flags) = (cpu("cpu model name"), cpu("cpu flags"));
     let has = |flag: &str| flags.split(' ').any(|found| found == flag);
     // Zen 4 takes two cycles for each 512-bit instruction.
@@ -147,9 +151,9 @@ fn seen(ran: &Ran) -> Seen {
     };
     let ghz = (model.rsplit_once("@ "))
         .and_then(|(_, clock)| number(clock.strip_suffix("GHz")?))
-        .or_else(|| Some(ran.said("khz").find_map(number)? / 1e6))
+        .or_else(|| Some(ran.lines_after("khz").find_map(number)? / 1e6))
         .or_else(|| Some(number(cpu("cpu cpu MHz"))? / 1e3));
-    Seen {
+    NodeFacts {
         is_container: programs.iter().any(|program| program == "container"),
         has_infiniband: programs.iter().any(|program| program == "infiniband"),
         online_cpus: cpu("online").parse().unwrap_or(1),
@@ -159,20 +163,23 @@ fn seen(ran: &Ran) -> Seen {
     }
 }
 
-fn check_accounting(trial: &mut Trial<'_>, done: &BTreeMap<String, Ran>) {
+fn check_accounting(suite: &mut Suite<'_>, done: &BTreeMap<String, JobResult>) {
     let (slurm, name) = (
-        trial.launcher.slurm.client(),
-        trial.launcher.name(Test::Smoke),
+        suite.launcher.slurm.client(),
+        suite.launcher.name(Test::Smoke),
     );
     let storage = slurm.config_value("AccountingStorageType");
     if storage.is_ok_and(|plugin| plugin.is_none_or(|name| name.ends_with("/none"))) {
-        return trial.note("this cluster keeps no accounting, so that was not checked".into());
+        return suite.note("this cluster keeps no accounting, so that was not checked".into());
     }
-    let ids = Vec::from_iter(done.values().filter_map(|ran| ran.said("job").next()));
-    trial.progress("waiting for accounting to have the jobs");
+    let ids = Vec::from_iter(
+        done.values()
+            .filter_map(|ran| ran.lines_after("job").next()),
+    );
+    suite.progress("waiting for accounting to have the jobs");
     let waited = wait::until(
         "accounting to have the jobs",
-        trial.request.patience,
+        suite.request.patience,
         || {
             let known = slurm
                 .accounted_jobs(&name)
@@ -189,7 +196,7 @@ fn check_accounting(trial: &mut Trial<'_>, done: &BTreeMap<String, Ran>) {
         },
     );
     if let Err(error) = waited {
-        trial.find(Culprit::Cluster, Vec::new(), format!("{error:#}"));
+        suite.add_finding(Culprit::Cluster, Vec::new(), format!("{error:#}"));
     }
 }
 
@@ -199,9 +206,9 @@ mod tests {
     use crate::verify::jobs::Ending;
 
     /// Asked at 1000, and answered at 1030.
-    fn ran(stdout: &str) -> Ran {
+    fn ran(stdout: &str) -> JobResult {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        Ran {
+        JobResult {
             ending: Ending::Done,
             stdout: stdout.into(),
             exchange: Some((at(1000), at(1030))),

@@ -1,4 +1,6 @@
 //! Made-up results with planted faults, to try the analysis and the report at sizes that no sandbox has.
+//!
+//! Only the tests here and `examples/verify-bench.rs` use this module, so the linker leaves it out of `slurmyard`.
 
 use proto::health::{Outcome, RunSummary, TestResult};
 use slurm::client::benchmarks::Switch;

@@ -11,7 +11,7 @@ pub enum Fate {
     Kept,
     /// The next slurm.conf changes that very setting.
     Replaced,
-    /// It names a node that the next slurm.conf lacks.
+    /// The setting names a node that the next slurm.conf lacks.
     NodeRemoved,
 }
 

@@ -1,3 +1,5 @@
+//! Which running settings count as set by hand, and what a new slurm.conf does to them.
+
 use super::*;
 
 const FILE: &str = "\

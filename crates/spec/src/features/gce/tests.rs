@@ -1,3 +1,5 @@
+//! GCE's keys: their defaults, and the mistakes that `check` reports.
+
 use super::*;
 use crate::tests::{cluster, refused, refused_alone, valid};
 

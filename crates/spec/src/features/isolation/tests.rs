@@ -1,3 +1,5 @@
+//! The isolation keys, and the settings that `check` refuses beside them.
+
 use slurm::Version;
 
 use super::*;

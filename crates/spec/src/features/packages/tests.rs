@@ -1,3 +1,5 @@
+//! The `[packages]`, `[repositories]` and `[install]` tables.
+
 use slurm::Version;
 
 use super::*;

@@ -1,4 +1,4 @@
-//! hpl-solo and hpl-all: the jobs.
+//! The hpl-solo and hpl-all tests: runs HPL on each node alone, and on all nodes together.
 
 pub mod peers;
 mod problem;
@@ -9,10 +9,10 @@ use proto::health::Culprit;
 
 use self::peers::Peers;
 use self::problem::Problem;
+use super::job_failures::JOBS_AT_ONCE;
 use super::jobs::{Ending, Job};
 use super::network::{note_outsiders, one_network};
-use super::setbacks::JOBS_AT_ONCE;
-use super::trial::{Node, Said, Trial};
+use super::suite::{Node, Suite, TestEnd};
 use super::{counted, rounded};
 
 const NO_HPL: &str =
@@ -34,44 +34,44 @@ struct Share {
     is_short: bool,
 }
 
-pub fn solo(trial: &mut Trial<'_>) -> Said {
-    if trial.nodes.is_empty() {
-        return Said::Skipped("no node is left".into());
+pub fn solo(suite: &mut Suite<'_>) -> TestEnd {
+    if suite.nodes.is_empty() {
+        return TestEnd::Skipped("no node is left".into());
     }
-    let Some(program) = program(trial) else {
-        return trial.cannot(NO_HPL);
+    let Some(program) = program(suite) else {
+        return suite.cannot(NO_HPL);
     };
-    let (mut groups, problems) = groups(trial);
-    let at_once = if trial.takes_turns() { 1 } else { JOBS_AT_ONCE };
-    let mut wanted = trial.names();
-    trial.progress(&format!(
+    let (mut groups, problems) = groups(suite);
+    let at_once = if suite.takes_turns() { 1 } else { JOBS_AT_ONCE };
+    let mut wanted = suite.names();
+    suite.progress(&format!(
         "running {program} on each of {}",
         counted(wanted.len(), "node")
     ));
     for _ in 0..=SECOND_CHANCES {
         let jobs = wanted.iter().filter_map(|node| {
             let (_, problem) = problems.get(node)?;
-            Some(job(trial, &program, vec![node.clone()], problem))
+            Some(job(suite, &program, vec![node.clone()], problem))
         });
         let mut faults = Vec::new();
-        for (node, ran) in trial.on_each(&Vec::from_iter(jobs), at_once) {
+        for (node, ran) in suite.run_on_each_node(&Vec::from_iter(jobs), at_once) {
             match problems
                 .get(&node)
                 .and_then(|(_, problem)| problem.solution(&ran.stdout))
             {
                 Some(solution) if solution.is_right => {
-                    let best = trial.summary.gflops.entry(node).or_default();
+                    let best = suite.summary.gflops.entry(node).or_default();
                     *best = best.max(solution.gflops);
                 }
                 Some(_) => faults.push((node, WRONG.into())),
                 None => faults.push((node, format!("{program} gave no result"))),
             }
         }
-        trial.lose(&faults);
+        suite.lose(&faults);
         groups.iter_mut().for_each(|group| group.gflops.clear());
-        for node in trial.names() {
+        for node in suite.names() {
             if let Some(((group, _), gflops)) =
-                problems.get(&node).zip(trial.summary.gflops.get(&node))
+                problems.get(&node).zip(suite.summary.gflops.get(&node))
             {
                 groups[*group].gflops.push((node, *gflops));
             }
@@ -82,7 +82,7 @@ pub fn solo(trial: &mut Trial<'_>) -> Said {
             .map(|(node, _)| node.clone()))
         .collect();
         if !wanted.is_empty() {
-            trial.progress(&format!(
+            suite.progress(&format!(
                 "measuring {} again",
                 slurm::hostlist::short_list(&wanted)
             ));
@@ -90,27 +90,27 @@ pub fn solo(trial: &mut Trial<'_>) -> Said {
     }
     let details = groups.iter().filter_map(|peers| {
         let (_, problem) = problems.get(&peers.gflops.first()?.0)?;
-        Some(format!("{} ({problem})", conclude(trial, peers)?))
+        Some(format!("{} ({problem})", conclude(suite, peers)?))
     });
     let details = Vec::from_iter(details);
-    trial.plots.peers = groups;
+    suite.plots.peers = groups;
     match details.is_empty() {
-        true => Said::Skipped("it finished on no node".into()),
-        false => Said::Ran(details.join("; ")),
+        true => TestEnd::Skipped("it finished on no node".into()),
+        false => TestEnd::Completed(details.join("; ")),
     }
 }
 
 /// The sets of like nodes, and by node its set's index and problem.
-fn groups(trial: &Trial<'_>) -> (Vec<Peers>, BTreeMap<String, (usize, Problem)>) {
-    let limits = &trial.request.expected.limits;
+fn groups(suite: &Suite<'_>) -> (Vec<Peers>, BTreeMap<String, (usize, Problem)>) {
+    let limits = &suite.request.expected.limits;
     let mut alike = BTreeMap::<_, Vec<&Node>>::new();
-    for node in &trial.nodes {
+    for node in &suite.nodes {
         let key = (&node.kind, &node.seen.cpu_model, node.capacity.cores);
         alike.entry(key).or_default().push(node);
     }
     let (mut groups, mut problems) = (Vec::new(), BTreeMap::new());
     for ((kind, model, cores), nodes) in &alike {
-        let share = share(trial, nodes);
+        let share = share(suite, nodes);
         let times = if share.is_short { SHORT_RUNS } else { 1 };
         let problem = Problem::new(share.mib, share.ranks, limits.nb, times);
         problems.extend(
@@ -137,17 +137,17 @@ fn groups(trial: &Trial<'_>) -> (Vec<Peers>, BTreeMap<String, (usize, Problem)>)
 }
 
 /// Records what one set of nodes showed, and returns it in words.
-fn conclude(trial: &mut Trial<'_>, peers: &Peers) -> Option<String> {
+fn conclude(suite: &mut Suite<'_>, peers: &Peers) -> Option<String> {
     let (name, median) = (&peers.name, peers.median()?);
-    trial.summary.findings.extend(peers.findings());
-    trial.figure(&format!("median of {name}"), median, "GFLOPS");
+    suite.summary.findings.extend(peers.findings());
+    suite.figure(&format!("median of {name}"), median, "GFLOPS");
     let mut detail = format!("{name}: median {} GFLOPS", rounded(median));
     match peers.peak_share() {
         Some(share) => {
-            trial.figure(&format!("share of peak of {name}"), share, "%");
+            suite.figure(&format!("share of peak of {name}"), share, "%");
             detail += &format!(", {share:.0}% of peak");
             if share < POOR_PEAK_SHARE {
-                trial.note(format!(
+                suite.note(format!(
                     "{name} reaches {share:.0}% of its peak; HPL may have a slow BLAS"
                 ));
             }
@@ -155,42 +155,42 @@ fn conclude(trial: &mut Trial<'_>, peers: &Peers) -> Option<String> {
         None if peers.floors.min_peak_share.is_some() => {
             let problem =
                 format!("the peak of {name} is unknown, so give `peak_gflops` in `[verify]`");
-            trial.find(Culprit::Cluster, Vec::new(), problem);
+            suite.add_finding(Culprit::Cluster, Vec::new(), problem);
         }
         None => detail += ", peak unknown",
     }
     if let [(node, _)] = &peers.gflops[..] {
-        trial.note(format!(
+        suite.note(format!(
             "{node} has no like to be compared with in hpl-solo"
         ));
     }
     Some(detail)
 }
 
-pub fn all(trial: &mut Trial<'_>) -> Said {
-    if one_network(trial).len() < 2 {
-        return Said::Skipped("it needs two nodes".into());
+pub fn all(suite: &mut Suite<'_>) -> TestEnd {
+    if one_network(suite).len() < 2 {
+        return TestEnd::Skipped("it needs two nodes".into());
     }
-    let Some(program) = program(trial) else {
-        return trial.cannot(NO_HPL);
+    let Some(program) = program(suite) else {
+        return suite.cannot(NO_HPL);
     };
-    trial.progress(&format!("running {program} across all nodes"));
-    let ran = trial.on_many(&|trial| {
-        let (nodes, problem) = across(trial)?;
-        Some(job(trial, &program, nodes, &problem))
+    suite.progress(&format!("running {program} across all nodes"));
+    let ran = suite.run_across_nodes(&|suite| {
+        let (nodes, problem) = across(suite)?;
+        Some(job(suite, &program, nodes, &problem))
     });
     let Some((ran, (nodes, problem))) = ran
         .filter(|ran| ran.ending == Ending::Done)
-        .zip(across(trial))
+        .zip(across(suite))
     else {
-        return Said::Skipped("it did not finish".into());
+        return TestEnd::Skipped("it did not finish".into());
     };
-    note_outsiders(trial, &nodes);
+    note_outsiders(suite, &nodes);
     let Some(solution) = problem.solution(&ran.stdout) else {
-        trial.find(Culprit::Cluster, nodes, format!("{program} gave no result"));
-        return Said::Ran("no result".into());
+        suite.add_finding(Culprit::Cluster, nodes, format!("{program} gave no result"));
+        return TestEnd::Completed("no result".into());
     };
-    trial.figure("speed", solution.gflops, "GFLOPS");
+    suite.figure("speed", solution.gflops, "GFLOPS");
     let residual = if solution.is_right {
         "passed"
     } else {
@@ -199,20 +199,20 @@ pub fn all(trial: &mut Trial<'_>) -> Said {
     let (gflops, count) = (rounded(solution.gflops), nodes.len());
     let mut detail = format!("{gflops} GFLOPS on {count} nodes ({problem}), residual {residual}");
     if !solution.is_right {
-        trial.find(Culprit::Cluster, nodes.clone(), WRONG.into());
+        suite.add_finding(Culprit::Cluster, nodes.clone(), WRONG.into());
     }
-    let solos = nodes.iter().map(|node| trial.summary.gflops.get(node));
-    let floor = trial.request.expected.limits.min_efficiency;
+    let solos = nodes.iter().map(|node| suite.summary.gflops.get(node));
+    let floor = suite.request.expected.limits.min_efficiency;
     let Some(efficiency) = solos
         .sum::<Option<f64>>()
         .map(|sum| solution.gflops / sum * 100.0)
     else {
-        trial.note("hpl-all's efficiency is unknown without hpl-solo".into());
-        return Said::Ran(detail);
+        suite.note("hpl-all's efficiency is unknown without hpl-solo".into());
+        return TestEnd::Completed(detail);
     };
-    trial.figure("efficiency", efficiency, "%");
+    suite.figure("efficiency", efficiency, "%");
     detail += &format!(", {}% of the solo runs' sum", rounded(efficiency));
-    if trial.shares_cores() {
+    if suite.shares_cores() {
         detail += ", on shared cores";
     }
     if let Some(floor) = floor.filter(|floor| efficiency < *floor) {
@@ -220,15 +220,15 @@ pub fn all(trial: &mut Trial<'_>) -> Said {
             "{}% of the solo runs' sum, and the floor is {floor}",
             rounded(efficiency)
         );
-        trial.find(Culprit::Cluster, nodes, problem);
+        suite.add_finding(Culprit::Cluster, nodes, problem);
     }
-    Said::Ran(detail)
+    TestEnd::Completed(detail)
 }
 
-fn across(trial: &Trial<'_>) -> Option<(Vec<String>, Problem)> {
-    let names = Some(one_network(trial)).filter(|names| names.len() >= 2)?;
+fn across(suite: &Suite<'_>) -> Option<(Vec<String>, Problem)> {
+    let names = Some(one_network(suite)).filter(|names| names.len() >= 2)?;
     let nodes = Vec::from_iter(
-        trial
+        suite
             .nodes
             .iter()
             .filter(|node| names.contains(&node.capacity.name)),
@@ -240,9 +240,9 @@ fn across(trial: &Trial<'_>) -> Option<(Vec<String>, Problem)> {
             is_short,
         },
         count,
-    ) = (share(trial, &nodes), names.len() as f64);
+    ) = (share(suite, &nodes), names.len() as f64);
     // Time grows faster than memory. This takes about four times as long as a solo run.
-    let (ranks, mib) = match trial.shares_cores() {
+    let (ranks, mib) = match suite.shares_cores() {
         true => (1, mib.min(SHORT_RUN_MIB / 6.0)),
         false if is_short => (ranks, mib * count.powf(2.0 / 3.0)),
         false => (ranks, mib * count.min((4.0 * count).powf(2.0 / 3.0))),
@@ -250,12 +250,12 @@ fn across(trial: &Trial<'_>) -> Option<(Vec<String>, Problem)> {
     let ranks = ranks.saturating_mul(names.len() as u32);
     Some((
         names,
-        Problem::new(mib, ranks, trial.request.expected.limits.nb, 1),
+        Problem::new(mib, ranks, suite.request.expected.limits.nb, 1),
     ))
 }
 
 /// What the least of them has, so that all run the same problem.
-fn share(trial: &Trial<'_>, nodes: &[&Node]) -> Share {
+fn share(suite: &Suite<'_>, nodes: &[&Node]) -> Share {
     // A sandbox's node may claim more cores than there are.
     let cores = nodes
         .iter()
@@ -269,9 +269,9 @@ fn share(trial: &Trial<'_>, nodes: &[&Node]) -> Share {
     // Slurm takes a node whose memory is not given to have 1 MiB.
     let mib = match memory {
         ..=1 => f64::from(ranks) * SHORT_RUN_MIB,
-        _ => memory as f64 * f64::from(trial.request.expected.limits.memory_percent) / 100.0,
+        _ => memory as f64 * f64::from(suite.request.expected.limits.memory_percent) / 100.0,
     };
-    let is_short = trial.request.quick || trial.shares_cores();
+    let is_short = suite.request.quick || suite.shares_cores();
     Share {
         mib: if is_short {
             mib.min(f64::from(ranks) * SHORT_RUN_MIB)
@@ -283,9 +283,9 @@ fn share(trial: &Trial<'_>, nodes: &[&Node]) -> Share {
     }
 }
 
-fn program(trial: &Trial<'_>) -> Option<String> {
+fn program(suite: &Suite<'_>) -> Option<String> {
     let is_everywhere = |name: &String| {
-        trial
+        suite
             .nodes
             .iter()
             .all(|node| node.seen.programs.contains(name))
@@ -294,25 +294,25 @@ fn program(trial: &Trial<'_>) -> Option<String> {
         .map(String::from)
         .into_iter()
         .find(is_everywhere);
-    trial.request.expected.limits.xhpl.clone().or(found)
+    suite.request.expected.limits.xhpl.clone().or(found)
 }
 
-fn job(trial: &Trial<'_>, program: &str, nodes: Vec<String>, problem: &Problem) -> Job {
+fn job(suite: &Suite<'_>, program: &str, nodes: Vec<String>, problem: &Problem) -> Job {
     let per_node = (problem.p * problem.q) as usize / nodes.len().max(1);
-    let threads = (trial
+    let threads = (suite
         .nodes
         .iter()
         .filter(|node| nodes.contains(&node.capacity.name)))
     .map(|node| node.capacity.threads_per_core);
-    let yields = trial.shares_cores() && nodes.len() > 1;
+    let yields = suite.shares_cores() && nodes.len() > 1;
     Job {
-        test: trial.test,
+        test: suite.test,
         options: vec![
             "--exclusive".into(),
             "--mem=0".into(),
             format!("--ntasks-per-node={per_node}"),
             format!("--cpus-per-task={}", threads.min().unwrap_or(1)),
-            trial.mpi_option.clone(),
+            suite.mpi_option.clone(),
         ],
         script: include_str!("hpl.sh"),
         args: vec![

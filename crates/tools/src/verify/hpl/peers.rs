@@ -3,7 +3,7 @@
 use proto::health::{Culprit, Finding};
 use spec::features::verify::Floors;
 
-use crate::verify::trial::finding;
+use crate::verify::suite::finding;
 use crate::verify::{Test, quantile, rounded};
 
 pub struct Peers {

@@ -1,4 +1,4 @@
-//! Follows one `srun` to its end, and tells waiting from hanging.
+//! Watches one `srun` until it ends, and distinguishes a job that is queued from a node that hangs.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -8,13 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
-use super::{Ending, Job, LOOK_EVERY, Launcher, Ran};
-use crate::verify::select::{Standing, standing};
+use super::{Ending, Job, JobResult, Launcher, POLL_INTERVAL};
+use crate::verify::select::{Availability, standing};
 
 /// Twice what 2,000 nodes' pairs take, with long names.
 const MAX_OUTPUT: usize = 1 << 29;
 const MAX_LINE: u64 = 1 << 16;
-const MAX_COMPLAINTS: usize = 200;
+const MAX_ERROR_LINES: usize = 200;
 
 enum Line {
     Out(String, SystemTime),
@@ -30,7 +30,7 @@ struct Follower<'a> {
     expected_since: Instant,
     started: Option<Instant>,
     heard: HashMap<String, Instant>,
-    complaints: Vec<String>,
+    error_lines: Vec<String>,
 }
 
 pub fn follow(
@@ -38,7 +38,7 @@ pub fn follow(
     job: &Job,
     mut srun: Child,
     time_limit: Duration,
-) -> Result<Ran> {
+) -> Result<JobResult> {
     let (sender, lines) = mpsc::channel();
     read_lines(srun.stdout.take(), sender.clone(), |line| {
         Line::Out(line, SystemTime::now())
@@ -52,12 +52,12 @@ pub fn follow(
         expected_since: Instant::now(),
         started: None,
         heard: HashMap::new(),
-        complaints: Vec::new(),
+        error_lines: Vec::new(),
     };
     let (mut stdout, mut asked, mut answered) = (String::new(), None, None);
     let mut judged = Instant::now();
     let cut_short = loop {
-        match lines.recv_timeout(LOOK_EVERY / 4) {
+        match lines.recv_timeout(POLL_INTERVAL / 4) {
             Ok(Line::Out(line, when)) => match line.strip_prefix("alive ") {
                 Some(node) => {
                     follower.heard.insert(node.trim().into(), Instant::now());
@@ -75,13 +75,13 @@ pub fn follow(
                     stdout += &line;
                 }
             },
-            Ok(Line::Err(line)) if follower.complaints.len() < MAX_COMPLAINTS => {
-                follower.complaints.push(line.trim().into())
+            Ok(Line::Err(line)) if follower.error_lines.len() < MAX_ERROR_LINES => {
+                follower.error_lines.push(line.trim().into())
             }
             Ok(Line::Err(_)) | Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break None,
         }
-        if judged.elapsed() >= LOOK_EVERY {
+        if judged.elapsed() >= POLL_INTERVAL {
             if let Some(ending) = follower.reason_to_stop(judged) {
                 break Some(ending);
             }
@@ -93,8 +93,8 @@ pub fn follow(
         // It would wait for a silent node.
         let _ = srun.kill();
     }
-    let status = host::command::wait_within("srun to end", &mut srun, launcher.patience)?;
-    Ok(Ran {
+    let status = host::command::wait_within("srun to end", &mut srun, launcher.silence_timeout)?;
+    Ok(JobResult {
         ending: cut_short.unwrap_or_else(|| follower.ending(status.success())),
         exchange: asked.zip(answered),
         stdout,
@@ -121,9 +121,9 @@ fn read_lines(
 
 impl Follower<'_> {
     fn reason_to_stop(&mut self, last_judged: Instant) -> Option<Ending> {
-        let patience = self.launcher.patience;
+        let silence_timeout = self.launcher.silence_timeout;
         let since = match self.started {
-            Some(started) if started.elapsed() > self.time_limit + patience => {
+            Some(started) if started.elapsed() > self.time_limit + silence_timeout => {
                 return Some(Ending::Failed("it ran past its time limit".into()));
             }
             Some(started) => started,
@@ -134,13 +134,21 @@ impl Follower<'_> {
         };
         let silence = |node: &String| self.heard.get(node).unwrap_or(&since).elapsed();
         let nodes = &self.job.nodes;
-        if nodes.iter().all(|node| silence(node) <= patience) {
+        if nodes.iter().all(|node| silence(node) <= silence_timeout) {
             return None;
         }
-        let silent = nodes.iter().filter(|node| silence(node) > patience / 2);
+        let silent = nodes
+            .iter()
+            .filter(|node| silence(node) > silence_timeout / 2);
         let problem = match self.started {
-            Some(_) => format!("it fell silent for {} s during its job", patience.as_secs()),
-            None => format!("its job did not begin within {} s", patience.as_secs()),
+            Some(_) => format!(
+                "it fell silent for {} s during its job",
+                silence_timeout.as_secs()
+            ),
+            None => format!(
+                "its job did not begin within {} s",
+                silence_timeout.as_secs()
+            ),
         };
         let lost = Vec::from_iter(silent.map(|node| (node.clone(), problem.clone())));
         // One node can hold up the start on all.
@@ -152,10 +160,12 @@ impl Follower<'_> {
 
     fn while_waiting(&mut self, last_judged: Instant) -> Option<Ending> {
         let launcher = self.launcher;
-        let look = launcher.look(self.job.test, last_judged);
-        let own = look.as_ref().and_then(|look| self.own_job(look));
+        let snapshot = launcher.snapshot(self.job.test, last_judged);
+        let own = snapshot
+            .as_ref()
+            .and_then(|snapshot| self.own_job(snapshot));
         let why = match own {
-            None if look.is_none() => "Slurm does not answer",
+            None if snapshot.is_none() => "Slurm does not answer",
             Some(own) if matches!(own.state.as_str(), "PENDING" | "SUSPENDED") => &own.reason,
             Some(own) if own.is_configuring() => "its nodes did not start",
             _ => return None,
@@ -163,29 +173,35 @@ impl Follower<'_> {
         self.expected_since = Instant::now();
         let waited = self.submitted.elapsed();
         // A busy controller may miss a node's answer once.
-        let lost = look.as_ref().map_or(Vec::new(), |look| {
-            self.out_of_service(look, waited > launcher.patience.min(launcher.wait))
+        let lost = snapshot.as_ref().map_or(Vec::new(), |snapshot| {
+            self.out_of_service(
+                snapshot,
+                waited > launcher.silence_timeout.min(launcher.queue_timeout),
+            )
         });
         match lost.is_empty() {
-            true => (waited > launcher.wait).then(|| Ending::NeverStarted(why.into())),
+            true => (waited > launcher.queue_timeout).then(|| Ending::NeverStarted(why.into())),
             false => Some(Ending::Lost(lost)),
         }
     }
 
     /// One test's jobs have no node in common.
-    fn own_job<'l>(&self, look: &'l super::Look) -> Option<&'l slurm::client::Job> {
+    fn own_job<'l>(&self, snapshot: &'l super::Snapshot) -> Option<&'l slurm::client::Job> {
         let node = self.job.nodes.first()?;
-        look.jobs.iter().find(|job| job.named_nodes.contains(node))
+        snapshot
+            .jobs
+            .iter()
+            .find(|job| job.named_nodes.contains(node))
     }
 
-    fn out_of_service(&self, look: &super::Look, or_silent: bool) -> Vec<(String, String)> {
+    fn out_of_service(&self, snapshot: &super::Snapshot, or_silent: bool) -> Vec<(String, String)> {
         let is_out = |node: &&slurm::client::Node| {
             or_silent || node.state.is_down() || node.state.is_drained()
         };
-        let out: HashMap<&String, String> = (look.nodes.iter().filter(is_out))
+        let out: HashMap<&String, String> = (snapshot.nodes.iter().filter(is_out))
             .filter_map(|node| match standing(node) {
-                Standing::Away(why) | Standing::Broken(why) => Some((&node.name, why)),
-                Standing::Ready | Standing::Off => None,
+                Availability::Away(why) | Availability::Broken(why) => Some((&node.name, why)),
+                Availability::Ready | Availability::Off => None,
             })
             .collect();
         (self.job.nodes.iter())
@@ -195,8 +211,11 @@ impl Follower<'_> {
 
     /// If this fails, the guard tries again at the end.
     fn cancel(&self) {
-        let look = self.launcher.look(self.job.test, Instant::now());
-        if let Some(own) = look.as_ref().and_then(|look| self.own_job(look)) {
+        let snapshot = self.launcher.snapshot(self.job.test, Instant::now());
+        if let Some(own) = snapshot
+            .as_ref()
+            .and_then(|snapshot| self.own_job(snapshot))
+        {
             let _ = self.launcher.slurm.client().cancel_job(&own.id);
         }
     }
@@ -205,14 +224,14 @@ impl Follower<'_> {
         if succeeded {
             return Ending::Done;
         }
-        let look = self.launcher.look(self.job.test, Instant::now());
-        let lost = look.map_or(Vec::new(), |look| self.out_of_service(&look, false));
+        let snapshot = self.launcher.snapshot(self.job.test, Instant::now());
+        let lost = snapshot.map_or(Vec::new(), |snapshot| self.out_of_service(&snapshot, false));
         let is_refusal = |line: &String| line.contains("Unable to allocate resources");
-        let has_said = |part| self.complaints.iter().any(|line| line.contains(part));
-        let words = first_words(&self.complaints);
+        let has_said = |part| self.error_lines.iter().any(|line| line.contains(part));
+        let words = error_summary(&self.error_lines);
         match self.started {
             _ if !lost.is_empty() => Ending::Lost(lost),
-            None if self.complaints.iter().any(is_refusal) => Ending::Refused(words),
+            None if self.error_lines.iter().any(is_refusal) => Ending::Refused(words),
             _ if has_said("DUE TO TIME LIMIT") => Ending::CutShort("ended by its time limit"),
             _ if has_said("DUE TO PREEMPTION") => Ending::CutShort("preempted"),
             _ => Ending::Failed(words),
@@ -221,7 +240,7 @@ impl Follower<'_> {
 }
 
 /// The cause comes first, and then what follows from it.
-fn first_words(complaints: &[String]) -> String {
+fn error_summary(error_lines: &[String]) -> String {
     let noise = [
         "srun: job ",
         " CANCELLED AT ",
@@ -231,7 +250,7 @@ fn first_words(complaints: &[String]) -> String {
     let is_telling = |line: &&String| {
         line.contains(char::is_alphabetic) && !noise.iter().any(|phrase| line.contains(phrase))
     };
-    let lines = complaints.iter().filter(is_telling).take(3);
+    let lines = error_lines.iter().filter(is_telling).take(3);
     let lines = Vec::from_iter(lines.map(|line| line.trim_start_matches("srun: error: ")));
     match lines.is_empty() {
         true => "it said nothing".into(),

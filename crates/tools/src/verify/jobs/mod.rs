@@ -12,11 +12,12 @@ use anyhow::{Context, Result};
 use host::command::Run;
 use host::parallel::locked;
 use slurm::client::benchmarks::PartitionTerms;
+use slurm::client::launch::{self, JobOptions};
 use slurm::client::{Client, Node, Output, Runner};
 
 use super::{Request, Test};
 
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Slurm's commands with the caller's own environment, where a site has its paths and modules.
 pub struct CallersSlurm(Vec<(String, String)>);
@@ -24,13 +25,13 @@ pub struct CallersSlurm(Vec<(String, String)>);
 pub struct Launcher {
     pub slurm: CallersSlurm,
     run_id: String,
-    options: Vec<String>,
+    options: JobOptions,
     max_minutes: Option<u64>,
     time_limit: Option<Duration>,
-    wait: Duration,
-    patience: Duration,
+    queue_timeout: Duration,
+    silence_timeout: Duration,
     guard: Child,
-    last_look: Mutex<Option<Arc<Look>>>,
+    last_snapshot: Mutex<Option<Arc<Snapshot>>>,
 }
 
 #[derive(Clone)]
@@ -48,7 +49,7 @@ pub struct Job {
     pub args_alone: Option<Vec<String>>,
 }
 
-pub struct Ran {
+pub struct JobResult {
     pub ending: Ending,
     pub stdout: String,
     /// From when the input was sent to when the next line came.
@@ -58,19 +59,19 @@ pub struct Ran {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Ending {
     Done,
-    /// Slurm would not take it, which says nothing against a node.
+    /// Slurm rejected the job, which is no node's fault.
     Refused(String),
     /// With Slurm's reason.
     NeverStarted(String),
-    /// By its time limit or by preemption, which says nothing against a node either.
+    /// The job was ended by its time limit or by preemption, which is no node's fault.
     CutShort(&'static str),
     /// These nodes hung, died or were taken out, each with its problem.
     Lost(Vec<(String, String)>),
     Failed(String),
 }
 
-/// One look at Slurm, for all the jobs that have yet to start.
-struct Look {
+/// The queue and the nodes at one time, shared by all the jobs that have yet to start.
+struct Snapshot {
     test: Test,
     taken: Instant,
     jobs: Vec<slurm::client::Job>,
@@ -121,13 +122,13 @@ impl Launcher {
         partition: &PartitionTerms,
         run_id: &str,
     ) -> Result<Self> {
-        let options = [
-            ("partition", Some(&partition.name)),
-            ("reservation", request.reservation.as_ref()),
-            ("account", request.account.as_ref()),
-            ("qos", request.qos.as_ref()),
-        ];
-        let options = options.map(|(name, value)| Some(format!("--{name}={}", value?)));
+        let options = JobOptions {
+            partition: Some(partition.name.clone()),
+            reservation: request.reservation.clone(),
+            account: request.account.clone(),
+            qos: request.qos.clone(),
+            ..JobOptions::default()
+        };
         let guard = (slurm.spawnable("sh"))
             .args(["-c", include_str!("guard.sh"), "sh"])
             .args(Test::ALL.map(|test| job_name(test, run_id)))
@@ -138,13 +139,13 @@ impl Launcher {
         Ok(Self {
             slurm,
             run_id: run_id.into(),
-            options: options.into_iter().flatten().collect(),
+            options,
             max_minutes: partition.max_minutes,
             time_limit: request.time_limit,
-            wait: request.wait,
-            patience: request.patience,
+            queue_timeout: request.wait,
+            silence_timeout: request.patience,
             guard: guard.context("can't run sh")?,
-            last_look: Mutex::default(),
+            last_snapshot: Mutex::default(),
         })
     }
 
@@ -153,22 +154,16 @@ impl Launcher {
     }
 
     /// Returns once the job has ended, or has been cancelled.
-    pub fn run(&self, job: &Job) -> Ran {
+    pub fn run(&self, job: &Job) -> JobResult {
         let seconds = self.time_limit.unwrap_or(job.time_limit).as_secs();
         let minutes = (seconds
             .div_ceil(60)
             .min(self.max_minutes.unwrap_or(u64::MAX)))
         .max(1);
         let script = format!("{}{}", include_str!("start.sh"), job.script);
-        let srun = (self.slurm.spawnable("srun"))
-            .args(&self.options)
-            .args([
-                format!("--job-name={}", self.name(job.test)),
-                format!("--nodelist={}", slurm::hostlist::fold(&job.nodes)),
-                format!("--nodes={}", job.nodes.len()),
-                format!("--time={minutes}"),
-            ])
-            .args(["--chdir=/", "--kill-on-bad-exit=1"])
+        let argv = launch::srun_on_nodes(&job.nodes, &self.name(job.test), &self.options, minutes);
+        let srun = (self.slurm.spawnable(&argv[0]))
+            .args(&argv[1..])
             .args(&job.options)
             .args(["/bin/sh", "-c", &script, "verify"])
             .args(&job.args)
@@ -178,7 +173,7 @@ impl Launcher {
             .spawn();
         let followed = (srun.context("can't run srun"))
             .and_then(|srun| follow::follow(self, job, srun, Duration::from_secs(minutes * 60)));
-        followed.unwrap_or_else(|error| Ran {
+        followed.unwrap_or_else(|error| JobResult {
             ending: Ending::Refused(format!("{error:#}")),
             stdout: String::new(),
             exchange: None,
@@ -186,7 +181,7 @@ impl Launcher {
     }
 
     /// Runs these, so many at once, and gives their results in order.
-    pub fn run_each(&self, jobs: &[Job], at_once: usize) -> Vec<Ran> {
+    pub fn run_each(&self, jobs: &[Job], at_once: usize) -> Vec<JobResult> {
         let queue = Mutex::new(jobs.iter().enumerate());
         let next = || locked(&queue).next();
         let work = |_| {
@@ -199,12 +194,13 @@ impl Launcher {
         done.into_iter().map(|(_, ran)| ran).collect()
     }
 
-    /// One that was begun after `since`. `None` if Slurm does not answer.
-    fn look(&self, test: Test, since: Instant) -> Option<Arc<Look>> {
-        let mut last = locked(&self.last_look);
-        if !(last.as_ref()).is_some_and(|look| look.test == test && look.taken >= since) {
+    /// A snapshot that was begun after `since`. `None` if Slurm does not answer.
+    fn snapshot(&self, test: Test, since: Instant) -> Option<Arc<Snapshot>> {
+        let mut last = locked(&self.last_snapshot);
+        if !(last.as_ref()).is_some_and(|snapshot| snapshot.test == test && snapshot.taken >= since)
+        {
             let (slurm, taken) = (self.slurm.client(), Instant::now());
-            *last = Some(Arc::new(Look {
+            *last = Some(Arc::new(Snapshot {
                 jobs: slurm.own_jobs(&self.name(test)).ok()?,
                 nodes: slurm.partitions_nodes().ok()?,
                 test,
@@ -233,9 +229,9 @@ impl Drop for Launcher {
     }
 }
 
-impl Ran {
+impl JobResult {
     /// The rest of each line that starts with this word.
-    pub fn said<'a>(&'a self, word: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn lines_after<'a>(&'a self, word: &'a str) -> impl Iterator<Item = &'a str> {
         (self.stdout.lines()).filter_map(move |line| line.strip_prefix(word)?.strip_prefix(' '))
     }
 }

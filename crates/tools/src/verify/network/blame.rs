@@ -6,7 +6,7 @@ use spec::features::verify::Verify;
 use super::SECOND_LOOKS;
 use super::matrix::{Cell, Matrix};
 use super::racks::Racks;
-use crate::verify::trial::finding;
+use crate::verify::suite::finding;
 use crate::verify::{Test, counted, quantile, rounded};
 use slurm::hostlist::short_list;
 

@@ -1,4 +1,4 @@
-//! pingpong and pingmatrix: the jobs. `blame` judges their figures.
+//! The pingpong and pingmatrix tests: measures MPI latency and bandwidth between nodes. `blame` judges the figures.
 
 pub mod blame;
 pub mod matrix;
@@ -11,9 +11,9 @@ use proto::health::Culprit;
 
 use self::matrix::Matrix;
 use self::racks::Racks;
-use super::jobs::{Ending, Job, Ran};
+use super::jobs::{Ending, Job, JobResult};
 use super::report::{Curve, HeatMap};
-use super::trial::{Said, Trial};
+use super::suite::{Suite, TestEnd};
 use super::{Test, counted, rounded};
 use slurm::hostlist::short_list;
 
@@ -26,32 +26,32 @@ pub const SECOND_LOOKS: usize = 4;
 /// A matrix of more would not fit in the submitting host's memory.
 const MAX_NODES: usize = 4096;
 
-pub fn pingpong(trial: &mut Trial<'_>) -> Said {
-    if one_network(trial).len() < 2 {
-        return Said::Skipped(TOO_FEW.into());
+pub fn pingpong(suite: &mut Suite<'_>) -> TestEnd {
+    if one_network(suite).len() < 2 {
+        return TestEnd::Skipped(TOO_FEW.into());
     }
-    let (uses_imb, has_own) = (all_have(trial, IMB), build(trial));
+    let (uses_imb, has_own) = (all_have(suite, IMB), build(suite));
     if !uses_imb && !has_own {
-        return trial.cannot(NO_COMPILER);
+        return suite.cannot(NO_COMPILER);
     }
-    let pair = |trial: &Trial<'_>| Some(one_network(trial).get(..2)?.to_vec());
-    let own = |trial: &Trial<'_>| ping(trial, "sizes", pair(trial)?, &[]);
-    let imb = |trial: &Trial<'_>| {
+    let pair = |suite: &Suite<'_>| Some(one_network(suite).get(..2)?.to_vec());
+    let own = |suite: &Suite<'_>| ping(suite, "sizes", pair(suite)?, &[]);
+    let imb = |suite: &Suite<'_>| {
         Some(Job {
             script: "IMB-MPI1 PingPong >out; ended=$?; quiet; cat out; exit $ended",
             args: Vec::new(),
             args_alone: None,
             input: Vec::new(),
-            ..own(trial)?
+            ..own(suite)?
         })
     };
-    trial.progress("measuring two nodes by message size");
-    let ran = trial.on_many(if uses_imb { &imb } else { &own });
+    suite.progress("measuring two nodes by message size");
+    let ran = suite.run_across_nodes(if uses_imb { &imb } else { &own });
     let Some((ran, nodes)) = ran
         .filter(|ran| ran.ending == Ending::Done)
-        .zip(pair(trial))
+        .zip(pair(suite))
     else {
-        return Said::Skipped("it did not finish".into());
+        return TestEnd::Skipped("it did not finish".into());
     };
     let curve = Curve {
         title: format!(
@@ -62,13 +62,13 @@ pub fn pingpong(trial: &mut Trial<'_>) -> Said {
         points: points(&ran.stdout),
     };
     let Some((latency, bandwidth)) = curve.best() else {
-        trial.find(Culprit::Cluster, nodes, "the job printed no figures".into());
-        return Said::Ran("no figures".into());
+        suite.add_finding(Culprit::Cluster, nodes, "the job printed no figures".into());
+        return TestEnd::Completed("no figures".into());
     };
-    trial.figure("latency", latency, "us");
-    trial.figure("bandwidth", bandwidth, "MB/s");
-    if let Some(problem) = blame::floor_missed(latency, bandwidth, &trial.request.expected.limits) {
-        trial.find(Culprit::Link, nodes, problem);
+    suite.figure("latency", latency, "us");
+    suite.figure("bandwidth", bandwidth, "MB/s");
+    if let Some(problem) = blame::floor_missed(latency, bandwidth, &suite.request.expected.limits) {
+        suite.add_finding(Culprit::Link, nodes, problem);
     }
     let mut detail = format!(
         "{} us and {} MB/s between {}",
@@ -76,17 +76,17 @@ pub fn pingpong(trial: &mut Trial<'_>) -> Said {
         rounded(bandwidth),
         curve.title
     );
-    trial.plots.curve = Some(curve);
+    suite.plots.curve = Some(curve);
     // Only our program can tell the transport, and pingmatrix has it do so for every node.
-    if has_own && !trial.request.wants(Test::Pingmatrix) {
+    if has_own && !suite.request.wants(Test::Pingmatrix) {
         let ran = if uses_imb {
-            trial.on_many(&own)
+            suite.run_across_nodes(&own)
         } else {
             Some(ran)
         };
-        detail.extend(ran.map(|ran| judge_transport(trial, &ran)));
+        detail.extend(ran.map(|ran| judge_transport(suite, &ran)));
     }
-    Said::Ran(detail)
+    TestEnd::Completed(detail)
 }
 
 /// Bytes and microseconds, from our program's lines or from IMB's table.
@@ -104,55 +104,58 @@ fn positive(text: &str) -> Option<f32> {
         .filter(|number: &f32| number.is_normal() && *number > 0.0)
 }
 
-pub fn pingmatrix(trial: &mut Trial<'_>) -> Said {
-    match one_network(trial).len() {
-        ..2 => return Said::Skipped(TOO_FEW.into()),
-        2..=MAX_NODES if build(trial) => {}
-        2..=MAX_NODES => return trial.cannot(NO_COMPILER),
-        _ => return trial.cannot(&format!("it takes at most {MAX_NODES} nodes")),
+pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
+    match one_network(suite).len() {
+        ..2 => return TestEnd::Skipped(TOO_FEW.into()),
+        2..=MAX_NODES if build(suite) => {}
+        2..=MAX_NODES => return suite.cannot(NO_COMPILER),
+        _ => return suite.cannot(&format!("it takes at most {MAX_NODES} nodes")),
     }
-    let mode = if trial.takes_turns() {
+    let mode = if suite.takes_turns() {
         "turns"
     } else {
         "rounds"
     };
-    trial.progress("measuring every pair");
-    let Some(ran) = trial.on_many(&|trial| ping(trial, mode, one_network(trial), &[])) else {
-        return Said::Skipped("it did not finish".into());
+    suite.progress("measuring every pair");
+    let Some(ran) = suite.run_across_nodes(&|suite| ping(suite, mode, one_network(suite), &[]))
+    else {
+        return TestEnd::Skipped("it did not finish".into());
     };
-    let mut matrix = Matrix::new(one_network(trial));
-    note_outsiders(trial, &matrix.names);
+    let mut matrix = Matrix::new(one_network(suite));
+    note_outsiders(suite, &matrix.names);
     let measured = record(&mut matrix, &ran, false);
     let Some((latency, bandwidth)) = matrix.medians() else {
         if ran.ending == Ending::Done {
-            trial.find(
+            suite.add_finding(
                 Culprit::Cluster,
                 matrix.names,
                 "the job printed no figures".into(),
             );
         }
-        return Said::Skipped("it did not finish".into());
+        return TestEnd::Skipped("it did not finish".into());
     };
-    let kinds: HashMap<_, _> = (trial
+    let kinds: HashMap<_, _> = (suite
         .nodes
         .iter()
         .map(|node| (&node.capacity.name, &node.kind)))
     .collect();
     let kinds = Vec::from_iter(matrix.names.iter().map(|name| kinds.get(name)));
-    let racks = Racks::new(&matrix, &trial.switches, &kinds);
-    let limits = &trial.request.expected.limits;
+    let racks = Racks::new(&matrix, &suite.switches, &kinds);
+    let limits = &suite.request.expected.limits;
     let verdict = blame::settle(&mut matrix, &racks, limits, |matrix, suspects| {
-        measure_alone(trial, matrix, suspects)
+        measure_alone(suite, matrix, suspects)
     });
-    trial.summary.findings.extend(verdict.findings);
-    trial.summary.notes.extend(verdict.notes);
-    trial.figure("median latency", latency, "us");
-    trial.figure("median bandwidth", bandwidth, "MB/s");
+    suite.summary.findings.extend(verdict.findings);
+    suite.summary.notes.extend(verdict.notes);
+    suite.figure("median latency", latency, "us");
+    suite.figure("median bandwidth", bandwidth, "MB/s");
     let mut detail = counted(measured, "pair");
-    let rounds = ran.said("rounds").find_map(|line| line.split_once(' '));
+    let rounds = ran
+        .lines_after("rounds")
+        .find_map(|line| line.split_once(' '));
     if let Some((rounds, seconds)) = rounds.and_then(|(a, b)| positive(a).zip(positive(b))) {
-        trial.figure("rounds", rounds, "");
-        trial.figure("time in rounds", seconds, "s");
+        suite.figure("rounds", rounds, "");
+        suite.figure("time in rounds", seconds, "s");
         detail += &format!(" in {}", counted(rounds as usize, "round"));
     }
     detail += &format!(
@@ -160,33 +163,33 @@ pub fn pingmatrix(trial: &mut Trial<'_>) -> Said {
         rounded(latency),
         rounded(bandwidth)
     );
-    detail += &judge_transport(trial, &ran);
-    trial.plots.heat_map = Some(HeatMap { matrix, racks });
-    Said::Ran(detail)
+    detail += &judge_transport(suite, &ran);
+    suite.plots.heat_map = Some(HeatMap { matrix, racks });
+    TestEnd::Completed(detail)
 }
 
 /// Whether that worked.
-fn measure_alone(trial: &mut Trial<'_>, matrix: &mut Matrix, suspects: &[(usize, usize)]) -> bool {
-    trial.progress(&format!(
+fn measure_alone(suite: &mut Suite<'_>, matrix: &mut Matrix, suspects: &[(usize, usize)]) -> bool {
+    suite.progress(&format!(
         "measuring {} again, alone",
         counted(suspects.len(), "suspect pair")
     ));
-    let job = |trial: &Trial<'_>| {
-        let left: HashSet<String> = trial.names().into_iter().collect();
+    let job = |suite: &Suite<'_>| {
+        let left: HashSet<String> = suite.names().into_iter().collect();
         let pairs = suspects
             .iter()
             .map(|(a, b)| [a, b].map(|index| matrix.names[*index].clone()));
         let pairs = pairs.filter(|pair| pair.iter().all(|name| left.contains(name)));
         let pairs = Vec::from_iter(pairs.flatten());
         let nodes = matrix.names.iter().filter(|name| pairs.contains(name));
-        ping(trial, "pairs", nodes.cloned().collect(), &pairs)
+        ping(suite, "pairs", nodes.cloned().collect(), &pairs)
     };
-    let ran = trial.on_many(&job);
+    let ran = suite.run_across_nodes(&job);
     ran.is_some_and(|ran| record(matrix, &ran, true) > 0 && ran.ending == Ending::Done)
 }
 
 /// Returns how many pairs there were.
-fn record(matrix: &mut Matrix, ran: &Ran, is_alone: bool) -> usize {
+fn record(matrix: &mut Matrix, ran: &JobResult, is_alone: bool) -> usize {
     let places: HashMap<String, usize> = matrix.names.iter().cloned().zip(0..).collect();
     let read = |line: &str| {
         let mut words = line.split(' ');
@@ -195,13 +198,13 @@ fn record(matrix: &mut Matrix, ran: &Ran, is_alone: bool) -> usize {
         matrix.record(*a, *b, figures, is_alone);
         Some(())
     };
-    ran.said("pair").filter_map(read).count()
+    ran.lines_after("pair").filter_map(read).count()
 }
 
 /// The most nodes that one job can span. Slurm refuses a job across switches that nothing joins.
-pub fn one_network(trial: &Trial<'_>) -> Vec<String> {
-    let names = trial.names();
-    let beneath = trial
+pub fn one_network(suite: &Suite<'_>) -> Vec<String> {
+    let names = suite.names();
+    let beneath = suite
         .switches
         .iter()
         .filter(|switch| !switch.is_block)
@@ -215,41 +218,41 @@ pub fn one_network(trial: &Trial<'_>) -> Vec<String> {
     .unwrap_or(names)
 }
 
-pub fn note_outsiders(trial: &mut Trial<'_>, inside: &[String]) {
+pub fn note_outsiders(suite: &mut Suite<'_>, inside: &[String]) {
     let outside = Vec::from_iter(
-        trial
+        suite
             .names()
             .into_iter()
             .filter(|name| !inside.contains(name)),
     );
     if !outside.is_empty() {
-        let (test, nodes) = (trial.test.name(), short_list(&outside));
-        trial.note(format!(
+        let (test, nodes) = (suite.test.name(), short_list(&outside));
+        suite.note(format!(
             "not in {test}, as no switch joins them to the rest: {nodes}"
         ));
     }
 }
 
-fn all_have(trial: &Trial<'_>, program: &str) -> bool {
-    (trial.nodes.iter()).all(|node| node.seen.programs.iter().any(|found| found == program))
+fn all_have(suite: &Suite<'_>, program: &str) -> bool {
+    (suite.nodes.iter()).all(|node| node.seen.programs.iter().any(|found| found == program))
 }
 
 /// Builds our program here, once, since nodes often have no compiler. Says whether nodes will have it.
-fn build(trial: &mut Trial<'_>) -> bool {
+fn build(suite: &mut Suite<'_>) -> bool {
     let build_here = || {
         let dir = tempfile::tempdir().ok()?;
-        let script = r#"cd "$1" && cat >ping.c && PATH=$PATH:/usr/lib64/openmpi/bin mpicc -std=gnu11 -O2 -o ping ping.c"#;
-        let run = (trial.launcher.slurm).command(&["sh", "-c", script, "sh", dir.path().to_str()?]);
+        let script = include_str!("build.sh");
+        let run = (suite.launcher.slurm).command(&["sh", "-c", script, "sh", dir.path().to_str()?]);
         run.stdin(SOURCE.as_bytes()).stdout().ok()?;
         std::fs::read(dir.path().join("ping")).ok()
     };
-    if trial.ping.is_none() {
-        trial.ping = build_here();
+    if suite.ping.is_none() {
+        suite.ping = build_here();
     }
-    trial.ping.is_some() || all_have(trial, "mpicc")
+    suite.ping.is_some() || all_have(suite, "mpicc")
 }
 
-fn ping(trial: &Trial<'_>, mode: &str, nodes: Vec<String>, pairs: &[String]) -> Option<Job> {
+fn ping(suite: &Suite<'_>, mode: &str, nodes: Vec<String>, pairs: &[String]) -> Option<Job> {
     let count = Some(nodes.len() as u64).filter(|count| *count >= 2)?;
     let steps = match mode {
         "turns" => count * count / 2,
@@ -259,41 +262,41 @@ fn ping(trial: &Trial<'_>, mode: &str, nodes: Vec<String>, pairs: &[String]) -> 
         let settings = [
             count,
             // Longer than a dead node takes to be noticed, so that its links are not blamed.
-            trial.request.patience.as_secs() * 3 / 2,
-            if trial.request.quick {
+            suite.request.patience.as_secs() * 3 / 2,
+            if suite.request.quick {
                 1 << 20
             } else {
                 4 << 20
             },
-            trial.shares_cores().into(),
+            suite.shares_cores().into(),
         ];
         let words = [SOURCE, mode].map(String::from).into_iter();
         Vec::from_iter(words.chain(settings.map(|setting| setting.to_string())))
     };
     Some(Job {
-        test: trial.test,
+        test: suite.test,
         options: vec![
             "--exclusive".into(),
             "--ntasks-per-node=1".into(),
-            trial.mpi_option.clone(),
+            suite.mpi_option.clone(),
         ],
         script: include_str!("ping.sh"),
         args: [&args(mode, count), pairs].concat(),
         args_alone: Some(args("turns", 1)),
-        input: trial.ping.clone().unwrap_or_default(),
+        input: suite.ping.clone().unwrap_or_default(),
         time_limit: Duration::from_secs(600 + 2 * steps),
         nodes,
     })
 }
 
 /// Returns the end of a sentence that names it.
-fn judge_transport(trial: &mut Trial<'_>, ran: &Ran) -> String {
+fn judge_transport(suite: &mut Suite<'_>, ran: &JobResult) -> String {
     let used = Vec::from_iter(
-        ran.said("transport")
+        ran.lines_after("transport")
             .filter_map(|line| line.trim_end().split_once(' ')),
     );
     let has_infiniband =
-        trial.nodes.iter().all(|node| node.seen.has_infiniband) && !trial.shares_cores();
+        suite.nodes.iter().all(|node| node.seen.has_infiniband) && !suite.shares_cores();
     let mut by_transport = BTreeMap::<&str, Vec<String>>::new();
     for (node, transport) in &used {
         by_transport
@@ -302,7 +305,7 @@ fn judge_transport(trial: &mut Trial<'_>, ran: &Ran) -> String {
             .push((*node).into());
     }
     for (transport, nodes) in &by_transport {
-        let why = match &trial.request.expected.limits.transport {
+        let why = match &suite.request.expected.limits.transport {
             Some(wanted) if !transport.starts_with(wanted) => format!("and should use {wanted}"),
             None if has_infiniband && transport.starts_with("tcp") => {
                 "though InfiniBand is up".into()
@@ -311,14 +314,14 @@ fn judge_transport(trial: &mut Trial<'_>, ran: &Ran) -> String {
         };
         let problem = format!("MPI uses {}, {why}", in_words(transport));
         match nodes.len() * 2 > used.len() {
-            true => trial.find(Culprit::Cluster, nodes.clone(), problem),
-            false => trial.blame(&Vec::from_iter(
+            true => suite.add_finding(Culprit::Cluster, nodes.clone(), problem),
+            false => suite.blame(&Vec::from_iter(
                 nodes.iter().map(|node| (node.clone(), problem.clone())),
             )),
         }
     }
     let most = by_transport.iter().max_by_key(|(_, nodes)| nodes.len());
-    let library = ran.said("library").next().unwrap_or("MPI");
+    let library = ran.lines_after("library").next().unwrap_or("MPI");
     most.map_or(String::new(), |(commonest, _)| {
         format!("; {library} uses {}", in_words(commonest))
     })

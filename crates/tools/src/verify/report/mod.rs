@@ -229,7 +229,7 @@ mod tests {
     use proto::health::{Culprit, TestResult};
 
     use super::*;
-    use crate::verify::{Test, trial::finding};
+    use crate::verify::{Test, suite::finding};
 
     #[test]
     fn what_a_node_said_stays_text() {

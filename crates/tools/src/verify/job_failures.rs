@@ -1,22 +1,22 @@
-//! Runs a test's jobs, and turns each way in which one can go wrong into a finding.
+//! Runs a test's jobs, retries them without the nodes that fail, and turns each job failure into a finding.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use proto::health::Culprit;
 
-use super::jobs::{Ending, Job, Ran};
-use super::trial::Trial;
+use super::jobs::{Ending, Job, JobResult};
+use super::suite::Suite;
 use slurm::hostlist::short_list;
 
-/// Each is an `srun` on this host.
+/// Limited because each job is an `srun` process on this host.
 pub const JOBS_AT_ONCE: usize = 200;
 /// How often a job on many nodes is tried, each time without those that were lost.
 const TRIES: usize = 3;
 const DEAD_LINKS_NAMED: usize = 100;
 
-impl Trial<'_> {
+impl Suite<'_> {
     /// Nodes whose job Slurm refused, or kept waiting. They are not at fault, but neither are they proved.
-    fn forgo(&mut self, nodes: Vec<String>, ending: &Ending) {
+    fn skip_nodes(&mut self, nodes: Vec<String>, ending: &Ending) {
         self.leave_out(&nodes);
         let wait = self.request.wait.as_secs();
         let problem = match ending {
@@ -32,42 +32,46 @@ impl Trial<'_> {
                 self.test.name(),
                 short_list(&nodes)
             )),
-            false => self.find(Culprit::Cluster, nodes, problem),
+            false => self.add_finding(Culprit::Cluster, nodes, problem),
         }
     }
 
     /// Runs jobs of one node each. Gives those that succeeded, by node; the other nodes leave the run.
-    pub fn on_each(&mut self, jobs: &[Job], at_once: usize) -> BTreeMap<String, Ran> {
+    pub fn run_on_each_node(
+        &mut self,
+        jobs: &[Job],
+        at_once: usize,
+    ) -> BTreeMap<String, JobResult> {
         let (mut done, mut faults) = (BTreeMap::new(), Vec::new());
-        let mut forgone = Vec::<(Ending, Vec<String>)>::new();
+        let mut skipped = Vec::<(Ending, Vec<String>)>::new();
         for (job, ran) in jobs.iter().zip(self.launcher.run_each(jobs, at_once)) {
             let node = job.nodes.concat();
             match ran.ending {
                 Ending::Done => drop(done.insert(node, ran)),
                 Ending::Lost(lost) => faults.extend(lost),
                 Ending::Failed(why) => faults.push((node, format!("its job failed: {why}"))),
-                ending => match forgone.iter_mut().find(|(its, _)| *its == ending) {
+                ending => match skipped.iter_mut().find(|(its, _)| *its == ending) {
                     Some((_, nodes)) => nodes.push(node),
-                    None => forgone.push((ending, vec![node])),
+                    None => skipped.push((ending, vec![node])),
                 },
             }
         }
-        self.lose_or_give_up(&faults, faults.len() + done.len());
-        for (ending, nodes) in forgone {
-            self.forgo(nodes, &ending);
+        self.blame_nodes_or_cluster(&faults, faults.len() + done.len());
+        for (ending, nodes) in skipped {
+            self.skip_nodes(nodes, &ending);
         }
         done
     }
 
     /// When a test fails on all of several nodes, the cause is more likely the test's, or the cluster's.
-    fn lose_or_give_up(&mut self, faults: &[(String, String)], tried: usize) {
+    fn blame_nodes_or_cluster(&mut self, faults: &[(String, String)], tried: usize) {
         let (Some((node, problem)), true) = (faults.first(), tried > 1 && faults.len() == tried)
         else {
             return self.lose(faults);
         };
         let nodes = Vec::from_iter(faults.iter().map(|(node, _)| node.clone()));
         self.leave_out(&nodes);
-        self.find(
+        self.add_finding(
             Culprit::Cluster,
             nodes,
             format!("every node fails; on {node}, {problem}"),
@@ -76,7 +80,7 @@ impl Trial<'_> {
 
     /// Runs a job on many nodes, and again without any that it loses. `make` gives none if too few are left.
     /// A job that failed is returned too, for what it printed.
-    pub fn on_many(&mut self, make: &dyn Fn(&Self) -> Option<Job>) -> Option<Ran> {
+    pub fn run_across_nodes(&mut self, make: &dyn Fn(&Self) -> Option<Job>) -> Option<JobResult> {
         for tries_left in (0..TRIES).rev() {
             let job = make(self)?;
             let (ran, before) = (self.launcher.run(&job), self.nodes.len());
@@ -84,7 +88,7 @@ impl Trial<'_> {
                 Ending::Done => return Some(ran),
                 Ending::Lost(lost) => self.lose(lost),
                 Ending::Failed(_) | Ending::CutShort(_) => {
-                    self.call_the_roll(&job);
+                    self.retry_each_node_alone(&job);
                     if self.nodes.len() == before
                         && self.blame_dead_links(&ran, job.nodes.len())
                         && self.nodes.len() == before
@@ -106,7 +110,7 @@ impl Trial<'_> {
                             .cloned(),
                     );
                     if !busy.is_empty() {
-                        self.forgo(busy, &ran.ending);
+                        self.skip_nodes(busy, &ran.ending);
                     }
                 }
                 Ending::NeverStarted(_) | Ending::Refused(_) => {}
@@ -117,12 +121,12 @@ impl Trial<'_> {
             }
         }
         let problem = format!("its job lost nodes {TRIES} times, and was given up");
-        self.find(Culprit::Cluster, Vec::new(), problem);
+        self.add_finding(Culprit::Cluster, Vec::new(), problem);
         None
     }
 
     /// Finds on which of its nodes a job fails by itself, or else which take no job at all.
-    fn call_the_roll(&mut self, job: &Job) {
+    fn retry_each_node_alone(&mut self, job: &Job) {
         self.progress("the job failed, so each of its nodes is tried alone");
         let mut alone = Job {
             nodes: Vec::new(),
@@ -137,13 +141,13 @@ impl Trial<'_> {
             ..alone.clone()
         };
         let at_once = if self.takes_turns() { 1 } else { JOBS_AT_ONCE };
-        self.on_each(&Vec::from_iter(job.nodes.iter().map(on)), at_once);
+        self.run_on_each_node(&Vec::from_iter(job.nodes.iter().map(on)), at_once);
     }
 
     /// Whether our MPI program met any. One end of each leaves the run, or later jobs would hang there too.
-    fn blame_dead_links(&mut self, ran: &Ran, job_size: usize) -> bool {
+    fn blame_dead_links(&mut self, ran: &JobResult, job_size: usize) -> bool {
         let names: HashMap<&str, &str> = ran
-            .said("rank")
+            .lines_after("rank")
             .filter_map(|line| line.split_once(' '))
             .collect();
         let link = |ranks: &str| {
@@ -174,7 +178,7 @@ impl Trial<'_> {
         let ends = BTreeSet::from_iter(links.iter().map(|[_, end]| end.clone()));
         for ends in links.into_iter().take(DEAD_LINKS_NAMED) {
             let problem = "both nodes take jobs, but MPI's messages between them don't arrive";
-            self.find(Culprit::Link, ends.into(), problem.into());
+            self.add_finding(Culprit::Link, ends.into(), problem.into());
         }
         // Of only two nodes, nothing tells which to go on with.
         if job_size > 2 && !ends.is_empty() {
@@ -188,7 +192,7 @@ impl Trial<'_> {
         true
     }
 
-    fn explain_failure(&mut self, nodes: Vec<String>, ran: &Ran) {
+    fn explain_failure(&mut self, nodes: Vec<String>, ran: &JobResult) {
         let problem = match &ran.ending {
             Ending::Refused(why) => format!("Slurm refused the job: {why}"),
             Ending::NeverStarted(why) => format!("the job never started ({why})"),
@@ -196,6 +200,6 @@ impl Trial<'_> {
             Ending::CutShort(why) => format!("the job was {why}"),
             Ending::Done | Ending::Lost(_) => return,
         };
-        self.find(Culprit::Cluster, nodes, problem);
+        self.add_finding(Culprit::Cluster, nodes, problem);
     }
 }

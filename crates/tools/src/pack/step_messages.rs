@@ -1,15 +1,15 @@
-//! Telling what `step.sh` says from the command's own standard error, which carries both.
+//! Separates the status messages of `step.sh` from the command's own standard error, since both share one stream.
 
 use std::io::{BufRead, BufReader, Read, Write};
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Remark {
-    /// It has its place, as this step, and waits for a line of input.
+pub enum StepMessage {
+    /// The node admitted the command as this step, which now waits for a line of input.
     Ready(u32),
     Full,
-    /// It can't start in this allocation, and why.
+    /// Why the command can't start in this allocation.
     Broken(String),
-    /// Nor in any other.
+    /// Why the command can't start in any allocation.
     Refused(String),
     Ended {
         code: u8,
@@ -18,9 +18,9 @@ pub enum Remark {
 }
 
 /// The most that is kept of what srun says around the command.
-const KEPT: usize = 16 << 10;
+const MAX_TAIL_BYTES: usize = 16 << 10;
 
-impl Remark {
+impl StepMessage {
     fn parse(line: &str) -> Option<Self> {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
         Some(match word {
@@ -36,13 +36,13 @@ impl Remark {
     }
 }
 
-/// Passes on the command's bytes as they come, and gives each remark to `hear`. Remarks are lines
-/// that start with `mark`. Returns the end of all the rest, which says why if srun failed.
+/// Passes on the command's bytes as they come, and gives each message to `hear`. Messages are lines that start with
+/// `mark`. Returns the end of all the rest, which says why if srun failed.
 pub fn relay(
     from: impl Read,
     to: &mut impl Write,
     mark: &str,
-    mut hear: impl FnMut(Remark),
+    mut hear: impl FnMut(StepMessage),
 ) -> String {
     let (mut from, mut pending, mut tail) = (BufReader::new(from), Vec::new(), Vec::new());
     let mut is_running = false;
@@ -63,22 +63,23 @@ pub fn relay(
                 let _ = to.write_all(&pending[..own]);
             }
             tail.extend(pending.drain(..own));
-            tail.drain(..tail.len().saturating_sub(KEPT));
+            tail.drain(..tail.len().saturating_sub(MAX_TAIL_BYTES));
             let Some(end) = pending.iter().position(|byte| *byte == b'\n') else {
                 break;
             };
             let line = Vec::from_iter(pending.drain(..=end));
-            let Some(remark) = Remark::parse(&String::from_utf8_lossy(&line[mark.len()..end]))
+            let Some(message) =
+                StepMessage::parse(&String::from_utf8_lossy(&line[mark.len()..end]))
             else {
                 continue;
             };
-            is_running = matches!(remark, Remark::Ready(_));
+            is_running = matches!(message, StepMessage::Ready(_));
             match is_running {
                 // What a task prolog said.
                 true => drop(to.write_all(&std::mem::take(&mut tail))),
                 false => tail.clear(),
             }
-            hear(remark);
+            hear(message);
         }
         if count == 0 {
             return String::from_utf8_lossy(&tail).into();
@@ -103,13 +104,13 @@ mod tests {
         for cut in 1..stream.len() {
             let (mut passed, mut heard) = (Vec::new(), Vec::new());
             let from = stream[..cut].chain(&stream[cut..]);
-            let tail = relay(from, &mut passed, "<m>", |remark| heard.push(remark));
+            let tail = relay(from, &mut passed, "<m>", |message| heard.push(message));
             assert_eq!(passed, b"prolog\n\xff<m no line end");
-            let ended = Remark::Ended {
+            let ended = StepMessage::Ended {
                 code: 3,
                 was_terminated: true,
             };
-            assert_eq!(heard, [Remark::Ready(4), ended]);
+            assert_eq!(heard, [StepMessage::Ready(4), ended]);
             assert_eq!(tail, "srun: task 0 exited\n");
         }
     }

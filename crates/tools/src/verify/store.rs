@@ -1,4 +1,4 @@
-//! Earlier runs, and how a new one compares with the last that was good.
+//! Stores the results of `verify` runs, and compares a new run with the last good run.
 
 use std::path::{Path, PathBuf};
 
@@ -14,10 +14,10 @@ use slurm::hostlist::short_list;
 
 const RUNS_KEPT: usize = 50;
 
-pub struct Kept(Option<PathBuf>);
+pub struct RunStore(Option<PathBuf>);
 
-impl Kept {
-    /// With the cluster's state on a control host, and otherwise with the user's own.
+impl RunStore {
+    /// The store beside the cluster's state on a control host, and in the user's state folder elsewhere.
     pub fn of_caller() -> Self {
         if Path::new(host::STATE_FILE).exists() {
             return Self(Some(RUNS_DIR.into()));
@@ -147,15 +147,15 @@ mod tests {
     #[test]
     fn the_last_good_run_outlasts_failures_and_is_compared_with() {
         let dir = tempfile::tempdir().unwrap();
-        let kept = Kept(Some(dir.path().into()));
+        let store = RunStore(Some(dir.path().into()));
         for number in 0..RUNS_KEPT + 3 {
-            kept.save(&run(number, number < 2, 100.0), "page").unwrap();
+            store.save(&run(number, number < 2, 100.0), "page").unwrap();
         }
-        assert_eq!(kept.list().len(), RUNS_KEPT + 1);
+        assert_eq!(store.list().len(), RUNS_KEPT + 1);
         let mut new = run(99, true, 70.0);
-        compare(&mut new, &kept.list(), &Verify::default());
+        compare(&mut new, &store.list(), &Verify::default());
         assert_eq!(new.compared_with.unwrap(), "20260101-000001-abcd");
         assert_eq!((new.figures[0].before, new.notes.len()), (Some(100.0), 2));
-        assert!(kept.load("../x").unwrap_err().is::<BadRequest>());
+        assert!(store.load("../x").unwrap_err().is::<BadRequest>());
     }
 }

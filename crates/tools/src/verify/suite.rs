@@ -1,4 +1,4 @@
-//! One run of the tests: the nodes that are still in it, and what has been found.
+//! The state of one `verify` run: the nodes still under test, and the findings so far.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Instant;
@@ -10,8 +10,8 @@ use slurm::client::benchmarks::{Capacity, Switch};
 
 use super::jobs::{CallersSlurm, Launcher};
 use super::report::Plots;
-use super::select::{Survey, select};
-use super::smoke::Seen;
+use super::select::{ClusterState, select};
+use super::smoke::NodeFacts;
 use super::{Pace, Request, Test};
 use slurm::hostlist::short_list;
 
@@ -22,16 +22,16 @@ pub struct Node {
     pub capacity: Capacity,
     /// Its nodeset, or else a description that it shares with its like.
     pub kind: String,
-    pub seen: Seen,
+    pub seen: NodeFacts,
 }
 
 /// How a test ended. Whether it passed follows from its findings.
-pub enum Said {
-    Ran(String),
+pub enum TestEnd {
+    Completed(String),
     Skipped(String),
 }
 
-pub struct Trial<'a> {
+pub struct Suite<'a> {
     pub request: &'a Request,
     pub console: &'a dyn Console,
     pub launcher: Launcher,
@@ -46,11 +46,11 @@ pub struct Trial<'a> {
     pub ping: Option<Vec<u8>>,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Suite<'a> {
     pub fn new(request: &'a Request, console: &'a dyn Console) -> Result<Self> {
         let runner = CallersSlurm::new();
         let slurm = runner.client();
-        let survey = Survey {
+        let survey = ClusterState {
             capacities: slurm.capacities()?,
             states: slurm.partitions_nodes()?,
             partitions: slurm.partition_terms()?,
@@ -85,10 +85,10 @@ impl<'a> Trial<'a> {
         let nodes = selection.nodes.into_iter().map(|capacity| Node {
             kind: (request.expected.nodesets.get(&capacity.name).cloned())
                 .unwrap_or_else(|| description(&capacity)),
-            seen: Seen::default(),
+            seen: NodeFacts::default(),
             capacity,
         });
-        let mut trial = Self {
+        let mut suite = Self {
             switches: slurm.switches()?,
             launcher: Launcher::new(runner, request, &selection.partition, &summary.id)?,
             nodes: nodes.collect(),
@@ -100,16 +100,16 @@ impl<'a> Trial<'a> {
             console,
             summary,
         };
-        trial.lose(&selection.broken);
-        Ok(trial)
+        suite.lose(&selection.broken);
+        Ok(suite)
     }
 
-    pub fn conduct(&mut self, test: Test, run: impl FnOnce(&mut Self) -> Said) {
+    pub fn run_test(&mut self, test: Test, run: impl FnOnce(&mut Self) -> TestEnd) {
         let start = Instant::now();
         self.test = test;
         let (outcome, detail) = match run(self) {
-            Said::Ran(detail) => (Outcome::Passed, detail),
-            Said::Skipped(why) => (Outcome::Skipped, why),
+            TestEnd::Completed(detail) => (Outcome::Passed, detail),
+            TestEnd::Skipped(why) => (Outcome::Skipped, why),
         };
         let has_failed = (self.summary.findings.iter()).any(|finding| finding.test == test.name());
         self.summary.tests.push(TestResult {
@@ -184,19 +184,19 @@ impl<'a> Trial<'a> {
         });
     }
 
-    pub fn find(&mut self, culprit: Culprit, nodes: Vec<String>, problem: String) {
+    pub fn add_finding(&mut self, culprit: Culprit, nodes: Vec<String>, problem: String) {
         (self.summary.findings).push(finding(self.test, culprit, nodes, problem));
     }
 
     /// A test that was asked for by name fails when it can't run.
-    pub fn cannot(&mut self, why: &str) -> Said {
+    pub fn cannot(&mut self, why: &str) -> TestEnd {
         if self.request.tests.contains(&self.test) {
-            self.find(Culprit::Cluster, Vec::new(), why.into());
+            self.add_finding(Culprit::Cluster, Vec::new(), why.into());
         }
-        Said::Skipped(why.into())
+        TestEnd::Skipped(why.into())
     }
 
-    /// Each node with its problem. One that all of several have is the cluster's.
+    /// Adds a finding for each node and its problem. A problem that all of several nodes have is blamed on the cluster.
     pub fn blame(&mut self, faults: &[(String, String)]) {
         let mut alike = BTreeMap::<&String, Vec<String>>::new();
         for (node, problem) in faults {
@@ -205,11 +205,11 @@ impl<'a> Trial<'a> {
         for (problem, nodes) in alike {
             let distinct: HashSet<&String> = nodes.iter().collect();
             if nodes.len() > 1 && self.names().iter().all(|node| distinct.contains(node)) {
-                self.find(Culprit::Cluster, nodes, problem.clone());
+                self.add_finding(Culprit::Cluster, nodes, problem.clone());
                 continue;
             }
             for node in nodes {
-                self.find(Culprit::Node, vec![node], problem.clone());
+                self.add_finding(Culprit::Node, vec![node], problem.clone());
             }
         }
     }
