@@ -264,7 +264,10 @@ impl<'a> Role<'a> {
     /// Why a list that no cluster can do without gave nothing.
     fn unusable(&self, name: &str, inventory: &Path) -> Error {
         match self.chosen.get(name) {
-            None => Error::at(inventory.display(), format!("it does not set `{name}`")),
+            None => Error::at(
+                inventory.display(),
+                format!("the inventory does not set `{name}`"),
+            ),
             Some(variable) => Error::at(
                 &variable.file,
                 format!(

@@ -101,7 +101,7 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
     {
         return Err(Error::at(
             whole,
-            format!("it needs exactly one module {SLURM}controller"),
+            format!("the blueprint needs exactly one module {SLURM}controller"),
         ));
     }
 

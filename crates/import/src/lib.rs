@@ -58,7 +58,7 @@ impl Error {
 
 fn read(path: &Path) -> Result<String> {
     spec::read_loosely(path)
-        .map_err(|error| Error::at(path.display(), format!("can't read it: {error}")))
+        .map_err(|error| Error::at(path.display(), format!("can't read the file: {error}")))
 }
 
 /// One short line, fit for a terminal or a comment.

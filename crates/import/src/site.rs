@@ -67,7 +67,10 @@ pub fn describe(conf: &Conf, known: &Known, path: &Path, draft: &mut Draft) -> R
     let hosts = hosts(&general, known, &whole, draft);
     let nodes = Nodes::read(&conf.slurm, draft)?;
     if nodes.is_empty() {
-        return Err(Error::at(whole, "it has no node that is in a partition"));
+        return Err(Error::at(
+            whole,
+            "the configuration has no node that is in a partition",
+        ));
     }
     let nodesets = nodes.describe(&hosts, known, draft);
     partitions(&nodes, &nodesets, draft);

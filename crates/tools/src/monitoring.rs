@@ -14,7 +14,7 @@ pub fn get(service: &str, host: Option<&str>, path: &str, pairs: &[String]) -> R
         "node" => monitor::NODE_EXPORTER_PORT,
         "agent" => monitor::AGENT_PORT,
         "daemon" => monitor::DAEMON_PORT,
-        _ => bail!("name prometheus, alertmanager, node, agent or daemon"),
+        _ => bail!("unknown service: name prometheus, alertmanager, node, agent or daemon"),
     };
     let pairs = pairs
         .iter()

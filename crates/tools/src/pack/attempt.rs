@@ -184,7 +184,9 @@ impl Attempt<'_> {
                         ..
                     }),
                 ) if !self.passed_on.contains(&Signal::TERM.as_raw()) => {
-                    bail!("Slurm ended the command, in allocation {job}")
+                    bail!(
+                        "Slurm ended the command, in allocation {job}; `sacct -j {job}` shows why"
+                    )
                 }
                 (_, Some(StepMessage::Ended { code, .. })) if met_limit => out_of_memory(*code),
                 (_, Some(StepMessage::Ended { code, .. })) => Ending::Exited(*code),

@@ -75,7 +75,7 @@ impl Ledger {
         let usual = PathBuf::from(format!("/tmp/slurmyard-pack.{uid}"));
         let at_home = std::env::home_dir().map(|home| home.join(".cache/slurmyard-pack"));
         let folder = [usual.clone()].into_iter().chain(at_home).find(is_private);
-        let folder = folder.with_context(|| format!("{} is not yours alone", usual.display()))?;
+        let folder = folder.with_context(|| format!("{} must be a folder that you own, with mode 0700; remove it, or make ~/.cache writable", usual.display()))?;
         let folder = folder.join(name);
         disk::make_dir(&folder, 0o700)?;
         Ok(Self { folder })
@@ -83,7 +83,8 @@ impl Ledger {
 
     pub fn lock(&self) -> Result<LockedLedger> {
         let path = self.folder.join("lock");
-        let lock = File::create(&path).with_context(|| format!("can't make {}", path.display()))?;
+        let lock =
+            File::create(&path).with_context(|| format!("can't create {}", path.display()))?;
         let is_ours = || !matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
         host::wait::until_true("another `pack` to ask Slurm", LOCK_TIMEOUT, is_ours)?;
         let notes = Notes::load(&self.folder.join("notes.json"));
@@ -117,7 +118,7 @@ impl LockedLedger {
         let name = format!("{job}.{cpus}.{memory}.{factor}.{unique}");
         let path = self.folder.join(name);
         let lock =
-            File::create_new(&path).with_context(|| format!("can't make {}", path.display()))?;
+            File::create_new(&path).with_context(|| format!("can't create {}", path.display()))?;
         lock.try_lock()?;
         Ok(Seat {
             claim,

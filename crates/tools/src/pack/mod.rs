@@ -129,7 +129,11 @@ fn run_until_done(
                 continue;
             }
         };
-        let claim = queue.seat.as_ref().context("the seat is gone")?.claim;
+        let claim = queue
+            .seat
+            .as_ref()
+            .context("the command lost its claim on the allocation")?
+            .claim;
         let start_by = deadline.max(Instant::now() + START_TIMEOUT);
         match attempt::run(request, (&allocation, &claim), start_by, events, &|| {
             queue.tidy()

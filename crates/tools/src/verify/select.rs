@@ -135,7 +135,8 @@ fn partition<'a>(
                 partition.is_default,
             )
         });
-        return best.ok_or_else(|| BadRequest("no partition is up".into()));
+        return best
+            .ok_or_else(|| BadRequest("no partition is up; `sinfo` shows their states".into()));
     };
     match all.iter().find(|partition| partition.name == *name) {
         Some(found) if found.is_up => Ok(found),

@@ -32,7 +32,13 @@ impl RunStore {
     }
 
     fn folder(&self, id: &str) -> Result<PathBuf> {
-        Ok(self.0.as_ref().context("you have no home")?.join(id))
+        Ok(self
+            .0
+            .as_ref()
+            .context(
+                "there is no home folder to store results in; set HOME or SLURMYARD_STATE_DIR",
+            )?
+            .join(id))
     }
 
     /// The newest first.

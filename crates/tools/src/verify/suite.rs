@@ -73,7 +73,7 @@ impl<'a> Suite<'a> {
         let summary = RunSummary {
             cluster: slurm
                 .config_value("ClusterName")?
-                .context("Slurm names no cluster")?,
+                .context("`scontrol show config` shows no ClusterName")?,
             partition: selection.partition.name.clone(),
             started: now.as_second().unsigned_abs(),
             quick: request.quick,

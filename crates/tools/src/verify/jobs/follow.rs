@@ -68,7 +68,7 @@ pub fn follow(
                     }
                 }
                 None if stdout.len() > MAX_OUTPUT => {
-                    break Some(Ending::Failed("it prints without end".into()));
+                    break Some(Ending::Failed("its output exceeded 512 MiB".into()));
                 }
                 None => {
                     answered = answered.or(asked.and(Some(when)));
@@ -253,7 +253,7 @@ fn error_summary(error_lines: &[String]) -> String {
     let lines = error_lines.iter().filter(is_telling).take(3);
     let lines = Vec::from_iter(lines.map(|line| line.trim_start_matches("srun: error: ")));
     match lines.is_empty() {
-        true => "it said nothing".into(),
+        true => "srun printed no error".into(),
         false => format!("{:.300}", lines.join("; ")),
     }
 }
