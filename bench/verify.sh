@@ -34,7 +34,7 @@ bench_verify() {
     quietly yard verify down --purge
 
     for _ in $(seq "$ROUNDS"); do
-        measure analysis "$SLURMYARD" internal verify-synthetic 2000 50 "$work/report.html"
+        measure analysis "$VERIFY_BENCH" 2000 50 "$work/report.html"
     done
     report "analysis and report of 2,000 nodes" "$(median analysis)" s 5
 }

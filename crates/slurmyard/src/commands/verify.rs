@@ -270,13 +270,6 @@ fn listed(runs: &[RunSummary]) -> String {
 pub enum Internal {
     /// Carries out an operator's order from standard input
     Verify,
-    /// Judges made-up results with planted faults, and writes their report
-    VerifySynthetic {
-        #[arg(value_parser = clap::value_parser!(u16).range(16..=4096))]
-        nodes: u16,
-        racks: std::num::NonZeroU8,
-        html: PathBuf,
-    },
     /// Runs this node's health checks, and drains it if one fails
     CheckNode {
         #[arg(value_parser = one_of([("joining", Occasion::Joining), ("before-job", Occasion::BeforeJob)]))]
@@ -287,16 +280,6 @@ pub enum Internal {
 pub fn run_internal(command: Internal, _: &Global, terminal: &Terminal) -> Result<Exit> {
     match command {
         Internal::Verify => verify::serve(terminal).map(|()| Exit::Done),
-        Internal::VerifySynthetic {
-            nodes,
-            racks,
-            html: file,
-        } => {
-            let (summary, html) =
-                verify::synthetic::Site::faulty(nodes.into(), racks.get().into()).verify();
-            let summary = Box::new(summary);
-            present(Answer::Run { summary, html }, Some(&file), None, terminal).map(|_| Exit::Done)
-        }
         Internal::CheckNode { occasion } => match health::check_once(occasion)? {
             Some(cause) => bail!("this node is unhealthy: {cause}"),
             None => Ok(Exit::Done),
