@@ -107,7 +107,7 @@ pub fn ansible(path: &Path) -> Result<Imported> {
 }
 
 struct Role<'a> {
-    /// By name, the one that counts for the cluster.
+    /// For each name, the variable that takes precedence.
     chosen: BTreeMap<&'a str, &'a Variable>,
     /// What a template can name.
     scope: Value,

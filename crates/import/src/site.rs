@@ -45,7 +45,7 @@ const AS_OURS: [(&str, &str); 8] = [
 /// What an inventory adds.
 #[derive(Default)]
 pub struct Known {
-    /// By host, what `ssh` is given.
+    /// The address to pass to `ssh` for each host.
     pub addresses: HashMap<String, String>,
     pub controllers: Vec<String>,
     pub accounting: Option<String>,

@@ -32,7 +32,7 @@ pub struct Cluster {
     pub fleet: elastic::FleetRules,
     /// If it has no Slurm. It then has no partitions, and no host has `Role::Accounting`.
     pub grid: Option<grid::Grid>,
-    /// One has `Role::Accounting`, and one `Role::Control`; with `failover`, two have that.
+    /// One host has `Role::Accounting`. One host has `Role::Control`, or two with `failover`.
     pub hosts: Vec<Host>,
     /// A host with `Role::Compute` is here too, as a nodeset of one node, both named after it.
     pub nodesets: Vec<Nodeset>,
@@ -175,7 +175,7 @@ pub struct Nodeset {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gpus {
-    /// With 0, Slurm is told of none that the node has.
+    /// With 0, slurm.conf declares none, even if the node has some.
     pub count: u32,
     /// The `a100` of `--gres=gpu:a100:1`.
     pub model: Option<String>,
@@ -195,7 +195,7 @@ pub struct Partition {
     /// Jobs get whole nodes.
     pub exclusive: bool,
     pub isolate: isolation::Isolate,
-    /// Empty allows all; likewise the next two.
+    /// Empty allows all, as in the next two lists.
     pub allow_groups: Vec<String>,
     pub allow_accounts: Vec<String>,
     pub allow_qos: Vec<String>,
@@ -358,7 +358,7 @@ pub struct Machine<'a> {
     pub name: &'a str,
     pub host: Option<&'a Host>,
     pub nodeset: Option<&'a Nodeset>,
-    /// Its place among its nodeset's nodes.
+    /// The node's index in its nodeset.
     pub index: usize,
 }
 
@@ -394,7 +394,7 @@ impl<'a> Machine<'a> {
         self.host.map_or_else(of_node, of_host).map(String::as_str)
     }
 
-    /// Its own `os`, which overrides the cluster's.
+    /// The machine's own `os`, which overrides the cluster's.
     pub fn os(&self) -> Option<Os> {
         self.host.map_or_else(|| self.nodeset?.os, |host| host.os)
     }

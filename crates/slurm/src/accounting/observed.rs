@@ -46,7 +46,7 @@ impl Observed {
         }
     }
 
-    /// A closed one does not count; likewise the next.
+    /// A closed association does not count, here or in the next item.
     pub fn has_account(&self, name: &str) -> bool {
         self.is_open(&Entity::Account(name.into()))
     }

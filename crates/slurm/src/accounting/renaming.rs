@@ -11,7 +11,7 @@ use super::plan::Plan;
 
 /// The renames that are due, and the database and our record as they will be afterwards.
 pub(super) struct Renames {
-    /// By old name, the new one.
+    /// Maps each old name to the new name.
     due: BTreeMap<String, String>,
     /// Those that Slurm would refuse, since it has both names.
     blockers: Vec<String>,

@@ -5,7 +5,7 @@ use crate::read::table;
 use crate::values::{Address, Int, Label};
 use crate::{SecretForm, SecretSource};
 
-/// Its password is the secret `database.password`.
+/// The password is the secret `database.password`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ExternalDatabase {
     pub host: String,

@@ -13,7 +13,7 @@ use crate::{JobScript, Nodeset, ScriptScope};
 pub struct Equipment {
     /// In the order they are loaded.
     pub modules: Vec<Module>,
-    /// Its packages; with none, those that are usual on the node's system.
+    /// The driver's packages. Empty means the usual packages of the node's operating system.
     pub nvidia_driver: Option<Vec<String>>,
     pub fabric: Option<Fabric>,
 }

@@ -23,7 +23,7 @@ pub struct Image {
     pub files: Vec<SiteFile>,
     /// In the order they run.
     pub hooks: Vec<Hook>,
-    /// By host, the built image that it boots from; likewise the next.
+    /// The built image that each host boots from. The next field has the same for nodesets.
     pub of_hosts: BTreeMap<String, String>,
     pub of_nodesets: BTreeMap<String, String>,
 }

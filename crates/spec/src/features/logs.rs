@@ -15,7 +15,7 @@ pub struct Logs {
     pub destination: Destination,
     pub index_prefix: String,
     pub every_seconds: u64,
-    /// `None` is for ever; likewise the next.
+    /// `None` means for ever, as in the next field.
     pub retention_seconds: Option<u64>,
     pub job_retention_seconds: Option<u64>,
 }
@@ -31,7 +31,7 @@ pub struct SiteServer {
     pub url: String,
     /// Whose password is the secret `logs.password`.
     pub user: Option<String>,
-    /// It is the secret `logs.api_key`.
+    /// The key is the secret `logs.api_key`.
     pub has_api_key: bool,
     pub authority: Option<String>,
 }

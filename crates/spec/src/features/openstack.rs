@@ -30,7 +30,7 @@ table! {
 /// The project, and how each host and nodeset is made.
 #[derive(Debug, Clone, PartialEq)]
 pub struct OpenStack {
-    /// Its entry in clouds.yaml.
+    /// The cloud's name in clouds.yaml.
     pub cloud: Option<String>,
     pub region: Option<String>,
     pub network: Network,
@@ -70,7 +70,7 @@ pub struct Server {
     pub image: String,
     /// Best first. With none, Nova chooses.
     pub zones: Vec<String>,
-    /// It boots from a volume of this size.
+    /// The server boots from a volume of this size.
     pub boot_disk_gib: Option<u64>,
     /// Of the volumes that outlive a host.
     pub disk_type: Option<String>,

@@ -16,7 +16,7 @@ pub const JUPYTER: &str = "jupyter";
 pub struct Portal {
     pub host: String,
     pub port: u16,
-    /// Without a slash at its end.
+    /// Has no trailing slash.
     pub url: Option<String>,
     /// The keys of the supplied certificate and its private key.
     pub certificate: Option<(String, String)>,

@@ -6,7 +6,7 @@ use crate::values::Address;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TimeSync {
-    /// With none, the controller's own clock is the cluster's.
+    /// Empty means that the cluster follows the controller's own clock.
     pub servers: Vec<String>,
 }
 

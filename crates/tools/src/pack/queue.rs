@@ -57,12 +57,12 @@ impl<'a> Queue<'a> {
     /// Takes the best seat there is now. Another caller's look at the queue serves, up to this age.
     pub fn advance(&mut self, max_listing_age: Duration) -> Result<Progress> {
         let (mut since, mut has_made) = (now().saturating_sub(max_listing_age), false);
-        let mut page = self.ledger.lock()?;
+        let mut locked = self.ledger.lock()?;
         let had = self.seat.take().map(|seat| seat.claim.job);
-        let others = page.claims()?;
+        let others = locked.claims()?;
         let waiting = |what: &str| Ok(Progress::Waiting(what.into()));
         loop {
-            let (allocations, is_new) = match list_allocations(&mut page, &self.name, since) {
+            let (allocations, is_new) = match list_allocations(&mut locked, &self.name, since) {
                 Ok(seen) => seen,
                 Err(_)
                     if self
@@ -74,15 +74,15 @@ impl<'a> Queue<'a> {
                 Err(error) => return Err(error),
             };
             self.last_answer = Some(Instant::now());
-            if let Some((allocation, claim)) = self.choose(&allocations, &others, &page, had) {
-                self.seat = Some(page.take(claim)?);
+            if let Some((allocation, claim)) = self.choose(&allocations, &others, &locked, had) {
+                self.seat = Some(locked.take(claim)?);
                 let Some(why) = &allocation.waits_for else {
                     return Ok(Progress::In(allocation.clone()));
                 };
-                withdraw_unwanted(&mut page)?;
+                withdraw_unwanted(&mut locked)?;
                 return waiting(&format!("allocation {} ({why})", allocation.job));
             }
-            let is_at_limit = page
+            let is_at_limit = locked
                 .notes
                 .at_limit
                 .is_some_and(|at| is_within(REFUSAL_BACKOFF, at));
@@ -91,7 +91,7 @@ impl<'a> Queue<'a> {
             } else if has_made {
                 return waiting("a new allocation");
             } else if is_new {
-                self.make(&mut page, &allocations, had)?;
+                self.make(&mut locked, &allocations, had)?;
                 has_made = true;
             }
             // Only a look of our own is good enough to make one by, or shows the one that we made.
@@ -103,11 +103,11 @@ impl<'a> Queue<'a> {
         &self,
         allocations: &'h [Allocation],
         others: &[Claim],
-        page: &LockedLedger,
+        locked: &LockedLedger,
         had: Option<u32>,
     ) -> Option<(&'h Allocation, Claim)> {
         let is_open = |allocation: &&Allocation| {
-            let mut full = page.notes.full.iter();
+            let mut full = locked.notes.full.iter();
             self.failed_in
                 .iter()
                 .filter(|job| **job == allocation.job)
@@ -130,7 +130,7 @@ impl<'a> Queue<'a> {
 
     fn make(
         &mut self,
-        page: &mut LockedLedger,
+        locked: &mut LockedLedger,
         allocations: &[Allocation],
         had: Option<u32>,
     ) -> Result<()> {
@@ -145,9 +145,9 @@ impl<'a> Queue<'a> {
             );
         }
         match allocation::make(self.request, &self.need) {
-            Ok(job) => page.notes.made.push(*self.last_made.insert(job)),
+            Ok(job) => locked.notes.made.push(*self.last_made.insert(job)),
             Err(error) if error.is::<AtLimit>() && self.could_use(allocations).next().is_some() => {
-                (page.notes.at_limit, self.last_made) = (Some(now()), None);
+                (locked.notes.at_limit, self.last_made) = (Some(now()), None);
             }
             Err(error) => return Err(error),
         }
@@ -160,7 +160,7 @@ impl<'a> Queue<'a> {
         let _ = self
             .ledger
             .lock()
-            .and_then(|mut page| withdraw_unwanted(&mut page));
+            .and_then(|mut locked| withdraw_unwanted(&mut locked));
     }
 
     /// The node had no room after all.
@@ -181,13 +181,13 @@ impl<'a> Queue<'a> {
 
 /// The user's allocations, and whether Slurm was asked just now.
 fn list_allocations(
-    page: &mut LockedLedger,
+    locked: &mut LockedLedger,
     name: &str,
     since: Duration,
 ) -> Result<(Vec<Allocation>, bool)> {
-    let kept = (page.notes.listing.take()).filter(|(at, _)| (since..=now()).contains(at));
+    let kept = (locked.notes.listing.take()).filter(|(at, _)| (since..=now()).contains(at));
     let is_new = kept.is_none();
-    let (at, listing) = page.notes.listing.insert(kept.unwrap_or_else(|| {
+    let (at, listing) = locked.notes.listing.insert(kept.unwrap_or_else(|| {
         let listing = allocation::list(name);
         (now(), listing.map_err(|error| error.to_string()))
     }));
@@ -200,21 +200,21 @@ fn list_allocations(
         (allocations.iter())
             .any(|allocation| allocation.job == *job && allocation.waits_for.is_some())
     };
-    page.notes.made.retain(waits);
+    locked.notes.made.retain(waits);
     Ok((allocations, is_new))
 }
 
 /// Cancels the allocations for which nobody waits any more.
-fn withdraw_unwanted(page: &mut LockedLedger) -> Result<()> {
-    if page.notes.made.is_empty() {
+fn withdraw_unwanted(locked: &mut LockedLedger) -> Result<()> {
+    if locked.notes.made.is_empty() {
         return Ok(());
     }
-    let claims = page.claims()?;
+    let claims = locked.claims()?;
     let is_unwanted = |job: &mut u32| claims.iter().all(|claim| claim.job != *job);
-    for job in page.notes.made.extract_if(.., is_unwanted) {
+    for job in locked.notes.made.extract_if(.., is_unwanted) {
         // One that has started meanwhile, or that this misses, ends when it falls idle.
         let _ = Client::new(&CallersSlurm).withdraw(job);
-        page.notes.listing = None;
+        locked.notes.listing = None;
     }
     Ok(())
 }

@@ -44,10 +44,10 @@ impl Suite<'_> {
     ) -> BTreeMap<String, JobResult> {
         let (mut done, mut faults) = (BTreeMap::new(), Vec::new());
         let mut skipped = Vec::<(Ending, Vec<String>)>::new();
-        for (job, ran) in jobs.iter().zip(self.launcher.run_each(jobs, at_once)) {
+        for (job, result) in jobs.iter().zip(self.launcher.run_each(jobs, at_once)) {
             let node = job.nodes.concat();
-            match ran.ending {
-                Ending::Done => drop(done.insert(node, ran)),
+            match result.ending {
+                Ending::Done => drop(done.insert(node, result)),
                 Ending::Lost(lost) => faults.extend(lost),
                 Ending::Failed(why) => faults.push((node, format!("its job failed: {why}"))),
                 ending => match skipped.iter_mut().find(|(its, _)| *its == ending) {
@@ -83,17 +83,17 @@ impl Suite<'_> {
     pub fn run_across_nodes(&mut self, make: &dyn Fn(&Self) -> Option<Job>) -> Option<JobResult> {
         for tries_left in (0..TRIES).rev() {
             let job = make(self)?;
-            let (ran, before) = (self.launcher.run(&job), self.nodes.len());
-            match &ran.ending {
-                Ending::Done => return Some(ran),
+            let (result, before) = (self.launcher.run(&job), self.nodes.len());
+            match &result.ending {
+                Ending::Done => return Some(result),
                 Ending::Lost(lost) => self.lose(lost),
                 Ending::Failed(_) | Ending::CutShort(_) => {
                     self.retry_each_node_alone(&job);
                     if self.nodes.len() == before
-                        && self.blame_dead_links(&ran, job.nodes.len())
+                        && self.blame_dead_links(&result, job.nodes.len())
                         && self.nodes.len() == before
                     {
-                        return Some(ran);
+                        return Some(result);
                     }
                 }
                 Ending::NeverStarted(_) if tries_left > 0 => {
@@ -110,14 +110,14 @@ impl Suite<'_> {
                             .cloned(),
                     );
                     if !busy.is_empty() {
-                        self.skip_nodes(busy, &ran.ending);
+                        self.skip_nodes(busy, &result.ending);
                     }
                 }
                 Ending::NeverStarted(_) | Ending::Refused(_) => {}
             }
             if self.nodes.len() == before {
-                self.explain_failure(job.nodes, &ran);
-                return Some(ran);
+                self.explain_failure(job.nodes, &result);
+                return Some(result);
             }
         }
         let problem = format!("its job lost nodes {TRIES} times, and was given up");
@@ -145,8 +145,8 @@ impl Suite<'_> {
     }
 
     /// Whether our MPI program met any. One end of each leaves the run, or later jobs would hang there too.
-    fn blame_dead_links(&mut self, ran: &JobResult, job_size: usize) -> bool {
-        let names: HashMap<&str, &str> = ran
+    fn blame_dead_links(&mut self, result: &JobResult, job_size: usize) -> bool {
+        let names: HashMap<&str, &str> = result
             .lines_after("rank")
             .filter_map(|line| line.split_once(' '))
             .collect();
@@ -156,7 +156,7 @@ impl Suite<'_> {
             Some([a.min(b), a.max(b)].map(String::from))
         };
         let mut stuck = HashSet::new();
-        for line in ran.stdout.lines() {
+        for line in result.stdout.lines() {
             match line.split_once(' ') {
                 Some(("stuck", ranks)) => stuck.insert(ranks),
                 Some(("unstuck", ranks)) => stuck.remove(ranks),
@@ -192,8 +192,8 @@ impl Suite<'_> {
         true
     }
 
-    fn explain_failure(&mut self, nodes: Vec<String>, ran: &JobResult) {
-        let problem = match &ran.ending {
+    fn explain_failure(&mut self, nodes: Vec<String>, result: &JobResult) {
+        let problem = match &result.ending {
             Ending::Refused(why) => format!("Slurm refused the job: {why}"),
             Ending::NeverStarted(why) => format!("the job never started ({why})"),
             Ending::Failed(why) => format!("the job failed: {why}"),

@@ -75,7 +75,9 @@ pub fn select(request: &Request, survey: &ClusterState) -> Result<Selection, Bad
     let (mut nodes, mut broken, is_named) = (Vec::new(), Vec::new(), !request.nodes.is_empty());
     for node in inside {
         let state = states.get(&node.name);
-        match state.map_or(Availability::Away("hidden".into()), |node| standing(node)) {
+        match state.map_or(Availability::Away("hidden".into()), |node| {
+            availability(node)
+        }) {
             Availability::Ready => nodes.push(node.clone()),
             // Starting a machine costs money, so it has to be asked for.
             Availability::Off if !named.is_empty() => nodes.push(node.clone()),
@@ -153,7 +155,7 @@ pub enum Availability {
     Broken(String),
 }
 
-pub fn standing(node: &Node) -> Availability {
+pub fn availability(node: &Node) -> Availability {
     let (state, reason) = (&node.state, node.reason.as_deref().unwrap_or("no reason"));
     let is_known_bad = [
         UNHEALTHY,

@@ -42,9 +42,9 @@ pub fn run(suite: &mut Suite<'_>) -> TestEnd {
     let done = suite.run_on_each_node(&jobs, JOBS_AT_ONCE);
     let mut faults = Vec::new();
     for node in &mut suite.nodes {
-        if let Some(ran) = done.get(&node.capacity.name) {
-            node.seen = seen(ran);
-            let problems = problems(ran, node.capacity.gpus).into_iter();
+        if let Some(result) = done.get(&node.capacity.name) {
+            node.seen = seen(result);
+            let problems = problems(result, node.capacity.gpus).into_iter();
             faults.extend(problems.map(|problem| (node.capacity.name.clone(), problem)));
         }
     }
@@ -90,14 +90,14 @@ fn job(suite: &Suite<'_>, node: &Node, users: &[String]) -> Job {
     }
 }
 
-fn problems(ran: &JobResult, declared_gpus: u32) -> Vec<String> {
-    let mut problems = Vec::from_iter(ran.lines_after("fault").map(String::from));
-    if let Some(user) = ran.lines_after("stranger").next() {
+fn problems(result: &JobResult, declared_gpus: u32) -> Vec<String> {
+    let mut problems = Vec::from_iter(result.lines_after("fault").map(String::from));
+    if let Some(user) = result.lines_after("stranger").next() {
         problems.push(format!(
             "the user {user} is unknown there, or has another uid"
         ));
     }
-    let gpus = ran
+    let gpus = result
         .lines_after("gpus")
         .filter_map(|text| text.parse::<u32>().ok());
     let gpus = gpus.max().unwrap_or(0);
@@ -107,10 +107,10 @@ fn problems(ran: &JobResult, declared_gpus: u32) -> Vec<String> {
     let seconds = |time: SystemTime| {
         (time.duration_since(SystemTime::UNIX_EPOCH)).map_or(0, |elapsed| elapsed.as_secs())
     };
-    let clock = ran
+    let clock = result
         .lines_after("clock")
         .find_map(|text| text.parse::<u64>().ok());
-    let Some((clock, (asked, answered))) = clock.zip(ran.exchange) else {
+    let Some((clock, (asked, answered))) = clock.zip(result.exchange) else {
         problems.push("its job ended without telling the time".into());
         return problems;
     };
@@ -130,9 +130,9 @@ fn problems(ran: &JobResult, declared_gpus: u32) -> Vec<String> {
     problems
 }
 
-fn seen(ran: &JobResult) -> NodeFacts {
-    let programs = Vec::from_iter(ran.lines_after("has").map(String::from));
-    let cpu = |key| ran.lines_after(key).next().unwrap_or_default();
+fn seen(result: &JobResult) -> NodeFacts {
+    let programs = Vec::from_iter(result.lines_after("has").map(String::from));
+    let cpu = |key| result.lines_after(key).next().unwrap_or_default();
     let (model, flags) = (cpu("cpu model name"), cpu("cpu flags"));
     let has = |flag: &str| flags.split(' ').any(|found| found == flag);
     // Zen 4 takes two cycles for each 512-bit instruction.
@@ -151,7 +151,7 @@ fn seen(ran: &JobResult) -> NodeFacts {
     };
     let ghz = (model.rsplit_once("@ "))
         .and_then(|(_, clock)| number(clock.strip_suffix("GHz")?))
-        .or_else(|| Some(ran.lines_after("khz").find_map(number)? / 1e6))
+        .or_else(|| Some(result.lines_after("khz").find_map(number)? / 1e6))
         .or_else(|| Some(number(cpu("cpu cpu MHz"))? / 1e3));
     NodeFacts {
         is_container: programs.iter().any(|program| program == "container"),
@@ -174,7 +174,7 @@ fn check_accounting(suite: &mut Suite<'_>, done: &BTreeMap<String, JobResult>) {
     }
     let ids = Vec::from_iter(
         done.values()
-            .filter_map(|ran| ran.lines_after("job").next()),
+            .filter_map(|result| result.lines_after("job").next()),
     );
     suite.progress("waiting for accounting to have the jobs");
     let waited = wait::until(
@@ -206,7 +206,7 @@ mod tests {
     use crate::verify::jobs::Ending;
 
     /// Asked at 1000, and answered at 1030.
-    fn ran(stdout: &str) -> JobResult {
+    fn result(stdout: &str) -> JobResult {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         JobResult {
             ending: Ending::Done,
@@ -217,18 +217,18 @@ mod tests {
 
     #[test]
     fn a_slow_node_has_the_right_time_and_a_wrong_clock_is_named() {
-        assert!(problems(&ran("clock 1015\ngpus 0\ngpus 2\n"), 2).is_empty());
+        assert!(problems(&result("clock 1015\ngpus 0\ngpus 2\n"), 2).is_empty());
         let wanted = [
             "a job finds 1 of its 2 GPUs",
             "its clock is over 2 s behind the submitting host's",
         ];
-        assert_eq!(problems(&ran("clock 991\ngpus 1\n"), 2), wanted);
-        assert!(problems(&ran("clock 1040\n"), 0)[0].contains("over 2 s ahead"));
+        assert_eq!(problems(&result("clock 991\ngpus 1\n"), 2), wanted);
+        assert!(problems(&result("clock 1040\n"), 0)[0].contains("over 2 s ahead"));
     }
 
     #[test]
     fn the_peak_comes_from_the_clock_and_the_vector_units() {
-        let peak = |text| seen(&ran(text)).peak_gflops_per_core;
+        let peak = |text| seen(&result(text)).peak_gflops_per_core;
         let xeon = "khz 000\ncpu model name Xeon @ 2.50GHz\ncpu flags sse2 fma avx512f\n";
         let epyc =
             "khz 2000000\ncpu vendor_id AuthenticAMD\ncpu cpu family 25\ncpu flags fma avx512f\n";

@@ -22,7 +22,7 @@ pub struct Installation {
     pub mirror: Option<String>,
     pub repositories: Vec<Repository>,
     pub holds: Vec<String>,
-    /// By package, its version or the start of it.
+    /// Each package's version, or a prefix of the version.
     pub versions: BTreeMap<String, String>,
     pub origin: SlurmOrigin,
     /// Slurm's, or the start of it. It names a release.

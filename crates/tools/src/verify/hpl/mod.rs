@@ -54,10 +54,10 @@ pub fn solo(suite: &mut Suite<'_>) -> TestEnd {
             Some(job(suite, &program, vec![node.clone()], problem))
         });
         let mut faults = Vec::new();
-        for (node, ran) in suite.run_on_each_node(&Vec::from_iter(jobs), at_once) {
+        for (node, result) in suite.run_on_each_node(&Vec::from_iter(jobs), at_once) {
             match problems
                 .get(&node)
-                .and_then(|(_, problem)| problem.solution(&ran.stdout))
+                .and_then(|(_, problem)| problem.solution(&result.stdout))
             {
                 Some(solution) if solution.is_right => {
                     let best = suite.summary.gflops.entry(node).or_default();
@@ -175,18 +175,18 @@ pub fn all(suite: &mut Suite<'_>) -> TestEnd {
         return suite.cannot(NO_HPL);
     };
     suite.progress(&format!("running {program} across all nodes"));
-    let ran = suite.run_across_nodes(&|suite| {
+    let result = suite.run_across_nodes(&|suite| {
         let (nodes, problem) = across(suite)?;
         Some(job(suite, &program, nodes, &problem))
     });
-    let Some((ran, (nodes, problem))) = ran
-        .filter(|ran| ran.ending == Ending::Done)
+    let Some((result, (nodes, problem))) = result
+        .filter(|result| result.ending == Ending::Done)
         .zip(across(suite))
     else {
         return TestEnd::Skipped("it did not finish".into());
     };
     note_outsiders(suite, &nodes);
-    let Some(solution) = problem.solution(&ran.stdout) else {
+    let Some(solution) = problem.solution(&result.stdout) else {
         suite.add_finding(Culprit::Cluster, nodes, format!("{program} gave no result"));
         return TestEnd::Completed("no result".into());
     };

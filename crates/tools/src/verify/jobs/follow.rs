@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 
 use super::{Ending, Job, JobResult, Launcher, POLL_INTERVAL};
-use crate::verify::select::{Availability, standing};
+use crate::verify::select::{Availability, availability};
 
 /// Twice what 2,000 nodes' pairs take, with long names.
 const MAX_OUTPUT: usize = 1 << 29;
@@ -199,7 +199,7 @@ impl Follower<'_> {
             or_silent || node.state.is_down() || node.state.is_drained()
         };
         let out: HashMap<&String, String> = (snapshot.nodes.iter().filter(is_out))
-            .filter_map(|node| match standing(node) {
+            .filter_map(|node| match availability(node) {
                 Availability::Away(why) | Availability::Broken(why) => Some((&node.name, why)),
                 Availability::Ready | Availability::Off => None,
             })

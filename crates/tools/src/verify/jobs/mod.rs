@@ -191,7 +191,7 @@ impl Launcher {
         let done = host::parallel::map(0..at_once.min(jobs.len()), work);
         let mut done: Vec<_> = done.into_iter().flatten().collect();
         done.sort_by_key(|(index, _)| *index);
-        done.into_iter().map(|(_, ran)| ran).collect()
+        done.into_iter().map(|(_, result)| result).collect()
     }
 
     /// A snapshot that was begun after `since`. `None` if Slurm does not answer.

@@ -46,9 +46,9 @@ pub fn pingpong(suite: &mut Suite<'_>) -> TestEnd {
         })
     };
     suite.progress("measuring two nodes by message size");
-    let ran = suite.run_across_nodes(if uses_imb { &imb } else { &own });
-    let Some((ran, nodes)) = ran
-        .filter(|ran| ran.ending == Ending::Done)
+    let result = suite.run_across_nodes(if uses_imb { &imb } else { &own });
+    let Some((result, nodes)) = result
+        .filter(|result| result.ending == Ending::Done)
         .zip(pair(suite))
     else {
         return TestEnd::Skipped("it did not finish".into());
@@ -59,7 +59,7 @@ pub fn pingpong(suite: &mut Suite<'_>) -> TestEnd {
             nodes.join(" and "),
             if uses_imb { IMB } else { "our own program" }
         ),
-        points: points(&ran.stdout),
+        points: points(&result.stdout),
     };
     let Some((latency, bandwidth)) = curve.best() else {
         suite.add_finding(Culprit::Cluster, nodes, "the job printed no figures".into());
@@ -79,12 +79,12 @@ pub fn pingpong(suite: &mut Suite<'_>) -> TestEnd {
     suite.plots.curve = Some(curve);
     // Only our program can tell the transport, and pingmatrix has it do so for every node.
     if has_own && !suite.request.wants(Test::Pingmatrix) {
-        let ran = if uses_imb {
+        let result = if uses_imb {
             suite.run_across_nodes(&own)
         } else {
-            Some(ran)
+            Some(result)
         };
-        detail.extend(ran.map(|ran| judge_transport(suite, &ran)));
+        detail.extend(result.map(|result| judge_transport(suite, &result)));
     }
     TestEnd::Completed(detail)
 }
@@ -117,15 +117,15 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
         "rounds"
     };
     suite.progress("measuring every pair");
-    let Some(ran) = suite.run_across_nodes(&|suite| ping(suite, mode, one_network(suite), &[]))
+    let Some(result) = suite.run_across_nodes(&|suite| ping(suite, mode, one_network(suite), &[]))
     else {
         return TestEnd::Skipped("it did not finish".into());
     };
     let mut matrix = Matrix::new(one_network(suite));
     note_outsiders(suite, &matrix.names);
-    let measured = record(&mut matrix, &ran, false);
+    let measured = record(&mut matrix, &result, false);
     let Some((latency, bandwidth)) = matrix.medians() else {
-        if ran.ending == Ending::Done {
+        if result.ending == Ending::Done {
             suite.add_finding(
                 Culprit::Cluster,
                 matrix.names,
@@ -150,7 +150,7 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
     suite.figure("median latency", latency, "us");
     suite.figure("median bandwidth", bandwidth, "MB/s");
     let mut detail = counted(measured, "pair");
-    let rounds = ran
+    let rounds = result
         .lines_after("rounds")
         .find_map(|line| line.split_once(' '));
     if let Some((rounds, seconds)) = rounds.and_then(|(a, b)| positive(a).zip(positive(b))) {
@@ -163,7 +163,7 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
         rounded(latency),
         rounded(bandwidth)
     );
-    detail += &judge_transport(suite, &ran);
+    detail += &judge_transport(suite, &result);
     suite.plots.heat_map = Some(HeatMap { matrix, racks });
     TestEnd::Completed(detail)
 }
@@ -184,12 +184,12 @@ fn measure_alone(suite: &mut Suite<'_>, matrix: &mut Matrix, suspects: &[(usize,
         let nodes = matrix.names.iter().filter(|name| pairs.contains(name));
         ping(suite, "pairs", nodes.cloned().collect(), &pairs)
     };
-    let ran = suite.run_across_nodes(&job);
-    ran.is_some_and(|ran| record(matrix, &ran, true) > 0 && ran.ending == Ending::Done)
+    let result = suite.run_across_nodes(&job);
+    result.is_some_and(|result| record(matrix, &result, true) > 0 && result.ending == Ending::Done)
 }
 
 /// Returns how many pairs there were.
-fn record(matrix: &mut Matrix, ran: &JobResult, is_alone: bool) -> usize {
+fn record(matrix: &mut Matrix, result: &JobResult, is_alone: bool) -> usize {
     let places: HashMap<String, usize> = matrix.names.iter().cloned().zip(0..).collect();
     let read = |line: &str| {
         let mut words = line.split(' ');
@@ -198,7 +198,7 @@ fn record(matrix: &mut Matrix, ran: &JobResult, is_alone: bool) -> usize {
         matrix.record(*a, *b, figures, is_alone);
         Some(())
     };
-    ran.lines_after("pair").filter_map(read).count()
+    result.lines_after("pair").filter_map(read).count()
 }
 
 /// The most nodes that one job can span. Slurm refuses a job across switches that nothing joins.
@@ -290,9 +290,10 @@ fn ping(suite: &Suite<'_>, mode: &str, nodes: Vec<String>, pairs: &[String]) -> 
 }
 
 /// Returns the end of a sentence that names it.
-fn judge_transport(suite: &mut Suite<'_>, ran: &JobResult) -> String {
+fn judge_transport(suite: &mut Suite<'_>, result: &JobResult) -> String {
     let used = Vec::from_iter(
-        ran.lines_after("transport")
+        result
+            .lines_after("transport")
             .filter_map(|line| line.trim_end().split_once(' ')),
     );
     let has_infiniband =
@@ -321,7 +322,7 @@ fn judge_transport(suite: &mut Suite<'_>, ran: &JobResult) -> String {
         }
     }
     let most = by_transport.iter().max_by_key(|(_, nodes)| nodes.len());
-    let library = ran.lines_after("library").next().unwrap_or("MPI");
+    let library = result.lines_after("library").next().unwrap_or("MPI");
     most.map_or(String::new(), |(commonest, _)| {
         format!("; {library} uses {}", in_words(commonest))
     })
