@@ -18,7 +18,7 @@ pub fn get(service: &str, host: Option<&str>, path: &str, pairs: &[String]) -> R
     };
     let pairs = pairs
         .iter()
-        .map(|it| it.split_once('=').unwrap_or((it, "")));
+        .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     net::monitoring::client(&access)?.get(
         (host.unwrap_or(&access.host), port),
         path,
