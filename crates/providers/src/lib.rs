@@ -1,8 +1,13 @@
 //! Where machines come from, and how to reach them.
+//!
+//! A [`Provider`] is a [`sandbox`] of containers, a site's machines over [`ssh`], or a cloud. [`gce`] and
+//! [`openstack`] are backends of the reconciler in `cloud`, and `hybrid` adds a cloud to a site.
 
-mod common;
+mod bootstrap;
+mod cloud;
 mod fault;
 pub mod gce;
+mod hybrid;
 mod nodes;
 pub mod openstack;
 pub mod sandbox;
@@ -18,8 +23,9 @@ use host::{Change, Console, Facts, Lock};
 use proto::Platform;
 use spec::{Cluster, Os};
 
+pub use bootstrap::Bootstrap;
 pub use fault::Fault;
-pub use nodes::{CloudSettings, FleetPlan, dropped_shape, pool};
+pub use nodes::{CloudSettings, FleetDetails, FleetPlan, dropped_shape, pool};
 
 /// One cluster's machines. Every method that changes something can be killed and called again.
 pub trait Provider: Sync {
@@ -75,7 +81,7 @@ pub trait Provider: Sync {
         anyhow::bail!("only a cloud keeps images")
     }
 
-    /// Has later logins to a host accept these keys too, which its new root is about to be given.
+    /// Has later logins to a host accept these keys too, which the reinstalled host is about to be given.
     fn trust_host_keys(&self, _machine: &str, _keys: &[String]) -> Result<()> {
         Ok(())
     }
@@ -117,7 +123,7 @@ pub struct MachineInfo {
     pub name: String,
     pub address: String,
     pub running: bool,
-    /// It has the cluster's state, whatever the file now says.
+    /// The machine has the cluster's state, whatever the file now says.
     pub controls: bool,
 }
 
@@ -126,7 +132,11 @@ pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
     match cluster.provider {
         spec::Provider::Sandbox { .. } => sandbox::preview(cluster),
         spec::Provider::Ssh(_) if cluster.gce.is_none() => ssh::preview(cluster),
-        spec::Provider::Ssh(_) | spec::Provider::Gce(_) => gce::preview(cluster),
+        spec::Provider::Ssh(_) => Ok(hybrid::merge(
+            ssh::preview(cluster)?,
+            gce::preview(cluster)?,
+        )),
+        spec::Provider::Gce(_) => gce::preview(cluster),
         spec::Provider::OpenStack(_) => openstack::preview(cluster),
     }
 }
@@ -140,6 +150,15 @@ pub struct MachinePlan {
     pub cloud_machines: std::collections::HashMap<String, Facts>,
     /// By machine. A change that costs `Replace` must be agreed to.
     pub changes: Vec<(String, Change)>,
+}
+
+impl MachinePlan {
+    /// The machines whose replacement was agreed to.
+    pub(crate) fn replaced(&self) -> Vec<&str> {
+        let changes = self.changes.iter();
+        let replaced = changes.filter(|(_, change)| change.cost == host::Cost::Replace);
+        replaced.map(|(name, _)| name.as_str()).collect()
+    }
 }
 
 /// A built image, in the format that the provider takes.

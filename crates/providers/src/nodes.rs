@@ -1,12 +1,15 @@
 //! What a provider tells the daemon, which makes the nodes.
 
-use anyhow::Result;
+use std::any::Any;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use fleet::{Choice, Cloud, Pool};
 use host::Change;
 use serde::{Deserialize, Serialize};
 use spec::Nodeset;
 
-use crate::common::mark;
+use crate::cloud::labels;
 use crate::gce;
 use crate::openstack;
 
@@ -16,6 +19,22 @@ pub struct FleetPlan {
     pub pools: Vec<Pool>,
     /// What `prepare_fleet` and `tidy_fleet` would do.
     pub changes: Vec<Change>,
+    pub details: FleetDetails,
+}
+
+/// The part of a [`FleetPlan`] that only its own provider reads. It may hold a secret.
+#[derive(Clone, Default)]
+pub struct FleetDetails(Option<Arc<dyn Any + Send + Sync>>);
+
+impl FleetDetails {
+    pub(crate) fn new(details: impl Any + Send + Sync) -> Self {
+        Self(Some(Arc::new(details)))
+    }
+
+    pub(crate) fn get<T: Any>(&self) -> Result<&T> {
+        let details = self.0.as_ref().and_then(|details| details.downcast_ref());
+        details.context("this plan for the nodes is another provider's")
+    }
 }
 
 /// All that the daemon needs to reach a cloud. It has no secret.
@@ -55,11 +74,11 @@ impl CloudSettings {
 /// that adding one replaces no machine.
 pub fn dropped_shape(shape: &str, choice: &Choice) -> String {
     let spot = if choice.spot { "-spot" } else { "" };
-    format!("{shape}-{}{spot}", choice_mark(choice))
+    format!("{shape}-{}{spot}", choice_digest(choice))
 }
 
-pub(crate) fn choice_mark(choice: &Choice) -> String {
-    mark::digest(&(&choice.machine_type, &choice.zone), 8)
+pub(crate) fn choice_digest(choice: &Choice) -> String {
+    labels::digest(&(&choice.machine_type, &choice.zone), 8)
 }
 
 /// The part of a pool that the file alone decides.

@@ -1,11 +1,11 @@
 //! Google Compute Engine.
 //!
 //! [`deploy`] is the operator's side: the network, the hosts, and what nodes are made from. [`nodes`]
-//! is the daemon's. Neither stores anything, since all that they make carries a [`mark`].
+//! is the daemon's. Neither stores anything, since all that they create has ownership [`labels`].
 
 mod api;
 mod deploy;
-mod mark;
+mod labels;
 mod nodes;
 mod settings;
 
@@ -14,9 +14,7 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use spec::Cluster;
 
-use crate::MachinePlan;
-use crate::Places;
-use crate::Provider;
+use crate::{Bootstrap, MachinePlan, Places, Provider, hybrid};
 
 /// Where a controller has the credentials that the file supplies, as the secret `gce.credentials`.
 pub use proto::paths::CLOUD_CREDENTIALS;
@@ -50,11 +48,12 @@ pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
 pub fn provider(
     cluster: &Cluster,
     places: Places,
+    bootstrap: &Bootstrap,
     site: Option<Box<dyn Provider>>,
     rehearsal: Option<Rehearsal>,
 ) -> Result<Box<dyn Provider>> {
-    let provider = deploy::Google::new(cluster, places, site, rehearsal)?;
-    Ok(Box::new(provider))
+    let google = deploy::Google::new(cluster, places, bootstrap, rehearsal)?;
+    Ok(hybrid::provider(site, google))
 }
 
 pub fn open(settings: &Settings) -> Result<Box<dyn fleet::Cloud>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::mark::Owner;
+use super::labels::Owner;
 
 pub(super) const SCRIPT_KEY: &str = "startup-script";
 
@@ -34,8 +34,11 @@ impl Settings {
     pub(crate) fn catch_up(&mut self, later: &Self) {
         let mut pools = std::mem::take(&mut self.pools);
         for (name, recipe) in &mut pools {
-            let alike = later.pools.get(name).filter(|it| it.shape == recipe.shape);
-            for new in alike.iter().flat_map(|it| &it.templates) {
+            let alike = later
+                .pools
+                .get(name)
+                .filter(|newer| newer.shape == recipe.shape);
+            for new in alike.iter().flat_map(|newer| &newer.templates) {
                 recipe.replace_template(new);
             }
         }
@@ -55,12 +58,13 @@ impl Settings {
 impl Recipe {
     fn replace_template(&mut self, new: &Template) {
         let mut all = self.templates.iter_mut();
-        let Some(old) = all.find(|it| it.machine_type == new.machine_type && it.spot == new.spot)
+        let Some(old) =
+            all.find(|old| old.machine_type == new.machine_type && old.spot == new.spot)
         else {
             return;
         };
-        let groups = self.shards.iter_mut().flat_map(|it| &mut it.groups);
-        for template in groups.filter_map(|it| it.body.get_mut("instanceTemplate")) {
+        let groups = self.shards.iter_mut().flat_map(|shard| &mut shard.groups);
+        for template in groups.filter_map(|group| group.body.get_mut("instanceTemplate")) {
             if *template == old.path {
                 *template = new.path.as_str().into();
             }

@@ -1,30 +1,32 @@
 //! The boot volume that Nova gives up on while Cinder is still filling it.
 //!
-//! It has no name and no mark, and only the fault of the failed server tells whose it is. So that server stays until it is gone.
+//! The volume has no name and no labels, and only the fault of the failed server tells whose it is. So that server
+//! stays until the volume is gone.
 
 use serde_json::Value;
 
-use super::{api, server};
-use crate::common::{items, text};
+use super::api;
+use super::server::Server;
+use crate::cloud::{items, text};
 
-/// Its id, if this server has failed for want of it.
-pub fn abandoned_by(server: &Value) -> Option<&str> {
-    let fault = server["fault"]["message"].as_str();
+/// The volume's id, if this server failed while waiting for its boot volume.
+pub fn abandoned_by(server: &Server) -> Option<&str> {
+    let fault = server.fault.message.as_deref();
     let (before, _) = fault?.split_once(" did not finish being created")?;
     let (_, id) = before.rsplit_once("Volume ")?;
-    (server::status(server) == "ERROR" && api::is_uuid(id)).then_some(id)
+    (server.status() == "ERROR" && api::is_uuid(id)).then_some(id)
 }
 
-/// Nobody has named it, marked it or attached it since.
+/// Nobody has named, labelled or attached the volume since.
 pub fn is_unclaimed(volume: &Value) -> bool {
     text(&volume["name"]).is_empty()
         && items(&volume["attachments"]).is_empty()
         && volume["metadata"]
             .as_object()
-            .is_none_or(|it| it.is_empty())
+            .is_none_or(|metadata| metadata.is_empty())
 }
 
-/// Cinder would refuse to delete it now, or is doing so.
+/// Cinder would refuse to delete the volume now, or is doing so.
 pub fn is_changing(volume: &Value) -> bool {
     matches!(
         text(&volume["status"]),

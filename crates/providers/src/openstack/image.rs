@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
 use super::api::{self, Api, Method, Reply, Service};
-use super::mark;
+use super::labels;
 use crate::ImageFile;
-use crate::common::text;
+use crate::cloud::text;
 use host::Console;
 
 const ACTIVE_DEADLINE: Duration = Duration::from_secs(1200);
@@ -21,8 +21,8 @@ pub fn find(api: &Api, name: &str) -> Reply<Result<Value, String>> {
         true => Vec::from_iter(api.find(Service::Image, &format!("images/{name}"))?),
         false => named(api, name)?,
     };
-    let other = all.first().map(|it| text(&it["status"]).to_owned());
-    all.retain(|it| it["status"] == "active");
+    let other = all.first().map(|image| text(&image["status"]).to_owned());
+    all.retain(|image| image["status"] == "active");
     Ok(match (&all[..], other) {
         ([one], _) => Ok(one.clone()),
         ([], Some(status)) => Err(format!("the image `{name}` is {status}")),
@@ -38,7 +38,7 @@ pub fn find(api: &Api, name: &str) -> Reply<Result<Value, String>> {
 
 fn named(api: &Api, name: &str) -> Reply<Vec<Value>> {
     let mut all = api.list(Service::Image, "images", &[("name", name)])?;
-    all.retain(|it| it["name"] == name);
+    all.retain(|image| image["name"] == name);
     Ok(all)
 }
 
@@ -46,11 +46,11 @@ pub fn push(api: &Api, file: &ImageFile, console: &dyn Console) -> Result<String
     let ImageFile { name, os, path } = file;
     let project = api.identity()?.project;
     let mut hasher = Sha512::new();
-    let read = std::fs::File::open(path).and_then(|mut it| std::io::copy(&mut it, &mut hasher));
+    let read = std::fs::File::open(path).and_then(|mut file| std::io::copy(&mut file, &mut hasher));
     read.with_context(|| format!("can't read {}", path.display()))?;
     let sha512 = format!("{:x}", hasher.finalize());
     for earlier in named(api, name)? {
-        let is_ours = earlier[mark::IMAGE] == **name && earlier["owner"] == *project;
+        let is_ours = earlier[labels::IMAGE] == **name && earlier["owner"] == *project;
         match text(&earlier["status"]) {
             "active" if differs(&earlier, &sha512) => bail!(file.clash()),
             "active" => return Ok(name.clone()),
@@ -64,7 +64,7 @@ pub fn push(api: &Api, file: &ImageFile, console: &dyn Console) -> Result<String
         "disk_format": "qcow2",
         "container_format": "bare",
         "os_distro": os.name().split('-').next(),
-        mark::IMAGE: name,
+        labels::IMAGE: name,
     });
     let image = api.call(Service::Image, Method::POST, "images", &body)?;
     console.progress(None, &format!("uploading the image {name}"));

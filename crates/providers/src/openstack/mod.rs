@@ -1,13 +1,13 @@
 //! OpenStack.
 //!
 //! [`deploy`] is the operator's side: the network, the hosts and their volumes. [`nodes`] is the
-//! daemon's. Neither stores anything, since all that they make carries a [`mark`].
+//! daemon's. Neither stores anything, since all that they create has ownership [`labels`].
 
 mod api;
 mod boot_volume;
 mod deploy;
 mod image;
-mod mark;
+mod labels;
 mod nodes;
 mod server;
 mod settings;
@@ -17,11 +17,9 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use spec::Cluster;
 
-use crate::MachinePlan;
-use crate::Places;
-use crate::Provider;
+use crate::{MachinePlan, Places, Provider, hybrid};
 
-pub use api::{Api, Identity, Profile, Reason, Refusal, Service};
+pub use api::{Api, ApiError, Identity, Profile, Reason, Service};
 pub use settings::{ANY_ZONE, Settings};
 
 /// A local copy of the cloud. None of the operator's own credentials are read.
@@ -53,7 +51,8 @@ pub fn provider(
     places: Places,
     rehearsal: Option<Rehearsal>,
 ) -> Result<Box<dyn Provider>> {
-    Ok(Box::new(deploy::Project::new(cluster, places, rehearsal)?))
+    let project = deploy::Project::new(cluster, places, rehearsal)?;
+    Ok(hybrid::provider(None, project))
 }
 
 pub fn open(settings: &Settings) -> Box<dyn fleet::Cloud> {

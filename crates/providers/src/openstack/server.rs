@@ -1,28 +1,105 @@
 //! What hosts' and nodes' servers have alike: how one is asked for, read and removed.
 
 use base64::Engine;
-use serde_json::{Value, json};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value, json};
 
 use super::api::{self, Api, Method, Reply, Service};
-use super::mark::{self, Marks};
-use crate::common::{items, text};
+use super::labels::{self, Labelled, Labels};
+use crate::cloud::reply::{self, number_field, text};
 
-/// cloud-init runs it at each boot.
+/// cloud-init runs this file at each boot.
 const SCRIPT: &str = "/var/lib/cloud/scripts/per-boot/slurmyard";
 const CONSOLE_LINES: u32 = 3000;
+
+/// A server, as Nova describes it. The servers of a cell that is down lack most fields.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Server {
+    pub id: String,
+    pub name: String,
+    status: String,
+    pub user_id: String,
+    pub created: String,
+    pub updated: String,
+    pub metadata: Labels,
+    pub flavor: Flavor,
+    #[serde(rename = "OS-EXT-AZ:availability_zone")]
+    pub zone: String,
+    #[serde(rename = "OS-EXT-STS:task_state")]
+    task_state: Option<String>,
+    #[serde(rename = "OS-EXT-STS:power_state")]
+    power_state: u8,
+    /// `None` if the server has never run.
+    #[serde(rename = "OS-SRV-USG:launched_at")]
+    pub launched_at: Option<String>,
+    #[serde(rename = "os-extended-volumes:volumes_attached")]
+    volumes: Vec<AttachedVolume>,
+    pub fault: Fault,
+    #[serde(rename = "image", deserialize_with = "image_id")]
+    image_id: Option<String>,
+    #[serde(deserialize_with = "of_all_networks")]
+    addresses: Vec<Address>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Flavor {
+    pub original_name: String,
+    #[serde(deserialize_with = "number_field")]
+    pub vcpus: u64,
+    #[serde(deserialize_with = "number_field")]
+    pub ram: u64,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct Fault {
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+struct AttachedVolume {
+    id: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    addr: Option<String>,
+    version: u8,
+    #[serde(rename = "OS-EXT-IPS:type")]
+    kind: String,
+}
+
+/// A server that boots from a volume has an empty string in place of an image.
+fn image_id<'de, D: Deserializer<'de>>(image: D) -> Result<Option<String>, D::Error> {
+    Ok(Value::deserialize(image)?["id"].as_str().map(String::from))
+}
+
+fn of_all_networks<'de, D: Deserializer<'de>>(networks: D) -> Result<Vec<Address>, D::Error> {
+    let lists = Value::from_iter(Map::deserialize(networks)?.into_values());
+    let lists = Vec::<Vec<Address>>::deserialize(lists).map_err(serde::de::Error::custom)?;
+    Ok(lists.concat())
+}
+
+impl Labelled for Server {
+    fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.label(key)
+    }
+}
 
 /// A root disk, and what it is started with.
 pub struct Root<'r> {
     pub hostname: &'r str,
-    /// Its id.
+    /// The image's id.
     pub image: &'r str,
     pub script: &'r str,
-    pub marks: Marks,
+    pub labels: Labels,
 }
 
-pub struct Making<'m> {
+pub struct ServerSpec<'m> {
     pub name: &'m str,
-    /// Its id.
+    /// The flavor's id.
     pub flavor: &'m str,
     pub zone: Option<&'m str>,
     pub boot_disk_gib: Option<u64>,
@@ -31,12 +108,12 @@ pub struct Making<'m> {
 
 impl Root<'_> {
     /// The body that makes a server, but for its network.
-    pub fn new_server(&self, making: &Making<'_>) -> Value {
-        let tagged = [mark::CLUSTER, mark::ID, mark::KIND, mark::INTENT].into_iter();
-        let tags = tagged.filter_map(|key| Some(mark::tag(key, self.marks.get(key)?)));
+    pub fn new_server(&self, spec: &ServerSpec<'_>) -> Value {
+        let tagged = [labels::CLUSTER, labels::ID, labels::KIND, labels::INTENT].into_iter();
+        let tags = tagged.filter_map(|key| Some(labels::tag(key, self.labels.get(key)?)));
         let mut server = json!({
-            "name": making.name,
-            "flavorRef": making.flavor,
+            "name": spec.name,
+            "flavorRef": spec.flavor,
             "metadata": self.metadata(),
             "tags": Vec::from_iter(tags),
             "user_data": self.user_data(),
@@ -53,20 +130,20 @@ impl Root<'_> {
             })
         };
         let mut root = disk("image", self.image, "local", true);
-        match making.boot_disk_gib {
+        match spec.boot_disk_gib {
             Some(gib) => {
                 (root["destination_type"], root["volume_size"]) = ("volume".into(), gib.into())
             }
             None => server["imageRef"] = self.image.into(),
         }
-        if making.boot_disk_gib.is_some() || !making.volumes.is_empty() {
-            let data = making
+        if spec.boot_disk_gib.is_some() || !spec.volumes.is_empty() {
+            let data = spec
                 .volumes
                 .iter()
                 .map(|id| disk("volume", id, "volume", false));
             server["block_device_mapping_v2"] = [root].into_iter().chain(data).collect();
         }
-        if let Some(zone) = making.zone {
+        if let Some(zone) = spec.zone {
             server["availability_zone"] = zone.into();
         }
         json!({"server": server})
@@ -76,13 +153,13 @@ impl Root<'_> {
         json!({"rebuild": {"imageRef": self.image, "metadata": self.metadata(), "user_data": self.user_data()}})
     }
 
-    fn metadata(&self) -> Marks {
-        let mut all = self.marks.clone();
-        all.insert(mark::IMAGE_ID.into(), self.image.into());
+    fn metadata(&self) -> Labels {
+        let mut all = self.labels.clone();
+        all.insert(labels::IMAGE_ID.into(), self.image.into());
         all
     }
 
-    /// Any process on the server can read it. JSON is YAML, so no text can leave its quotes.
+    /// Any process on the server can read user data. JSON is YAML, so no text can leave its quotes.
     fn user_data(&self) -> String {
         let config = json!({
             // The image's own user would take an id that may be one of the cluster's. Root gets the key pair.
@@ -98,23 +175,21 @@ impl Root<'_> {
     }
 }
 
-/// Those with all of these marks, which must be among the tagged ones.
-pub fn list(api: &Api, marks: &[(&str, &str)]) -> Reply<Vec<Value>> {
-    let tags = Vec::from_iter(marks.iter().map(|(key, value)| mark::tag(key, value))).join(",");
-    let mut all = api.list(Service::Compute, "servers/detail", &[("tags", &tags)])?;
-    all.retain(|it| {
-        marks
-            .iter()
-            .all(|(key, value)| mark::read(it, key) == *value)
-    });
+/// The servers with all of these labels, which must be among the tagged ones.
+pub fn list(api: &Api, labels: &[(&str, &str)]) -> Reply<Vec<Server>> {
+    let tags = Vec::from_iter(labels.iter().map(|(key, value)| labels::tag(key, value))).join(",");
+    let all = api.list(Service::Compute, "servers/detail", &[("tags", &tags)])?;
+    let mut all: Vec<Server> = reply::parse_all(all)?;
+    all.retain(|server| labels::has_all(server, labels));
     Ok(all)
 }
 
-/// Unlike a list, it shows one that is soft-deleted.
-pub fn find(api: &Api, id: &str) -> Reply<Option<Value>> {
+/// Unlike a list, this finds a server that is soft-deleted.
+pub fn find(api: &Api, id: &str) -> Reply<Option<Server>> {
     let found = api.find(Service::Compute, &format!("servers/{id}"))?;
-    let found = found.and_then(|mut it| it.get_mut("server").map(Value::take));
-    Ok(found.filter(|it| status(it) != "DELETED"))
+    let found = found.and_then(|mut body| body.get_mut("server").map(Value::take));
+    let found: Option<Server> = found.map(reply::parse).transpose()?;
+    Ok(found.filter(|server| server.status != "DELETED"))
 }
 
 pub fn act(api: &Api, id: &str, action: &Value) -> Reply {
@@ -126,17 +201,6 @@ pub fn act(api: &Api, id: &str, action: &Value) -> Reply {
     )
 }
 
-/// The call that takes it a step nearer to being gone, unless it is on its way.
-pub fn removal(server: &Value) -> Option<(Method, String, Value)> {
-    let path = format!("servers/{}", api::id(server));
-    match status(server) {
-        _ if is_going(server) => None,
-        // The cloud would keep it for a while, with its quota, its ports and its volumes.
-        "SOFT_DELETED" => Some((Method::POST, path + "/action", json!({"forceDelete": null}))),
-        _ => Some((Method::DELETE, path, Value::Null)),
-    }
-}
-
 pub fn console(api: &Api, id: &str) -> Reply<String> {
     let reply = act(
         api,
@@ -146,60 +210,80 @@ pub fn console(api: &Api, id: &str) -> Reply<String> {
     Ok(text(&reply["output"]).into())
 }
 
-pub fn status(server: &Value) -> &str {
-    text(&server["status"])
-}
+impl Server {
+    /// The call that takes the server a step nearer to being deleted, unless a deletion is under way.
+    pub fn removal(&self) -> Option<(Method, String, Value)> {
+        let path = format!("servers/{}", self.id);
+        match self.status() {
+            _ if self.is_deleting() => None,
+            // The cloud would keep the server for a while, with its quota, its ports and its volumes.
+            "SOFT_DELETED" => Some((Method::POST, path + "/action", json!({"forceDelete": null}))),
+            _ => Some((Method::DELETE, path, Value::Null)),
+        }
+    }
 
-/// What Nova is doing to it.
-pub fn task(server: &Value) -> Option<&str> {
-    server["OS-EXT-STS:task_state"].as_str()
-}
+    pub fn status(&self) -> &str {
+        &self.status
+    }
 
-pub fn is_going(server: &Value) -> bool {
-    matches!(task(server), Some("deleting" | "soft-deleting"))
-}
+    /// What Nova is doing to the server.
+    pub fn task(&self) -> Option<&str> {
+        self.task_state.as_deref()
+    }
 
-pub fn is_running(server: &Value) -> bool {
-    let is_up = matches!(
-        status(server),
-        "ACTIVE" | "MIGRATING" | "PASSWORD" | "VERIFY_RESIZE"
-    );
-    // Such as after a migration that failed, which leaves the guest and its jobs running.
-    let runs_on = status(server) == "ERROR"
-        && server["OS-EXT-STS:power_state"] == 1
-        && !server["OS-SRV-USG:launched_at"].is_null()
-        && has_its_image(server);
-    (is_up || runs_on) && !is_going(server)
-}
+    pub fn is_deleting(&self) -> bool {
+        matches!(self.task(), Some("deleting" | "soft-deleting"))
+    }
 
-/// A rebuild that the scheduler refuses leaves the new metadata on the old root.
-pub fn has_its_image(server: &Value) -> bool {
-    let booted = server["image"]["id"].as_str();
-    booted.is_none_or(|id| id == mark::read(server, mark::IMAGE_ID))
-}
+    pub fn is_running(&self) -> bool {
+        let is_up = matches!(
+            self.status(),
+            "ACTIVE" | "MIGRATING" | "PASSWORD" | "VERIFY_RESIZE"
+        );
+        // Such as after a migration that failed, which leaves the guest and its jobs running.
+        let runs_on = self.status == "ERROR"
+            && self.power_state == 1
+            && self.launched_at.is_some()
+            && self.has_its_image();
+        (is_up || runs_on) && !self.is_deleting()
+    }
 
-pub fn is_starting(server: &Value) -> bool {
-    matches!(status(server), "BUILD" | "REBUILD") && !is_going(server)
-}
+    /// A rebuild that the scheduler refuses leaves the new metadata on the old root disk.
+    pub fn has_its_image(&self) -> bool {
+        let booted = self.image_id.as_deref();
+        booted.is_none_or(|id| id == labels::read(self, labels::IMAGE_ID))
+    }
 
-/// It will run again by itself.
-pub fn is_restarting(server: &Value) -> bool {
-    matches!(
-        status(server),
-        "REBOOT" | "HARD_REBOOT" | "RESIZE" | "REVERT_RESIZE"
-    )
-}
+    pub fn is_starting(&self) -> bool {
+        matches!(self.status(), "BUILD" | "REBUILD") && !self.is_deleting()
+    }
 
-pub fn fault(server: &Value) -> String {
-    let said = server["fault"]["message"].as_str();
-    api::one_line(said.unwrap_or("Nova gave no reason"))
-}
+    /// The server will run again by itself.
+    pub fn is_restarting(&self) -> bool {
+        matches!(
+            self.status(),
+            "REBOOT" | "HARD_REBOOT" | "RESIZE" | "REVERT_RESIZE"
+        )
+    }
 
-/// Its fixed IPv4 address.
-pub fn address(server: &Value) -> Option<&str> {
-    let networks = server["addresses"].as_object()?.values();
-    let is_fixed = |it: &&Value| it["version"] == 4 && it["OS-EXT-IPS:type"] != "floating";
-    networks.flat_map(items).find(is_fixed)?["addr"].as_str()
+    pub fn fault(&self) -> String {
+        api::one_line(
+            self.fault
+                .message
+                .as_deref()
+                .unwrap_or("Nova gave no reason"),
+        )
+    }
+
+    /// The fixed IPv4 address.
+    pub fn address(&self) -> Option<&str> {
+        let is_fixed = |address: &&Address| address.version == 4 && address.kind != "floating";
+        self.addresses.iter().find(is_fixed)?.addr.as_deref()
+    }
+
+    pub fn has_volume(&self, id: &str) -> bool {
+        self.volumes.iter().any(|volume| volume.id == id)
+    }
 }
 
 #[cfg(test)]
@@ -209,13 +293,14 @@ mod tests {
     #[test]
     fn a_server_in_error_runs_while_it_has_power_and_the_root_that_was_asked_for() {
         let runs = |power: u8, image: &str| {
-            is_running(&json!({
-                "status": "ERROR",
-                "OS-EXT-STS:power_state": power,
-                "OS-SRV-USG:launched_at": "2026-01-01T00:00:00.000000",
-                "image": {"id": image},
-                "metadata": {mark::IMAGE_ID: "new"},
-            }))
+            let server = json!({
+                            "status": "ERROR",
+                            "OS-EXT-STS:power_state": power,
+                            "OS-SRV-USG:launched_at": "2026-01-01T00:00:00.000000",
+                            "image": {"id": image},
+                            "metadata": {labels::IMAGE_ID: "new"},
+            });
+            reply::parse::<Server>(server).unwrap().is_running()
         };
         assert_eq!(
             [runs(1, "new"), runs(4, "new"), runs(1, "old")],

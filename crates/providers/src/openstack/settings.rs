@@ -7,7 +7,7 @@ use fleet::Choice;
 use serde::{Deserialize, Serialize};
 
 use super::api::Site;
-use super::mark::{self, Owner};
+use super::labels::{self, Owner};
 
 /// The zone of a choice that leaves it to Nova.
 pub const ANY_ZONE: &str = "any zone";
@@ -18,11 +18,11 @@ pub struct Settings {
     pub(super) site: Site,
     /// A clouds.yaml that only root reads.
     pub(super) credential: PathBuf,
-    /// The entry in it, if it has several.
+    /// The entry in that file, if the file has several.
     pub(super) cloud: Option<String>,
     pub(super) project: String,
     pub(super) owner: Owner,
-    /// Its id; likewise the next.
+    /// The network's id. `security_group` is an id too.
     pub(super) network: String,
     pub(super) security_group: String,
     pub(super) script: String,
@@ -31,7 +31,7 @@ pub struct Settings {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Recipe {
-    /// As the file names it. It is looked up for each launch, so its retirement changes no shape.
+    /// The image's name in the cluster file. The name is looked up for each launch, so retiring an image changes no shape.
     pub image: String,
     pub boot_disk_gib: Option<u64>,
     pub choices: Vec<Choice>,
@@ -53,11 +53,11 @@ impl Settings {
 
 impl Recipe {
     pub fn shape(&self) -> String {
-        self.frame() + &mark::digest(&self.image, 8)
+        self.frame() + &labels::digest(&self.image, 8)
     }
 
-    /// The start of its shape, which a rebuild can't change.
+    /// The start of the shape: the part that a rebuild can't change.
     pub fn frame(&self) -> String {
-        mark::digest(&self.boot_disk_gib, 4)
+        labels::digest(&self.boot_disk_gib, 4)
     }
 }

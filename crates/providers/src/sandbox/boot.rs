@@ -45,9 +45,9 @@ pub fn start(
             .find(|old| old.name == name && !to_remove.contains(&old.name))
     };
 
-    let image = Image::of(cluster, plan.os, &places.cache)?;
+    let image = Image::of(sandbox, cluster, plan.os)?;
     let built_root = |name: &str| {
-        let machine = cluster.machines().find(|it| it.name == name)?;
+        let machine = cluster.machines().find(|machine| machine.name == name)?;
         Some(image::roots(&places.cache).join(cluster.image.of(&machine)?))
     };
     let is_new = |name: &str| kept(name).is_none() && built_root(name).is_none();

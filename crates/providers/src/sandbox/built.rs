@@ -95,11 +95,13 @@ pub fn cluster_on(state: &Path, root: &Path) -> Result<Option<String>> {
                 continue;
             }
             let layout = Layout::at(entry.path());
-            if Machine::all(&layout)?.iter().any(|it| it.image == root)
+            if Machine::all(&layout)?
+                .iter()
+                .any(|machine| machine.image == root)
                 || Recipe::of(&layout)?
                     .images
                     .values()
-                    .any(|it| it == shape(root))
+                    .any(|image| image == shape(root))
             {
                 return Ok(Some(entry.file_name().to_string_lossy().into_owned()));
             }

@@ -10,8 +10,8 @@ use host::{Lock, disk};
 use spec::{Cluster, Os};
 
 use super::machine::GATEWAY;
-use super::prerequisites;
 use super::supervisor::PROXY_PORT;
+use super::{Sandbox, prerequisites};
 use host::Console;
 
 const FINISH: &str = include_str!("image.sh");
@@ -52,14 +52,14 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn of(cluster: &Cluster, os: Os, cache: &Path) -> Result<Self> {
+    pub(super) fn of(sandbox: &Sandbox, cluster: &Cluster, os: Os) -> Result<Self> {
         let extra = cluster.image_packages.iter().map(String::as_str);
         Self::new(
             os,
-            roles::packages::for_image(cluster, os).chain(extra),
+            sandbox.bootstrap.packages(os)?.chain(extra),
             mirror(cluster),
             "node",
-            cache,
+            &sandbox.places.cache,
         )
     }
 

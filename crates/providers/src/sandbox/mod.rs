@@ -39,6 +39,7 @@ pub use supervisor::{Inside, supervise};
 use self::cgroup::Tree;
 use self::layout::{Layout, Pinned};
 use self::machine::Machine;
+use crate::Bootstrap;
 use crate::CloudSettings;
 use crate::Fault;
 use crate::FleetPlan;
@@ -56,6 +57,7 @@ const SSH: u16 = 22;
 pub struct Sandbox {
     layout: Layout,
     places: Places,
+    bootstrap: Bootstrap,
 }
 
 /// The name of the cgroups of the sandbox that is kept in this directory.
@@ -66,7 +68,16 @@ pub fn mark(sandbox_dir: &std::path::Path) -> String {
 impl Sandbox {
     pub fn new(cluster: &str, places: Places) -> Result<Self> {
         let layout = Layout::new(&places.state, cluster)?;
-        Ok(Self { layout, places })
+        Ok(Self {
+            layout,
+            places,
+            bootstrap: Bootstrap::default(),
+        })
+    }
+
+    /// Lets the sandbox build the image that its machines start from.
+    pub fn with_bootstrap(self, bootstrap: Bootstrap) -> Self {
+        Self { bootstrap, ..self }
     }
 
     /// The first of the host's loopback ports, in a row, that lead to these ports of a machine.
@@ -129,7 +140,7 @@ impl Provider for Sandbox {
         changes.retain(|(name, _)| {
             !cluster
                 .machines()
-                .any(|it| it.name == name && !it.is_pushed())
+                .any(|machine| machine.name == name && !machine.is_pushed())
         });
         built::check(cluster, os, &self.places.cache)?;
         built::replace_hosts(cluster, &existing, &mut changes);

@@ -82,7 +82,7 @@ pub fn need_own_root(cluster: &Cluster) -> bool {
 }
 
 pub fn plan(
-    Sandbox { layout, places }: &Sandbox,
+    sandbox @ Sandbox { layout, .. }: &Sandbox,
     cluster: &Cluster,
     machines: &MachinePlan,
     script: &str,
@@ -102,7 +102,7 @@ pub fn plan(
     };
     if cluster.image.named().next().is_some() {
         recipe.images = cluster.image.of_nodesets.clone();
-        recipe.own_root = Some(Image::of(cluster, machines.os, &places.cache)?.path);
+        recipe.own_root = Some(Image::of(sandbox, cluster, machines.os)?.path);
     }
     for (pool, node) in pools
         .iter()
@@ -129,6 +129,7 @@ pub fn plan(
         cloud: CloudSettings::Sandbox(recipe),
         pools,
         changes,
+        details: Default::default(),
     }))
 }
 
@@ -144,10 +145,10 @@ pub fn grant(
         .nodes
         .iter()
         .cloned()
-        .partition(|node| existing.iter().any(|it| it.name == *node));
+        .partition(|node| existing.iter().any(|machine| machine.name == *node));
     let used = existing
         .iter()
-        .filter(|it| recipe.nodes.contains_key(&it.name))
+        .filter(|machine| recipe.nodes.contains_key(&machine.name))
         .count();
     let (room, cause, reason) = match (short.is_out_of_stock, short.quota) {
         (true, _) => (0, Cause::Stockout, "the sandbox is out of stock".into()),
@@ -171,7 +172,7 @@ pub fn grant(
 
     let like = existing
         .iter()
-        .find(|it| it.controls)
+        .find(|machine| machine.controls)
         .context("the sandbox has no controller")?;
     let shape = shape.or(recipe.images.get(&launch.pool).map(String::as_str));
     let like = match built::like(like, shape.unwrap_or_default(), recipe.own_root.as_deref()) {
@@ -261,7 +262,7 @@ pub fn fault(layout: &Layout, fault: &Fault) -> Result<()> {
             short = Shortages::default();
             for machine in Machine::all(layout)?
                 .iter()
-                .filter(|it| tree.is_alive(&it.name))
+                .filter(|machine| tree.is_alive(&machine.name))
             {
                 tree.freeze(&machine.name, false)?;
             }

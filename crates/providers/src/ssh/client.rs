@@ -96,7 +96,7 @@ fn fast_ciphers_first(settings: &str) -> Option<String> {
         .lines()
         .find_map(|line| line.strip_prefix("ciphers "))?;
     let mut ciphers: Vec<&str> = ciphers.split(',').collect();
-    ciphers.sort_by_key(|it| !it.contains("-gcm@"));
+    ciphers.sort_by_key(|cipher| !cipher.contains("-gcm@"));
     Some(format!("-oCiphers={}", ciphers.join(",")))
 }
 

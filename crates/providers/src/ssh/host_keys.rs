@@ -8,23 +8,8 @@ use host::command::Run;
 use host::session::Session;
 use serde::{Deserialize, Serialize};
 
-const READ: &str = r#"
-    cd /etc/ssh
-    cut -d' ' -f1,2 ssh_host_*_key.pub
-    tar -chz ssh_host_*_key ssh_host_*_key.pub | base64 --wrap=0
-"#;
-/// The operator's login outlives the reload.
-const GIVE: &str = r#"
-    new=/etc/ssh/slurmyard-new-keys
-    rm -rf $new
-    mkdir -m 700 $new
-    tar -xzp -C $new
-    sync -f $new
-    mv $new/ssh_host_* /etc/ssh
-    rmdir $new
-    ! command -v restorecon >/dev/null || restorecon -R /etc/ssh
-    systemctl try-reload-or-restart ssh.service 2>/dev/null || systemctl try-reload-or-restart sshd.service
-"#;
+const READ: &str = include_str!("read_host_keys.sh");
+const INSTALL: &str = include_str!("install_host_keys.sh");
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct HostKeys {
@@ -36,7 +21,7 @@ pub struct HostKeys {
 
 impl HostKeys {
     pub fn read(host: &Session) -> Result<Self> {
-        let said = host.stdout(&Run::new(["bash", "-euo", "pipefail", "-c", READ]))?;
+        let said = host.stdout(&Run::new(["bash", "-c", READ]))?;
         let mut public = Vec::from_iter(said.lines().map(String::from));
         let archive = STANDARD.decode(public.pop().unwrap_or_default())?;
         Ok(Self {
@@ -46,7 +31,7 @@ impl HostKeys {
     }
 
     pub fn give(&self, host: &Session) -> Result<()> {
-        let give = Run::new(["sh", "-ec", GIVE]).stdin(&self.archive.0);
+        let give = Run::new(["sh", "-c", INSTALL]).stdin(&self.archive.0);
         host.stdout(&give).map(drop)
     }
 }

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use host::parallel::locked;
@@ -98,7 +99,7 @@ impl Ssh {
             addresses: Mutex::new(
                 machines
                     .iter()
-                    .map(|it| (it.name.clone(), it.address.clone()))
+                    .map(|machine| (machine.name.clone(), machine.address.clone()))
                     .collect(),
             ),
             machines,
@@ -197,10 +198,19 @@ impl Provider for Ssh {
             let pass = self.gate.enter();
             let mut ssh = self.client.unattended(&address)?;
             ssh.args(["-T", "--", &address, &build.start_session()]);
-            match Session::open_sending(ssh, &build.bytes, &|| pass.leave()) {
+            let start = Instant::now();
+            let session = Session::open_sending(ssh, &build.bytes, &|| pass.leave());
+            let elapsed = start.elapsed();
+            match &session {
+                Ok(_) => tracing::debug!(%machine, %address, ?elapsed, "SSH session opened"),
+                Err(error) => {
+                    tracing::debug!(%machine, %address, ?elapsed, "SSH session failed: {error:#}")
+                }
+            }
+            match session {
                 Ok(session) => return Ok(session),
                 Err(error) if tries < TRIES && client::was_turned_away(&error) => {
-                    std::thread::sleep(std::time::Duration::from_millis(200) * tries);
+                    std::thread::sleep(Duration::from_millis(200) * tries);
                 }
                 Err(error) => return Err(client::explain(&error, &address)),
             }
@@ -209,14 +219,18 @@ impl Provider for Ssh {
 
     fn command(&self, machine: &str, argv: &[String]) -> Result<Command> {
         let address = self.address(machine)?;
+        let program = argv.first().map_or("", String::as_str);
+        tracing::debug!(%machine, %address, %program, "SSH command");
         let mut ssh = self.client.unattended(&address)?;
         ssh.args(["-T", "--", &address, &remote::as_root(argv)]);
         Ok(ssh)
     }
 
     fn ssh(&self, machine: &str, user: Option<&str>) -> Result<Command> {
+        let address = self.address(machine)?;
+        tracing::debug!(%machine, %address, user, "SSH login");
         let mut ssh = self.client.plain(user);
-        ssh.args(["--", &self.address(machine)?]);
+        ssh.args(["--", &address]);
         Ok(ssh)
     }
 

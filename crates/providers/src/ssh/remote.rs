@@ -34,32 +34,32 @@ impl Build {
 
     /// Asks for the binary unless the machine has it, then runs it, all on one connection.
     pub fn start_session(&self) -> String {
-        let Self {
-            digest,
-            architecture,
-            ..
-        } = self;
-        let (size, serve) = (self.bytes.0.len(), SERVE_ARGS.join(" "));
-        let other = "set SLURMYARD_HOST_BINARY to a static build of this version";
-        let script = [
-            &format!("cd /; umask 022; dir={BUILDS_DIR}/{digest:.16}; new=$dir/new$$"),
-            r#"fail() { rm -f "$new"; echo "$*" >&2; exit 1; }"#,
-            r#"if [ -x "$dir/slurmyard" ]; then :; else mkdir -p "$dir""#,
-            &format!(
-                r#"[ "$(uname -m)" = {architecture} ] || fail "it is $(uname -m), not {architecture}; {other} for it""#
-            ),
-            &format!(r#"echo; echo "{SEND_BINARY}"; head -c {size} >"$new" || fail"#),
-            &format!(
-                r#"[ "$(sha256sum <"$new")" = "{digest}  -" ] || fail "the binary arrived damaged""#
-            ),
-            &format!(
-                r#"chmod 755 "$new"; "$new" --version >/dev/null || fail "this build does not run there; {other}""#
-            ),
-            r#"sync "$new"; mv "$new" "$dir/slurmyard"; fi"#,
-            &format!(r#"exec "$dir/slurmyard" {serve}"#),
-        ];
         // sudo stays where it starts, and would keep a shared home from being unmounted.
-        "cd /; ".to_owned() + &as_root(&["sh".into(), "-ec".into(), script.join("; ")])
+        "cd /; ".to_owned() + &as_root(&self.session_argv(BUILDS_DIR))
+    }
+
+    fn session_argv(&self, builds: &str) -> Vec<String> {
+        // A login shell such as csh takes no line break inside quotes.
+        let lines = include_str!("start_session.sh").lines();
+        let script = Vec::from_iter(lines.filter(|line| !line.starts_with('#'))).join("; ");
+        let folder = format!("{builds}/{:.16}", self.digest);
+        let size = self.bytes.0.len().to_string();
+        let words = [
+            "sh",
+            "-c",
+            &script,
+            "sh",
+            &folder,
+            self.architecture,
+            &size,
+            &self.digest,
+            SEND_BINARY,
+        ];
+        words
+            .into_iter()
+            .chain(SERVE_ARGS)
+            .map(String::from)
+            .collect()
     }
 }
 
@@ -71,4 +71,35 @@ pub fn as_root(argv: &[String]) -> String {
         .chain(argv.iter().map(String::as_str));
     let quoted: Vec<String> = words.map(host::command::quoted).collect();
     format!("exec sh -c {}", quoted.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_is_asked_for_once_and_a_damaged_one_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let (program, sent) = (b"#!/bin/sh\necho \"$@\"\n", folder.path().join("sent"));
+        let build = Build {
+            bytes: program[..].into(),
+            digest: disk::digest(program),
+            architecture: std::env::consts::ARCH,
+        };
+        let argv = build.session_argv(folder.path().to_str().unwrap());
+        assert!(!as_root(&argv).contains('\n'));
+        let run = |stdin: &[u8]| {
+            std::fs::write(&sent, stdin).unwrap();
+            let mut shell = std::process::Command::new(&argv[0]);
+            shell
+                .args(&argv[1..])
+                .stdin(std::fs::File::open(&sent).unwrap());
+            let output = shell.output().unwrap();
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+        };
+        let (asks, serves) = (format!("\n{SEND_BINARY}\n"), SERVE_ARGS.join(" ") + "\n");
+        assert_eq!(run(b"other"), format!("{asks}the binary arrived damaged\n"));
+        assert_eq!(run(program), format!("{asks}{serves}"));
+        assert_eq!(run(b""), serves);
+    }
 }

@@ -1,33 +1,40 @@
 //! A small blocking client for the Compute API. Paths start at `projects/`.
 
 mod auth;
-mod refusal;
+mod error;
+mod instance;
+mod operation;
 pub mod storage;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::auth::Auth;
-pub use self::refusal::{Reason, Refusal};
-use crate::common::http;
-use crate::common::pace::Pace;
-pub use crate::common::{a_few_at_once, items, number, text};
+pub use self::error::ErrorList;
+pub use self::instance::{Instance, ResourceStatus};
+pub use self::operation::Operation;
+use crate::cloud::error::as_reason;
+pub use crate::cloud::error::{ApiError, Reason, Reply, absent_is_fine};
+use crate::cloud::http;
+pub use crate::cloud::reply::{parse, parse_all};
+use crate::cloud::retry::{IDEMPOTENT_RETRIES, Throttle, retry};
+pub use crate::cloud::{items, map_bounded, number, text};
 
 const GOOGLE: &str = "https://compute.googleapis.com";
 const RESOURCE_MANAGER: &str = "https://cloudresourcemanager.googleapis.com";
 /// Far more than 100,000 machines fill.
-const MOST_PAGES: usize = 2000;
-const MOST_SILENCES: u32 = 4;
+const MAX_PAGES: usize = 2000;
 /// The answer to a piece of an upload that is not its last.
 const RESUME_INCOMPLETE: u16 = 308;
 
-pub type Reply<T = Value> = Result<T, Refusal>;
 pub type Query<'q> = &'q [(&'q str, &'q str)];
 
 pub struct Api {
@@ -35,19 +42,23 @@ pub struct Api {
     /// `None` with an endpoint.
     auth: Option<Auth>,
     client: OnceLock<Reply<Client>>,
-    pace: Pace<Refusal>,
-    /// How long a call waits out rate limits. With none, it is tried once.
-    patience: Duration,
+    throttle: Throttle,
+    /// How long a call waits out rate limits. With zero, a call is tried once.
+    retry_timeout: Duration,
 }
 
 impl Api {
-    pub fn new(endpoint: Option<&str>, credentials: Option<PathBuf>, patience: Duration) -> Self {
+    pub fn new(
+        endpoint: Option<&str>,
+        credentials: Option<PathBuf>,
+        retry_timeout: Duration,
+    ) -> Self {
         Self {
             endpoint: endpoint.map(|url| url.trim_end_matches('/').into()),
             auth: endpoint.is_none().then(|| Auth::new(credentials)),
             client: OnceLock::new(),
-            pace: Pace::new(|it: &Refusal| it.reason == Reason::RateLimit),
-            patience,
+            throttle: Throttle::new(&[Reason::RateLimit]),
+            retry_timeout,
         }
     }
 
@@ -55,30 +66,54 @@ impl Api {
         self.call(Method::GET, path, query, None)
     }
 
+    pub fn get_as<T: DeserializeOwned>(&self, path: &str) -> Reply<T> {
+        parse(self.get(path, &[])?)
+    }
+
     pub fn find(&self, path: &str) -> Reply<Option<Value>> {
         absent_is_fine(self.get(path, &[]))
     }
 
-    /// Returns the operation. Google carries out one request with this id.
-    pub fn begin(&self, method: Method, path: &str, body: Option<&Value>, id: &str) -> Reply {
-        self.call(method, path, &[("requestId", id)], body)
+    /// Google carries out only one request with this id.
+    pub fn begin(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        id: &str,
+    ) -> Reply<Operation> {
+        parse(self.call(method, path, &[("requestId", id)], body)?)
     }
 
-    /// Looks at an operation again, unless it has ended. Says how it has, if it has.
-    pub fn follow(&self, operation: &mut Value) -> Reply<Option<Reply<()>>> {
-        if operation["status"] != "DONE" {
-            *operation = self.get(path_of(&operation["selfLink"]), &[])?;
+    /// Reads an operation again, unless it has ended, and returns its result if it has one.
+    pub fn follow(&self, operation: &mut Operation) -> Reply<Option<Reply<()>>> {
+        if operation.result().is_none() {
+            *operation = self.get_as(relative(&operation.self_link))?;
         }
-        Ok(ending(operation))
+        Ok(operation.result())
+    }
+
+    /// The last `bytes` that a VM has written to its serial port.
+    pub fn console(&self, vm: &str, bytes: u32) -> Reply<String> {
+        #[derive(Deserialize)]
+        struct Output {
+            #[serde(default)]
+            contents: String,
+        }
+        let output = self.get(
+            &format!("{vm}/serialPort"),
+            &[("start", &format!("-{bytes}"))],
+        )?;
+        Ok(parse::<Output>(output)?.contents)
     }
 
     /// The `fields` of each of a collection's items, a page at a time.
-    pub fn each(
+    pub fn each<T: DeserializeOwned>(
         &self,
         path: &str,
         filter: &str,
         fields: &str,
-        mut take: impl FnMut(Value),
+        mut take: impl FnMut(T),
     ) -> Reply<()> {
         let (method, key) = match path.ends_with("/listManagedInstances") {
             true => (Method::POST, "managedInstances"),
@@ -89,7 +124,7 @@ impl Api {
             _ => format!("nextPageToken,{key}({fields})"),
         };
         let mut token = String::new();
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let query = [
                 ("filter", filter),
                 ("fields", &fields),
@@ -98,9 +133,9 @@ impl Api {
             let query = Vec::from_iter(query.into_iter().filter(|(_, value)| !value.is_empty()));
             let mut page = self.call(method.clone(), path, &query, None)?;
             match page.get_mut(key).map(Value::take) {
-                Some(Value::Array(items)) => items.into_iter().for_each(&mut take),
+                Some(Value::Array(items)) => parse_all(items)?.into_iter().for_each(&mut take),
                 Some(_) => {
-                    return Err(Refusal::new(
+                    return Err(ApiError::new(
                         Reason::Unknown,
                         format!("{path} gave no list"),
                     ));
@@ -112,13 +147,18 @@ impl Api {
                 return Ok(());
             }
         }
-        Err(Refusal::new(
+        Err(ApiError::new(
             Reason::Unknown,
             format!("the list of {path} has no end"),
         ))
     }
 
-    pub fn list(&self, path: &str, filter: &str, fields: &str) -> Reply<Vec<Value>> {
+    pub fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        filter: &str,
+        fields: &str,
+    ) -> Reply<Vec<T>> {
         let mut all = Vec::new();
         self.each(path, filter, fields, |item| all.push(item))?;
         Ok(all)
@@ -131,7 +171,7 @@ impl Api {
         let body = serde_json::json!({ "permissions": permissions });
         let reply = self.send(Method::POST, &url, &[], Some(&body))?;
         let granted = items(&reply["permissions"]).iter();
-        Ok(granted.map(|it| text(it).into()).collect())
+        Ok(granted.map(|permission| text(permission).into()).collect())
     }
 
     pub fn call(
@@ -143,30 +183,20 @@ impl Api {
     ) -> Reply {
         let base = self.endpoint.as_deref().unwrap_or(GOOGLE);
         let url = format!("{base}/compute/v1/{path}");
-        self.insist(lane(&method, path), MOST_SILENCES, || {
+        self.with_retries(bucket(&method, path), IDEMPOTENT_RETRIES, || {
             self.send(method.clone(), &url, query, body)
         })
     }
 
-    /// Sends again through rate limits, and through so many failures that tell nothing.
-    fn insist<T>(
+    fn with_retries<T>(
         &self,
-        lane: &'static str,
-        most_silences: u32,
+        bucket: &'static str,
+        retries: u32,
         send: impl Fn() -> Reply<T>,
     ) -> Reply<T> {
-        let (start, mut silences) = (Instant::now(), 0);
-        loop {
-            let reply = self.pace.within(lane, &send);
-            let Some(refusal) = reply.as_ref().err().filter(|it| is_passing(it)) else {
-                return reply;
-            };
-            silences += u32::from(refusal.reason == Reason::Unknown);
-            if silences > most_silences || start.elapsed() >= self.patience {
-                return reply;
-            }
-            back_off(silences);
-        }
+        retry(self.retry_timeout, retries, || {
+            self.throttle.within(bucket, &send)
+        })
     }
 
     fn request(
@@ -176,7 +206,9 @@ impl Api {
         query: Query<'_>,
         body: Option<&Value>,
     ) -> Reply<RequestBuilder> {
-        let client = self.client.get_or_init(|| self.connect().map_err(unknown));
+        let client = self
+            .client
+            .get_or_init(|| self.connect().map_err(as_reason(Reason::Unknown)));
         let client = client.as_ref().map_err(Clone::clone)?;
         let mut request = client.request(method.clone(), url).query(query);
         request = match body {
@@ -186,8 +218,7 @@ impl Api {
             _ => request,
         };
         if let Some(auth) = &self.auth {
-            let signed_out = |error| Refusal::new(Reason::SignedOut, format!("{error:#}"));
-            request = request.headers(auth.headers().map_err(signed_out)?);
+            request = request.headers(auth.headers().map_err(as_reason(Reason::SignedOut))?);
         }
         Ok(request)
     }
@@ -197,7 +228,10 @@ impl Api {
             answer if answer.status != RESUME_INCOMPLETE && answer.body.is_object() => {
                 Ok(answer.body)
             }
-            _ => Err(unknown(anyhow::anyhow!("{url} did not answer in JSON"))),
+            _ => Err(ApiError::new(
+                Reason::Unknown,
+                format!("{url} did not answer in JSON"),
+            )),
         }
     }
 
@@ -212,37 +246,25 @@ struct Answer {
     body: Value,
 }
 
-/// `whom` is for the error, which must not show a URL that is a secret.
-fn exchange(request: RequestBuilder, whom: &str) -> Reply<Answer> {
-    let attempt = || -> anyhow::Result<_> {
-        let reply = request.send().map_err(reqwest::Error::without_url)?;
-        Ok(Answer {
-            status: reply.status().as_u16(),
-            headers: reply.headers().clone(),
-            body: serde_json::from_slice(&http::body(reply)?).unwrap_or_default(),
-        })
-    };
-    let answer = attempt().map_err(|it| unknown(it.context(format!("no answer from {whom}"))))?;
-    match answer.status {
-        200..300 | RESUME_INCOMPLETE => Ok(answer),
-        status => Err(Refusal::of_reply(status, &answer.body)),
+fn exchange(request: RequestBuilder, server: &str) -> Reply<Answer> {
+    let http::Response {
+        status,
+        headers,
+        body,
+    } = http::send(request, server)?;
+    let body = serde_json::from_slice(&body).unwrap_or_default();
+    match status {
+        200..300 | RESUME_INCOMPLETE => Ok(Answer {
+            status,
+            headers,
+            body,
+        }),
+        _ => Err(error::of_reply(status, body)),
     }
 }
 
-fn is_passing(refusal: &Refusal) -> bool {
-    matches!(refusal.reason, Reason::RateLimit | Reason::Unknown)
-}
-
-fn back_off(failures: u32) {
-    std::thread::sleep(Duration::from_millis(100) * (1 << failures));
-}
-
-fn unknown(error: anyhow::Error) -> Refusal {
-    Refusal::new(Reason::Unknown, format!("{error:#}"))
-}
-
 /// Google counts each kind of call apart.
-fn lane(method: &Method, path: &str) -> &'static str {
+fn bucket(method: &Method, path: &str) -> &'static str {
     match *method {
         Method::GET if path.contains("/operations") => "operations",
         Method::GET => "reads",
@@ -253,25 +275,20 @@ fn lane(method: &Method, path: &str) -> &'static str {
     }
 }
 
-/// How an operation has ended, if it has.
-pub fn ending(operation: &Value) -> Option<Reply<()>> {
-    let failure = || Refusal::of_errors(&operation["error"]);
-    (operation["status"] == "DONE").then(|| failure().map_or(Ok(()), Err))
-}
-
-pub fn absent_is_fine<T>(reply: Reply<T>) -> Reply<Option<T>> {
-    match reply {
-        Err(refusal) if refusal.reason == Reason::Missing => Ok(None),
-        reply => reply.map(Some),
-    }
-}
-
 /// A link from `projects/` on, whatever its host.
-pub fn path_of(link: &Value) -> &str {
-    let link = text(link);
+pub fn relative(link: &str) -> &str {
     link.find("projects/").map_or(link, |start| &link[start..])
 }
 
+/// The name of the resource that a link leads to.
+pub fn last_part(link: &str) -> &str {
+    link.rsplit('/').next().unwrap_or_default()
+}
+
+pub fn path_of(link: &Value) -> &str {
+    relative(text(link))
+}
+
 pub fn name_of(link: &Value) -> &str {
-    text(link).rsplit('/').next().unwrap_or_default()
+    last_part(text(link))
 }

@@ -9,9 +9,8 @@ use reqwest::blocking::RequestBuilder;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderMap, LOCATION, RANGE};
 use serde_json::Value;
 
-use super::{
-    Answer, Api, Method, Query, RESUME_INCOMPLETE, Reply, back_off, exchange, is_passing, number,
-};
+use super::{Answer, Api, Method, Query, RESUME_INCOMPLETE, Reason, Reply, exchange, number};
+use crate::cloud::retry::back_off;
 
 const NAME: &str = "Cloud Storage";
 const STORAGE: &str = "https://storage.googleapis.com";
@@ -19,7 +18,7 @@ const STORAGE: &str = "https://storage.googleapis.com";
 const CHUNK: u64 = 16 << 20;
 const CHUNK_DEADLINE: Duration = Duration::from_secs(600);
 /// In a row, with nothing gained.
-const MOST_FAILURES: u32 = 7;
+const MAX_FAILURES: u32 = 7;
 
 /// How Compute Engine is told of an object.
 pub fn object_url(bucket: &str, object: &str) -> String {
@@ -32,7 +31,7 @@ impl Api {
     }
 
     fn ask_storage(&self, request: impl Fn() -> Reply<RequestBuilder>) -> Reply<Answer> {
-        self.insist(NAME, MOST_FAILURES, || exchange(request()?, NAME))
+        self.with_retries(NAME, MAX_FAILURES, || exchange(request()?, NAME))
     }
 
     /// `path` follows the API's version, like `b/BUCKET`.
@@ -60,8 +59,11 @@ impl Api {
         let query = [("uploadType", "resumable"), ("name", object)];
         let begun = self.ask_storage(|| self.request(Method::POST, &url, &query, None))?;
         // It gets the operator's token, and is itself as good as one.
-        let session = begun.headers.get(LOCATION).and_then(|it| it.to_str().ok());
-        let session = session.filter(|it| it.starts_with(&format!("{endpoint}/")));
+        let session = begun
+            .headers
+            .get(LOCATION)
+            .and_then(|header| header.to_str().ok());
+        let session = session.filter(|url| url.starts_with(&format!("{endpoint}/")));
         let session = session.context("Cloud Storage gave no address of its own to upload to")?;
         let piece = |range: &str, bytes: Vec<u8>| -> Reply<_> {
             let request = (self.request(Method::PUT, session, &[], None)?)
@@ -81,8 +83,8 @@ impl Api {
             let request = piece(&format!("{sent}-{}", end - 1), bytes)?;
             let (answer, trouble) = match exchange(request, NAME) {
                 // Only Google knows how much of it came.
-                Err(refusal) if is_passing(&refusal) => {
-                    (self.ask_storage(|| piece("*", Vec::new()))?, refusal.text)
+                Err(error) if matches!(error.reason, Reason::RateLimit | Reason::Unknown) => {
+                    (self.ask_storage(|| piece("*", Vec::new()))?, error.text)
                 }
                 other => (other?, "it kept none of a piece".into()),
             };
@@ -94,7 +96,7 @@ impl Api {
             let kept = bytes_kept(&answer.headers);
             failures = if kept > sent { 0 } else { failures + 1 };
             ensure!(
-                failures < MOST_FAILURES,
+                failures < MAX_FAILURES,
                 "the upload gets no further: {trouble}"
             );
             back_off(failures);
@@ -105,7 +107,7 @@ impl Api {
 
 /// From `Range: bytes=0-LAST`, which is left out if there are none.
 fn bytes_kept(headers: &HeaderMap) -> u64 {
-    let range = headers.get(RANGE).and_then(|it| it.to_str().ok());
-    let last = range.and_then(|it| it.strip_prefix("bytes=0-")?.parse::<u64>().ok());
+    let range = headers.get(RANGE).and_then(|header| header.to_str().ok());
+    let last = range.and_then(|range| range.strip_prefix("bytes=0-")?.parse::<u64>().ok());
     last.map_or(0, |last| last.saturating_add(1))
 }

@@ -7,7 +7,7 @@ use host::{Cpus, Facts};
 use serde_json::Value;
 use spec::features::gce::{Gce, Vm, family};
 
-use crate::common::facts;
+use crate::cloud::facts;
 use crate::gce::api::{self, Api};
 
 /// By type and zone.
@@ -33,11 +33,13 @@ impl Catalog {
             );
         }
         let types = BTreeSet::from_iter(vms().flat_map(|(_, vm)| &vm.machine_types));
-        let pairs = types
-            .into_iter()
-            .flat_map(|it| all_zones.iter().map(|zone| (it.clone(), zone.clone())));
+        let pairs = types.into_iter().flat_map(|machine_type| {
+            all_zones
+                .iter()
+                .map(|zone| (machine_type.clone(), zone.clone()))
+        });
         let pairs = Vec::from_iter(pairs);
-        let found = api::a_few_at_once(&pairs, |(name, zone)| {
+        let found = api::map_bounded(&pairs, |(name, zone)| {
             api.find(&format!(
                 "projects/{}/zones/{zone}/machineTypes/{name}",
                 gce.project
@@ -46,7 +48,9 @@ impl Catalog {
         let mut catalog = Self::default();
         for (pair, found) in pairs.into_iter().zip(found) {
             let found = found.with_context(|| format!("can't read the machine type {}", pair.0))?;
-            catalog.0.extend(found.map(|it| (pair, Size::of(&it))));
+            catalog
+                .0
+                .extend(found.map(|reply| (pair, Size::of(&reply))));
         }
         for (name, vm) in vms() {
             for machine_type in &vm.machine_types {
@@ -88,21 +92,21 @@ impl Catalog {
 
     /// What every one of its machines has at least. The rest is as in `like`.
     pub fn least(&self, vm: &Vm, like: &Facts) -> Facts {
-        let sizes = Vec::from_iter(vm.machine_types.iter().map(|it| self.size(it)));
-        let cpus = sizes.iter().map(|it| it.cpus).min().unwrap_or(1).max(1);
-        let memory_mib = sizes.iter().map(|it| it.memory_mib).min().unwrap_or(0);
+        let sizes = Vec::from_iter(vm.machine_types.iter().map(|name| self.size(name)));
+        let cpus = sizes.iter().map(|size| size.cpus).min().unwrap_or(1).max(1);
+        let memory_mib = sizes.iter().map(|size| size.memory_mib).min().unwrap_or(0);
         let has_threads = cpus % 2 == 0
             && !vm
                 .machine_types
                 .iter()
-                .any(|it| family::has_whole_cores(it));
+                .any(|name| family::has_whole_cores(name));
         let threads_per_core = if has_threads { 2 } else { 1 };
         let gpus = sizes
             .iter()
-            .map(|it| vm.attached_gpus.as_ref().or(it.gpus.as_ref()));
+            .map(|size| vm.attached_gpus.as_ref().or(size.gpus.as_ref()));
         let gpu_cards = gpus
             .clone()
-            .map(|it| it.map_or(0, |(_, count)| *count))
+            .map(|gpus| gpus.map_or(0, |(_, count)| *count))
             .min()
             .unwrap_or(0);
         let models = BTreeSet::from_iter(gpus.flatten().map(|(name, _)| model(name)));
@@ -126,16 +130,17 @@ impl Catalog {
 
 impl Size {
     fn of(found: &Value) -> Self {
-        let count =
-            |value, most: u32| u32::try_from(api::number(value)).map_or(most, |it| it.min(most));
+        let count = |value, most: u32| {
+            u32::try_from(api::number(value)).map_or(most, |count| count.min(most))
+        };
         let gpus = api::items(&found["accelerators"]).first();
         Self {
             cpus: count(&found["guestCpus"], 65_533),
             memory_mib: count(&found["memoryMb"], u32::MAX).into(),
-            gpus: gpus.map(|it| {
+            gpus: gpus.map(|gpus| {
                 (
-                    api::text(&it["guestAcceleratorType"]).into(),
-                    count(&it["guestAcceleratorCount"], 1024),
+                    api::text(&gpus["guestAcceleratorType"]).into(),
+                    count(&gpus["guestAcceleratorCount"], 1024),
                 )
             }),
         }
@@ -186,7 +191,7 @@ mod tests {
     fn a_size_is_guessed_from_a_name() {
         let guess = |name| {
             let size = Size::guess(name);
-            (size.cpus, size.memory_mib, size.gpus.map(|it| it.1))
+            (size.cpus, size.memory_mib, size.gpus.map(|gpus| gpus.1))
         };
         assert_eq!(guess("n2-standard-8"), (8, 32_768, None));
         assert_eq!(guess("n2-custom-6-10240"), (6, 10_240, None));

@@ -5,33 +5,39 @@ use std::cmp::Reverse;
 use fleet::{Pool, SHAPES_KEPT};
 use serde_json::Value;
 
-use super::survey::{Kind, Survey};
+use super::inventory::{Inventory, Kind};
 use crate::gce::api::{self, text};
-use crate::gce::mark;
+use crate::gce::labels;
 
 /// Their paths: those of the latest few, of any that a node has, and of the types that the nodeset has dropped.
-pub fn templates<'s>(pool: &Pool, survey: &'s Survey, nodes: &[Value]) -> Vec<&'s str> {
-    let shape = |it: &'s Value| mark::read(&it["properties"], mark::SHAPE);
+pub fn templates<'s>(pool: &Pool, inventory: &'s Inventory, nodes: &[Value]) -> Vec<&'s str> {
+    let shape = |template: &'s Value| labels::read(&template["properties"], labels::SHAPE);
     let is_chosen = |template: &Value| {
-        let it = &template["properties"];
+        let properties = &template["properties"];
         let own = (
-            text(&it["machineType"]),
-            it["scheduling"]["provisioningModel"] == "SPOT",
+            text(&properties["machineType"]),
+            properties["scheduling"]["provisioningModel"] == "SPOT",
         );
-        (pool.choices.iter()).any(|it| (&*it.machine_type, it.spot) == own)
+        (pool.choices.iter()).any(|choice| (&*choice.machine_type, choice.spot) == own)
     };
-    let mut old = Vec::from_iter(survey.all(Kind::Template).filter(|it| {
-        let is_earlier = shape(it) != pool.shape || !is_chosen(it);
-        pool.statics > 0 && mark::read(it, mark::POOL) == pool.name && is_earlier
+    let mut old = Vec::from_iter(inventory.all(Kind::Template).filter(|template| {
+        let is_earlier = shape(template) != pool.shape || !is_chosen(template);
+        pool.statics > 0 && labels::read(template, labels::POOL) == pool.name && is_earlier
     }));
-    old.sort_by_key(|it| Reverse(text(&it["creationTimestamp"])));
+    old.sort_by_key(|template| Reverse(text(&template["creationTimestamp"])));
     let mut latest = vec![&*pool.shape];
-    for it in &old {
-        if latest.len() <= SHAPES_KEPT && !latest.contains(&shape(it)) {
-            latest.push(shape(it));
+    for template in &old {
+        if latest.len() <= SHAPES_KEPT && !latest.contains(&shape(template)) {
+            latest.push(shape(template));
         }
     }
-    let is_in_use = |shape| nodes.iter().any(|it| mark::read(it, mark::SHAPE) == shape);
-    old.retain(|it| latest.contains(&shape(it)) || is_in_use(shape(it)));
-    old.iter().map(|it| api::path_of(&it["selfLink"])).collect()
+    let is_in_use = |shape| {
+        nodes
+            .iter()
+            .any(|node| labels::read(node, labels::SHAPE) == shape)
+    };
+    old.retain(|template| latest.contains(&shape(template)) || is_in_use(shape(template)));
+    old.iter()
+        .map(|template| api::path_of(&template["selfLink"]))
+        .collect()
 }

@@ -7,15 +7,15 @@ use serde_json::{Map, Value, json};
 use spec::Nodeset;
 use spec::features::gce::{Engine, Vm};
 
-use super::Scene;
-use super::ground::{self, Wanted};
-use super::steps::{Deed, Step};
-use super::survey::{Kind, Survey};
+use super::PlanInputs;
+use super::inventory::{Inventory, Kind};
+use super::network::{self, Wanted};
+use super::steps::{Request, Step};
 use crate::gce::api::{self, text};
-use crate::gce::mark;
+use crate::gce::labels;
 use crate::gce::settings::{Group, Shard, Template};
 
-const MOST_MEMBERS: usize = 1000;
+const MAX_MEMBERS: usize = 1000;
 const SELECTIONS: &str = "/instanceFlexibilityPolicy/instanceSelections";
 const PRESERVED: &str = "/statefulPolicy/preservedState/disks";
 
@@ -23,12 +23,12 @@ pub const WAY_OUT: &str = "Give the nodeset a new name, and its old machines go 
     back with `static = 0` and `burst = 0`, run `slurmyard up`, and change it once they are gone";
 
 pub struct Groups<'g> {
-    pub scene: &'g Scene<'g>,
+    pub inputs: &'g PlanInputs<'g>,
     pub set: &'g Nodeset,
     pub vm: &'g Vm,
     pub zones: BTreeSet<&'g str>,
     pub templates: &'g [Template],
-    pub marks: &'g [(&'g str, &'g str)],
+    pub own_labels: &'g [(&'g str, &'g str)],
     pub policy: Option<String>,
     pub health_check: Option<String>,
     pub boot_seconds: u64,
@@ -41,13 +41,13 @@ impl Groups<'_> {
             for ranked in self.templates.chunk_by(|one, next| one.spot == next.spot) {
                 let fallback = if groups.is_empty() { "" } else { "-od" };
                 let name = self
-                    .scene
+                    .inputs
                     .named(&format!("{}-mig-{place}{fallback}", self.set.name));
                 groups.extend(self.group(name.clone(), ranked));
                 let alone = ranked.chunks(1).filter(|_| ranked.len() > 1);
-                groups.extend(alone.zip(ranked).filter_map(|(alone, it)| {
+                groups.extend(alone.zip(ranked).filter_map(|(alone, template)| {
                     self.group(
-                        format!("{name}-{}", mark::digest(&it.machine_type, 4)),
+                        format!("{name}-{}", labels::digest(&template.machine_type, 4)),
                         alone,
                     )
                 }));
@@ -55,7 +55,7 @@ impl Groups<'_> {
             let nodes = slurm::hostlist::fold(nodes);
             Shard { nodes, groups }
         };
-        let shards = self.set.nodes.chunks(MOST_MEMBERS).enumerate();
+        let shards = self.set.nodes.chunks(MAX_MEMBERS).enumerate();
         shards
             .filter(|_| self.vm.engine == Engine::Mig)
             .map(shard)
@@ -66,10 +66,10 @@ impl Groups<'_> {
         let (best, is_queue) = (ranked.first()?, self.vm.flex_start.is_some());
         let zones = self.zones.iter();
         let zones = zones.map(
-            |zone| json!({"zone": format!("projects/{}/zones/{zone}", self.scene.gce.project)}),
+            |zone| json!({"zone": format!("projects/{}/zones/{zone}", self.inputs.gce.project)}),
         );
         let mut body = json!({
-            "baseInstanceName": self.scene.named(&self.set.name),
+            "baseInstanceName": self.inputs.named(&self.set.name),
             "targetSize": 0,
             "instanceTemplate": best.path,
             "distributionPolicy": {
@@ -98,25 +98,28 @@ impl Groups<'_> {
             let delay = (2 * self.boot_seconds).min(3600);
             body["autoHealingPolicies"] = json!([{"healthCheck": check, "initialDelaySec": delay}]);
         }
-        for disk in self.vm.disks.iter().filter(|it| it.is_preserved) {
+        for disk in self.vm.disks.iter().filter(|disk| disk.is_preserved) {
             body["statefulPolicy"]["preservedState"]["disks"][&disk.name] =
                 json!({"autoDelete": "ON_PERMANENT_INSTANCE_DELETION"});
         }
-        for (it, rank) in ranked.iter().zip(1u32..).filter(|_| ranked.len() > 1) {
+        for (template, rank) in ranked.iter().zip(1u32..).filter(|_| ranked.len() > 1) {
             body["instanceFlexibilityPolicy"]["instanceSelections"][format!("rank-{rank}")] =
-                json!({"machineTypes": [it.machine_type], "rank": rank});
+                json!({"machineTypes": [template.machine_type], "rank": rank});
         }
         let fixed = (
             &self.zones,
             is_queue,
             &self.policy,
-            ground::subnetwork(self.scene),
+            network::subnetwork(self.inputs),
         );
-        let shape = mark::digest(&fixed, 12);
-        let marks = [self.marks, &[(mark::SHAPE, &shape)]].concat();
+        let shape = labels::digest(&fixed, 12);
+        let own_labels = [self.own_labels, &[(labels::SHAPE, &shape)]].concat();
         Some(Group {
-            body: Wanted::new(self.scene, Kind::Group, &name, &marks, body).body,
-            machine_types: ranked.iter().map(|it| it.machine_type.clone()).collect(),
+            body: Wanted::new(self.inputs, Kind::Group, &name, &own_labels, body).body,
+            machine_types: ranked
+                .iter()
+                .map(|template| template.machine_type.clone())
+                .collect(),
             spot: best.spot,
             name,
         })
@@ -125,7 +128,7 @@ impl Groups<'_> {
 
 fn insert(collection: &str, group: &Group) -> Step {
     let path = format!("{collection}/{}", group.name);
-    Step::new(Kind::Group, &path, Deed::Insert(group.body.clone()))
+    Step::new(Kind::Group, &path, Request::Insert(group.body.clone()))
 }
 
 /// Each main group, with those that stand in for it.
@@ -135,42 +138,47 @@ fn families(shard: &Shard) -> impl Iterator<Item = (&Group, &[Group])> {
 }
 
 pub fn stand_ins(collection: &str, shard: &Shard, path: &str) -> Vec<Step> {
-    let own = families(shard).filter(|(main, _)| insert(collection, main).path == path);
+    let own = families(shard).filter(|(main, _)| insert(collection, main).work.path == path);
     own.flat_map(|(_, stand_ins)| stand_ins)
-        .map(|it| insert(collection, it))
+        .map(|group| insert(collection, group))
         .collect()
 }
 
-pub fn steps(collection: &str, shard: &Shard, survey: &Survey) -> Result<Vec<Step>> {
+pub fn steps(collection: &str, shard: &Shard, inventory: &Inventory) -> Result<Vec<Step>> {
     let (mut steps, find) = (Vec::new(), |group: &Group| {
-        survey.get(Kind::Group, &group.name)
+        inventory.get(Kind::Group, &group.name)
     });
     for (main, stand_ins) in families(shard) {
-        let was_refused = !stand_ins.is_empty() && stand_ins.iter().all(|it| find(it).is_some());
+        let was_refused =
+            !stand_ins.is_empty() && stand_ins.iter().all(|stand_in| find(stand_in).is_some());
         steps.extend((find(main).is_none() && !was_refused).then(|| insert(collection, main)));
     }
-    for (group, found) in shard.groups.iter().filter_map(|it| Some((it, find(it)?))) {
-        let on = |deed| Step::on(Kind::Group, found, deed);
-        if mark::read(found, mark::SHAPE) != mark::read(&group.body, mark::SHAPE) {
+    for (group, found) in shard
+        .groups
+        .iter()
+        .filter_map(|group| Some((group, find(group)?)))
+    {
+        let on = |request| Step::on(Kind::Group, found, request);
+        if labels::read(found, labels::SHAPE) != labels::read(&group.body, labels::SHAPE) {
             ensure!(
                 api::number(&found["targetSize"]) == 0,
                 "{} has members, so its zones, its network and `compact` can't change. {WAY_OUT}",
                 group.name
             );
-            steps.extend([on(Deed::Delete), insert(collection, group)]);
+            steps.extend([on(Request::Delete), insert(collection, group)]);
             continue;
         }
         let template = &group.body["instanceTemplate"];
         if api::path_of(&found["instanceTemplate"]) != text(template) {
-            let step = on(Deed::Call(
+            let step = on(Request::Call(
                 "setInstanceTemplate",
                 json!({"instanceTemplate": template}),
             ));
             steps.push(step.detail(format!("new members come from {}", api::name_of(template))));
         }
         let patch = patch(found, &group.body);
-        steps.extend(patch.map(|it| {
-            on(Deed::Patch(it))
+        steps.extend(patch.map(|body| {
+            on(Request::Patch(body))
                 .detail("its machine types, repairs, health check or preserved disks")
         }));
     }
@@ -203,7 +211,7 @@ fn patch(found: &Value, wanted: &Value) -> Option<Value> {
             BTreeMap::from_iter(
                 entries(group)
                     .into_iter()
-                    .map(|(key, it)| (key, it[field].clone())),
+                    .map(|(key, selection)| (key, selection[field].clone())),
             )
         };
         if gist(found) != gist(wanted) {

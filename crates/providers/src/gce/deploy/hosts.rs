@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 use spec::features::gce::{Access, Vm};
 use spec::{Cluster, Machine, Os, Role};
 
-use super::Scene;
-use super::ground::{self, Wanted};
-use super::steps::{Deed, Step};
-use super::survey::{Kind, Survey, zone_of};
-use super::vm::{self, Making};
-use crate::common::disks::{self, DataDisk, os_label};
-use crate::gce::api::{self, text};
-use crate::gce::mark::{self, Marks};
+use super::PlanInputs;
+use super::inventory::{Inventory, Kind, zone_of};
+use super::network::{self, Wanted};
+use super::steps::{Request, Step};
+use super::vm::{self, VmSpec};
+use crate::cloud::disks::{self, DataDisk, os_label};
+use crate::gce::api::{self, Instance, text};
+use crate::gce::labels::{self, Labels};
 
 struct Host<'h> {
-    scene: &'h Scene<'h>,
+    inputs: &'h PlanInputs<'h>,
     name: &'h str,
     vm: &'h Vm,
     os: Os,
@@ -25,58 +25,67 @@ struct Host<'h> {
     disks: Vec<DataDisk>,
 }
 
-/// The file's, else the one that the cluster's data was made by.
-pub fn os(cluster: &Cluster, survey: &Survey) -> Result<Os> {
-    let state = survey.get(Kind::Disk, &format!("{}-state", cluster.name));
+/// The cluster file's OS, else the OS that wrote the cluster's data.
+pub fn os(cluster: &Cluster, inventory: &Inventory) -> Result<Os> {
+    let state = inventory.get(Kind::Disk, &format!("{}-state", cluster.name));
     disks::os(cluster, state)
 }
 
 /// All but the plain removal of hosts, which is only shown here, and done once they are drained.
-pub fn steps(scene: &Scene<'_>, public_key: &str) -> Result<Vec<Step>> {
-    let (cluster, survey) = (scene.cluster, &scene.survey);
-    if scene.gce.hosts.is_empty() {
+pub fn steps(inputs: &PlanInputs<'_>, public_key: &str) -> Result<Vec<Step>> {
+    let (cluster, inventory) = (inputs.cluster, &inputs.inventory);
+    if inputs.gce.hosts.is_empty() {
         return Ok(Vec::new());
     }
-    let ground = ground::wanted(scene)?;
-    let ground = ground.iter().filter_map(|it| it.step(survey));
-    let mut steps = Vec::from_iter(ground.map(|step| step.under(cluster.control_host())));
+    let network = network::wanted(inputs)?;
+    let network = network.iter().filter_map(|wanted| wanted.step(inventory));
+    let mut steps = Vec::from_iter(network.map(|step| step.under(cluster.control_host())));
     for machine in cluster.machines().take(cluster.hosts.len()) {
-        let host = Host::new(scene, &machine)?;
-        let own = [host.address(), host.data_disks()?, host.machine(public_key)].concat();
+        let host = Host::new(inputs, &machine)?;
+        let own = [
+            host.address(),
+            host.data_disks()?,
+            host.machine(public_key)?,
+        ]
+        .concat();
         steps.extend(own.into_iter().map(|step| step.under(host.name)));
     }
     let mut leaving = Vec::from_iter(
-        survey
+        inventory
             .all(Kind::Vm)
-            .chain(survey.all(Kind::Address))
-            .map(|it| mark::read(it, mark::HOST)),
+            .chain(inventory.all(Kind::Address))
+            .map(|resource| labels::read(resource, labels::HOST)),
     );
-    leaving.retain(|name| !scene.gce.hosts.contains_key(*name));
+    leaving.retain(|name| !inputs.gce.hosts.contains_key(*name));
     leaving.sort_unstable();
     leaving.dedup();
-    steps.extend(leaving.into_iter().flat_map(|name| removal(survey, name)));
+    steps.extend(
+        leaving
+            .into_iter()
+            .flat_map(|name| removal(inventory, name)),
+    );
     Ok(steps)
 }
 
-/// Those that take no step, only a wait.
-pub fn booting(scene: &Scene<'_>) -> Vec<(String, Change)> {
+/// The hosts that are starting, which need no step, only a wait.
+pub fn booting(inputs: &PlanInputs<'_>) -> Vec<(String, Change)> {
     let is_booting = |name: &&String| {
-        let status = scene
-            .survey
+        let status = inputs
+            .inventory
             .of_host(Kind::Vm, name)
             .map(|vm| text(&vm["status"]));
         matches!(status, Some("PROVISIONING" | "STAGING" | "REPAIRING"))
     };
     let change = Change::new(Action::Start, Subject::Machine).detail("it is starting");
-    let booting = scene.gce.hosts.keys().filter(is_booting);
+    let booting = inputs.gce.hosts.keys().filter(is_booting);
     booting.map(|name| (name.clone(), change.clone())).collect()
 }
 
-pub fn removal(survey: &Survey, name: &str) -> Vec<Step> {
-    let vm = survey.of_host(Kind::Vm, name);
-    let is_data = |it: &Value| {
-        survey
-            .get(Kind::Disk, api::name_of(&it["source"]))
+pub fn removal(inventory: &Inventory, name: &str) -> Vec<Step> {
+    let vm = inventory.of_host(Kind::Vm, name);
+    let is_data = |disk: &Value| {
+        inventory
+            .get(Kind::Disk, api::name_of(&disk["source"]))
             .is_some()
     };
     let mut change = Some(
@@ -87,7 +96,13 @@ pub fn removal(survey: &Survey, name: &str) -> Vec<Step> {
             false => Change::new(Action::Remove, Subject::Machine),
         },
     );
-    let step = |kind| Some(Step::on(kind, survey.of_host(kind, name)?, Deed::Delete));
+    let step = |kind| {
+        Some(Step::on(
+            kind,
+            inventory.of_host(kind, name)?,
+            Request::Delete,
+        ))
+    };
     let steps = [Kind::Vm, Kind::Address].into_iter().filter_map(step);
     steps
         .map(|step| step.under(name).shown(change.take()))
@@ -95,9 +110,9 @@ pub fn removal(survey: &Survey, name: &str) -> Vec<Step> {
 }
 
 impl<'h> Host<'h> {
-    fn new(scene: &'h Scene<'h>, machine: &Machine<'h>) -> Result<Self> {
-        let (cluster, name) = (scene.cluster, machine.name);
-        let vm = scene
+    fn new(inputs: &'h PlanInputs<'h>, machine: &Machine<'h>) -> Result<Self> {
+        let (cluster, name) = (inputs.cluster, machine.name);
+        let vm = inputs
             .gce
             .hosts
             .get(name)
@@ -105,8 +120,8 @@ impl<'h> Host<'h> {
         let disks = disks::of(
             cluster,
             machine,
-            (scene.gce.state_disk_gib, scene.gce.home_disk_gib),
-            scene.is_rehearsal,
+            (inputs.gce.state_disk_gib, inputs.gce.home_disk_gib),
+            inputs.is_rehearsal,
         );
         let place = if cluster.control_host() == name {
             "primary"
@@ -114,10 +129,10 @@ impl<'h> Host<'h> {
             "backup"
         };
         Ok(Self {
-            zone: zone(scene, name, vm, &disks)?,
-            os: machine.os().unwrap_or(scene.os),
+            zone: zone(inputs, name, vm, &disks)?,
+            os: machine.os().unwrap_or(inputs.os),
             controls: machine.has(Role::Control).then_some(place),
-            scene,
+            inputs,
             name,
             vm,
             disks,
@@ -125,47 +140,48 @@ impl<'h> Host<'h> {
     }
 
     fn address(&self) -> Vec<Step> {
-        let body = json!({"addressType": "INTERNAL", "subnetwork": ground::subnetwork(self.scene)});
-        let name = self.scene.named(self.name);
+        let body =
+            json!({"addressType": "INTERNAL", "subnetwork": network::subnetwork(self.inputs)});
+        let name = self.inputs.named(self.name);
         let address = Wanted::new(
-            self.scene,
+            self.inputs,
             Kind::Address,
             &name,
-            &[(mark::HOST, self.name)],
+            &[(labels::HOST, self.name)],
             body,
         );
-        Vec::from_iter(address.step(&self.scene.survey))
+        Vec::from_iter(address.step(&self.inputs.inventory))
     }
 
-    fn labels(&self, marks: &[(&str, &str)]) -> Marks {
+    fn labels(&self, own_labels: &[(&str, &str)]) -> Labels {
         let mut labels = self.vm.labels.clone();
-        labels.extend(self.scene.survey.owner.labels(marks));
+        labels.extend(self.inputs.inventory.owner.labels(own_labels));
         labels
     }
 
     fn path(&self, kind: Kind, rest: &str) -> String {
         format!(
             "{}/{}",
-            kind.collection(self.scene.gce, &self.zone),
-            self.scene.named(rest)
+            kind.collection(self.inputs.gce, &self.zone),
+            self.inputs.named(rest)
         )
     }
 
     fn data_disks(&self) -> Result<Vec<Step>> {
-        let (mut steps, scene) = (Vec::new(), self.scene);
+        let (mut steps, inputs) = (Vec::new(), self.inputs);
         for DataDisk { purpose, gib, .. } in &self.disks {
-            let name = scene.named(purpose);
-            let labels = self.labels(&[(mark::KIND, "data"), (mark::OS, &os_label(self.os))]);
-            let Some(found) = scene.survey.get(Kind::Disk, &name) else {
+            let name = inputs.named(purpose);
+            let labels = self.labels(&[(labels::KIND, "data"), (labels::OS, &os_label(self.os))]);
+            let Some(found) = inputs.inventory.get(Kind::Disk, &name) else {
                 let kind = format!(
                     "projects/{}/zones/{}/diskTypes/{}",
-                    scene.gce.project, self.zone, self.vm.disk_type
+                    inputs.gce.project, self.zone, self.vm.disk_type
                 );
                 let body = json!({"name": name, "sizeGb": gib.to_string(), "type": kind, "labels": labels});
                 let step = Step::new(
                     Kind::Disk,
                     &self.path(Kind::Disk, purpose),
-                    Deed::Insert(body),
+                    Request::Insert(body),
                 );
                 steps.push(step.detail(format!("{gib} GiB")));
                 continue;
@@ -186,7 +202,7 @@ impl<'h> Host<'h> {
                 let step = Step::on(
                     Kind::Disk,
                     found,
-                    Deed::Call("resize", json!({"sizeGb": gib.to_string()})),
+                    Request::Call("resize", json!({"sizeGb": gib.to_string()})),
                 );
                 steps.push(step.detail(format!("{size} -> {gib} GiB")));
             }
@@ -194,23 +210,32 @@ impl<'h> Host<'h> {
         Ok(steps)
     }
 
-    fn machine(&self, public_key: &str) -> Vec<Step> {
+    fn machine(&self, public_key: &str) -> Result<Vec<Step>> {
         let device = |disk: &DataDisk| format!("google-slurmyard-{}", disk.purpose);
-        let (scene, first) = (self.scene, roles::google_startup_line(self.scene.cluster));
-        let script = disks::host_script(&self.disks, device, &first);
+        let inputs = self.inputs;
+        let script = disks::host_script(&self.disks, device, &inputs.startup_line);
         let machine_type = self.vm.machine_types.first().map_or("", String::as_str);
-        let is_public = scene.gce.access == Access::Public;
-        let mounts = Vec::from_iter(self.disks.iter().map(|it| (&it.purpose, &it.folders)));
-        let essence = vm::essence(scene, self.vm, self.os);
-        let shape = mark::digest(&(essence, machine_type, &self.zone, is_public, mounts), 12);
-        let mut marks = vec![
-            (mark::KIND, "host"),
-            (mark::HOST, self.name),
-            (mark::SHAPE, &shape),
+        let is_public = inputs.gce.access == Access::Public;
+        let mounts = Vec::from_iter(self.disks.iter().map(|disk| (&disk.purpose, &disk.folders)));
+        let immutable_properties = vm::immutable_properties(inputs, self.vm, self.os);
+        let shape = labels::digest(
+            &(
+                immutable_properties,
+                machine_type,
+                &self.zone,
+                is_public,
+                mounts,
+            ),
+            12,
+        );
+        let mut own_labels = vec![
+            (labels::KIND, "host"),
+            (labels::HOST, self.name),
+            (labels::SHAPE, &shape),
         ];
-        marks.extend(self.controls.map(|place| (mark::CONTROLS, place)));
-        let labels = self.labels(&marks);
-        let making = Making {
+        own_labels.extend(self.controls.map(|place| (labels::CONTROLS, place)));
+        let labels = self.labels(&own_labels);
+        let vm_spec = VmSpec {
             vm: self.vm,
             spot: false,
             os: self.os,
@@ -223,78 +248,63 @@ impl<'h> Host<'h> {
         let insert = Step::new(
             Kind::Vm,
             &self.path(Kind::Vm, self.name),
-            Deed::Insert(self.body(&making, public_key)),
+            Request::Insert(self.body(&vm_spec, public_key)),
         );
         let detail = format!("{machine_type} in {}", self.zone);
-        let Some(found) = scene.survey.of_host(Kind::Vm, self.name) else {
-            return vec![insert.shown(Some(change(Action::Add).detail(detail)))];
+        let Some(found) = inputs.inventory.of_host(Kind::Vm, self.name) else {
+            return Ok(vec![insert.shown(Some(change(Action::Add).detail(detail)))]);
         };
-        if mark::read(found, mark::SHAPE) != shape || scene.outworn.contains(&found["id"]) {
+        let found: Instance = api::parse(found.clone())?;
+        let on_vm = |request| Step::new(Kind::Vm, found.path(), request);
+        if labels::read(&found, labels::SHAPE) != shape || inputs.to_replace.contains(&found.id) {
             let old = format!(
                 "{} in {}",
-                api::name_of(&found["machineType"]),
-                zone_of(found)
+                api::last_part(&found.machine_type),
+                found.zone()
             );
             let why = match old == detail {
                 true => "its image, disks, access, account or roles have changed".into(),
                 false => format!("{old} -> {detail}"),
             };
             let replacement = change(Action::Change).cost(Cost::Replace).detail(why);
-            let deletion = Step::on(Kind::Vm, found, Deed::Delete);
-            return vec![deletion.shown(None), insert.shown(Some(replacement))];
+            return Ok(vec![
+                on_vm(Request::Delete).shown(None),
+                insert.shown(Some(replacement)),
+            ]);
         }
         let mut steps = Vec::new();
-        let mut call =
-            |method, body| steps.push(Step::on(Kind::Vm, found, Deed::Call(method, body)));
         // Google's own services label VMs too.
-        let old = found["labels"].as_object().into_iter().flatten();
-        let old = Marks::from_iter(old.map(|(key, value)| (key.clone(), text(value).into())));
-        let mut new = labels.clone();
-        new.extend(
-            old.clone()
-                .into_iter()
-                .filter(|(key, _)| key.starts_with("goog-")),
-        );
-        if old != new {
-            call(
-                "setLabels",
-                json!({"labels": new, "labelFingerprint": found["labelFingerprint"]}),
-            );
+        let of_google = found.labels.clone().into_iter();
+        let mut wanted = labels.clone();
+        wanted.extend(of_google.filter(|(key, _)| key.starts_with("goog-")));
+        if found.labels != wanted {
+            let body = json!({"labels": wanted, "labelFingerprint": found.label_fingerprint});
+            steps.push(on_vm(Request::Call("setLabels", body)).detail("its labels"));
         }
-        if metadata(found, "startup-script") != script {
-            call(
-                "setMetadata",
-                with_metadata(found, "startup-script", &script),
-            );
+        if found.metadata("startup-script") != script {
+            let body = found.with_metadata("startup-script", &script);
+            steps.push(on_vm(Request::Call("setMetadata", body)).detail("its start-up script"));
         }
-        let start = match text(&found["status"]) {
+        let start = match &*found.status {
             "TERMINATED" | "STOPPED" | "STOPPING" => Some("start"),
             "SUSPENDED" | "SUSPENDING" => Some("resume"),
             _ => None,
         };
-        let mut steps = Vec::from_iter(steps.into_iter().map(|step| {
-            let is_labels = matches!(step.deed, Deed::Call("setLabels", _));
-            step.detail(if is_labels {
-                "its labels"
-            } else {
-                "its start-up script"
-            })
-        }));
         steps.extend(start.map(|method| {
             let change = change(Action::Start).drift(true).detail("it is stopped");
-            Step::on(Kind::Vm, found, Deed::Call(method, Value::Null)).shown(Some(change))
+            on_vm(Request::Call(method, Value::Null)).shown(Some(change))
         }));
-        steps
+        Ok(steps)
     }
 
-    fn body(&self, making: &Making<'_>, public_key: &str) -> Value {
-        let (scene, mut body) = (self.scene, vm::properties(self.scene, making));
-        body["name"] = scene.named(self.name).into();
+    fn body(&self, vm_spec: &VmSpec<'_>, public_key: &str) -> Value {
+        let (inputs, mut body) = (self.inputs, vm::properties(self.inputs, vm_spec));
+        body["name"] = inputs.named(self.name).into();
         // By default it has the VM's name, and a data disk of that name would be booted from.
         body["disks"][0]["initializeParams"]["diskName"] = format!(
             "{:.54}-boot-{}",
-            scene.named(self.name),
-            mark::digest(&self.name, 3)
+            inputs.named(self.name),
+            labels::digest(&self.name, 3)
         )
         .into();
         let attached = self.disks.iter().map(|DataDisk { purpose, .. }| {
@@ -304,7 +314,7 @@ impl<'h> Host<'h> {
         vm::push(&mut body["disks"], attached);
         vm::push(
             &mut body["tags"]["items"],
-            [scene.survey.owner.host_tag().into()],
+            [inputs.inventory.owner.host_tag().into()],
         );
         let keys = vm::item("ssh-keys", &format!("root:{public_key}"));
         vm::push(
@@ -312,10 +322,10 @@ impl<'h> Host<'h> {
             [keys, vm::item("enable-guest-attributes", "TRUE")],
         );
         let interface = &mut body["networkInterfaces"][0];
-        if let Some(address) = scene.survey.of_host(Kind::Address, self.name) {
+        if let Some(address) = inputs.inventory.of_host(Kind::Address, self.name) {
             interface["networkIP"] = address["address"].clone();
         }
-        if scene.gce.access == Access::Public {
+        if inputs.gce.access == Access::Public {
             interface["accessConfigs"] =
                 json!([{"name": "External NAT", "type": "ONE_TO_ONE_NAT"}]);
         }
@@ -323,37 +333,21 @@ impl<'h> Host<'h> {
     }
 }
 
-pub fn metadata<'v>(vm: &'v Value, key: &str) -> &'v str {
-    let mut items = api::items(&vm["metadata"]["items"]).iter();
-    items
-        .find(|it| it["key"] == key)
-        .map_or("", |it| text(&it["value"]))
-}
-
-/// The body that changes one key, unless somebody has changed any since.
-pub fn with_metadata(vm: &Value, key: &str, value: &str) -> Value {
-    let others = api::items(&vm["metadata"]["items"])
-        .iter()
-        .filter(|it| it["key"] != key);
-    let items: Value = others.cloned().chain([vm::item(key, value)]).collect();
-    json!({"fingerprint": vm["metadata"]["fingerprint"], "items": items})
-}
-
-/// Where its data is, else where it is, else beside the others.
-fn zone(scene: &Scene<'_>, name: &str, vm: &Vm, disks: &[DataDisk]) -> Result<String> {
-    let survey = &scene.survey;
+/// The zone of the host's data disks, else of its VM, else of the other hosts' disks.
+fn zone(inputs: &PlanInputs<'_>, name: &str, vm: &Vm, disks: &[DataDisk]) -> Result<String> {
+    let inventory = &inputs.inventory;
     let machine_type = vm.machine_types.first().map_or("", String::as_str);
-    let possible = scene.catalog.zones(vm, machine_type);
-    let is_possible = |zone: &&str| possible.iter().any(|it| it == zone);
+    let possible = inputs.catalog.zones(vm, machine_type);
+    let is_possible = |zone: &&str| possible.iter().any(|known| known == zone);
     let kept = Vec::from_iter(
         disks
             .iter()
-            .filter_map(|it| survey.get(Kind::Disk, &scene.named(&it.purpose))),
+            .filter_map(|disk| inventory.get(Kind::Disk, &inputs.named(&disk.purpose))),
     );
     if let Some(zone) = kept.first().map(|disk| zone_of(disk)) {
         let places = kept
             .iter()
-            .map(|it| format!("{} in {}", text(&it["name"]), zone_of(it)));
+            .map(|disk| format!("{} in {}", text(&disk["name"]), zone_of(disk)));
         ensure!(
             is_possible(&zone) && kept.iter().all(|disk| zone_of(disk) == zone),
             "{name} needs the disks {}, which can't move, but can be only in {}; set its `zones`, its \
@@ -363,8 +357,8 @@ fn zone(scene: &Scene<'_>, name: &str, vm: &Vm, disks: &[DataDisk]) -> Result<St
         );
         return Ok(zone.into());
     }
-    let others = survey.all(Kind::Disk).filter(|_| vm.zones.is_empty());
-    let known = survey
+    let others = inventory.all(Kind::Disk).filter(|_| vm.zones.is_empty());
+    let known = inventory
         .of_host(Kind::Vm, name)
         .into_iter()
         .chain(others)

@@ -1,6 +1,6 @@
 //! Makes an image of the project from a built tarball, by way of a bucket that exists only meanwhile.
 //!
-//! The image has no cluster's mark, since it serves every environment and outlives `down`.
+//! The image has no cluster's label, since it serves every environment and outlives `down`.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Google, steps};
 use crate::ImageFile;
 use crate::gce::api::{self, Method, Reason, storage, text};
-use crate::gce::mark::{self, Owner};
+use crate::gce::labels::{self, Owner};
 use host::Console;
 
 const OBJECT: &str = "image.tar.gz";
@@ -32,8 +32,8 @@ pub fn push(google: &Google, image: &ImageFile, console: &dyn Console) -> Result
         Ok(()) => {}
         // Whoever finds the image there needs no rights in Cloud Storage.
         Err(_) if was_there => {}
-        Err(refusal) => console.note(&format!(
-            "a bucket whose name starts with {} may be left, and empties itself in a day: {refusal}",
+        Err(error) => console.note(&format!(
+            "a bucket whose name starts with {} may be left, and empties itself in a day: {error}",
             prefix(google, name)
         )),
     }
@@ -109,7 +109,7 @@ fn import(google: &Google, image: &ImageFile, sha256: &str, console: &dyn Consol
 fn prefix(google: &Google, image: &str) -> String {
     format!(
         "slurmyard-push-{}-",
-        mark::digest(&[&google.gce.project, image], 12)
+        labels::digest(&[&google.gce.project, image], 12)
     )
 }
 
@@ -126,7 +126,7 @@ fn make_bucket(google: &Google, image: &str) -> Result<String> {
     let query = [("project", &*google.gce.project)];
     match google.api.storage(Method::POST, "b", &query, Some(&body)) {
         // If it is taken, the reply to an earlier try was lost.
-        Err(refusal) if refusal.reason != Reason::Taken => Err(refusal.into()),
+        Err(error) if error.reason != Reason::Taken => Err(error.into()),
         _ => Ok(name),
     }
 }
@@ -137,7 +137,7 @@ fn remove_buckets(google: &Google, image: &str) -> api::Reply<()> {
     let listed = google.api.storage(Method::GET, "b", &query, None)?;
     let names = api::items(&listed["items"])
         .iter()
-        .map(|it| text(&it["name"]));
+        .map(|bucket| text(&bucket["name"]));
     for name in names.filter(|name| name.starts_with(&prefix)) {
         for path in [format!("b/{name}/o/{OBJECT}"), format!("b/{name}")] {
             api::absent_is_fine(google.api.storage(Method::DELETE, &path, &[], None))?;

@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use spec::Nodeset;
 use spec::features::gce::{Engine, Vm};
 
-use super::Scene;
-use super::ground::{self, Wanted};
+use super::PlanInputs;
 use super::groups::{self, Groups};
+use super::inventory::{Inventory, Kind};
+use super::network::{self, Wanted};
 use super::preflight::Demand;
-use super::steps::{Deed, Step};
-use super::survey::{Kind, Survey};
-use super::vm::{self, Making};
+use super::steps::{Request, Step};
+use super::vm::{self, VmSpec};
 use crate::gce::api::{self, text};
-use crate::gce::mark;
+use crate::gce::labels;
 use crate::gce::settings::{Queue, Recipe, Settings, Template};
 
 pub struct Layout {
@@ -26,40 +26,40 @@ pub struct Layout {
     wanted: Vec<Wanted>,
     /// The path of the groups' collection.
     groups: String,
-    /// By nodeset, its mark.
+    /// By nodeset, the value of its engine label.
     engines: BTreeMap<String, &'static str>,
     /// Of the static nodes.
     pub demand: Demand,
 }
 
 impl Layout {
-    pub fn new(scene: &Scene<'_>, script: &str, endpoint: Option<&String>) -> Result<Self> {
-        let gce = scene.gce;
+    pub fn new(inputs: &PlanInputs<'_>, script: &str, endpoint: Option<&String>) -> Result<Self> {
+        let gce = inputs.gce;
         let mut layout = Self {
             settings: Settings {
                 endpoint: endpoint.cloned(),
                 has_credentials: gce.has_credentials,
                 project: gce.project.clone(),
-                owner: scene.survey.owner.clone(),
-                zones: scene.survey.zones.clone(),
+                owner: inputs.inventory.owner.clone(),
+                zones: inputs.inventory.zones.clone(),
                 pools: BTreeMap::new(),
                 script: script.into(),
                 is_script_newer: false,
             },
             pools: Vec::new(),
-            wanted: ground::wanted(scene)?,
-            groups: scene.collection(Kind::Group),
+            wanted: network::wanted(inputs)?,
+            groups: inputs.collection(Kind::Group),
             engines: BTreeMap::new(),
             demand: Demand::default(),
         };
         let ports =
             BTreeSet::from_iter(gce.nodesets.values().filter_map(|vm| vm.health_check_port));
         let ports = Vec::from_iter(ports.iter().map(u16::to_string));
-        layout.wanted.extend(ground::probes(scene, &ports));
-        layout.wanted.extend(ground::portal(scene));
-        for set in &scene.cluster.nodesets {
+        layout.wanted.extend(network::probes(inputs, &ports));
+        layout.wanted.extend(network::portal(inputs));
+        for set in &inputs.cluster.nodesets {
             if let Some((vm, pool)) = gce.nodesets.get(&set.name).zip(crate::pool(set)) {
-                layout.add(scene, set, vm, pool, script)?;
+                layout.add(inputs, set, vm, pool, script)?;
             }
         }
         Ok(layout)
@@ -67,18 +67,18 @@ impl Layout {
 
     fn add(
         &mut self,
-        scene: &Scene<'_>,
+        inputs: &PlanInputs<'_>,
         set: &Nodeset,
         vm: &Vm,
         pool: Pool,
         script: &str,
     ) -> Result<()> {
-        let (prefix, os) = (scene.named(&set.name), set.os.unwrap_or(scene.os));
-        let (choices, engine) = (choices(scene, &set.name, vm)?, engine(vm));
-        let shape = mark::digest(&vm::essence(scene, vm, os), 12);
-        let marks = [(mark::POOL, &*set.name), (mark::ENGINE, engine)];
+        let (prefix, os) = (inputs.named(&set.name), set.os.unwrap_or(inputs.os));
+        let (choices, engine) = (choices(inputs, &set.name, vm)?, engine(vm));
+        let shape = labels::digest(&vm::immutable_properties(inputs, vm, os), 12);
+        let own_labels = [(labels::POOL, &*set.name), (labels::ENGINE, engine)];
         let mut want = |kind, rest: &str, body| {
-            let wanted = Wanted::new(scene, kind, &format!("{prefix}-{rest}"), &marks, body);
+            let wanted = Wanted::new(inputs, kind, &format!("{prefix}-{rest}"), &own_labels, body);
             self.wanted.push(wanted.clone());
             wanted.path
         };
@@ -107,8 +107,8 @@ impl Layout {
         });
 
         let mut labels = vm.labels.clone();
-        let own = [(mark::KIND, "node"), (mark::SHAPE, &shape)];
-        labels.extend(scene.survey.owner.labels(&[marks, own].concat()));
+        let own = [(labels::KIND, "node"), (labels::SHAPE, &shape)];
+        labels.extend(inputs.inventory.owner.labels(&[own_labels, own].concat()));
         let mut templates = Vec::<Template>::new();
         for Choice {
             machine_type, spot, ..
@@ -116,11 +116,11 @@ impl Layout {
         {
             if templates
                 .iter()
-                .any(|it| it.machine_type == machine_type && it.spot == spot)
+                .any(|choice| choice.machine_type == machine_type && choice.spot == spot)
             {
                 continue;
             }
-            let making = Making {
+            let vm_spec = VmSpec {
                 vm,
                 machine_type: &machine_type,
                 spot,
@@ -129,13 +129,13 @@ impl Layout {
                 script,
                 zone: None,
             };
-            let mut properties = vm::properties(scene, &making);
+            let mut properties = vm::properties(inputs, &vm_spec);
             if vm.compact && vm.engine == Engine::Bulk {
                 properties["resourcePolicies"] = json!([format!("{prefix}-compact")]);
             }
             let path = want(
                 Kind::Template,
-                &mark::digest(&properties, 10),
+                &labels::digest(&properties, 10),
                 json!({"properties": properties}),
             );
             templates.push(Template {
@@ -145,11 +145,11 @@ impl Layout {
             });
         }
         let groups = Groups {
-            zones: choices.iter().map(|it| &*it.zone).collect(),
+            zones: choices.iter().map(|choice| &*choice.zone).collect(),
             boot_seconds: pool.boot_seconds,
             templates: &templates,
-            marks: &marks,
-            scene,
+            own_labels: &own_labels,
+            inputs,
             set,
             vm,
             policy,
@@ -159,22 +159,22 @@ impl Layout {
             shards: groups.shards(),
             is_flexible: !vm.has_gpus(),
             boot_seconds: pool.boot_seconds,
-            queue: vm.flex_start.map(|it| Queue {
-                run_seconds: it.run_seconds,
-                wait_seconds: it.wait_seconds,
+            queue: vm.flex_start.map(|flex| Queue {
+                run_seconds: flex.run_seconds,
+                wait_seconds: flex.wait_seconds,
             }),
             shape: shape.clone(),
             choices: choices.clone(),
             templates,
         };
-        self.demand.add(scene, vm, os, pool.statics as u64);
+        self.demand.add(inputs, vm, os, pool.statics as u64);
         self.engines.insert(set.name.clone(), engine);
         self.settings.pools.insert(set.name.clone(), recipe);
         self.pools.push(Pool {
-            queue_seconds: vm.flex_start.map(|it| it.wait_seconds),
+            queue_seconds: vm.flex_start.map(|flex| flex.wait_seconds),
             launches_per_job: vm.flex_start.is_some() || vm.compact,
             repairs_itself: engine == "mig",
-            is_remote: scene.gce.hosts.is_empty(),
+            is_remote: inputs.gce.hosts.is_empty(),
             choices,
             shape,
             ..pool
@@ -182,14 +182,14 @@ impl Layout {
         Ok(())
     }
 
-    pub fn refuse_engine_changes(&self, survey: &Survey, nodes: &[Value]) -> Result<()> {
-        let filled = survey
+    pub fn refuse_engine_changes(&self, inventory: &Inventory, nodes: &[Value]) -> Result<()> {
+        let filled = inventory
             .all(Kind::Group)
-            .filter(|it| api::number(&it["targetSize"]) > 0);
+            .filter(|group| api::number(&group["targetSize"]) > 0);
         for found in nodes.iter().chain(filled) {
             let (pool, old) = (
-                mark::read(found, mark::POOL),
-                mark::read(found, mark::ENGINE),
+                labels::read(found, labels::POOL),
+                labels::read(found, labels::ENGINE),
             );
             if let Some(new) = self.engines.get(pool).filter(|new| **new != old) {
                 let said = |engine: &str| {
@@ -210,15 +210,19 @@ impl Layout {
         Ok(())
     }
 
-    pub fn steps(&self, survey: &Survey) -> Result<Vec<Step>> {
-        let mut steps = Vec::from_iter(self.wanted.iter().filter_map(|it| it.step(survey)));
+    pub fn steps(&self, inventory: &Inventory) -> Result<Vec<Step>> {
+        let mut steps = Vec::from_iter(
+            self.wanted
+                .iter()
+                .filter_map(|wanted| wanted.step(inventory)),
+        );
         for shard in self
             .settings
             .pools
             .values()
             .flat_map(|recipe| &recipe.shards)
         {
-            steps.extend(groups::steps(&self.groups, shard, survey)?);
+            steps.extend(groups::steps(&self.groups, shard, inventory)?);
         }
         Ok(steps)
     }
@@ -236,46 +240,50 @@ impl Layout {
     }
 
     /// A group that still has members stays, and so does what it is made from.
-    pub fn tidying(&self, survey: &Survey, nodes: &[Value]) -> Vec<Step> {
+    pub fn tidying(&self, inventory: &Inventory, nodes: &[Value]) -> Vec<Step> {
         let shards = self
             .settings
             .pools
             .values()
             .flat_map(|recipe| &recipe.shards);
-        let names = BTreeSet::from_iter(shards.flat_map(|it| &it.groups).map(|it| &*it.name));
-        let old = survey
+        let names = BTreeSet::from_iter(
+            shards
+                .flat_map(|shard| &shard.groups)
+                .map(|group| &*group.name),
+        );
+        let old = inventory
             .all(Kind::Group)
-            .filter(|it| !names.contains(text(&it["name"])));
+            .filter(|group| !names.contains(text(&group["name"])));
         let (empty, filled): (Vec<_>, Vec<_>) =
-            old.partition(|it| api::number(&it["targetSize"]) == 0);
-        let uses = filled.iter().flat_map(|it| {
+            old.partition(|group| api::number(&group["targetSize"]) == 0);
+        let uses = filled.iter().flat_map(|group| {
             [
-                &it["instanceTemplate"],
-                &it["autoHealingPolicies"][0]["healthCheck"],
-                &it["resourcePolicies"]["workloadPolicy"],
+                &group["instanceTemplate"],
+                &group["autoHealingPolicies"][0]["healthCheck"],
+                &group["resourcePolicies"]["workloadPolicy"],
             ]
         });
         let mut needed = BTreeSet::from_iter(uses.map(api::path_of));
         let is_probed = filled
             .iter()
-            .any(|it| !api::items(&it["autoHealingPolicies"]).is_empty());
-        needed.extend(self.wanted.iter().map(|it| &*it.path));
+            .any(|group| !api::items(&group["autoHealingPolicies"]).is_empty());
+        needed.extend(self.wanted.iter().map(|wanted| &*wanted.path));
         for pool in &self.pools {
-            needed.extend(super::earlier::templates(pool, survey, nodes));
+            needed.extend(super::earlier::templates(pool, inventory, nodes));
         }
-        let is_spare = |(kind, it): &&(Kind, Value)| {
+        let is_spare = |(kind, resource): &&(Kind, Value)| {
             let may_go = matches!(kind, Kind::Template | Kind::HealthCheck | Kind::Policy)
                 || *kind == Kind::Firewall && !is_probed;
-            may_go && !needed.contains(api::path_of(&it["selfLink"]))
+            may_go && !needed.contains(api::path_of(&resource["selfLink"]))
         };
-        let spare = survey
+        let spare = inventory
             .found
             .iter()
             .filter(is_spare)
-            .map(|(kind, it)| (*kind, it));
-        let spare = spare.chain(empty.into_iter().map(|it| (Kind::Group, it)));
+            .map(|(kind, resource)| (*kind, resource));
+        let spare = spare.chain(empty.into_iter().map(|group| (Kind::Group, group)));
         spare
-            .map(|(kind, it)| Step::on(kind, it, Deed::Delete))
+            .map(|(kind, resource)| Step::on(kind, resource, Request::Delete))
             .collect()
     }
 }
@@ -288,11 +296,11 @@ fn engine(vm: &Vm) -> &'static str {
 }
 
 /// Spot before on-demand, then by type, then by zone.
-fn choices(scene: &Scene<'_>, name: &str, vm: &Vm) -> Result<Vec<Choice>> {
+fn choices(inputs: &PlanInputs<'_>, name: &str, vm: &Vm) -> Result<Vec<Choice>> {
     let offers = Vec::from_iter(
         vm.machine_types
             .iter()
-            .map(|it| (it, scene.catalog.zones(vm, it))),
+            .map(|machine_type| (machine_type, inputs.catalog.zones(vm, machine_type))),
     );
     let first = offers.first().and_then(|(_, zones)| zones.first());
     let first = first.with_context(|| format!("no zone offers {name}'s machine type"))?;

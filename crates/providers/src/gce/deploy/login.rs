@@ -1,196 +1,156 @@
-//! SSH to the hosts. The operator's key goes in, and the host's key comes out, through Google's API.
+//! SSH to hosts on Compute Engine: keys go in through metadata, and come out as guest attributes.
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use host::wait::{self, Poll};
-use serde_json::Value;
+use jiff::Timestamp;
 use spec::features::gce::Access;
 
-use super::steps::{Deed, Step};
-use super::survey::{self, Kind};
-use super::{Google, hosts, locked};
-use crate::Places;
-use crate::Provider;
-use crate::common::login::{self as shared, BOOT_DEADLINE, Login, USUAL_DEADLINE};
-use crate::common::operator;
-use crate::gce::api::{self, Reason, text};
-use crate::gce::mark::{self, Owner};
-use crate::ssh::Ssh;
+use super::Google;
+use super::inventory::{self, Kind};
+use super::steps::{Request, Step};
+use crate::cloud::login::{self, BOOT_DEADLINE, HostAccess, Route, USUAL_DEADLINE};
+use crate::cloud::operator::Operator;
+use crate::gce::api::{self, Instance, Reason, text};
+use crate::gce::labels::{self, Owner};
 
-/// The item of metadata with the public keys that a host has from its earlier root.
+/// The item of metadata with the public keys that a host has kept from before it was reinstalled.
 const KEPT_KEYS: &str = "slurmyard-host-keys";
 
-pub fn own_folder(places: &Places) -> Result<PathBuf> {
-    operator::folder(places, "gce")
-}
+impl HostAccess for Google {
+    type Vm = Instance;
 
-pub fn public_key(places: &Places) -> Result<String> {
-    operator::public_key(&own_folder(places)?)
-}
+    fn operator(&self) -> &Operator<Instance> {
+        &self.operator
+    }
 
-pub fn public_address(vm: &Value) -> Option<&str> {
-    vm["networkInterfaces"][0]["accessConfigs"][0]["natIP"].as_str()
+    fn scope(&self) -> String {
+        self.gce.project.clone()
+    }
+
+    fn await_running(&self, machine: &str) -> Result<Instance> {
+        let listed = find(self, machine)?
+            .with_context(|| format!("there is no host {machine}; run `slurmyard up`"))?;
+        wait::until(&format!("{machine} to run"), BOOT_DEADLINE, || {
+            let vm: Instance = self.api.get_as(listed.path())?;
+            match &*vm.status {
+                "RUNNING" => Ok(Poll::Ready(vm)),
+                status @ ("PROVISIONING" | "STAGING" | "REPAIRING") => {
+                    Ok(Poll::Pending(format!("it is {status}")))
+                }
+                status => bail!("{machine} is {status}; run `slurmyard up`"),
+            }
+        })
+    }
+
+    fn authorize(&self, vm: &Instance, public_key: &str) -> Result<bool> {
+        let wanted = format!("root:{public_key}");
+        if vm.metadata("ssh-keys").lines().any(|line| line == wanted) {
+            return Ok(false);
+        }
+        edit_metadata(self, vm, "ssh-keys", &|old| {
+            let others = old.lines().filter(|line| *line != wanted);
+            Vec::from_iter(others.chain([&*wanted])).join("\n")
+        })?;
+        Ok(true)
+    }
+
+    fn route(&self, vm: &Instance) -> Result<Route> {
+        let (machine, zone, address) =
+            (labels::read(vm, labels::HOST), vm.zone(), address(self, vm));
+        let host_keys =
+            host_keys(self, machine, vm).map_err(|error| login::with_console(self, vm, error))?;
+        ensure!(
+            address.parse::<std::net::Ipv4Addr>().is_ok()
+                && [zone, machine].concat().chars().all(is_plain),
+            "Google gives {machine} no usable address"
+        );
+        let tunnel = || {
+            format!(
+                "gcloud compute start-iap-tunnel {}-{machine} 22 --listen-on-stdin --project={} --zone={zone} --verbosity=error",
+                self.name, self.gce.project
+            )
+        };
+        let (proxy_command, ssh_config) = match &self.rehearsal {
+            Some(rehearsal) => (
+                Some(rehearsal.proxy_command.clone()),
+                Some("/dev/null".into()),
+            ),
+            None => (
+                (self.gce.access == Access::Iap).then(tunnel),
+                self.gce.ssh.config.clone(),
+            ),
+        };
+        Ok(Route {
+            address: address.into(),
+            options: Vec::new(),
+            host_keys,
+            proxy_command,
+            ssh_config,
+        })
+    }
+
+    /// The guest agent publishes only the keys that a VM first booted with.
+    fn add_host_keys(&self, vm: &Instance, keys: &[String]) -> Result<()> {
+        edit_metadata(self, vm, KEPT_KEYS, &|_| keys.join("\n"))
+    }
+
+    fn started(vm: &Instance) -> Option<Timestamp> {
+        let times = [&vm.last_start_timestamp, &vm.creation_timestamp];
+        times.iter().find_map(|time| time.parse().ok())
+    }
+
+    fn console(&self, vm: &Instance) -> String {
+        self.api.console(vm.path(), 8192).unwrap_or_default()
+    }
+
+    fn public_address(&self, machine: &str) -> Result<Option<String>> {
+        let vm = find(self, machine)?.filter(|_| self.rehearsal.is_none());
+        Ok(vm.and_then(|vm| vm.public_address().map(String::from)))
+    }
 }
 
 /// What `ssh` is given.
-pub fn address<'v>(google: &Google, vm: &'v Value) -> &'v str {
-    let public = public_address(vm).filter(|_| google.gce.access == Access::Public);
-    public.unwrap_or(text(&vm["networkInterfaces"][0]["networkIP"]))
+pub fn address<'v>(google: &Google, vm: &'v Instance) -> &'v str {
+    let public = vm
+        .public_address()
+        .filter(|_| google.gce.access == Access::Public);
+    public.or(vm.internal_address()).unwrap_or_default()
 }
 
-/// Anybody but root logs in with their own keys.
-pub fn interactive(google: &Google, machine: &str, user: Option<&str>) -> Result<Command> {
-    if user.is_none_or(|user| user == "root") {
-        return when_admitted(google, machine)?
-            .ssh
-            .ssh(machine, Some("root"));
-    }
-    let vm = booted(google, machine)?;
-    connect(google, machine, &vm, Vec::new())?.ssh(machine, user)
-}
-
-/// It may be broken, which is when the operator most needs to get in.
-pub fn when_admitted(google: &Google, machine: &str) -> Result<Arc<Login>> {
-    let login = open(google, machine)?;
-    login.await_admission(machine)?;
-    Ok(login)
-}
-
-pub fn when_ready(google: &Google, machine: &str) -> Result<Arc<Login>> {
-    let login = open(google, machine)?;
-    let ready = login.await_disks(machine, deadline(&login.vm));
-    ready.map_err(|error| with_console(google, &login.vm, error))?;
-    Ok(login)
-}
-
-/// Also grows its file systems to fill their disks.
-pub fn after_change(google: &Google, machine: &str) -> Result<()> {
-    when_ready(google, machine)?.grow_disks(machine)
-}
-
-fn open(google: &Google, machine: &str) -> Result<Arc<Login>> {
-    if let Some(login) = locked(&google.logins).get(machine) {
-        return Ok(login.clone());
-    }
-    let vm = booted(google, machine)?;
-    let is_key_new =
-        add_key(google, &vm).with_context(|| format!("can't give {machine} your SSH key"))?;
-    let ssh = connect(
-        google,
-        machine,
-        &vm,
-        shared::identity(&own_folder(&google.places)?),
-    )?;
-    let login = Arc::new(Login::new(ssh, vm, is_key_new));
-    locked(&google.logins).insert(machine.into(), login.clone());
-    Ok(login)
-}
-
-fn booted(google: &Google, machine: &str) -> Result<Value> {
-    let listed = survey::hosts(google)?;
-    let listed = listed
-        .iter()
-        .find(|vm| mark::read(vm, mark::HOST) == machine);
-    let listed =
-        listed.with_context(|| format!("there is no host {machine}; run `slurmyard up`"))?;
-    wait::until(&format!("{machine} to run"), BOOT_DEADLINE, || {
-        let vm = google.api.get(api::path_of(&listed["selfLink"]), &[])?;
-        match text(&vm["status"]) {
-            "RUNNING" => Ok(Poll::Ready(vm)),
-            status @ ("PROVISIONING" | "STAGING" | "REPAIRING") => {
-                Ok(Poll::Pending(format!("it is {status}")))
-            }
-            status => bail!("{machine} is {status}; run `slurmyard up`"),
-        }
-    })
-}
-
-/// Says whether it lacked it.
-fn add_key(google: &Google, vm: &Value) -> Result<bool> {
-    let line = format!("root:{}", public_key(&google.places)?);
-    let has_it = |vm: &Value| hosts::metadata(vm, "ssh-keys").lines().any(|it| it == line);
-    if has_it(vm) {
-        return Ok(false);
-    }
-    edit_metadata(google, vm, "ssh-keys", &|old| {
-        let others = old.lines().filter(|it| *it != line);
-        Vec::from_iter(others.chain([&*line])).join("\n")
-    })?;
-    Ok(true)
-}
-
-/// The guest agent publishes only the keys that a VM first booted with.
-pub fn trust(google: &Google, machine: &str, keys: &[String]) -> Result<()> {
-    edit_metadata(google, &booted(google, machine)?, KEPT_KEYS, &|_| {
-        keys.join("\n")
-    })?;
-    locked(&google.logins).remove(machine);
-    Ok(())
+fn find(google: &Google, machine: &str) -> Result<Option<Instance>> {
+    let mut vms = inventory::hosts(google)?.into_iter();
+    Ok(vms.find(|vm| labels::read(vm, labels::HOST) == machine))
 }
 
 fn edit_metadata(
     google: &Google,
-    vm: &Value,
+    vm: &Instance,
     key: &str,
     edit: &dyn Fn(&str) -> String,
 ) -> Result<()> {
     let owner = Owner {
         cluster: google.name.clone(),
-        id: mark::read(vm, mark::ID).into(),
+        id: labels::read(vm, labels::ID).into(),
         region: google.gce.region.clone(),
     };
-    wait::until("its metadata", USUAL_DEADLINE, || {
-        let vm = google.api.get(api::path_of(&vm["selfLink"]), &[])?;
-        let value = edit(hosts::metadata(&vm, key));
-        let deed = Deed::Call("setMetadata", hosts::with_metadata(&vm, key, &value));
-        match Step::on(Kind::Vm, &vm, deed).attempt(google, &owner)? {
-            Ok(()) => Ok(Poll::Ready(())),
-            // Another operator was first.
-            Err(refusal) if refusal.reason == Reason::Busy => Ok(Poll::Pending(refusal.text)),
-            Err(refusal) => Err(refusal.into()),
-        }
-    })
-}
-
-fn connect(google: &Google, machine: &str, vm: &Value, mut options: Vec<String>) -> Result<Ssh> {
-    let (alias, gce) = (format!("{}-{machine}", google.name), &google.gce);
-    let keys = host_keys(google, machine, vm).map_err(|error| with_console(google, vm, error))?;
-    let known = own_folder(&google.places)?.join(format!("known_hosts/{}.{alias}", gce.project));
-    options.extend(shared::pin(&known, &alias, &keys)?);
-    let zone = survey::zone_of(vm);
-    let address = address(google, vm);
-    ensure!(
-        address.parse::<std::net::Ipv4Addr>().is_ok()
-            && [zone, machine].concat().chars().all(is_plain),
-        "Google gives {machine} no usable address"
-    );
-    let proxy = match &google.rehearsal {
-        Some(rehearsal) => Some(rehearsal.proxy_command.clone()),
-        None => (gce.access == Access::Iap).then(|| {
-            format!(
-                "gcloud compute start-iap-tunnel {alias} 22 --listen-on-stdin --project={} --zone={zone} --verbosity=error",
-                gce.project
-            )
-        }),
-    };
-    options.extend(proxy.map(|command| format!("-oProxyCommand={command}")));
-    let access = spec::SshAccess {
-        user: Some("root".into()),
-        config: match google.rehearsal {
-            Some(_) => Some("/dev/null".into()),
-            None => gce.ssh.config.clone(),
+    wait::until(
+        &format!("the metadata of {}", vm.name),
+        USUAL_DEADLINE,
+        || {
+            let vm: Instance = google.api.get_as(vm.path())?;
+            let request = Request::Call(
+                "setMetadata",
+                vm.with_metadata(key, &edit(vm.metadata(key))),
+            );
+            match Step::new(Kind::Vm, vm.path(), request).attempt(google, &owner)? {
+                Ok(()) => Ok(Poll::Ready(())),
+                // Another operator was first.
+                Err(error) if error.reason == Reason::Busy => Ok(Poll::Pending(error.text)),
+                Err(error) => Err(error.into()),
+            }
         },
-    };
-    Ssh::to_one(
-        machine,
-        address,
-        &access,
-        options,
-        google.places.binary.clone(),
     )
 }
 
@@ -198,42 +158,30 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '-'
 }
 
-/// As in `known_hosts`. The guest agent publishes them on the first boot.
-fn host_keys(google: &Google, machine: &str, vm: &Value) -> Result<Vec<String>> {
-    let path = format!("{}/getGuestAttributes", api::path_of(&vm["selfLink"]));
-    wait::until(&format!("{machine}'s host key"), deadline(vm), || {
-        let found = api::absent_is_fine(google.api.get(&path, &[("queryPath", "hostkeys/")]))?
-            .unwrap_or_default();
-        let is_word =
-            |it: &str| !it.is_empty() && it.chars().all(|c| is_plain(c) || "+/=@.".contains(c));
-        let keys = api::items(&found["queryValue"]["items"]).iter();
-        let keys = keys.map(|it| [text(&it["key"]), text(&it["value"])]);
-        let kept = hosts::metadata(vm, KEPT_KEYS).lines();
-        let keys = keys.chain(kept.filter_map(|it| it.split_once(' ').map(<[_; 2]>::from)));
-        let keys = Vec::from_iter(
-            keys.filter(|it| it.iter().all(|it| is_word(it)))
-                .map(|it| it.join(" ")),
-        );
-        if keys.is_empty() {
-            std::thread::sleep(Duration::from_millis(200));
-            return Ok(Poll::Pending(
-                "its image needs Google's guest agent, which publishes it".into(),
-            ));
-        }
-        Ok(Poll::Ready(keys))
-    })
-}
-
-fn deadline(vm: &Value) -> Duration {
-    let times = ["lastStartTimestamp", "creationTimestamp"];
-    shared::deadline(times.iter().find_map(|it| text(&vm[it]).parse().ok()))
-}
-
-fn with_console(google: &Google, vm: &Value, error: anyhow::Error) -> anyhow::Error {
-    let path = format!("{}/serialPort", api::path_of(&vm["selfLink"]));
-    let output = google
-        .api
-        .get(&path, &[("start", "-8192")])
-        .unwrap_or_default();
-    shared::with_console(error, text(&output["contents"]))
+/// As in `known_hosts`. The guest agent publishes the keys on the first boot.
+fn host_keys(google: &Google, machine: &str, vm: &Instance) -> Result<Vec<String>> {
+    let path = format!("{}/getGuestAttributes", vm.path());
+    let is_word =
+        |word: &&str| !word.is_empty() && word.chars().all(|c| is_plain(c) || "+/=@.".contains(c));
+    wait::until(
+        &format!("{machine}'s host key"),
+        login::deadline::<Google>(vm),
+        || {
+            let found = api::absent_is_fine(google.api.get(&path, &[("queryPath", "hostkeys/")]))?
+                .unwrap_or_default();
+            let keys = api::items(&found["queryValue"]["items"]).iter();
+            let keys = keys.map(|item| [text(&item["key"]), text(&item["value"])]);
+            let kept = vm.metadata(KEPT_KEYS).lines();
+            let keys = keys.chain(kept.filter_map(|line| line.split_once(' ').map(<[_; 2]>::from)));
+            let keys = keys.filter(|words| words.iter().all(is_word));
+            let keys = Vec::from_iter(keys.map(|words| words.join(" ")));
+            if keys.is_empty() {
+                std::thread::sleep(Duration::from_millis(200));
+                return Ok(Poll::Pending(
+                    "its image needs Google's guest agent, which publishes the key".into(),
+                ));
+            }
+            Ok(Poll::Ready(keys))
+        },
+    )
 }

@@ -1,129 +1,108 @@
-//! The operator's side. A [`survey`] finds what is there, [`ground`], [`hosts`] and [`layout`] work
-//! out the [`steps`] to what the file asks for without any I/O, and those are then taken.
+//! The operator's side of Compute Engine. The [`inventory`] says what exists. From that, [`network`],
+//! [`hosts`] and [`layout`] work out the [`steps`] to what the file asks for, without any I/O.
 
 mod catalog;
 mod destroy;
 mod earlier;
-mod ground;
 mod groups;
 mod hosts;
 mod image;
+mod inventory;
 mod layout;
 mod login;
+mod network;
 mod platform;
 mod preflight;
 mod start;
 mod steps;
-mod survey;
 mod vm;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
-use host::Lock;
-use host::session::Session;
-use spec::Cluster;
+use host::Console;
 use spec::features::gce::Gce;
+use spec::{Cluster, Os};
 
 use self::catalog::Catalog;
+use self::inventory::{Inventory, Kind};
 use self::layout::Layout;
 pub use self::platform::preview;
-use self::survey::{Kind, Survey};
-use super::api::{self, Api};
-use super::{Rehearsal, mark};
-use crate::CloudSettings;
-use crate::FleetPlan;
-use crate::MachineInfo;
-use crate::MachinePlan;
-use crate::Places;
-use crate::Provider;
-use crate::common::locked;
-use crate::common::login::Login;
-use host::Console;
-
-/// Rate limits refill each minute.
-const PATIENCE: Duration = Duration::from_secs(150);
+use super::Rehearsal;
+use super::api::{self, Api, Instance};
+use crate::cloud::operator::Operator;
+use crate::cloud::steps::changes;
+use crate::cloud::{Backend, HostVm, locked, retry};
+use crate::{Bootstrap, CloudSettings, FleetDetails, FleetPlan, ImageFile, MachinePlan, Places};
 
 pub struct Google {
+    /// The cluster's name.
     name: String,
     gce: Gce,
     api: Api,
-    places: Places,
-    site: Option<Box<dyn Provider>>,
+    operator: Operator<Instance>,
+    startup_line: String,
     rehearsal: Option<Rehearsal>,
-    /// The cluster's id, unless something has one already.
+    /// The cluster's id, unless a resource has one already.
     new_id: String,
+    /// The region's zones, once they have been read.
     zones: Mutex<Vec<String>>,
-    logins: Mutex<HashMap<String, Arc<Login>>>,
-    /// Behind each `FleetPlan` that was given out.
-    layouts: Mutex<Vec<Arc<Layout>>>,
 }
 
 /// What plans are made from.
-struct Scene<'s> {
+pub struct PlanInputs<'s> {
     cluster: &'s Cluster,
     gce: &'s Gce,
-    survey: Survey,
+    inventory: Inventory,
     catalog: Catalog,
-    os: spec::Os,
+    os: Os,
     is_rehearsal: bool,
+    startup_line: String,
     /// The ids of the VMs to replace, even if they are as the file says.
-    outworn: Vec<serde_json::Value>,
+    to_replace: Vec<String>,
 }
 
 impl Google {
     pub fn new(
         cluster: &Cluster,
         places: Places,
-        site: Option<Box<dyn Provider>>,
+        bootstrap: &Bootstrap,
         rehearsal: Option<Rehearsal>,
     ) -> Result<Self> {
         let gce = gce_of(cluster)?.clone();
-        let endpoint = rehearsal
-            .as_ref()
-            .map(|it| &it.endpoint)
-            .or(gce.endpoint.as_ref());
+        let endpoint = rehearsal.as_ref().map(|rehearsal| &rehearsal.endpoint);
+        let endpoint = endpoint.or(gce.endpoint.as_ref()).map(String::as_str);
         Ok(Self {
             name: cluster.name.clone(),
-            api: Api::new(endpoint.map(String::as_str), None, PATIENCE),
+            api: Api::new(endpoint, None, retry::OPERATOR_TIMEOUT),
+            operator: Operator::new("gce", &cluster.name, places),
+            startup_line: bootstrap.gce_startup_line.clone(),
             new_id: host::random::hex(8)?,
             zones: Mutex::default(),
-            logins: Mutex::default(),
-            layouts: Mutex::default(),
             gce,
-            places,
-            site,
             rehearsal,
         })
     }
 
-    fn scene<'s>(&self, cluster: &'s Cluster) -> Result<Scene<'s>> {
+    fn inputs<'s>(&self, cluster: &'s Cluster) -> Result<PlanInputs<'s>> {
         let gce = gce_of(cluster)?;
-        let survey = Survey::take(self, false).map_err(|error| preflight::explain(self, error))?;
-        Ok(Scene {
-            catalog: Catalog::read(&self.api, gce, &survey.zones)?,
-            os: hosts::os(cluster, &survey)?,
-            outworn: Vec::new(),
+        let inventory =
+            Inventory::read(self, false).map_err(|error| preflight::explain(self, error))?;
+        Ok(PlanInputs {
+            catalog: Catalog::read(&self.api, gce, &inventory.zones)?,
+            os: hosts::os(cluster, &inventory)?,
+            to_replace: Vec::new(),
             is_rehearsal: self.rehearsal.is_some(),
+            startup_line: self.startup_line.clone(),
             cluster,
             gce,
-            survey,
+            inventory,
         })
-    }
-
-    fn layout_of(&self, plan: &FleetPlan) -> Result<Arc<Layout>> {
-        let layouts = locked(&self.layouts);
-        let is_it = |it: &&Arc<Layout>| plan.cloud == CloudSettings::Gce(it.settings.clone());
-        let layout = layouts.iter().rfind(is_it).cloned();
-        layout.context("this plan for the nodes was not made here")
     }
 }
 
-impl Scene<'_> {
+impl PlanInputs<'_> {
     fn named(&self, rest: &str) -> String {
         format!("{}-{rest}", self.cluster.name)
     }
@@ -138,181 +117,89 @@ impl Scene<'_> {
     }
 }
 
-impl Provider for Google {
-    fn has_cloud(&self) -> bool {
-        true
-    }
+impl Backend for Google {
+    type FleetDetails = Layout;
 
-    fn push_image(&self, image: &crate::ImageFile, console: &dyn Console) -> Result<String> {
-        image::push(self, image, console)
-    }
-
-    fn borrows_machines(&self) -> bool {
-        self.site
-            .as_ref()
-            .is_some_and(|site| site.borrows_machines())
-    }
-
-    fn recall(&self, machine: &str, address: &str) {
-        self.site
-            .iter()
-            .for_each(|site| site.recall(machine, address));
-    }
-
-    /// The control host has the lock that holds between operators.
-    fn lock(&self, holder: &str) -> Result<Option<Lock>> {
-        if let Some(site) = &self.site {
-            return site.lock(holder);
-        }
-        let name = format!("{}.{}.lock", self.gce.project, self.name);
-        let path = login::own_folder(&self.places)?.join(name);
-        Lock::take(&path, holder, Duration::ZERO, &|_| ()).map(Some)
-    }
-
-    fn machines(&self) -> Result<Vec<MachineInfo>> {
-        if let Some(site) = &self.site {
-            return site.machines();
-        }
-        let mut vms = survey::hosts(self)?;
-        vms.sort_by_key(|vm| {
-            (
-                mark::read(vm, mark::CONTROLS) != "primary",
-                vm["name"].to_string(),
-            )
-        });
-        let info = |vm| MachineInfo {
-            name: mark::read(vm, mark::HOST).into(),
-            address: login::address(self, vm).into(),
-            running: vm["status"] == "RUNNING",
-            controls: !mark::read(vm, mark::CONTROLS).is_empty(),
+    fn hosts(&self) -> Result<Vec<HostVm>> {
+        let host = |vm: Instance| HostVm {
+            address: login::address(self, &vm).into(),
+            running: vm.is_running(),
+            labels: vm.labels,
         };
-        Ok(vms.iter().map(info).collect())
+        Ok(inventory::hosts(self)?.into_iter().map(host).collect())
     }
 
-    fn plan(&self, cluster: &Cluster) -> Result<MachinePlan> {
-        let site = self
-            .site
-            .as_ref()
-            .map(|site| site.plan(cluster))
-            .transpose()?;
-        let scene = self.scene(cluster)?;
-        let mut plan = platform::plan(&scene, site, self.rehearsal.as_ref())?;
-        let steps = hosts::steps(&scene, "")?.into_iter();
-        plan.changes
-            .extend(steps.filter_map(|step| Some((step.machine, step.change?))));
-        plan.changes.extend(hosts::booting(&scene));
+    fn plan(&self, cluster: &Cluster, site_os: Option<Os>) -> Result<MachinePlan> {
+        let mut inputs = self.inputs(cluster)?;
+        inputs.os = site_os.unwrap_or(inputs.os);
+        let mut plan = platform::plan(&inputs, self.rehearsal.as_ref())?;
+        plan.changes = changes(hosts::steps(&inputs, "")?);
+        plan.changes.extend(hosts::booting(&inputs));
         Ok(plan)
     }
 
-    fn start(&self, cluster: &Cluster, plan: &MachinePlan, console: &dyn Console) -> Result<()> {
-        start::hosts(self, cluster, plan, console)?;
-        (self.site.iter()).try_for_each(|site| site.start(cluster, plan, console))
-    }
-
-    fn plan_fleet(
+    fn apply(
         &self,
         cluster: &Cluster,
         plan: &MachinePlan,
-        script: &str,
-    ) -> Result<Option<FleetPlan>> {
-        let scene = Scene {
-            os: plan.os,
-            ..self.scene(cluster)?
-        };
-        let inside = self.rehearsal.as_ref().map(|it| &it.endpoint_inside);
-        let layout = Layout::new(&scene, script, inside.or(scene.gce.endpoint.as_ref()))?;
-        let nodes = survey::nodes(self, &scene.survey.owner)?;
-        layout.refuse_engine_changes(&scene.survey, &nodes)?;
-        let steps = [
-            layout.steps(&scene.survey)?,
-            layout.tidying(&scene.survey, &nodes),
-        ]
-        .concat();
-        let plan = FleetPlan {
-            cloud: CloudSettings::Gce(layout.settings.clone()),
-            pools: layout.pools.clone(),
-            changes: steps.into_iter().filter_map(|step| step.change).collect(),
-        };
-        locked(&self.layouts).push(layout.into());
-        Ok(Some(plan))
-    }
-
-    fn prepare_fleet(&self, plan: &FleetPlan, console: &dyn Console) -> Result<()> {
-        start::fleet(self, &*self.layout_of(plan)?, console)
-    }
-
-    fn tidy_fleet(&self, plan: &FleetPlan, console: &dyn Console) -> Result<()> {
-        start::tidy(self, &*self.layout_of(plan)?, console)
-    }
-
-    fn trust_host_keys(&self, machine: &str, keys: &[String]) -> Result<()> {
-        login::trust(self, machine, keys)
+        console: &dyn Console,
+    ) -> Result<Vec<String>> {
+        start::hosts(self, cluster, plan, console)
     }
 
     fn remove(&self, names: &[String], console: &dyn Console) -> Result<()> {
-        if let Some(site) = &self.site {
-            return site.remove(names, console);
-        }
-        let survey = Survey::take(self, false)?;
-        let removals = names.iter().flat_map(|name| hosts::removal(&survey, name));
-        steps::take(self, &survey.owner, removals.collect(), console)
+        let inventory = Inventory::read(self, false)?;
+        let removals = names
+            .iter()
+            .flat_map(|name| hosts::removal(&inventory, name));
+        steps::take(self, &inventory.owner, removals.collect(), console)
     }
 
-    fn destroy_burst(&self, purge: bool, console: &dyn Console) -> Result<()> {
-        destroy::all(self, purge, console)
+    fn plan_fleet(&self, cluster: &Cluster, os: Os, script: &str) -> Result<FleetPlan> {
+        let inputs = PlanInputs {
+            os,
+            ..self.inputs(cluster)?
+        };
+        let inside = self
+            .rehearsal
+            .as_ref()
+            .map(|rehearsal| &rehearsal.endpoint_inside);
+        let layout = Layout::new(&inputs, script, inside.or(inputs.gce.endpoint.as_ref()))?;
+        let nodes = inventory::nodes(self, &inputs.inventory.owner)?;
+        layout.refuse_engine_changes(&inputs.inventory, &nodes)?;
+        let mut steps = layout.steps(&inputs.inventory)?;
+        steps.extend(layout.tidying(&inputs.inventory, &nodes));
+        Ok(FleetPlan {
+            cloud: CloudSettings::Gce(layout.settings.clone()),
+            pools: layout.pools.clone(),
+            changes: steps.into_iter().filter_map(|step| step.change).collect(),
+            details: FleetDetails::new(layout),
+        })
+    }
+
+    fn prepare_fleet(&self, layout: &Layout, console: &dyn Console) -> Result<()> {
+        start::fleet(self, layout, console)
+    }
+
+    fn tidy_fleet(&self, layout: &Layout, console: &dyn Console) -> Result<()> {
+        start::tidy(self, layout, console)
+    }
+
+    fn push_image(&self, image: &ImageFile, console: &dyn Console) -> Result<String> {
+        image::push(self, image, console)
     }
 
     fn destroy(&self, purge: bool, console: &dyn Console) -> Result<()> {
-        destroy::all(self, purge, console)?;
-        (self.site.iter()).try_for_each(|site| site.destroy(purge, console))
+        destroy::all(self, purge, console)
     }
 
-    /// When Google can't say, there may be some.
     fn kept_data(&self) -> Option<PathBuf> {
-        if let Some(site) = &self.site {
-            return site.kept_data();
-        }
-        let Ok(disks) = survey::data_disks(self) else {
+        let Ok(disks) = inventory::data_disks(self) else {
             return Some(format!("projects/{}", self.gce.project).into());
         };
         let (folder, _) = api::path_of(&disks.first()?["selfLink"]).rsplit_once('/')?;
         let names = Vec::from_iter(disks.iter().map(|disk| api::text(&disk["name"])));
         Some(format!("{folder}/{{{}}}", names.join(",")).into())
-    }
-
-    fn session(&self, machine: &str) -> Result<Session> {
-        match &self.site {
-            Some(site) => site.session(machine),
-            None => login::when_ready(self, machine)?.ssh.session(machine),
-        }
-    }
-
-    fn command(&self, machine: &str, argv: &[String]) -> Result<Command> {
-        match &self.site {
-            Some(site) => site.command(machine, argv),
-            None => login::when_admitted(self, machine)?
-                .ssh
-                .command(machine, argv),
-        }
-    }
-
-    fn ssh(&self, machine: &str, user: Option<&str>) -> Result<Command> {
-        match &self.site {
-            Some(site) => site.ssh(machine, user),
-            None => login::interactive(self, machine, user),
-        }
-    }
-
-    fn ssh_endpoint(&self, machine: &str) -> Result<Option<String>> {
-        if let Some(site) = &self.site {
-            return site.ssh_endpoint(machine);
-        }
-        let vms = survey::hosts(self)?;
-        let vm = vms.iter().find(|vm| mark::read(vm, mark::HOST) == machine);
-        let public = vm
-            .and_then(login::public_address)
-            .filter(|_| self.rehearsal.is_none());
-        Ok(public.map(|address| format!("{address}:22")))
     }
 }
 

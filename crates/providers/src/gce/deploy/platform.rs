@@ -8,12 +8,12 @@ use spec::Cluster;
 use spec::features::gce::Network;
 
 use super::catalog::Catalog;
-use super::survey::{Kind, Survey};
-use super::{Scene, gce_of, ground};
+use super::inventory::{Inventory, Kind};
+use super::{PlanInputs, gce_of, network};
 use crate::MachinePlan;
-use crate::common::facts;
+use crate::cloud::facts;
 use crate::gce::Rehearsal;
-use crate::gce::mark::Owner;
+use crate::gce::labels::Owner;
 
 const METADATA: (Ipv4Addr, u16) = (Ipv4Addr::new(169, 254, 169, 254), 80);
 
@@ -24,9 +24,9 @@ pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
         id: String::new(),
         region: gce.region.clone(),
     };
-    let scene = Scene {
-        outworn: Vec::new(),
-        survey: Survey {
+    let inputs = PlanInputs {
+        to_replace: Vec::new(),
+        inventory: Inventory {
             owner,
             zones: Vec::new(),
             found: Vec::new(),
@@ -35,39 +35,35 @@ pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
         catalog: Catalog::default(),
         os: cluster.os.unwrap_or_default(),
         is_rehearsal: false,
+        startup_line: String::new(),
         cluster,
         gce,
     };
-    let site = gce.hosts.is_empty().then(|| crate::ssh::preview(cluster));
-    plan(&scene, site.transpose()?, None)
+    plan(&inputs, None)
 }
 
 /// Without the changes to the cloud.
-pub fn plan(
-    scene: &Scene<'_>,
-    site: Option<MachinePlan>,
-    rehearsal: Option<&Rehearsal>,
-) -> Result<MachinePlan> {
-    let Scene {
+pub fn plan(inputs: &PlanInputs<'_>, rehearsal: Option<&Rehearsal>) -> Result<MachinePlan> {
+    let PlanInputs {
         cluster,
         gce,
         catalog,
         ..
-    } = scene;
-    let os = site.as_ref().map_or(scene.os, |site| site.os);
+    } = inputs;
+    let os = inputs.os;
     let like = facts::basis(cluster, rehearsal.is_some())?;
     let facts = |vm, own: Option<spec::Os>| Facts {
         os: own.unwrap_or(os).name().into(),
         ..catalog.least(vm, &like)
     };
     let largest = facts::largest(gce.hosts.values().map(|vm| facts(vm, None)));
-    let mut plan = site.unwrap_or_else(|| MachinePlan {
+    let mut plan = MachinePlan {
         new_machine: largest.unwrap_or_else(|| like.clone()),
         platform: Default::default(),
         cloud_machines: Default::default(),
         changes: Vec::new(),
         os,
-    });
+    };
     for set in &cluster.nodesets {
         let vm = gce.nodesets.get(&set.name);
         plan.cloud_machines
@@ -76,15 +72,13 @@ pub fn plan(
 
     let range = match &gce.network {
         Network::Own { range } => Some(range.as_str()),
-        Network::Existing { .. } => ground::existing(scene, "ipCidrRange"),
+        Network::Existing { .. } => network::existing(inputs, "ipCidrRange"),
     };
-    let first = range.and_then(|it| it.split('/').next()?.parse().ok());
-    let first = first.unwrap_or(Ipv4Addr::new(10, 0, 0, 0)).to_bits();
-    for (name, place) in gce.hosts.keys().zip(2..) {
-        let found = scene.survey.of_host(Kind::Address, name);
-        let found = found.and_then(|it| it["address"].as_str()?.parse().ok());
-        // Google chooses one when it is reserved, and `up` then plans again.
-        let address = found.unwrap_or(Ipv4Addr::from_bits(first.saturating_add(place)));
+    for (name, index) in gce.hosts.keys().zip(0..) {
+        let found = inputs.inventory.of_host(Kind::Address, name);
+        let found = found.and_then(|reserved| reserved["address"].as_str()?.parse().ok());
+
+        let address = found.unwrap_or(facts::placeholder_address(range, index));
         plan.platform
             .addresses
             .insert(name.clone(), address.to_string());
@@ -93,16 +87,14 @@ pub fn plan(
     plan.platform.cloud = Some(proto::Cloud {
         networks: range.into_iter().map(String::from).collect(),
         metadata: rehearsal
-            .map(|it| it.metadata)
+            .map(|rehearsal| rehearsal.metadata)
             .or(gce.endpoint.is_none().then_some(METADATA)),
-        queue_seconds: waits.map(|it| it.wait_seconds).max().unwrap_or(0),
+        queue_seconds: waits.map(|flex| flex.wait_seconds).max().unwrap_or(0),
         tells_topology: gce.nodesets.values().any(|vm| vm.topology),
     });
-    if let Some(rehearsal) = rehearsal {
-        plan.platform.sandbox.get_or_insert_with(|| proto::Sandbox {
-            shares_dir: rehearsal.shares_dir.clone(),
-            operator_key: None,
-        });
-    }
+    plan.platform.sandbox = rehearsal.map(|rehearsal| proto::Sandbox {
+        shares_dir: rehearsal.shares_dir.clone(),
+        operator_key: None,
+    });
     Ok(plan)
 }

@@ -7,11 +7,11 @@ use serde_json::Value;
 use spec::Os;
 use spec::features::gce::{Access, Engine, Gce, Network, Vm, family};
 
-use super::steps::{Deed, Step};
-use super::survey::Kind;
-use super::{Google, Scene, catalog, vm};
-use crate::gce::api::{self, Reason, Refusal, text};
-use crate::gce::mark::Owner;
+use super::inventory::Kind;
+use super::steps::{Request, Step};
+use super::{Google, PlanInputs, catalog, vm};
+use crate::gce::api::{self, ApiError, Reason, text};
+use crate::gce::labels::Owner;
 use host::Console;
 
 /// What some machines take.
@@ -23,10 +23,10 @@ pub struct Demand {
 }
 
 impl Demand {
-    pub fn add(&mut self, scene: &Scene<'_>, vm: &Vm, os: Os, count: u64) {
+    pub fn add(&mut self, inputs: &PlanInputs<'_>, vm: &Vm, os: Os, count: u64) {
         self.images.insert(vm::image(vm, os));
         let machine_type = vm.machine_types.first().map_or("", String::as_str);
-        let (size, family) = (scene.catalog.size(machine_type), family::of(machine_type));
+        let (size, family) = (inputs.catalog.size(machine_type), family::of(machine_type));
         let is_passing = vm.spot || vm.flex_start.is_some();
         let cpus = [format!("{}_CPUS", family.to_uppercase()), "CPUS".into()];
         let passing = is_passing.then(|| "PREEMPTIBLE_CPUS".into());
@@ -38,7 +38,7 @@ impl Demand {
         self.disk(&vm.disk_type, count * vm.boot_disk_gib);
         vm.disks
             .iter()
-            .for_each(|it| self.disk(&it.kind, count * it.gib));
+            .for_each(|disk| self.disk(&disk.kind, count * disk.gib));
         if let Some((kind, gpus)) = vm.attached_gpus.as_ref().or(size.gpus.as_ref()) {
             let quota = format!("NVIDIA_{}_GPUS", catalog::model(kind).to_uppercase());
             let passing = is_passing.then(|| format!("PREEMPTIBLE_{quota}"));
@@ -63,10 +63,11 @@ impl Demand {
     fn shortages(&self, quotas: &[Value], counts_usage: bool) -> Vec<String> {
         let mut needs = BTreeMap::<&str, (u64, &Value)>::new();
         for (names, amount) in &self.amounts {
-            let find = |name: &String| quotas.iter().find(|it| it["metric"] == **name);
+            let find = |name: &String| quotas.iter().find(|quota| quota["metric"] == **name);
             // Without a quota of their own, Spot VMs use the usual one.
-            let applies = |it: &&Value| {
-                !text(&it["metric"]).starts_with("PREEMPTIBLE") || it["limit"].as_f64() > Some(0.0)
+            let applies = |quota: &&Value| {
+                !text(&quota["metric"]).starts_with("PREEMPTIBLE")
+                    || quota["limit"].as_f64() > Some(0.0)
             };
             if let Some(quota) = names.iter().filter_map(find).find(applies) {
                 needs.entry(text(&quota["metric"])).or_insert((0, quota)).0 += amount;
@@ -86,26 +87,26 @@ impl Demand {
     }
 }
 
-/// Before the network and the hosts are made.
+/// Checks before the network and the hosts are created.
 pub fn hosts(
     google: &Google,
-    scene: &Scene<'_>,
+    inputs: &PlanInputs<'_>,
     steps: &[Step],
     console: &dyn Console,
 ) -> Result<()> {
     console.progress(None, "checking permissions and quota");
     let mut demand = Demand::default();
-    for set in &scene.cluster.nodesets {
-        let vm = scene.gce.nodesets.get(&set.name);
+    for set in &inputs.cluster.nodesets {
+        let vm = inputs.gce.nodesets.get(&set.name);
         demand
             .images
-            .extend(vm.map(|vm| vm::image(vm, set.os.unwrap_or(scene.os))));
+            .extend(vm.map(|vm| vm::image(vm, set.os.unwrap_or(inputs.os))));
     }
     for step in steps {
-        let Deed::Insert(body) = &step.deed else {
+        let Request::Insert(body) = &step.work.request else {
             continue;
         };
-        match step.kind {
+        match step.work.kind {
             Kind::Network => demand.count(["NETWORKS"], 1),
             Kind::Subnetwork => demand.count(["SUBNETWORKS"], 1),
             Kind::Firewall => demand.count(["FIREWALLS"], 1),
@@ -114,33 +115,35 @@ pub fn hosts(
             Kind::Disk => demand.disk(api::name_of(&body["type"]), api::number(&body["sizeGb"])),
             _ => {}
         }
-        let host = scene
+        let host = inputs
             .cluster
             .hosts
             .iter()
-            .find(|it| step.kind == Kind::Vm && it.name == step.machine);
-        if let Some((host, vm)) = host.and_then(|it| Some((it, scene.gce.hosts.get(&it.name)?))) {
+            .find(|host| step.work.kind == Kind::Vm && host.name == step.machine);
+        if let Some((host, vm)) =
+            host.and_then(|host| Some((host, inputs.gce.hosts.get(&host.name)?)))
+        {
             // One that is replaced gives back about as much as it takes.
-            let count = u64::from(scene.survey.of_host(Kind::Vm, &host.name).is_none());
-            demand.add(scene, vm, host.os.unwrap_or(scene.os), count);
+            let count = u64::from(inputs.inventory.of_host(Kind::Vm, &host.name).is_none());
+            demand.add(inputs, vm, host.os.unwrap_or(inputs.os), count);
             demand.count(
                 ["IN_USE_ADDRESSES"],
-                count * u64::from(scene.gce.access == Access::Public),
+                count * u64::from(inputs.gce.access == Access::Public),
             );
         }
     }
     let mut lacks = Vec::new();
     match missing_permissions(google) {
         Ok(missing) => lacks.extend(missing),
-        Err(refusal) => console.note(&format!(
-            "your permissions could not be checked first ({refusal})"
+        Err(error) => console.note(&format!(
+            "your permissions could not be checked first ({error})"
         )),
     }
     lacks.extend(demand.shortages(&quotas(google)?, true));
-    refuse(google, &scene.survey.owner, &demand, steps, lacks)
+    refuse(google, &inputs.inventory.owner, &demand, steps, lacks)
 }
 
-/// Before what nodes are made from is. Too little quota is no error, since the fleet makes what it can.
+/// Checks before the nodes' templates and groups are created. Too little quota is no error, since the fleet makes what it can.
 pub fn nodes(
     google: &Google,
     owner: &Owner,
@@ -166,20 +169,24 @@ fn refuse(
         if google
             .api
             .get(image, &[])
-            .is_err_and(|it| it.reason == Reason::Missing)
+            .is_err_and(|error| error.reason == Reason::Missing)
         {
             lacks.push(format!("there is no image {image}"));
         }
     }
-    let new = Vec::from_iter(steps.iter().filter(|it| matches!(it.deed, Deed::Insert(_))));
+    let new = Vec::from_iter(
+        steps
+            .iter()
+            .filter(|step| matches!(step.work.request, Request::Insert(_))),
+    );
     for (step, is_owned) in new
         .iter()
-        .zip(api::a_few_at_once(&new, |it| it.is_owned(google, owner)))
+        .zip(api::map_bounded(&new, |step| step.is_owned(google, owner)))
     {
         if matches!(is_owned, Ok(Some(false))) {
             lacks.push(format!(
                 "{} exists, and is not this cluster's; rename one of them",
-                step.subject()
+                step.the_subject()
             ));
         }
     }
@@ -194,7 +201,7 @@ fn refuse(
     Ok(())
 }
 
-/// The region's, then the project's.
+/// The region's quotas, then the project's.
 fn quotas(google: &Google) -> Result<Vec<Value>> {
     let Gce {
         project, region, ..
@@ -206,7 +213,7 @@ fn quotas(google: &Google) -> Result<Vec<Value>> {
     ] {
         let found = google.api.get(&path, &[("fields", "quotas")]);
         match found {
-            Err(refusal) if refusal.reason == Reason::Denied => {}
+            Err(error) if error.reason == Reason::Denied => {}
             found => quotas.extend_from_slice(api::items(&found?["quotas"])),
         }
     }
@@ -216,7 +223,7 @@ fn quotas(google: &Google) -> Result<Vec<Value>> {
 /// Google names only the first permission that is missing, and not how to enable its API.
 pub fn explain(google: &Google, error: Error) -> Error {
     let project = &google.gce.project;
-    match error.downcast_ref::<Refusal>().map(|it| it.reason) {
+    match error.downcast_ref::<ApiError>().map(|error| error.reason) {
         Some(Reason::Disabled) => anyhow!(
             "the Compute Engine API is not enabled in {project}; run \
              `gcloud services enable compute.googleapis.com --project {project}`"
@@ -229,14 +236,14 @@ pub fn explain(google: &Google, error: Error) -> Error {
     }
 }
 
-fn missing_permissions(google: &Google) -> Result<Option<String>, Refusal> {
+fn missing_permissions(google: &Google) -> Result<Option<String>, ApiError> {
     let needed = permissions(&google.gce);
     let needed = Vec::from_iter(needed.iter().map(String::as_str));
     let granted = google.api.granted(&google.gce.project, &needed)?;
     let missing = Vec::from_iter(
         needed
             .into_iter()
-            .filter(|it| !granted.iter().any(|own| own == it)),
+            .filter(|permission| !granted.iter().any(|own| own == permission)),
     );
     Ok((!missing.is_empty()).then(|| format!("you lack the permissions {}", missing.join(", "))))
 }
@@ -271,5 +278,7 @@ fn permissions(gce: &Gce) -> Vec<String> {
     let of_hosts = "addresses.createInternal addresses.deleteInternal instances.setMetadata \
         instances.setServiceAccount instances.getGuestAttributes";
     all.extend(of_hosts.split(' ').filter(|_| has_hosts).map(String::from));
-    all.into_iter().map(|it| format!("compute.{it}")).collect()
+    all.into_iter()
+        .map(|permission| format!("compute.{permission}"))
+        .collect()
 }

@@ -4,170 +4,156 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use host::wait::{self, Poll};
-use host::{Action, Cost};
+
 use spec::Cluster;
 
+use super::inventory::{self, Inventory, Kind};
 use super::layout::Layout;
-use super::steps::{self, Deed, Step};
-use super::survey::{self, Kind, Survey};
-use super::{Google, hosts, locked, login, preflight};
+use super::steps::{self, Request, Step};
+use super::{Google, hosts, preflight};
 use crate::MachinePlan;
-use crate::gce::api::{Reason, Refusal, text};
-use crate::gce::mark;
+use crate::cloud::steps::leaving_hosts;
+use crate::gce::api::{ApiError, Reason, text};
+use crate::gce::labels;
 use host::Console;
 
 const LISTED_DEADLINE: Duration = Duration::from_secs(300);
 
+/// Returns the hosts whose start-up script must be awaited.
 pub fn hosts(
     google: &Google,
     cluster: &Cluster,
     plan: &MachinePlan,
     console: &dyn Console,
-) -> Result<()> {
-    let mut scene = google.scene(cluster)?;
-    if scene.gce.hosts.is_empty() {
-        return match scene.survey.found.is_empty() {
-            true => preflight::hosts(google, &scene, &[], console),
-            false => Ok(()),
-        };
+) -> Result<Vec<String>> {
+    let mut inputs = google.inputs(cluster)?;
+    if inputs.gce.hosts.is_empty() {
+        if inputs.inventory.found.is_empty() {
+            preflight::hosts(google, &inputs, &[], console)?;
+        }
+        return Ok(Vec::new());
     }
     let (key, owner) = (
-        login::public_key(&google.places)?,
-        scene.survey.owner.clone(),
+        google.operator.public_key()?,
+        inputs.inventory.owner.clone(),
     );
-    let replaced = plan
-        .changes
+    let replaced = plan.replaced();
+    let vms = replaced
         .iter()
-        .filter(|(_, it)| it.cost == Cost::Replace);
-    let replaced = replaced.filter_map(|(name, _)| scene.survey.of_host(Kind::Vm, name));
-    scene.outworn = replaced.map(|vm| vm["id"].clone()).collect();
-    let mut all = hosts::steps(&scene, &key)?;
-    let is_plain_removal = |it: &Step| {
-        (it.change.as_ref())
-            .is_some_and(|it| it.action == Action::Remove && it.cost != Cost::Replace)
-    };
-    let later = Vec::from_iter(
-        all.iter()
-            .filter(|it| is_plain_removal(it))
-            .map(|it| it.machine.clone()),
-    );
-    all.retain(|it| !later.contains(&it.machine));
-    for step in all.iter().filter(|it| matches!(it.deed, Deed::Delete)) {
-        let was_agreed = plan
-            .changes
-            .iter()
-            .any(|(name, it)| *name == step.machine && it.cost == Cost::Replace);
+        .filter_map(|name| inputs.inventory.of_host(Kind::Vm, name));
+    inputs.to_replace = vms.map(|vm| text(&vm["id"]).into()).collect();
+    let mut all = hosts::steps(&inputs, &key)?;
+    let later = leaving_hosts(&all);
+    all.retain(|step| !later.contains(&step.machine));
+    for step in all
+        .iter()
+        .filter(|step| matches!(step.work.request, Request::Delete))
+    {
         ensure!(
-            was_agreed,
+            replaced.contains(&&*step.machine),
             "{} has changed since it was planned; run `slurmyard up` again",
             step.machine
         );
     }
     if !all.is_empty() {
-        preflight::hosts(google, &scene, &all, console)?;
+        preflight::hosts(google, &inputs, &all, console)?;
     }
-    let mut touched = Vec::from_iter(all.iter().map(|it| it.machine.clone()));
-    touched.extend(hosts::booting(&scene).into_iter().map(|(name, _)| name));
+    let mut touched = Vec::from_iter(all.iter().map(|step| step.machine.clone()));
+    touched.extend(hosts::booting(&inputs).into_iter().map(|(name, _)| name));
     // A VM is given the very address that Google chooses, so that comes first.
-    let is_ground = |it: &Step| it.kind != Kind::Vm && !matches!(it.deed, Deed::Delete);
-    let ground = Vec::from_iter(all.extract_if(.., |it| is_ground(it)));
-    if !ground.is_empty() {
-        steps::take(google, &owner, ground, console)?;
+    let is_prerequisite =
+        |step: &Step| step.work.kind != Kind::Vm && !matches!(step.work.request, Request::Delete);
+    let prerequisites = Vec::from_iter(all.extract_if(.., |step| is_prerequisite(step)));
+    if !prerequisites.is_empty() {
+        steps::take(google, &owner, prerequisites, console)?;
         all = settle(
             google,
-            &mut scene,
+            &mut inputs,
             &key,
             "the network and the disks",
-            &is_ground,
+            &is_prerequisite,
         )?;
-        all.retain(|it| !later.contains(&it.machine));
+        all.retain(|step| !later.contains(&step.machine));
     }
     steps::take(google, &owner, all, console)?;
-    locked(&google.logins).clear();
-    settle(google, &mut scene, &key, "the hosts", &|it| {
-        !later.contains(&it.machine)
+    google.operator.forget_logins();
+    settle(google, &mut inputs, &key, "the hosts", &|step| {
+        !later.contains(&step.machine)
     })?;
 
     wait::until("the hosts to run", LISTED_DEADLINE, || {
-        let vms = survey::hosts(google)?;
-        let mut staying = vms
-            .iter()
-            .filter(|vm| scene.gce.hosts.contains_key(mark::read(vm, mark::HOST)));
-        let Some(vm) = staying.find(|vm| vm["status"] != "RUNNING") else {
+        let vms = inventory::hosts(google)?;
+        let mut staying = vms.iter().filter(|vm| {
+            inputs
+                .gce
+                .hosts
+                .contains_key(labels::read(vm, labels::HOST))
+        });
+        let Some(vm) = staying.find(|vm| !vm.is_running()) else {
             return Ok(Poll::Ready(()));
         };
         std::thread::sleep(Duration::from_millis(200));
-        Ok(Poll::Pending(format!(
-            "{} is {}",
-            text(&vm["name"]),
-            text(&vm["status"])
-        )))
+        Ok(Poll::Pending(format!("{} is {}", vm.name, vm.status)))
     })?;
 
     // An emulator's VMs may be no more than entries in a list.
-    let are_real = google.rehearsal.is_some() || scene.gce.endpoint.is_none();
-    let changed = scene
+    let are_real = google.rehearsal.is_some() || inputs.gce.endpoint.is_none();
+    let changed = inputs
         .gce
         .hosts
         .keys()
         .filter(|name| are_real && touched.contains(name));
-    let waits = host::parallel::map(changed, |name| {
-        console.progress(Some(name), "waiting for its start-up script");
-        let ready = login::after_change(google, name);
-        console.finished(name);
-        ready
-    });
-    waits.into_iter().collect()
+    Ok(changed.cloned().collect())
 }
 
 /// Waits until Google's lists show that such steps were taken, and returns the rest.
 fn settle(
     google: &Google,
-    scene: &mut super::Scene<'_>,
+    inputs: &mut super::PlanInputs<'_>,
     key: &str,
     what: &str,
     was_taken: &dyn Fn(&Step) -> bool,
 ) -> Result<Vec<Step>> {
     wait::until(what, LISTED_DEADLINE, || {
-        let steps = hosts::steps(scene, key)?;
-        let Some(step) = steps.iter().find(|it| was_taken(it)) else {
+        let steps = hosts::steps(inputs, key)?;
+        let Some(step) = steps.iter().find(|step| was_taken(step)) else {
             return Ok(Poll::Ready(steps));
         };
-        let why = format!("{} is not as it should be", step.subject());
+        let why = format!("{} is not as it should be", step.the_subject());
         std::thread::sleep(Duration::from_millis(200));
-        scene.survey = Survey::take(google, false)?;
+        inputs.inventory = Inventory::read(google, false)?;
         Ok(Poll::Pending(why))
     })
 }
 
 pub fn fleet(google: &Google, layout: &Layout, console: &dyn Console) -> Result<()> {
-    let (survey, owner) = (Survey::take(google, false)?, &layout.settings.owner);
+    let (inventory, owner) = (Inventory::read(google, false)?, &layout.settings.owner);
     ensure!(
-        survey.owner == *owner,
+        inventory.owner == *owner,
         "the cluster was made anew meanwhile; run `slurmyard up` again"
     );
-    let all = layout.steps(&survey)?;
+    let all = layout.steps(&inventory)?;
     if all.is_empty() {
         return Ok(());
     }
     preflight::nodes(google, owner, &layout.demand, &all, console)?;
-    let has_stand_ins = |step: &Step, refusal: &Refusal| {
-        let is_new = matches!(step.deed, Deed::Insert(_));
-        is_new && refusal.reason == Reason::Invalid && !layout.stand_ins(&step.path).is_empty()
+    let has_stand_ins = |step: &Step, error: &ApiError| {
+        let is_new = matches!(step.work.request, Request::Insert(_));
+        is_new && error.reason == Reason::Invalid && !layout.stand_ins(&step.work.path).is_empty()
     };
-    for (step, refusal) in steps::take_unless(google, owner, all, console, &has_stand_ins)? {
-        let subject = step.subject();
+    for (step, error) in steps::take_unless(google, owner, all, console, &has_stand_ins)? {
+        let subject = step.the_subject();
         console.note(&format!(
-            "Google refused {subject} ({refusal}), so each machine type gets a group of its own"
+            "Google refused {subject} ({error}), so each machine type gets a group of its own"
         ));
-        steps::take(google, owner, layout.stand_ins(&step.path), console)?;
+        steps::take(google, owner, layout.stand_ins(&step.work.path), console)?;
     }
     Ok(())
 }
 
 pub fn tidy(google: &Google, layout: &Layout, console: &dyn Console) -> Result<()> {
-    let nodes = super::survey::nodes(google, &layout.settings.owner)?;
-    let spare = layout.tidying(&Survey::take(google, false)?, &nodes);
-    let is_in_use = |_: &Step, refusal: &Refusal| refusal.reason == Reason::InUse;
+    let nodes = super::inventory::nodes(google, &layout.settings.owner)?;
+    let spare = layout.tidying(&Inventory::read(google, false)?, &nodes);
+    let is_in_use = |_: &Step, error: &ApiError| error.reason == Reason::Conflict;
     steps::take_unless(google, &layout.settings.owner, spare, console, &is_in_use).map(drop)
 }

@@ -1,35 +1,35 @@
-//! Changes to the project, as `plan` shows them and as they are carried out.
+//! The calls that change a project on Compute Engine. Each call ends with an operation, which is awaited.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use host::wait::{self, Poll};
-use host::{Action, Change, Subject};
+use host::{Action, Console};
 use serde_json::Value;
 
 use super::Google;
-use super::survey::Kind;
-use crate::gce::api::{self, Method, Reason, Refusal, Reply, text};
-use crate::gce::mark::{self, Owner};
-use host::Console;
+use super::inventory::Kind;
+use crate::cloud::locked;
+use crate::cloud::steps::{self, Outcome, Work};
+use crate::gce::api::{self, ApiError, Method, Operation, Reason, Reply};
+use crate::gce::labels::{self, Owner};
 
 const OPERATION_DEADLINE: Duration = Duration::from_secs(1200);
 const BUSY_DEADLINE: Duration = Duration::from_secs(120);
 
-#[derive(Clone)]
-pub struct Step {
-    pub kind: Kind,
-    pub deed: Deed,
-    /// Of the resource.
-    pub path: String,
-    /// The host that `plan` shows it under.
-    pub machine: String,
-    /// `None` if another step's tells of it.
-    pub change: Option<Change>,
-}
+pub type Step = steps::Step<ResourceCall>;
 
 #[derive(Clone)]
-pub enum Deed {
+pub struct ResourceCall {
+    pub kind: Kind,
+    /// The resource's path.
+    pub path: String,
+    pub request: Request,
+}
+
+#[derive(Debug, Clone)]
+pub enum Request {
     Insert(Value),
     Patch(Value),
     /// A method of the resource, such as `start`, with its body.
@@ -37,178 +37,175 @@ pub enum Deed {
     Delete,
 }
 
-impl Step {
-    pub fn new(kind: Kind, path: &str, deed: Deed) -> Self {
-        let action = match deed {
-            Deed::Insert(_) => Action::Add,
-            Deed::Patch(_) | Deed::Call(..) => Action::Change,
-            Deed::Delete => Action::Remove,
-        };
-        let name = path.rsplit('/').next().unwrap_or_default();
-        Self {
-            change: Some(Change::new(
-                action,
-                Subject::Resource(format!("{} {name}", kind.noun())),
-            )),
-            path: path.into(),
-            machine: String::new(),
-            kind,
-            deed,
-        }
-    }
+impl Work for ResourceCall {
+    const CLOUD: &str = "Compute Engine";
+    /// Each operation has a deadline of its own, which comes first.
+    const TIMEOUT: Duration = Duration::from_secs(8 * 3600);
+    type Stage = i32;
 
-    pub fn on(kind: Kind, found: &Value, deed: Deed) -> Self {
-        Self::new(kind, api::path_of(&found["selfLink"]), deed)
-    }
-
-    pub fn shown(self, change: Option<Change>) -> Self {
-        Self { change, ..self }
-    }
-
-    pub fn detail(mut self, detail: impl Into<String>) -> Self {
-        self.change = self.change.map(|change| change.detail(detail));
-        self
-    }
-
-    pub fn under(self, machine: &str) -> Self {
-        let machine = machine.into();
-        Self { machine, ..self }
-    }
-
-    pub fn subject(&self) -> String {
-        let name = self.path.rsplit('/').next().unwrap_or_default();
-        format!("the {} {name}", self.kind.noun())
-    }
-
-    /// Deletions come first, from the top down. Steps of one stage don't depend on each other.
+    /// Deletions come first, from the top down.
     fn stage(&self) -> i32 {
-        match (&self.deed, self.kind) {
-            (Deed::Delete, kind) => -1 - kind as i32,
+        match (&self.request, self.kind) {
+            (Request::Delete, kind) => -1 - kind as i32,
             (_, Kind::Network) => 0,
             (_, Kind::Subnetwork | Kind::Firewall | Kind::Disk) => 1,
             (_, Kind::Router | Kind::Address | Kind::HealthCheck | Kind::Policy) => 2,
             (_, Kind::Template) => 3,
-            (Deed::Insert(_), _) => 4,
-            (Deed::Call("start", _), _) => 8,
-            (Deed::Call("setLabels", _), _) => 7,
-            (Deed::Patch(_), _) => 6,
-            (Deed::Call(..), _) => 5,
+            (Request::Insert(_), _) => 4,
+            (Request::Call("start", _), _) => 8,
+            (Request::Call("setLabels", _), _) => 7,
+            (Request::Patch(_), _) => 6,
+            (Request::Call(..), _) => 5,
         }
     }
 
-    /// Returns its operation.
-    pub fn begin(&self, google: &Google, id: &str) -> Reply {
-        let (api, path) = (&google.api, &self.path);
+    fn key(&self) -> Option<String> {
+        Some(format!("{} {:?}", self.path, self.request))
+    }
+
+    fn verb(&self) -> &str {
+        self.verbs().0
+    }
+
+    fn progress(&self, subject: &str) -> String {
+        format!("{} the {subject}", self.verbs().1)
+    }
+}
+
+impl ResourceCall {
+    fn verbs(&self) -> (&str, &str) {
+        match self.request {
+            Request::Insert(_) => ("make", "making"),
+            Request::Call("start", _) => ("start", "starting"),
+            Request::Patch(_) | Request::Call(..) => ("change", "changing"),
+            Request::Delete => ("delete", "deleting"),
+        }
+    }
+}
+
+impl Step {
+    pub fn new(kind: Kind, path: &str, request: Request) -> Self {
+        let action = match request {
+            Request::Insert(_) => Action::Add,
+            Request::Patch(_) | Request::Call(..) => Action::Change,
+            Request::Delete => Action::Remove,
+        };
+        let subject = format!("{} {}", kind.noun(), api::last_part(path));
+        let path = path.into();
+        Self::of(
+            ResourceCall {
+                kind,
+                path,
+                request,
+            },
+            action,
+            subject,
+        )
+    }
+
+    pub fn on(kind: Kind, found: &Value, request: Request) -> Self {
+        Self::new(kind, api::path_of(&found["selfLink"]), request)
+    }
+
+    pub fn the_subject(&self) -> String {
+        format!("the {}", self.subject)
+    }
+
+    pub fn begin(&self, google: &Google, id: &str) -> Reply<Operation> {
+        let (api, path) = (&google.api, &self.work.path);
         let collection = path
             .rsplit_once('/')
             .map_or("", |(collection, _)| collection);
-        match &self.deed {
-            Deed::Insert(body) => api.begin(Method::POST, collection, Some(body), id),
-            Deed::Patch(body) => api.begin(Method::PATCH, path, Some(body), id),
-            Deed::Call(name, body) => {
+        match &self.work.request {
+            Request::Insert(body) => api.begin(Method::POST, collection, Some(body), id),
+            Request::Patch(body) => api.begin(Method::PATCH, path, Some(body), id),
+            Request::Call(name, body) => {
                 api.begin(Method::POST, &format!("{path}/{name}"), Some(body), id)
             }
-            Deed::Delete => api.begin(Method::DELETE, path, None, id),
+            Request::Delete => api.begin(Method::DELETE, path, None, id),
         }
     }
 
-    /// Once. The inner error is Google's refusal.
+    /// Makes the call once, and awaits its operation. The inner error is Google's.
     pub fn attempt(&self, google: &Google, owner: &Owner) -> Result<Reply<()>> {
         let id = owner.request_id(&[&host::random::hex(8)?]);
-        finish(google, &self.subject(), self.begin(google, &id))
+        finish(google, &self.the_subject(), self.begin(google, &id))
     }
 
-    pub fn take(&self, google: &Google, owner: &Owner) -> Result<()> {
-        let taken = wait::until(&self.subject(), BUSY_DEADLINE, || {
-            let Err(refusal) = self.attempt(google, owner)? else {
+    /// Attempts the call again while the resource is busy.
+    fn complete(&self, google: &Google, owner: &Owner) -> Result<()> {
+        wait::until(&self.the_subject(), BUSY_DEADLINE, || {
+            let Err(error) = self.attempt(google, owner)? else {
                 return Ok(Poll::Ready(()));
             };
-            match (&self.deed, refusal.reason) {
-                (Deed::Delete, Reason::Missing) => Ok(Poll::Ready(())),
-                // An interrupted run had begun it.
-                (Deed::Insert(_), Reason::Taken) if self.is_owned(google, owner)? == Some(true) => {
+            match (&self.work.request, error.reason) {
+                (Request::Delete, Reason::Missing) => Ok(Poll::Ready(())),
+                // An interrupted run had begun the insert.
+                (Request::Insert(_), Reason::Taken)
+                    if self.is_owned(google, owner)? == Some(true) =>
+                {
                     Ok(Poll::Ready(()))
                 }
                 (_, Reason::Busy | Reason::RateLimit) => {
                     std::thread::sleep(Duration::from_millis(500));
-                    Ok(Poll::Pending(refusal.text))
+                    Ok(Poll::Pending(error.text))
                 }
-                _ => Err(refusal.into()),
+                _ => Err(error.into()),
             }
-        });
-        taken.with_context(|| format!("can't {} {}", self.verbs().0, self.subject()))
+        })
     }
 
-    /// `None` if nothing has its name.
+    /// `None` if no resource has the name.
     pub fn is_owned(&self, google: &Google, owner: &Owner) -> Result<Option<bool>> {
-        let found = google.api.find(&self.path)?;
-        Ok(found.map(|it| mark::read(&it, mark::ID) == owner.id))
-    }
-
-    fn verbs(&self) -> (&str, &str) {
-        match self.deed {
-            Deed::Insert(_) => ("make", "making"),
-            Deed::Call("start", _) => ("start", "starting"),
-            Deed::Patch(_) | Deed::Call(..) => ("change", "changing"),
-            Deed::Delete => ("delete", "deleting"),
-        }
+        let found = google.api.find(&self.work.path)?;
+        Ok(found.map(|resource| labels::read(&resource, labels::ID) == owner.id))
     }
 }
 
 /// Waits for an operation to end.
-pub fn finish(google: &Google, what: &str, begun: Reply) -> Result<Reply<()>> {
+pub fn finish(google: &Google, what: &str, begun: Reply<Operation>) -> Result<Reply<()>> {
     let mut operation = match begun {
         Ok(operation) => operation,
-        Err(refusal) => return Ok(Err(refusal)),
+        Err(error) => return Ok(Err(error)),
     };
     wait::until(what, OPERATION_DEADLINE, || {
-        if let Some(ending) = google.api.follow(&mut operation)? {
-            return Ok(Poll::Ready(ending));
+        if let Some(result) = google.api.follow(&mut operation)? {
+            return Ok(Poll::Ready(result));
         }
         std::thread::sleep(Duration::from_millis(100));
         Ok(Poll::Pending(format!(
             "its operation is {}",
-            text(&operation["name"])
+            operation.name
         )))
     })
 }
 
-/// Stage by stage, with those of one stage side by side.
+/// Paths are known beforehand and operations confirm each step, so the plan is not made again between stages.
 pub fn take(google: &Google, owner: &Owner, steps: Vec<Step>, console: &dyn Console) -> Result<()> {
     take_unless(google, owner, steps, console, &|_, _| false).map(drop)
 }
 
-/// Returns the steps whose refusal was put up with.
+/// Returns the steps whose error was tolerated.
 pub fn take_unless(
     google: &Google,
     owner: &Owner,
-    mut steps: Vec<Step>,
+    all: Vec<Step>,
     console: &dyn Console,
-    is_tolerated: &(dyn Fn(&Step, &Refusal) -> bool + Sync),
-) -> Result<Vec<(Step, Refusal)>> {
-    steps.sort_by_key(Step::stage);
-    let (mut tolerated, mut errors) = (Vec::new(), Vec::new());
-    for stage in steps.chunk_by(|one, next| one.stage() == next.stage()) {
-        let outcomes = api::a_few_at_once(stage, |step| {
-            console.progress(None, &format!("{} {}", step.verbs().1, step.subject()));
-            step.take(google, owner)
-        });
-        for (step, error) in stage
-            .iter()
-            .zip(outcomes)
-            .filter_map(|(step, it)| Some((step, it.err()?)))
-        {
-            match error
-                .downcast_ref::<Refusal>()
-                .filter(|it| is_tolerated(step, it))
-            {
-                Some(refusal) => tolerated.push((step.clone(), refusal.clone())),
-                None => errors.push(format!("{error:#}")),
+    is_tolerated: &(dyn Fn(&Step, &ApiError) -> bool + Sync),
+) -> Result<Vec<(Step, ApiError)>> {
+    let tolerated = Mutex::new(Vec::new());
+    let send = |step: &Step| {
+        let Err(failure) = step.complete(google, owner) else {
+            return Outcome::Done;
+        };
+        match failure.downcast_ref::<ApiError>() {
+            Some(error) if is_tolerated(step, error) => {
+                locked(&tolerated).push((step.clone(), error.clone()));
+                Outcome::Done
             }
+            _ => Outcome::Failed(format!("{failure:#}")),
         }
-        if !errors.is_empty() {
-            bail!("{}", errors.join("\n"));
-        }
-    }
-    Ok(tolerated)
+    };
+    steps::run(None, console, || Ok(all.clone()), send)?;
+    Ok(std::mem::take(&mut locked(&tolerated)))
 }

@@ -4,23 +4,23 @@ use serde_json::{Value, json};
 use spec::Os;
 use spec::features::gce::{Engine, Vm, family};
 
-use super::{Scene, ground};
-use crate::gce::mark::Marks;
+use super::{PlanInputs, network};
+use crate::gce::labels::Labels;
 use crate::gce::settings;
 
-pub struct Making<'m> {
+pub struct VmSpec<'m> {
     pub vm: &'m Vm,
     pub machine_type: &'m str,
     pub spot: bool,
     pub os: Os,
-    pub labels: &'m Marks,
+    pub labels: &'m Labels,
     pub script: &'m str,
     /// A template has none, and takes bare names where a VM takes paths.
     pub zone: Option<&'m str>,
 }
 
 pub fn image(vm: &Vm, os: Os) -> String {
-    let is_arm = vm.machine_types.iter().any(|it| family::is_arm(it));
+    let is_arm = vm.machine_types.iter().any(|name| family::is_arm(name));
     let (project, family, x86) = match os {
         Os::Debian13 => ("debian-cloud", "debian-13", ""),
         Os::Debian12 => ("debian-cloud", "debian-12", ""),
@@ -33,11 +33,14 @@ pub fn image(vm: &Vm, os: Os) -> String {
 }
 
 /// What a machine can't change without being replaced, but for its type, its zone and Spot.
-pub fn essence(scene: &Scene<'_>, vm: &Vm, os: Os) -> Value {
-    let disks = vm.disks.iter().map(|it| json!([it.name, it.gib, it.kind]));
+pub fn immutable_properties(inputs: &PlanInputs<'_>, vm: &Vm, os: Os) -> Value {
+    let disks = vm
+        .disks
+        .iter()
+        .map(|disk| json!([disk.name, disk.gib, disk.kind]));
     json!([
         image(vm, os),
-        ground::subnetwork(scene),
+        network::subnetwork(inputs),
         [
             json!(vm.boot_disk_gib),
             json!(vm.disk_type),
@@ -52,14 +55,14 @@ pub fn essence(scene: &Scene<'_>, vm: &Vm, os: Os) -> Value {
     ])
 }
 
-pub fn properties(scene: &Scene<'_>, making: &Making<'_>) -> Value {
-    let Making {
+pub fn properties(inputs: &PlanInputs<'_>, vm_spec: &VmSpec<'_>) -> Value {
+    let VmSpec {
         vm, zone, labels, ..
-    } = *making;
+    } = *vm_spec;
     let in_zone = |collection: &str, name: &str| match zone {
         Some(zone) => format!(
             "projects/{}/zones/{zone}/{collection}/{name}",
-            scene.gce.project
+            inputs.gce.project
         ),
         None => name.into(),
     };
@@ -72,9 +75,13 @@ pub fn properties(scene: &Scene<'_>, making: &Making<'_>) -> Value {
     };
     let mut boot = disk("slurmyard-boot", vm.boot_disk_gib, &vm.disk_type);
     boot["boot"] = true.into();
-    boot["initializeParams"]["sourceImage"] = image(vm, making.os).into();
+    boot["initializeParams"]["sourceImage"] = image(vm, vm_spec.os).into();
     let mut disks = vec![boot];
-    disks.extend(vm.disks.iter().map(|it| disk(&it.name, it.gib, &it.kind)));
+    disks.extend(
+        vm.disks
+            .iter()
+            .map(|extra| disk(&extra.name, extra.gib, &extra.kind)),
+    );
     disks.extend((0..vm.local_ssds).map(|_| {
         json!({
             "type": "SCRATCH",
@@ -84,13 +91,13 @@ pub fn properties(scene: &Scene<'_>, making: &Making<'_>) -> Value {
         })
     }));
     let mut all = json!({
-        "machineType": in_zone("machineTypes", making.machine_type),
+        "machineType": in_zone("machineTypes", vm_spec.machine_type),
         "disks": disks,
-        "networkInterfaces": [{"subnetwork": ground::subnetwork(scene)}],
-        "tags": {"items": [scene.survey.owner.tag()]},
+        "networkInterfaces": [{"subnetwork": network::subnetwork(inputs)}],
+        "tags": {"items": [inputs.inventory.owner.tag()]},
         "labels": labels,
-        "metadata": settings::metadata(making.script),
-        "scheduling": scheduling(making),
+        "metadata": settings::metadata(vm_spec.script),
+        "scheduling": scheduling(vm_spec),
     });
     if vm.topology {
         all["scheduling"]["exposeHostTopology"] = true.into();
@@ -129,8 +136,8 @@ pub fn push(list: &mut Value, more: impl IntoIterator<Item = Value>) {
     }
 }
 
-fn scheduling(making: &Making<'_>) -> Value {
-    let vm = making.vm;
+fn scheduling(vm_spec: &VmSpec<'_>) -> Value {
+    let vm = vm_spec.vm;
     let passing = |model, action| {
         json!({
             "provisioningModel": model,
@@ -144,7 +151,7 @@ fn scheduling(making: &Making<'_>) -> Value {
         queued["maxRunDuration"] = json!({"seconds": flex.run_seconds.to_string()});
         return queued;
     }
-    if making.spot {
+    if vm_spec.spot {
         return passing(
             "SPOT",
             if vm.engine == Engine::Mig {
@@ -154,8 +161,12 @@ fn scheduling(making: &Making<'_>) -> Value {
             },
         );
     }
-    let stops =
-        vm.has_gpus() || vm.compact || vm.machine_types.iter().any(|it| family::cannot_migrate(it));
+    let stops = vm.has_gpus()
+        || vm.compact
+        || vm
+            .machine_types
+            .iter()
+            .any(|name| family::cannot_migrate(name));
     json!({
         "provisioningModel": "STANDARD",
         "onHostMaintenance": if stops { "TERMINATE" } else { "MIGRATE" },

@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::split::Batch;
 use super::{PENDING, Part, Project, Request, STALENESS, ended};
-use crate::gce::api::{self, Reason, Refusal, Reply};
-use crate::gce::mark;
+use crate::gce::api::{ApiError, Instance, Operation, Reason, Reply};
+use crate::gce::labels;
 use crate::gce::settings::Template;
 
 pub struct Bulk {
@@ -22,7 +22,7 @@ pub struct Bulk {
     /// Those that exist already, and are no longer among the batch's names.
     made: Vec<String>,
     /// Why some names were left out.
-    taken: Option<Refusal>,
+    taken: Option<ApiError>,
     /// This is a second request, for those that the first left out without a word.
     is_for_the_rest: bool,
     ended_at: Option<Instant>,
@@ -52,7 +52,7 @@ impl Bulk {
         let mut body = json!({
             "count": names.len().to_string(),
             "minCount": if *all_or_none { names.len() } else { 1 }.to_string(),
-            "perInstanceProperties": Map::from_iter(names.iter().map(|it| (it.clone(), json!({})))),
+            "perInstanceProperties": Map::from_iter(names.iter().map(|name| (name.clone(), json!({})))),
             "sourceInstanceTemplate": self.template,
             "locationPolicy": self.location_policy(project),
         });
@@ -61,12 +61,16 @@ impl Bulk {
                 json!({"metadata": crate::gce::settings::metadata(script)});
         }
         if self.machine_types.len() > 1 {
-            let ranks = self.machine_types.iter().zip(1u32..).map(|(it, rank)| {
-                (
-                    format!("rank-{rank}"),
-                    json!({"machineTypes": [it], "rank": rank.to_string()}),
-                )
-            });
+            let ranks = self
+                .machine_types
+                .iter()
+                .zip(1u32..)
+                .map(|(machine_type, rank)| {
+                    (
+                        format!("rank-{rank}"),
+                        json!({"machineTypes": [machine_type], "rank": rank.to_string()}),
+                    )
+                });
             body["instanceFlexibilityPolicy"] =
                 json!({"instanceSelections": Map::from_iter(ranks)});
         }
@@ -82,7 +86,7 @@ impl Bulk {
         let is_ai_zone = |zone: &String| {
             zone.rsplit('-')
                 .next()
-                .is_some_and(|it| it.starts_with("ai"))
+                .is_some_and(|suffix| suffix.starts_with("ai"))
         };
         // Only the newer `zones` can name one like us-central1-ai1a.
         if self.zones.iter().any(is_ai_zone) {
@@ -96,7 +100,7 @@ impl Bulk {
             .settings
             .zones
             .iter()
-            .filter(|it| !is_ai_zone(it))
+            .filter(|zone| !is_ai_zone(zone))
             .map(|zone| {
                 let preference = if self.zones.contains(zone) {
                     "ALLOW"
@@ -108,13 +112,13 @@ impl Bulk {
         json!({"targetShape": shape, "locations": Map::from_iter(locations)})
     }
 
-    fn end(&self, mut done: Vec<String>, refusal: Option<&Refusal>) -> Reply<Progress> {
-        let was_tried = |it: &&Choice| {
-            self.zones.contains(&it.zone) && self.machine_types.contains(&it.machine_type)
+    fn end(&self, mut done: Vec<String>, error: Option<&ApiError>) -> Reply<Progress> {
+        let was_tried = |choice: &&Choice| {
+            self.zones.contains(&choice.zone) && self.machine_types.contains(&choice.machine_type)
         };
         let tried = Vec::from_iter(self.batch.choices.iter().filter(was_tried).cloned());
         done.extend_from_slice(&self.made);
-        ended(done, refusal.or(self.taken.as_ref()), &tried)
+        ended(done, error.or(self.taken.as_ref()), &tried)
     }
 
     /// Its id depends only on what was given up to get it through.
@@ -145,55 +149,48 @@ impl Bulk {
     }
 
     /// One taken name fails the whole request, and must not keep the others from being made.
-    fn leave_out_taken(&mut self, project: &Project, refusal: Refusal) -> Reply<Progress> {
-        let vms = project.in_all_zones("instances", "", "name,status,labels")?;
-        let vms: HashMap<&str, &Value> =
-            vms.iter().map(|vm| (api::text(&vm["name"]), vm)).collect();
+    fn leave_out_taken(&mut self, project: &Project, error: ApiError) -> Reply<Progress> {
+        let vms: Vec<Instance> = project.in_all_zones("instances", "", "name,status,labels")?;
+        let vms: HashMap<&str, &Instance> = vms.iter().map(|vm| (&*vm.name, vm)).collect();
         let names = self.batch.names.iter().cloned();
         let (mut own, free): (Vec<_>, Vec<_>) = names.partition(|name| vms.contains_key(&**name));
         let is_any_taken = !own.is_empty();
         own.retain(|name| {
             vms.get(&**name).is_some_and(|vm| {
-                mark::read(vm, mark::ID) == project.settings.owner.id && vm["status"] != "STOPPING"
+                labels::read(vm, labels::ID) == project.settings.owner.id && vm.status != "STOPPING"
             })
         });
         if own.len() == self.batch.names.len() {
             return self.end(own, None);
         }
         if free.is_empty() || !is_any_taken || self.batch.all_or_none {
-            return self.end(own, Some(&refusal));
+            return self.end(own, Some(&error));
         }
-        (self.batch.names, self.taken) = (free, Some(refusal));
+        (self.batch.names, self.taken) = (free, Some(error));
         self.made.extend(own);
         self.try_again(project)
     }
 
     /// The operation counts the VMs, but does not name them.
-    fn sort_out(&mut self, project: &Project, refusal: Option<Refusal>) -> Reply<Progress> {
+    fn sort_out(&mut self, project: &Project, error: Option<ApiError>) -> Reply<Progress> {
         let operation = self.request.operation.clone().unwrap_or_default();
-        let places = &operation["instancesBulkInsertOperationMetadata"]["perLocationStatus"];
-        let kept = |it: &Value| {
-            api::number(&it["createdVmCount"]).saturating_sub(api::number(&it["deletedVmCount"]))
-        };
-        let count = places
-            .as_object()
-            .map(|all| all.values().map(kept).fold(0, u64::saturating_add));
+        let count = operation.vms_kept();
         let wanted = self.batch.names.len() as u64;
         // A later request may have had other names, when an earlier process sent it.
         let is_first = self.taken.is_none() && !self.is_for_the_rest;
-        if is_first && count == Some(wanted) && refusal.is_none() {
+        if is_first && count == Some(wanted) && error.is_none() {
             return self.end(self.batch.names.clone(), None);
         }
         let mut done = Vec::new();
-        if refusal.is_none() || count > Some(0) && !self.batch.all_or_none {
-            let filter = mark::filter(&[(mark::ID, &project.settings.owner.id)]);
-            let vms = project.in_all_zones("instances", &filter, "name")?;
-            let vms: HashSet<&str> = vms.iter().map(|vm| api::text(&vm["name"])).collect();
+        if error.is_none() || count > Some(0) && !self.batch.all_or_none {
+            let filter = labels::filter(&[(labels::ID, &project.settings.owner.id)]);
+            let vms: Vec<Instance> = project.in_all_zones("instances", &filter, "name")?;
+            let vms: HashSet<&str> = vms.iter().map(|vm| &*vm.name).collect();
             done.extend(
                 self.batch
                     .names
                     .iter()
-                    .filter(|it| vms.contains(it.as_str()))
+                    .filter(|name| vms.contains(name.as_str()))
                     .cloned(),
             );
             let waited = self.ended_at.get_or_insert_with(Instant::now).elapsed();
@@ -204,21 +201,21 @@ impl Bulk {
         if done.len() as u64 == wanted {
             return self.end(done, None);
         }
-        let own = match refusal.as_ref().map(|it| it.reason) {
+        let own = match error.as_ref().map(|error| error.reason) {
             None | Some(Reason::Other) => first_failure(project, &operation)?,
             Some(_) => None,
         };
-        let refusal = own.or(refusal);
+        let error = own.or(error);
         // Google makes as many as it has room for, and says why only if that is none.
-        if refusal.is_none() && !self.is_for_the_rest && !self.batch.all_or_none {
+        if error.is_none() && !self.is_for_the_rest && !self.batch.all_or_none {
             let made: HashSet<&String> = done.iter().collect();
             self.batch.names.retain(|name| !made.contains(name));
             self.made.extend(done);
             self.is_for_the_rest = true;
             return self.try_again(project);
         }
-        let silent = Refusal::new(Reason::Other, "Google did not make it, and gave no reason");
-        self.end(done, Some(&refusal.unwrap_or(silent)))
+        let silent = ApiError::new(Reason::Other, "Google did not make it, and gave no reason");
+        self.end(done, Some(&error.unwrap_or(silent)))
     }
 }
 
@@ -236,12 +233,12 @@ impl Part for Bulk {
             return PENDING;
         };
         match ending {
-            Err(refusal) if refusal.reason == Reason::Invalid && self.machine_types.len() > 1 => {
+            Err(error) if error.reason == Reason::Invalid && self.machine_types.len() > 1 => {
                 self.machine_types.truncate(1);
                 self.try_again(project)
             }
-            Err(refusal) if refusal.reason == Reason::Taken && self.taken.is_none() => {
-                self.leave_out_taken(project, refusal)
+            Err(error) if error.reason == Reason::Taken && self.taken.is_none() => {
+                self.leave_out_taken(project, error)
             }
             ending => self.sort_out(project, ending.err()),
         }
@@ -249,29 +246,31 @@ impl Part for Bulk {
 }
 
 /// Each VM has an operation of its own.
-fn first_failure(project: &Project, operation: &Value) -> Reply<Option<Refusal>> {
-    let Some(group) = operation["operationGroupId"].as_str() else {
+fn first_failure(project: &Project, operation: &Operation) -> Reply<Option<ApiError>> {
+    let Some(group) = &operation.operation_group_id else {
         return Ok(None);
     };
     let filter = format!("operationGroupId = \"{group}\"");
-    let inserts = project.in_all_zones("operations", &filter, "error")?;
+    let inserts: Vec<Operation> = project.in_all_zones("operations", &filter, "error")?;
     let failures = inserts
         .iter()
-        .filter_map(|it| Refusal::of_errors(&it["error"]));
-    Ok(failures.min_by_key(|it| it.reason))
+        .filter_map(|insert| insert.error.most_telling());
+    Ok(failures.min_by_key(|error| error.reason))
 }
 
 /// The zones of the best type, and the types that can be had in all of those.
 fn grid(choices: &[Choice]) -> (Vec<String>, Vec<String>) {
-    let best = choices.first().map(|it| &it.machine_type);
-    let of_best = choices.iter().filter(|it| Some(&it.machine_type) == best);
-    let zones: Vec<String> = of_best.map(|it| it.zone.clone()).collect();
+    let best = choices.first().map(|choice| &choice.machine_type);
+    let of_best = choices
+        .iter()
+        .filter(|choice| Some(&choice.machine_type) == best);
+    let zones: Vec<String> = of_best.map(|choice| choice.zone.clone()).collect();
     let mut machine_types = Vec::new();
     for Choice { machine_type, .. } in choices {
         let is_in = |zone: &String| {
             choices
                 .iter()
-                .any(|it| it.zone == *zone && it.machine_type == *machine_type)
+                .any(|choice| choice.zone == *zone && choice.machine_type == *machine_type)
         };
         if !machine_types.contains(machine_type) && zones.iter().all(is_in) {
             machine_types.push(machine_type.clone());
@@ -286,9 +285,9 @@ mod tests {
 
     #[test]
     fn no_request_covers_a_choice_that_is_short() {
-        let choices = ["a x", "b x", "a y", "a z", "b z", "c z"].map(|it| Choice {
-            zone: it[..1].into(),
-            machine_type: it[2..].into(),
+        let choices = ["a x", "b x", "a y", "a z", "b z", "c z"].map(|pair| Choice {
+            zone: pair[..1].into(),
+            machine_type: pair[2..].into(),
             spot: false,
         });
         let (zones, machine_types) = grid(&choices);

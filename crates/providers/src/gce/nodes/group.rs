@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::members::{self, DeleteMembers, Member};
 use super::split::Batch;
 use super::{PENDING, Part, Project, Request, STALENESS, ended};
-use crate::gce::api::{self, Reason, Refusal, Reply};
+use crate::gce::api::{self, ApiError, Reason, Reply};
 use crate::gce::settings::{Group, Recipe};
 
 /// A group tries without end. This long lets it try its other zones.
@@ -20,21 +20,21 @@ pub struct Join {
     /// The group for the best type alone, in case Google refuses named members in a flexible one.
     stand_in: Option<Group>,
     /// Makes the stand-in.
-    founding: Option<Request>,
+    creation: Option<Request>,
     /// Gives the group the template of this launch's shape.
     templating: Option<Request>,
     request: Request,
     deadline: Duration,
     accepted_at: Option<Instant>,
     failing_since: Option<Instant>,
-    retreat: Option<Retreat>,
+    rollback: Option<Rollback>,
 }
 
 /// Deletes the members that were given up, or their VMs would turn up later.
-struct Retreat {
+struct Rollback {
     deletion: DeleteMembers,
     names: Vec<String>,
-    why: Option<Refusal>,
+    why: Option<ApiError>,
     tries: u32,
 }
 
@@ -49,20 +49,20 @@ impl Join {
         Self {
             request: Request::new(project, &[&batch.key, &group.name]),
             deadline: Duration::from_secs(recipe.boot_seconds),
-            founding: None,
+            creation: None,
             templating: Some(Request::new(project, &[&batch.key, "template"])),
             accepted_at: None,
             failing_since: None,
-            retreat: None,
+            rollback: None,
             batch,
             group,
             stand_in,
         }
     }
 
-    fn end(&self, without: &[String], refusal: Option<&Refusal>) -> Reply<Progress> {
+    fn end(&self, without: &[String], error: Option<&ApiError>) -> Reply<Progress> {
         let tried = self.batch.choices.iter();
-        let tried = tried.filter(|it| self.group.machine_types.contains(&it.machine_type));
+        let tried = tried.filter(|choice| self.group.machine_types.contains(&choice.machine_type));
         let done = self
             .batch
             .names
@@ -70,7 +70,7 @@ impl Join {
             .filter(|name| !without.contains(name));
         ended(
             done.cloned().collect(),
-            refusal,
+            error,
             &tried.cloned().collect::<Vec<Choice>>(),
         )
     }
@@ -79,25 +79,28 @@ impl Join {
         &mut self,
         project: &Project,
         is_cancelled: bool,
-        refusal: Option<Refusal>,
+        error: Option<ApiError>,
     ) -> Reply<Progress> {
         let members = members::of(project, &self.group.name)?;
         let waited = self.accepted_at.get_or_insert_with(Instant::now).elapsed();
-        let is_made = |it: &Member| {
-            !it.id.is_empty()
-                && it.action != "DELETING"
-                && (it.action != "CREATING" || it.status == "RUNNING")
+        let is_made = |member: &Member| {
+            !member.id.is_empty()
+                && member.action != "DELETING"
+                && (member.action != "CREATING" || member.status == "RUNNING")
         };
         let mut unmade = self.batch.names.clone();
         unmade.retain(|name| !members.get(name).is_some_and(is_made));
         if unmade.is_empty() {
             return self.end(&[], None);
         }
-        if refusal.is_some() {
-            return self.end(&unmade, refusal.as_ref());
+        if error.is_some() {
+            return self.end(&unmade, error.as_ref());
         }
-        let trouble = |name| members.get(name).and_then(|it| it.trouble.clone());
-        let why = unmade.iter().filter_map(trouble).min_by_key(|it| it.reason);
+        let trouble = |name| members.get(name).and_then(|member| member.trouble.clone());
+        let why = unmade
+            .iter()
+            .filter_map(trouble)
+            .min_by_key(|error| error.reason);
         let is_failing = |name| match members.get(name) {
             Some(member) => member.trouble.is_some() || member.action == "DELETING",
             None => waited > STALENESS,
@@ -109,14 +112,14 @@ impl Join {
         self.failing_since = is_stuck.then(|| self.failing_since.unwrap_or_else(Instant::now));
         let has_failed = self
             .failing_since
-            .is_some_and(|it| it.elapsed() > MAY_FAIL_FOR);
+            .is_some_and(|since| since.elapsed() > MAY_FAIL_FOR);
         // A member that is not listed yet can't be deleted.
-        let are_listed = waited > STALENESS || unmade.iter().all(|it| members.contains_key(it));
+        let are_listed = waited > STALENESS || unmade.iter().all(|name| members.contains_key(name));
         if !are_listed || !(has_failed || is_cancelled || waited > self.deadline) {
-            return Ok(Progress::Pending(why.map(|it| it.text)));
+            return Ok(Progress::Pending(why.map(|error| error.text)));
         }
         let late = || {
-            Refusal::new(
+            ApiError::new(
                 Reason::Other,
                 format!("{} made no VM for it", self.group.name),
             )
@@ -127,7 +130,7 @@ impl Join {
         } else {
             unmade
         };
-        self.retreat(names, why, 0);
+        self.rollback(names, why, 0);
         self.step(project, is_cancelled)
     }
 
@@ -140,7 +143,7 @@ impl Join {
         let Some(request) = &mut self.templating else {
             return Ok(Some(Ok(())));
         };
-        let is_other = |it: Value| api::path_of(&it["instanceTemplate"]) != api::text(wanted);
+        let is_other = |group: Value| api::path_of(&group["instanceTemplate"]) != api::text(wanted);
         let look =
             || api::absent_is_fine(project.api.get(&path, &[("fields", "instanceTemplate")]));
         let ending = match request.operation.is_some() || look()?.is_some_and(is_other) {
@@ -154,11 +157,11 @@ impl Join {
         Ok(ending)
     }
 
-    fn retreat(&mut self, names: Vec<String>, why: Option<Refusal>, tries: u32) {
+    fn rollback(&mut self, names: Vec<String>, why: Option<ApiError>, tries: u32) {
         let ids = names.iter().map(|name| (name.clone(), None)).collect();
         let key = format!("{}/{tries}", self.batch.key);
         let deletion = DeleteMembers::new(&key, &self.group.name, ids);
-        self.retreat = Some(Retreat {
+        self.rollback = Some(Rollback {
             deletion,
             names,
             why,
@@ -169,27 +172,28 @@ impl Join {
 
 impl Part for Join {
     fn step(&mut self, project: &Project, is_cancelled: bool) -> Reply<Progress> {
-        if let Some(retreat) = &mut self.retreat {
-            let progress = retreat.deletion.step(project, false)?;
-            let (names, why, tries) = (retreat.names.clone(), retreat.why.clone(), retreat.tries);
+        if let Some(rollback) = &mut self.rollback {
+            let progress = rollback.deletion.step(project, false)?;
+            let (names, why, tries) =
+                (rollback.names.clone(), rollback.why.clone(), rollback.tries);
             match progress {
                 // After that the members are still listed, and the fleet deletes them.
-                Progress::Ended(it) if it.failure.is_none() || tries == 3 => {
+                Progress::Ended(outcome) if outcome.failure.is_none() || tries == 3 => {
                     return self.end(&names, why.as_ref());
                 }
-                Progress::Ended(_) => self.retreat(names, why.clone(), tries + 1),
+                Progress::Ended(_) => self.rollback(names, why.clone(), tries + 1),
                 Progress::Pending(_) => {}
             }
-            return Ok(Progress::Pending(why.map(|it| it.text)));
+            return Ok(Progress::Pending(why.map(|error| error.text)));
         }
-        if let Some(founding) = &mut self.founding {
+        if let Some(creation) = &mut self.creation {
             let path = project.in_region("instanceGroupManagers");
-            match founding.step(project, &path, || self.group.body.clone())? {
+            match creation.step(project, &path, || self.group.body.clone())? {
                 None => return PENDING,
-                Some(Err(it)) if it.reason != Reason::Taken => {
-                    return self.end(&self.batch.names, Some(&it));
+                Some(Err(error)) if error.reason != Reason::Taken => {
+                    return self.end(&self.batch.names, Some(&error));
                 }
-                Some(_) => self.founding = None,
+                Some(_) => self.creation = None,
             }
         }
         if is_cancelled && self.stand_in.is_none() && self.request.is_unsent(project)? {
@@ -197,8 +201,8 @@ impl Part for Join {
         }
         match self.set_template(project)? {
             None => return PENDING,
-            Some(Err(it)) if self.request.is_unsent(project)? => {
-                return self.end(&self.batch.names, Some(&it));
+            Some(Err(error)) if self.request.is_unsent(project)? => {
+                return self.end(&self.batch.names, Some(&error));
             }
             Some(_) => {}
         }
@@ -210,21 +214,22 @@ impl Part for Join {
         let Some(ending) = self.request.step(project, &path, body)? else {
             return PENDING;
         };
-        let is_refused =
-            matches!(&ending, Err(it) if matches!(it.reason, Reason::Invalid | Reason::Missing));
+        let is_refused = matches!(&ending, Err(error) if matches!(error.reason, Reason::Invalid | Reason::Missing));
         if let Some(group) = self.stand_in.take_if(|_| is_refused) {
             self.request = Request::new(project, &[key, &group.name]);
-            self.founding = Some(Request::new(project, &[key, &group.name, "founding"]));
+            self.creation = Some(Request::new(project, &[key, &group.name, "founding"]));
             self.templating = Some(Request::new(project, &[key, &group.name, "template"]));
             self.group = group;
             return self.step(project, is_cancelled);
         }
         // Members that exist already are watched like new ones, unless some of the others don't.
-        let is_repeat = matches!(&ending, Err(it) if it.reason == Reason::Taken) && {
+        let is_repeat = matches!(&ending, Err(error) if error.reason == Reason::Taken) && {
             let members = members::of(project, &self.group.name)?;
-            names
-                .iter()
-                .all(|name| members.get(name).is_some_and(|it| it.action != "DELETING"))
+            names.iter().all(|name| {
+                members
+                    .get(name)
+                    .is_some_and(|member| member.action != "DELETING")
+            })
         };
         self.watch(project, is_cancelled, ending.err().filter(|_| !is_repeat))
     }

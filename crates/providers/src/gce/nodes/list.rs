@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::Project;
 use super::members::{self, Member};
-use crate::gce::api::{self, Reply, text};
-use crate::gce::mark;
+use crate::gce::api::{self, Instance, Reply, ResourceStatus, text};
+use crate::gce::labels;
 
 const FIELDS: &str = "id,name,status,machineType,labels,networkInterfaces/networkIP,\
     scheduling(provisioningModel,onHostMaintenance),\
@@ -16,20 +16,21 @@ const FIELDS: &str = "id,name,status,machineType,labels,networkInterfaces/networ
 
 pub fn machines(project: &Project) -> Reply<Vec<Machine>> {
     let id = &project.settings.owner.id;
-    let filter = mark::filter(&[(mark::ID, id), (mark::KIND, "node")]);
+    let filter = labels::filter(&[(labels::ID, id), (labels::KIND, "node")]);
     let in_zone = |zone: &String| -> Reply<_> {
         let (mut machines, mut has_members) = (Vec::new(), false);
         let path = project.in_zone(zone, "instances");
-        project.api.each(&path, &filter, FIELDS, |vm| {
-            if mark::read(&vm, mark::ID) == id && mark::read(&vm, mark::KIND) == "node" {
-                has_members |= mark::read(&vm, mark::ENGINE) != "bulk";
+        project.api.each(&path, &filter, FIELDS, |vm: Instance| {
+            if labels::read(&vm, labels::ID) == id && labels::read(&vm, labels::KIND) == "node" {
+                has_members |= labels::read(&vm, labels::ENGINE) != "bulk";
                 machines.push(judged(project, of_vm(zone, &vm)));
             }
         })?;
         Ok((machines, has_members))
     };
     let mut recipes = project.settings.pools.values();
-    let (mut machines, mut has_groups) = (Vec::new(), recipes.any(|it| !it.shards.is_empty()));
+    let (mut machines, mut has_groups) =
+        (Vec::new(), recipes.any(|recipe| !recipe.shards.is_empty()));
     for zone in host::parallel::map(&project.settings.zones, in_zone) {
         let (more, has_members) = zone?;
         machines.extend(more);
@@ -43,7 +44,7 @@ pub fn machines(project: &Project) -> Reply<Vec<Machine>> {
 
 fn judged(project: &Project, mut machine: Machine) -> Machine {
     let recipe = project.settings.pools.get(&machine.pool);
-    if recipe.is_some_and(|it| !it.choices.contains(&machine.choice)) {
+    if recipe.is_some_and(|recipe| !recipe.choices.contains(&machine.choice)) {
         machine.shape = crate::dropped_shape(&machine.shape, &machine.choice);
     }
     machine
@@ -51,23 +52,24 @@ fn judged(project: &Project, mut machine: Machine) -> Machine {
 
 fn add_members(project: &Project, machines: &mut Vec<Machine>) -> Reply<()> {
     let path = project.in_region("instanceGroupManagers");
-    let mut groups = project
-        .api
-        .list(&path, "", "name,description,targetSize,status/isStable")?;
+    let mut groups: Vec<Value> =
+        project
+            .api
+            .list(&path, "", "name,description,targetSize,status/isStable")?;
     groups.retain(|group| {
         let is_empty =
             api::number(&group["targetSize"]) == 0 && group["status"]["isStable"] == true;
-        mark::read(group, mark::ID) == project.settings.owner.id && !is_empty
+        labels::read(group, labels::ID) == project.settings.owner.id && !is_empty
     });
-    let lists = api::a_few_at_once(&groups, |group| members::of(project, text(&group["name"])));
+    let lists = api::map_bounded(&groups, |group| members::of(project, text(&group["name"])));
     let places = machines.iter().enumerate();
     let places: HashMap<_, _> = places
-        .map(|(place, it)| ((it.node.clone(), it.choice.zone.clone()), place))
+        .map(|(place, machine)| ((machine.node.clone(), machine.choice.zone.clone()), place))
         .collect();
     for (group, members) in groups.iter().zip(lists) {
         let (pool, is_queue) = (
-            mark::read(group, mark::POOL),
-            mark::read(group, mark::ENGINE) == "queue",
+            labels::read(group, labels::POOL),
+            labels::read(group, labels::ENGINE) == "queue",
         );
         for (name, member) in members? {
             let vm = places.get(&(name.clone(), member.zone.clone()));
@@ -75,7 +77,11 @@ fn add_members(project: &Project, machines: &mut Vec<Machine>) -> Reply<()> {
                 join(machine, group, &member, true);
             // A queued member is still only a request, and has no time to boot in yet.
             } else if !(is_queue && member.action == "CREATING") {
-                let shape = project.settings.pools.get(pool).map(|it| it.shape.clone());
+                let shape = project
+                    .settings
+                    .pools
+                    .get(pool)
+                    .map(|recipe| recipe.shape.clone());
                 let mut machine = Machine {
                     id: member.id.clone(),
                     node: name,
@@ -93,7 +99,7 @@ fn add_members(project: &Project, machines: &mut Vec<Machine>) -> Reply<()> {
 }
 
 fn join(machine: &mut Machine, group: &Value, member: &Member, has_vm: bool) {
-    let repairs = mark::read(group, mark::ENGINE) == "mig";
+    let repairs = labels::read(group, labels::ENGINE) == "mig";
     machine.handle = text(&group["name"]).into();
     machine.state = match (&*member.action, has_vm) {
         ("RECREATING" | "RESTARTING", _) => MachineState::Repairing,
@@ -113,7 +119,7 @@ fn join(machine: &mut Machine, group: &Value, member: &Member, has_vm: bool) {
         .trouble
         .as_ref()
         .filter(|_| machine.state != MachineState::Running);
-    machine.trouble = trouble.map(|it| it.text.clone());
+    machine.trouble = trouble.map(|error| error.text.clone());
 }
 
 fn state(status: &str) -> MachineState {
@@ -126,41 +132,38 @@ fn state(status: &str) -> MachineState {
     }
 }
 
-fn of_vm(zone: &str, vm: &Value) -> Machine {
-    let (scheduling, status) = (&vm["scheduling"], &vm["resourceStatus"]);
+fn of_vm(zone: &str, vm: &Instance) -> Machine {
+    let (scheduling, status) = (&vm.scheduling, &vm.resource_status);
     Machine {
-        id: text(&vm["id"]).into(),
-        node: text(&vm["name"]).into(),
-        pool: mark::read(vm, mark::POOL).into(),
-        shape: mark::read(vm, mark::SHAPE).into(),
+        id: vm.id.clone(),
+        node: vm.name.clone(),
+        pool: labels::read(vm, labels::POOL).into(),
+        shape: labels::read(vm, labels::SHAPE).into(),
         choice: Choice {
             zone: zone.into(),
-            machine_type: api::name_of(&vm["machineType"]).into(),
-            spot: scheduling["provisioningModel"] == "SPOT",
+            machine_type: api::last_part(&vm.machine_type).into(),
+            spot: scheduling.provisioning_model == "SPOT",
         },
-        state: state(text(&vm["status"])),
-        address: vm["networkInterfaces"][0]["networkIP"]
-            .as_str()
-            .map(String::from),
+        state: state(&vm.status),
+        address: vm.internal_address().map(String::from),
         // One that is moved keeps running.
-        awaits_maintenance: status["upcomingMaintenance"].is_object()
-            && scheduling["onHostMaintenance"] != "MIGRATE",
+        awaits_maintenance: status.upcoming_maintenance.is_some()
+            && scheduling.on_host_maintenance != "MIGRATE",
         location: location(zone, status),
         ..Machine::default()
     }
 }
 
-fn location(zone: &str, status: &Value) -> Vec<String> {
-    let levels = ["cluster", "block", "subblock"];
-    let mut groups: Vec<&str> = levels
-        .iter()
-        .map_while(|it| status["physicalHostTopology"][it].as_str())
-        .collect();
+fn location(zone: &str, status: &ResourceStatus) -> Vec<String> {
+    let topology = &status.physical_host_topology;
+    let levels = [&topology.cluster, &topology.block, &topology.subblock];
+    let mut groups: Vec<&str> = levels.iter().map_while(|level| level.as_deref()).collect();
     if groups.is_empty() {
         groups.extend(
-            text(&status["physicalHost"])
+            status
+                .physical_host
                 .split('/')
-                .filter(|it| !it.is_empty()),
+                .filter(|part| !part.is_empty()),
         );
         groups.pop();
     }
@@ -181,19 +184,17 @@ mod tests {
                 "scheduling": {"onHostMaintenance": policy},
                 "resourceStatus": {"upcomingMaintenance": {"maintenanceStatus": "PENDING"}},
             });
-            of_vm("z", &vm).awaits_maintenance
+            of_vm("z", &api::parse(vm).unwrap()).awaits_maintenance
         };
         assert!(awaits("TERMINATE") && !awaits("MIGRATE"));
     }
 
     #[test]
     fn a_location_leaves_out_the_host() {
-        assert_eq!(
-            location("z", &json!({"physicalHost": "/c/r/h"})),
-            ["z", "c", "r"]
-        );
+        let location = |status| location("z", &api::parse(status).unwrap());
+        assert_eq!(location(json!({"physicalHost": "/c/r/h"})), ["z", "c", "r"]);
         let topology = json!({"physicalHostTopology": {"cluster": "c", "block": "b", "host": "h"}});
-        assert_eq!(location("z", &topology), ["z", "c", "b"]);
-        assert!(location("z", &json!(7)).is_empty());
+        assert_eq!(location(topology), ["z", "c", "b"]);
+        assert!(location(json!({})).is_empty());
     }
 }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use fleet::Progress;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PENDING, Part, Project, Request, ended};
-use crate::gce::api::{self, Reason, Refusal, Reply};
+use crate::gce::api::{self, ApiError, ErrorList, Reason, Reply};
 
-const MOST_NAMED: usize = 1000;
+const MAX_NAMED: usize = 1000;
 pub const DELETE_DEADLINE: Duration = Duration::from_secs(600);
 
 pub struct Member {
@@ -19,7 +20,25 @@ pub struct Member {
     /// Empty until the group has chosen one.
     pub zone: String,
     pub action: String,
-    pub trouble: Option<Refusal>,
+    pub trouble: Option<ApiError>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedInstance {
+    name: String,
+    id: String,
+    /// A link.
+    instance: String,
+    instance_status: String,
+    current_action: String,
+    last_attempt: LastAttempt,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LastAttempt {
+    errors: ErrorList,
 }
 
 /// By name. A group that is gone has none.
@@ -27,17 +46,19 @@ pub fn of(project: &Project, group: &str) -> Reply<HashMap<String, Member>> {
     let path = project.group(group) + "/listManagedInstances";
     let fields = "name,id,instance,instanceStatus,currentAction,lastAttempt";
     let mut members = HashMap::new();
-    let listed = project.api.each(&path, "", fields, |it| {
-        let zone = api::path_of(&it["instance"]).split('/').nth(3);
-        let member = Member {
-            id: api::text(&it["id"]).into(),
-            status: api::text(&it["instanceStatus"]).into(),
-            zone: zone.unwrap_or_default().into(),
-            action: api::text(&it["currentAction"]).into(),
-            trouble: Refusal::of_errors(&it["lastAttempt"]["errors"]),
-        };
-        members.insert(api::text(&it["name"]).into(), member);
-    });
+    let listed = project
+        .api
+        .each(&path, "", fields, |listed: ManagedInstance| {
+            let zone = api::relative(&listed.instance).split('/').nth(3);
+            let member = Member {
+                id: listed.id,
+                status: listed.instance_status,
+                zone: zone.unwrap_or_default().into(),
+                action: listed.current_action,
+                trouble: listed.last_attempt.errors.most_telling(),
+            };
+            members.insert(listed.name, member);
+        });
     api::absent_is_fine(listed)?;
     Ok(members)
 }
@@ -85,10 +106,10 @@ impl DeleteMembers {
     fn choose(&mut self, project: &Project, members: &HashMap<String, Member>) {
         let mut links = Vec::new();
         for (name, id) in &mut self.ids {
-            let is_meant = |it: &&Member| {
-                it.id.is_empty()
-                    || it.action == "DELETING"
-                    || id.as_ref().is_none_or(|id| *id == it.id)
+            let is_meant = |member: &&Member| {
+                member.id.is_empty()
+                    || member.action == "DELETING"
+                    || id.as_ref().is_none_or(|id| *id == member.id)
             };
             let Some(member) = members.get(name).filter(is_meant) else {
                 continue;
@@ -103,7 +124,7 @@ impl DeleteMembers {
             let words = [&*self.key, &self.group, &links.concat()];
             (Request::new(project, &words), links.to_vec())
         };
-        self.requests = Some(links.chunks(MOST_NAMED).map(request).collect());
+        self.requests = Some(links.chunks(MAX_NAMED).map(request).collect());
     }
 }
 
@@ -120,7 +141,7 @@ impl Part for DeleteMembers {
             let body = || json!({"instances": links, "skipInstancesOnValidationError": true});
             match request.step(project, &path, body) {
                 Ok(Some(ending)) => failure = failure.or(ending.err()),
-                Err(refusal) if !is_late => return Err(refusal),
+                Err(error) if !is_late => return Err(error),
                 Ok(None) | Err(_) => is_accepted = false,
             }
         }
@@ -131,12 +152,13 @@ impl Part for DeleteMembers {
         };
         let staying: Vec<&Member> = self.ids.keys().filter_map(stays).collect();
         // Those that resist are tried again by a later intent, and don't hold up the rest.
-        if staying.iter().all(|it| it.trouble.is_some()) && self.began.elapsed() > super::STALENESS
+        if staying.iter().all(|member| member.trouble.is_some())
+            && self.began.elapsed() > super::STALENESS
         {
-            failure = failure.or(staying.first().and_then(|it| it.trouble.clone()));
+            failure = failure.or(staying.first().and_then(|member| member.trouble.clone()));
         }
         let late = || {
-            Refusal::new(
+            ApiError::new(
                 Reason::Other,
                 format!("{} did not delete it in time", self.group),
             )

@@ -19,10 +19,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fleet::{Cause, Choice, Cloud, Failure, Intent, Machine, Outcome, Progress};
 use host::parallel::locked;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 use self::request::Request;
-use super::api::{self, Api, Reason, Refusal, Reply};
+use super::api::{Api, ApiError, Operation, Reason, Reply};
 use super::{CLOUD_CREDENTIALS, Settings};
 
 const STALENESS: Duration = Duration::from_secs(fleet::STALENESS);
@@ -105,16 +105,19 @@ impl Cloud for Nodes {
     fn is_making(&self) -> Result<bool> {
         let Project { api, settings } = &self.project;
         let path = self.project.in_region("operations");
-        let running = api.list(&path, "status != DONE", "clientOperationId,operationType")?;
-        let deletes = |it: &Value| api::text(&it["operationType"]).contains("delete");
-        Ok((running.iter()).any(|it| settings.owner.began(it) && !deletes(it)))
+        let running: Vec<Operation> =
+            api.list(&path, "status != DONE", "clientOperationId,operationType")?;
+        let deletes = |operation: &Operation| operation.operation_type.contains("delete");
+        Ok(
+            (running.iter())
+                .any(|operation| settings.owner.began(operation) && !deletes(operation)),
+        )
     }
 
     fn console(&self, machine: &Machine) -> Result<String> {
-        let path = format!("instances/{}/serialPort", vm_name(&machine.node));
+        let path = format!("instances/{}", vm_name(&machine.node));
         let path = self.project.in_zone(&machine.choice.zone, &path);
-        let output = self.project.api.get(&path, &[("start", "-65536")])?;
-        Ok(api::text(&output["contents"]).into())
+        Ok(self.project.api.console(&path, 65536)?)
     }
 }
 
@@ -131,7 +134,7 @@ impl Task {
     }
 
     fn step(&mut self, project: &Project, intent: &Intent) -> Reply<Progress> {
-        let is_whole = matches!(&intent.work, fleet::Work::Create(it) if it.all_or_none);
+        let is_whole = matches!(&intent.work, fleet::Work::Create(launch) if launch.all_or_none);
         let is_cancelled = intent.is_cancelled || is_whole && self.outcome.failure.is_some();
         if Instant::now() < self.rests_until && is_cancelled == self.was_cancelled {
             return Ok(Progress::Pending(self.waits_for.clone()));
@@ -148,7 +151,7 @@ impl Task {
                 }
                 Ok(Progress::Pending(why)) => self.waits_for = self.waits_for.take().or(why),
                 Err(slow) if slow.reason == Reason::RateLimit => self.waits_for = Some(slow.text),
-                Err(refusal) => trouble = Some(refusal),
+                Err(error) => trouble = Some(error),
             }
             self.parts.push(part);
         }
@@ -178,13 +181,19 @@ impl Project {
     }
 
     /// One collection of every zone, or an error.
-    fn in_all_zones(&self, collection: &str, filter: &str, fields: &str) -> Reply<Vec<Value>> {
+    fn in_all_zones<T: DeserializeOwned + Send>(
+        &self,
+        collection: &str,
+        filter: &str,
+        fields: &str,
+    ) -> Reply<Vec<T>> {
         let list = |zone: &String| {
             self.api
                 .list(&self.in_zone(zone, collection), filter, fields)
         };
         let lists = host::parallel::map(&self.settings.zones, list);
-        Ok(lists.into_iter().collect::<Reply<Vec<_>>>()?.concat())
+        let lists = lists.into_iter().collect::<Reply<Vec<Vec<T>>>>()?;
+        Ok(lists.into_iter().flatten().collect())
     }
 }
 
@@ -197,21 +206,21 @@ impl Part for Outcome {
 
 const PENDING: Reply<Progress> = Ok(Progress::Pending(None));
 
-fn outcome(done: Vec<String>, refusal: Option<&Refusal>, tried: &[Choice]) -> Outcome {
-    let failure = refusal.map(|refusal| Failure {
-        cause: match refusal.reason {
+fn outcome(done: Vec<String>, error: Option<&ApiError>, tried: &[Choice]) -> Outcome {
+    let failure = error.map(|error| Failure {
+        cause: match error.reason {
             Reason::Stockout => Cause::Stockout,
             Reason::Quota => Cause::Quota,
             _ => Cause::Other,
         },
-        reason: refusal.text.clone(),
+        reason: error.text.clone(),
         choices: tried.to_vec(),
     });
     Outcome { done, failure }
 }
 
-fn ended(done: Vec<String>, refusal: Option<&Refusal>, tried: &[Choice]) -> Reply<Progress> {
-    Ok(Progress::Ended(outcome(done, refusal, tried)))
+fn ended(done: Vec<String>, error: Option<&ApiError>, tried: &[Choice]) -> Reply<Progress> {
+    Ok(Progress::Ended(outcome(done, error, tried)))
 }
 
 /// A node's name may be fully qualified, and a VM's can't.

@@ -4,16 +4,39 @@ use std::time::{Duration, Instant};
 
 use fleet::Progress;
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::split::Batch;
 use super::{PENDING, Part, Project, Request, ended, members};
-use crate::gce::api::{self, Method, Reason, Refusal, Reply};
-use crate::gce::mark;
+use crate::gce::api::{self, ApiError, ErrorList, Method, Reason, Reply};
+use crate::gce::labels;
 use crate::gce::settings::{Group, Queue};
 
 /// An ended request is what tells a new process how its intent went, so it is kept this long.
 const KEPT_SECONDS: i64 = 2 * 86_400;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResizeRequest {
+    name: String,
+    state: String,
+    creation_timestamp: String,
+    status: ResizeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResizeStatus {
+    error: ErrorList,
+    last_attempt: LastAttempt,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LastAttempt {
+    error: ErrorList,
+}
 
 pub struct Queued {
     batch: Batch,
@@ -32,7 +55,7 @@ impl Queued {
     pub fn new(project: &Project, batch: Batch, group: &Group, queue: Queue) -> Self {
         Self {
             collection: project.group(&group.name) + "/resizeRequests",
-            name: format!("slurmyard-{}", mark::digest(&batch.key, 16)),
+            name: format!("slurmyard-{}", labels::digest(&batch.key, 16)),
             request: Request::new(project, &[&batch.key]),
             is_accepted: false,
             cancellation: None,
@@ -43,16 +66,19 @@ impl Queued {
         }
     }
 
-    fn end(&self, project: &Project, done: &[String], refusal: Option<Refusal>) -> Reply<Progress> {
+    fn end(&self, project: &Project, done: &[String], error: Option<ApiError>) -> Reply<Progress> {
         // What is not swept up now is next time, or with the group.
         let _ = self.sweep(project);
-        ended(done.to_vec(), refusal.as_ref(), &[])
+        ended(done.to_vec(), error.as_ref(), &[])
     }
 
     fn sweep(&self, project: &Project) -> Reply<()> {
         let fields = "name,state,creationTimestamp";
-        for old in project.api.list(&self.collection, "", fields)? {
-            let (name, state) = (api::text(&old["name"]), api::text(&old["state"]));
+        for old in project
+            .api
+            .list::<ResizeRequest>(&self.collection, "", fields)?
+        {
+            let (name, state) = (&*old.name, &*old.state);
             let has_ended = matches!(state, "SUCCEEDED" | "FAILED" | "CANCELLED");
             if has_ended && name.starts_with("slurmyard-") && age(&old) > KEPT_SECONDS {
                 let path = format!("{}/{name}", self.collection);
@@ -66,11 +92,11 @@ impl Queued {
         let words = [&*self.batch.key, "cancel", &self.cancellations.to_string()];
         let request = (self.cancellation).get_or_insert_with(|| Request::new(project, &words));
         // It is refused if the VMs have just come, and the request's state then says so.
-        if let Some(Err(refusal)) =
+        if let Some(Err(error)) =
             request.step(project, &format!("{path}/cancel"), || Value::Null)?
         {
             (self.cancellation, self.cancellations) = (None, self.cancellations + 1);
-            return Err(refusal);
+            return Err(error);
         }
         Ok(())
     }
@@ -100,11 +126,11 @@ impl Part for Queued {
         }
         let path = format!("{}/{}", self.collection, self.name);
         let Some(request) = project.api.find(&path)? else {
-            let gone = Refusal::new(Reason::Other, "its resize request was deleted");
+            let gone = ApiError::new(Reason::Other, "its resize request was deleted");
             return ended(Vec::new(), Some(&gone), &[]);
         };
-        let status = &request["status"];
-        let attempt = Refusal::of_errors(&status["lastAttempt"]["error"]);
+        let request: ResizeRequest = api::parse(request)?;
+        let attempt = request.status.last_attempt.error.most_telling();
         let waited = self
             .began
             .elapsed()
@@ -112,11 +138,11 @@ impl Part for Queued {
             .max(age(&request).try_into().unwrap_or(0));
         let is_late = waited > self.queue.wait_seconds;
         let or_else =
-            |said: Option<Refusal>, reason, text| said.or(Some(Refusal::new(reason, text)));
-        match api::text(&request["state"]) {
+            |said: Option<ApiError>, reason, text| said.or(Some(ApiError::new(reason, text)));
+        match &*request.state {
             "SUCCEEDED" => self.end(project, &self.batch.names, None),
             "FAILED" => {
-                let said = Refusal::of_errors(&status["error"]);
+                let said = request.status.error.most_telling();
                 self.end(
                     project,
                     &[],
@@ -134,7 +160,9 @@ impl Part for Queued {
             }
             "ACCEPTED" if is_cancelled || is_late => self.cancel(project, &path).and(PENDING),
             _ => {
-                let said = attempt.map(|it| format!(": {it}")).unwrap_or_default();
+                let said = attempt
+                    .map(|error| format!(": {error}"))
+                    .unwrap_or_default();
                 Ok(Progress::Pending(Some(format!(
                     "queued for flex-start{said}"
                 ))))
@@ -148,7 +176,7 @@ impl Part for Queued {
 }
 
 /// In seconds.
-fn age(request: &Value) -> i64 {
-    let made = api::text(&request["creationTimestamp"]).parse::<Timestamp>();
+fn age(request: &ResizeRequest) -> i64 {
+    let made = request.creation_timestamp.parse::<Timestamp>();
     made.map_or(0, |made| Timestamp::now().as_second() - made.as_second())
 }

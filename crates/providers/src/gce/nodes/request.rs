@@ -1,21 +1,21 @@
-//! One regional request, which is carried out once, whoever sends it how often.
+//! A regional request with a fixed id, which Google carries out once however often it is sent.
 
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use super::Project;
-use crate::gce::api::{self, Method, Reason, Reply};
+use crate::gce::api::{self, Method, Operation, Reason, Reply};
 
 /// A request that keeps failing while others pass is given up, since all of its nodes wait for it.
 const LEAST_TRIES: u32 = 4;
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const LEAST_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Request {
     id: String,
-    pub operation: Option<Value>,
+    pub operation: Option<Operation>,
     /// How often it was sent with no clear answer, and since when.
-    doubts: Option<(u32, Instant)>,
+    unanswered: Option<(u32, Instant)>,
 }
 
 impl Request {
@@ -23,11 +23,11 @@ impl Request {
         Self {
             id: project.settings.owner.request_id(words),
             operation: None,
-            doubts: None,
+            unanswered: None,
         }
     }
 
-    /// Sends it, or looks at its operation. Says how it has ended, if it has.
+    /// Sends the request, or reads its operation again. Returns the operation's result once there is one.
     pub fn step(
         &mut self,
         project: &Project,
@@ -39,42 +39,43 @@ impl Request {
             let ending = api::absent_is_fine(project.api.follow(operation))?;
             return Ok(ending.unwrap_or(Some(Ok(()))));
         }
-        let refusal = match project
+        let error = match project
             .api
             .begin(Method::POST, path, Some(&body()), &self.id)
         {
-            Ok(operation) => return Ok(api::ending(self.operation.insert(operation))),
-            Err(refusal) => refusal,
+            Ok(operation) => return Ok(self.operation.insert(operation).result()),
+            Err(error) => error,
         };
-        let is_final = match refusal.reason {
+        let is_final = match error.reason {
             Reason::Unknown | Reason::Busy => {
-                let (tries, since) = self.doubts.get_or_insert_with(|| (0, Instant::now()));
+                let (tries, since) = self.unanswered.get_or_insert_with(|| (0, Instant::now()));
                 *tries += 1;
-                *tries >= LEAST_TRIES && since.elapsed() >= LEAST_PATIENCE
+                *tries >= LEAST_TRIES && since.elapsed() >= LEAST_WAIT
             }
-            _ => !refusal.may_pass(),
+            _ => !error.is_transient(),
         };
         match is_final {
-            false => Err(refusal),
-            true if self.doubts.is_some() && self.look_up(project)? => Ok(None),
-            true => Ok(Some(Err(refusal))),
+            false => Err(error),
+            true if self.unanswered.is_some() && self.look_up(project)? => Ok(None),
+            true => Ok(Some(Err(error))),
         }
     }
 
-    /// Whether no process has ever got it through.
+    /// Whether Google has never received the request, from any process.
     pub fn is_unsent(&mut self, project: &Project) -> Reply<bool> {
-        Ok(self.operation.is_none() && self.doubts.is_none() && !self.look_up(project)?)
+        Ok(self.operation.is_none() && self.unanswered.is_none() && !self.look_up(project)?)
     }
 
-    /// Says whether it has an operation.
+    /// Looks for the request's operation, and returns whether there is one.
     fn look_up(&mut self, project: &Project) -> Reply<bool> {
         let filter = format!("clientOperationId = \"{}\"", self.id);
-        let found = project
-            .api
-            .list(&project.in_region("operations"), &filter, "")?;
+        let found: Vec<Operation> =
+            project
+                .api
+                .list(&project.in_region("operations"), &filter, "")?;
         self.operation = found
             .into_iter()
-            .find(|it| it["clientOperationId"] == *self.id);
+            .find(|operation| operation.client_operation_id == self.id);
         Ok(self.operation.is_some())
     }
 }

@@ -10,10 +10,10 @@ use super::group::Join;
 use super::members::DeleteMembers;
 use super::queue::Queued;
 use super::{Nodes, Part, outcome, vm_name};
-use crate::gce::api::{Reason, Refusal};
+use crate::gce::api::{ApiError, Reason};
 use crate::gce::settings::{Group, Recipe};
 
-const MOST_IN_BULK: usize = 5000;
+const MAX_IN_BULK: usize = 5000;
 
 /// Some of a launch's nodes.
 pub struct Batch {
@@ -42,7 +42,7 @@ fn impossible(launch: &Launch) -> Box<dyn Part> {
     let why = format!("the nodeset {} no longer makes such a machine", launch.pool);
     Box::new(outcome(
         Vec::new(),
-        Some(&Refusal::new(Reason::Other, why)),
+        Some(&ApiError::new(Reason::Other, why)),
         &[],
     ))
 }
@@ -60,7 +60,9 @@ fn batch(key: String, nodes: impl Iterator<Item = impl AsRef<str>>, launch: &Lau
 fn bulks(nodes: &Nodes, key: &str, launch: &Launch, recipe: &Recipe) -> Vec<Box<dyn Part>> {
     let mut templates = recipe.templates.iter();
     let template = launch.choices.first().and_then(|best| {
-        templates.find(|it| it.machine_type == best.machine_type && it.spot == best.spot)
+        templates.find(|template| {
+            template.machine_type == best.machine_type && template.spot == best.spot
+        })
     });
     let Some(template) = template else {
         return vec![impossible(launch)];
@@ -76,7 +78,7 @@ fn bulks(nodes: &Nodes, key: &str, launch: &Launch, recipe: &Recipe) -> Vec<Box<
     };
     launch
         .nodes
-        .chunks(MOST_IN_BULK)
+        .chunks(MAX_IN_BULK)
         .enumerate()
         .map(part)
         .collect()
@@ -88,13 +90,14 @@ fn joins(nodes: &Nodes, intent: &Intent, launch: &Launch, recipe: &Recipe) -> Ve
         let shard = nodes
             .shards
             .get(&launch.pool)
-            .and_then(|it| it.get(vm_name(node)));
+            .and_then(|shards| shards.get(vm_name(node)));
         by_shard.entry(shard).or_default().push(node);
     }
     let part = |(place, names): (Option<&usize>, Vec<&String>)| -> Option<Box<dyn Part>> {
         let (place, best) = (place?, launch.choices.first()?);
-        let fits =
-            |it: &&Group| it.spot == best.spot && it.machine_types.contains(&best.machine_type);
+        let fits = |group: &&Group| {
+            group.spot == best.spot && group.machine_types.contains(&best.machine_type)
+        };
         let mut groups = recipe
             .shards
             .get(*place)?
@@ -111,7 +114,7 @@ fn joins(nodes: &Nodes, intent: &Intent, launch: &Launch, recipe: &Recipe) -> Ve
     };
     let parts = by_shard.into_iter().map(part);
     parts
-        .map(|it| it.unwrap_or_else(|| impossible(launch)))
+        .map(|part| part.unwrap_or_else(|| impossible(launch)))
         .collect()
 }
 
@@ -123,7 +126,7 @@ fn deletes(key: &str, machines: &[Machine]) -> Vec<Box<dyn Part>> {
     let part = |(group, machines): (&str, Vec<&Machine>)| -> Box<dyn Part> {
         let ids = machines
             .iter()
-            .map(|it| (vm_name(&it.node).into(), Some(it.id.clone())));
+            .map(|machine| (vm_name(&machine.node).into(), Some(machine.id.clone())));
         match group {
             "" => Box::new(DeleteVms::new(key, &machines)),
             _ => Box::new(DeleteMembers::new(key, group, ids.collect())),

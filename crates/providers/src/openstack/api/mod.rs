@@ -1,12 +1,12 @@
 //! A small blocking client for OpenStack's services. Paths start after the API's version.
 
+mod error;
 mod profile;
-mod refusal;
 mod token;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use reqwest::Method;
@@ -15,17 +15,18 @@ use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
 pub use self::profile::{Credential, Profile, Site};
-pub use self::refusal::{Reason, Refusal, one_line};
+
 use self::token::Token;
 pub use self::token::{Identity, Service};
-use crate::common::pace::Pace;
-use crate::common::{http, items, locked, text};
+use crate::cloud::error::as_reason;
+pub use crate::cloud::error::{ApiError, Reason, Reply, absent_is_fine, one_line};
+use crate::cloud::retry::{IDEMPOTENT_RETRIES, Throttle, retry};
+use crate::cloud::{http, items, locked, text};
 
 /// Far more than 100,000 servers fill.
-const MOST_PAGES: usize = 5000;
+const MAX_PAGES: usize = 5000;
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(6 * 3600);
 
-pub type Reply<T = Value> = Result<T, Refusal>;
 pub type Query<'q> = &'q [(&'q str, &'q str)];
 
 pub struct Api {
@@ -34,9 +35,9 @@ pub struct Api {
     token: Mutex<Option<Arc<Token>>>,
     /// For http, and for https.
     clients: [OnceLock<Reply<Client>>; 2],
-    pace: Pace<Refusal>,
-    /// How long a call waits out rate limits. With none, it is tried once.
-    patience: Duration,
+    throttle: Throttle,
+    /// How long a call waits out rate limits. With zero, a call is tried once.
+    retry_timeout: Duration,
 }
 
 enum Source {
@@ -50,8 +51,12 @@ enum Source {
 }
 
 impl Api {
-    pub fn new(profile: Profile, patience: Duration) -> Self {
-        Self::with(profile.site, Source::Given(profile.credential), patience)
+    pub fn new(profile: Profile, retry_timeout: Duration) -> Self {
+        Self::with(
+            profile.site,
+            Source::Given(profile.credential),
+            retry_timeout,
+        )
     }
 
     /// The credential in the file must be of this project.
@@ -72,27 +77,27 @@ impl Api {
         )
     }
 
-    fn with(site: Site, source: Source, patience: Duration) -> Self {
-        // Keystone may lock out a user who keeps failing.
-        let calls_for_pause =
-            |it: &Refusal| matches!(it.reason, Reason::RateLimit | Reason::SignedOut);
+    fn with(site: Site, source: Source, retry_timeout: Duration) -> Self {
         Self {
             token: Mutex::default(),
             clients: Default::default(),
-            pace: Pace::new(calls_for_pause),
+            // Keystone may lock out a user who keeps failing.
+            throttle: Throttle::new(&[Reason::RateLimit, Reason::SignedOut]),
             site,
             source,
-            patience,
+            retry_timeout,
         }
     }
 
     pub fn identity(&self) -> Reply<Identity> {
-        self.patiently(true, || Ok(self.token(None)?.identity.clone()))
+        self.with_retries(true, || Ok(self.token(None)?.identity.clone()))
     }
 
     pub fn get(&self, service: Service, path: &str, query: Query<'_>) -> Reply {
-        self.patiently(true, || {
-            self.send(service, Method::GET, path, &|it| Ok(it.query(query)))
+        self.with_retries(true, || {
+            self.send(service, Method::GET, path, &|request| {
+                Ok(request.query(query))
+            })
         })
     }
 
@@ -102,8 +107,14 @@ impl Api {
 
     /// A POST that may have arrived is not sent again, since it would make a second thing.
     pub(super) fn call(&self, service: Service, method: Method, path: &str, body: &Value) -> Reply {
-        let with_body = |it: RequestBuilder| Ok(if body.is_null() { it } else { it.json(body) });
-        self.patiently(method != Method::POST, || {
+        let with_body = |request: RequestBuilder| {
+            Ok(if body.is_null() {
+                request
+            } else {
+                request.json(body)
+            })
+        };
+        self.with_retries(method != Method::POST, || {
             self.send(service, method.clone(), path, &with_body)
         })
     }
@@ -115,7 +126,7 @@ impl Api {
             let request = request.header("Content-Type", "application/octet-stream");
             Ok(request.timeout(UPLOAD_DEADLINE).body(file))
         };
-        self.patiently(false, || self.send(service, Method::PUT, path, &with_file))
+        self.with_retries(false, || self.send(service, Method::PUT, path, &with_file))
     }
 
     /// Every page of a collection. Its links may name an internal host, so only the marker is taken over.
@@ -127,7 +138,7 @@ impl Api {
             .unwrap_or(path);
         let key = key.trim_start_matches("os-").replace('-', "_");
         let (mut all, mut marker) = (Vec::new(), String::new());
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let after = Some(("marker", &*marker)).filter(|_| !marker.is_empty());
             let mut page = self.get(
                 service,
@@ -135,16 +146,17 @@ impl Api {
                 &Vec::from_iter(query.iter().copied().chain(after)),
             )?;
             let links = items(&page[format!("{key}_links")]);
-            let has_more = page["next"].is_string() || links.iter().any(|it| it["rel"] == "next");
+            let has_more =
+                page["next"].is_string() || links.iter().any(|link| link["rel"] == "next");
             let Some(Value::Array(found)) = page.get_mut(&key).map(Value::take) else {
-                return Err(Refusal::new(
+                return Err(ApiError::new(
                     Reason::Unknown,
                     format!("{} gave no list of {key}", service.name()),
                 ));
             };
             let last = found
                 .last()
-                .map(|it| text(it.get("id").unwrap_or(&it["keypair"]["name"])).to_owned());
+                .map(|item| text(item.get("id").unwrap_or(&item["keypair"]["name"])).to_owned());
             all.extend(found);
             match last.filter(|_| has_more) {
                 Some(last) if last == marker => break,
@@ -152,25 +164,15 @@ impl Api {
                 None => return Ok(all),
             }
         }
-        Err(Refusal::new(
+        Err(ApiError::new(
             Reason::Unknown,
             format!("the list of {key} has no end"),
         ))
     }
 
-    fn patiently<T>(&self, may_repeat: bool, attempt: impl Fn() -> Reply<T>) -> Reply<T> {
-        let (start, mut silences) = (Instant::now(), 0);
-        loop {
-            let reply = attempt();
-            let reason = reply.as_ref().err().map(|refusal| refusal.reason);
-            let is_silence = may_repeat && reason == Some(Reason::Unknown);
-            silences += u32::from(is_silence);
-            let may_pass = is_silence || reason == Some(Reason::RateLimit);
-            if !may_pass || silences > 4 || start.elapsed() >= self.patience {
-                return reply;
-            }
-            std::thread::sleep(Duration::from_millis(100) * (1 << silences));
-        }
+    fn with_retries<T>(&self, is_idempotent: bool, send: impl Fn() -> Reply<T>) -> Reply<T> {
+        let retries = if is_idempotent { IDEMPOTENT_RETRIES } else { 0 };
+        retry(self.retry_timeout, retries, send)
     }
 
     fn send(
@@ -193,8 +195,8 @@ impl Api {
             Ok(exchange(service, &url, request.map_err(as_reason(Reason::Invalid))?)?.1)
         };
         let token = self.token(None)?;
-        self.pace.within(service.name(), || match with(&token) {
-            Err(Refusal {
+        self.throttle.within(service.name(), || match with(&token) {
+            Err(ApiError {
                 reason: Reason::SignedOut,
                 ..
             }) => with(&*self.token(Some(&token))?),
@@ -205,14 +207,14 @@ impl Api {
     /// Logs in again when the token is old, or is the one that was `refused`. Other threads wait for that.
     fn token(&self, refused: Option<&Arc<Token>>) -> Reply<Arc<Token>> {
         let mut held = locked(&self.token);
-        held.take_if(|it| refused.is_some_and(|refused| Arc::ptr_eq(it, refused)));
-        if let Some(token) = held.as_ref().filter(|it| it.is_fresh()) {
+        held.take_if(|token| refused.is_some_and(|refused| Arc::ptr_eq(token, refused)));
+        if let Some(token) = held.as_ref().filter(|token| token.is_fresh()) {
             return Ok(token.clone());
         }
-        match self.pace.within("log-in", || self.log_in()) {
+        match self.throttle.within("log-in", || self.log_in()) {
             Ok(token) => Ok(held.insert(Arc::new(token)).clone()),
             // The old one may serve until Keystone is back.
-            Err(refusal) => held.clone().ok_or(refusal),
+            Err(error) => held.clone().ok_or(error),
         }
     }
 
@@ -231,14 +233,14 @@ impl Api {
             .client(&url)?
             .post(&url)
             .json(&json!({"auth": credential.0}));
-        let (headers, body) = exchange(Service::Identity, &url, request).map_err(|refusal| {
+        let (headers, body) = exchange(Service::Identity, &url, request).map_err(|error| {
             // Never `Missing`, which would pass for the absence of what was asked about.
-            let reason = if refusal.may_pass() {
-                refusal.reason
+            let reason = if error.is_transient() {
+                error.reason
             } else {
                 Reason::SignedOut
             };
-            Refusal::new(reason, format!("can't log in to {root}: {refusal}"))
+            ApiError::new(reason, format!("can't log in to {root}: {error}"))
         })?;
         let token = Token::new(header(&headers, "X-Subject-Token"), &body).map_err(&signed_out)?;
         match &self.source {
@@ -247,7 +249,7 @@ impl Api {
                     "`credentials` is of the project {}, not {project}",
                     token.identity.project
                 );
-                Err(Refusal::new(Reason::SignedOut, why))
+                Err(ApiError::new(Reason::SignedOut, why))
             }
             _ => Ok(token),
         }
@@ -271,21 +273,20 @@ impl Api {
 
 /// The body is null if the reply has none.
 fn exchange(service: Service, url: &str, request: RequestBuilder) -> Reply<(HeaderMap, Value)> {
-    let send = || -> Result<_> {
-        let request = request.header("Accept", "application/json");
-        let reply = request.send().map_err(reqwest::Error::without_url)?;
-        Ok((reply.status(), reply.headers().clone(), http::body(reply)?))
-    };
-    let sent = send().with_context(|| format!("no answer from {url}"));
-    let (status, headers, bytes) = sent.map_err(as_reason(Reason::Unknown))?;
-    if !status.is_success() {
+    let request = request.header("Accept", "application/json");
+    let http::Response {
+        status,
+        headers,
+        body: bytes,
+    } = http::send(request, url)?;
+    if !(200..300).contains(&status) {
         let request = header(&headers, "X-Openstack-Request-Id");
-        return Err(Refusal::of_reply(service, status.as_u16(), &bytes, request));
+        return Err(error::of_reply(service, status, &bytes, request));
     }
     match serde_json::from_slice::<Value>(&bytes) {
         Ok(body) if body.is_object() => Ok((headers, body)),
-        _ if matches!(status.as_u16(), 202 | 204) => Ok((headers, Value::Null)),
-        _ => Err(Refusal::new(
+        _ if matches!(status, 202 | 204) => Ok((headers, Value::Null)),
+        _ => Err(ApiError::new(
             Reason::Unknown,
             format!("{url} did not answer in JSON"),
         )),
@@ -293,19 +294,8 @@ fn exchange(service: Service, url: &str, request: RequestBuilder) -> Reply<(Head
 }
 
 fn header<'h>(headers: &'h HeaderMap, name: &str) -> &'h str {
-    let value = headers.get(name).and_then(|it| it.to_str().ok());
+    let value = headers.get(name).and_then(|value| value.to_str().ok());
     value.unwrap_or_default()
-}
-
-fn as_reason(reason: Reason) -> impl Fn(anyhow::Error) -> Refusal {
-    move |error| Refusal::new(reason, format!("{error:#}"))
-}
-
-pub fn absent_is_fine<T>(reply: Reply<T>) -> Reply<Option<T>> {
-    match reply {
-        Err(refusal) if refusal.reason == Reason::Missing => Ok(None),
-        reply => reply.map(Some),
-    }
 }
 
 pub fn id(resource: &Value) -> &str {

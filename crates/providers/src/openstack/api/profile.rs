@@ -69,12 +69,12 @@ impl Profile {
 
     /// As OpenStack's own client finds it.
     pub(in crate::openstack) fn load(cloud: Option<&str>) -> Result<Self> {
-        let variable = |name: &str| std::env::var(name).ok().filter(|it| !it.is_empty());
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let config = variable("XDG_CONFIG_HOME").map(PathBuf::from);
-        let home = variable("HOME").map(|it| Path::new(&it).join(".config"));
+        let home = variable("HOME").map(|home| Path::new(&home).join(".config"));
         let own = [config, home].into_iter().flatten();
         let folders = own.chain(["/etc/xdg".into(), "/etc".into()]);
-        let folders = folders.map(|it| it.join("openstack"));
+        let folders = folders.map(|folder| folder.join("openstack"));
         let folders = Vec::from_iter([".".into()].into_iter().chain(folders));
         Self::find(cloud, &variable, &folders)
     }
@@ -131,16 +131,16 @@ impl Credential {
 
 fn locate(stem: &str, given: Option<String>, folders: &[PathBuf]) -> Option<PathBuf> {
     let in_folder =
-        |it: &PathBuf| ["yaml", "yml", "json"].map(|end| it.join(format!("{stem}.{end}")));
+        |folder: &PathBuf| ["yaml", "yml", "json"].map(|end| folder.join(format!("{stem}.{end}")));
     let mut usual = folders.iter().flat_map(in_folder);
     // A file that is named but missing is an error, since the next might be of another cloud.
     given
         .map(PathBuf::from)
-        .or_else(|| usual.find(|it| it.is_file()))
+        .or_else(|| usual.find(|path| path.is_file()))
 }
 
 fn read(path: &Path) -> Result<BTreeMap<String, Keys>> {
-    let size = std::fs::metadata(path).map_or(0, |it| it.len());
+    let size = std::fs::metadata(path).map_or(0, |metadata| metadata.len());
     ensure!(size <= LARGEST_FILE, "{} is over 1 MiB", path.display());
     clouds(&disk::read_text(path)?).with_context(|| format!("can't read {}", path.display()))
 }
@@ -148,7 +148,9 @@ fn read(path: &Path) -> Result<BTreeMap<String, Keys>> {
 fn clouds(text: &str) -> Result<BTreeMap<String, Keys>> {
     // The parser's own words may quote a password.
     let file: Option<File> = serde_saphyr::from_str(text).map_err(|error| {
-        let line = error.location().map(|it| format!(" at line {}", it.line()));
+        let line = error
+            .location()
+            .map(|place| format!(" at line {}", place.line()));
         anyhow!(
             "it is not in the form of a clouds.yaml{}",
             line.unwrap_or_default()
@@ -195,7 +197,9 @@ impl Keys {
         let auth_url = self.need("auth_url")?.trim();
         let url = reqwest::Url::parse(auth_url).ok();
         ensure!(
-            url.is_some_and(|it| matches!(it.scheme(), "http" | "https") && it.password().is_none()),
+            url.is_some_and(
+                |url| matches!(url.scheme(), "http" | "https") && url.password().is_none()
+            ),
             "`auth_url` is not a plain http or https URL"
         );
         ensure!(
@@ -237,17 +241,17 @@ impl Keys {
             ),
         };
         if is_application {
-            let mut it = match (
+            let mut fields = match (
                 self.get("application_credential_id"),
                 self.get("application_credential_name"),
             ) {
                 (None, Some(name)) => json!({"name": name, "user": self.user()?}),
                 _ => json!({"id": self.need("application_credential_id")?}),
             };
-            it["secret"] = self.need("application_credential_secret")?.into();
+            fields["secret"] = self.need("application_credential_secret")?.into();
             // It is tied to one project, and Keystone refuses a scope beside it.
             let identity =
-                json!({"methods": ["application_credential"], "application_credential": it});
+                json!({"methods": ["application_credential"], "application_credential": fields});
             return Ok(Credential(json!({"identity": identity})));
         }
         let mut user = self.user()?;
@@ -306,10 +310,10 @@ impl<'de> Visitor<'de> for Keys {
             if key == "auth" {
                 self.0
                     .extend(map.next_value::<Option<Self>>()?.unwrap_or_default().0);
-            } else if KEYS.split_whitespace().any(|it| it == key) {
+            } else if KEYS.split_whitespace().any(|known| known == key) {
                 let value = map
                     .next_value::<Option<String>>()?
-                    .filter(|it| !it.is_empty());
+                    .filter(|value| !value.is_empty());
                 self.0.extend(value.map(|value| (key, value)));
             } else {
                 map.next_value::<IgnoredAny>()?;
@@ -348,7 +352,15 @@ clouds:
         for (name, text) in files {
             std::fs::write(folder.path().join(name), text).unwrap();
         }
-        let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned());
+        let variable = |name: &str| {
+            Some(
+                variables
+                    .iter()
+                    .find(|variable| variable.0 == name)?
+                    .1
+                    .to_owned(),
+            )
+        };
         Profile::find(cloud, &variable, &[folder.path().into()])
     }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Site;
-use crate::common::{items, text};
+use crate::cloud::{items, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -131,17 +131,21 @@ impl Token {
         let of_type = |kind| {
             items(&self.catalog)
                 .iter()
-                .filter(move |it| it["type"] == kind)
+                .filter(move |entry| entry["type"] == kind)
         };
         let entries = service.types().iter().copied().flat_map(of_type);
-        let endpoints = entries.flat_map(|it| items(&it["endpoints"]));
+        let endpoints = entries.flat_map(|entry| items(&entry["endpoints"]));
         let mut endpoints =
-            Vec::from_iter(endpoints.filter(|it| it["interface"] == *site.interface));
-        let region = |it: &Value| text(it.get("region_id").unwrap_or(&it["region"])).to_owned();
-        let regions = Vec::from_iter(BTreeSet::from_iter(endpoints.iter().map(|it| region(it))));
+            Vec::from_iter(endpoints.filter(|endpoint| endpoint["interface"] == *site.interface));
+        let region = |endpoint: &Value| {
+            text(endpoint.get("region_id").unwrap_or(&endpoint["region"])).to_owned()
+        };
+        let regions = Vec::from_iter(BTreeSet::from_iter(
+            endpoints.iter().map(|endpoint| region(endpoint)),
+        ));
         let (name, all) = (service.name(), regions.join(", "));
         match &site.region {
-            Some(wanted) => endpoints.retain(|it| region(it) == *wanted),
+            Some(wanted) => endpoints.retain(|endpoint| region(endpoint) == *wanted),
             None if regions.len() > 1 => {
                 bail!("the cloud has the regions {all}; choose one with `region`")
             }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 use spec::features::openstack::{Network, OpenStack, Server};
 
-use crate::common::{a_few_at_once, items, number, text};
+use crate::cloud::{items, map_bounded, number, text};
 use crate::openstack::api::{self, Api, Service};
 use crate::openstack::image;
 
-const MOST_SHOWN: usize = 30;
+const MAX_SHOWN: usize = 30;
 
 /// Each by the file's word for it.
 #[derive(Default)]
@@ -37,10 +37,12 @@ pub struct Flavor {
 impl Catalog {
     pub fn read(api: &Api, cloud: &OpenStack) -> Result<Self> {
         let servers = || cloud.hosts.iter().chain(&cloud.nodesets);
-        let names = Vec::from_iter(BTreeSet::from_iter(servers().map(|(_, it)| &it.image)));
+        let names = Vec::from_iter(BTreeSet::from_iter(
+            servers().map(|(_, server)| &server.image),
+        ));
         let (offered, images) = host::parallel::both(
             || api.list(Service::Compute, "flavors/detail", &[("is_public", "None")]),
-            || a_few_at_once(&names, |name| image::find(api, name)),
+            || map_bounded(&names, |name| image::find(api, name)),
         );
         let (offered, mut catalog) = (offered?, Self::default());
         for (name, found) in names.into_iter().zip(images) {
@@ -56,7 +58,10 @@ impl Catalog {
                 catalog.flavors.insert(wanted.clone(), flavor);
             }
         }
-        check_zones(api, servers().flat_map(|(_, it)| &it.zones).collect())?;
+        check_zones(
+            api,
+            servers().flat_map(|(_, server)| &server.zones).collect(),
+        )?;
         if let Network::Existing { name } = &cloud.network {
             catalog.existing = Some(existing(api, name)?);
         }
@@ -72,8 +77,8 @@ impl Catalog {
     }
 
     pub fn has_bare_metal(&self, server: &Server) -> bool {
-        let mut flavors = server.flavors.iter().filter_map(|it| self.flavor(it));
-        flavors.any(|it| it.is_bare_metal)
+        let mut flavors = server.flavors.iter().filter_map(|name| self.flavor(name));
+        flavors.any(|flavor| flavor.is_bare_metal)
     }
 
     /// The id of its image, if all of its flavors can boot that.
@@ -87,7 +92,7 @@ impl Catalog {
         for (name, flavor) in server
             .flavors
             .iter()
-            .filter_map(|it| Some((it, self.flavor(it)?)))
+            .filter_map(|flavor_name| Some((flavor_name, self.flavor(flavor_name)?)))
         {
             let has = server.boot_disk_gib.unwrap_or(flavor.disk_gib);
             ensure!(
@@ -123,23 +128,30 @@ impl Flavor {
 
 /// By its id, or by a name that only it has.
 fn pick<'a>(all: &'a [Value], noun: &str, wanted: &str) -> Result<&'a Value> {
-    let named = Vec::from_iter(all.iter().filter(|it| it["name"] == wanted));
-    match (&named[..], all.iter().find(|it| it["id"] == wanted)) {
+    let named = Vec::from_iter(all.iter().filter(|resource| resource["name"] == wanted));
+    match (
+        &named[..],
+        all.iter().find(|resource| resource["id"] == wanted),
+    ) {
         (&[one], _) | (_, Some(one)) => Ok(one),
         ([], None) => bail!(
             "there is no {noun} `{wanted}`; the cloud has {}",
             names(all)
         ),
         (several, None) => {
-            let ids = Vec::from_iter(several.iter().map(|it| api::id(it))).join(", ");
+            let ids = Vec::from_iter(several.iter().map(|resource| api::id(resource))).join(", ");
             bail!("several are named `{wanted}`; give one {noun}'s id: {ids}")
         }
     }
 }
 
 fn names(all: &[Value]) -> String {
-    let mut names = Vec::from_iter(all.iter().take(MOST_SHOWN).map(|it| text(&it["name"])));
-    names.extend((all.len() > MOST_SHOWN).then_some("..."));
+    let mut names = Vec::from_iter(
+        all.iter()
+            .take(MAX_SHOWN)
+            .map(|resource| text(&resource["name"])),
+    );
+    names.extend((all.len() > MAX_SHOWN).then_some("..."));
     names.extend(all.is_empty().then_some("none"));
     api::one_line(&names.join(", "))
 }
@@ -152,7 +164,7 @@ fn check_zones(api: &Api, wanted: BTreeSet<&String>) -> Result<()> {
     let all = Vec::from_iter(
         items(&all["availabilityZoneInfo"])
             .iter()
-            .map(|it| text(&it["zoneName"])),
+            .map(|zone| text(&zone["zoneName"])),
     );
     match wanted.iter().find(|zone| !all.contains(&zone.as_str())) {
         Some(zone) => bail!(
@@ -175,10 +187,10 @@ fn existing(api: &Api, name: &str) -> Result<(String, Vec<String>)> {
         "subnets",
         &[("network_id", api::id(network))],
     )?;
-    let ranges = subnets.iter().filter(|it| it["ip_version"] == 4);
-    let ranges = BTreeSet::from_iter(ranges.map(|it| text(&it["cidr"]).to_owned()));
+    let ranges = subnets.iter().filter(|subnet| subnet["ip_version"] == 4);
+    let ranges = BTreeSet::from_iter(ranges.map(|subnet| text(&subnet["cidr"]).to_owned()));
     // They go into the list of who may mount the shares.
-    let is_plain = |it: &String| it.chars().all(|c| c.is_ascii_digit() || "./".contains(c));
+    let is_plain = |word: &String| word.chars().all(|c| c.is_ascii_digit() || "./".contains(c));
     ensure!(
         !ranges.is_empty() && ranges.iter().all(is_plain),
         "the network `{name}` has no IPv4 subnet"

@@ -9,13 +9,11 @@ use host::command::Run;
 use host::disk;
 use serde_json::{Value, json};
 
-use super::survey::{Kind, Survey};
-use super::{Project, login};
-use crate::Provider;
-use crate::common::text;
+use super::Project;
+use super::inventory::Inventory;
+use crate::cloud::{login, text};
 use crate::openstack::api::{self, Api, Credential, Method, Profile, Reason, Service};
-use crate::openstack::mark::{self, Owner};
-use crate::openstack::server;
+use crate::openstack::labels::{self, Owner};
 
 const FILE: &str = "/etc/slurmyard/openstack-credential.json";
 const WRITE: &str =
@@ -23,47 +21,48 @@ const WRITE: &str =
 
 /// What the running controllers have.
 #[derive(Default)]
-pub struct Holdings {
+pub struct ControllerCredentials {
     /// A file that Keystone still takes.
     valid: Option<String>,
-    /// Those without such a file.
+    /// The controllers without such a file.
     pub lacking: Vec<String>,
-    /// One could not be asked, and may be using an earlier credential.
+    /// A controller could not be asked, and may be using an earlier credential.
     is_partial: bool,
 }
 
-/// Where the daemon reads it. Without guests, the daemon runs where the operator does.
+/// Where the daemon reads the credential. Without guests, the daemon runs where the operator does.
 pub fn path(project: &Project) -> Result<PathBuf> {
     Ok(
         match (project.cloud.has_credentials, project.has_guests()) {
             (true, _) => proto::paths::CLOUD_CREDENTIALS.into(),
             (false, true) => FILE.into(),
             (false, false) => project
+                .operator
                 .folder()?
                 .join(format!("{}.credential.json", project.name)),
         },
     )
 }
 
-impl Holdings {
-    pub fn read(project: &Project, survey: &Survey) -> Result<Self> {
-        let mut holdings = Self::default();
-        let servers = survey
-            .of_all_hosts(Kind::Server)
+impl ControllerCredentials {
+    pub fn read(project: &Project, inventory: &Inventory) -> Result<Self> {
+        let mut credentials = Self::default();
+        let servers = inventory
+            .host_servers()
             .filter(|_| !project.cloud.has_credentials);
-        for server in servers.filter(|it| !mark::read(it, mark::CONTROLS).is_empty()) {
-            let name = mark::read(server, mark::HOST);
+        for server in servers.filter(|server| !labels::read(server, labels::CONTROLS).is_empty()) {
+            let name = labels::read(server, labels::HOST);
             // One that can't be reached is reported by whoever sets it up.
-            let Some(Ok(text)) = server::is_running(server).then(|| fetch(project, name)) else {
-                holdings.is_partial = true;
+            let Some(Ok(text)) = server.is_running().then(|| fetch(project, name)) else {
+                credentials.is_partial = true;
                 continue;
             };
             match is_valid(project, &text)? {
-                true => holdings.valid = Some(text),
-                false => holdings.lacking.push(name.into()),
+                true => credentials.valid = Some(text),
+                false => credentials.lacking.push(name.into()),
             }
         }
-        Ok(holdings)
+        Ok(credentials)
     }
 
     pub fn fill(&self, project: &Project, owner: &Owner) -> Result<()> {
@@ -91,7 +90,7 @@ fn is_valid(project: &Project, text: &str) -> Result<bool> {
     };
     let site = project.profile.site.clone();
     match Api::new(Profile { site, credential }, Duration::from_secs(30)).identity() {
-        Err(refusal) if refusal.reason == Reason::SignedOut => Ok(false),
+        Err(error) if error.reason == Reason::SignedOut => Ok(false),
         identity => Ok(identity?.project == project.api.identity()?.project),
     }
 }
@@ -123,25 +122,26 @@ fn obtain(project: &Project, owner: &Owner) -> Result<(String, Option<String>)> 
             Ok((Credential::file(id, secret), Some(id.into())))
         }
         // An application credential may not make another, so it is handed on itself.
-        (Err(refusal), Some((id, secret))) if refusal.reason == Reason::Forbidden => {
+        (Err(error), Some((id, secret))) if error.reason == Reason::Denied => {
             Ok((Credential::file(&id, secret), None))
         }
-        (Err(refusal), _) => {
-            bail!("{refusal}. Give the provider `credentials`, a clouds.yaml for the controller")
+        (Err(error), _) => {
+            bail!("{error}. Give the provider `credentials`, a clouds.yaml for the controller")
         }
     }
 }
 
-/// Deletes those that this user has made for the cluster.
+/// Deletes the credentials that this user has created for the cluster.
 pub fn revoke(project: &Project, owner: &Owner, but: Option<&str>) -> Result<()> {
     let (api, path) = (&project.api, collection(&project.api.identity()?.user));
     let all = match api.list(Service::Identity, &path, &[]) {
         // A cloud that has none, or hides them, can't have made one.
-        Err(refusal) if matches!(refusal.reason, Reason::Forbidden | Reason::Missing) => Vec::new(),
+        Err(error) if matches!(error.reason, Reason::Denied | Reason::Missing) => Vec::new(),
         all => all?,
     };
-    let is_spare =
-        |it: &&Value| text(&it["name"]).starts_with(&owner.prefix()) && Some(api::id(it)) != but;
+    let is_spare = |credential: &&Value| {
+        text(&credential["name"]).starts_with(&owner.prefix()) && Some(api::id(credential)) != but
+    };
     for spare in all.iter().filter(is_spare) {
         let deleted = api.call(
             Service::Identity,
@@ -163,12 +163,12 @@ fn collection(user: &str) -> String {
     format!("users/{user}/application_credentials")
 }
 
-/// Empty if it has none.
+/// Empty if the host has no credential.
 fn fetch(project: &Project, host: &str) -> Result<String> {
     if !project.has_guests() {
         return Ok(disk::read_text(path(project)?).unwrap_or_default());
     }
-    let session = login::when_ready(project, host)?.ssh.session(host)?;
+    let session = login::session(project, host)?;
     Ok(session.output(&Run::new(["cat", FILE]))?.stdout)
 }
 
@@ -177,9 +177,5 @@ fn store(project: &Project, host: &str, text: &str) -> Result<()> {
         return disk::write(&path(project)?, text.as_bytes(), 0o600, None);
     }
     let write = Run::new(["sh", "-ec", WRITE, "sh", FILE]).stdin(text.as_bytes());
-    login::when_ready(project, host)?
-        .ssh
-        .session(host)?
-        .stdout(&write)
-        .map(drop)
+    login::session(project, host)?.stdout(&write).map(drop)
 }

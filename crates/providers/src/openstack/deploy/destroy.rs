@@ -1,4 +1,4 @@
-//! Removes all that has the cluster's mark, in order, and looks again until nothing is left.
+//! Deletes all resources with the cluster's labels, in order, and looks again until nothing is left.
 
 use std::collections::BTreeSet;
 
@@ -6,32 +6,30 @@ use anyhow::{Context, Result};
 use host::Action;
 use serde_json::{Value, json};
 
-use super::steps::{self, Deed, Stage, Step};
-use super::survey::{Kind, Survey};
-use super::{Project, boot, credential, ground};
-use crate::common::text;
+use super::inventory::{Inventory, Kind};
+use super::steps::{self, Operation, Stage, Step};
+use super::{Project, boot, credential, network};
+use crate::cloud::text;
 use crate::openstack::api::{Method, Service};
 use host::Console;
 
 pub fn all(project: &Project, purge: bool, console: &dyn Console) -> Result<()> {
-    let survey = Survey::take(project)?;
-    if survey.found.is_empty() {
+    let inventory = Inventory::read(project)?;
+    if inventory.found.is_empty() && inventory.servers.is_empty() {
         return Ok(());
     }
     // First, so that a controller which could not be told to stop makes nothing more.
-    let revoked = credential::revoke(project, &survey.owner, None);
+    let revoked = credential::revoke(project, &inventory.owner, None);
     let user = project.api.identity()?.user;
-    let makers = survey
-        .of_all_hosts(Kind::Server)
-        .map(|it| text(&it["user_id"]));
-    for other in BTreeSet::from_iter(makers.filter(|it| !it.is_empty() && *it != user)) {
+    let makers = inventory.host_servers().map(|server| &*server.user_id);
+    for other in BTreeSet::from_iter(makers.filter(|maker| !maker.is_empty() && *maker != user)) {
         console.note(&format!(
             "the user {other} made hosts, and only they can delete their key pair and application credential named {}*",
-            survey.owner.prefix()
+            inventory.owner.prefix()
         ));
     }
-    let removed = steps::take(project, Stage::Retire, console, |survey| {
-        Ok(removal(&survey, purge))
+    let removed = steps::take(project, Some(Stage::DeleteServers), console, |inventory| {
+        Ok(removal(&inventory, purge))
     });
     let name = &project.name;
     removed.with_context(|| format!("some of {name} is left, and `slurmyard down` tries again"))?;
@@ -40,39 +38,43 @@ pub fn all(project: &Project, purge: bool, console: &dyn Console) -> Result<()> 
     })
 }
 
-fn removal(survey: &Survey, purge: bool) -> Vec<Step> {
+fn removal(inventory: &Inventory, purge: bool) -> Vec<Step> {
     // While anything else is left to tell the cluster's id, which is in their names.
-    let mut steps = Vec::from_iter(survey.key_pairs.iter().map(|name| {
+    let mut steps = Vec::from_iter(inventory.key_pairs.iter().map(|name| {
         let call = (Method::DELETE, format!("os-keypairs/{name}"), Value::Null);
-        let deed = Deed::call("delete", Service::Compute, call);
+        let operation = Operation::call("delete", Service::Compute, call);
         Step::new(
-            Stage::Retire,
+            Stage::DeleteServers,
             Action::Remove,
             format!("key pair {name}"),
-            deed,
+            operation,
         )
     }));
-    for (kind, it) in &survey.found {
-        let delete = |stage| Step::delete(stage, *kind, it);
+    for server in &inventory.servers {
+        let keeps_data = !purge && boot::has_data(inventory, server);
+        steps.push(boot::deletion(inventory, server, keeps_data));
+    }
+    for (kind, resource) in &inventory.found {
+        let delete = |stage| Step::delete(stage, *kind, resource);
         let is_changing = matches!(
-            text(&it["status"]),
+            text(&resource["status"]),
             "creating" | "extending" | "detaching" | "deleting"
         );
         steps.push(match kind {
-            Kind::Server => boot::retirement(survey, it, !purge && boot::has_data(survey, it)),
-            Kind::FloatingIp => delete(Stage::Hide),
-            Kind::Port => delete(Stage::Unplug),
-            Kind::Router | Kind::Subnet => delete(Stage::DropSubnet),
-            Kind::Network | Kind::Group => delete(Stage::DropGround),
+            Kind::Server => continue,
+            Kind::FloatingIp => delete(Stage::DeleteFloatingIps),
+            Kind::Port => delete(Stage::DeletePorts),
+            Kind::Router | Kind::Subnet => delete(Stage::DeleteSubnet),
+            Kind::Network | Kind::Group => delete(Stage::DeletePrerequisites),
             Kind::Volume if !purge => continue,
-            Kind::Volume if is_changing => Step::wait(Stage::DropGround, *kind, it),
-            Kind::Volume => delete(Stage::DropGround),
+            Kind::Volume if is_changing => Step::wait(Stage::DeletePrerequisites, *kind, resource),
+            Kind::Volume => delete(Stage::DeletePrerequisites),
         });
     }
-    for router in survey.all(Kind::Router) {
-        for subnet in survey
+    for router in inventory.all(Kind::Router) {
+        for subnet in inventory
             .all(Kind::Subnet)
-            .filter(|it| ground::is_routed(survey, router, it))
+            .filter(|subnet| network::is_routed(inventory, router, subnet))
         {
             let call = (
                 Method::PUT,
@@ -80,7 +82,7 @@ fn removal(survey: &Survey, purge: bool) -> Vec<Step> {
                 json!({"subnet_id": subnet["id"]}),
             );
             steps.push(Step::on(
-                Stage::Unroute,
+                Stage::DetachRouter,
                 Kind::Router,
                 router,
                 "disconnect",

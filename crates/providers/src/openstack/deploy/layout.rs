@@ -6,10 +6,9 @@ use anyhow::{Context, Result};
 use fleet::{Choice, Pool};
 use spec::features::openstack::Server;
 
-use super::Scene;
+use super::PlanInputs;
 use super::catalog::Catalog;
-use super::survey::Kind;
-use crate::openstack::mark;
+use crate::openstack::labels;
 use crate::openstack::settings::{ANY_ZONE, Recipe};
 
 /// For Ironic to write an image to a machine and restart it.
@@ -30,19 +29,19 @@ pub fn deploy_seconds(catalog: &Catalog, server: &Server) -> Option<u64> {
 }
 
 impl Layout {
-    pub fn new(scene: &Scene<'_>) -> Result<Self> {
+    pub fn new(inputs: &PlanInputs<'_>) -> Result<Self> {
         let mut layout = Self::default();
-        for set in &scene.cluster.nodesets {
-            if let Some((server, pool)) = scene.cloud.nodesets.get(&set.name).zip(crate::pool(set))
+        for set in &inputs.cluster.nodesets {
+            if let Some((server, pool)) = inputs.cloud.nodesets.get(&set.name).zip(crate::pool(set))
             {
-                layout.add(scene, server, pool)?;
+                layout.add(inputs, server, pool)?;
             }
         }
         Ok(layout)
     }
 
-    fn add(&mut self, scene: &Scene<'_>, server: &Server, pool: Pool) -> Result<()> {
-        let (catalog, name) = (&scene.catalog, &pool.name);
+    fn add(&mut self, inputs: &PlanInputs<'_>, server: &Server, pool: Pool) -> Result<()> {
+        let (catalog, name) = (&inputs.catalog, &pool.name);
         let anywhere = [ANY_ZONE.to_owned()];
         let zones = if server.zones.is_empty() {
             &anywhere[..]
@@ -59,7 +58,7 @@ impl Layout {
         let flavors = server
             .flavors
             .iter()
-            .filter_map(|it| Some((it.clone(), catalog.flavor(it)?.id.clone())));
+            .filter_map(|flavor| Some((flavor.clone(), catalog.flavor(flavor)?.id.clone())));
         let queue_seconds = deploy_seconds(catalog, server);
         let recipe = Recipe {
             image: server.image.clone(),
@@ -68,14 +67,14 @@ impl Layout {
             flavors: flavors.collect(),
             build_seconds: pool.boot_seconds + queue_seconds.unwrap_or(0),
         };
-        let (shape, existing) = (recipe.shape(), Vec::from_iter(scene.survey.nodes(name)));
+        let (shape, existing) = (recipe.shape(), Vec::from_iter(inputs.inventory.nodes(name)));
         if let Err(why) = catalog.image(server) {
-            let is_first_up = scene.survey.of_all_hosts(Kind::Server).next().is_none();
+            let is_first_up = inputs.inventory.host_servers().next().is_none();
             // They would be deleted for the sake of nodes that can't be made.
             if is_first_up
                 || existing
                     .iter()
-                    .any(|it| mark::read(it, mark::SHAPE) != shape)
+                    .any(|server| labels::read(server, labels::SHAPE) != shape)
             {
                 return Err(why).with_context(|| format!("the nodes of {name} can't be made"));
             }
@@ -83,7 +82,11 @@ impl Layout {
                 "{name} keeps its nodes, but can get no new ones: {why}"
             ));
         }
-        if let Some(flavor) = server.flavors.first().and_then(|it| catalog.flavor(it)) {
+        if let Some(flavor) = server
+            .flavors
+            .first()
+            .and_then(|flavor| catalog.flavor(flavor))
+        {
             let mut each = vec![
                 ("server", 1),
                 ("port", 1),

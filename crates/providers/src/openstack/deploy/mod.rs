@@ -1,77 +1,71 @@
-//! The operator's side. A [`survey`] finds what is there, [`ground`], [`hosts`] and [`boot`] work out
-//! the [`steps`] to what the file asks for without any I/O, and those are then taken.
+//! The operator's side of OpenStack. The [`inventory`] says what exists. From that, [`network`],
+//! [`hosts`] and [`boot`] work out the [`steps`] to what the file asks for, without any I/O.
 
 mod boot;
 mod catalog;
 mod credential;
 mod destroy;
-mod ground;
 mod hosts;
+mod inventory;
 mod layout;
 mod login;
+mod network;
 mod platform;
 mod quota;
 mod start;
 mod steps;
-mod survey;
 
-use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use host::session::Session;
-use host::{Action, Change, Lock, Subject};
-use spec::Cluster;
+use host::{Action, Change, Console, Subject};
 use spec::features::openstack::OpenStack;
+use spec::{Cluster, Os};
 
 use self::catalog::Catalog;
-use self::credential::Holdings;
+use self::credential::ControllerCredentials;
+use self::inventory::{Inventory, Kind};
 use self::layout::Layout;
+use self::login::RunningHost;
 pub use self::platform::preview;
-use self::steps::Stage;
-use self::survey::{Kind, Survey};
 use super::api::{Api, Profile};
-use super::{Rehearsal, Settings, image, mark, server};
-use crate::CloudSettings;
-use crate::FleetPlan;
-use crate::ImageFile;
-use crate::MachineInfo;
-use crate::MachinePlan;
-use crate::Places;
-use crate::Provider;
-use crate::common::login::Login;
-use crate::common::{disks, locked, operator, text};
-use host::Console;
+use super::labels::{self, Owner};
+use super::server::Server;
+use super::{Guests, Rehearsal, Settings, image};
+use crate::cloud::operator::Operator;
+use crate::cloud::steps::changes;
+use crate::cloud::{Backend, HostVm, disks, retry, text};
+use crate::{CloudSettings, FleetDetails, FleetPlan, ImageFile, MachinePlan, Places};
 
-const PATIENCE: Duration = Duration::from_secs(150);
 const METADATA: (Ipv4Addr, u16) = (Ipv4Addr::new(169, 254, 169, 254), 80);
 
 pub struct Project {
-    /// The cluster's.
+    /// The cluster's name.
     name: String,
     cloud: OpenStack,
     profile: Profile,
     api: Api,
-    places: Places,
+    operator: Operator<RunningHost>,
     rehearsal: Option<Rehearsal>,
     /// The cluster's id, unless something has one already.
     new_id: String,
-    logins: Mutex<HashMap<String, Arc<Login>>>,
-    /// Behind the last `FleetPlan` that was given out.
-    planned: Mutex<(Layout, Holdings)>,
+}
+
+/// What `prepare_fleet` checks and hands out.
+pub struct FleetSetup {
+    owner: Owner,
+    layout: Layout,
+    credentials: ControllerCredentials,
 }
 
 /// What plans are made from.
-struct Scene<'s> {
+struct PlanInputs<'s> {
     cluster: &'s Cluster,
     cloud: &'s OpenStack,
-    survey: Survey,
+    inventory: Inventory,
     catalog: Catalog,
-    os: spec::Os,
+    os: Os,
     is_rehearsal: bool,
     /// Where hosts look up operators' keys.
     metadata: (Ipv4Addr, u16),
@@ -90,119 +84,90 @@ impl Project {
         };
         Ok(Self {
             name: cluster.name.clone(),
-            api: Api::new(profile.clone(), PATIENCE),
+            api: Api::new(profile.clone(), retry::OPERATOR_TIMEOUT),
             new_id: host::random::hex(8)?,
-            logins: Mutex::default(),
-            planned: Mutex::default(),
+            operator: Operator::new("openstack", &cluster.name, places),
             cloud,
             profile,
-            places,
             rehearsal,
         })
     }
 
-    fn scene<'s>(&self, cluster: &'s Cluster) -> Result<Scene<'s>> {
+    fn inputs<'s>(&self, cluster: &'s Cluster) -> Result<PlanInputs<'s>> {
         let cloud = cloud_of(cluster)?;
-        let (survey, catalog) =
-            host::parallel::both(|| Survey::take(self), || Catalog::read(&self.api, cloud));
-        let (survey, guests) = (
-            survey?,
-            self.rehearsal.as_ref().and_then(|it| it.guests.as_ref()),
-        );
-        Ok(Scene {
-            os: disks::os(cluster, survey.get(Kind::Volume, "state"))?,
+        let (inventory, catalog) =
+            host::parallel::both(|| Inventory::read(self), || Catalog::read(&self.api, cloud));
+        let (inventory, guests) = (inventory?, self.guests());
+        Ok(PlanInputs {
+            os: disks::os(cluster, inventory.get(Kind::Volume, "state"))?,
             is_rehearsal: guests.is_some(),
-            metadata: guests.map_or(METADATA, |it| it.metadata),
+            metadata: guests.map_or(METADATA, |guests| guests.metadata),
             catalog: catalog?,
             cluster,
             cloud,
-            survey,
+            inventory,
         })
     }
 
     fn has_guests(&self) -> bool {
-        self.rehearsal.as_ref().is_none_or(|it| it.guests.is_some())
+        self.rehearsal
+            .as_ref()
+            .is_none_or(|rehearsal| rehearsal.guests.is_some())
     }
 
-    fn folder(&self) -> Result<PathBuf> {
-        operator::folder(&self.places, "openstack")
-    }
-
-    /// Tells the operator's files for this cloud from those for another.
-    fn place(&self) -> String {
-        let project = self.api.identity().map(|it| it.project).unwrap_or_default();
-        mark::digest(&(&self.profile.site.region, project), 8)
+    fn guests(&self) -> Option<&Guests> {
+        self.rehearsal.as_ref()?.guests.as_ref()
     }
 }
 
-impl Scene<'_> {
+impl PlanInputs<'_> {
     fn named(&self, rest: &str) -> String {
         format!("{}-{rest}", self.cluster.name)
     }
 
     fn description(&self, more: &[(&str, &str)]) -> String {
-        mark::description(&self.survey.owner.marks(more))
+        labels::description(&self.inventory.owner.labels(more))
     }
 }
 
-impl Provider for Project {
-    fn has_cloud(&self) -> bool {
-        true
-    }
+impl Backend for Project {
+    type FleetDetails = FleetSetup;
 
-    /// The control host has the lock that holds between operators.
-    fn lock(&self, holder: &str) -> Result<Option<Lock>> {
-        let path = self
-            .folder()?
-            .join(format!("{}.{}.lock", self.place(), self.name));
-        Lock::take(&path, holder, Duration::ZERO, &|_| ()).map(Some)
-    }
-
-    fn machines(&self) -> Result<Vec<MachineInfo>> {
-        let survey = login::survey(self)?;
-        let mut servers = Vec::from_iter(survey.all(Kind::Server));
-        servers.sort_by_key(|it| {
-            (
-                mark::read(it, mark::CONTROLS) != "primary",
-                mark::read(it, mark::HOST),
-            )
-        });
-        let info = |it| MachineInfo {
-            name: mark::read(it, mark::HOST).into(),
-            address: login::address(self, &survey, it).into(),
-            running: server::is_running(it),
-            controls: !mark::read(it, mark::CONTROLS).is_empty(),
+    fn hosts(&self) -> Result<Vec<HostVm>> {
+        let inventory = login::inventory(self)?;
+        let host = |server: &Server| HostVm {
+            labels: server.metadata.clone(),
+            address: login::address(self, &inventory, server).into(),
+            running: server.is_running(),
         };
-        Ok(servers.into_iter().map(info).collect())
+        Ok(inventory.servers.iter().map(host).collect())
     }
 
-    fn plan(&self, cluster: &Cluster) -> Result<MachinePlan> {
-        let scene = self.scene(cluster)?;
-        let mut plan = platform::plan(
-            &scene,
-            self.rehearsal.as_ref().and_then(|it| it.guests.as_ref()),
-        )?;
-        let steps = hosts::steps(&scene, &boot::Start::default())?.into_iter();
-        plan.changes = steps
-            .filter_map(|it| Some((it.machine, it.change?)))
-            .collect();
-        // So that nodes which can't be made are refused before any host is.
-        Layout::new(&scene)?;
+    fn plan(&self, cluster: &Cluster, site_os: Option<Os>) -> Result<MachinePlan> {
+        let mut inputs = self.inputs(cluster)?;
+        inputs.os = site_os.unwrap_or(inputs.os);
+        let mut plan = platform::plan(&inputs, self.guests())?;
+        plan.changes = changes(hosts::steps(&inputs, &boot::Start::default())?);
+        // So that nodes which can't be created are refused before any host is created.
+        Layout::new(&inputs)?;
         Ok(plan)
     }
 
-    fn start(&self, cluster: &Cluster, plan: &MachinePlan, console: &dyn Console) -> Result<()> {
+    fn apply(
+        &self,
+        cluster: &Cluster,
+        plan: &MachinePlan,
+        console: &dyn Console,
+    ) -> Result<Vec<String>> {
         start::hosts(self, cluster, plan, console)
     }
 
-    fn plan_fleet(
-        &self,
-        cluster: &Cluster,
-        _: &MachinePlan,
-        script: &str,
-    ) -> Result<Option<FleetPlan>> {
-        let scene = self.scene(cluster)?;
-        let (layout, holdings) = (Layout::new(&scene)?, Holdings::read(self, &scene.survey)?);
+    fn plan_fleet(&self, cluster: &Cluster, _: Os, script: &str) -> Result<FleetPlan> {
+        let inputs = self.inputs(cluster)?;
+        let (layout, credentials) = (
+            Layout::new(&inputs)?,
+            ControllerCredentials::read(self, &inputs.inventory)?,
+        );
         let mut site = self.profile.site.clone();
         if let Some(rehearsal) = &self.rehearsal {
             site.auth_url.clone_from(&rehearsal.auth_url_inside);
@@ -211,9 +176,9 @@ impl Provider for Project {
             credential: credential::path(self)?,
             cloud: self.cloud.cloud.clone(),
             project: self.api.identity()?.project,
-            owner: scene.survey.owner.clone(),
-            network: ground::network(&scene).into(),
-            security_group: scene.survey.id(Kind::Group, ground::INSIDE).into(),
+            owner: inputs.inventory.owner.clone(),
+            network: network::id(&inputs).into(),
+            security_group: inputs.inventory.id(Kind::Group, network::INSIDE).into(),
             script: script.into(),
             pools: layout.recipes.clone(),
             site,
@@ -224,45 +189,48 @@ impl Provider for Project {
                 Subject::Resource(format!("application credential on {name}")),
             )
         };
-        let plan = FleetPlan {
+        Ok(FleetPlan {
             cloud: CloudSettings::OpenStack(settings),
             pools: layout.pools.clone(),
-            changes: holdings.lacking.iter().map(given).collect(),
-        };
-        *locked(&self.planned) = (layout, holdings);
-        Ok(Some(plan))
+            changes: credentials.lacking.iter().map(given).collect(),
+            details: FleetDetails::new(FleetSetup {
+                owner: inputs.inventory.owner,
+                layout,
+                credentials,
+            }),
+        })
     }
 
-    fn prepare_fleet(&self, plan: &FleetPlan, console: &dyn Console) -> Result<()> {
-        let CloudSettings::OpenStack(settings) = &plan.cloud else {
-            anyhow::bail!("this plan for the nodes was not made here");
-        };
-        let (layout, holdings) = &*locked(&self.planned);
-        layout.warnings.iter().for_each(|it| console.note(it));
+    fn prepare_fleet(&self, setup: &FleetSetup, console: &dyn Console) -> Result<()> {
+        let FleetSetup {
+            owner,
+            layout,
+            credentials,
+        } = setup;
+        layout
+            .warnings
+            .iter()
+            .for_each(|warning| console.note(warning));
         for short in quota::shortfalls(&self.api, layout.needs.iter().copied())? {
             console.note(&format!(
                 "the project's quota is too small for the static nodes: {short}"
             ));
         }
-        holdings.fill(self, &settings.owner)
+        credentials.fill(self, owner)
     }
 
     fn push_image(&self, file: &ImageFile, console: &dyn Console) -> Result<String> {
         image::push(&self.api, file, console)
     }
 
-    fn trust_host_keys(&self, machine: &str, keys: &[String]) -> Result<()> {
-        login::trust(self, machine, keys)
-    }
-
     fn remove(&self, names: &[String], console: &dyn Console) -> Result<()> {
         if names.is_empty() {
             return Ok(());
         }
-        steps::take(self, Stage::Boot, console, |survey| {
+        steps::take(self, None, console, |inventory| {
             Ok(names
                 .iter()
-                .flat_map(|name| hosts::removal(&survey, name))
+                .flat_map(|name| hosts::removal(&inventory, name))
                 .collect())
         })
     }
@@ -271,34 +239,16 @@ impl Provider for Project {
         destroy::all(self, purge, console)
     }
 
-    /// When Cinder can't say, there may be some.
     fn kept_data(&self) -> Option<PathBuf> {
-        let Ok(survey) = Survey::of_hosts(self, &[Kind::Volume]) else {
+        let Ok(inventory) = Inventory::of_hosts(self, &[Kind::Volume]) else {
             return Some("volumes".into());
         };
-        let names = Vec::from_iter(survey.all(Kind::Volume).map(|it| text(&it["name"])));
+        let names = Vec::from_iter(
+            inventory
+                .all(Kind::Volume)
+                .map(|volume| text(&volume["name"])),
+        );
         (!names.is_empty()).then(|| format!("volumes/{{{}}}", names.join(",")).into())
-    }
-
-    fn session(&self, machine: &str) -> Result<Session> {
-        login::when_ready(self, machine)?.ssh.session(machine)
-    }
-
-    fn command(&self, machine: &str, argv: &[String]) -> Result<Command> {
-        login::when_admitted(self, machine)?
-            .ssh
-            .command(machine, argv)
-    }
-
-    fn ssh(&self, machine: &str, user: Option<&str>) -> Result<Command> {
-        login::interactive(self, machine, user)
-    }
-
-    fn ssh_endpoint(&self, machine: &str) -> Result<Option<String>> {
-        let survey = Survey::of_hosts(self, &[Kind::FloatingIp])?;
-        Ok(survey
-            .floating_ip(machine)
-            .map(|address| format!("{address}:22")))
     }
 }
 

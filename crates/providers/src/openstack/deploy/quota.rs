@@ -52,13 +52,13 @@ pub fn shortfalls(
     });
     let shortfall = |(quota, needed): (&str, i64)| {
         let in_limits = |table: &[[&'static str; 4]], place: usize| {
-            let [_, name, limit, used] = *table.iter().find(|it| it[0] == quota)?;
+            let [_, name, limit, used] = *table.iter().find(|row| row[0] == quota)?;
             let limits = &replies.get(place)?["limits"]["absolute"];
             Some((name, limits[limit].as_i64()?, limits[used].as_i64()?))
         };
         let in_neutron = || {
-            let it = &replies.get(2)?["quota"][quota];
-            Some((quota, it["limit"].as_i64()?, it["used"].as_i64()?))
+            let amounts = &replies.get(2)?["quota"][quota];
+            Some((quota, amounts["limit"].as_i64()?, amounts["used"].as_i64()?))
         };
         let (name, limit, used) = in_limits(&NOVA, 0)
             .or_else(|| in_limits(&CINDER, 1))

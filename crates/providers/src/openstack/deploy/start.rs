@@ -3,92 +3,74 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use host::{Action, Cost, Subject};
+use host::Cost;
 use spec::Cluster;
 
 use super::boot::Start;
-use super::steps::{self, Stage, Step};
-use super::{Project, Scene, hosts, login, quota};
+use super::steps::{self, Step};
+use super::{PlanInputs, Project, hosts, quota};
 use crate::MachinePlan;
-use crate::common::{locked, operator};
+use crate::cloud::steps::leaving_hosts;
 use host::Console;
 
+/// Returns the hosts whose start-up script must be awaited.
 pub fn hosts(
     project: &Project,
     cluster: &Cluster,
     plan: &MachinePlan,
     console: &dyn Console,
-) -> Result<()> {
-    let agreed = plan
-        .changes
-        .iter()
-        .filter(|(_, it)| it.cost == Cost::Replace);
+) -> Result<Vec<String>> {
     let start = Start {
-        public_key: &operator::public_key(&project.folder()?)?,
+        public_key: &project.operator.public_key()?,
         root: &host::random::hex(4)?,
-        replaced: &Vec::from_iter(agreed.map(|(name, _)| name.as_str())),
+        replaced: &plan.replaced(),
     };
-    let mut scene = project.scene(cluster)?;
-    let first = due(&scene, &start)?;
+    let mut inputs = project.inputs(cluster)?;
+    let first = due(&inputs, &start)?;
     if first.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     for step in &first {
         let replaces = step
             .change
             .as_ref()
-            .is_some_and(|it| it.cost == Cost::Replace);
+            .is_some_and(|change| change.cost == Cost::Replace);
         ensure!(
             !replaces || start.replaced.contains(&&*step.machine),
             "{} has changed since it was planned; run `slurmyard up` again",
             step.machine
         );
     }
-    let short = quota::shortfalls(&project.api, first.iter().flat_map(|it| it.needs.clone()))?;
+    let short = quota::shortfalls(
+        &project.api,
+        first.iter().flat_map(|step| step.work.needs.clone()),
+    )?;
     ensure!(
         short.is_empty(),
         "the project's quota is too small for the hosts: {}",
         short.join("; ")
     );
-    let owner = scene.survey.owner.clone();
-    steps::take(project, Stage::Boot, console, |survey| {
+    let owner = inputs.inventory.owner.clone();
+    steps::take(project, None, console, |inventory| {
         ensure!(
-            survey.owner == owner,
+            inventory.owner == owner,
             "the cluster was made anew meanwhile; run `slurmyard up` again"
         );
-        scene.survey = survey;
-        due(&scene, &start)
+        inputs.inventory = inventory;
+        due(&inputs, &start)
     })?;
-    locked(&project.logins).clear();
+    project.operator.forget_logins();
 
-    let touched = first.iter().map(|it| &it.machine);
+    let touched = first.iter().map(|step| &step.machine);
     let touched =
-        touched.filter(|name| project.has_guests() && scene.cloud.hosts.contains_key(*name));
-    let waits = host::parallel::map(BTreeSet::from_iter(touched), |name| {
-        console.progress(Some(name), "waiting for its start-up script");
-        let ready = login::when_ready(project, name).and_then(|it| it.grow_disks(name));
-        console.finished(name);
-        ready
-    });
-    waits.into_iter().collect()
+        touched.filter(|name| project.has_guests() && inputs.cloud.hosts.contains_key(*name));
+    Ok(BTreeSet::from_iter(touched).into_iter().cloned().collect())
 }
 
 /// All but the plain removal of hosts, which waits until they are drained.
-fn due(scene: &Scene<'_>, start: &Start<'_>) -> Result<Vec<Step>> {
-    let mut steps = hosts::steps(scene, start)?;
-    let is_plain_removal = |it: &&Step| {
-        let change = it
-            .change
-            .as_ref()
-            .filter(|it| it.subject == Subject::Machine);
-        change.is_some_and(|it| it.action == Action::Remove && it.cost != Cost::Replace)
-    };
-    let later = Vec::from_iter(
-        steps
-            .iter()
-            .filter(is_plain_removal)
-            .map(|it| it.machine.clone()),
-    );
-    steps.retain(|it| !later.contains(&it.machine));
+fn due(inputs: &PlanInputs<'_>, start: &Start<'_>) -> Result<Vec<Step>> {
+    let mut steps = hosts::steps(inputs, start)?;
+    let later = leaving_hosts(&steps);
+    steps.retain(|step| !later.contains(&step.machine));
     Ok(steps)
 }

@@ -4,19 +4,19 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use fleet::{Cause, Choice, Intent, Launch};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{BATCH, Nodes, Task, choice_mark};
-use crate::common::a_few_at_once;
+use super::{BATCH, Nodes, Task, choice_digest};
+use crate::cloud::map_bounded;
 use crate::openstack::api::{Method, Reason, Reply, Service};
-use crate::openstack::mark;
-use crate::openstack::server::{self, Making, Root};
+use crate::openstack::labels;
+use crate::openstack::server::{Root, Server, ServerSpec};
 use crate::openstack::settings::ANY_ZONE;
 
 /// How long a server may be missing from lists after the call that made it.
 const UNLISTED: Duration = Duration::from_secs(fleet::STALENESS);
 /// Nova may answer with an error of its own to a request that it will never take.
-const MOST_SILENCES: usize = 4;
+const MAX_UNANSWERED: usize = 4;
 /// For a failed server to go. One that stays is left to the fleet.
 const CLEARING_SECONDS: u64 = 600;
 const STOCKOUTS: [&str; 3] = [
@@ -26,22 +26,24 @@ const STOCKOUTS: [&str; 3] = [
 ];
 
 pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, launch: &Launch) -> Reply<()> {
-    let key = mark::digest(&intent.key, 16);
+    let key = labels::digest(&intent.key, 16);
     // Before the list is asked for, or a server could turn up in between.
     let is_inherited = intent.since < nodes.opened.0 && nodes.opened.1.elapsed() < UNLISTED;
     let is_recent = |node: &&String| {
         task.calls(node)
             .last()
-            .is_some_and(|it| it.0.elapsed() < UNLISTED)
+            .is_some_and(|call| call.0.elapsed() < UNLISTED)
     };
     let recent = HashSet::<&String>::from_iter(launch.nodes.iter().filter(is_recent));
-    let servers = nodes.servers((mark::INTENT, &key))?;
-    let by_node = HashMap::<&str, &Value>::from_iter(
-        servers.iter().map(|it| (mark::read(it, mark::HOST), it)),
+    let servers = nodes.servers((labels::INTENT, &key))?;
+    let by_node = HashMap::<&str, &Server>::from_iter(
+        servers
+            .iter()
+            .map(|server| (labels::read(server, labels::HOST), server)),
     );
     let tried = launch.choices.get(..1).unwrap_or_default();
     let recipe = nodes.settings.pools.get(&launch.pool);
-    let build_seconds = recipe.map_or(0, |it| it.build_seconds);
+    let build_seconds = recipe.map_or(0, |recipe| recipe.build_seconds);
 
     let mut spoiled = HashSet::new();
     for (node, server) in &by_node {
@@ -49,7 +51,7 @@ pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, launch: &Launch) ->
             .listed
             .entry((*node).into())
             .or_insert_with(Instant::now);
-        if let Some((cause, why)) = flaw(server, first_listed.elapsed(), build_seconds) {
+        if let Some((cause, why)) = failure_of(server, first_listed.elapsed(), build_seconds) {
             task.fail(cause, why, tried);
             spoiled.insert(*node);
         }
@@ -59,12 +61,15 @@ pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, launch: &Launch) ->
     for node in &launch.nodes {
         let ending = match by_node.get(&**node) {
             Some(server) => {
-                let is_building = server::is_starting(server);
-                let is_spoiled = server::is_going(server) || spoiled.contains(&**node);
+                let is_building = server.is_starting();
+                let is_spoiled = server.is_deleting() || spoiled.contains(&**node);
                 if is_undone || is_spoiled || is_building && intent.is_cancelled {
                     task.ended.remove(node);
                     unwanted.push((node, *server));
-                    let age = task.listed.get(node).map_or(0, |it| it.elapsed().as_secs());
+                    let age = task
+                        .listed
+                        .get(node)
+                        .map_or(0, |since| since.elapsed().as_secs());
                     (age > build_seconds + CLEARING_SECONDS).then_some(false)
                 } else {
                     (!is_building).then_some(true)
@@ -73,7 +78,7 @@ pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, launch: &Launch) ->
             None if task.ended.contains_key(node) => None,
             None if task.listed.contains_key(node) => Some(false),
             None if is_inherited || recent.contains(node) => None,
-            None if task.calls(node).iter().any(|it| it.1) => Some(false),
+            None if task.calls(node).iter().any(|call| call.1) => Some(false),
             None if intent.is_cancelled || task.failure.is_some() => Some(false),
             None => {
                 missing.push(node);
@@ -94,10 +99,10 @@ pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, launch: &Launch) ->
 }
 
 /// Why a server of this age is of no use.
-fn flaw(server: &Value, age: Duration, build_seconds: u64) -> Option<(Cause, String)> {
-    if server::status(server) == "ERROR" && !server::is_running(server) {
-        let fault = server::fault(server);
-        let is_stockout = STOCKOUTS.iter().any(|it| fault.contains(it));
+fn failure_of(server: &Server, age: Duration, build_seconds: u64) -> Option<(Cause, String)> {
+    if server.status() == "ERROR" && !server.is_running() {
+        let fault = server.fault();
+        let is_stockout = STOCKOUTS.iter().any(|words| fault.contains(words));
         return Some((
             if is_stockout {
                 Cause::Stockout
@@ -107,7 +112,7 @@ fn flaw(server: &Value, age: Duration, build_seconds: u64) -> Option<(Cause, Str
             fault,
         ));
     }
-    let is_late = server::is_starting(server) && age.as_secs() > build_seconds;
+    let is_late = server.is_starting() && age.as_secs() > build_seconds;
     is_late.then(|| {
         (
             Cause::Other,
@@ -116,12 +121,12 @@ fn flaw(server: &Value, age: Duration, build_seconds: u64) -> Option<(Cause, Str
     })
 }
 
-fn clear(nodes: &Nodes, task: &mut Task, unwanted: &[(&String, &Value)]) -> Reply<()> {
-    let replies = a_few_at_once(unwanted, |(_, it)| super::delete::begin(nodes, it));
+fn clear(nodes: &Nodes, task: &mut Task, unwanted: &[(&String, &Server)]) -> Reply<()> {
+    let replies = map_bounded(unwanted, |(_, server)| super::delete::begin(nodes, server));
     let mut trouble = None;
     for ((node, _), reply) in unwanted.iter().zip(replies) {
         match reply {
-            Err(refusal) if refusal.may_pass() => trouble = Some(refusal),
+            Err(error) if error.is_transient() => trouble = Some(error),
             Err(_) => drop(task.ended.insert((*node).clone(), false)),
             Ok(_) => {}
         }
@@ -150,22 +155,22 @@ fn make(
             return Ok(());
         }
     };
-    let chosen = choice_mark(choice);
-    let replies = a_few_at_once(missing, |node| {
+    let chosen = choice_digest(choice);
+    let replies = map_bounded(missing, |node| {
         let own = [
-            (mark::HOST, &***node),
-            (mark::INTENT, key),
-            (mark::CHOICE, &chosen),
+            (labels::HOST, &***node),
+            (labels::INTENT, key),
+            (labels::CHOICE, &chosen),
         ];
         let root = Root {
             hostname: node,
             image: &image,
             script: &settings.script,
-            marks: nodes.marks(pool, recipe, &own),
+            labels: nodes.labels(pool, recipe, &own),
         };
-        let mut body = root.new_server(&Making {
+        let mut body = root.new_server(&ServerSpec {
             name: node,
-            zone: Some(&*choice.zone).filter(|it| *it != ANY_ZONE),
+            zone: Some(&*choice.zone).filter(|zone| *zone != ANY_ZONE),
             boot_disk_gib: recipe.boot_disk_gib,
             volumes: &[],
             flavor,
@@ -179,19 +184,19 @@ fn make(
     });
     let mut trouble = None;
     for (node, reply) in missing.iter().zip(replies) {
-        let Err(refusal) = reply else {
+        let Err(error) = reply else {
             task.note_call(node, true);
             continue;
         };
-        if refusal.reason == Reason::Unknown {
+        if error.reason == Reason::Unknown {
             task.note_call(node, false);
         }
-        match refusal.reason {
-            Reason::Quota => task.fail(Cause::Quota, refusal.text, tried),
-            _ if refusal.may_pass() && task.calls(node).len() < MOST_SILENCES => {
-                trouble = Some(refusal)
+        match error.reason {
+            Reason::Quota => task.fail(Cause::Quota, error.text, tried),
+            _ if error.is_transient() && task.calls(node).len() < MAX_UNANSWERED => {
+                trouble = Some(error)
             }
-            _ => task.fail(Cause::Other, refusal.text, tried),
+            _ => task.fail(Cause::Other, error.text, tried),
         }
     }
     trouble.map_or(Ok(()), Err)

@@ -1,6 +1,6 @@
 //! The daemon's side: makes, lists, rebuilds and deletes nodes.
 //!
-//! Nova has no idempotency keys. So a server is marked with the intent that made or rebuilt it, and
+//! Nova has no idempotency keys. So a server is labelled with the intent that made or rebuilt it, and
 //! each call for that intent first looks at what there is.
 
 mod create;
@@ -15,14 +15,14 @@ use anyhow::{Result, ensure};
 use fleet::{
     Cause, Choice, Cloud, Failure, Intent, Machine, MachineState, Outcome, Progress, Work,
 };
-use serde_json::Value;
 
-use super::api::{self, Api, Reason, Refusal, Reply};
-use super::mark::{self, Marks};
+use super::api::{self, Api, ApiError, Reason, Reply};
+use super::image;
+use super::labels::{self, Labels};
+use super::server::{self, Server};
 use super::settings::{Recipe, Settings};
-use super::{image, server};
-use crate::common::{a_few_at_once, locked, text};
-use crate::nodes::choice_mark;
+use crate::cloud::{locked, map_bounded};
+use crate::nodes::choice_digest;
 
 /// Servers that one call begins work on, so that it ends soon.
 const BATCH: usize = 256;
@@ -68,82 +68,83 @@ impl Nodes {
         }
     }
 
-    fn servers(&self, more: (&str, &str)) -> Reply<Vec<Value>> {
-        server::list(&self.api, &[(mark::ID, &self.settings.owner.id), more])
+    fn servers(&self, more: (&str, &str)) -> Reply<Vec<Server>> {
+        server::list(&self.api, &[(labels::ID, &self.settings.owner.id), more])
     }
 
-    /// Unless it is gone. It may since have been given another root.
-    fn server_of(&self, machine: &Machine) -> Reply<Option<Value>> {
+    /// `None` if the server is gone. The server may have been rebuilt since it was listed.
+    fn server_of(&self, machine: &Machine) -> Reply<Option<Server>> {
         let found = server::find(&self.api, &machine.handle)?;
-        Ok(found.filter(|it| self.settings.owner.owns(it)))
+        Ok(found.filter(|server| self.settings.owner.owns(server)))
     }
 
-    /// The pool's recipe and its image's id, or why no node of it can be given a root.
+    /// The pool's recipe and its image's id, or why no node of the pool can be installed.
     fn recipe(&self, pool: &str) -> Reply<Result<(&Recipe, String), String>> {
         let Some(recipe) = self.settings.pools.get(pool) else {
             return Ok(Err(format!("there is no nodeset {pool} any more")));
         };
         let image = match image::find(&self.api, &recipe.image) {
-            Err(refusal) if !refusal.may_pass() => Err(refusal.text),
+            Err(error) if !error.is_transient() => Err(error.text),
             image => image?,
         };
-        Ok(image.map(|it| (recipe, api::id(&it).into())))
+        Ok(image.map(|image| (recipe, api::id(&image).into())))
     }
 
-    fn marks(&self, pool: &str, recipe: &Recipe, more: &[(&str, &str)]) -> Marks {
+    fn labels(&self, pool: &str, recipe: &Recipe, more: &[(&str, &str)]) -> Labels {
         let shape = recipe.shape();
         let own = [
-            (mark::KIND, "node"),
-            (mark::POOL, pool),
-            (mark::SHAPE, &shape),
-            (mark::IMAGE, &recipe.image),
+            (labels::KIND, "node"),
+            (labels::POOL, pool),
+            (labels::SHAPE, &shape),
+            (labels::IMAGE, &recipe.image),
         ];
-        self.settings.owner.marks(&[&own, more].concat())
+        self.settings.owner.labels(&[&own, more].concat())
     }
 
-    fn machine(&self, server: &Value) -> Machine {
-        let read = |key| mark::read(server, key);
-        let recipe = self.settings.pools.get(read(mark::POOL));
-        let is_offered = |it: &Recipe| {
-            it.choices
+    fn machine(&self, server: &Server) -> Machine {
+        let read = |key| labels::read(server, key);
+        let recipe = self.settings.pools.get(read(labels::POOL));
+        let is_offered = |recipe: &Recipe| {
+            recipe
+                .choices
                 .iter()
-                .any(|it| choice_mark(it) == read(mark::CHOICE))
+                .any(|choice| choice_digest(choice) == read(labels::CHOICE))
         };
-        let shape = read(mark::SHAPE);
+        let shape = read(labels::SHAPE);
         let shape = match recipe {
-            _ if !server::has_its_image(server) => format!("{shape}-dropped"),
+            _ if !server.has_its_image() => format!("{shape}-dropped"),
             // As `dropped_shape` has it.
-            Some(it) if !is_offered(it) => format!("{shape}-{}", read(mark::CHOICE)),
+            Some(recipe) if !is_offered(recipe) => format!("{shape}-{}", read(labels::CHOICE)),
             _ => shape.into(),
         };
-        let is_dropped = shape != read(mark::SHAPE);
-        let is_rebuildable =
-            |it: &Recipe| it.boot_disk_gib.is_none() && read(mark::SHAPE).starts_with(&it.frame());
+        let is_dropped = shape != read(labels::SHAPE);
+        let is_rebuildable = |recipe: &Recipe| {
+            recipe.boot_disk_gib.is_none() && read(labels::SHAPE).starts_with(&recipe.frame())
+        };
         // `UNKNOWN` is of a hypervisor that is silent. Its agent tells whether the node works.
-        let is_up = server::is_running(server)
-            || server::is_restarting(server)
-            || server::status(server) == "UNKNOWN";
+        let is_up = server.is_running() || server.is_restarting() || server.status() == "UNKNOWN";
         Machine {
             id: machine_id(server),
-            node: read(mark::HOST).into(),
-            pool: read(mark::POOL).into(),
+            node: read(labels::HOST).into(),
+            pool: read(labels::POOL).into(),
             choice: Choice {
-                zone: text(&server["OS-EXT-AZ:availability_zone"]).into(),
-                machine_type: text(&server["flavor"]["original_name"]).into(),
+                zone: server.zone.clone(),
+                machine_type: server.flavor.original_name.clone(),
                 spot: false,
             },
             shape,
-            state: match server::is_starting(server) {
+            state: match server.is_starting() {
                 true => MachineState::Starting,
                 false if is_up => MachineState::Running,
                 false => MachineState::Stopped,
             },
             // The old root runs on for a while under the new id, and must not use up that id's one join.
-            address: server::address(server)
-                .filter(|_| server::status(server) != "REBUILD")
+            address: server
+                .address()
+                .filter(|_| server.status() != "REBUILD")
                 .map(String::from),
-            handle: api::id(server).into(),
-            trouble: (server::status(server) == "ERROR").then(|| server::fault(server)),
+            handle: server.id.clone(),
+            trouble: (server.status() == "ERROR").then(|| server.fault()),
             can_rebuild: !is_dropped && recipe.is_some_and(is_rebuildable),
             ..Machine::default()
         }
@@ -154,20 +155,20 @@ impl Cloud for Nodes {
     /// Nova leaves the servers of a cell that is down out of its lists, and says nothing of it. So the
     /// controller must be there, and one that has vanished is asked after.
     fn list(&self) -> Result<Vec<Machine>> {
-        let mut servers = server::list(&self.api, &[(mark::ID, &self.settings.owner.id)])?;
-        let is_node = |it: &Value| mark::read(it, mark::KIND) == "node";
+        let mut servers = server::list(&self.api, &[(labels::ID, &self.settings.owner.id)])?;
+        let is_node = |server: &Server| labels::read(server, labels::KIND) == "node";
         ensure!(
             !servers.iter().all(is_node),
             "Nova's list of servers lacks even the controller"
         );
         servers.retain(is_node);
-        let ids = |servers: &[Value]| servers.iter().map(|it| api::id(it).into()).collect();
+        let ids = |servers: &[Server]| servers.iter().map(|server| server.id.clone()).collect();
         let vanished = Vec::from_iter(locked(&self.listed).difference(&ids(&servers)).cloned());
-        for found in a_few_at_once(&vanished, |id| server::find(&self.api, id)) {
-            servers.extend(found?.filter(|it| server::status(it) != "SOFT_DELETED"));
+        for found in map_bounded(&vanished, |id| server::find(&self.api, id)) {
+            servers.extend(found?.filter(|server| server.status() != "SOFT_DELETED"));
         }
         *locked(&self.listed) = ids(&servers);
-        Ok(servers.iter().map(|it| self.machine(it)).collect())
+        Ok(servers.iter().map(|server| self.machine(server)).collect())
     }
 
     fn advance(&self, intent: &Intent) -> Result<Progress> {
@@ -195,9 +196,9 @@ impl Cloud for Nodes {
 
     fn is_making(&self) -> Result<bool> {
         Ok(self
-            .servers((mark::KIND, "node"))?
+            .servers((labels::KIND, "node"))?
             .iter()
-            .any(server::is_starting))
+            .any(Server::is_starting))
     }
 
     fn console(&self, machine: &Machine) -> Result<String> {
@@ -218,7 +219,7 @@ impl Default for Task {
 }
 
 /// How one node's part of an intent stands.
-enum Turn {
+enum NodeProgress {
     Waits,
     /// With whether Nova was heard to accept the call.
     Called(bool),
@@ -249,24 +250,24 @@ impl Task {
     fn take_turns(
         &mut self,
         machines: &[Machine],
-        turn: impl Fn(&Self, &Machine) -> Reply<Turn> + Sync,
+        turn: impl Fn(&Self, &Machine) -> Reply<NodeProgress> + Sync,
     ) -> Reply<()> {
         let mut open = Vec::from_iter(
             machines
                 .iter()
-                .filter(|it| !self.ended.contains_key(&it.node)),
+                .filter(|machine| !self.ended.contains_key(&machine.node)),
         );
-        open.sort_by_key(|it| self.calls(&it.node).len());
+        open.sort_by_key(|machine| self.calls(&machine.node).len());
         open.truncate(BATCH);
-        let turns = a_few_at_once(&open, |it| turn(self, it));
+        let turns = map_bounded(&open, |machine| turn(self, machine));
         let mut trouble = None;
         for (Machine { node, .. }, turn) in open.into_iter().zip(turns) {
             match turn {
-                Err(refusal) if refusal.may_pass() => trouble = Some(refusal),
-                Ok(Turn::Waits) => {}
-                Ok(Turn::Called(was_heard)) => self.note_call(node, was_heard),
-                Ok(Turn::Done) => drop(self.ended.insert(node.clone(), true)),
-                Ok(Turn::Failed(text)) | Err(Refusal { text, .. }) => {
+                Err(error) if error.is_transient() => trouble = Some(error),
+                Ok(NodeProgress::Waits) => {}
+                Ok(NodeProgress::Called(was_heard)) => self.note_call(node, was_heard),
+                Ok(NodeProgress::Done) => drop(self.ended.insert(node.clone(), true)),
+                Ok(NodeProgress::Failed(text)) | Err(ApiError { text, .. }) => {
                     self.fail(Cause::Other, text, &[]);
                     self.ended.insert(node.clone(), false);
                 }
@@ -282,16 +283,16 @@ impl Task {
 }
 
 /// A call that got no answer may still have arrived.
-fn called(reply: Reply) -> Reply<Turn> {
+fn called(reply: Reply) -> Reply<NodeProgress> {
     match reply {
-        Err(refusal) if refusal.reason == Reason::Unknown => Ok(Turn::Called(false)),
-        reply => reply.map(|_| Turn::Called(true)),
+        Err(error) if error.reason == Reason::Unknown => Ok(NodeProgress::Called(false)),
+        reply => reply.map(|_| NodeProgress::Called(true)),
     }
 }
 
-fn machine_id(server: &Value) -> String {
-    match mark::read(server, mark::ROOT) {
-        "" => api::id(server).into(),
-        root => format!("{}-{root}", api::id(server)),
+fn machine_id(server: &Server) -> String {
+    match labels::read(server, labels::ROOT) {
+        "" => server.id.clone(),
+        root => format!("{}-{root}", server.id),
     }
 }

@@ -74,13 +74,17 @@ impl Sandbox {
         let entries = disk::absent_is_fine(std::fs::read_dir(image::roots(&self.places.cache)))?;
         let root = |entry: std::fs::DirEntry| {
             let path = entry.path();
-            let name = Some(built::shape(&path).to_owned()).filter(|it| !it.is_empty())?;
+            let name = Some(built::shape(&path).to_owned()).filter(|name| !name.is_empty())?;
             let build = image::build_id(&path)?;
             Some((name, Root { path, build }))
         };
         let roots = BTreeMap::from_iter(entries.into_iter().flatten().flatten().filter_map(root));
-        for name in BTreeSet::from_iter(cluster.image.named().filter(|it| !roots.contains_key(*it)))
-        {
+        for name in BTreeSet::from_iter(
+            cluster
+                .image
+                .named()
+                .filter(|name| !roots.contains_key(*name)),
+        ) {
             console.note(&format!(
                 "a stand-in boots in place of {name}, which `slurmyard image build --format sandbox` has not made here"
             ));
@@ -94,9 +98,9 @@ impl Sandbox {
         let (tree, machines) = (self.tree()?, Machine::all(&self.layout)?);
         let stopping: Vec<_> = machines
             .iter()
-            .filter(|it| tree.power_off(&it.name))
+            .filter(|machine| tree.power_off(&machine.name))
             .collect();
-        let stopped = || !stopping.iter().any(|it| tree.is_alive(&it.name));
+        let stopped = || !stopping.iter().any(|machine| tree.is_alive(&machine.name));
         // Any that is late has its plug pulled.
         let _ = wait::until_true("machines to shut down", Duration::from_secs(30), stopped);
         tree.remove()?;

@@ -54,7 +54,7 @@ impl Cloud for Inside {
         Ok(self
             .list()?
             .iter()
-            .any(|it| it.state == MachineState::Starting))
+            .any(|machine| machine.state == MachineState::Starting))
     }
 
     fn console(&self, machine: &fleet::Machine) -> Result<String> {
@@ -117,7 +117,7 @@ pub fn work(
             done.retain(|name| Machine::id(layout, name).is_some());
             Ok((
                 done,
-                broken.or(failure.map(|it| (it.cause != Cause::Other, it.reason))),
+                broken.or(failure.map(|failure| (failure.cause != Cause::Other, failure.reason))),
             ))
         }
         // No machine says that it can be.

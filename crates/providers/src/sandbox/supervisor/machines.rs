@@ -44,7 +44,7 @@ impl Machines {
     }
 
     pub fn is_booting(&self, name: &str) -> bool {
-        self.booting().iter().any(|it| it == name)
+        self.booting().iter().any(|booting| booting == name)
     }
 
     fn booting(&self) -> MutexGuard<'_, Vec<String>> {
@@ -53,10 +53,10 @@ impl Machines {
 
     pub fn start(self: &Arc<Self>, machines: &[Machine]) -> Result<()> {
         self.booting()
-            .extend(machines.iter().map(|it| it.name.clone()));
+            .extend(machines.iter().map(|machine| machine.name.clone()));
         let started = self.start_in_turn(machines);
         self.booting()
-            .retain(|name| machines.iter().all(|it| it.name != *name));
+            .retain(|name| machines.iter().all(|machine| machine.name != *name));
         started
     }
 

@@ -1,13 +1,12 @@
-//! Whose a resource is. Servers and volumes say it in their metadata, and Neutron's in their descriptions.
+//! Which cluster owns a resource. Servers and volumes say so in their metadata, and Neutron's in their descriptions.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-pub use crate::common::mark::*;
+pub use crate::cloud::labels::*;
 
-/// As the file names it.
+/// The image's name in the cluster file.
 pub const IMAGE: &str = "slurmyard_image";
-/// The id that that name had.
+/// The id that the image's name had when the server was created.
 pub const IMAGE_ID: &str = "slurmyard_image_id";
 /// New with each root disk, since a rebuilt server keeps its id.
 pub const ROOT: &str = "slurmyard_root";
@@ -15,7 +14,7 @@ pub const ROOT: &str = "slurmyard_root";
 pub const INTENT: &str = "slurmyard_intent";
 /// A digest of the flavor and zone that were asked for.
 pub const CHOICE: &str = "slurmyard_choice";
-/// With a digest after it, an SSH key of the host's.
+/// Followed by a digest: an SSH key of the host's.
 pub const HOST_KEY: &str = "slurmyard_host_key_";
 /// Likewise, an SSH key that logs in as root.
 pub const OPERATOR: &str = "slurmyard_operator_";
@@ -28,18 +27,15 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub fn marks(&self, more: &[(&str, &str)]) -> Marks {
-        let own = [(CLUSTER, &*self.cluster), (ID, &self.id)];
-        let all = own.iter().chain(more);
-        all.map(|&(key, value)| (key.into(), value.into()))
-            .collect()
+    pub fn labels(&self, more: &[(&str, &str)]) -> Labels {
+        of_cluster(&self.cluster, &self.id, more)
     }
 
-    pub fn owns(&self, resource: &Value) -> bool {
+    pub fn owns(&self, resource: &impl Labelled) -> bool {
         read(resource, ID) == self.id && read(resource, CLUSTER) == self.cluster
     }
 
-    /// How the names of its key pairs and application credentials start. They can have no other mark.
+    /// How the names of the cluster's key pairs and application credentials start, which can have no labels.
     pub fn prefix(&self) -> String {
         format!("slurmyard-{}-{}-", self.cluster, self.id)
     }

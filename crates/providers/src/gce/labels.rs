@@ -1,14 +1,14 @@
-//! Whose a resource is, and the marks that only Google's have.
+//! Which cluster owns a resource, and the labels that are used only on Compute Engine.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::api::text;
-pub use crate::common::mark::*;
+use super::api::Operation;
+pub use crate::cloud::labels::*;
 
 pub const REGION: &str = "slurmyard_region";
 /// `bulk`, `mig`, or `queue` for a group that is filled by resize requests.
 pub const ENGINE: &str = "slurmyard_engine";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub cluster: String,
@@ -18,22 +18,19 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub fn labels(&self, more: &[(&str, &str)]) -> Marks {
-        let own = [
-            (CLUSTER, &*self.cluster),
-            (ID, &self.id),
-            (REGION, &self.region),
-        ];
-        let all = own.iter().chain(more);
-        all.map(|&(key, value)| (key.into(), value.into()))
-            .collect()
+    pub fn labels(&self, more: &[(&str, &str)]) -> Labels {
+        of_cluster(
+            &self.cluster,
+            &self.id,
+            &[&[(REGION, &*self.region)], more].concat(),
+        )
     }
 
     pub fn description(&self, more: &[(&str, &str)]) -> String {
         description(&self.labels(more))
     }
 
-    /// The network tag of all of its VMs.
+    /// The network tag of all of the cluster's VMs.
     pub fn tag(&self) -> String {
         format!("slurmyard-{}", self.id)
     }
@@ -42,7 +39,7 @@ impl Owner {
         self.tag() + "-host"
     }
 
-    /// A UUID that the same words always give. Operations have no marks, so it starts with the id.
+    /// A UUID that the same words always give. Operations have no labels, so the UUID starts with the cluster's id.
     pub fn request_id(&self, words: &[&str]) -> String {
         let digits = digest(&(&self.id, words), 22);
         let part = |from, to| digits.get(from..to).unwrap_or_default();
@@ -50,8 +47,10 @@ impl Owner {
         format!("{:.8}-{a}-4{b}-8{c}-{d}", self.id)
     }
 
-    pub fn began(&self, operation: &Value) -> bool {
-        text(&operation["clientOperationId"]).starts_with(&format!("{:.8}-", self.id))
+    pub fn began(&self, operation: &Operation) -> bool {
+        operation
+            .client_operation_id
+            .starts_with(&format!("{:.8}-", self.id))
     }
 }
 

@@ -5,12 +5,12 @@ use host::Action;
 use serde_json::{Value, json};
 use spec::features::openstack::Network;
 
-use super::Scene;
-use super::steps::{Deed, Stage, Step};
-use super::survey::{Kind, Survey};
-use crate::common::{items, text};
+use super::PlanInputs;
+use super::inventory::{Inventory, Kind};
+use super::steps::{Operation, Stage, Step};
+use crate::cloud::{items, text};
 use crate::openstack::api::{self, Method, Service};
-use crate::openstack::mark;
+use crate::openstack::labels;
 
 /// The purpose of the cluster's own network, subnet and router.
 const OWN: &str = "network";
@@ -32,25 +32,24 @@ enum Source {
 }
 
 /// The id of the one that the machines are on. Empty until it is made.
-pub fn network<'s>(scene: &'s Scene<'_>) -> &'s str {
-    let existing = scene.catalog.existing.as_ref();
-    existing.map_or(scene.survey.id(Kind::Network, OWN), |(id, _)| id)
+pub fn id<'s>(inputs: &'s PlanInputs<'_>) -> &'s str {
+    let existing = inputs.catalog.existing.as_ref();
+    existing.map_or(inputs.inventory.id(Kind::Network, OWN), |(id, _)| id)
 }
 
-pub fn steps(scene: &Scene<'_>) -> Result<Vec<Step>> {
-    let (cloud, survey) = (scene.cloud, &scene.survey);
-    let is_same =
-        |it: &Value| matches!(&cloud.network, Network::Own { range, .. } if it["cidr"] == **range);
+pub fn steps(inputs: &PlanInputs<'_>) -> Result<Vec<Step>> {
+    let (cloud, inventory) = (inputs.cloud, &inputs.inventory);
+    let is_same = |subnet: &Value| matches!(&cloud.network, Network::Own { range, .. } if subnet["cidr"] == **range);
     ensure!(
-        survey
+        inventory
             .all(Kind::Port)
-            .all(|it| it["network_id"] == network(scene))
-            && survey.all(Kind::Subnet).all(is_same),
+            .all(|port| port["network_id"] == id(inputs))
+            && inventory.all(Kind::Subnet).all(is_same),
         "a cluster that is up can't change its network or its range. Set it back, or run `slurmyard down` \
          first, which keeps the data"
     );
     let mut steps = match &cloud.network {
-        Network::Own { range, nameservers } => own_network(scene, range, nameservers),
+        Network::Own { range, nameservers } => own_network(inputs, range, nameservers),
         Network::Existing { .. } => Vec::new(),
     };
     let from = |ranges: &[String], port| {
@@ -61,12 +60,16 @@ pub fn steps(scene: &Scene<'_>) -> Result<Vec<Step>> {
         Vec::from_iter(ranges.iter().map(rule))
     };
     let mut inside = from(&cloud.trusted_ranges, None);
-    let members = Source::Group(survey.id(Kind::Group, INSIDE).into());
+    let members = Source::Group(inventory.id(Kind::Group, INSIDE).into());
     inside.push(Rule {
         from: members,
         port: None,
     });
-    let ports = scene.cluster.portal.iter().flat_map(|it| it.ports());
+    let ports = inputs
+        .cluster
+        .portal
+        .iter()
+        .flat_map(|portal| portal.ports());
     let portal = ports
         .flat_map(|port| from(&cloud.ssh_from, Some(port.into())))
         .collect();
@@ -75,32 +78,32 @@ pub fn steps(scene: &Scene<'_>) -> Result<Vec<Step>> {
         (SSH, from(&cloud.ssh_from, Some(22))),
         (PORTAL, portal),
     ] {
-        steps.extend(group(scene, purpose, &rules));
+        steps.extend(group(inputs, purpose, &rules));
     }
     Ok(steps)
 }
 
-fn own_network(scene: &Scene<'_>, range: &str, nameservers: &[String]) -> Vec<Step> {
-    let (survey, name) = (&scene.survey, &scene.cluster.name);
+fn own_network(inputs: &PlanInputs<'_>, range: &str, nameservers: &[String]) -> Vec<Step> {
+    let (inventory, name) = (&inputs.inventory, &inputs.cluster.name);
     let make = |stage, kind, mut fields: Value| {
         fields["name"] = name.as_str().into();
-        fields["description"] = scene.description(&[(mark::KIND, OWN)]).into();
-        survey
+        fields["description"] = inputs.description(&[(labels::KIND, OWN)]).into();
+        inventory
             .get(kind, OWN)
             .is_none()
             .then(|| Step::make(stage, kind, name, fields))
     };
-    let gateway = json!({"external_gateway_info": {"network_id": scene.catalog.external}});
-    let subnet = json!({"network_id": network(scene), "ip_version": 4, "cidr": range, "dns_nameservers": nameservers});
+    let gateway = json!({"external_gateway_info": {"network_id": inputs.catalog.external}});
+    let subnet = json!({"network_id": id(inputs), "ip_version": 4, "cidr": range, "dns_nameservers": nameservers});
     let made = [
-        make(Stage::Ground, Kind::Network, json!({})),
-        make(Stage::Ground, Kind::Router, gateway),
-        make(Stage::Subnet, Kind::Subnet, subnet).map(|it| it.detail(range)),
+        make(Stage::Prerequisites, Kind::Network, json!({})),
+        make(Stage::Prerequisites, Kind::Router, gateway),
+        make(Stage::Subnet, Kind::Subnet, subnet).map(|step| step.detail(range)),
     ];
     let mut steps = Vec::from_iter(made.into_iter().flatten());
-    let Some((subnet, router)) = survey
+    let Some((subnet, router)) = inventory
         .get(Kind::Subnet, OWN)
-        .zip(survey.get(Kind::Router, OWN))
+        .zip(inventory.get(Kind::Router, OWN))
     else {
         return steps;
     };
@@ -113,38 +116,38 @@ fn own_network(scene: &Scene<'_>, range: &str, nameservers: &[String]) -> Vec<St
         );
         steps.push(step.detail("its DNS servers"));
     }
-    if !is_routed(survey, router, subnet) {
+    if !is_routed(inventory, router, subnet) {
         let call = (
             Method::PUT,
             "/add_router_interface",
             json!({"subnet_id": subnet["id"]}),
         );
         steps.push(
-            Step::on(Stage::Plug, Kind::Router, router, "connect", call)
+            Step::on(Stage::Ports, Kind::Router, router, "connect", call)
                 .detail("its way into the subnet"),
         );
     }
     steps
 }
 
-pub fn is_routed(survey: &Survey, router: &Value, subnet: &Value) -> bool {
-    let ports = survey
+pub fn is_routed(inventory: &Inventory, router: &Value, subnet: &Value) -> bool {
+    let ports = inventory
         .other_ports
         .iter()
-        .filter(|it| it["device_id"] == router["id"]);
-    let mut addresses = ports.flat_map(|it| items(&it["fixed_ips"]));
-    addresses.any(|it| it["subnet_id"] == subnet["id"])
+        .filter(|port| port["device_id"] == router["id"]);
+    let mut addresses = ports.flat_map(|port| items(&port["fixed_ips"]));
+    addresses.any(|address| address["subnet_id"] == subnet["id"])
 }
 
 /// Rules that others have added are left.
-fn group(scene: &Scene<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
+fn group(inputs: &PlanInputs<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
     let (name, description) = (
-        scene.named(purpose),
-        scene.description(&[(mark::KIND, purpose)]),
+        inputs.named(purpose),
+        inputs.description(&[(labels::KIND, purpose)]),
     );
-    let Some(group) = scene.survey.get(Kind::Group, purpose) else {
+    let Some(group) = inputs.inventory.get(Kind::Group, purpose) else {
         let step = Step::make(
-            Stage::Ground,
+            Stage::Prerequisites,
             Kind::Group,
             &name,
             json!({"name": name, "description": description}),
@@ -153,19 +156,19 @@ fn group(scene: &Scene<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
         return vec![step.needs("security_group_rule", wanted.len() as i64 + 2)];
     };
     let found = items(&group["security_group_rules"]).iter();
-    let found = Vec::from_iter(found.filter_map(|it| Some((Rule::of(it)?, it))));
+    let found = Vec::from_iter(found.filter_map(|entry| Some((Rule::of(entry)?, entry))));
     let step = |action, verb, rule: &Rule, call| {
-        let deed = Deed::call(verb, Service::Network, call);
+        let operation = Operation::call(verb, Service::Network, call);
         Step::new(
             Stage::Subnet,
             action,
             format!("rule of {name} for {rule}"),
-            deed,
+            operation,
         )
     };
     let missing = wanted
         .iter()
-        .filter(|rule| found.iter().all(|it| it.0 != **rule));
+        .filter(|rule| found.iter().all(|entry| entry.0 != **rule));
     let added = missing.map(|rule| {
         let body = json!({"security_group_rule": rule.fields(api::id(group), &description)});
         step(
@@ -178,9 +181,9 @@ fn group(scene: &Scene<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
     });
     let spare = found
         .iter()
-        .filter(|(rule, it)| scene.survey.owner.owns(it) && !wanted.contains(rule));
-    let removed = spare.map(|(rule, it)| {
-        let path = format!("security-group-rules/{}", api::id(it));
+        .filter(|(rule, entry)| inputs.inventory.owner.owns(entry) && !wanted.contains(rule));
+    let removed = spare.map(|(rule, entry)| {
+        let path = format!("security-group-rules/{}", api::id(entry));
         step(
             Action::Remove,
             "delete",

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use spec::features::gce::Network;
 
-use super::Scene;
-use super::steps::{Deed, Step};
-use super::survey::{Kind, Survey};
+use super::PlanInputs;
+use super::inventory::{Inventory, Kind};
+use super::steps::{Request, Step};
 use crate::gce::api::{self, text};
 
 /// Where Google's health checks come from.
@@ -22,15 +22,15 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn new(
-        scene: &Scene<'_>,
+        inputs: &PlanInputs<'_>,
         kind: Kind,
         name: &str,
-        marks: &[(&str, &str)],
+        own_labels: &[(&str, &str)],
         mut body: Value,
     ) -> Self {
         body["name"] = name.into();
-        body["description"] = scene.survey.owner.description(marks).into();
-        let path = scene.path(kind, name);
+        body["description"] = inputs.inventory.owner.description(own_labels).into();
+        let path = inputs.path(kind, name);
         Self { kind, path, body }
     }
 
@@ -39,12 +39,12 @@ impl Wanted {
     }
 
     pub fn insert(&self) -> Step {
-        Step::new(self.kind, &self.path, Deed::Insert(self.body.clone()))
+        Step::new(self.kind, &self.path, Request::Insert(self.body.clone()))
     }
 
     /// Of the kinds that come here, only a firewall rule changes under its name.
-    pub fn step(&self, survey: &Survey) -> Option<Step> {
-        let Some(found) = survey.get(self.kind, self.name()) else {
+    pub fn step(&self, inventory: &Inventory) -> Option<Step> {
+        let Some(found) = inventory.get(self.kind, self.name()) else {
             return Some(self.insert());
         };
         let sorted = |list: &Value| {
@@ -63,7 +63,7 @@ impl Wanted {
         let step = Step::on(
             self.kind,
             found,
-            Deed::Patch(Value::Object(patch.collect())),
+            Request::Patch(Value::Object(patch.collect())),
         );
         (!keys.is_empty()).then(|| step.detail(keys.join(", ")))
     }
@@ -76,32 +76,32 @@ fn canonical(value: &Value) -> String {
 }
 
 /// A field of the site's own subnetwork.
-pub fn existing<'s>(scene: &'s Scene<'_>, field: &str) -> Option<&'s str> {
-    scene.survey.subnetwork.as_ref()?[field].as_str()
+pub fn existing<'s>(inputs: &'s PlanInputs<'_>, field: &str) -> Option<&'s str> {
+    inputs.inventory.subnetwork.as_ref()?[field].as_str()
 }
 
-pub fn subnetwork(scene: &Scene<'_>) -> String {
-    match &scene.gce.network {
-        Network::Own { .. } => scene.path(Kind::Subnetwork, &scene.cluster.name),
+pub fn subnetwork(inputs: &PlanInputs<'_>) -> String {
+    match &inputs.gce.network {
+        Network::Own { .. } => inputs.path(Kind::Subnetwork, &inputs.cluster.name),
         Network::Existing { subnetwork, .. } => subnetwork.clone(),
     }
 }
 
-fn network(scene: &Scene<'_>) -> String {
-    match &scene.survey.subnetwork {
+fn network(inputs: &PlanInputs<'_>) -> String {
+    match &inputs.inventory.subnetwork {
         Some(existing) => api::path_of(&existing["network"]).into(),
-        None => scene.path(Kind::Network, &scene.cluster.name),
+        None => inputs.path(Kind::Network, &inputs.cluster.name),
     }
 }
 
-pub fn wanted(scene: &Scene<'_>) -> Result<Vec<Wanted>> {
-    let (gce, survey, name) = (scene.gce, &scene.survey, &scene.cluster.name);
-    refuse_moves(scene)?;
+pub fn wanted(inputs: &PlanInputs<'_>) -> Result<Vec<Wanted>> {
+    let (gce, inventory, name) = (inputs.gce, &inputs.inventory, &inputs.cluster.name);
+    refuse_moves(inputs)?;
     let mut all = Vec::new();
     if let Network::Own { range } = &gce.network {
-        let mut add = |kind, body| all.push(Wanted::new(scene, kind, name, &[], body));
+        let mut add = |kind, body| all.push(Wanted::new(inputs, kind, name, &[], body));
         add(Kind::Network, json!({"autoCreateSubnetworks": false}));
-        let network = network(scene);
+        let network = network(inputs);
         add(
             Kind::Subnetwork,
             json!({"network": network, "ipCidrRange": range, "privateIpGoogleAccess": true}),
@@ -114,60 +114,63 @@ pub fn wanted(scene: &Scene<'_>) -> Result<Vec<Wanted>> {
         add(Kind::Router, json!({"network": network, "nats": [nat]}));
     }
     let mut inside = json!({
-        "sourceTags": [survey.owner.tag()],
-        "targetTags": [survey.owner.tag()],
+        "sourceTags": [inventory.owner.tag()],
+        "targetTags": [inventory.owner.tag()],
         "allowed": [{"IPProtocol": "all"}],
     });
     if !gce.trusted_ranges.is_empty() {
         inside["sourceRanges"] = json!(gce.trusted_ranges);
     }
-    all.extend(rule(scene, "inside", inside));
+    all.extend(rule(inputs, "inside", inside));
     let ssh = json!({
         "sourceRanges": gce.ssh_from,
-        "targetTags": [survey.owner.host_tag()],
+        "targetTags": [inventory.owner.host_tag()],
         "allowed": [{"IPProtocol": "tcp", "ports": ["22"]}],
     });
-    all.extend(rule(scene, "ssh", ssh).filter(|_| !gce.hosts.is_empty()));
+    all.extend(rule(inputs, "ssh", ssh).filter(|_| !gce.hosts.is_empty()));
     Ok(all)
 }
 
-pub fn probes(scene: &Scene<'_>, ports: &[String]) -> Option<Wanted> {
+pub fn probes(inputs: &PlanInputs<'_>, ports: &[String]) -> Option<Wanted> {
     let body = json!({
         "sourceRanges": PROBES,
-        "targetTags": [scene.survey.owner.tag()],
+        "targetTags": [inputs.inventory.owner.tag()],
         "allowed": [{"IPProtocol": "tcp", "ports": ports}],
     });
-    rule(scene, "probes", body).filter(|_| !ports.is_empty())
+    rule(inputs, "probes", body).filter(|_| !ports.is_empty())
 }
 
 /// Whoever may reach SSH on the hosts may reach the portal.
-pub fn portal(scene: &Scene<'_>) -> Option<Wanted> {
-    let ports = scene.cluster.portal.as_ref()?.ports();
+pub fn portal(inputs: &PlanInputs<'_>) -> Option<Wanted> {
+    let ports = inputs.cluster.portal.as_ref()?.ports();
     let body = json!({
-        "sourceRanges": scene.gce.ssh_from,
-        "targetTags": [scene.survey.owner.host_tag()],
+        "sourceRanges": inputs.gce.ssh_from,
+        "targetTags": [inputs.inventory.owner.host_tag()],
         "allowed": [{"IPProtocol": "tcp", "ports": ports.map(|port| port.to_string())}],
     });
-    rule(scene, "portal", body).filter(|_| !scene.gce.hosts.is_empty())
+    rule(inputs, "portal", body).filter(|_| !inputs.gce.hosts.is_empty())
 }
 
 /// A Shared VPC's rules are its own project's to make.
-fn rule(scene: &Scene<'_>, name: &str, mut body: Value) -> Option<Wanted> {
-    let network = network(scene);
-    let is_ours = network.split('/').nth(1) == Some(&scene.gce.project);
+fn rule(inputs: &PlanInputs<'_>, name: &str, mut body: Value) -> Option<Wanted> {
+    let network = network(inputs);
+    let is_ours = network.split('/').nth(1) == Some(&inputs.gce.project);
     (body["network"], body["direction"]) = (network.into(), "INGRESS".into());
-    is_ours.then(|| Wanted::new(scene, Kind::Firewall, &scene.named(name), &[], body))
+    is_ours.then(|| Wanted::new(inputs, Kind::Firewall, &inputs.named(name), &[], body))
 }
 
-fn refuse_moves(scene: &Scene<'_>) -> Result<()> {
-    let survey = &scene.survey;
-    let is_in =
-        |kind, field, path: String| survey.all(kind).all(|it| api::path_of(&it[field]) == path);
-    let is_same = |it: &Value| matches!(&scene.gce.network, Network::Own { range } if it["ipCidrRange"] == **range);
+fn refuse_moves(inputs: &PlanInputs<'_>) -> Result<()> {
+    let inventory = &inputs.inventory;
+    let is_in = |kind, field, path: String| {
+        inventory
+            .all(kind)
+            .all(|resource| api::path_of(&resource[field]) == path)
+    };
+    let is_same = |subnetwork: &Value| matches!(&inputs.gce.network, Network::Own { range } if subnetwork["ipCidrRange"] == **range);
     ensure!(
-        is_in(Kind::Firewall, "network", network(scene))
-            && is_in(Kind::Address, "subnetwork", subnetwork(scene))
-            && survey.all(Kind::Subnetwork).all(is_same),
+        is_in(Kind::Firewall, "network", network(inputs))
+            && is_in(Kind::Address, "subnetwork", subnetwork(inputs))
+            && inventory.all(Kind::Subnetwork).all(is_same),
         "a cluster that is up can't change its network or its range. Set it back, or run `slurmyard down` \
          first, which keeps the data"
     );

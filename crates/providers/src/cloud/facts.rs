@@ -1,10 +1,13 @@
 //! What is assumed of a cloud's machines before they exist.
 
+use std::net::Ipv4Addr;
+
 use anyhow::Result;
 use host::{Cgroups, Facts};
+use ipnet::Ipv4Net;
 use spec::Cluster;
 
-/// All but a machine's size.
+/// All facts of a new machine but its size.
 pub fn basis(cluster: &Cluster, is_rehearsal: bool) -> Result<Facts> {
     Ok(match is_rehearsal {
         true => Facts {
@@ -29,7 +32,14 @@ pub fn largest(hosts: impl Iterator<Item = Facts>) -> Option<Facts> {
     })
 }
 
-/// The firmware and the kernel take some, and more of more.
+/// The firmware and the kernel keep some memory, and more on a larger machine.
 pub fn usable_mib(memory_mib: u64) -> u64 {
     memory_mib - (400 + memory_mib / 32).min(memory_mib / 2)
+}
+
+/// Stands for the address of the host at this index, until the cloud has chosen one and `up` plans again.
+pub fn placeholder_address(range: Option<&str>, index: u32) -> Ipv4Addr {
+    let range = range.and_then(|range| range.parse::<Ipv4Net>().ok());
+    let first = range.map_or(Ipv4Addr::new(10, 0, 0, 0), |range| range.addr());
+    Ipv4Addr::from_bits(first.to_bits().saturating_add(2 + index))
 }

@@ -1,4 +1,4 @@
-//! Finds what has the cluster's mark.
+//! Finds the project's resources that have the cluster's labels.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,10 @@ use serde_json::Value;
 use spec::features::gce::{Gce, Network};
 
 use super::{Google, locked};
-use crate::gce::api::{self, text};
-use crate::gce::mark::{self, Owner};
+use crate::gce::api::{self, Instance, text};
+use crate::gce::labels::{self, Owner};
 
-/// Each is made after those above it, and removed before them.
+/// Each kind is created after the kinds above, and deleted before them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Network,
@@ -64,38 +64,38 @@ impl Kind {
     }
 }
 
-pub struct Survey {
+pub struct Inventory {
     pub owner: Owner,
-    /// All of the region's.
+    /// All of the region's zones.
     pub zones: Vec<String>,
     pub found: Vec<(Kind, Value)>,
-    /// The site's own, if the file names one.
+    /// The site's own subnetwork, if the file names one.
     pub subnetwork: Option<Value>,
 }
 
-impl Survey {
+impl Inventory {
     /// With `is_for_removal`, also the nodes and their disks, but only what names each.
-    pub fn take(google: &Google, is_for_removal: bool) -> Result<Self> {
+    pub fn read(google: &Google, is_for_removal: bool) -> Result<Self> {
         let zones = zones(google)?;
         let list = |(kind, ..): (Kind, _, _)| -> Result<Vec<(Kind, Value)>> {
             let found = match kind {
                 Kind::Vm | Kind::Disk if is_for_removal => {
                     zonal(google, kind, &[], "id,name,selfLink,labels")?
                 }
-                Kind::Vm => hosts(google)?,
+                Kind::Vm => host_resources(google)?,
                 Kind::Disk => data_disks(google)?,
-                Kind::Template => marked(
+                Kind::Template => labelled(
                     google,
                     kind,
                     "id,name,selfLink,description,creationTimestamp,properties(labels,machineType,scheduling)",
                 )?,
-                _ => marked(google, kind, "")?,
+                _ => labelled(google, kind, "")?,
             };
-            Ok(found.into_iter().map(|it| (kind, it)).collect())
+            Ok(found.into_iter().map(|resource| (kind, resource)).collect())
         };
         let found = host::parallel::map(KINDS, list);
         let found = found.into_iter().collect::<Result<Vec<_>>>()?.concat();
-        let id = only_id(google, found.iter().map(|(_, it)| it))?;
+        let id = only_id(google, found.iter().map(|(_, resource)| resource))?;
         let subnetwork = match &google.gce.network {
             Network::Existing {
                 network,
@@ -118,34 +118,41 @@ impl Survey {
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
         let found = self.found.iter();
-        found.filter(move |(own, _)| *own == kind).map(|(_, it)| it)
+        found
+            .filter(move |(own, _)| *own == kind)
+            .map(|(_, resource)| resource)
     }
 
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Value> {
-        self.all(kind).find(|it| it["name"] == name)
+        self.all(kind).find(|resource| resource["name"] == name)
     }
 
     pub fn of_host(&self, kind: Kind, host: &str) -> Option<&Value> {
-        self.all(kind).find(|it| mark::read(it, mark::HOST) == host)
+        self.all(kind)
+            .find(|resource| labels::read(resource, labels::HOST) == host)
     }
 }
 
-pub fn hosts(google: &Google) -> Result<Vec<Value>> {
-    let vms = zonal(google, Kind::Vm, &[(mark::KIND, "host")], "")?;
+pub fn hosts(google: &Google) -> Result<Vec<Instance>> {
+    Ok(api::parse_all(host_resources(google)?)?)
+}
+
+fn host_resources(google: &Google) -> Result<Vec<Value>> {
+    let vms = zonal(google, Kind::Vm, &[(labels::KIND, "host")], "")?;
     only_id(google, vms.iter())?;
     Ok(vms)
 }
 
 pub fn data_disks(google: &Google) -> Result<Vec<Value>> {
-    zonal(google, Kind::Disk, &[(mark::KIND, "data")], "")
+    zonal(google, Kind::Disk, &[(labels::KIND, "data")], "")
 }
 
-/// Only their labels.
+/// The nodes' VMs, with only their labels.
 pub fn nodes(google: &Google, owner: &Owner) -> Result<Vec<Value>> {
     zonal(
         google,
         Kind::Vm,
-        &[(mark::ID, &owner.id), (mark::KIND, "node")],
+        &[(labels::ID, &owner.id), (labels::KIND, "node")],
         "labels",
     )
 }
@@ -170,7 +177,7 @@ fn zones(google: &Google) -> Result<Vec<String>> {
         zones.extend(
             api::items(&found["zones"])
                 .iter()
-                .map(|it| api::name_of(it).into()),
+                .map(|link| api::name_of(link).into()),
         );
         zones.sort();
         anyhow::ensure!(!zones.is_empty(), "Google names no zone in {region}");
@@ -179,44 +186,46 @@ fn zones(google: &Google) -> Result<Vec<String>> {
 }
 
 fn zonal(google: &Google, kind: Kind, more: &[(&str, &str)], fields: &str) -> Result<Vec<Value>> {
-    let labels = [&[(mark::CLUSTER, &*google.name)], more].concat();
-    let filter = mark::filter(&labels);
+    let labels = [&[(labels::CLUSTER, &*google.name)], more].concat();
+    let filter = labels::filter(&labels);
     let list = |zone: String| {
         google
             .api
-            .list(&kind.collection(&google.gce, &zone), &filter, fields)
+            .list::<Value>(&kind.collection(&google.gce, &zone), &filter, fields)
     };
     let lists = host::parallel::map(zones(google)?, list).into_iter();
     let lists = lists.collect::<Result<Vec<_>, _>>();
     let mut found = lists
         .with_context(|| format!("can't list the {}s", kind.noun()))?
         .concat();
-    found.retain(|it| {
-        labels
-            .iter()
-            .all(|(key, value)| mark::read(it, key) == *value)
-    });
+    found.retain(|resource| labels::has_all(resource, &labels));
     Ok(found)
 }
 
-fn marked(google: &Google, kind: Kind, fields: &str) -> Result<Vec<Value>> {
+fn labelled(google: &Google, kind: Kind, fields: &str) -> Result<Vec<Value>> {
     let (path, mut found) = (kind.collection(&google.gce, ""), Vec::new());
-    let keep =
-        |it: Value| found.extend((mark::read(&it, mark::CLUSTER) == google.name).then_some(it));
+    let keep = |resource: Value| {
+        found.extend((labels::read(&resource, labels::CLUSTER) == google.name).then_some(resource))
+    };
     (google.api.each(&path, "", fields, keep)).with_context(|| format!("can't list {path}"))?;
     Ok(found)
 }
 
 fn only_id<'v>(google: &Google, found: impl Iterator<Item = &'v Value>) -> Result<Option<String>> {
-    let marks = found.map(|it| (mark::read(it, mark::ID), mark::read(it, mark::REGION)));
+    let owners = found.map(|resource| {
+        (
+            labels::read(resource, labels::ID),
+            labels::read(resource, labels::REGION),
+        )
+    });
     let (name, project) = (&google.name, &google.gce.project);
-    match Vec::from_iter(BTreeSet::from_iter(marks))[..] {
+    match Vec::from_iter(BTreeSet::from_iter(owners))[..] {
         [] => Ok(None),
-        [(id, _)] if id.len() != 16 || !id.bytes().all(|it| it.is_ascii_hexdigit()) => {
+        [(id, _)] if id.len() != 16 || !id.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
             bail!(
                 "something in {project} is marked `{}={name}`, but has no valid `{}`",
-                mark::CLUSTER,
-                mark::ID
+                labels::CLUSTER,
+                labels::ID
             )
         }
         [(id, region)] if region == google.gce.region => Ok(Some(id.into())),
@@ -226,7 +235,7 @@ fn only_id<'v>(google: &Google, found: impl Iterator<Item = &'v Value>) -> Resul
         ref several => bail!(
             "{project} has several clusters named {name}, so none is touched. Their resources have `{}` {} in \
              their labels or descriptions; remove those of all but one by hand",
-            mark::ID,
+            labels::ID,
             Vec::from_iter(several.iter().map(|(id, _)| format!("{id:?}"))).join(" or ")
         ),
     }

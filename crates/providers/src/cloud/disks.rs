@@ -4,9 +4,9 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 use spec::{Cluster, Machine, Origin, Os};
 
-use super::mark;
+use super::labels;
 
-/// Each purpose has its own, so that data moves along with a role.
+/// Each purpose has its own disk, so that data moves along with a role.
 pub struct DataDisk {
     pub purpose: String,
     pub gib: u64,
@@ -51,7 +51,9 @@ pub fn of(
             }),
             _ => None,
         });
-    let of_services = of_services.into_iter().filter(|it| !it.folders.is_empty());
+    let of_services = of_services
+        .into_iter()
+        .filter(|disk| !disk.folders.is_empty());
     of_services.chain(of_shares).collect()
 }
 
@@ -78,18 +80,18 @@ pub fn host_script(
     script.replace("@DISKS@\n", &disks)
 }
 
-/// The file's, else the one that the data on the cluster's `state` disk was made by.
+/// The cluster file's OS, else the OS that wrote the data on the cluster's `state` disk.
 pub fn os(cluster: &Cluster, state: Option<&Value>) -> Result<Os> {
-    let pinned = state.and_then(|it| {
+    let pinned = state.and_then(|disk| {
         Os::ALL
             .into_iter()
-            .find(|os| os_label(*os) == mark::read(it, mark::OS))
+            .find(|os| os_label(*os) == labels::read(disk, labels::OS))
     });
     let controller = cluster
         .hosts
         .iter()
-        .find(|it| it.name == cluster.control_host());
-    let own = controller.and_then(|it| it.os);
+        .find(|host| host.name == cluster.control_host());
+    let own = controller.and_then(|host| host.os);
     match (pinned, own.or(cluster.os)) {
         (Some(pinned), Some(wanted)) if pinned != wanted => bail!(
             "this cluster's data was made by {}, and can't be carried to {}; \

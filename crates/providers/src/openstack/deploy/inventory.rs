@@ -1,0 +1,270 @@
+//! Finds the project's resources that have the cluster's labels.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use super::Project;
+use crate::cloud::{items, map_bounded, text};
+use crate::openstack::api::{self, Reply, Service};
+use crate::openstack::boot_volume;
+use crate::openstack::labels::{self, Owner};
+use crate::openstack::server::{self, Server};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Network,
+    Subnet,
+    Router,
+    Group,
+    Port,
+    FloatingIp,
+    Volume,
+    Server,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub owner: Owner,
+    /// The oldest first, so that the twin which a lost reply can leave is never the one that is used.
+    pub found: Vec<(Kind, Value)>,
+    /// Likewise. They are not in `found`.
+    pub servers: Vec<Server>,
+    /// The project's ports that have no label, such as a router's.
+    pub other_ports: Vec<Value>,
+    unclaimed_volumes: Vec<Value>,
+    /// The names of the cluster's key pairs, as far as they are this user's.
+    pub key_pairs: Vec<String>,
+}
+
+impl Kind {
+    const ALL: [Self; 8] = [
+        Self::Network,
+        Self::Subnet,
+        Self::Router,
+        Self::Group,
+        Self::Port,
+        Self::FloatingIp,
+        Self::Volume,
+        Self::Server,
+    ];
+
+    /// What the API calls one, and so do its quotas.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Network => "network",
+            Self::Subnet => "subnet",
+            Self::Router => "router",
+            Self::Group => "security_group",
+            Self::Port => "port",
+            Self::FloatingIp => "floatingip",
+            Self::Volume => "volume",
+            Self::Server => "server",
+        }
+    }
+
+    pub fn noun(self) -> String {
+        match self {
+            Self::FloatingIp => "floating IP".into(),
+            _ => self.key().replace('_', " "),
+        }
+    }
+
+    pub fn collection(self) -> String {
+        self.key().replace('_', "-") + "s"
+    }
+
+    pub fn service(self) -> Service {
+        match self {
+            Self::Server => Service::Compute,
+            Self::Volume => Service::Volume,
+            _ => Service::Network,
+        }
+    }
+}
+
+impl Inventory {
+    pub fn read(project: &Project) -> Result<Self> {
+        let api = &project.api;
+        let (inventory, pairs) = host::parallel::both(
+            || Self::of(project, &Kind::ALL, &[]),
+            || api.list(Service::Compute, "os-keypairs", &[]),
+        );
+        let (mut inventory, pairs) = (inventory?, pairs?);
+        let (names, prefix) = (
+            pairs.iter().map(|pair| text(&pair["keypair"]["name"])),
+            inventory.owner.prefix(),
+        );
+        inventory.key_pairs = names
+            .filter(|name| name.starts_with(&prefix))
+            .map(String::from)
+            .collect();
+        inventory.add_unlisted(project)?;
+        Ok(inventory)
+    }
+
+    /// Only these kinds, and no node.
+    pub fn of_hosts(project: &Project, kinds: &[Kind]) -> Result<Self> {
+        Self::of(project, kinds, &[(labels::KIND, "host")])
+    }
+
+    fn of(project: &Project, kinds: &[Kind], of_servers: &[(&str, &str)]) -> Result<Self> {
+        let (api, name) = (&project.api, &*project.name);
+        let id = api.identity()?.project;
+        let others = Vec::from_iter(kinds.iter().filter(|kind| **kind != Kind::Server));
+        let list = |kind: &&Kind| match kind {
+            Kind::Volume => api.list(Service::Volume, "volumes/detail", &[]),
+            // An administrator would be shown every project's.
+            _ => api.list(Service::Network, &kind.collection(), &[("project_id", &id)]),
+        };
+        let list_servers = || match kinds.contains(&Kind::Server) {
+            true => server::list(api, &[&[(labels::CLUSTER, name)], of_servers].concat()),
+            false => Ok(Vec::new()),
+        };
+        let (lists, servers) =
+            host::parallel::both(|| host::parallel::map(&others, list), list_servers);
+        let mut inventory = Self::default();
+        for (kind, list) in others.into_iter().zip(lists) {
+            for resource in list? {
+                if labels::read(&resource, labels::CLUSTER) == name
+                    && !labels::read(&resource, labels::ID).is_empty()
+                {
+                    inventory.found.push((*kind, resource));
+                } else if *kind == Kind::Port {
+                    inventory.other_ports.push(resource);
+                } else if *kind == Kind::Volume && boot_volume::is_unclaimed(&resource) {
+                    inventory.unclaimed_volumes.push(resource);
+                }
+            }
+        }
+        let age = |resource: &Value| {
+            (
+                text(resource.get("created_at").unwrap_or(&resource["created"])).to_owned(),
+                api::id(resource).to_owned(),
+            )
+        };
+        inventory
+            .found
+            .sort_by_cached_key(|(_, resource)| age(resource));
+        inventory.servers = servers?;
+        inventory
+            .servers
+            .retain(|server| !labels::read(server, labels::ID).is_empty());
+        inventory
+            .servers
+            .sort_by_cached_key(|server| (server.created.clone(), server.id.clone()));
+        let mut ids = BTreeSet::from_iter(
+            inventory
+                .found
+                .iter()
+                .map(|(_, resource)| labels::read(resource, labels::ID)),
+        );
+        ids.extend(
+            inventory
+                .servers
+                .iter()
+                .map(|server| labels::read(server, labels::ID)),
+        );
+        let id = match Vec::from_iter(ids)[..] {
+            [] => project.new_id.clone(),
+            [id] => id.into(),
+            ref several => bail!(
+                "the project has several clusters named {name}, with `{}` {}; nothing is changed until only one is left",
+                labels::ID,
+                several.join(" and ")
+            ),
+        };
+        inventory.owner = Owner {
+            cluster: name.into(),
+            id,
+        };
+        Ok(inventory)
+    }
+
+    /// Follows the ports in its security groups. A server that is soft-deleted is in no list but still
+    /// has its port, and Nova may leave a node's port behind.
+    fn add_unlisted(&mut self, project: &Project) -> Reply<()> {
+        let listed = BTreeSet::from_iter(self.servers.iter().map(|server| &*server.id));
+        let is_ours = |group: &Value| self.all(Kind::Group).any(|own| own["id"] == *group);
+        let is_stray = |port: &&Value| {
+            let (device, owner) = (text(&port["device_id"]), text(&port["device_owner"]));
+            items(&port["security_groups"]).iter().any(is_ours)
+                && (owner.is_empty() || owner.starts_with("compute:"))
+                && api::is_uuid(device)
+                && !listed.contains(device)
+        };
+        let ports = self.all(Kind::Port).chain(&self.other_ports);
+        let ports = Vec::from_iter(ports.filter(is_stray).cloned());
+        let servers = map_bounded(&ports, |port| {
+            server::find(&project.api, text(&port["device_id"]))
+        });
+        for (port, server) in ports.into_iter().zip(servers) {
+            match server? {
+                Some(server) if self.owner.owns(&server) => self.servers.push(server),
+                None if labels::read(&port, labels::ID).is_empty() => {
+                    self.found.push((Kind::Port, port))
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        let found = self.found.iter();
+        found
+            .filter(move |entry| entry.0 == kind)
+            .map(|(_, resource)| resource)
+    }
+
+    /// Finds a resource by its label, since anybody may rename a resource.
+    pub fn get(&self, kind: Kind, purpose: &str) -> Option<&Value> {
+        self.all(kind)
+            .find(|resource| labels::read(resource, labels::KIND) == purpose)
+    }
+
+    /// The boot volume that Nova has left behind for this server.
+    pub fn left_volume(&self, server: &Server) -> Option<&Value> {
+        let id = boot_volume::abandoned_by(server)?;
+        self.unclaimed_volumes
+            .iter()
+            .find(|volume| api::id(volume) == id)
+    }
+
+    /// Empty until the resource is created.
+    pub fn id(&self, kind: Kind, purpose: &str) -> &str {
+        self.get(kind, purpose).map_or("", api::id)
+    }
+
+    pub fn of_all_hosts(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.all(kind)
+            .filter(|resource| labels::read(resource, labels::KIND) == "host")
+    }
+
+    pub fn of_host(&self, kind: Kind, name: &str) -> Option<&Value> {
+        self.of_all_hosts(kind)
+            .find(|resource| labels::read(resource, labels::HOST) == name)
+    }
+
+    pub fn host_servers(&self) -> impl Iterator<Item = &Server> {
+        let servers = self.servers.iter();
+        servers.filter(|server| labels::read(server, labels::KIND) == "host")
+    }
+
+    pub fn host_server(&self, name: &str) -> Option<&Server> {
+        self.host_servers()
+            .find(|server| labels::read(server, labels::HOST) == name)
+    }
+
+    pub fn nodes<'s>(&'s self, pool: &'s str) -> impl Iterator<Item = &'s Server> {
+        let servers = self.servers.iter();
+        servers.filter(move |server| labels::read(server, labels::POOL) == pool)
+    }
+
+    /// The host's floating IP, if that is attached to a port.
+    pub fn floating_ip(&self, host: &str) -> Option<&str> {
+        let found = self.of_host(Kind::FloatingIp, host);
+        found.filter(|ip| ip["port_id"].is_string())?["floating_ip_address"].as_str()
+    }
+}
