@@ -155,7 +155,7 @@ impl Common {
             true => ranges(&path("trusted_ranges"), &keys.trusted_ranges, report),
             false => private(),
         };
-        if trusted_ranges.iter().any(|it| it.ends_with("/0")) {
+        if trusted_ranges.iter().any(|range| range.ends_with("/0")) {
             let help = "name the site's own ranges; `ssh_from` says who may log in";
             report.value(
                 &path("trusted_ranges"),
@@ -178,10 +178,10 @@ impl Common {
         Self {
             ssh: SshAccess {
                 user: None,
-                config: table.ssh_config.as_ref().map(|it| folder.join(it)),
+                config: table.ssh_config.as_ref().map(|config| folder.join(config)),
             },
-            state_disk_gib: keys.state_disk_size.map_or(20, |it| it.gib),
-            home_disk_gib: keys.home_disk_size.map_or(100, |it| it.gib),
+            state_disk_gib: keys.state_disk_size.map_or(20, |size| size.gib),
+            home_disk_gib: keys.home_disk_size.map_or(100, |size| size.gib),
             access,
             ssh_from,
             trusted_ranges,
@@ -267,7 +267,9 @@ pub(crate) fn refuse_strays(context: &mut Context<'_, '_>) {
         }
         Provider::OpenStack(_) => {
             let hosts = file.hosts.names().map(|name| ("hosts", name));
-            for (table, name) in hosts.chain(file.nodesets.names().map(|it| ("nodesets", it))) {
+            for (table, name) in
+                hosts.chain(file.nodesets.names().map(|nodeset| ("nodesets", nodeset)))
+            {
                 refuse_on(table, name, "remove it; this is on OpenStack");
             }
         }
@@ -292,9 +294,12 @@ pub(super) fn own_range(
     context: &mut Context<'_, '_>,
 ) -> String {
     let (path, given) = (["providers", name, "range"], table.on_cloud.range);
-    let range = given.map_or("10.64.0.0/16".into(), |it| it.to_string());
+    let range = given.map_or("10.64.0.0/16".into(), |range| range.to_string());
     let machines = context.cluster.machines().count() as u64;
-    match addresses_in(&range).filter(|count| (8..=1 << 24).contains(count)) {
+    match given
+        .map_or(Some(1 << 16), Range::ipv4_size)
+        .filter(|count| (8..=1 << 24).contains(count))
+    {
         None => {
             let help = "give an IPv4 range from /8 to /29, like \"10.64.0.0/16\"";
             let message = "a subnetwork can't have this range";
@@ -318,14 +323,8 @@ pub(super) fn refuse_with_existing(provider: &str, key: &str, report: &mut Repor
     }
 }
 
-/// `None` unless it is an IPv4 range.
-fn addresses_in(range: &str) -> Option<u64> {
-    let (_, bits) = range.split_once('/').filter(|_| !range.contains(':'))?;
-    Some(1 << 32u32.checked_sub(bits.parse().ok()?)?)
-}
-
 fn ranges(path: &[&str], given: &List<Range>, report: &mut Report<'_>) -> Vec<String> {
-    if given.iter().any(|range| range.address.is_ipv6()) {
+    if given.iter().any(|range| range.address().is_ipv6()) {
         report.value(
             path,
             "the cluster's network has no IPv6",

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use schemars::JsonSchema;
 use toml::de::DeValue;
 
@@ -37,10 +38,7 @@ pub struct Opening {
 /// An address like `"192.0.2.7"`, or a network like `"192.0.2.0/24"` or `"2001:db8::/32"`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 #[schemars(with = "String")]
-pub struct Network {
-    pub address: IpAddr,
-    bits: u32,
-}
+pub struct Network(IpNet);
 
 /// A port like `3000`, or a range like `"8000-8010"`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
@@ -57,50 +55,52 @@ pub enum Protocol {
 
 impl Network {
     const ANYWHERE: [Self; 2] = [
-        Self {
-            address: IpAddr::V4(Ipv4Addr::UNSPECIFIED),
-            bits: 0,
-        },
-        Self {
-            address: IpAddr::V6(Ipv6Addr::UNSPECIFIED),
-            bits: 0,
-        },
+        Self(IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0))),
+        Self(IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0))),
     ];
 
+    pub fn address(self) -> IpAddr {
+        self.0.addr()
+    }
+
     pub fn holds(self, address: IpAddr) -> bool {
-        first_of(address.to_canonical(), self.bits) == self.address
+        self.0.contains(&address.to_canonical())
+    }
+
+    /// `None` for an IPv6 network.
+    pub(super) fn ipv4_size(self) -> Option<u64> {
+        match self.0 {
+            IpNet::V4(network) => Some(u64::from(network.hostmask().to_bits()) + 1),
+            IpNet::V6(_) => None,
+        }
     }
 }
 
-/// The first address of the network of that size that has this one.
-pub(super) fn first_of(address: IpAddr, bits: u32) -> IpAddr {
-    match address {
-        IpAddr::V4(v4) => (v4 & !Ipv4Addr::from(u32::MAX.unbounded_shr(bits))).into(),
-        IpAddr::V6(v6) => (v6 & !Ipv6Addr::from(u128::MAX.unbounded_shr(bits))).into(),
-    }
+/// The first address of the network with this prefix length that has `address`.
+pub(super) fn first_of(address: IpAddr, prefix_length: u32) -> IpAddr {
+    let network = |length| IpNet::new(address, length).ok();
+    let network = prefix_length.try_into().ok().and_then(network);
+    network.map_or(address, |network| network.network())
 }
 
 impl Scalar for Network {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
         let text = string(value)?;
-        let parsed = || {
-            let (address, bits) = text
-                .split_once('/')
-                .map_or((text, None), |(a, b)| (a, Some(b)));
-            let address: IpAddr = address.parse().ok()?;
-            let most = if address.is_ipv4() { 32 } else { 128 };
-            let bits = bits.map_or(Some(most), |bits| bits.parse().ok())?;
-            (bits <= most).then_some(Self { address, bits })
+        // ipnet's own parser takes leading zeros, which other programs read as octal.
+        let parsed = || match text.split_once('/') {
+            Some((address, length)) => IpNet::new(address.parse().ok()?, length.parse().ok()?).ok(),
+            None => text.parse::<IpAddr>().ok().map(IpNet::from),
         };
-        let Some(Self { address, bits }) = parsed() else {
+        let Some(network) = parsed() else {
             let message = format!("{} is not an IP address or a network", quoted(text));
             return Err(Mistake::new(message, "write it like \"192.0.2.0/24\""));
         };
-        match first_of(address, bits) {
-            first if first == address => Ok(Self { address, bits }),
-            first => Err(Mistake::new(
+        let (whole, address) = (network.trunc(), network.addr());
+        match whole == network {
+            true => Ok(Self(network)),
+            false => Err(Mistake::new(
                 format!("{} is not the start of a network", quoted(text)),
-                format!("write \"{first}/{bits}\", or \"{address}\" for that address alone"),
+                format!("write \"{whole}\", or \"{address}\" for that address alone"),
             )),
         }
     }
@@ -108,7 +108,7 @@ impl Scalar for Network {
 
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.address, self.bits)
+        self.0.fmt(f)
     }
 }
 
