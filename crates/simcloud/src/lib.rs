@@ -18,7 +18,7 @@
 //! With `SLURMYARD_SIMCLOUD_LOGS` naming a folder, each one also writes its requests and replies
 //! there, for `tests/google/check_log.py`.
 //!
-//! For real machines, a sandbox's supervisor calls [`attend`], and commands open a [`Stage`].
+//! For real machines, a sandbox's supervisor calls [`serve_rehearsal`], and commands open a [`rehearsal`].
 
 mod control;
 pub mod gce;
@@ -29,12 +29,12 @@ mod machines;
 mod model;
 pub mod openstack;
 mod range;
-mod rehearsal;
+pub mod rehearsal;
 mod service;
 
 pub use control::Remote;
 pub use log::Logged;
-pub use machines::{Hypervisor, attend};
+pub use machines::{Hypervisor, serve_rehearsal};
 pub use model::{Describes, Model};
-pub use rehearsal::{Stage, connect};
+pub use rehearsal::{RehearsalEnv, connect};
 pub use service::Simcloud;

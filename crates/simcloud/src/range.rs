@@ -1,36 +1,23 @@
-//! A range of IPv4 addresses.
+//! What the simulated clouds need of IPv4 ranges, beyond what `ipnet` has.
 
 use std::net::Ipv4Addr;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Range {
-    pub first: u32,
-    pub bits: u32,
+use ipnet::Ipv4Net;
+
+/// An address without a prefix length stands for itself.
+pub fn parse(text: &str) -> Option<Ipv4Net> {
+    let alone = || text.parse::<Ipv4Addr>().ok().map(Ipv4Net::from);
+    text.parse().ok().or_else(alone)
 }
 
-impl Range {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (address, bits) = text.split_once('/').unwrap_or((text, "32"));
-        let bits = bits.parse().ok().filter(|bits| *bits <= 32)?;
-        Some(Self {
-            first: address.parse::<Ipv4Addr>().ok()?.into(),
-            bits,
-        })
-    }
+pub fn size(range: Ipv4Net) -> u64 {
+    u64::from(range.hostmask().to_bits()) + 1
+}
 
-    pub fn size(&self) -> u64 {
-        1 << (32 - self.bits)
-    }
+pub fn nth(range: Ipv4Net, n: u64) -> Ipv4Addr {
+    range.addr().to_bits().wrapping_add(n as u32).into()
+}
 
-    pub fn nth(&self, n: u64) -> Ipv4Addr {
-        self.first.wrapping_add(n as u32).into()
-    }
-
-    pub fn covers(&self, other: &Self) -> bool {
-        self.bits <= other.bits && u64::from(self.first ^ other.first) < self.size()
-    }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.covers(other) || other.covers(self)
-    }
+pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
+    one.contains(&other) || other.contains(&one)
 }

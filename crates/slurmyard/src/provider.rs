@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 use host::Console;
-use providers::Provider;
 use providers::gce;
 use providers::openstack;
 use providers::sandbox::Sandbox;
 use providers::ssh::Ssh;
-use spec::{Identity, Loaded};
+use providers::{Bootstrap, Provider};
+use simcloud::rehearsal;
+use spec::{Cluster, Identity, Loaded, Os};
 
 use crate::args::Global;
 use crate::cluster_commands::places;
 use crate::privileges;
-use crate::rehearsal;
 
 /// A cluster, reached.
 pub struct Reached<'a> {
@@ -57,27 +57,46 @@ fn open(
     console: &dyn Console,
 ) -> Result<Box<dyn Provider>> {
     if global.rehearse {
-        return rehearsal::open(
-            &mut loaded.ok_or_else(rehearsal::no_cloud)?.cluster,
-            console,
-        );
+        let cluster = &mut loaded.ok_or_else(rehearsal::no_cloud)?.cluster;
+        let setup = rehearsal_setup(cluster)?;
+        return rehearsal::open(cluster, setup, console);
     }
     let cluster = loaded.map(|loaded| &loaded.cluster);
     match cluster.map(|cluster| (cluster, &cluster.provider)) {
         Some((cluster, spec::Provider::Ssh(access))) => {
             let site = Box::new(Ssh::new(cluster, access, places()?.binary)?);
             match cluster.gce {
-                Some(_) => gce::provider(cluster, places()?, Some(site), None),
+                Some(_) => gce::provider(cluster, places()?, &bootstrap(cluster), Some(site), None),
                 None => Ok(site),
             }
         }
-        Some((cluster, spec::Provider::Gce(_))) => gce::provider(cluster, places()?, None, None),
+        Some((cluster, spec::Provider::Gce(_))) => {
+            gce::provider(cluster, places()?, &bootstrap(cluster), None, None)
+        }
         Some((cluster, spec::Provider::OpenStack(_))) => {
             openstack::provider(cluster, places()?, None)
         }
         Some((_, spec::Provider::Sandbox { .. })) | None => {
             privileges::become_root(cluster.map_or(&[], |cluster| &cluster.secrets))?;
-            Ok(Box::new(Sandbox::new(&identity.name, places()?)?))
+            let bootstrap = cluster.map(bootstrap).unwrap_or_default();
+            let sandbox = Sandbox::new(&identity.name, places()?)?;
+            Ok(Box::new(sandbox.with_bootstrap(bootstrap)))
         }
+    }
+}
+
+pub fn rehearsal_setup(cluster: &Cluster) -> Result<rehearsal::Setup> {
+    Ok(rehearsal::Setup {
+        places: places()?,
+        bootstrap: bootstrap(cluster),
+        become_root: privileges::become_root,
+    })
+}
+
+fn bootstrap(cluster: &Cluster) -> Bootstrap {
+    let packages = |os| roles::packages::for_image(cluster, os).map(String::from);
+    Bootstrap {
+        packages: Os::ALL.map(|os| (os, packages(os).collect())).into(),
+        gce_startup_line: roles::google_startup_line(cluster),
     }
 }

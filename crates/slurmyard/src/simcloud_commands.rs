@@ -7,12 +7,13 @@ use anyhow::Result;
 use clap::Subcommand;
 use host::BadRequest;
 use serde::de::DeserializeOwned;
+use simcloud::rehearsal::Rehearsed;
 use simcloud::{Describes, Simcloud, gce, openstack};
 use spec::Cluster;
 
 use crate::args::Global;
 use crate::console::Terminal;
-use crate::rehearsal::Rehearsed;
+use crate::provider::rehearsal_setup;
 
 #[derive(Subcommand)]
 pub enum SimcloudCommand {
@@ -72,17 +73,18 @@ fn on_rehearsal<C: Rehearsed>(
     cluster: &mut Cluster,
     terminal: &Terminal,
 ) -> Result<()> {
-    let (mut stage, mut stdout) = (|| C::stage(cluster, terminal), std::io::stdout());
+    let (setup, mut stdout) = (rehearsal_setup(cluster)?, std::io::stdout());
+    let mut env = || C::prepare(cluster, &setup, terminal);
     match command {
         RehearsalCommand::Inventory => {
-            let inventory = serde_json::json!(stage()?.inventory()?);
+            let inventory = serde_json::json!(env()?.inventory()?);
             Ok(writeln!(stdout, "{inventory:#}")?)
         }
-        RehearsalCommand::Discard => stage()?.end(true, terminal),
-        RehearsalCommand::Log => stage()?.write_log(&mut stdout),
+        RehearsalCommand::Discard => env()?.end(true, terminal),
+        RehearsalCommand::Log => env()?.write_log(&mut stdout),
         RehearsalCommand::Fault { fault } => {
             let fault = parse(&fault)?;
-            stage()?.inject(&fault)
+            env()?.inject(&fault)
         }
     }
 }

@@ -3,19 +3,17 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::error::{Failure, Kind, Result};
 use super::json::Json;
 use super::{Compute, link, lists};
-pub use crate::range::Range;
+use crate::range;
 
 /// Public addresses come from a range that the internet does not route.
-const EXTERNAL: Range = Range {
-    first: 0xC612_0000,
-    bits: 15,
-};
+const EXTERNAL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
 
 /// Of one subnetwork, or under the empty path, of the internet.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,25 +23,23 @@ pub struct Leases {
     cursor: u64,
 }
 
-impl Range {
-    pub fn suits_a_subnetwork(&self) -> bool {
-        let special = ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4"];
-        let mut special = special.into_iter().filter_map(Self::parse);
-        (4..=29).contains(&self.bits)
-            && u64::from(self.first).is_multiple_of(self.size())
-            && !special.any(|other| other.overlaps(self))
-    }
+pub fn suits_a_subnetwork(range: &Ipv4Net) -> bool {
+    let special = ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4"];
+    let mut special = special.into_iter().filter_map(range::parse);
+    (4..=29).contains(&range.prefix_len())
+        && *range == range.trunc()
+        && !special.any(|other| range::overlap(other, *range))
+}
 
-    /// Google keeps the first two and the last two.
-    fn usable(&self, address: Ipv4Addr) -> bool {
-        (2..self.size().saturating_sub(2))
-            .contains(&u32::from(address).wrapping_sub(self.first).into())
-    }
+/// Google keeps the first two addresses and the last two.
+fn is_usable(range: Ipv4Net, address: Ipv4Addr) -> bool {
+    let offset = address.to_bits().wrapping_sub(range.addr().to_bits());
+    (2..range::size(range).saturating_sub(2)).contains(&offset.into())
 }
 
 impl Compute {
-    pub(super) fn range(&self, subnetwork: &str) -> Range {
-        Range::parse(self.document(subnetwork)["ipCidrRange"].text()).unwrap_or(EXTERNAL)
+    pub(super) fn range(&self, subnetwork: &str) -> Ipv4Net {
+        range::parse(self.document(subnetwork)["ipCidrRange"].text()).unwrap_or(EXTERNAL)
     }
 
     /// Takes the address that is `wanted`, or any.
@@ -56,7 +52,7 @@ impl Compute {
                 .text()
                 .parse()
                 .ok()
-                .filter(|address| range.usable(*address));
+                .filter(|address| is_usable(range, *address));
             let address =
                 address.ok_or_else(|| refuse("It is not a usable address of the subnetwork."))?;
             return leases
@@ -65,10 +61,10 @@ impl Compute {
                 .then(|| wanted.clone())
                 .ok_or_else(|| refuse("It is in use."));
         }
-        for _ in 0..range.size() {
-            leases.cursor = (leases.cursor + 1) % range.size();
-            let address = range.nth(leases.cursor);
-            if range.usable(address) && leases.taken.insert(address) {
+        for _ in 0..range::size(range) {
+            leases.cursor = (leases.cursor + 1) % range::size(range);
+            let address = range::nth(range, leases.cursor);
+            if is_usable(range, address) && leases.taken.insert(address) {
                 return Ok(address.to_string().into());
             }
         }

@@ -149,7 +149,8 @@ impl Hypervisor for Compute {
             address: address(vm)?,
             prefix_length: self
                 .range(link::stored(&vm["networkInterfaces"][0]["subnetwork"]))
-                .bits,
+                .prefix_len()
+                .into(),
             image: link::name(source(&vm["disks"][0])["sourceImage"].text()).into(),
             disks: disks.collect(),
         })

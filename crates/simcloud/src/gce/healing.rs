@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::addresses::Range;
 use super::error::{Failure, Result};
 use super::json::{Json, timestamp};
 use super::operations::Work;
 use super::vms::{GRACE_MS, Vm};
 use super::{Compute, link, lists, rules};
+use crate::range;
 
 const ERRORS_KEPT: usize = 200;
 const PROBERS: [&str; 2] = ["130.211.0.0/22", "35.191.0.0/16"];
@@ -306,7 +307,7 @@ impl Compute {
             self.document(path),
         );
         let network = &document["networkInterfaces"][0]["network"];
-        let opens = |rule: &Value, prober: &Range| {
+        let opens = |rule: &Value, prober: &Ipv4Net| {
             let (tags, mut sources) = (
                 rule["targetTags"].items(),
                 rule["sourceRanges"].items().iter(),
@@ -327,12 +328,12 @@ impl Compute {
                         .iter()
                         .any(|tag| document["tags"]["items"].items().contains(tag)))
                 && sources.any(|source| {
-                    Range::parse(source.text()).is_some_and(|source| source.covers(prober))
+                    range::parse(source.text()).is_some_and(|source| source.contains(prober))
                 })
                 && rule["allowed"].items().iter().any(has_port)
         };
         let firewalls = format!("{}/firewalls", link::scope(link::stored(network)));
-        let mut probers = PROBERS.into_iter().filter_map(Range::parse);
+        let mut probers = PROBERS.into_iter().filter_map(range::parse);
         let open = probers.all(|prober| {
             lists::within(&self.documents, &firewalls).any(|(_, rule)| opens(rule, &prober))
         });

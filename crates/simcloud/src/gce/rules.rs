@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::addresses::Range;
+use super::addresses::suits_a_subnetwork;
 use super::error::{Failure, Kind, Result, require};
 use super::json::Json;
 use super::{Compute, catalog, link, lists};
+use crate::range;
 
 pub fn check_labels(labels: &Value) -> Result<()> {
     require(
@@ -69,18 +70,21 @@ impl Compute {
     fn subnetwork(&self, document: &mut Value) -> Result<()> {
         let network = self.depend(document, "network", "networks")?;
         let text = document["ipCidrRange"].text();
-        let range = Range::parse(text).filter(Range::suits_a_subnetwork);
+        let range = range::parse(text).filter(suits_a_subnetwork);
         let range = range
             .ok_or_else(|| Failure::field("resource.ipCidrRange", text, "Invalid IPv4 range."))?;
         for other in self.document(&network)["subnetworks"].items() {
-            let taken = Range::parse(self.document(link::stored(other))["ipCidrRange"].text());
+            let taken = range::parse(self.document(link::stored(other))["ipCidrRange"].text());
             let why = format!(
                 "The range {text} conflicts with the subnetwork '{}'.",
                 link::stored(other)
             );
-            require(!taken.is_some_and(|taken| taken.overlaps(&range)), &why)?;
+            require(
+                !taken.is_some_and(|taken| range::overlap(taken, range)),
+                &why,
+            )?;
         }
-        document["gatewayAddress"] = range.nth(1).to_string().into();
+        document["gatewayAddress"] = range::nth(range, 1).to_string().into();
         document.default_to("privateIpGoogleAccess", false);
         document.default_to("purpose", "PRIVATE");
         Ok(())
@@ -136,7 +140,7 @@ impl Compute {
             .iter()
             .chain(document["destinationRanges"].items())
         {
-            if Range::parse(range.text()).is_none() && !range.text().contains(':') {
+            if range::parse(range.text()).is_none() && !range.text().contains(':') {
                 return Err(Failure::field(
                     "sourceRanges",
                     range.text(),

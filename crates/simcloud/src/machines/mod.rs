@@ -73,7 +73,7 @@ fn machine_name(guest: &Guest) -> String {
 }
 
 /// If the sandbox is a rehearsal's, serves its cloud for as long as this process lives.
-pub fn attend(guests: Guests) -> Result<()> {
+pub fn serve_rehearsal(guests: Guests) -> Result<()> {
     let files = Files(guests.data());
     match (
         Compute::load(&files.state::<Compute>())?,

@@ -15,7 +15,7 @@ use crate::http::{Request, Response, split_target};
 use crate::json::Json;
 use crate::machines::cloud_init::{self, Seed};
 use crate::machines::{Guest, Hypervisor, Power, Shape, keep_output};
-use crate::range::Range;
+use crate::range;
 use crate::service::Shared;
 
 const DOMAIN: &str = "novalocal";
@@ -129,7 +129,7 @@ impl Hypervisor for OpenStack {
             full_name: format!("{}.{DOMAIN}", server.hostname),
             search: DOMAIN.into(),
             address: address(port)?,
-            prefix_length: Range::parse(subnet["cidr"].text())?.bits,
+            prefix_length: range::parse(subnet["cidr"].text())?.prefix_len().into(),
             image: server.image.name.clone(),
             disks: Vec::new(),
         })

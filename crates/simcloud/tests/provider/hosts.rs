@@ -295,8 +295,14 @@ fn a_second_operator_adds_a_key_beside_the_firsts() {
         proxy_command: "false".into(),
         shares_dir: "/shared".into(),
     };
-    let second =
-        providers::gce::provider(&cluster, rig.places("second"), None, Some(rehearsal)).unwrap();
+    let second = providers::gce::provider(
+        &cluster,
+        rig.places("second"),
+        &Default::default(),
+        None,
+        Some(rehearsal),
+    )
+    .unwrap();
     let error = second.command("ctl", &["true".into()]).unwrap_err();
     assert!(
         error.to_string().contains("waiting for SSH to ctl"),

@@ -88,7 +88,14 @@ impl Rig {
             }
             _ => None,
         };
-        providers::gce::provider(cluster, self.places("first"), site, None).unwrap()
+        providers::gce::provider(
+            cluster,
+            self.places("first"),
+            &Default::default(),
+            site,
+            None,
+        )
+        .unwrap()
     }
 
     pub fn try_up(&self, cluster: &Cluster, script: &str) -> Result<Daemon> {
@@ -109,8 +116,14 @@ impl Rig {
 
     /// As an operator who has no files.
     pub fn down(&self, cluster: &Cluster, purge: bool) -> Result<()> {
-        providers::gce::provider(cluster, self.places("another"), None, None)?
-            .destroy(purge, &self.notes)
+        providers::gce::provider(
+            cluster,
+            self.places("another"),
+            &Default::default(),
+            None,
+            None,
+        )?
+        .destroy(purge, &self.notes)
     }
 
     pub fn inject(&self, fault: Fault) {

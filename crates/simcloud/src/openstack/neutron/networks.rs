@@ -1,5 +1,6 @@
 //! Networks and their subnets.
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::forbidden;
@@ -9,12 +10,11 @@ use crate::openstack::keystone::PROJECT_ID;
 use crate::openstack::schema::{is_true, is_uuid};
 use crate::openstack::store::overlay;
 use crate::openstack::{Network, OpenStack};
-use crate::range::Range;
 
 const DHCP: &str = "network:dhcp";
 
-pub fn range(subnet: &Value) -> Option<Range> {
-    Range::parse(subnet["cidr"].text())
+pub fn range(subnet: &Value) -> Option<Ipv4Net> {
+    crate::range::parse(subnet["cidr"].text())
 }
 
 impl OpenStack {
@@ -50,9 +50,8 @@ impl OpenStack {
         if self.visible("networks", network)?["project_id"] != PROJECT_ID {
             return forbidden("create_subnet");
         }
-        let is_sound = |it: &Range| {
-            (1..=29).contains(&it.bits) && u64::from(it.first).is_multiple_of(it.size())
-        };
+        let is_sound =
+            |range: &Ipv4Net| (1..=29).contains(&range.prefix_len()) && *range == range.trunc();
         let Some(own) = range(subnet)
             .filter(is_sound)
             .filter(|_| subnet["ip_version"].number() == Some(4))
@@ -75,14 +74,17 @@ impl OpenStack {
             );
         }
         let siblings = self.all("subnets").filter(|it| it["network_id"] == network);
-        if siblings.filter_map(range).any(|other| other.overlaps(&own)) {
+        if siblings
+            .filter_map(range)
+            .any(|other| crate::range::overlap(other, own))
+        {
             let why = format!(
                 "Invalid input for operation: Requested subnet with cidr: {cidr} for network: {network} overlaps with another subnet."
             );
             return refuse_as(400, "InvalidInput", why);
         }
-        subnet["gateway_ip"] = own.nth(1).to_string().into();
-        subnet["allocation_pools"] = json!([{"start": own.nth(2), "end": own.nth(own.size() - 2)}]);
+        subnet["gateway_ip"] = crate::range::nth(own, 1).to_string().into();
+        subnet["allocation_pools"] = json!([{"start": crate::range::nth(own, 2), "end": crate::range::nth(own, crate::range::size(own) - 2)}]);
         Ok(())
     }
 

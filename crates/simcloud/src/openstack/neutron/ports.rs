@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::forbidden;
@@ -12,7 +13,7 @@ use crate::openstack::OpenStack;
 use crate::openstack::error::{Result, refuse_as};
 use crate::openstack::keystone::PROJECT_ID;
 use crate::openstack::store::overlay;
-use crate::range::Range;
+use crate::range;
 
 impl OpenStack {
     /// One that names no security groups gets the project's default one.
@@ -52,9 +53,9 @@ impl OpenStack {
         let taken = fixed.chain(floating.map(|it| &it["floating_ip_address"]));
         let taken: BTreeSet<Ipv4Addr> = taken.filter_map(|it| it.text().parse().ok()).collect();
         let address = wanted["ip_address"].as_str();
-        let holds = |range: Range| {
+        let holds = |range: Ipv4Net| {
             address.is_none_or(|it| {
-                Range::parse(it).is_some_and(|one| one.bits == 32 && range.covers(&one))
+                range::parse(it).is_some_and(|one| one.prefix_len() == 32 && range.contains(&one))
             })
         };
         let found = self
@@ -86,9 +87,10 @@ impl OpenStack {
         // The search goes on where it stopped, so that an address is not used again at once.
         let (last, usable) = (
             self.last_leases.entry(subnet.clone()).or_default(),
-            range.size() - 3,
+            range::size(range) - 3,
         );
-        let mut turns = (*last..*last + usable).map(|turn| (turn, range.nth(2 + turn % usable)));
+        let mut turns =
+            (*last..*last + usable).map(|turn| (turn, range::nth(range, 2 + turn % usable)));
         let Some((turn, address)) = turns.find(|(_, address)| !taken.contains(address)) else {
             return refuse_as(
                 409,

@@ -45,7 +45,7 @@ impl OpenStack {
         let overlaps = |other| {
             range(subnet)
                 .zip(range(self.document("subnets", other)))
-                .is_some_and(|(a, b)| a.overlaps(&b))
+                .is_some_and(|(a, b)| crate::range::overlap(a, b))
         };
         if self
             .interfaces()

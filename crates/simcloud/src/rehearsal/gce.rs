@@ -4,18 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use host::Console;
-use host::disk;
-use providers::Fault;
-use providers::Places;
-use providers::Provider;
+use host::{Console, disk};
 use providers::ssh::Ssh;
-use simcloud::Stage;
-use simcloud::gce::{self, Compute, Existing, Settings};
+use providers::{Bootstrap, Fault, Places, Provider};
 use spec::features::gce::{CREDENTIALS, Gce, Network};
 use spec::{Cluster, Role, SshAccess};
 
-use super::{Hosts, Rehearsed, build_images, no_cloud, open_stage};
+use super::{Hosts, RehearsalEnv, Rehearsed, Setup, build_images, no_cloud, open_env};
+use crate::gce::{self, Compute, Existing, Settings};
 
 /// What an existing subnetwork is taken to have.
 const EXISTING_RANGE: &str = "10.128.0.0/16";
@@ -24,34 +20,45 @@ impl Rehearsed for Compute {
     const KEPT: &str = "/disks/";
     const STOCK: &[&str] = &[];
 
-    fn stage(cluster: &mut Cluster, console: &dyn Console) -> Result<Stage> {
+    fn prepare(
+        cluster: &mut Cluster,
+        setup: &Setup,
+        console: &dyn Console,
+    ) -> Result<RehearsalEnv> {
         let cloud = cluster.gce.as_mut().ok_or_else(no_cloud)?;
         (cloud.endpoint, cloud.has_credentials, cloud.ssh.config) = (None, false, None);
         let cloud = cloud.clone();
         cluster.secrets.retain(|secret| secret.key != CREDENTIALS);
-        let (stage, settings): (Stage, _) =
-            (open_stage(cluster, console)?, settings(cluster, &cloud));
+        let (env, settings): (RehearsalEnv, _) = (
+            open_env(cluster, setup, console)?,
+            settings(cluster, &cloud),
+        );
         if settings.site.is_empty() {
-            stage.configure(&settings)?;
+            env.configure(&settings)?;
             cluster.provider = spec::Provider::Gce(cloud.ssh);
-            return Ok(stage);
+            return Ok(env);
         }
         // A site's machines are there before any `up`.
-        build_images(&stage, cluster, console)?;
-        let addresses = stage.configure(&settings)?;
-        move_site(cluster, &addresses, &stage)?;
-        Ok(stage)
+        build_images(&env, cluster, &setup.bootstrap, console)?;
+        let addresses = env.configure(&settings)?;
+        move_site(cluster, &addresses, &env)?;
+        Ok(env)
     }
 
-    fn provider(stage: &Stage, cluster: &Cluster, places: Places) -> Result<Box<dyn Provider>> {
+    fn provider(
+        env: &RehearsalEnv,
+        cluster: &Cluster,
+        places: Places,
+        bootstrap: &Bootstrap,
+    ) -> Result<Box<dyn Provider>> {
         let site: Option<Box<dyn Provider>> = match &cluster.provider {
             spec::Provider::Ssh(access) => {
                 Some(Box::new(Ssh::new(cluster, access, places.binary.clone())?))
             }
             _ => None,
         };
-        let cloud = stage.for_gce(&std::env::current_exe()?);
-        providers::gce::provider(cluster, places, site, Some(cloud))
+        let cloud = env.for_gce(&std::env::current_exe()?);
+        providers::gce::provider(cluster, places, bootstrap, site, Some(cloud))
     }
 
     fn fault(fault: Fault, hosts: &Hosts) -> Result<gce::Fault> {
@@ -102,7 +109,7 @@ fn settings(cluster: &Cluster, cloud: &Gce) -> Settings {
         settings.site = cluster
             .machines()
             .filter(spec::Machine::is_pushed)
-            .map(|it| it.name.into())
+            .map(|machine| machine.name.into())
             .collect();
     }
     if let Network::Existing {
@@ -148,7 +155,7 @@ fn settings(cluster: &Cluster, cloud: &Gce) -> Settings {
 fn move_site(
     cluster: &mut Cluster,
     addresses: &BTreeMap<String, Ipv4Addr>,
-    stage: &Stage,
+    env: &RehearsalEnv,
 ) -> Result<()> {
     let address = |name: &String| addresses.get(name).map(Ipv4Addr::to_string);
     for host in &mut cluster.hosts {
@@ -159,8 +166,8 @@ fn move_site(
         set.internal_addresses.clear();
     }
     let (proxy, keys) = (
-        stage.proxy_command(&std::env::current_exe()?),
-        stage.sandbox().keys(),
+        env.proxy_command(&std::env::current_exe()?),
+        env.sandbox().keys(),
     );
     let key = |name| {
         format!(
@@ -182,5 +189,5 @@ fn move_site(
         user: Some("root".into()),
         config: Some(config),
     });
-    stage.await_site(addresses)
+    env.await_site(addresses)
 }

@@ -23,10 +23,10 @@ use crate::log::{self, Log};
 use crate::machines::{API_PORT, Files, Hypervisor, METADATA_PORT, Roots};
 use crate::openstack::{self, OpenStack};
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// One command's hold on a rehearsal's cloud. If it is not up, the last hold to go stops it again.
-pub struct Stage<C: Hypervisor = Compute> {
+pub struct RehearsalEnv<C: Hypervisor = Compute> {
     sandbox: Sandbox,
     files: Files,
     remote: Remote,
@@ -51,12 +51,12 @@ fn take_turn(sandbox: &Sandbox) -> Result<Lock> {
     Lock::take(
         &sandbox.dir().with_extension("opening"),
         "another command",
-        PATIENCE,
+        TIMEOUT,
         &|_| (),
     )
 }
 
-impl<C: Hypervisor> Stage<C> {
+impl<C: Hypervisor> RehearsalEnv<C> {
     /// Starts it, or finds it running.
     pub fn open(cluster: &str, places: &Places, console: &dyn Console) -> Result<Self> {
         let sandbox = sandbox(cluster, places)?;
@@ -96,12 +96,12 @@ impl<C: Hypervisor> Stage<C> {
     /// Waits for the site's machines, if they may be booting for this command's sake.
     pub fn await_site(&self, addresses: &BTreeMap<String, Ipv4Addr>) -> Result<()> {
         for (name, address) in addresses {
-            let mark = format!("booted/{name}");
+            let flag = format!("booted/{name}");
             // One that a fault has taken away is for the command to find out about.
-            if !(self.is("up") && self.is(&mark)) {
+            if !(self.has_flag("up") && self.has_flag(&flag)) {
                 let answers = || guests::dial(self.sandbox.dir(), (*address, 22).into()).is_ok();
-                wait::until_true(&format!("{name} to boot"), PATIENCE, answers)?;
-                self.mark(&mark)?;
+                wait::until_true(&format!("{name} to boot"), TIMEOUT, answers)?;
+                self.set_flag(&flag)?;
             }
         }
         Ok(())
@@ -140,7 +140,7 @@ impl<C: Hypervisor> Stage<C> {
 
     pub fn inject(&self, fault: &C::Fault) -> Result<()> {
         self.remote.inject(fault)?;
-        self.mark("used")
+        self.set_flag("used")
     }
 
     /// Writes the requests and their replies, as lines of JSON.
@@ -155,25 +155,25 @@ impl<C: Hypervisor> Stage<C> {
 
     /// Its state outlives this command.
     pub fn keep(&self) -> Result<()> {
-        self.mark("used")
+        self.set_flag("used")
     }
 
     /// From now on it runs until `end`.
     pub fn keep_up(&self) -> Result<()> {
-        self.mark("used").and_then(|()| self.mark("up"))
+        self.set_flag("used").and_then(|()| self.set_flag("up"))
     }
 
-    fn mark(&self, name: &str) -> Result<()> {
+    fn set_flag(&self, name: &str) -> Result<()> {
         disk::write(&self.files.0.join(name), b"", 0o600, None)
     }
 
-    fn is(&self, mark: &str) -> bool {
-        self.files.0.join(mark).exists()
+    fn has_flag(&self, flag: &str) -> bool {
+        self.files.0.join(flag).exists()
     }
 
     /// Where its disks and shares are, once it has been used.
     pub fn kept_data(&self) -> Option<PathBuf> {
-        self.is("used").then(|| self.files.0.clone())
+        self.has_flag("used").then(|| self.files.0.clone())
     }
 
     /// Ends its processes, and with `purge` deletes its files.
@@ -185,7 +185,7 @@ impl<C: Hypervisor> Stage<C> {
     fn end_in_turn(&self, purge: bool, console: &dyn Console, turn: Lock) -> Result<()> {
         disk::remove_file(&self.files.0.join("up"))?;
         self.sandbox.halt()?;
-        if purge || !self.is("used") {
+        if purge || !self.has_flag("used") {
             if let Some(copy) = log::collected()? {
                 self.write_log(&mut File::create(copy)?)?;
             }
@@ -203,7 +203,7 @@ impl<C: Hypervisor> Stage<C> {
     }
 }
 
-impl Stage<Compute> {
+impl RehearsalEnv<Compute> {
     /// What a GCE provider needs to use it. `program` is slurmyard.
     pub fn for_gce(&self, program: &Path) -> providers::gce::Rehearsal {
         providers::gce::Rehearsal {
@@ -216,7 +216,7 @@ impl Stage<Compute> {
     }
 }
 
-impl Stage<OpenStack> {
+impl RehearsalEnv<OpenStack> {
     /// What an OpenStack provider needs to use it. `program` is slurmyard.
     pub fn for_openstack(&self, program: &Path) -> Result<providers::openstack::Rehearsal> {
         let clouds = openstack::clouds_yaml(self.endpoint());
@@ -232,9 +232,9 @@ impl Stage<OpenStack> {
     }
 }
 
-impl<C: Hypervisor> Drop for Stage<C> {
+impl<C: Hypervisor> Drop for RehearsalEnv<C> {
     fn drop(&mut self) {
-        let is_idle = || self.is("hold") && !self.is("up");
+        let is_idle = || self.has_flag("hold") && !self.has_flag("up");
         if is_idle()
             && let Ok(turn) = take_turn(&self.sandbox)
             && is_idle()

@@ -1,39 +1,40 @@
 //! A rehearsal on OpenStack.
 
 use anyhow::{Result, bail};
-use host::BadRequest;
-use host::Console;
-use providers::Fault;
-use providers::Places;
-use providers::Provider;
-use simcloud::Stage;
-use simcloud::openstack::{self, Flavor, OpenStack, Settings};
+use host::{BadRequest, Console};
+use providers::{Bootstrap, Fault, Places, Provider};
 use spec::Cluster;
 use spec::features::openstack::{self as file, CREDENTIALS, Network};
 
-use super::{Hosts, Rehearsed, no_cloud, open_stage};
+use super::{Hosts, RehearsalEnv, Rehearsed, Setup, no_cloud, open_env};
+use crate::openstack::{self, Flavor, OpenStack, Settings};
 
 impl Rehearsed for OpenStack {
     const KEPT: &str = "volumes/";
     const STOCK: &[&str] = &["cloud-init"];
 
-    fn stage(cluster: &mut Cluster, console: &dyn Console) -> Result<Stage<Self>> {
+    fn prepare(
+        cluster: &mut Cluster,
+        setup: &Setup,
+        console: &dyn Console,
+    ) -> Result<RehearsalEnv<Self>> {
         let cloud = cluster.openstack.as_mut().ok_or_else(no_cloud)?;
         (cloud.cloud, cloud.has_credentials, cloud.ssh.config) = (None, false, None);
         let cloud = cloud.clone();
         cluster.secrets.retain(|secret| secret.key != CREDENTIALS);
-        let stage: Stage<Self> = open_stage(cluster, console)?;
-        stage.configure(&settings(cluster, &cloud))?;
+        let env: RehearsalEnv<Self> = open_env(cluster, setup, console)?;
+        env.configure(&settings(cluster, &cloud))?;
         cluster.provider = spec::Provider::OpenStack(cloud.ssh);
-        Ok(stage)
+        Ok(env)
     }
 
     fn provider(
-        stage: &Stage<Self>,
+        env: &RehearsalEnv<Self>,
         cluster: &Cluster,
         places: Places,
+        _: &Bootstrap,
     ) -> Result<Box<dyn Provider>> {
-        let cloud = stage.for_openstack(&std::env::current_exe()?)?;
+        let cloud = env.for_openstack(&std::env::current_exe()?)?;
         providers::openstack::provider(cluster, places, Some(cloud))
     }
 
@@ -79,22 +80,22 @@ fn settings(cluster: &Cluster, cloud: &file::OpenStack) -> Settings {
         add(&mut settings.images, [&server.image]);
         add(&mut settings.zones, &server.zones);
         add(&mut settings.volume_types, &server.disk_type);
-        let set = cluster.nodesets.iter().find(|it| it.name == *name);
-        let cpus = set.and_then(|it| it.cpus).unwrap_or(2).into();
+        let set = cluster.nodesets.iter().find(|set| set.name == *name);
+        let cpus = set.and_then(|set| set.cpus).unwrap_or(2).into();
         // With room for what the kernel and the system keep.
         let ram_mb = set
-            .and_then(|it| it.memory_mib)
+            .and_then(|set| set.memory_mib)
             .map_or(4096, |mib| mib + mib / 4 + 2048);
         for flavor in &server.flavors {
             match settings
                 .flavors
                 .iter_mut()
                 .enumerate()
-                .find(|(_, it)| it.name == *flavor)
+                .find(|(_, known)| known.name == *flavor)
             {
                 Some((index, _)) if index < usual => {}
-                Some((_, it)) => {
-                    (it.vcpus, it.ram_mb) = (it.vcpus.max(cpus), it.ram_mb.max(ram_mb))
+                Some((_, known)) => {
+                    (known.vcpus, known.ram_mb) = (known.vcpus.max(cpus), known.ram_mb.max(ram_mb))
                 }
                 None => settings
                     .flavors

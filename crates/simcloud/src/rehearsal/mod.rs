@@ -1,5 +1,6 @@
 //! `--rehearse`: the real provider, against a cloud on this computer.
 
+mod environment;
 mod gce;
 mod openstack;
 
@@ -8,23 +9,23 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, bail};
-use host::BadRequest;
-use host::Console;
-use host::Lock;
 use host::session::Session;
-use providers::Fault;
-use providers::FleetPlan;
-use providers::MachineInfo;
-use providers::MachinePlan;
-use providers::Places;
-use providers::Provider;
-use simcloud::gce::Compute;
-use simcloud::openstack::OpenStack;
-use simcloud::{Hypervisor, Stage};
-use spec::{Cluster, Os};
+use host::{BadRequest, Console, Lock};
+use providers::{Bootstrap, Fault, FleetPlan, MachineInfo, MachinePlan, Places, Provider};
+use spec::{Cluster, Os, Secret};
 
-use crate::cluster_commands::places;
-use crate::privileges;
+pub use self::environment::{RehearsalEnv, connect};
+use crate::Hypervisor;
+use crate::gce::Compute;
+use crate::openstack::OpenStack;
+
+/// What a rehearsal needs from the command that opens it.
+pub struct Setup {
+    pub places: Places,
+    pub bootstrap: Bootstrap,
+    /// Returns once the process is root. It is given only the secrets that a rehearsal still needs.
+    pub become_root: fn(&[Secret]) -> Result<()>,
+}
 
 /// What differs from one cloud's rehearsal to another's.
 pub trait Rehearsed: Hypervisor + Sync {
@@ -34,12 +35,17 @@ pub trait Rehearsed: Hypervisor + Sync {
     const STOCK: &[&str];
 
     /// Starts or finds the cluster's cloud, and changes the cluster so that it names nothing real.
-    fn stage(cluster: &mut Cluster, console: &dyn Console) -> Result<Stage<Self>>;
+    fn prepare(
+        cluster: &mut Cluster,
+        setup: &Setup,
+        console: &dyn Console,
+    ) -> Result<RehearsalEnv<Self>>;
 
     fn provider(
-        stage: &Stage<Self>,
+        env: &RehearsalEnv<Self>,
         cluster: &Cluster,
         places: Places,
+        bootstrap: &Bootstrap,
     ) -> Result<Box<dyn Provider>>;
 
     fn fault(fault: Fault, hosts: &Hosts) -> Result<Self::Fault>;
@@ -47,8 +53,9 @@ pub trait Rehearsed: Hypervisor + Sync {
 
 struct Rehearsal<C: Rehearsed> {
     real: Box<dyn Provider>,
-    stage: Stage<C>,
+    env: RehearsalEnv<C>,
     hosts: Hosts,
+    bootstrap: Bootstrap,
 }
 
 /// The machines that `up` makes or is given, each with the name of its VM if it is one.
@@ -59,7 +66,11 @@ impl Hosts {
         let is_site = matches!(cluster.provider, spec::Provider::Ssh(_));
         let vm = |name| (!is_site).then(|| providers::gce::host_vm_name(&cluster.name, name));
         let pushed = cluster.machines().filter(spec::Machine::is_pushed);
-        Self(pushed.map(|it| (it.name.into(), vm(it.name))).collect())
+        Self(
+            pushed
+                .map(|machine| (machine.name.into(), vm(machine.name)))
+                .collect(),
+        )
     }
 
     fn has(&self, name: &str) -> bool {
@@ -78,7 +89,11 @@ impl Hosts {
 }
 
 /// `cluster` has lost its cloud's credentials by now.
-fn open_stage<C: Hypervisor>(cluster: &Cluster, console: &dyn Console) -> Result<Stage<C>> {
+fn open_env<C: Hypervisor>(
+    cluster: &Cluster,
+    setup: &Setup,
+    console: &dyn Console,
+) -> Result<RehearsalEnv<C>> {
     if let Some(os) = systems(cluster).into_iter().find(|os| os.suite().is_none()) {
         let why = format!(
             "a rehearsal runs only Debian, not {}; rehearse an `[env]` that sets `os`",
@@ -86,8 +101,8 @@ fn open_stage<C: Hypervisor>(cluster: &Cluster, console: &dyn Console) -> Result
         );
         bail!(BadRequest(why));
     }
-    privileges::become_root(&cluster.secrets)?;
-    Stage::open(&cluster.name, &places()?, console)
+    (setup.become_root)(&cluster.secrets)?;
+    RehearsalEnv::open(&cluster.name, &setup.places, console)
 }
 
 pub fn no_cloud() -> anyhow::Error {
@@ -97,33 +112,40 @@ pub fn no_cloud() -> anyhow::Error {
     .into()
 }
 
-pub fn open(cluster: &mut Cluster, console: &dyn Console) -> Result<Box<dyn Provider>> {
+/// Changes `cluster` so that it names nothing real.
+pub fn open(
+    cluster: &mut Cluster,
+    setup: Setup,
+    console: &dyn Console,
+) -> Result<Box<dyn Provider>> {
     match cluster.openstack {
-        Some(_) => open_on::<OpenStack>(cluster, console),
-        None => open_on::<Compute>(cluster, console),
+        Some(_) => open_on::<OpenStack>(cluster, setup, console),
+        None => open_on::<Compute>(cluster, setup, console),
     }
 }
 
 fn open_on<C: Rehearsed>(
     cluster: &mut Cluster,
+    setup: Setup,
     console: &dyn Console,
 ) -> Result<Box<dyn Provider>> {
-    let stage = C::stage(cluster, console)?;
+    let env = C::prepare(cluster, &setup, console)?;
     let places = Places {
-        state: stage.sandbox().data().join("operator"),
-        ..places()?
+        state: env.sandbox().data().join("operator"),
+        ..setup.places
     };
     Ok(Box::new(Rehearsal {
-        real: C::provider(&stage, cluster, places)?,
+        real: C::provider(&env, cluster, places, &setup.bootstrap)?,
+        bootstrap: setup.bootstrap,
         hosts: Hosts::of(cluster),
-        stage,
+        env,
     }))
 }
 
 /// The cluster's own comes first.
 fn systems(cluster: &Cluster) -> Vec<Os> {
     let mut systems = vec![cluster.os.unwrap_or_default()];
-    for os in cluster.machines().filter_map(|it| it.os()) {
+    for os in cluster.machines().filter_map(|machine| machine.os()) {
         if !systems.contains(&os) {
             systems.push(os);
         }
@@ -132,8 +154,9 @@ fn systems(cluster: &Cluster) -> Vec<Os> {
 }
 
 fn build_images<C: Rehearsed>(
-    stage: &Stage<C>,
+    env: &RehearsalEnv<C>,
     cluster: &Cluster,
+    bootstrap: &Bootstrap,
     console: &dyn Console,
 ) -> Result<()> {
     let is_stock = match std::env::var("SLURMYARD_REHEARSAL_IMAGE").as_deref() {
@@ -145,7 +168,11 @@ fn build_images<C: Rehearsed>(
     };
     let always_up = cluster
         .machines()
-        .filter(|it| it.nodeset.is_none_or(|set| it.index < set.statics()))
+        .filter(|machine| {
+            machine
+                .nodeset
+                .is_none_or(|set| machine.index < set.statics())
+        })
         .count();
     let mut images = BTreeMap::new();
     for os in systems(cluster) {
@@ -153,33 +180,32 @@ fn build_images<C: Rehearsed>(
         if is_stock {
             packages.extend(C::STOCK);
         } else {
-            packages.extend(roles::packages::for_image(cluster, os).chain(["nftables"]));
+            packages.extend(bootstrap.packages(os)?.chain(["nftables"]));
             packages.extend(cluster.image_packages.iter().map(String::as_str));
         }
         let packages: Vec<String> = packages.into_iter().map(String::from).collect();
         let name = if images.is_empty() { "" } else { os.name() };
         images.insert(
             name.to_owned(),
-            stage
-                .sandbox()
+            env.sandbox()
                 .guest_root(os, &packages, always_up, console)?,
         );
     }
-    images.extend(stage.sandbox().built_roots(cluster, console)?);
-    stage.set_images(images)
+    images.extend(env.sandbox().built_roots(cluster, console)?);
+    env.set_images(images)
 }
 
 // A method that fell back on its default would skip the real provider's.
 #[warn(clippy::missing_trait_methods)]
 impl<C: Rehearsed> Provider for Rehearsal<C> {
     fn start(&self, cluster: &Cluster, plan: &MachinePlan, console: &dyn Console) -> Result<()> {
-        build_images(&self.stage, cluster, console)?;
-        self.stage.keep_up()?;
+        build_images(&self.env, cluster, &self.bootstrap, console)?;
+        self.env.keep_up()?;
         self.real.start(cluster, plan, console)
     }
 
     fn fault(&self, fault: &Fault) -> Result<()> {
-        self.stage.inject(&C::fault(fault.clone(), &self.hosts)?)
+        self.env.inject(&C::fault(fault.clone(), &self.hosts)?)
     }
 
     fn destroy_burst(&self, purge: bool, console: &dyn Console) -> Result<()> {
@@ -188,7 +214,7 @@ impl<C: Rehearsed> Provider for Rehearsal<C> {
 
     fn destroy(&self, purge: bool, console: &dyn Console) -> Result<()> {
         self.real.destroy(purge, console)?;
-        let mut left: Vec<String> = self.stage.inventory()?.into_keys().collect();
+        let mut left: Vec<String> = self.env.inventory()?.into_keys().collect();
         left.retain(|path| purge || !path.contains(C::KEPT));
         // A pushed image is no cluster's.
         left.retain(|path| !path.contains("images/"));
@@ -199,11 +225,11 @@ impl<C: Rehearsed> Provider for Rehearsal<C> {
                 left.join(", ")
             );
         }
-        self.stage.end(purge, console)
+        self.env.end(purge, console)
     }
 
     fn kept_data(&self) -> Option<PathBuf> {
-        self.stage.kept_data()
+        self.env.kept_data()
     }
 
     /// Its public addresses lead nowhere.
@@ -257,7 +283,7 @@ impl<C: Rehearsed> Provider for Rehearsal<C> {
     }
 
     fn push_image(&self, image: &providers::ImageFile, console: &dyn Console) -> Result<String> {
-        self.stage.keep()?;
+        self.env.keep()?;
         self.real.push_image(image, console)
     }
 
