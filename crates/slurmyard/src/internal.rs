@@ -219,7 +219,7 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
         }
         Internal::Logs(command) => return commands::logs::run_internal(command, global, terminal),
         Internal::RunAs { user, argv } => host::run_as(&user, &argv)?,
-        Internal::Supervise { sandbox } => sandbox::supervise(sandbox, simcloud::attend)?,
+        Internal::Supervise { sandbox } => sandbox::supervise(sandbox, simcloud::serve_rehearsal)?,
         Internal::Launch { sandbox, machine } => sandbox::launch(sandbox, &machine)?,
         Internal::Enter {
             leader,

@@ -9,7 +9,6 @@ mod internal;
 mod manual;
 mod privileges;
 mod provider;
-mod rehearsal;
 mod show;
 mod simcloud_commands;
 

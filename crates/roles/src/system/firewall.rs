@@ -148,7 +148,7 @@ fn openings(protocol: Protocol, ports: &[Ports], from: &[Network]) -> Vec<String
         .iter()
         .flat_map(|from| ports.iter().map(move |ports| (from, ports)));
     pairs
-        .map(|(from, ports)| format!("{} {from} {protocol} dport {ports}", source(from.address)))
+        .map(|(from, ports)| format!("{} {from} {protocol} dport {ports}", source(from.address())))
         .collect()
 }
 
@@ -184,7 +184,7 @@ fn rules(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Str
         firewall
             .trusted
             .iter()
-            .map(|network| format!("{} {network}", source(network.address))),
+            .map(|network| format!("{} {network}", source(network.address()))),
     );
 
     accepted.extend(

@@ -7,7 +7,7 @@ use host::Console;
 use host::command::Run;
 use providers::Places;
 use serde_json::{Value, json};
-use simcloud::Stage;
+use simcloud::RehearsalEnv;
 use simcloud::gce::{Existing, Fault, Settings};
 
 use crate::support::{
@@ -37,18 +37,18 @@ impl Console for Yes {
 }
 
 struct Cloud {
-    stage: Stage,
+    stage: RehearsalEnv,
     project: Project,
 }
 
-fn open(project: &Project) -> Stage {
+fn open(project: &Project) -> RehearsalEnv {
     let cache = std::env::var("SLURMYARD_CACHE_DIR").unwrap_or("/var/cache/slurmyard".into());
     let places = Places {
         state: project.path("state"),
         cache: cache.into(),
         binary: BINARY.into(),
     };
-    Stage::open("test", &places, &Yes).unwrap()
+    RehearsalEnv::open("test", &places, &Yes).unwrap()
 }
 
 impl Cloud {
