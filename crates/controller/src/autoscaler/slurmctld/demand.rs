@@ -1,6 +1,6 @@
 //! Slurm's nodes and jobs in the fleet's terms, and the fleet's orders in Slurm's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use fleet::rollout::REIMAGE;
 use fleet::{Demand, GROUP_REPAIR, Job, Order, OrderKind, Power, Standing};
@@ -35,22 +35,29 @@ pub fn of(nodes: Vec<Node>, jobs: &[slurm::client::Job]) -> HashMap<String, Dema
         .into_iter()
         .map(|node| (node.name.clone(), of_node(&node)))
         .collect();
+    // No component of a heterogeneous job has started while another waits for a node.
+    let configuring = jobs.iter().filter(|job| job.is_configuring());
+    let configuring = HashSet::<_>::from_iter(configuring.map(|job| job.id.whole()));
+    let unrequeueable = jobs.iter().filter(|job| !job.can_requeue);
+    let unrequeueable = HashSet::<_>::from_iter(unrequeueable.map(|job| job.id.whole()));
     for job in jobs {
+        let id = job.id.whole();
+        let can_requeue = !unrequeueable.contains(&id);
         for node in &job.nodes {
             let Some(demand) = all.get_mut(node).filter(|demand| !demand.is_down) else {
                 continue;
             };
             demand.is_busy = true;
             // Of several, the one with most to lose.
-            if job.is_configuring()
+            if configuring.contains(&id)
                 && demand
                     .job
                     .as_ref()
-                    .is_none_or(|other| other.can_requeue && !job.can_requeue)
+                    .is_none_or(|other| other.can_requeue && !can_requeue)
             {
                 demand.job = Some(Job {
-                    id: job.id.to_string(),
-                    can_requeue: job.can_requeue,
+                    id: id.to_string(),
+                    can_requeue,
                 });
             }
         }
@@ -176,6 +183,32 @@ pub fn give(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_heterogeneous_job_waits_on_all_its_nodes_as_one_job() {
+        let components = [("7+0", "CONFIGURING", "n0"), ("7+1", "RUNNING", "n1")];
+        let jobs = components.map(|(id, state, node)| slurm::client::Job {
+            id: id.into(),
+            state: state.into(),
+            nodes: vec![node.into()],
+            can_requeue: node == "n0",
+            ..Default::default()
+        });
+        let nodes = components.map(|(.., name)| Node {
+            name: name.into(),
+            state: "allocated".parse().unwrap(),
+            reason: None,
+            cpus: 1,
+            allocated_cpus: 1,
+            memory_mib: 1,
+        });
+        let demand = of(nodes.into(), &jobs);
+        let whole = Some(Job {
+            id: "7".into(),
+            can_requeue: false,
+        });
+        assert_eq!([&demand["n0"].job, &demand["n1"].job], [&whole; 2]);
+    }
 
     #[test]
     fn only_what_we_or_slurm_took_out_is_ours_to_mend() {

@@ -3,6 +3,7 @@
 mod addresses;
 mod canaries;
 mod demand;
+mod heterogeneous;
 mod topology;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -17,6 +18,7 @@ pub use self::demand::note_resumed;
 use self::topology::Topology;
 use super::scheduler::{Known, Scheduler, Users};
 use super::{Place, Shared};
+use crate::troubles::attempt;
 use local::service::one_line;
 
 pub struct Slurmctld {
@@ -28,6 +30,9 @@ pub struct Slurmctld {
     told: HashMap<String, String>,
     /// The jobs that were waiting for nodes at the last look.
     configuring: HashSet<slurm::client::JobId>,
+    /// The nodes that were powering up, or about to, at the last poll.
+    booting: HashSet<String>,
+    split_jobs: heterogeneous::SplitJobs,
     addresses: addresses::Addresses,
     /// By starting node, why Slurm was told to begin its wait again. Slurm itself drops the reason.
     awaited: HashMap<String, String>,
@@ -43,6 +48,8 @@ impl Slurmctld {
             jobs: Vec::new(),
             told: HashMap::new(),
             configuring: HashSet::new(),
+            booting: HashSet::new(),
+            split_jobs: Default::default(),
             addresses: Default::default(),
             awaited: HashMap::new(),
             topology: Topology::default(),
@@ -58,6 +65,8 @@ impl Slurmctld {
         let nodes = local::slurm().partitions_nodes()?;
         self.jobs = local::slurm().allocations()?;
         self.save_started_jobs();
+        let repaired = self.split_jobs.repair(local::slurm(), &self.jobs);
+        attempt("a split heterogeneous job can't be requeued", repaired);
         self.addresses.note(&nodes);
         // A starting node has this flag until Slurm has begun the new wait.
         let unbegun = nodes
@@ -65,6 +74,9 @@ impl Slurmctld {
             .filter(|it| self.awaited.contains_key(&it.name) && it.state.has_flag("powered_down"));
         let unbegun = HashSet::<String>::from_iter(unbegun.map(|it| it.name.clone()));
         let mut all = demand::of(nodes, &self.jobs);
+        let booting =
+            (all.iter()).filter(|(_, demand)| demand.is_busy && demand.power != Power::On);
+        self.booting = booting.map(|(node, _)| node.clone()).collect();
         self.awaited.retain(|node, why| {
             let starting = all.get_mut(node).filter(|it| it.power == Power::Starting);
             let Some(demand) = starting else {
@@ -127,24 +139,37 @@ impl Scheduler for Slurmctld {
 
     fn obey(&mut self, decided: &Decisions) -> Result<()> {
         let slurm = local::slurm();
-        self.told
-            .retain(|job, _| self.jobs.iter().any(|it| *it.id == *job));
-        let by_id = HashMap::<_, _>::from_iter(self.jobs.iter().map(|it| (it.id.as_str(), it)));
+        let mut components = HashMap::<String, Vec<_>>::new();
+        for job in &self.jobs {
+            components
+                .entry(job.id.whole().into())
+                .or_default()
+                .push(job);
+        }
+        self.told.retain(|id, _| components.contains_key(id));
         for (id, why) in &decided.job_notes {
             let text = format!("slurmyard: {}", one_line(why));
             if self.told.get(id) != Some(why)
-                && let Some(job) = by_id.get(id.as_str())
-                && slurm.tell_job(job, &text).is_ok()
+                && let Some(jobs) = components.get(id)
+                && jobs.iter().all(|job| slurm.tell_job(job, &text).is_ok())
             {
                 self.told.insert(id.clone(), why.clone());
             }
         }
         let pointed = self.addresses.point(&self.shared);
-        let refused = demand::give(slurm, &decided.orders).into_iter().next();
-        let awaits =
-            (decided.orders.iter()).filter(|it| it.kind == OrderKind::Await && refused.is_none());
+        let mut orders = decided.orders.clone();
+        let (jobs, nodes) = heterogeneous::split_by(&orders, &self.jobs, &self.booting);
+        let requeued = heterogeneous::requeue(slurm, &jobs);
+        if requeued.is_err() {
+            // The next pass gives these orders again.
+            orders.retain(|order| !nodes.contains(&order.node));
+        }
+        let refused = demand::give(slurm, &orders).into_iter().next();
+        let awaits = orders
+            .iter()
+            .filter(|it| it.kind == OrderKind::Await && refused.is_none());
         (self.awaited).extend(awaits.map(|it| (it.node.clone(), it.reason.clone())));
-        refused.map_or(pointed, |why| Err(anyhow!(why)))
+        refused.map_or(requeued.and(pointed), |why| Err(anyhow!(why)))
     }
 
     fn reserve(&mut self, canaries: &BTreeSet<String>) -> Result<BTreeSet<String>> {

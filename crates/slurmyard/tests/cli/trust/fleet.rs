@@ -75,11 +75,38 @@ fn the_daemon_scales_through_damaged_files_and_a_full_disk_and_mends_itself() {
     project.finish_job(&second);
 }
 
+/// Needs n1 up and n4 powered down, and leaves n4 up.
+fn assert_heterogeneous_job_is_requeued_whole(project: &Project) {
+    project.ok("fault stockout");
+    let job = project.submit("-w n4 : -w n1");
+    let await_both = |state: &str| {
+        let states = || project.user("squeue -h -o %T | xargs");
+        eventually(&format!("{state} {state}"), states);
+    };
+    project.await_text("given up", || {
+        project.explained("n4")["history"].to_string()
+    });
+    await_both("PENDING");
+    project.ok("fault clear");
+    await_both("RUNNING");
+
+    // Here Slurm requeues the first component before the daemon can act.
+    project.root("ctl", "scontrol update node=n4 state=down reason=fan");
+    await_both("PENDING");
+    project.root("ctl", "scontrol update node=n4 state=resume");
+    project.user(&format!("touch release-{job}"));
+    eventually("COMPLETED COMPLETED", || {
+        project.user(&format!("sacct -nXP -j {job} -o state | xargs"))
+    });
+}
+
 #[test]
 #[ignore = "needs root"]
-fn each_power_order_ends_with_the_node_in_service() {
+fn a_heterogeneous_job_stays_whole_and_each_power_order_ends_with_the_node_in_service() {
+    // Only the backfill scheduler starts heterogeneous jobs.
+    let backfill = "[slurm.conf]\nSchedulerParameters = 'bf_interval=2'";
     let project = &SANDBOX.up(
-        QUICK,
+        &QUICK.replace("[slurm.conf]", backfill),
         "[nodesets.cpu]\ncpus = 1\nmemory = '1G'\nnames = 'n[1-4]'\nstatic = 3\nburst = 1",
     );
     let order = |node: &str, state: &str| {
@@ -88,6 +115,10 @@ fn each_power_order_ends_with_the_node_in_service() {
             &format!("scontrol update node={node} state={state} reason=refresh"),
         );
     };
+    assert_heterogeneous_job_is_requeued_whole(project);
+    order("n4", "power_down");
+    project.await_state("n4", "idle+powered_down");
+
     let (waited_for, ended) = (project.start_job("-w n1"), project.start_job("-w n2"));
     order("n4", "power_up");
     project.await_state("n4", "idle");
