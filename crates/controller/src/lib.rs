@@ -7,6 +7,7 @@ mod metrics;
 mod portal_feed;
 pub mod reinstall;
 mod resume;
+mod service;
 mod storage;
 mod troubles;
 mod watch;

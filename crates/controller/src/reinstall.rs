@@ -30,14 +30,14 @@ const REGISTRATION: Duration = Duration::from_secs(300);
 
 /// All that is needed to set a node up again. It is on disk before the command runs.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct SavedNode {
     old_boot: String,
     setup: Setup,
     keys: HostKeys,
     has_run: bool,
 }
 
-impl Stored for Order {
+impl Stored for SavedNode {
     const FORMAT: u64 = 1;
 }
 
@@ -53,12 +53,15 @@ pub fn serve(say: fn(&str), is_superseded: fn() -> bool) -> Result<()> {
             return Ok(());
         }
         let nodes = slurm().partitions_nodes().unwrap_or_default();
-        for node in nodes.iter().filter(|it| settings.nodes.contains(&it.name)) {
+        for node in nodes
+            .iter()
+            .filter(|node| settings.nodes.contains(&node.name))
+        {
             let is_asked = node.state.has_flag("reboot_issued") && is_for_reimaging(node);
             if (is_asked || folder(&node.name).exists()) && !working.contains_key(&node.name) {
                 let (name, settings) = (node.name.clone(), settings.clone());
-                let thread =
-                    std::thread::Builder::new().spawn(move || attend(&name, &settings, say))?;
+                let thread = std::thread::Builder::new()
+                    .spawn(move || reinstall_or_give_up(&name, &settings, say))?;
                 working.insert(node.name.clone(), thread);
             }
         }
@@ -70,7 +73,7 @@ fn folder(node: &str) -> PathBuf {
     Path::new(ORDERS).join(node)
 }
 
-fn attend(node: &str, settings: &Settings, say: fn(&str)) {
+fn reinstall_or_give_up(node: &str, settings: &Settings, say: fn(&str)) {
     let say = |what: &str| say(&format!("{node}: {what}"));
     let outcome = reprovision(node, settings, &say).or_else(|error| {
         say(&format!("{error:#}"));
@@ -91,20 +94,20 @@ fn reprovision(node: &str, settings: &Settings, say: &dyn Fn(&str)) -> Result<()
         Path::new(ORDERS).join(format!("{node}.host-keys.tar.gz")),
     );
     let ssh = Ssh::from_controller(node)?;
-    let mut order = match Order::load(&path)? {
-        Some(order) => order,
-        None => take_order(&ssh, node)
+    let mut saved = match SavedNode::load(&path)? {
+        Some(saved) => saved,
+        None => save_node(&ssh, node)
             .context("the controller's root can't log in to it, so it was left as it is")?,
     };
     let timeout = Duration::from_secs(settings.timeout_seconds);
-    if !order.has_run {
+    if !saved.has_run {
         if !is_still_out(node)? {
-            say("it is no longer waiting to be reimaged");
+            say("the node is no longer waiting to be reimaged");
             return Ok(());
         }
         disk::make_dir(&folder(node), 0o700)?;
-        order.save(&path)?;
-        disk::write(&keys, &order.keys.archive.0, 0o600, None)?;
+        saved.save(&path)?;
+        disk::write(&keys, &saved.keys.archive.0, 0o600, None)?;
         say("running the site's command");
         let command = Run::new(&settings.command).env("SLURMYARD_NODE", node);
         let command = command.env("SLURMYARD_HOST_KEYS", &keys.to_string_lossy());
@@ -115,14 +118,14 @@ fn reprovision(node: &str, settings: &Settings, say: &dyn Fn(&str)) -> Result<()
             output.code,
             output.last_words()
         );
-        order.has_run = true;
-        order.save(&path)?;
+        saved.has_run = true;
+        saved.save(&path)?;
     }
-    say("waiting for it to boot");
-    let session = wait::until("it to boot again", timeout, || {
+    say("waiting for the node to boot");
+    let session = wait::until("the node to boot again", timeout, || {
         std::thread::sleep(PAUSE);
         Ok(match boot_id(&ssh, node) {
-            Ok(id) if id == order.old_boot => Poll::Pending("it has not gone down".into()),
+            Ok(id) if id == saved.old_boot => Poll::Pending("the node has not gone down".into()),
             booted => match booted.and_then(|_| ssh.session(node)) {
                 Ok(session) => Poll::Ready(session),
                 Err(error) => Poll::Pending(format!("{error:#}")),
@@ -132,22 +135,22 @@ fn reprovision(node: &str, settings: &Settings, say: &dyn Fn(&str)) -> Result<()
     let is_old = session.output(&Run::new(["test", "-e", OLD_ROOT]))?.code == 0;
     ensure!(!is_old, "it booted its old system");
     if is_still_out(node)? {
-        order.keys.give(&session)?;
-        set_up(&session, order.setup, say)?;
+        saved.keys.give(&session)?;
+        set_up(&session, saved.setup, say)?;
         return_to_service(node)?;
     }
-    say("it is back");
+    say("the node is back");
     disk::remove_file(&keys)
 }
 
 /// An order may be old, and its node long since back under jobs.
 fn is_still_out(name: &str) -> Result<bool> {
     wait::until("slurmctld to answer", REGISTRATION, || {
-        let is_out = |it: &Node| {
-            it.name == name
-                && (it.state.is_down() || it.state.has_flag("reboot_issued"))
-                && !it.state.is_busy()
-                && (is_for_reimaging(it) || has_timed_out(it))
+        let is_out = |node: &Node| {
+            node.name == name
+                && (node.state.is_down() || node.state.has_flag("reboot_issued"))
+                && !node.state.is_busy()
+                && (is_for_reimaging(node) || has_timed_out(node))
         };
         Ok(match slurm().partitions_nodes() {
             Ok(nodes) => Poll::Ready(nodes.iter().any(is_out)),
@@ -159,14 +162,14 @@ fn is_still_out(name: &str) -> Result<bool> {
 fn has_timed_out(node: &Node) -> bool {
     node.reason
         .as_deref()
-        .is_some_and(|it| it.ends_with("reboot timed out"))
+        .is_some_and(|reason| reason.ends_with("reboot timed out"))
 }
 
-fn take_order(ssh: &Ssh, node: &str) -> Result<Order> {
+fn save_node(ssh: &Ssh, node: &str) -> Result<SavedNode> {
     let session = ssh.session(node)?;
     let setup = session.stdout(&Run::new(["cat", host::SETUP]))?;
     session.stdout(&Run::new(["touch", OLD_ROOT]))?;
-    Ok(Order {
+    Ok(SavedNode {
         old_boot: boot_id(ssh, node)?,
         setup: Setup::decode(setup.as_bytes())?,
         keys: HostKeys::read(&session)?,
@@ -176,11 +179,10 @@ fn take_order(ssh: &Ssh, node: &str) -> Result<Order> {
 
 /// Fails until the boot is over.
 fn boot_id(ssh: &Ssh, node: &str) -> Result<String> {
-    let script = "systemctl is-system-running | grep -Eqx 'running|degraded' || { echo it is not yet up >&2; exit 1; }
-                  cat /proc/sys/kernel/random/boot_id";
+    let script = include_str!("boot_id.sh");
     let ssh = ssh.command(node, &["sh", "-c", script].map(String::from))?;
     let words = [ssh.get_program()].into_iter().chain(ssh.get_args());
-    let output = Run::new(words.map(|it| it.to_string_lossy())).output()?;
+    let output = Run::new(words.map(|word| word.to_string_lossy())).output()?;
     ensure!(output.code == 0, "{}", output.stderr.trim());
     Ok(output.stdout)
 }
@@ -195,14 +197,14 @@ fn set_up(node: &Session, setup: Setup, say: &dyn Fn(&str)) -> Result<()> {
 fn return_to_service(name: &str) -> Result<()> {
     wait::until("its slurmd to register", REGISTRATION, || {
         let nodes = slurm().partitions_nodes().unwrap_or_default();
-        let Some(node) = nodes.iter().find(|it| it.name == name) else {
-            return Ok(Poll::Pending("slurmctld does not list it".into()));
+        let Some(node) = nodes.iter().find(|node| node.name == name) else {
+            return Ok(Poll::Pending("slurmctld does not list the node".into()));
         };
         if has_timed_out(node) {
             slurm().resume(&[name.into()])?;
         }
         Ok(match node.state.has_flag("reboot_issued") {
-            true => Poll::Pending(format!("to Slurm it is {}", node.state)),
+            true => Poll::Pending(format!("Slurm lists the node as {}", node.state)),
             false => Poll::Ready(()),
         })
     })

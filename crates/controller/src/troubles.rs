@@ -1,4 +1,4 @@
-//! What is failing in the daemon now, in any of its threads. `status` and `doctor` show it.
+//! The daemon's current errors, from all of its threads. `status` and `doctor` show them.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -18,7 +18,7 @@ pub fn attempt<T>(what: &str, outcome: Result<T>) -> Option<T> {
     outcome.ok()
 }
 
-/// Likewise, for a caller that passes the error on.
+/// Like [`attempt`], for a caller that passes the error on.
 pub fn note<T>(what: &str, outcome: &Result<T>) {
     let Err(error) = outcome else {
         return drop(locked(&TROUBLES).remove(what));
@@ -26,7 +26,7 @@ pub fn note<T>(what: &str, outcome: &Result<T>) {
     let text = format!("{what}: {error:#}");
     let before = locked(&TROUBLES).insert(what.into(), text.clone());
     if before.as_ref() != Some(&text) {
-        local::service::log(&text);
+        tracing::warn!("{text}");
     }
 }
 

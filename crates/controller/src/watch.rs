@@ -1,16 +1,18 @@
-//! One look at Slurm for all who read it, on a thread of its own so that a long queue never delays the fleet.
+//! Polls Slurm's nodes and queue once for the tenant audit, the exporter and the portal feed.
+//!
+//! The poll has its own thread, so that a long queue never delays the autoscaler.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use host::disk::Stored;
 use host::parallel::locked;
 use slurm::client::{Job, Node};
 
-use crate::autoscaler::{FleetSlot, Place};
-use crate::troubles;
+use crate::autoscaler::place::Place;
+use crate::autoscaler::roster::FleetSlot;
+pub use crate::storage::settings::load_if_enabled as settings;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -32,50 +34,44 @@ pub struct Sight {
     pub round: u64,
 }
 
+/// What the tenant audit found, for the exporter to show.
+#[derive(Default)]
+pub struct Findings {
+    mixed: Mutex<Option<Vec<String>>>,
+}
+
+impl Findings {
+    /// The nodes that now hold more than one tenant, or `None` if nothing is audited.
+    pub fn mixed_nodes(&self) -> Option<Vec<String>> {
+        self.mixed().clone()
+    }
+
+    pub fn mixed(&self) -> MutexGuard<'_, Option<Vec<String>>> {
+        locked(&self.mixed)
+    }
+}
+
 pub struct Watch {
     place: Place,
     pub fleet: FleetSlot,
-    pub findings: crate::audit::Findings,
+    pub findings: Findings,
     sight: Mutex<Sight>,
     renewed: Condvar,
     looker: OnceLock<()>,
 }
 
-/// Starts the readers that the cluster has.
-pub fn start(place: Place, fleet: FleetSlot) -> Result<()> {
-    let watch = Arc::new(Watch {
-        place,
-        fleet,
-        findings: crate::audit::Findings::default(),
-        sight: Mutex::default(),
-        renewed: Condvar::new(),
-        looker: OnceLock::new(),
-    });
-    let start = |what, reader: fn(&Arc<Watch>) -> Result<()>| {
-        let watch = watch.clone();
-        troubles::start(what, move || reader(&watch))
-    };
-    start("the tenant audit is not running", crate::audit::start)?;
-    start(
-        "the daemon's exporter is not running",
-        crate::metrics::start,
-    )?;
-    start(
-        "the portal's feed is not running",
-        crate::portal_feed::start,
-    )
-}
-
-/// A reader's file, if the cluster has that reader. One that has left the cluster stays on disk until `up` ends.
-pub fn settings<T: Stored>(path: &str) -> Result<Option<T>> {
-    let wanted = std::env::var("SLURMYARD_READS").unwrap_or_default();
-    match wanted.split(':').any(|it| it == path) {
-        true => crate::storage::settings::load(path).map(Some),
-        false => Ok(None),
-    }
-}
-
 impl Watch {
+    pub fn new(place: Place, fleet: FleetSlot) -> Arc<Self> {
+        Arc::new(Self {
+            place,
+            fleet,
+            findings: Findings::default(),
+            sight: Mutex::default(),
+            renewed: Condvar::new(),
+            looker: OnceLock::new(),
+        })
+    }
+
     /// Never waits for Slurm. Nothing looks at it until a reader has asked.
     pub fn latest(self: &Arc<Self>) -> Sight {
         self.sight().clone()
@@ -83,11 +79,11 @@ impl Watch {
 
     /// Waits for a later round, but for no more than a minute.
     pub fn after(self: &Arc<Self>, round: u64) -> Sight {
-        let waited = self
-            .renewed
-            .wait_timeout_while(self.sight(), Duration::from_secs(60), |it| {
-                it.round <= round
-            });
+        let waited =
+            self.renewed
+                .wait_timeout_while(self.sight(), Duration::from_secs(60), |sight| {
+                    sight.round <= round
+                });
         waited.unwrap_or_else(PoisonError::into_inner).0.clone()
     }
 
@@ -103,7 +99,7 @@ impl Watch {
         loop {
             let began = Instant::now();
             let look = self.look();
-            let fleet = self.fleet.get().and_then(|it| it.status().ok());
+            let fleet = self.fleet.get().and_then(|shared| shared.status().ok());
             let mut sight = self.sight();
             sight.problem = look.as_ref().err().map(|error| format!("{error:#}"));
             if let Ok(look) = look {

@@ -7,8 +7,8 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use slurmyard_fleet::{
-    Agent, Choice, Condition, Demand, Fleet, Job, Machine, MachineState, Memory, Policy, Pool,
-    Power, Seen,
+    Agent, Choice, Condition, Demand, Fleet, FleetState, Job, Machine, MachineState, Observation,
+    Policy, Pool, Power,
 };
 
 const POOLS: usize = 10;
@@ -79,20 +79,20 @@ fn median_milliseconds(count: usize) -> f64 {
             });
         }
     }
-    let seen = Seen {
+    let observed = Observation {
         demand: &demand,
         machines: &machines,
         agents: &agents,
         operator_at_work: false,
         spending_stop: None,
     };
-    let mut fleet = Fleet::new(Memory::new("salt".into()));
+    let mut fleet = Fleet::new(FleetState::new("salt".into()));
     let mut times = Vec::new();
     for pass in 0..PASSES {
         // So that each pass has all of its launches and deletes to decide.
-        fleet.memory.intents.clear();
+        fleet.state.intents.clear();
         let start = Instant::now();
-        black_box(fleet.decide(&pools, POLICY, seen, 1000 + 5 * pass));
+        black_box(fleet.decide(&pools, POLICY, observed, 1000 + 5 * pass));
         times.push(start.elapsed());
     }
     times.sort();

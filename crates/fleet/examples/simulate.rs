@@ -13,7 +13,7 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let mut args = std::env::args().skip(1).peekable();
     let replays = args.next_if_eq("--replay").is_some();
-    let numbers: Result<Vec<u64>, _> = args.map(|it| it.parse()).collect();
+    let numbers: Result<Vec<u64>, _> = args.map(|arg| arg.parse()).collect();
     let (first, count) = match (replays, numbers.as_deref()) {
         (true, Ok(&[seed])) => (seed, 1),
         (false, Ok(&[count])) => (0, count),

@@ -45,7 +45,7 @@ pub struct Machine {
     pub trouble: Option<String>,
     /// The physical groups that it is in, the widest first.
     pub location: Vec<String>,
-    /// [`Work::Rebuild`] can give it its pool's shape. Any other is deleted and made again.
+    /// [`Work::Rebuild`] can give it its pool's template. Any other is deleted and made again.
     #[serde(default)]
     pub can_rebuild: bool,
 }
@@ -56,7 +56,7 @@ pub enum MachineState {
     #[default]
     Starting,
     Running,
-    /// It has failed, and the cloud is bringing it back.
+    /// The machine has failed, and the cloud is repairing it.
     Repairing,
     /// Also stopping, suspended, preempted, or being deleted.
     Stopped,
@@ -70,8 +70,8 @@ pub struct Intent {
     /// Nobody wants its machines any more. The provider withdraws it if it can, and still ends it.
     pub is_cancelled: bool,
     pub work: Work,
-    /// The shape to make. The driver gives the intent to a [`Cloud`] with the settings that had this
-    /// shape, and leaves it out if those are the latest, so a provider need not read it.
+    /// The template to make. The driver gives the intent to a [`Cloud`] with the settings that had this
+    /// template, and leaves it out if those are the latest, so a provider need not read it.
     #[serde(default)]
     pub shape: Option<String>,
 }
@@ -81,21 +81,21 @@ pub enum Work {
     Create(Launch),
     /// These very machines: a namesake with another id is left, and counts as done.
     Delete(Vec<Machine>),
-    /// These very machines, all of one pool, get a new root disk of its shape, and boot as new ones do.
+    /// These very machines, all of one pool, get a new root disk of its template, and boot as new ones do.
     ///
     /// Each that is done has another id from then on. A namesake with another id is left, and counts
     /// as done. One that is not done is deleted and made again.
     Rebuild(Vec<Machine>),
 }
 
-/// Of any size: the provider splits it as its limits demand.
+/// A request for any number of machines. The provider splits it to fit the cloud's limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub pool: String,
     pub nodes: Vec<String>,
     /// Best first, and all Spot or none. The provider tries the first, and as many more as it can at once.
     pub choices: Vec<Choice>,
-    /// They are for one job, which has no use for fewer, and wants them close together.
+    /// The machines are for one job, which has no use for fewer, and wants them close together.
     pub all_or_none: bool,
     pub job: Option<String>,
 }
@@ -121,7 +121,7 @@ pub struct Failure {
     pub cause: Cause,
     /// In the cloud's own words, with its code, and the name of any quota.
     pub reason: String,
-    /// Those that were tried, and are short. With none, all of the launch's.
+    /// The choices that were tried and are short. Empty means all of the launch's choices.
     pub choices: Vec<Choice>,
 }
 
@@ -136,13 +136,14 @@ impl Work {
     pub fn nodes(&self) -> Vec<&str> {
         match self {
             Work::Create(launch) => launch.nodes.iter().map(String::as_str).collect(),
-            Work::Delete(machines) | Work::Rebuild(machines) => {
-                machines.iter().map(|it| it.node.as_str()).collect()
-            }
+            Work::Delete(machines) | Work::Rebuild(machines) => machines
+                .iter()
+                .map(|machine| machine.node.as_str())
+                .collect(),
         }
     }
 
-    /// The pool whose shape it makes.
+    /// The pool whose template it makes.
     pub fn pool(&self) -> Option<&str> {
         match self {
             Work::Create(launch) => Some(&launch.pool),

@@ -1,4 +1,4 @@
-//! One pass over all nodes.
+//! One decision pass: reconciles each pool, then deletes orphaned machines and continues the rollout.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -6,29 +6,29 @@ use crate::fence::Fence;
 use crate::launches;
 use crate::node::Pending;
 use crate::rollout::Waiting;
-use crate::watch::Watch;
+use crate::timers::NodeTimers;
 use crate::{
-    Decisions, Event, Intent, Machine, Memory, Order, OrderKind, Policy, Pool, Power, Seen,
-    Standing, Time, Work,
+    Decisions, DrainState, Event, FleetState, Intent, Machine, Observation, Order, OrderKind,
+    Policy, Pool, Power, Time, Work,
 };
 
 pub struct Fleet {
-    pub memory: Memory,
+    pub state: FleetState,
     /// The nodes that the scheduler keeps users from for us, as the driver last saw.
     pub reserved: BTreeSet<String>,
-    /// By pool, in the order of its nodes, so that a pass reads them without a look-up.
-    watches: HashMap<String, Vec<Watch>>,
+    /// By pool, in the order of its nodes, so that a pass reads them without a poll-up.
+    pool_timers: HashMap<String, Vec<NodeTimers>>,
 }
 
 /// What one pass has found out, and decided so far.
 pub(crate) struct Pass<'a> {
-    pub seen: Seen<'a>,
+    pub observed: Observation<'a>,
     pub policy: Policy,
     pub now: Time,
-    /// By node, those that no pool has claimed yet.
+    /// By node, the machines that no pool has claimed yet.
     pub machines: HashMap<&'a str, &'a Machine>,
-    /// Likewise, any more of the same name.
-    pub twins: HashMap<&'a str, Vec<&'a Machine>>,
+    /// By node, further unclaimed machines of the same name.
+    pub duplicates: HashMap<&'a str, Vec<&'a Machine>>,
     pub pending: HashMap<&'a str, Pending<'a>>,
     pub link_is_down: bool,
     /// Nodes that no longer need what is pending for them.
@@ -36,7 +36,7 @@ pub(crate) struct Pass<'a> {
     /// By job, why it was given up.
     pub failed_jobs: HashMap<&'a str, String>,
     pub deletes: Vec<(&'a Machine, String)>,
-    /// By node, those that are not safely out of service for the delete that is pending.
+    /// The nodes that are not safely out of service for their pending delete.
     pub fences: HashMap<&'a str, Fence>,
     pub reserved: &'a BTreeSet<String>,
     pub waiting: Waiting<'a>,
@@ -44,34 +44,34 @@ pub(crate) struct Pass<'a> {
 }
 
 impl Fleet {
-    pub fn new(memory: Memory) -> Self {
+    pub fn new(state: FleetState) -> Self {
         Self {
-            memory,
+            state,
             reserved: BTreeSet::new(),
-            watches: HashMap::new(),
+            pool_timers: HashMap::new(),
         }
     }
 
-    /// Adds intents to the memory, and returns the rest. It reads no clock, and does no I/O.
+    /// Adds intents to the state, and returns the rest. It reads no clock, and does no I/O.
     pub fn decide(
         &mut self,
         pools: &[Pool],
         policy: Policy,
-        seen: Seen<'_>,
+        observed: Observation<'_>,
         now: Time,
     ) -> Decisions {
-        self.memory.forget_old(now);
+        self.state.forget_old(now);
         // Set aside, so that the pass can read them while it adds others.
-        let mut intents = std::mem::take(&mut self.memory.intents);
+        let mut intents = std::mem::take(&mut self.state.intents);
         let mut remote = pools
             .iter()
             .filter(|pool| pool.is_remote)
             .flat_map(|pool| &pool.nodes);
         let mut pass = Pass {
-            machines: HashMap::with_capacity(seen.machines.len()),
-            twins: HashMap::new(),
+            machines: HashMap::with_capacity(observed.machines.len()),
+            duplicates: HashMap::new(),
             pending: pending(&intents),
-            link_is_down: !remote.any(|node| seen.agents.contains_key(node)),
+            link_is_down: !remote.any(|node| observed.agents.contains_key(node)),
             unwanted: HashSet::new(),
             failed_jobs: HashMap::new(),
             deletes: Vec::new(),
@@ -79,40 +79,46 @@ impl Fleet {
             reserved: &self.reserved,
             waiting: Waiting::default(),
             out: Decisions::default(),
-            seen,
+            observed,
             policy,
             now,
         };
-        for machine in seen
+        for machine in observed
             .machines
             .iter()
-            .filter(|it| !self.memory.is_deleted(it))
+            .filter(|machine| !self.state.is_deleted(machine))
         {
-            if let Some(twin) = pass.machines.insert(&machine.node, machine) {
-                pass.twins.entry(&machine.node).or_default().push(twin);
+            if let Some(duplicate) = pass.machines.insert(&machine.node, machine) {
+                pass.duplicates
+                    .entry(&machine.node)
+                    .or_default()
+                    .push(duplicate);
             }
         }
-        pass.review_rollout(pools, &mut self.memory);
-        let mut earlier = std::mem::take(&mut self.watches);
+        pass.review_rollout(pools, &mut self.state);
+        let mut earlier = std::mem::take(&mut self.pool_timers);
         for pool in pools {
-            let mut watches = earlier.remove(&pool.name).unwrap_or_default();
-            watches.resize_with(pool.nodes.len(), Watch::default);
-            pass.tend(pool, &mut watches, &mut self.memory);
-            self.watches.insert(pool.name.clone(), watches);
+            let mut pool_timers = earlier.remove(&pool.name).unwrap_or_default();
+            pool_timers.resize_with(pool.nodes.len(), NodeTimers::default);
+            pass.reconcile_pool(pool, &mut pool_timers, &mut self.state);
+            self.pool_timers.insert(pool.name.clone(), pool_timers);
         }
         pass.drop_failed_jobs_nodes(pools);
         pass.find_orphans();
-        pass.delete(&mut self.memory);
-        pass.deal_turns(&mut self.memory);
-        pass.lift_reservations(&self.memory);
-        let cancelled: Vec<bool> = intents.values().map(|it| pass.is_unwanted(it)).collect();
-        let withdrawn = pass.clear_deletes(intents.values().chain(self.memory.intents.values()));
+        pass.delete(&mut self.state);
+        pass.start_next_batch(&mut self.state);
+        pass.lift_reservations(&self.state);
+        let cancelled: Vec<bool> = intents
+            .values()
+            .map(|intent| pass.is_unwanted(intent))
+            .collect();
+        let withdrawn = pass.clear_deletes(intents.values().chain(self.state.intents.values()));
         let out = pass.out;
         for (intent, is_cancelled) in intents.values_mut().zip(cancelled) {
             intent.is_cancelled |= is_cancelled;
         }
         intents.retain(|key, _| !withdrawn.contains(key));
-        self.memory.intents.append(&mut intents);
+        self.state.intents.append(&mut intents);
         out
     }
 }
@@ -125,13 +131,15 @@ fn pending(intents: &BTreeMap<String, Intent>) -> HashMap<&str, Pending<'_>> {
             Work::Create(launch) => {
                 pending.extend(launch.nodes.iter().map(|node| (&**node, Pending::Create)))
             }
-            Work::Rebuild(machines) => {
-                pending.extend(machines.iter().map(|it| (&*it.node, Pending::Rebuild)))
-            }
+            Work::Rebuild(machines) => pending.extend(
+                machines
+                    .iter()
+                    .map(|machine| (&*machine.node, Pending::Rebuild)),
+            ),
             Work::Delete(machines) => pending.extend(
                 machines
                     .iter()
-                    .map(|it| (&*it.node, Pending::Delete(&it.id))),
+                    .map(|machine| (&*machine.node, Pending::Delete(&machine.id))),
             ),
         }
     }
@@ -139,12 +147,14 @@ fn pending(intents: &BTreeMap<String, Intent>) -> HashMap<&str, Pending<'_>> {
 }
 
 impl Pass<'_> {
-    /// Those that have resisted go apart, so that they hold up no other.
-    fn delete(&mut self, memory: &mut Memory) {
+    /// Machines whose delete has failed before get separate intents, so that they delay no other.
+    fn delete(&mut self, state: &mut FleetState) {
         let (mut together, mut suspects, mut names) = (Vec::new(), Vec::new(), HashSet::new());
         for (machine, why) in std::mem::take(&mut self.deletes) {
-            let stuck = memory.stuck.get(&machine.node);
-            if stuck.is_some_and(|it| it.holds(self.now)) || !names.insert(&machine.node) {
+            let stuck = state.stuck.get(&machine.node);
+            if stuck.is_some_and(|backoff| backoff.is_active(self.now))
+                || !names.insert(&machine.node)
+            {
                 continue;
             }
             self.out.events.push(Event {
@@ -157,10 +167,10 @@ impl Pass<'_> {
             }
         }
         for machines in launches::apart(&suspects) {
-            memory.intend(Work::Delete(machines.to_vec()), None, self.now);
+            state.add_intent(Work::Delete(machines.to_vec()), None, self.now);
         }
         if !together.is_empty() {
-            memory.intend(Work::Delete(together), None, self.now);
+            state.add_intent(Work::Delete(together), None, self.now);
         }
     }
 
@@ -171,9 +181,13 @@ impl Pass<'_> {
             let (Work::Delete(machines) | Work::Rebuild(machines)) = &intent.work else {
                 continue;
             };
-            let fences = machines
-                .iter()
-                .filter_map(|it| Some((*self.fences.get(&*it.node)?, &it.node, &it.id)));
+            let fences = machines.iter().filter_map(|machine| {
+                Some((
+                    *self.fences.get(&*machine.node)?,
+                    &machine.node,
+                    &machine.id,
+                ))
+            });
             match fences.max() {
                 None | Some((Fence::Holds, ..)) => {
                     self.out.cleared.insert(intent.key.clone());
@@ -191,18 +205,26 @@ impl Pass<'_> {
         withdrawn
     }
 
-    fn lift_reservations(&mut self, memory: &Memory) {
+    fn lift_reservations(&mut self, state: &FleetState) {
         // An `up` hides nodes, among which may be another driver's canary.
-        if !self.seen.operator_at_work {
-            let is_needed = |node: &String| memory.turns.get(node).is_some_and(|it| it.is_reserved);
-            let spare = self.reserved.iter().filter(|it| !is_needed(it));
+        if !self.observed.operator_at_work {
+            let is_needed = |node: &String| {
+                state
+                    .updates
+                    .get(node)
+                    .is_some_and(|update| update.is_reserved)
+            };
+            let spare = self.reserved.iter().filter(|node| !is_needed(node));
             self.out.unreserve.extend(spare.cloned());
         }
     }
 
     fn is_unwanted(&self, intent: &Intent) -> bool {
         match &intent.work {
-            Work::Create(launch) => launch.nodes.iter().all(|it| self.unwanted.contains(&**it)),
+            Work::Create(launch) => launch
+                .nodes
+                .iter()
+                .all(|node| self.unwanted.contains(&**node)),
             Work::Delete(_) | Work::Rebuild(_) => false,
         }
     }
@@ -212,24 +234,27 @@ impl Pass<'_> {
         if self.failed_jobs.is_empty() {
             return;
         }
-        let ordered: HashSet<String> = self.out.orders.iter().map(|it| it.node.clone()).collect();
+        let ordered: HashSet<String> = self
+            .out
+            .orders
+            .iter()
+            .map(|order| order.node.clone())
+            .collect();
         for node in pools
             .iter()
             .flat_map(|pool| pool.nodes.iter().skip(pool.statics))
         {
-            let starting = self
-                .seen
-                .demand
-                .get(node)
-                .filter(|it| it.power == Power::Starting && it.standing == Standing::Serving);
+            let starting = self.observed.demand.get(node).filter(|demand| {
+                demand.power == Power::Starting && demand.drain_state == DrainState::InService
+            });
             let job = starting
-                .and_then(|it| it.job.as_ref())
+                .and_then(|job| job.job.as_ref())
                 .filter(|job| self.failed_jobs.contains_key(&*job.id));
             if let Some(job) = job.filter(|_| !ordered.contains(node)) {
                 let reason = format!("job {} could not get all of its nodes", job.id);
                 self.out.orders.push(Order {
                     node: node.clone(),
-                    kind: OrderKind::Doom,
+                    kind: OrderKind::Replace,
                     reason,
                 });
             }
@@ -243,18 +268,26 @@ impl Pass<'_> {
 
     /// The machines that no pool has claimed.
     fn find_orphans(&mut self) {
-        let twins = self.twins.values().flatten();
-        let mut orphans: Vec<&Machine> = self.machines.values().chain(twins).copied().collect();
-        orphans.retain(|it| {
-            let is_busy = self.seen.demand.get(&it.node).is_some_and(|it| it.is_busy);
-            let is_pending = self.pending.contains_key(it.node.as_str());
+        let duplicates = self.duplicates.values().flatten();
+        let mut orphans: Vec<&Machine> =
+            self.machines.values().chain(duplicates).copied().collect();
+        orphans.retain(|machine| {
+            let is_busy = self
+                .observed
+                .demand
+                .get(&machine.node)
+                .is_some_and(|demand| demand.is_busy);
+            let is_pending = self.pending.contains_key(machine.node.as_str());
             if is_busy && is_pending {
-                self.fences.insert(&it.node, Fence::IsBreached);
+                self.fences.insert(&machine.node, Fence::IsBreached);
             }
-            !is_busy && !it.is_operators && !is_pending
+            !is_busy && !machine.is_operators && !is_pending
         });
-        orphans.sort_by_key(|it| (&it.node, &it.id));
-        self.deletes
-            .extend(orphans.into_iter().map(|it| (it, "it is an orphan".into())));
+        orphans.sort_by_key(|machine| (&machine.node, &machine.id));
+        self.deletes.extend(
+            orphans
+                .into_iter()
+                .map(|machine| (machine, "it is an orphan".into())),
+        );
     }
 }

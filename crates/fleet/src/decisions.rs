@@ -1,4 +1,4 @@
-//! What a pass asks of its driver.
+//! The output of a decision pass: orders for the scheduler, and other work for the driver.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +11,9 @@ pub struct Decisions {
     pub cleared: BTreeSet<String>,
     /// By job, why it is still without its nodes.
     pub job_notes: BTreeMap<String, String>,
-    /// Machines that never came to work, whose consoles should be kept before they go.
-    pub autopsies: Vec<Machine>,
-    /// Canaries that serve, and await [`crate::Memory::note_check`].
+    /// Machines that failed to boot, whose console output should be saved before they are deleted.
+    pub consoles_to_save: Vec<Machine>,
+    /// Canaries that serve, and await [`crate::FleetState::note_check`].
     pub checks: Vec<Machine>,
     /// Reserved nodes that users may have again.
     pub unreserve: Vec<String>,
@@ -31,17 +31,18 @@ pub struct Order {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OrderKind {
-    /// Give it no more jobs. It is then [`Standing::Out`].
+    /// Drain the node, which becomes [`crate::DrainState::AutoDrained`].
     Drain,
-    /// Likewise, but it is then [`Standing::Doomed`].
-    Doom,
-    /// Take its jobs away too. It is then [`Standing::Out`].
+    /// Drain the node, which becomes [`crate::DrainState::ToReplace`].
+    Replace,
+    /// Like `Drain`, and evict its jobs too.
     Down,
     /// Like `Down`, and stop expecting a machine.
     Release,
-    /// Begin the wait for a starting node again, and take no machine that has booted by now. It keeps its job,
-    /// and has the order's reason while it waits.
+    /// Restart a booting node's timeout, and accept no machine that has already booted. The node keeps its job, and
+    /// shows the order's reason while it waits.
     Await,
+    /// Put the node back in service.
     Return,
 }
 

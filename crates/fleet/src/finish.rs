@@ -1,4 +1,4 @@
-//! Learns from the end of an intent.
+//! Records the outcome of a cloud operation, and starts a backoff if the operation failed.
 
 use std::collections::HashSet;
 
@@ -13,15 +13,15 @@ impl Fleet {
         policy: Policy,
         now: Time,
     ) -> Vec<Event> {
-        let Some(intent) = self.memory.intents.remove(key) else {
+        let Some(intent) = self.state.intents.remove(key) else {
             return Vec::new();
         };
         let done: HashSet<&str> = outcome.done.iter().map(String::as_str).collect();
         let reason = outcome
             .failure
             .as_ref()
-            .map_or("the cloud gave no reason", |it| &it.reason);
-        let (memory, mut events) = (&mut self.memory, Vec::new());
+            .map_or("the cloud gave no reason", |failure| &failure.reason);
+        let (state, mut events) = (&mut self.state, Vec::new());
         let mut tell = |node: &str, text: String| {
             events.push(Event {
                 node: node.into(),
@@ -33,20 +33,20 @@ impl Fleet {
                 let shortage = outcome
                     .failure
                     .as_ref()
-                    .filter(|it| it.cause != Cause::Other);
+                    .filter(|failure| failure.cause != Cause::Other);
                 match shortage {
-                    Some(failure) => memory.note_shortage(launch, failure, policy, now),
-                    None => memory
-                        .shortages
-                        .retain(|it| it.pool != launch.pool || it.setback.holds(now)),
+                    Some(failure) => state.note_shortage(launch, failure, policy, now),
+                    None => state.shortages.retain(|shortage| {
+                        shortage.pool != launch.pool || shortage.backoff.is_active(now)
+                    }),
                 }
                 for node in &launch.nodes {
                     if done.contains(node.as_str()) {
-                        memory.made.insert(node.clone(), now);
+                        state.made.insert(node.clone(), now);
                         tell(node, "its machine was made".into());
                     } else if !intent.is_cancelled {
                         if shortage.is_none() {
-                            memory.note_setback(node, reason, now, 0);
+                            state.record_failure(node, reason, now, 0);
                         }
                         tell(node, format!("no machine was made: {reason}"));
                     }
@@ -55,11 +55,11 @@ impl Fleet {
             Work::Rebuild(machines) => {
                 for Machine { node, id, .. } in machines {
                     if done.contains(node.as_str()) {
-                        memory.deleted.insert(node.clone(), (id.clone(), now));
-                        memory.made.insert(node.clone(), now);
+                        state.deleted.insert(node.clone(), (id.clone(), now));
+                        state.made.insert(node.clone(), now);
                         tell(node, format!("machine {id} was rebuilt"));
                     } else {
-                        let stuck = memory.stuck.entry(node.clone()).or_default();
+                        let stuck = state.stuck.entry(node.clone()).or_default();
                         stuck.repeat(reason, now, (0, 0));
                         tell(node, format!("machine {id} could not be rebuilt: {reason}"));
                     }
@@ -68,11 +68,11 @@ impl Fleet {
             Work::Delete(machines) => {
                 for Machine { node, id, .. } in machines {
                     if done.contains(node.as_str()) {
-                        memory.stuck.remove(node);
-                        memory.deleted.insert(node.clone(), (id.clone(), now));
+                        state.stuck.remove(node);
+                        state.deleted.insert(node.clone(), (id.clone(), now));
                         tell(node, format!("machine {id} is deleted"));
                     } else {
-                        memory
+                        state
                             .stuck
                             .entry(node.clone())
                             .or_default()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{Choice, Launch, Pool};
 
 /// Past this many jobs at once, calls matter more than keeping each job's machines together.
-const MOST_APART: usize = 8;
+const MAX_SEPARATE_LAUNCHES: usize = 8;
 
 /// A large scale-out comes in several waves, and a cloud takes only so many launches at once.
 const LARGE_WAVE: usize = 200;
@@ -13,7 +13,7 @@ const LARGE_WAVE: usize = 200;
 pub(crate) struct Wanted<'a> {
     pub node: &'a str,
     pub job: Option<&'a str>,
-    /// It has failed before, and must not take others with it.
+    /// The node has failed before, and must not make other nodes' launches fail.
     pub is_suspect: bool,
 }
 
@@ -21,7 +21,7 @@ pub(crate) fn group(pool: &Pool, choices: &[Choice], wanted: &[Wanted<'_>]) -> V
     let launch = |nodes: &[&Wanted<'_>], job: Option<&str>| Launch {
         pool: pool.name.clone(),
         all_or_none: job.is_some() && nodes.len() > 1,
-        nodes: nodes.iter().map(|it| it.node.into()).collect(),
+        nodes: nodes.iter().map(|wanted| wanted.node.into()).collect(),
         choices: choices.to_vec(),
         job: job.map(String::from),
     };
@@ -35,11 +35,11 @@ pub(crate) fn group(pool: &Pool, choices: &[Choice], wanted: &[Wanted<'_>]) -> V
     }
     let mut jobs = Vec::from_iter(by_job);
     jobs.sort_by_key(|(_, nodes)| std::cmp::Reverse(nodes.len()));
-    let few_jobs = jobs.len() <= MOST_APART;
+    let few_jobs = jobs.len() <= MAX_SEPARATE_LAUNCHES;
     let most_apart = if wanted.len() > LARGE_WAVE {
         0
     } else {
-        MOST_APART
+        MAX_SEPARATE_LAUNCHES
     };
     for (rank, (job, nodes)) in jobs.into_iter().enumerate() {
         if pool.launches_per_job || few_jobs || (rank < most_apart && nodes.len() > 1) {
@@ -48,7 +48,7 @@ pub(crate) fn group(pool: &Pool, choices: &[Choice], wanted: &[Wanted<'_>]) -> V
             rest.extend(nodes);
         }
     }
-    let (suspects, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|it| it.is_suspect);
+    let (suspects, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|wanted| wanted.is_suspect);
     launches.extend(apart(&suspects).map(|nodes| launch(nodes, None)));
     launches.extend((!rest.is_empty()).then(|| launch(&rest, None)));
     launches
@@ -57,5 +57,5 @@ pub(crate) fn group(pool: &Pool, choices: &[Choice], wanted: &[Wanted<'_>]) -> V
 /// Splits those that have failed into a few parts. The part with the culprit fails again and is
 /// split again, so it is soon alone, at a few calls a round.
 pub(crate) fn apart<T>(suspects: &[T]) -> impl Iterator<Item = &[T]> {
-    suspects.chunks(suspects.len().div_ceil(MOST_APART).max(1))
+    suspects.chunks(suspects.len().div_ceil(MAX_SEPARATE_LAUNCHES).max(1))
 }

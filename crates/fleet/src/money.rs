@@ -32,7 +32,7 @@ pub fn charges<'m>(
     let mut charges = BTreeMap::<&str, f64>::new();
     for machine in machines
         .into_iter()
-        .filter(|it| it.state == MachineState::Running)
+        .filter(|machine| machine.state == MachineState::Running)
     {
         let Some(price) = prices.get(&*machine.pool) else {
             continue;

@@ -1,11 +1,11 @@
-//! What to do about one node.
+//! The rules for a single node: when to create or delete its machine, and when to drain, down or resume it.
 
 use crate::fence::Fence;
 use crate::rollout::{REIMAGE, ROLLING};
-use crate::watch::Watch;
+use crate::timers::NodeTimers;
 use crate::{
-    Condition, Demand, GROUP_REPAIR, Machine, MachineState, OrderKind, Policy, Pool, Power,
-    Standing, Time,
+    Condition, Demand, DrainState, GROUP_REPAIR, Machine, MachineState, OrderKind, Policy, Pool,
+    Power, Time,
 };
 
 /// How many times its usual wait is given to a job that would be lost, not requeued.
@@ -18,7 +18,7 @@ const POWERED_DOWN: &str = "it was powered down";
 pub(crate) enum Pending<'a> {
     Create,
     Rebuild,
-    /// With the machine's id, for it may be only a twin that goes.
+    /// With the machine's id, because the delete may be of a duplicate.
     Delete(&'a str),
 }
 
@@ -28,22 +28,22 @@ pub(crate) struct Node<'a> {
     pub is_static: bool,
     pub demand: &'a Demand,
     pub machine: Option<&'a Machine>,
-    /// Of this very machine.
+    /// What the agent of `machine` reports, never that of an earlier machine.
     pub agent: Option<&'a Condition>,
-    pub watch: &'a Watch,
+    pub timers: &'a NodeTimers,
     pub pending: Option<Pending<'a>>,
-    /// It may have a machine that the list lacks.
+    /// The node may have a machine that the cloud's list lacks.
     pub may_exist: bool,
-    /// Why it can't be given a machine now.
+    /// Why the node can't get a machine now.
     pub obstacle: Option<&'a str>,
     /// The obstacle is that the cloud has no stock or quota.
     pub is_short: bool,
     pub spending_stop: Option<&'a str>,
-    /// Replacing a running machine would not help: too many are sick, or the link is down.
-    pub is_spared: bool,
-    /// Its machine is of a shape that nothing keeps.
+    /// Replacing a running machine would not help: too many are unhealthy, or the link is down.
+    pub is_replacement_paused: bool,
+    /// The machine's template is neither current nor kept for a rollout.
     pub is_outdated: bool,
-    /// Its machine must go for its turn.
+    /// A rollout's update must replace the machine.
     pub is_due: bool,
     pub now: Time,
 }
@@ -67,23 +67,25 @@ impl Node<'_> {
 
     /// Nobody has put it back in service, and its machine has cost money for nothing.
     pub fn is_forgotten(&self) -> bool {
-        !self.is_static && self.watch.unused_for(self.now) > LONGEST_UNUSED
+        !self.is_static && self.timers.unused_for(self.now) > LONGEST_UNUSED
     }
 
-    /// Its job would be lost if it were given up, and the cloud may yet have a machine.
+    /// Releasing the node would lose its job, and the shortage may yet end.
     pub fn waits_out_shortage(&self) -> bool {
         self.is_short
             && self.demand.power == Power::Starting
-            && self.demand.standing != Standing::Held
+            && self.demand.drain_state != DrainState::AdminDrained
             && self.machine.is_none()
             && self.pending.is_none()
             && !self.may_exist
             && !self.can_requeue()
     }
 
-    pub fn judge(&self) -> Verdict {
+    pub fn decide(&self) -> Verdict {
         let mut verdict = self.verdict();
-        if let Some(machine) = self.machine.filter(|it| self.fence(it) != Fence::Holds)
+        if let Some(machine) = self
+            .machine
+            .filter(|machine| self.fence(machine) != Fence::Holds)
             && let Some(why) = verdict.deletes.take()
         {
             verdict.order = verdict.order.or_else(|| self.fencing(machine, &why));
@@ -100,16 +102,16 @@ impl Node<'_> {
         if self.is_forgotten() && self.pending.is_none() {
             return deletion("its node has been out of service for a day");
         }
-        if demand.standing == Standing::Held && !(is_starting && demand.is_busy) {
+        if demand.drain_state == DrainState::AdminDrained && !(is_starting && demand.is_busy) {
             return self.held();
         }
         if self.waits_out_shortage() {
-            // A new driver can't know how much of the scheduler's patience is left.
-            let is_due = self.is_overdue() || !self.watch.was_renewed;
+            // A new driver can't know how much of the scheduler's timeout is left.
+            let is_due = self.is_overdue() || !self.timers.was_renewed;
             let why = self.obstacle.filter(|_| is_due);
             return why.map_or_else(Verdict::default, |why| order(OrderKind::Await, why));
         }
-        if demand.standing == Standing::Doomed
+        if demand.drain_state == DrainState::ToReplace
             && !demand.is_busy
             && (is_starting || !self.is_static)
         {
@@ -121,14 +123,14 @@ impl Node<'_> {
         let is_queued = self.pool.queue_seconds.is_some()
             && self
                 .machine
-                .is_none_or(|it| it.state == MachineState::Starting);
+                .is_none_or(|machine| machine.state == MachineState::Starting);
         if is_queued && is_starting && !demand.is_busy {
             // Not released at once, for another job may be given it meanwhile.
-            return order(OrderKind::Doom, "its job is gone");
+            return order(OrderKind::Replace, "its job is gone");
         }
-        let machine = self.machine.filter(|it| match self.pending {
-            Some(Pending::Create) => it.state == MachineState::Running,
-            Some(Pending::Delete(id)) => id != it.id,
+        let machine = self.machine.filter(|machine| match self.pending {
+            Some(Pending::Create) => machine.state == MachineState::Running,
+            Some(Pending::Delete(id)) => id != machine.id,
             Some(Pending::Rebuild) => false,
             None => true,
         });
@@ -136,9 +138,11 @@ impl Node<'_> {
             None => self.without_machine(),
             Some(machine) => self.with_machine(machine),
         };
-        // The listed machine may be an earlier one, and the doom would fall on its successor.
+        // The listed machine may be an earlier one, and the replacement would fall on its successor.
         if self.may_have_newer() {
-            verdict.order.take_if(|(kind, _)| *kind == OrderKind::Doom);
+            verdict
+                .order
+                .take_if(|(kind, _)| *kind == OrderKind::Replace);
         }
         // Until its launch ends, the cloud may still roll it back.
         verdict.deletes = verdict.deletes.filter(|_| self.pending.is_none());
@@ -146,9 +150,9 @@ impl Node<'_> {
         verdict
     }
 
-    pub fn is_doomed_for_turn(&self) -> bool {
-        let is_for_turn = || [ROLLING, REIMAGE].contains(&&*self.demand.reason);
-        self.is_static && self.demand.standing == Standing::Doomed && is_for_turn()
+    pub fn is_drained_for_update(&self) -> bool {
+        let is_for_update = || [ROLLING, REIMAGE].contains(&&*self.demand.reason);
+        self.is_static && self.demand.drain_state == DrainState::ToReplace && is_for_update()
     }
 
     fn may_have_newer(&self) -> bool {
@@ -159,9 +163,9 @@ impl Node<'_> {
     fn is_in_doubt(&self) -> bool {
         let is_running = self
             .machine
-            .is_some_and(|it| it.state == MachineState::Running);
+            .is_some_and(|machine| machine.state == MachineState::Running);
         let list_may_lag =
-            self.may_have_newer() || self.machine.is_some() && self.watch.is_newly_up(self.now);
+            self.may_have_newer() || self.machine.is_some() && self.timers.is_newly_up(self.now);
         match self.pending {
             // It joined after it was given up, and the delete is withdrawn.
             Some(Pending::Delete(_) | Pending::Rebuild) if is_running && self.demand.is_busy => {
@@ -197,13 +201,15 @@ impl Node<'_> {
             .spending_stop
             .or(self.obstacle)
             .or((!is_clear).then_some(LEFT_OVER));
-        let verdict = match (demand.power, demand.standing, why_not) {
+        let verdict = match (demand.power, demand.drain_state, why_not) {
             // So that jobs go elsewhere or wait, and none starts on a machine that is about to go.
-            (Power::Off, Standing::Serving, Some(why)) => return order(OrderKind::Drain, why),
-            (Power::Stopping, Standing::Serving, _) if !is_clear => {
+            (Power::Off, DrainState::InService, Some(why)) => return order(OrderKind::Drain, why),
+            (Power::Stopping, DrainState::InService, _) if !is_clear => {
                 return order(OrderKind::Drain, LEFT_OVER);
             }
-            (Power::Off, Standing::Out | Standing::Doomed, None) => order(OrderKind::Return, ""),
+            (Power::Off, DrainState::AutoDrained | DrainState::ToReplace, None) => {
+                order(OrderKind::Return, "")
+            }
             _ => Verdict::default(),
         };
         let deletes = self.machine.is_some() && self.pending.is_none();
@@ -233,15 +239,18 @@ impl Node<'_> {
                 },
             };
         }
-        let is_out = matches!(demand.standing, Standing::Out | Standing::Doomed);
+        let is_out = matches!(
+            demand.drain_state,
+            DrainState::AutoDrained | DrainState::ToReplace
+        );
         let why = match obstacle {
             Some(why) => why,
             None if is_out && !demand.reason.is_empty() => &demand.reason,
             None if demand.power == Power::On => "its machine is gone",
             None => "its machine is being made",
         };
-        // While the node is doomed, its next machine would be too.
-        let creates = self.is_static && is_free && demand.standing != Standing::Doomed;
+        // While the node is drained for replacement, its next machine would be too.
+        let creates = self.is_static && is_free && demand.drain_state != DrainState::ToReplace;
         Verdict {
             creates: creates && obstacle.is_none(),
             ..self.set_down(why)
@@ -250,26 +259,26 @@ impl Node<'_> {
 
     fn with_machine(&self, machine: &Machine) -> Verdict {
         let demand = self.demand;
-        let is_mended = match machine.state {
+        let is_repaired = match machine.state {
             MachineState::Repairing => true,
             MachineState::Stopped => self.pool.repairs_itself,
             MachineState::Starting | MachineState::Running => {
                 return self.with_live_machine(machine);
             }
         };
-        let why = match (is_mended, self.pool.repairs_itself) {
+        let why = match (is_repaired, self.pool.repairs_itself) {
             (true, true) => GROUP_REPAIR,
             (true, false) => "the cloud is repairing its machine",
             (false, _) => "its machine has stopped",
         };
         let is_late = self
-            .watch
-            .sick_for(self.now)
-            .is_some_and(|sick| sick > self.pool.boot_seconds);
+            .timers
+            .unhealthy_for(self.now)
+            .is_some_and(|unhealthy| unhealthy > self.pool.boot_seconds);
         let deletes = match &machine.trouble {
-            _ if !is_mended => Some(why.into()),
+            _ if !is_repaired => Some(why.into()),
             // It may come back at any moment, and take a job.
-            _ if demand.standing == Standing::Serving || demand.is_busy => None,
+            _ if demand.drain_state == DrainState::InService || demand.is_busy => None,
             _ if !self.is_static => Some(why.into()),
             // The group tries only its own way, and there may be others.
             Some(trouble) => Some(format!("the cloud can't repair it: {trouble}")),
@@ -285,8 +294,8 @@ impl Node<'_> {
     }
 
     fn with_live_machine(&self, machine: &Machine) -> Verdict {
-        let (demand, watch) = (self.demand, self.watch);
-        if watch.was_swapped {
+        let (demand, timers) = (self.demand, self.timers);
+        if timers.was_swapped {
             let why = if self.pool.repairs_itself {
                 GROUP_REPAIR
             } else {
@@ -297,15 +306,15 @@ impl Node<'_> {
         if demand.power == Power::Starting {
             return self.starting(machine);
         }
-        let is_called_off = self.is_doomed_for_turn() && !self.is_due;
-        if demand.standing == Standing::Doomed && !is_called_off {
+        let is_cancelled = self.is_drained_for_update() && !self.is_due;
+        if demand.drain_state == DrainState::ToReplace && !is_cancelled {
             return Verdict {
                 deletes: (!demand.is_busy).then(|| demand.reason.clone()),
                 ..Verdict::default()
             };
         }
         let retirement = match machine.awaits_maintenance {
-            _ if demand.power == Power::Stopping && watch.has_worked => Some(POWERED_DOWN),
+            _ if demand.power == Power::Stopping && timers.has_worked => Some(POWERED_DOWN),
             _ if self.is_due => Some(ROLLING),
             _ if self.is_outdated => Some("its machine is of an earlier kind"),
             true => Some("the cloud has announced maintenance"),
@@ -313,12 +322,12 @@ impl Node<'_> {
             false => self.spending_stop.filter(|_| !self.is_static),
         };
         if let Some(why) = retirement.filter(|_| machine.state == MachineState::Running) {
-            return order(OrderKind::Doom, why);
+            return order(OrderKind::Replace, why);
         }
-        let Some(sick_for) = watch.sick_for(self.now) else {
+        let Some(unhealthy_for) = timers.unhealthy_for(self.now) else {
             // Another driver may have begun to delete it.
-            let is_ours =
-                demand.standing == Standing::Out || is_called_off && !self.may_have_newer();
+            let is_ours = demand.drain_state == DrainState::AutoDrained
+                || is_cancelled && !self.may_have_newer();
             let is_back = is_ours && self.agent == Some(&Condition::Ready);
             return if is_back {
                 order(OrderKind::Return, "")
@@ -329,24 +338,24 @@ impl Node<'_> {
 
         match self
             .boot_failure(machine)
-            .filter(|_| !watch.has_worked && !demand.is_busy)
+            .filter(|_| !timers.has_worked && !demand.is_busy)
         {
-            Some(why) if !self.is_spared => Verdict {
+            Some(why) if !self.is_replacement_paused => Verdict {
                 boot_failure: Some(why.clone()),
-                ..order(OrderKind::Doom, &why)
+                ..order(OrderKind::Replace, &why)
             },
-            Some(why) if demand.standing == Standing::Out && demand.reason != why => {
+            Some(why) if demand.drain_state == DrainState::AutoDrained && demand.reason != why => {
                 order(OrderKind::Drain, &why)
             }
             // While it has jobs, it is for the scheduler to give up on them.
-            None if watch.has_worked
-                && sick_for > self.policy.hung_seconds
+            None if timers.has_worked
+                && unhealthy_for > self.policy.hung_seconds
                 && !demand.is_busy
-                && !self.is_spared =>
+                && !self.is_replacement_paused =>
             {
-                order(OrderKind::Doom, "its machine stopped answering")
+                order(OrderKind::Replace, "its machine stopped answering")
             }
-            _ if demand.power == Power::Off && demand.standing == Standing::Serving => {
+            _ if demand.power == Power::Off && demand.drain_state == DrainState::InService => {
                 order(OrderKind::Drain, "its machine is being made")
             }
             _ => Verdict::default(),
@@ -355,7 +364,7 @@ impl Node<'_> {
 
     /// For a node that the scheduler waits for, and whose machine is alive.
     fn starting(&self, machine: &Machine) -> Verdict {
-        if self.watch.has_worked {
+        if self.timers.has_worked {
             // The scheduler takes only a machine that booted after it asked.
             let verdict = match self.is_overdue() {
                 true => self.give_up("its earlier machine is still there"),
@@ -378,24 +387,24 @@ impl Node<'_> {
     }
 
     fn boot_failure(&self, machine: &Machine) -> Option<String> {
-        (self.watch).boot_failure(self.pool, machine, self.agent, self.now)
+        (self.timers).boot_failure(self.pool, machine, self.agent, self.now)
     }
 
     fn is_overdue(&self) -> bool {
-        self.watch.starting_for(self.now)
+        self.timers.starting_for(self.now)
             > self.pool.queue_seconds.unwrap_or(0) + self.pool.boot_seconds
     }
 
     /// Whether a waiting job can be sent back, with no loss to it or to an operator's drain.
     fn can_requeue(&self) -> bool {
-        self.demand.standing != Standing::Held
+        self.demand.drain_state != DrainState::AdminDrained
             && self.demand.job.as_ref().is_none_or(|job| job.can_requeue)
     }
 
     fn may_give_up(&self) -> bool {
         let limit = self.pool.queue_seconds.unwrap_or(0) + LAST_CHANCES * self.pool.boot_seconds;
-        let is_hopeless = self.watch.starting_for(self.now) > limit;
-        self.can_requeue() || is_hopeless && self.demand.standing != Standing::Held
+        let is_hopeless = self.timers.starting_for(self.now) > limit;
+        self.can_requeue() || is_hopeless && self.demand.drain_state != DrainState::AdminDrained
     }
 
     fn give_up(&self, why: &str) -> Verdict {
@@ -411,7 +420,7 @@ impl Node<'_> {
     /// For a node with no machine that a job could be running on.
     fn set_down(&self, why: &str) -> Verdict {
         let demand = self.demand;
-        let is_so = demand.standing == Standing::Out && demand.reason == why;
+        let is_so = demand.drain_state == DrainState::AutoDrained && demand.reason == why;
         match demand.power {
             _ if !self.is_static => order(OrderKind::Release, why),
             Power::Off | Power::Stopping if is_so => Verdict::default(),

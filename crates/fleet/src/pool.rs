@@ -1,4 +1,4 @@
-//! What the fleet is asked to keep.
+//! The desired state: pools of nodes, and the repair policy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,11 +13,11 @@ pub struct Pool {
     pub statics: usize,
     /// The ways to get a machine, best first.
     pub choices: Vec<Choice>,
-    /// A machine of a shape that is neither this nor an earlier one is replaced once it has no job.
+    /// A machine of a template that is neither this nor an earlier one is replaced once it has no job.
     pub shape: String,
-    /// The shapes that the driver can still make, the oldest first. Only a rollout leaves one.
+    /// The templates that the driver can still make, the oldest first. Only a rollout leaves one.
     #[serde(skip)]
-    pub earlier: Vec<Earlier>,
+    pub earlier: Vec<EarlierTemplate>,
     /// How long a machine may take from being asked for to running, and again to working.
     pub boot_seconds: u64,
     /// The cloud queues requests for up to this long. One is withdrawn when its job is.
@@ -26,7 +26,7 @@ pub struct Pool {
     pub launches_per_job: bool,
     /// The cloud itself makes a failed machine again.
     pub repairs_itself: bool,
-    /// It is behind a link that can fail while its machines are fine.
+    /// The pool is behind a network link that can fail while its machines are fine.
     pub is_remote: bool,
     /// `up` itself boots and sets up its static nodes, which are left alone meanwhile.
     pub is_pushed: bool,
@@ -46,15 +46,15 @@ pub struct Size {
 
 /// A pool as it was.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Earlier {
+pub struct EarlierTemplate {
     pub shape: String,
     pub nodes: BTreeSet<String>,
     pub choices: Vec<Choice>,
-    /// It stands for machines of choices that the pool has dropped. Any other has only those that it still has.
+    /// The entry stands for machines of choices that the pool has dropped. Other entries have only its current choices.
     pub is_dropped: bool,
 }
 
-impl From<&Pool> for Earlier {
+impl From<&Pool> for EarlierTemplate {
     fn from(pool: &Pool) -> Self {
         Self {
             shape: pool.shape.clone(),

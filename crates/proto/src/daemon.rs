@@ -1,4 +1,4 @@
-//! Between the daemon and programs on its own host, over a socket for root and Slurm's user.
+//! Messages between the daemon and programs on its host, over a Unix socket for root and Slurm's user.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,15 +25,15 @@ pub enum Request {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Status {
-    /// It is beside the slurmctld that is in charge.
+    /// This daemon is beside the slurmctld that is in charge.
     pub is_active: bool,
-    /// It has decided at least once on what `up` last published.
+    /// The daemon has decided at least once on what `up` last published.
     pub is_current: bool,
     pub problems: Vec<String>,
     /// The damaged files that the daemon has set aside and replaced. They are the operator's to delete.
     #[serde(default)]
     pub damaged_files: Vec<String>,
-    /// Those that have a machine, or are kept from one.
+    /// The nodes that have a machine, or can't get one.
     pub nodes: BTreeMap<String, NodeReport>,
     pub spending: Option<Spending>,
     /// What the cloud has lately been out of.
@@ -41,7 +41,7 @@ pub struct Status {
     pub shortages: Vec<fleet::Shortage>,
     #[serde(default)]
     pub rollout: crate::rollout::Report,
-    /// If the cluster has no Slurm.
+    /// Present only if the cluster has no Slurm.
     pub grid: Option<crate::demand::Overview>,
 }
 
@@ -50,7 +50,7 @@ pub struct NodeReport {
     pub machine: Option<Machine>,
     /// `None` if its agent is silent.
     pub agent: Option<Condition>,
-    /// Its agent has yet to apply what was last published.
+    /// The node's agent has yet to apply what was last published.
     pub is_behind: bool,
     /// What the cloud is being asked, or says that it waits for.
     pub waiting_for: Option<String>,
@@ -71,6 +71,6 @@ pub struct Spending {
 pub struct History {
     /// The oldest first.
     pub events: Vec<(Time, String)>,
-    /// That of its last machine that never came to work.
+    /// The console output of the node's last machine that failed to boot.
     pub console: Option<String>,
 }

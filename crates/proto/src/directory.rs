@@ -17,7 +17,7 @@ pub struct SyncSettings {
     pub controller: Option<String>,
     pub accounts: Vec<(String, Vec<String>)>,
     pub login_groups: Vec<String>,
-    /// Their accounts and homes are `up`'s business.
+    /// The users in the cluster file, whose accounts and homes `up` manages.
     pub file_users: Vec<String>,
     /// Homes are made only in this folder and on shares.
     pub homes: String,

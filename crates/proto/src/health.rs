@@ -15,7 +15,7 @@ pub const RUNS_DIR: &str = "/var/lib/slurmyard/cluster/verify";
 /// A [`RunSummary`]. It is written last, so a folder without it is no run.
 pub const SUMMARY_FILE: &str = "summary.json";
 /// A page of up to a few MB that has no script and fetches nothing.
-/// It needs `style-src 'unsafe-inline'; img-src data:`.
+/// Serving the report needs `style-src 'unsafe-inline'; img-src data:`.
 pub const REPORT_FILE: &str = "report.html";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

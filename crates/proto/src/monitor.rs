@@ -48,7 +48,7 @@ pub struct Series {
 
 pub type Labels = std::collections::BTreeMap<String, String>;
 
-/// One that fires and is not silenced.
+/// An alert that fires and is not silenced.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     /// `alertname`, `severity` (`warning` or `critical`), and `node` if it is about one machine.

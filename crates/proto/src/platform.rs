@@ -23,7 +23,7 @@ pub struct Cloud {
     pub metadata: Option<(std::net::Ipv4Addr, u16)>,
     /// The longest that any nodeset's request may wait in the cloud's queue, in seconds.
     pub queue_seconds: u64,
-    /// It tells where its machines are, and the daemon keeps topology.conf from that.
+    /// The cloud reports its machines' physical placement, from which the daemon writes topology.conf.
     pub tells_topology: bool,
 }
 

@@ -1,25 +1,25 @@
-//! How a rollout is going, as the daemon tells it.
+//! The daemon's report of a rollout's progress.
 
 use std::collections::BTreeMap;
 
 use fleet::rollout::{Phase, Purpose, Step};
-use fleet::{Machine, Memory, Pool, Time};
+use fleet::{FleetState, Machine, Pool, Time};
 use serde::{Deserialize, Serialize};
 
-/// On control hosts, the cloud's settings for each nodeset's earlier shapes.
+/// On control hosts, the cloud's settings for each nodeset's earlier templates.
 pub const SHAPES: &str = "/var/lib/slurmyard/cluster/shapes.json";
 
 /// What `rollout --json` prints.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// That of the latest rollout, if there has been one.
+    /// The phase of the latest rollout, if there has been one.
     pub state: Option<Phase>,
     pub paused: bool,
     pub failure: Option<String>,
     pub max_unavailable: Option<usize>,
     pub began: Option<Time>,
     pub ended: Option<Time>,
-    /// Those that it moves, by name.
+    /// The nodesets that the rollout moves, by name.
     pub nodesets: BTreeMap<String, Move>,
     /// The nodes that are being moved, by name.
     pub out: BTreeMap<String, Out>,
@@ -46,11 +46,12 @@ pub struct Out {
 }
 
 impl Report {
-    pub fn of(memory: &Memory, pools: &[Pool], machines: &[Machine]) -> Self {
-        let rollout = memory.rollout.as_ref();
+    pub fn of(state: &FleetState, pools: &[Pool], machines: &[Machine]) -> Self {
+        let rollout = state.rollout.as_ref();
         let moved = |pool: &Pool| {
             let moved = rollout?.moves.get(&pool.name)?;
-            let statics = pool.static_machines(machines.iter().filter(|it| it.shape == moved.to));
+            let statics =
+                pool.static_machines(machines.iter().filter(|machine| machine.shape == moved.to));
             let moved = Move {
                 from: moved.from.clone(),
                 to: moved.to.clone(),
@@ -60,25 +61,25 @@ impl Report {
             };
             Some((pool.name.clone(), moved))
         };
-        let out = memory.turns.iter().map(|(node, turn)| {
+        let out = state.updates.iter().map(|(node, update)| {
             let out = Out {
-                purpose: turn.purpose,
-                step: turn.step,
-                since: turn.since,
+                purpose: update.purpose,
+                step: update.step,
+                since: update.since,
             };
             (node.clone(), out)
         });
         let behind = pools.iter().flat_map(|pool| pool.behind(machines));
         Self {
-            state: rollout.map(|it| it.phase),
-            paused: rollout.is_some_and(|it| it.is_paused),
-            failure: rollout.and_then(|it| it.failure.clone()),
-            max_unavailable: rollout.map(|it| it.max_unavailable),
-            began: rollout.map(|it| it.began),
-            ended: rollout.and_then(|it| it.ended),
+            state: rollout.map(|rollout| rollout.phase),
+            paused: rollout.is_some_and(|rollout| rollout.is_paused),
+            failure: rollout.and_then(|rollout| rollout.failure.clone()),
+            max_unavailable: rollout.map(|rollout| rollout.max_unavailable),
+            began: rollout.map(|rollout| rollout.began),
+            ended: rollout.and_then(|rollout| rollout.ended),
             nodesets: pools.iter().filter_map(moved).collect(),
             out: out.collect(),
-            behind: behind.map(|it| it.node.clone()).collect(),
+            behind: behind.map(|machine| machine.node.clone()).collect(),
         }
     }
 
@@ -88,7 +89,7 @@ impl Report {
 
     /// Nothing more will happen until somebody acts.
     pub fn is_at_rest(&self) -> bool {
-        let is_moved = |it: &Out| it.purpose != Purpose::Reimage && it.step != Step::Stuck;
+        let is_moved = |out: &Out| out.purpose != Purpose::Reimage && out.step != Step::Stuck;
         (self.paused || !self.is_active()) && !self.out.values().any(is_moved)
     }
 }

@@ -193,7 +193,9 @@ mod tests {
         use Policy::*;
         let policies = [("u", User), ("g", Group), ("a", Account), ("l", Label)];
         Rules {
-            policies: policies.map(|(name, it)| (name.to_owned(), it)).into(),
+            policies: policies
+                .map(|(name, policy)| (name.to_owned(), policy))
+                .into(),
             need_labels: ["o".into()].into(),
             job_labels: Vec::new(),
         }
@@ -229,7 +231,7 @@ mod tests {
             ("u1 x u", "u1 x o", true),
             ("u1 x u", "u2 x o", false),
         ] {
-            let both = [one, other].map(|it| rules().occupant(job(it)));
+            let both = [one, other].map(|labels| rules().occupant(job(labels)));
             assert_eq!(are_mixed(&both), !may, "{one} with {other}");
             assert_eq!(both[0].may_share(&both[1]), may);
         }

@@ -38,7 +38,8 @@ mod tests {
     /// The lines of the fixture that are of this kind.
     fn pinned(kind: &str) -> Vec<&'static str> {
         let lines = include_str!("../fixtures/agent-1.txt").lines();
-        let found = Vec::from_iter(lines.filter_map(|it| it.strip_prefix(kind)?.strip_prefix(' ')));
+        let found =
+            Vec::from_iter(lines.filter_map(|line| line.strip_prefix(kind)?.strip_prefix(' ')));
         assert!(!found.is_empty(), "{kind}");
         found
     }

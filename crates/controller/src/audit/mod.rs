@@ -4,36 +4,18 @@ mod verdict;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use host::parallel::locked;
 use proto::tenants::{DRAIN_REASON, History, RULES};
 use slurm::client::Job;
 use slurm::client::usage::AccountedRun;
 
 use self::verdict::Verdict;
 use crate::watch::Watch;
-use local::service::log;
 use local::service::one_line;
 use local::slurm;
-
-#[derive(Default)]
-pub struct Findings {
-    mixed: Mutex<Option<Vec<String>>>,
-}
-
-impl Findings {
-    /// The nodes that now hold more than one tenant, or `None` if nothing is audited.
-    pub fn mixed_nodes(&self) -> Option<Vec<String>> {
-        self.mixed().clone()
-    }
-
-    fn mixed(&self) -> MutexGuard<'_, Option<Vec<String>>> {
-        locked(&self.mixed)
-    }
-}
 
 pub fn start(watch: &Arc<Watch>) -> Result<()> {
     let reads = std::env::var("SLURMYARD_READS").unwrap_or_default();
@@ -41,7 +23,7 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
         // A damaged file must not end the audit: the other file, or the jobs' labels, stand in for it.
         let (history, problems) = local::isolation_history::load();
         for problem in problems {
-            log(&format!("the audit goes on without a file: {problem:#}"));
+            tracing::warn!("the audit goes on without a file: {problem:#}");
         }
         let watch = watch.clone();
         std::thread::Builder::new().spawn(move || keep_auditing(&watch, &history))?;
@@ -62,14 +44,11 @@ fn keep_auditing(watch: &Arc<Watch>, history: &History) {
         let verdict = sight.look.map(|look| Verdict::of(history, &look, last_run));
         *watch.findings.mixed() = verdict
             .as_ref()
-            .map(|it| it.mixed.keys().cloned().collect());
+            .map(|verdict| verdict.mixed.keys().cloned().collect());
         let Some(verdict) = verdict else { continue };
         for (node, jobs) in &verdict.mixed {
             if told.get(node) != Some(jobs) {
-                log(&format!(
-                    "{node} holds more than one tenant: {}",
-                    one_line(jobs)
-                ));
+                tracing::warn!("{node} holds more than one tenant: {}", one_line(jobs));
             }
         }
         act(&verdict);
@@ -88,24 +67,22 @@ fn last_run(job: &Job, is_silent: &Cell<bool>) -> Option<AccountedRun> {
     runs.into_iter().rfind(|run| run.id == job.number)
 }
 
-/// What fails is seen again at the next look.
+/// What fails is seen again at the next poll.
 fn act(verdict: &Verdict) {
     if let Err(error) = slurm().drain(&verdict.to_drain, DRAIN_REASON) {
-        log(&format!("the audit can't drain a node: {error}"));
+        tracing::warn!("the audit can't drain a node: {error}");
     }
     if !verdict.to_hold.is_empty() {
         let jobs =
             one_line(&Vec::from_iter(verdict.to_hold.iter().map(|id| id.as_str())).join(", "));
-        log(&match slurm().hold_for_good(&verdict.to_hold) {
-            Ok(()) => format!("held job {jobs}, whose tenant is from an earlier `isolate`"),
-            Err(error) => format!("the audit can't hold job {jobs}: {error}"),
-        });
+        match slurm().hold_for_good(&verdict.to_hold) {
+            Ok(()) => tracing::warn!("held job {jobs}, whose tenant is from an earlier `isolate`"),
+            Err(error) => tracing::warn!("the audit can't hold job {jobs}: {error}"),
+        }
     }
     for (comment, jobs) in &verdict.to_explain {
         if let Err(error) = slurm().set_admin_comment(jobs, comment) {
-            log(&format!(
-                "the audit can't tell a job why it is held: {error}"
-            ));
+            tracing::warn!("the audit can't tell a job why it is held: {error}");
         }
     }
 }

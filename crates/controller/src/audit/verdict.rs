@@ -1,4 +1,4 @@
-//! What one look at Slurm shows to be wrong. Pure.
+//! What one poll of Slurm shows to be wrong. Pure.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::watch::Look;
 pub struct Verdict {
     /// Each node with its jobs and their tenants, in words.
     pub mixed: BTreeMap<String, String>,
-    /// Those of them that still take jobs.
+    /// The mixed nodes that still take jobs.
     pub to_drain: Vec<String>,
     pub to_hold: Vec<JobId>,
     /// Held jobs, by the AdminComment that they should have.
@@ -48,14 +48,14 @@ impl Verdict {
         let are_mixed = |jobs: &[&Job]| {
             let occupants = jobs
                 .iter()
-                .map(|it| history.occupant((*it).into(), it.started));
+                .map(|job| history.occupant((*job).into(), job.started));
             proto::tenants::are_mixed(&Vec::from_iter(occupants))
         };
         for (node, mut jobs) in by_node {
             if !are_mixed(&jobs) {
                 continue;
             }
-            let newest = jobs.iter().filter_map(|it| it.started).max();
+            let newest = jobs.iter().filter_map(|job| job.started).max();
             jobs.retain(|job| !last_run(job).is_some_and(|run| had_ended(job, &run, newest)));
             if are_mixed(&jobs) {
                 let named = |job: &&Job| {
@@ -66,9 +66,11 @@ impl Verdict {
                 verdict.mixed.insert(node.into(), jobs.join(", "));
             }
         }
-        let serving = look.nodes.iter().filter(|it| !it.state.is_drained());
+        let serving = look.nodes.iter().filter(|node| !node.state.is_drained());
         let names = serving.map(|node| node.name.clone());
-        verdict.to_drain = names.filter(|it| verdict.mixed.contains_key(it)).collect();
+        verdict.to_drain = names
+            .filter(|name| verdict.mixed.contains_key(name))
+            .collect();
         verdict
     }
 }
@@ -101,7 +103,7 @@ mod tests {
             state: state.into(),
             partition: "labs".into(),
             mcs_label: Some(label.into()),
-            nodes: nodes.iter().map(|it| it.to_string()).collect(),
+            nodes: nodes.iter().map(|node| node.to_string()).collect(),
             ..Job::default()
         }
     }

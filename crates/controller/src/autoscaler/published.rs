@@ -1,4 +1,4 @@
-//! What `up` last published, loaded.
+//! Loads the fleet's settings and the node set-ups that `up` last wrote on the controller.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,17 +12,17 @@ use proto::NodeSetups;
 use proto::agent::Update;
 use providers::CloudSettings;
 
-use super::shapes::{self, Shapes};
+use super::templates::{self, Templates};
 use crate::storage::settings::{self, written};
 
 pub struct Published {
     pub stamp: Stamp,
     pub config: FleetConfig,
     pub cloud: Arc<dyn Cloud>,
-    /// Changes whenever `cloud` may list the same machine under another shape.
+    /// Changes whenever `cloud` may list the same machine under another template.
     pub naming: String,
-    pub shapes: Shapes,
-    /// It makes only the latest shapes.
+    pub templates: Templates,
+    /// Unlike `cloud`, this builds only the latest templates.
     connection: Arc<dyn Cloud>,
     setups: NodeSetups,
     /// By node, its set-up's digest, its pool's place, and whether `up` keeps it current.
@@ -37,8 +37,8 @@ pub fn stamp() -> Result<Stamp> {
 }
 
 impl Published {
-    /// It keeps the connection to the cloud, with all that that knows, if its settings are the same.
-    pub fn load(old: Option<&Self>, is_needed: shapes::IsNeeded<'_>) -> Result<Self> {
+    /// Reuses the old connection to the cloud, and its caches, if the cloud's settings are unchanged.
+    pub fn load(old: Option<&Self>, is_needed: templates::IsNeeded<'_>) -> Result<Self> {
         let stamp = stamp()?;
         let mut config: FleetConfig = settings::load(proto::FLEET_CONFIG)?;
         let setups: NodeSetups = settings::load(proto::NODE_SETUPS)?;
@@ -48,7 +48,8 @@ impl Published {
                 .open()?
                 .into(),
         };
-        let (cloud, naming, shapes) = shapes::recall(&mut config, connection.clone(), is_needed)?;
+        let (cloud, naming, templates) =
+            templates::recall(&mut config, connection.clone(), is_needed)?;
         let digest = |desired| {
             Ok::<Arc<str>, anyhow::Error>(disk::digest(&serde_json::to_vec(desired)?).into())
         };
@@ -70,7 +71,7 @@ impl Published {
             config,
             cloud,
             naming,
-            shapes,
+            templates,
             connection,
             setups,
             nodes,
@@ -92,12 +93,12 @@ impl Published {
     }
 
     pub fn update(&self, node: &str) -> Result<Update> {
-        let (digest, place, _) = self.nodes.get(node).context("it is in no nodeset")?;
+        let (digest, place, _) = self.nodes.get(node).context("the node is in no nodeset")?;
         let pool = &self
             .config
             .pools
             .get(*place)
-            .context("it is in no nodeset")?
+            .context("the node is in no nodeset")?
             .name;
         let desired = match self.setups.nodes.get(node) {
             Some(own) => own.clone(),
@@ -105,7 +106,7 @@ impl Published {
                 .setups
                 .pools
                 .get(pool)
-                .context("its nodeset has no set-up")?
+                .context("the node's nodeset has no set-up")?
                 .renamed(&proto::placeholder(pool), node)?,
         };
         // A controller that missed an `up` has an older file, and so can't take a node back to it.

@@ -12,10 +12,10 @@ use host::parallel::locked;
 use proto::agent::Beat;
 use proto::daemon::{PATIENCE, Status};
 
-use super::Message;
+use super::message::Message;
 use super::published::Published;
 use super::store::Store;
-use crate::grid::Book;
+use crate::grid::store::Book;
 
 /// All agents together beat no more often than this in a second.
 const BEATS_A_SECOND: usize = 200;
@@ -24,14 +24,14 @@ const BEATS_A_SECOND: usize = 200;
 pub type FleetSlot = Arc<OnceLock<Arc<Shared>>>;
 
 pub struct Shared {
-    pub roster: Mutex<Roster>,
+    pub roster: Mutex<MachineRegistry>,
     pub store: Mutex<Store>,
-    /// If the cluster has no Slurm.
+    /// Present only if the cluster has no Slurm.
     pub book: Option<Arc<Book>>,
     pub inbox: Sender<Message>,
 }
 
-pub struct Roster {
+pub struct MachineRegistry {
     pub published: Arc<Published>,
     pub is_active: bool,
     /// By address, the node and the id of the machine that has it.
@@ -45,7 +45,7 @@ pub struct Roster {
 }
 
 impl Shared {
-    pub fn roster(&self) -> MutexGuard<'_, Roster> {
+    pub fn roster(&self) -> MutexGuard<'_, MachineRegistry> {
         locked(&self.roster)
     }
 
@@ -67,7 +67,7 @@ impl Shared {
     }
 }
 
-impl Roster {
+impl MachineRegistry {
     pub fn new(published: Arc<Published>) -> Self {
         Self {
             published,
@@ -82,11 +82,11 @@ impl Roster {
     pub fn set_machines(&mut self, machines: &[Machine]) {
         let live = machines
             .iter()
-            .filter(|it| it.state != MachineState::Stopped && !it.id.is_empty());
-        let holder = |it: &Machine| {
+            .filter(|machine| machine.state != MachineState::Stopped && !machine.id.is_empty());
+        let holder = |machine: &Machine| {
             Some((
-                it.address.as_ref()?.parse().ok()?,
-                (it.node.clone(), it.id.clone()),
+                machine.address.as_ref()?.parse().ok()?,
+                (machine.node.clone(), machine.id.clone()),
             ))
         };
         self.holders = live.filter_map(holder).collect();
@@ -114,10 +114,10 @@ impl Roster {
         usual.max((self.holders.len() / BEATS_A_SECOND) as u64)
     }
 
-    /// Those that have not missed three beats. The others are forgotten.
+    /// The agents that have not missed three heartbeats. The others are forgotten.
     pub fn agents(&mut self) -> HashMap<String, Agent> {
-        let patience = Duration::from_secs(3 * self.beat_seconds() + 1);
-        self.heard.retain(|_, (_, when)| when.elapsed() < patience);
+        let timeout = Duration::from_secs(3 * self.beat_seconds() + 1);
+        self.heard.retain(|_, (_, when)| when.elapsed() < timeout);
         let agent = |beat: &Beat| Agent {
             machine: beat.machine.clone(),
             condition: beat.condition.clone(),

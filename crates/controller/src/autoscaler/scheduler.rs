@@ -1,47 +1,59 @@
-//! What the daemon's loop needs of whatever wants the machines.
+//! The interface between the main loop and the source of demand: Slurm, or a grid.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
-use fleet::{Agent, Decisions, Demand, Machine, Memory, Order};
+use fleet::{Agent, Decisions, Demand, FleetState, Machine, Order, Pool, Time};
 use proto::FleetConfig;
 
-use super::errands::Errands;
+use super::operations::CloudOperations;
+use super::spending::Users;
 
-/// By node, the accounts that use it, each with its weight.
-pub type Users = HashMap<String, Vec<(String, f64)>>;
-
-/// What the loop knows as it looks.
-pub struct Known<'a> {
+/// What the main loop knows when it polls.
+pub struct PollContext<'a> {
     pub config: &'a FleetConfig,
     /// `None` until the cloud has answered.
     pub machines: Option<&'a [Machine]>,
-    pub memory: &'a Memory,
-    pub errands: &'a Errands,
+    pub state: &'a FleetState,
+    pub operations: &'a CloudOperations,
     pub spending_stop: Option<&'a str>,
 }
 
+/// Why none of a pool's choices can be had now.
+pub fn shortage<'m>(state: &'m FleetState, pool: &Pool, now: Time) -> Option<&'m str> {
+    let short = || {
+        let all = state.shortages.iter();
+        all.filter(|shortage| shortage.pool == pool.name && shortage.backoff.is_active(now))
+    };
+    let is_short = |choice: &fleet::Choice| short().any(|shortage| shortage.choice == *choice);
+    let is_exhausted = state.settled_choices(pool).iter().all(is_short);
+    short()
+        .next_back()
+        .filter(|_| is_exhausted)
+        .map(|shortage| &*shortage.backoff.reason)
+}
+
 pub trait Scheduler {
-    /// What it wants of each node now. `None` if it is not for this daemon to say.
-    fn look(&mut self, known: Known<'_>) -> Result<Option<HashMap<String, Demand>>>;
+    /// The demand for each node. `None` if the other controller is in charge, or demand is not known yet.
+    fn poll(&mut self, known: PollContext<'_>) -> Result<Option<HashMap<String, Demand>>>;
 
-    /// Speaks for the machines of which it needs no agent's word.
-    fn vouch(&self, _: &[Machine], _agents: &mut HashMap<String, Agent>) {}
+    /// Adds a ready agent for each running machine that needs no heartbeat.
+    fn assume_ready(&self, _: &[Machine], _agents: &mut HashMap<String, Agent>) {}
 
-    /// What `status` says if a look fails, and if an order does.
-    fn troubles(&self) -> [&'static str; 2];
+    /// What `status` says when a poll fails, and when an order fails.
+    fn failure_messages(&self) -> [&'static str; 2];
 
     /// Whether an order would change anything.
-    fn is_news(&self, order: &Order, demand: &Demand) -> bool;
+    fn would_change(&self, order: &Order, demand: &Demand) -> bool;
 
     /// Takes a pass's orders and notes. An error is that of the first order that failed, and stops no other.
-    fn obey(&mut self, decided: &Decisions) -> Result<()>;
+    fn apply_orders(&mut self, decided: &Decisions) -> Result<()>;
 
-    /// As of the last look.
+    /// As of the last poll.
     fn users(&self) -> Users;
 
-    /// Learns where the machines lie, at a time when none is coming or going.
-    fn locate(&mut self, config: &FleetConfig, machines: &[Machine]) -> Result<()>;
+    /// Passes on the machines' physical placement. Called only while no cloud operation is in flight.
+    fn update_topology(&mut self, config: &FleetConfig, machines: &[Machine]) -> Result<()>;
 
     /// Keeps users from these canaries, and gives all the nodes that they are kept from.
     fn reserve(&mut self, canaries: &BTreeSet<String>) -> Result<BTreeSet<String>> {

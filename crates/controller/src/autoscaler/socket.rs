@@ -1,16 +1,17 @@
-//! Serves the programs on the daemon's own host.
+//! The daemon's Unix socket, through which `status`, `rollout` and Slurm's resume program reach it.
 
 use std::io::BufReader;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use anyhow::{Context, Result, ensure};
+use fleet::rollout::Wish;
 use host::command::Run;
 use proto::daemon::{PATIENCE, Request, SOCKET, Status};
 use serde_json::{Value, to_value};
 
-use super::Message;
-use super::roster::FleetSlot;
+use super::message::{Message, RolloutMessage};
+use super::roster::{FleetSlot, Shared};
 use crate::storage::Folders;
 use crate::troubles;
 
@@ -24,7 +25,7 @@ pub fn serve(fleet: &FleetSlot) -> Result<()> {
         for stream in listener.incoming().flatten() {
             let fleet = fleet.clone();
             // The caller sees any failure as no answer.
-            let _ = std::thread::Builder::new().spawn(move || converse(&fleet, &stream));
+            let _ = std::thread::Builder::new().spawn(move || serve_connection(&fleet, &stream));
         }
     })?;
     Ok(())
@@ -35,7 +36,7 @@ pub fn admit(slurm_user: &str) -> Result<()> {
     (Run::new(["chown", "--", slurm_user, SOCKET]).stdout()).map(drop)
 }
 
-fn converse(fleet: &FleetSlot, mut stream: &UnixStream) -> Result<()> {
+fn serve_connection(fleet: &FleetSlot, mut stream: &UnixStream) -> Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let request = proto::decode(&proto::read_line(&mut BufReader::new(stream), 256 << 20)?);
@@ -62,7 +63,7 @@ fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
             to_value(shared.tell(Message::Resume(nodes, std::time::Instant::now())))?
         }
         Request::History(node) => to_value(shared.store().history(&node))?,
-        Request::Rollout(wish) => to_value(super::rollout::ask(shared, wish)?)?,
+        Request::Rollout(command) => to_value(ask_main_loop(shared, command)?)?,
         Request::Demand(call) => {
             let book = shared
                 .book
@@ -72,4 +73,11 @@ fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
         }
         Request::Status => to_value(shared.status()?)?,
     })
+}
+
+fn ask_main_loop(shared: &Shared, command: Wish) -> Result<bool> {
+    let (sender, answer) = std::sync::mpsc::channel();
+    shared.tell(Message::Rollout(RolloutMessage::Command(command, sender)));
+    let answer = answer.recv_timeout(PATIENCE);
+    answer.context("the daemon is waiting for Slurm; see `slurmyard rollout status`")?
 }

@@ -1,6 +1,6 @@
-//! Adds up what the machines cost, and holds that against the budget.
+//! Adds up the month's machine costs by account, and compares the total with the budget.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use fleet::{Machine, MachineState, Pool, Time, money};
@@ -8,7 +8,8 @@ use proto::Budget;
 use proto::daemon::Spending;
 use serde::{Deserialize, Serialize};
 
-use super::scheduler::Users;
+/// By node, the accounts that use it, each with its weight.
+pub type Users = HashMap<String, Vec<(String, f64)>>;
 
 /// After a longer gap, a machine that was not running before it may have started at any time.
 const LONGEST_GAP: u64 = 3600;
@@ -16,7 +17,7 @@ const DAY: u64 = 24 * 3600;
 
 /// The month so far.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Books {
+pub struct MonthlyCosts {
     pub month: String,
     pub by_account: BTreeMap<String, f64>,
     pub until: Option<Time>,
@@ -24,7 +25,7 @@ pub struct Books {
     pub running: BTreeSet<String>,
 }
 
-impl Books {
+impl MonthlyCosts {
     /// Charges the time since the last charge as if things had been as they are.
     pub fn charge(
         &mut self,
@@ -44,16 +45,17 @@ impl Books {
         let running = || {
             machines
                 .iter()
-                .filter(|it| it.state == MachineState::Running)
+                .filter(|machine| machine.state == MachineState::Running)
         };
-        let charged = running().filter(|it| gap <= LONGEST_GAP || self.running.contains(&it.id));
+        let charged =
+            running().filter(|machine| gap <= LONGEST_GAP || self.running.contains(&machine.id));
         let seconds = gap.min(into_month);
         if seconds > 0 {
             for (account, amount) in money::charges(pools, charged, users, seconds as f64) {
                 *self.by_account.entry(account).or_default() += amount;
             }
         }
-        self.running = running().map(|it| it.id.clone()).collect();
+        self.running = running().map(|machine| machine.id.clone()).collect();
         self.until = Some(now);
         Ok(())
     }
@@ -61,9 +63,12 @@ impl Books {
     pub fn spending(&self, budget: Option<Budget>) -> Spending {
         Spending {
             month: self.month.clone(),
-            total: self.by_account.values().fold(0.0, |sum, it| sum + it),
+            total: self
+                .by_account
+                .values()
+                .fold(0.0, |sum, amount| sum + amount),
             by_account: self.by_account.clone(),
-            budget: budget.map(|it| it.monthly),
+            budget: budget.map(|budget| budget.monthly),
         }
     }
 
@@ -84,7 +89,7 @@ impl Books {
 }
 
 /// What to say of the budget, and whether bursting stops.
-pub fn judge(budget: Option<Budget>, spending: Option<&Spending>) -> Option<(String, bool)> {
+pub fn check_budget(budget: Option<Budget>, spending: Option<&Spending>) -> Option<(String, bool)> {
     let (Budget { monthly, warn_at }, total) = (budget?, spending?.total);
     if total >= monthly {
         return Some((
@@ -107,7 +112,7 @@ mod tests {
     /// The start of March 2026.
     const MARCH: Time = 1_772_323_200;
 
-    fn total_after(books: &mut Books, ids: &[&str], hours: u64) -> f64 {
+    fn total_after(costs: &mut MonthlyCosts, ids: &[&str], hours: u64) -> f64 {
         let pool = Pool {
             price_per_hour: Some(1.0),
             ..Pool::default()
@@ -118,22 +123,22 @@ mod tests {
             ..Machine::default()
         };
         let machines = Vec::from_iter(ids.iter().map(machine));
-        let charged = books.charge(&[pool], &machines, &Users::new(), MARCH + 3600 * hours);
-        charged.map(|()| books.spending(None).total).unwrap()
+        let charged = costs.charge(&[pool], &machines, &Users::new(), MARCH + 3600 * hours);
+        charged.map(|()| costs.spending(None).total).unwrap()
     }
 
     #[test]
     fn machines_that_ran_throughout_the_daemons_absence_are_charged_for_it() {
-        let books = &mut Books::default();
-        assert_eq!(total_after(books, &["a", "b"], 1), 0.0);
-        assert_eq!(total_after(books, &["a", "c"], 11), 10.0);
-        assert_eq!(total_after(books, &["a"], 31 * 24 + 2), 2.0);
-        assert_eq!(books.month, "2026-04");
+        let costs = &mut MonthlyCosts::default();
+        assert_eq!(total_after(costs, &["a", "b"], 1), 0.0);
+        assert_eq!(total_after(costs, &["a", "c"], 11), 10.0);
+        assert_eq!(total_after(costs, &["a"], 31 * 24 + 2), 2.0);
+        assert_eq!(costs.month, "2026-04");
     }
 
     #[test]
     fn a_controller_that_takes_over_counts_on_from_the_other() {
-        let (mut primary, mut backup) = (Books::default(), Books::default());
+        let (mut primary, mut backup) = (MonthlyCosts::default(), MonthlyCosts::default());
         total_after(&mut primary, &["a"], 0);
         total_after(&mut primary, &["a"], 5);
         backup.take_over(primary.clone());

@@ -1,4 +1,4 @@
-//! What each call does to the ledger. Pure. A refused one changes nothing.
+//! Applies each call of the demand API to the ledger. A refused call changes nothing. Does no I/O.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -16,8 +16,8 @@ type Answer = Result<Request, Refusal>;
 type Key = Option<(String, String)>;
 
 fn pool<'p>(pools: &'p [Pool], name: &str) -> Result<&'p Pool, Refusal> {
-    pools.iter().find(|it| it.name == name).ok_or_else(|| {
-        let all = Vec::from_iter(pools.iter().map(|it| &*it.name)).join(", ");
+    pools.iter().find(|pool| pool.name == name).ok_or_else(|| {
+        let all = Vec::from_iter(pools.iter().map(|pool| &*pool.name)).join(", ");
         Refusal::new(
             404,
             format!("there is no nodeset {:?}, only {all:.400}", cut(name)),
@@ -78,7 +78,7 @@ impl Ledger {
         // Now, since the next call may say that others are busy.
         self.trim(pool);
         let done = self.ready(name);
-        let still_holds = |it: &Request| match it.state {
+        let still_holds = |request: &Request| match request.state {
             RequestState::Complete => done == count,
             other => other == RequestState::Running,
         };
@@ -102,7 +102,10 @@ impl Ledger {
 
     /// A name that is misspelt would leave a busy machine open to be taken.
     fn mark_busy(&mut self, pool: &Pool, names: &[String]) -> Result<(), Refusal> {
-        let own = self.slots.iter().filter(|(_, it)| it.nodeset == pool.name);
+        let own = self
+            .slots
+            .iter()
+            .filter(|(_, slot)| slot.nodeset == pool.name);
         let known = by_short_name(pool.nodes.iter().chain(own.map(|(node, _)| node)));
         let mut busy = HashSet::new();
         for (place, name) in names.iter().enumerate() {
@@ -128,12 +131,12 @@ impl Ledger {
         Ok(())
     }
 
-    /// Lets go of those beyond the count: the doomed first, then those that are not ready, and none that is busy.
+    /// Lets go of those beyond the count: those to be replaced first, then those that are not ready, and none that is busy.
     pub fn trim(&mut self, pool: &Pool) {
         let counted = || {
             let slots = self.slots.iter();
-            slots.filter(|(_, it)| {
-                it.nodeset == pool.name && it.holder == Holder::Count && it.is_live()
+            slots.filter(|(_, slot)| {
+                slot.nodeset == pool.name && slot.holder == Holder::Count && slot.is_live()
             })
         };
         let surplus = counted()
@@ -142,8 +145,14 @@ impl Ledger {
         if surplus == 0 {
             return;
         }
-        let free = counted().filter(|(_, it)| !it.is_busy);
-        let rank = free.map(|(node, it)| (!it.is_doomed(), it.phase == Phase::Ready, node.clone()));
+        let free = counted().filter(|(_, slot)| !slot.is_busy);
+        let rank = free.map(|(node, slot)| {
+            (
+                !slot.is_to_replace(),
+                slot.phase == Phase::Ready,
+                node.clone(),
+            )
+        });
         let mut free = Vec::from_iter(rank);
         free.sort();
         for (.., node) in free.into_iter().take(surplus) {
@@ -154,7 +163,8 @@ impl Ledger {
     fn repeat(&self, key: &Key) -> Option<Answer> {
         let (key, digest) = key.as_ref()?;
         let mut records = self.records.iter();
-        let first = records.find(|it| it.key.as_ref().is_some_and(|(own, _)| own == key))?;
+        let first =
+            records.find(|record| record.key.as_ref().is_some_and(|(own, _)| own == key))?;
         Some(
             match first.key.as_ref().is_some_and(|(_, own)| own == digest) {
                 true => Ok(first.request.clone()),
@@ -203,13 +213,13 @@ impl Ledger {
         let find = |name: &String| {
             known
                 .get(&short_name(name))
-                .map(|it| (*it).clone())
+                .map(|node| (*node).clone())
                 .ok_or(cut(name))
         };
         let found = asked
             .machines
             .iter()
-            .map(|it| (find(&it.name), it.lease.as_ref()));
+            .map(|named| (find(&named.name), named.lease.as_ref()));
         let found = BTreeMap::from_iter(found);
         let machines = found.into_iter().map(|(node, lease)| match node {
             Err(name) if lease.is_none() => {
@@ -228,8 +238,8 @@ impl Ledger {
         let machines = BTreeMap::from_iter(machines);
         let failures = machines
             .values()
-            .filter(|it| it.result == ItemResult::Failed);
-        let failures = Vec::from_iter(failures.filter_map(|it| it.message.clone()));
+            .filter(|item| item.result == ItemResult::Failed);
+        let failures = Vec::from_iter(failures.filter_map(|item| item.message.clone()));
         let request = Request {
             kind: RequestKind::Return,
             count: machines.len(),
@@ -248,16 +258,16 @@ impl Ledger {
     fn take_one_back(&mut self, node: &str, lease: Option<&String>, pools: &[Pool]) -> Item {
         let item = |result, message: Option<&str>| Item {
             result,
-            lease: lease.map(|it| cut(it)),
+            lease: lease.map(|lease| cut(lease)),
             message: message.map(String::from),
             ..Item::default()
         };
         let is_meant =
             |own: Option<&String>| own.zip(lease).is_none_or(|(own, meant)| own == meant);
-        let Some(slot) = self.slots.get(node).filter(|it| is_meant(it.lease())) else {
+        let Some(slot) = self.slots.get(node).filter(|slot| is_meant(slot.lease())) else {
             return item(ItemResult::Done, Some("it is gone already"));
         };
-        let has_count = pools.iter().any(|it| it.name == slot.nodeset);
+        let has_count = pools.iter().any(|pool| pool.name == slot.nodeset);
         if matches!(slot.holder, Holder::Static | Holder::Count) && has_count {
             return match lease {
                 Some(_) => item(ItemResult::Done, Some("it is gone already")),
@@ -277,14 +287,16 @@ impl Ledger {
 
     fn forget_demand(&mut self, now: Time) {
         const WHY: &str = "the cluster was taken down";
-        self.nodesets.values_mut().for_each(|it| it.wanted = 0);
+        self.nodesets
+            .values_mut()
+            .for_each(|nodeset| nodeset.wanted = 0);
         for slot in self.slots.values_mut() {
             slot.is_busy = false;
         }
         let unready = self
             .slots
             .iter()
-            .filter(|(_, it)| it.lease().is_some() && it.phase == Phase::Starting);
+            .filter(|(_, slot)| slot.lease().is_some() && slot.phase == Phase::Starting);
         for node in Vec::from_iter(unready.map(|(node, _)| node.clone())) {
             self.let_go(&node, WHY);
         }

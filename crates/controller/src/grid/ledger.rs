@@ -15,12 +15,12 @@ const MOST_CAUSES: usize = 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
-    /// By node, those that have a machine or are to get one.
+    /// The nodes that have a machine or are to get one.
     pub slots: BTreeMap<String, Slot>,
     pub nodesets: BTreeMap<String, Tally>,
     /// The oldest first.
     pub records: Vec<Record>,
-    /// It has seen the cloud's machines. Before that, one that it lacks may be anybody's.
+    /// The ledger has seen the cloud's list. Until then, a machine that it lacks may be in use.
     pub has_looked: bool,
     /// Random, so that no id repeats one of a ledger that was lost.
     pub salt: String,
@@ -49,7 +49,7 @@ pub struct Record {
     pub key: Option<(String, String)>,
     /// How many of a lease's machines have no name yet.
     pub unnamed: usize,
-    /// Its caller has asked after it, and so knows of it.
+    /// The caller has polled this request, and so knows of it.
     pub is_followed: bool,
 }
 
@@ -74,7 +74,7 @@ pub enum Holder {
     Count,
     /// The request with this id.
     Lease(String),
-    /// It was found before there was a ledger.
+    /// The machine was found before there was a ledger.
     Unknown,
 }
 
@@ -83,9 +83,9 @@ pub enum Holder {
 pub enum Phase {
     Starting,
     Ready,
-    /// Its machine may be deleted, whatever is said of it from now on.
+    /// The machine may be deleted, whatever callers say from now on.
     Leaving,
-    /// Since then it has been gone, and its name waits to be returned.
+    /// The machine has been gone since this time, and its name waits to be returned.
     Lost(Time),
 }
 
@@ -97,8 +97,9 @@ pub enum Mark {
     /// This and the next are for static nodes, which come back.
     Drained,
     Down,
-    Doomed,
-    /// Doomed, and of no use meanwhile.
+    #[serde(rename = "doomed")]
+    ToReplace,
+    /// To be replaced, and of no use meanwhile.
     Broken,
 }
 
@@ -120,13 +121,13 @@ impl Slot {
         matches!(self.phase, Phase::Starting | Phase::Ready)
     }
 
-    /// It is there to be used, and does not await a static node's next machine.
+    /// Whether the slot can be used, and does not await a static node's next machine.
     pub fn serves(&self) -> bool {
         self.phase == Phase::Ready && !matches!(self.mark, Mark::Drained | Mark::Down)
     }
 
-    pub fn is_doomed(&self) -> bool {
-        matches!(self.mark, Mark::Doomed | Mark::Broken)
+    pub fn is_to_replace(&self) -> bool {
+        matches!(self.mark, Mark::ToReplace | Mark::Broken)
     }
 
     /// Whether its machine must not be taken.
@@ -183,14 +184,18 @@ impl Ledger {
 
     /// The count, as far as the nodeset now allows it.
     pub fn wanted(&self, pool: &Pool) -> usize {
-        let asked = self.nodesets.get(&pool.name).map_or(0, |it| it.wanted);
+        let asked = self
+            .nodesets
+            .get(&pool.name)
+            .map_or(0, |nodeset| nodeset.wanted);
         asked.min(pool.nodes.len()).max(pool.statics)
     }
 
     /// How many of a nodeset's machines serve its count.
     pub fn ready(&self, nodeset: &str) -> usize {
-        let own = self.slots.values().filter(|it| it.nodeset == nodeset);
-        own.filter(|it| it.lease().is_none() && it.serves()).count()
+        let own = self.slots.values().filter(|slot| slot.nodeset == nodeset);
+        own.filter(|slot| slot.lease().is_none() && slot.serves())
+            .count()
     }
 
     pub fn open(&mut self, request: Request, key: Option<(String, String)>) -> Request {
@@ -210,13 +215,16 @@ impl Ledger {
     }
 
     pub fn record(&mut self, id: &str) -> Option<&mut Record> {
-        self.records.iter_mut().rfind(|it| it.request.id == id)
+        self.records
+            .iter_mut()
+            .rfind(|record| record.request.id == id)
     }
 
     /// The request that last set a nodeset's count.
     pub fn scaling(&mut self, nodeset: &str) -> Option<&mut Record> {
-        self.records.iter_mut().rfind(|it| {
-            it.request.kind == RequestKind::Scale && it.request.nodeset.as_deref() == Some(nodeset)
+        self.records.iter_mut().rfind(|record| {
+            record.request.kind == RequestKind::Scale
+                && record.request.nodeset.as_deref() == Some(nodeset)
         })
     }
 
@@ -262,7 +270,7 @@ impl Ledger {
 
     /// A burst node has lost its machine, or will get none.
     pub fn lose(&mut self, node: &str, why: &str, now: Time) {
-        let Some(slot) = self.slots.get_mut(node).filter(|it| it.is_live()) else {
+        let Some(slot) = self.slots.get_mut(node).filter(|slot| slot.is_live()) else {
             return;
         };
         let (was_ready, holder) = (slot.phase == Phase::Ready, slot.holder.clone());
@@ -281,12 +289,12 @@ impl Ledger {
         }
         match holder {
             Holder::Lease(id) => {
-                if let Some(record) = self.record(&id).filter(|it| it.is_running()) {
+                if let Some(record) = self.record(&id).filter(|record| record.is_running()) {
                     record.fail(node, why);
                 }
             }
             _ => {
-                if let Some(record) = self.scaling(&nodeset).filter(|it| it.is_running()) {
+                if let Some(record) = self.scaling(&nodeset).filter(|record| record.is_running()) {
                     record.note_errors(why, 1);
                 }
             }

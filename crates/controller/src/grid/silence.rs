@@ -1,4 +1,4 @@
-//! Finds the machines that have hung. The fleet does not look again at one that it has doomed for another reason.
+//! Finds the machines that have hung. The fleet does not look again at one that it has drained for replacement for another reason.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,24 +15,27 @@ impl Silence {
         pools: &[Pool],
         machines: &[Machine],
         agents: &HashMap<String, Agent>,
-        patience: u64,
+        timeout: u64,
         now: Time,
     ) -> HashSet<String> {
         let earlier = std::mem::take(&mut self.0);
         for pool in pools
             .iter()
-            .filter(|it| !(it.is_remote && agents.is_empty()))
+            .filter(|pool| !(pool.is_remote && agents.is_empty()))
         {
-            let running = machines
-                .iter()
-                .filter(|it| it.pool == pool.name && it.state == MachineState::Running);
-            let silent = running.clone().filter(|it| !agents.contains_key(&it.node));
-            if !fleet::is_epidemic(silent.clone().count(), running.count()) {
-                let since = |it: &Machine| earlier.get(&it.node).copied().unwrap_or(now);
-                self.0.extend(silent.map(|it| (it.node.clone(), since(it))));
+            let running = machines.iter().filter(|machine| {
+                machine.pool == pool.name && machine.state == MachineState::Running
+            });
+            let silent = running
+                .clone()
+                .filter(|machine| !agents.contains_key(&machine.node));
+            if !fleet::exceeds_unhealthy_threshold(silent.clone().count(), running.count()) {
+                let since = |machine: &Machine| earlier.get(&machine.node).copied().unwrap_or(now);
+                self.0
+                    .extend(silent.map(|machine| (machine.node.clone(), since(machine))));
             }
         }
-        let hung = self.0.iter().filter(|(_, since)| now >= **since + patience);
+        let hung = self.0.iter().filter(|(_, since)| now >= **since + timeout);
         hung.map(|(node, _)| node.clone()).collect()
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use fleet::{
-    Agent, Cause, Choice, Condition, Failure, Fleet, Machine, MachineState, Memory, Outcome,
-    Policy, Pool, Seen, Time, Work,
+    Agent, Cause, Choice, Condition, Failure, Fleet, FleetState, Machine, MachineState,
+    Observation, Outcome, Policy, Pool, Time, Work,
 };
 use host::disk::Stored;
 use proto::demand::{
@@ -12,9 +12,9 @@ use proto::demand::{
 };
 
 use super::ledger::Ledger;
+use super::reconcile::Inputs;
 use super::silence::Silence;
-use super::tend::Sight;
-use crate::autoscaler::report::shortage;
+use crate::autoscaler::scheduler::shortage;
 
 const POLICY: Policy = Policy {
     hung_seconds: 60,
@@ -27,7 +27,7 @@ struct World {
     pools: Vec<Pool>,
     machines: Vec<Machine>,
     /// By machine's id, what its agent says if not that it is ready. With `None`, nothing.
-    troubled: HashMap<String, Option<Condition>>,
+    faulty: HashMap<String, Option<Condition>>,
     silence: Silence,
     is_out_of_stock: bool,
     script_fails: bool,
@@ -42,7 +42,9 @@ impl World {
     fn new(statics: usize, burst: usize) -> Self {
         let pool = Pool {
             name: "a".into(),
-            nodes: (0..statics + burst).map(|it| format!("n{it}")).collect(),
+            nodes: (0..statics + burst)
+                .map(|number| format!("n{number}"))
+                .collect(),
             choices: vec![Choice::default()],
             boot_seconds: 100,
             statics,
@@ -50,10 +52,10 @@ impl World {
         };
         let mut world = Self {
             ledger: Ledger::default(),
-            fleet: Fleet::new(Memory::default()),
+            fleet: Fleet::new(FleetState::default()),
             pools: vec![pool],
             machines: Vec::new(),
-            troubled: HashMap::new(),
+            faulty: HashMap::new(),
             silence: Silence::default(),
             is_out_of_stock: false,
             script_fails: false,
@@ -74,19 +76,19 @@ impl World {
     }
 
     fn decide(&mut self) {
-        let heard = |it: &Machine| {
+        let heard = |other: &Machine| {
             let condition = self
-                .troubled
-                .get(&it.id)
+                .faulty
+                .get(&other.id)
                 .cloned()
                 .unwrap_or(Some(Condition::Ready))?;
-            let machine = it.id.clone();
-            Some((it.node.clone(), Agent { machine, condition }))
+            let machine = other.id.clone();
+            Some((other.node.clone(), Agent { machine, condition }))
         };
         let running = self
             .machines
             .iter()
-            .filter(|it| it.state == MachineState::Running);
+            .filter(|machine| machine.state == MachineState::Running);
         let (agents, now) = (running.filter_map(heard).collect(), self.now);
         let hung = self.silence.hung(
             &self.pools,
@@ -95,22 +97,22 @@ impl World {
             POLICY.hung_seconds,
             now,
         );
-        let memory = &self.fleet.memory;
+        let state = &self.fleet.state;
         let obstacles = self
             .pools
             .iter()
-            .filter_map(|it| Some((it.name.clone(), shortage(memory, it, now)?.into())));
-        let demand = self.ledger.tend(&Sight {
+            .filter_map(|pool| Some((pool.name.clone(), shortage(state, pool, now)?.into())));
+        let demand = self.ledger.reconcile(&Inputs {
             pools: &self.pools,
             machines: &self.machines,
             agents: &agents,
             hung: &hung,
             obstacles: &obstacles.collect(),
             setbacks: &HashMap::new(),
-            memory,
+            state,
             now,
         });
-        let seen = Seen {
+        let seen = Observation {
             demand: &demand,
             machines: &self.machines,
             agents: &agents,
@@ -118,12 +120,12 @@ impl World {
             spending_stop: None,
         };
         for order in self.fleet.decide(&self.pools, POLICY, seen, now).orders {
-            self.ledger.obey(&order, now);
+            self.ledger.apply_orders(&order, now);
         }
     }
 
     fn serve_intents(&mut self) {
-        for (key, intent) in self.fleet.memory.intents.clone() {
+        for (key, intent) in self.fleet.state.intents.clone() {
             let mut outcome = Outcome {
                 done: intent.work.nodes().into_iter().map(String::from).collect(),
                 failure: None,
@@ -142,10 +144,12 @@ impl World {
                     launch.nodes.into_iter().for_each(|node| self.make(node));
                 }
                 Work::Delete(gone) => {
-                    let ran = gone.iter().filter(|it| it.state == MachineState::Running);
-                    self.taken.extend(ran.map(|it| it.id.clone()));
-                    let gone = HashSet::<_>::from_iter(gone.iter().map(|it| &it.id));
-                    self.machines.retain(|it| !gone.contains(&it.id));
+                    let ran = gone
+                        .iter()
+                        .filter(|machine| machine.state == MachineState::Running);
+                    self.taken.extend(ran.map(|machine| machine.id.clone()));
+                    let gone = HashSet::<_>::from_iter(gone.iter().map(|machine| &machine.id));
+                    self.machines.retain(|machine| !gone.contains(&machine.id));
                 }
                 other => panic!("{other:?}"),
             }
@@ -157,7 +161,7 @@ impl World {
         self.made.0 += 1;
         let id = self.made.0.to_string();
         if self.script_fails {
-            self.troubled
+            self.faulty
                 .insert(id.clone(), Some(Condition::Failed("exit 1".into())));
         }
         self.machines.push(Machine {
@@ -172,18 +176,18 @@ impl World {
 
     fn restart(&mut self) {
         self.ledger = Ledger::decode(self.ledger.encode().unwrap().as_bytes()).unwrap();
-        self.fleet = Fleet::new(self.fleet.memory.clone());
+        self.fleet = Fleet::new(self.fleet.state.clone());
     }
 
     fn call(&mut self, call: Call) -> Result<Request, u16> {
         let before = self.ledger.clone();
         let answer = self.ledger.take(&call, &self.pools, self.now);
         assert!(answer.is_ok() || self.ledger == before);
-        answer.map_err(|it| it.status)
+        answer.map_err(|refusal| refusal.status)
     }
 
     fn scale(&mut self, count: usize, busy: Option<&str>) -> Result<Request, u16> {
-        let busy = busy.map(|it| it.split_whitespace().map(String::from).collect());
+        let busy = busy.map(|names| names.split_whitespace().map(String::from).collect());
         self.call(Call::Scale("a".into(), demand::Demand { count, busy }))
     }
 
@@ -207,11 +211,14 @@ impl World {
     }
 
     fn nodes(&self) -> String {
-        super::view::listed(self.machines.iter().map(|it| &it.node).collect())
+        super::view::listed(self.machines.iter().map(|machine| &machine.node).collect())
     }
 
     fn machine(&mut self, node: &str) -> &mut Machine {
-        self.machines.iter_mut().find(|it| it.node == node).unwrap()
+        self.machines
+            .iter_mut()
+            .find(|machine| machine.node == node)
+            .unwrap()
     }
 
     fn shown(&self) -> Vec<demand::Machine> {
@@ -222,7 +229,7 @@ impl World {
     }
 
     fn states(&self) -> Vec<Shown> {
-        self.shown().iter().map(|it| it.state).collect()
+        self.shown().iter().map(|shown| shown.state).collect()
     }
 }
 
@@ -264,7 +271,7 @@ fn a_count_waits_out_a_stockout_and_a_lease_does_not() {
     world.is_out_of_stock = true;
     let requests = [world.scale(2, None).unwrap(), world.lease(3, None).unwrap()];
     world.run(20);
-    let [count, lease] = requests.map(|it| world.request(&it));
+    let [count, lease] = requests.map(|id| world.request(&id));
     assert_eq!(
         (count.state, count.errors["no stock"]),
         (RequestState::Running, 2)
@@ -288,9 +295,9 @@ fn a_lease_that_breaks_is_asked_back_and_not_replaced() {
     world.run(40);
     world.machine("n0").state = MachineState::Stopped;
     let [hung, warned] = ["n1", "n2"].map(|node| world.machine(node).id.clone());
-    world.troubled.insert(hung, None);
+    world.faulty.insert(hung, None);
     world
-        .troubled
+        .faulty
         .insert(warned, Some(Condition::Failed(demand::NOTICE.into())));
     world.scale(0, Some("")).unwrap();
     world.run(200);
@@ -305,7 +312,7 @@ fn a_lease_that_breaks_is_asked_back_and_not_replaced() {
     assert!(
         returns
             .iter()
-            .all(|it| world.request(it).state == RequestState::Complete)
+            .all(|id| world.request(id).state == RequestState::Complete)
     );
     let next = world.lease(3, None).unwrap();
     world.run(20);
@@ -338,15 +345,18 @@ fn an_outage_of_the_network_asks_no_lease_back() {
     world.run(40);
     world.pools[0].shape += "+";
     world.run(10);
-    world
-        .troubled
-        .extend(world.machines.iter().map(|it| (it.id.clone(), None)));
+    world.faulty.extend(
+        world
+            .machines
+            .iter()
+            .map(|machine| (machine.id.clone(), None)),
+    );
     world.run(200);
     assert_eq!(world.states(), [Shown::Outdated; 10]);
-    world.troubled.retain(|id, _| id == "1");
+    world.faulty.retain(|id, _| id == "1");
     world.run(100);
     assert_eq!(world.states()[..2], [Shown::Broken, Shown::Outdated]);
-    world.troubled.clear();
+    world.faulty.clear();
     world.run(4);
     assert_eq!(world.states(), [Shown::Outdated; 10]);
 }
@@ -396,20 +406,32 @@ fn whatever_happens_nothing_busy_is_taken_and_nothing_leaks() {
             let usable = world
                 .machines
                 .iter()
-                .filter(|it| it.state == MachineState::Running)
-                .filter_map(|it| {
-                    let shown = shown.iter().find(|shown| shown.name == it.node)?;
+                .filter(|machine| machine.state == MachineState::Running)
+                .filter_map(|machine| {
+                    let shown = shown.iter().find(|shown| shown.name == machine.node)?;
                     let is_usable =
                         matches!(shown.state, Shown::Ready | Shown::Outdated | Shown::Broken);
-                    is_usable.then(|| (it.node.clone(), it.id.clone(), shown.lease.is_some()))
+                    is_usable.then(|| {
+                        (
+                            machine.node.clone(),
+                            machine.id.clone(),
+                            shown.lease.is_some(),
+                        )
+                    })
                 });
             let usable = Vec::from_iter(usable);
-            leased.extend(usable.iter().filter(|it| it.2).map(|it| it.1.clone()));
+            leased.extend(
+                usable
+                    .iter()
+                    .filter(|entry| entry.2)
+                    .map(|entry| entry.1.clone()),
+            );
             match (dice(10), usable.get(dice(usable.len().max(1))).cloned()) {
                 (0 | 1, _) => {
-                    let picked = Vec::from_iter(usable.iter().filter(|it| !it.2 && dice(2) == 0));
-                    busy = picked.iter().map(|it| it.1.clone()).collect();
-                    let names = Vec::from_iter(picked.iter().map(|it| &*it.0)).join(" ");
+                    let picked =
+                        Vec::from_iter(usable.iter().filter(|entry| !entry.2 && dice(2) == 0));
+                    busy = picked.iter().map(|entry| entry.1.clone()).collect();
+                    let names = Vec::from_iter(picked.iter().map(|entry| &*entry.0)).join(" ");
                     world.scale(dice(9), Some(&names)).unwrap();
                 }
                 (2, _) => drop(world.lease(1 + dice(3), None).unwrap()),
@@ -418,7 +440,7 @@ fn whatever_happens_nothing_busy_is_taken_and_nothing_leaks() {
                     world.give_back(&node, None);
                 }
                 (4, Some((node, ..))) => world.machine(&node).state = MachineState::Stopped,
-                (5, Some((_, id, _))) => drop(world.troubled.insert(id, None)),
+                (5, Some((_, id, _))) => drop(world.faulty.insert(id, None)),
                 (6, _) => {
                     (world.is_out_of_stock, world.script_fails) = (dice(4) == 0, dice(6) == 0)
                 }
@@ -430,21 +452,29 @@ fn whatever_happens_nothing_busy_is_taken_and_nothing_leaks() {
             let lost = world
                 .taken
                 .iter()
-                .find(|it| busy.contains(*it) || leased.contains(*it));
+                .find(|id| busy.contains(*id) || leased.contains(*id));
             assert_eq!(lost, None, "seed {seed}");
         }
         (world.is_out_of_stock, world.script_fails) = (false, false);
-        world.troubled.retain(|_, it| it.is_some());
+        world.faulty.retain(|_, condition| condition.is_some());
         world.run(120);
         world.scale(3, Some("")).unwrap();
-        for machine in world.shown().iter().filter(|it| it.lease.is_some()) {
+        for machine in world
+            .shown()
+            .iter()
+            .filter(|machine| machine.lease.is_some())
+        {
             world.give_back(&machine.name, None);
         }
         world.run(1000);
         assert_eq!(world.states(), [Shown::Ready; 3], "seed {seed}");
         assert_eq!(world.machines.len(), 3, "seed {seed}");
         assert!(
-            !world.ledger.records.iter().any(|it| it.is_running()),
+            !world
+                .ledger
+                .records
+                .iter()
+                .any(|record| record.is_running()),
             "seed {seed}"
         );
     }

@@ -1,4 +1,4 @@
-//! The ledger as callers and Prometheus see it. Pure.
+//! Renders the ledger for the demand API and for Prometheus. Does no I/O.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ impl Ledger {
             let count = |is: &dyn Fn(&Machine) -> bool| {
                 machines
                     .iter()
-                    .filter(|it| it.nodeset == pool.name && is(it))
+                    .filter(|machine| machine.nodeset == pool.name && is(machine))
                     .count()
             };
             let tally = self.nodesets.get(&pool.name).cloned().unwrap_or_default();
@@ -49,13 +49,15 @@ impl Ledger {
                     .unwrap_or_default(),
                 price_per_hour: pool.price_per_hour,
                 wanted: self.wanted(pool),
-                starting: count(&|it| it.state == MachineState::Starting),
-                ready: count(&|it| {
-                    matches!(it.state, MachineState::Ready | MachineState::Outdated)
+                starting: count(&|machine| machine.state == MachineState::Starting),
+                ready: count(&|machine| {
+                    matches!(machine.state, MachineState::Ready | MachineState::Outdated)
                 }),
-                leaving: count(&|it| it.state == MachineState::Leaving),
-                busy: count(&|it| it.is_busy),
-                leased: count(&|it| it.lease.is_some() && it.state != MachineState::Leaving),
+                leaving: count(&|machine| machine.state == MachineState::Leaving),
+                busy: count(&|machine| machine.is_busy),
+                leased: count(&|machine| {
+                    machine.lease.is_some() && machine.state != MachineState::Leaving
+                }),
                 failed: tally.failed,
                 lost: tally.lost,
                 obstacle: obstacles.get(&pool.name).cloned(),
@@ -71,23 +73,26 @@ impl Ledger {
 
     fn warnings(&self, now: Time) -> Vec<String> {
         let held = |is: &dyn Fn(&Slot) -> bool| {
-            let slots = self.slots.iter().filter(|(_, it)| it.is_held() && is(it));
+            let slots = self
+                .slots
+                .iter()
+                .filter(|(_, slot)| slot.is_held() && is(slot));
             let nodes = Vec::from_iter(slots.map(|(node, _)| node));
             (!nodes.is_empty()).then(|| format!("{:.200}", listed(nodes)))
         };
-        let unfollowed = self.records.iter().filter(|it| {
-            it.request.kind == RequestKind::Lease
-                && !it.is_followed
-                && now > it.request.since + UNFOLLOWED_SECONDS
+        let unfollowed = self.records.iter().filter(|record| {
+            record.request.kind == RequestKind::Lease
+                && !record.is_followed
+                && now > record.request.since + UNFOLLOWED_SECONDS
         });
         let unfollowed = unfollowed.filter_map(|Record { request, .. }| {
-            let (nodes, id) = (held(&|it| it.lease() == Some(&request.id))?, &request.id);
+            let (nodes, id) = (held(&|slot| slot.lease() == Some(&request.id))?, &request.id);
             Some(format!("nobody has asked after {id}, which leased {nodes}; `slurmyard grid return` deletes them"))
         });
-        let broken = held(&|it| it.mark == Mark::Broken);
+        let broken = held(&|slot| slot.mark == Mark::Broken);
         let broken = broken
             .map(|nodes| format!("{nodes} is broken, and is kept while it is busy or on lease"));
-        let unknown = held(&|it| it.holder == Holder::Unknown).map(|nodes| {
+        let unknown = held(&|slot| slot.holder == Holder::Unknown).map(|nodes| {
             format!("{nodes} was found with no record, and is kept until `slurmyard grid return` deletes it or a list of busy machines names it")
         });
         unfollowed.chain(broken).chain(unknown).collect()
@@ -95,7 +100,7 @@ impl Ledger {
 }
 
 pub fn listed(mut nodes: Vec<&String>) -> String {
-    nodes.sort_by_key(|it| (it.len(), *it));
+    nodes.sort_by_key(|node| (node.len(), *node));
     slurm::hostlist::fold(&nodes)
 }
 
@@ -120,13 +125,13 @@ fn machine(node: &str, slot: &Slot) -> Machine {
             (Phase::Lost(_), _) => MachineState::Lost,
             (Phase::Starting, _) | (_, Mark::Drained | Mark::Down) => MachineState::Starting,
             (Phase::Ready, Mark::None) => MachineState::Ready,
-            (Phase::Ready, Mark::Doomed) => MachineState::Outdated,
+            (Phase::Ready, Mark::ToReplace) => MachineState::Outdated,
             (Phase::Ready, Mark::Broken) => MachineState::Broken,
         },
         address: slot.address.clone(),
         is_busy: slot.is_held(),
         lease: slot.lease().cloned(),
-        reason: Some(slot.reason.clone()).filter(|it| !it.is_empty()),
+        reason: Some(slot.reason.clone()).filter(|reason| !reason.is_empty()),
     }
 }
 
@@ -137,40 +142,42 @@ pub fn metrics(overview: &Overview, now: Time) -> Page {
         page.add(
             name,
             help,
-            sets.map(|it| (labels(&[("nodeset", &it.name)]), value(it) as f64)),
+            sets.map(|set| (labels(&[("nodeset", &set.name)]), value(set) as f64)),
         );
     };
-    of_nodesets("grid_wanted", "The count last asked for", &|it| {
-        it.wanted as u64
+    of_nodesets("grid_wanted", "The count last asked for", &|set| {
+        set.wanted as u64
     });
-    of_nodesets("grid_starting", "Machines that are not ready yet", &|it| {
-        it.starting as u64
+    of_nodesets("grid_starting", "Machines that are not ready yet", &|set| {
+        set.starting as u64
     });
-    of_nodesets("grid_ready", "Machines that are ready", &|it| {
-        it.ready as u64
+    of_nodesets("grid_ready", "Machines that are ready", &|set| {
+        set.ready as u64
     });
-    of_nodesets("grid_leaving", "Machines that are being deleted", &|it| {
-        it.leaving as u64
+    of_nodesets("grid_leaving", "Machines that are being deleted", &|set| {
+        set.leaving as u64
     });
-    of_nodesets("grid_busy", "Machines that must not be taken", &|it| {
-        it.busy as u64
+    of_nodesets("grid_busy", "Machines that must not be taken", &|set| {
+        set.busy as u64
     });
-    of_nodesets("grid_leased", "Machines on lease", &|it| it.leased as u64);
-    of_nodesets("grid_blocked", "Whether no machine can be had now", &|it| {
-        it.obstacle.is_some().into()
-    });
+    of_nodesets("grid_leased", "Machines on lease", &|set| set.leased as u64);
+    of_nodesets(
+        "grid_blocked",
+        "Whether no machine can be had now",
+        &|set| set.obstacle.is_some().into(),
+    );
     of_nodesets(
         "grid_failed_total",
         "Times that a machine could not be had",
-        &|it| it.failed,
+        &|set| set.failed,
     );
     of_nodesets(
         "grid_lost_total",
         "Machines that went after they were ready",
-        &|it| it.lost,
+        &|set| set.lost,
     );
 
-    let is_recent = |it: &&Request| it.ended.is_none_or(|ended| now < ended + SHOWN.0);
+    let is_recent = |request: &&Request| request.ended.is_none_or(|ended| now < ended + SHOWN.0);
     let recent = Vec::from_iter(
         overview
             .requests
@@ -180,37 +187,39 @@ pub fn metrics(overview: &Overview, now: Time) -> Page {
             .take(SHOWN.1),
     );
     let mut of_requests = |name, help, value: &dyn Fn(&Request) -> u64| {
-        let sample = |it: &&Request| {
-            let nodeset = it.nodeset.as_deref().unwrap_or_default();
+        let sample = |request: &&Request| {
+            let nodeset = request.nodeset.as_deref().unwrap_or_default();
             let pairs = [
-                ("request", &*it.id),
-                ("kind", &word(it.kind)),
+                ("request", &*request.id),
+                ("kind", &word(request.kind)),
                 ("nodeset", nodeset),
             ];
-            (labels(&pairs), value(it) as f64)
+            (labels(&pairs), value(request) as f64)
         };
         page.add(name, help, recent.iter().map(sample));
     };
     of_requests(
         "grid_request_machines",
         "How many a request is for",
-        &|it| it.count as u64,
+        &|request| request.count as u64,
     );
     of_requests(
         "grid_request_done",
         "How many of those are ready, or returned",
-        &|it| it.done as u64,
+        &|request| request.done as u64,
     );
     of_requests(
         "grid_request_failed",
         "Times that one of them failed",
-        &|it| it.failed as u64,
+        &|request| request.failed as u64,
     );
-    of_requests("grid_request_running", "Whether it goes on", &|it| {
-        (it.state == RequestState::Running).into()
+    of_requests("grid_request_running", "Whether it goes on", &|request| {
+        (request.state == RequestState::Running).into()
     });
-    of_requests("grid_request_seconds", "How long it has taken", &|it| {
-        it.ended.unwrap_or(now).saturating_sub(it.since)
-    });
+    of_requests(
+        "grid_request_seconds",
+        "How long it has taken",
+        &|request| request.ended.unwrap_or(now).saturating_sub(request.since),
+    );
     page
 }

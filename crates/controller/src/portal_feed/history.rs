@@ -10,7 +10,7 @@ use proto::portal::Update;
 use slurm::client::history::JobRecord;
 use slurm::client::{self, Client};
 
-use super::Listener;
+use super::listener::Listener;
 
 const DAY: u64 = 24 * 3600;
 const PAUSE: Duration = Duration::from_secs(10);
@@ -78,7 +78,7 @@ impl Reader {
         let now = local::service::now();
         let answer = self.ask(now.saturating_sub(self.since) + OVERLAP, 0, 20);
         let mut jobs = answer.inspect_err(|_| self.failed = Some(Instant::now()))?;
-        if self.failed.is_none_or(|it| it.elapsed() > CATCHING_UP) {
+        if self.failed.is_none_or(|time| time.elapsed() > CATCHING_UP) {
             self.since = now;
         }
         let seen = jobs.iter().map(|job| (job.id, job.ended)).collect();
@@ -94,8 +94,8 @@ impl Reader {
         Ok(jobs)
     }
 
-    fn ask(&mut self, from: u64, to: u64, patience: u64) -> client::Result<Vec<JobRecord>> {
-        let runner = LocalSlurm(Duration::from_secs(patience));
+    fn ask(&mut self, from: u64, to: u64, timeout: u64) -> client::Result<Vec<JobRecord>> {
+        let runner = LocalSlurm(Duration::from_secs(timeout));
         let slurm = Client::new(&runner);
         let has_output = match self.has_output {
             Some(known) => known,

@@ -1,6 +1,7 @@
 //! Sends the portal the nodes, the queue and finished jobs. However many people look, Slurm is asked the same.
 
 mod history;
+mod listener;
 mod queue;
 
 use std::io::BufReader;
@@ -12,34 +13,18 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use host::disk::read_text;
-use host::parallel::locked;
 use net::connections::{self, Limits, Slot};
 use net::tls::Authority;
 use proto::health;
-use proto::portal::{Ask, CLIENT_NAME, FEED_CONFIG, FEED_PORT, FeedConfig, Update};
+use proto::portal::{Ask, CLIENT_NAME, FEED_CONFIG, FEED_PORT, FeedConfig};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
+use self::listener::{Listener, Stream};
 use crate::watch::Watch;
 
-type Stream = StreamOwned<ServerConnection, TcpStream>;
-
-/// One portal's connection, which two threads write to.
-struct Listener {
-    stream: Mutex<Stream>,
-    /// A job has left the queue, so accounting is about to have news.
-    expects_history: AtomicBool,
-    is_gone: AtomicBool,
-}
-
-impl Listener {
-    fn send(&self, update: &Update) -> Result<()> {
-        let mut stream = locked(&self.stream);
-        proto::send(&mut *stream, update)
-    }
-}
-
 pub fn start(watch: &Arc<Watch>) -> Result<()> {
-    let Some(FeedConfig { history_days }) = crate::watch::settings(FEED_CONFIG)? else {
+    let Some(FeedConfig { history_days }) = crate::storage::settings::load_if_enabled(FEED_CONFIG)?
+    else {
         return Ok(());
     };
     let (certificate, key) = (read_text(proto::CA_CERTIFICATE)?, read_text(proto::CA_KEY)?);
@@ -63,7 +48,7 @@ fn admit(mut stream: TcpStream, tls: Arc<ServerConfig>) -> Result<Stream> {
     connection.complete_io(&mut stream)?;
     let shown = connection.peer_certificates().and_then(<[_]>::first);
     ensure!(
-        shown.is_some_and(|it| net::tls::has_name(it, CLIENT_NAME)),
+        shown.is_some_and(|certificate| net::tls::has_name(certificate, CLIENT_NAME)),
         "only the portal may listen"
     );
     Ok(StreamOwned::new(connection, stream))
@@ -94,6 +79,6 @@ fn follow(watch: &Arc<Watch>, stream: Stream, days: u32) {
         scope.spawn(|| end(history::keep_sending(listener, days)));
         end(queue::keep_sending(watch, listener));
         let stream = listener.stream.lock();
-        let _ = stream.map(|it| it.sock.shutdown(std::net::Shutdown::Both));
+        let _ = stream.map(|stream| stream.sock.shutdown(std::net::Shutdown::Both));
     });
 }

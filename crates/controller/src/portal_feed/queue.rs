@@ -1,4 +1,4 @@
-//! What has changed between one look at Slurm and the next.
+//! What has changed between one poll of Slurm and the next.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use proto::portal::{Node, Update};
 use proto::tenants::{OPEN, RULES, Rules};
 use slurm::client::Job;
 
-use super::Listener;
+use super::listener::Listener;
 use crate::watch::{Look, Watch};
 
 const MOST_EVENTS: u32 = 10_000;
@@ -40,7 +40,7 @@ pub fn keep_sending(watch: &Arc<Watch>, listener: &Listener) -> Result<()> {
         let changed = look
             .jobs
             .iter()
-            .filter(|it| old.remove(&it.number) != Some(it));
+            .filter(|job| old.remove(&job.number) != Some(job));
         let (changed, nodes) = (changed.map(Into::into).collect(), nodes(&look));
         if !old.is_empty() {
             listener.expects_history.store(true, Ordering::Relaxed);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode};
 
-use super::{Folders, set_aside};
+use super::folders::{Folders, set_aside};
 use crate::troubles;
 
 pub struct Schema {
@@ -61,7 +61,7 @@ impl Database {
     }
 
     pub fn is_open(&self) -> bool {
-        let inode = self.path.metadata().map(|it| it.ino()).ok();
+        let inode = self.path.metadata().map(|metadata| metadata.ino()).ok();
         (self.open.as_ref()).is_some_and(|(_, opened)| inode == Some(*opened))
     }
 
@@ -91,7 +91,7 @@ impl Database {
             self.open = Some(self.connect()?);
             self.openings += 1;
         }
-        work(&mut self.open.as_mut().context("it is not open")?.0)
+        work(&mut self.open.as_mut().context("the database is not open")?.0)
     }
 
     /// After damage, `work` is run again on a new and empty database.
@@ -111,7 +111,7 @@ impl Database {
         outcome.with_context(|| format!("can't read {}", self.path.display()))
     }
 
-    /// In one transaction. A failure is among the daemon's troubles until a write works.
+    /// In one transaction. A failure shows in `status` until a write works.
     pub fn write<T>(&mut self, work: impl Fn(&Connection) -> Result<T>) -> Result<T> {
         let outcome = self.run_or_rebuild(|db| {
             let all = db.transaction()?;

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use host::disk::{self, NewerFormat, Stored};
 
-use super::{Folders, Spare, set_aside};
+use super::folders::{Folders, set_aside};
+use super::spare::Spare;
 use crate::troubles;
 
 pub struct Document {
@@ -41,7 +42,11 @@ impl Document {
 
     /// The later of its copies that are whole.
     pub fn load<T: Stored>(&self) -> Result<Option<T>> {
-        let written = self.path.metadata().and_then(|it| it.modified()).ok();
+        let written = self
+            .path
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok();
         let spare = self.spare.load();
         let has_spare = spare.is_some();
         let own = match disk::read(&self.path) {
@@ -95,7 +100,7 @@ mod tests {
 
     fn load(folders: &Folders) -> Option<u32> {
         let loaded = Document::new(folders, "a.json").load::<Count>().unwrap();
-        loaded.map(|it| it.count)
+        loaded.map(|loaded| loaded.count)
     }
 
     #[test]

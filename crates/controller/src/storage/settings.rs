@@ -5,7 +5,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use host::disk::{self, NewerFormat, Stored};
 
-use super::{Folders, Spare};
+use super::folders::Folders;
+use super::spare::Spare;
 use crate::troubles;
 
 fn spare(path: &str) -> Spare {
@@ -21,7 +22,7 @@ pub fn load<T: Stored>(path: &str) -> Result<T> {
         if !spare.has(&bytes)
             && let Err(error) = spare.save(&bytes)
         {
-            local::service::log(&format!("can't keep a copy of {path}: {error:#}"));
+            tracing::warn!("can't keep a copy of {path}: {error:#}");
         }
         Ok(settings)
     };
@@ -36,7 +37,18 @@ pub fn load<T: Stored>(path: &str) -> Result<T> {
 
 /// Changes whenever [`load`] may give something else.
 pub fn written(path: &str) -> Result<SystemTime> {
-    let own = std::fs::metadata(path).and_then(|it| it.modified());
+    let own = std::fs::metadata(path).and_then(|metadata| metadata.modified());
     own.or_else(|error| spare(path).written().ok_or(error))
         .with_context(|| format!("can't read {path}; `slurmyard up` writes it again"))
+}
+
+/// The settings of an optional part of the daemon, or `None` if the cluster lacks that part.
+///
+/// The unit's environment decides, because the file of a removed part stays on disk until `up` ends.
+pub fn load_if_enabled<T: Stored>(path: &str) -> Result<Option<T>> {
+    let wanted = std::env::var("SLURMYARD_READS").unwrap_or_default();
+    match wanted.split(':').any(|listed| listed == path) {
+        true => load(path).map(Some),
+        false => Ok(None),
+    }
 }

@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use host::disk::{self, Stored};
 
-use super::Folders;
+use super::folders::Folders;
 
-/// It is the last that was saved, or else absent.
+/// A spare holds the last content that was saved, or is absent. It is never stale.
 pub struct Spare {
     on_disk: PathBuf,
     in_memory: PathBuf,
@@ -16,7 +16,7 @@ pub struct Spare {
 
 impl Spare {
     pub fn new(folders: &Folders, name: &str) -> Self {
-        let [on_disk, in_memory] = folders.spares.each_ref().map(|it| it.join(name));
+        let [on_disk, in_memory] = folders.spares.each_ref().map(|folder| folder.join(name));
         Self { on_disk, in_memory }
     }
 
@@ -32,20 +32,23 @@ impl Spare {
     }
 
     pub fn written(&self) -> Option<SystemTime> {
-        self.path().metadata().and_then(|it| it.modified()).ok()
+        self.path()
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
     }
 
     /// A damaged spare is as good as none.
     pub fn load<T: Stored>(&self) -> Option<T> {
         let loaded = T::load(self.path());
         loaded.unwrap_or_else(|error| {
-            local::service::log(&format!("{error:#}"));
+            tracing::warn!("{error:#}");
             None
         })
     }
 
     pub fn has(&self, bytes: &[u8]) -> bool {
-        self.is_on_disk() && std::fs::read(&self.on_disk).is_ok_and(|it| it == bytes)
+        self.is_on_disk() && std::fs::read(&self.on_disk).is_ok_and(|stored| stored == bytes)
     }
 
     pub fn save(&self, bytes: &[u8]) -> Result<()> {

@@ -1,25 +1,26 @@
-//! What one driver leaves where another can find it, so that a failover only delays a rollout.
+//! The part of the state that a backup controller takes over, so that a failover only delays a rollout.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rollout, Turn};
-use crate::{Memory, Time};
+use super::{NodeUpdate, Rollout};
+use crate::{FleetState, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Handover {
     changed_at: Time,
     settled: BTreeMap<String, String>,
     rollout: Option<Rollout>,
-    turns: BTreeMap<String, Turn>,
+    #[serde(rename = "turns")]
+    updates: BTreeMap<String, NodeUpdate>,
 }
 
-impl Memory {
-    /// Before it is stored in the place of `stored`. Gives a number that grows whenever its handover changes.
+impl FleetState {
+    /// Call before this state replaces `stored`. Returns a number that grows whenever the handover changes.
     pub fn date_handover(&mut self, stored: &Self, now: Time) -> Time {
-        let is_same = (&self.settled, &self.rollout, &self.turns)
-            == (&stored.settled, &stored.rollout, &stored.turns);
+        let is_same = (&self.settled, &self.rollout, &self.updates)
+            == (&stored.settled, &stored.rollout, &stored.updates);
         if !is_same {
             self.changed_at = now.max(self.changed_at.saturating_add(1));
         }
@@ -31,15 +32,15 @@ impl Memory {
             changed_at: self.changed_at,
             settled: self.settled.clone(),
             rollout: self.rollout.clone(),
-            turns: self.turns.clone(),
+            updates: self.updates.clone(),
         }
     }
 
-    /// Unless what it has is newer.
+    /// Adopts the other driver's handover, unless this state is newer.
     pub fn take_over(&mut self, from: Handover) {
         if from.changed_at > self.changed_at {
             (self.changed_at, self.settled) = (from.changed_at, from.settled);
-            (self.rollout, self.turns) = (from.rollout, from.turns);
+            (self.rollout, self.updates) = (from.rollout, from.updates);
         }
     }
 }

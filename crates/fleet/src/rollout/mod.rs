@@ -1,35 +1,35 @@
-//! Moves static nodes to their pool's latest shape, a few at a time, and a canary first.
+//! Moves static nodes to their pool's latest template, a canary first and then a few at a time.
 //!
-//! A rollout only deals out turns. A node that has one is drained, replaced and returned as any other is.
+//! A rollout only assigns a [`NodeUpdate`] to nodes. The ordinary rules then drain, replace and resume them.
 
-mod deal;
-mod follow;
+mod batch;
+mod command;
 mod handover;
-mod wishes;
+mod progress;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::deal::Waiting;
+pub(crate) use self::batch::Waiting;
+pub use self::command::{Limit, Wish};
 pub use self::handover::Handover;
-pub use self::wishes::{Limit, Wish};
-use crate::{Choice, Machine, Memory, Pool, Time};
+use crate::{Choice, FleetState, Machine, Pool, Time};
 
-/// Why a node is doomed for its turn. It is returned if the turn is called off.
+/// The drain reason of a node that is being updated. The node is resumed if its update is cancelled.
 pub const ROLLING: &str = "its turn in a rollout";
-/// Why a node is doomed when an operator asks the scheduler for a fresh machine of the latest shape.
+/// Why a node is drained for replacement when an operator asks the scheduler for a fresh machine of the latest template.
 pub const REIMAGE: &str = "reimage";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {
     pub phase: Phase,
-    /// No more turns are dealt, and nodes that are only draining serve again.
+    /// No more updates start, and nodes that are only draining are resumed.
     pub is_paused: bool,
     pub max_unavailable: usize,
     /// By pool.
     pub moves: BTreeMap<String, Move>,
-    /// Why it stopped.
+    /// Why the rollout stopped.
     pub failure: Option<String>,
     pub began: Time,
     pub ended: Option<Time>,
@@ -53,27 +53,27 @@ pub struct Move {
     pub to: String,
     /// The canary that passed its check.
     pub proved_by: Option<String>,
-    /// Those that `to` had at the start. With other types or zones a shape keeps its name, but is untried.
+    /// The pool's choices at the start. With other types or zones a template keeps its name, but is untried.
     #[serde(default)]
     choices: Vec<Choice>,
 }
 
-/// A node that is to have a machine of a certain shape. It ends when the node serves with one.
+/// One node's move to a template. The update ends when the node serves with a machine of that template.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Turn {
+pub struct NodeUpdate {
     pub pool: String,
     pub shape: String,
     pub purpose: Purpose,
     pub step: Step,
     pub since: Time,
-    /// It may have an unchecked machine, so only a check may run on it.
+    /// The node may have an unchecked machine, so only a check may run there.
     pub(crate) is_reserved: bool,
     /// The node has lost the machine that it served with, so a pause lets this finish.
     #[serde(default)]
     is_begun: bool,
-    /// The id of a machine that must go whatever its shape.
+    /// The id of a machine that must go whatever its template.
     replaces: Option<String>,
-    /// The ids of the machines of this shape that it has had.
+    /// The ids of the machines of this template that it has had.
     tried: Vec<String>,
 }
 
@@ -92,7 +92,7 @@ pub enum Step {
     Draining,
     Replacing,
     Checking,
-    /// Its earlier shape keeps failing too, and is still tried.
+    /// The node's earlier template keeps failing too, and is still retried.
     Stuck,
 }
 
@@ -104,11 +104,15 @@ impl Rollout {
 
 impl Move {
     fn is_overtaken(&self, pool: &Pool) -> bool {
-        pool.shape != self.to || self.choices.iter().any(|it| !pool.choices.contains(it))
+        pool.shape != self.to
+            || self
+                .choices
+                .iter()
+                .any(|choice| !pool.choices.contains(choice))
     }
 }
 
-impl Turn {
+impl NodeUpdate {
     fn new(pool: &str, shape: &str, purpose: Purpose, now: Time) -> Self {
         Self {
             pool: pool.into(),
@@ -132,52 +136,61 @@ impl Turn {
     }
 }
 
-impl Memory {
+impl FleetState {
     /// The nodes that the driver must keep users' jobs from, while they still take a check's.
     pub fn to_reserve(&self) -> impl Iterator<Item = &String> {
-        let reserved = self.turns.iter().filter(|(_, it)| it.is_reserved);
+        let reserved = self.updates.iter().filter(|(_, update)| update.is_reserved);
         reserved.map(|(node, _)| node)
     }
 
     /// Takes in how a check that [`crate::Decisions::checks`] asked for has ended.
     pub fn note_check(&mut self, node: &str, machine: &str, fault: Option<&str>, now: Time) {
-        let is_awaited = |it: &&Turn| {
-            it.purpose == Purpose::Canary && it.tried.last().is_some_and(|id| id == machine)
+        let is_awaited = |update: &&NodeUpdate| {
+            update.purpose == Purpose::Canary && update.tried.last().is_some_and(|id| id == machine)
         };
-        let Some(Turn { pool, shape, .. }) = self.turns.get(node).filter(is_awaited).cloned()
+        let Some(NodeUpdate { pool, shape, .. }) =
+            self.updates.get(node).filter(is_awaited).cloned()
         else {
             return;
         };
         if let Some(fault) = fault {
             return self.stop_rollout(format!("the canary {node} failed its check: {fault}"), now);
         }
-        if let Some(moved) = self.rollout.as_mut().and_then(|it| it.moves.get_mut(&pool)) {
+        if let Some(moved) = self
+            .rollout
+            .as_mut()
+            .and_then(|rollout| rollout.moves.get_mut(&pool))
+        {
             moved.proved_by = Some(node.into());
         }
         self.settled.insert(pool, shape);
-        self.turns.remove(node);
+        self.updates.remove(node);
     }
 
     fn stop_rollout(&mut self, why: String, now: Time) {
-        self.turn_back(now);
+        self.revert(now);
         if let Some(rollout) = &mut self.rollout {
             (rollout.phase, rollout.is_paused) = (Phase::Failed, false);
             (rollout.failure, rollout.ended) = (Some(why), Some(now));
         }
     }
 
-    /// New machines get the earlier shape again, and so do the nodes that are on their way.
-    fn turn_back(&mut self, now: Time) {
-        for (pool, moved) in self.rollout.iter_mut().flat_map(|it| &mut it.moves) {
+    /// New machines get the earlier template again, and so do the nodes that are on their way.
+    fn revert(&mut self, now: Time) {
+        for (pool, moved) in self
+            .rollout
+            .iter_mut()
+            .flat_map(|rollout| &mut rollout.moves)
+        {
             moved.proved_by = None;
             self.settled.insert(pool.clone(), moved.from.clone());
-            let turns = self.turns.values_mut();
-            for turn in turns.filter(|it| it.pool == *pool && it.goes_forward()) {
-                *turn = Turn {
-                    is_reserved: turn.is_reserved,
-                    is_begun: turn.is_begun,
-                    replaces: turn.replaces.take(),
-                    ..Turn::new(pool, &moved.from, Purpose::PutBack, now)
+            let updates = self.updates.values_mut();
+            for update in updates.filter(|update| update.pool == *pool && update.goes_forward()) {
+                *update = NodeUpdate {
+                    is_reserved: update.is_reserved,
+                    is_begun: update.is_begun,
+                    replaces: update.replaces.take(),
+                    ..NodeUpdate::new(pool, &moved.from, Purpose::PutBack, now)
                 };
             }
         }

@@ -1,7 +1,7 @@
 //! What is replaced, and what is left alone.
 
-use slurmyard_fleet::OrderKind::{Doom, Down, Release, Return};
-use slurmyard_fleet::{Cause, Condition, GROUP_REPAIR, MachineState, Power, Standing};
+use slurmyard_fleet::OrderKind::{Down, Release, Replace, Return};
+use slurmyard_fleet::{Cause, Condition, DrainState, GROUP_REPAIR, MachineState, Power};
 
 use crate::scene::{BOOT, POLICY, Scene, done, failed};
 
@@ -40,18 +40,18 @@ fn a_frozen_slurmd_is_replaced_but_not_under_an_operators_drain() {
     scene.node("n0").is_responding = false;
     scene.hang("n1");
     scene.machines.pop();
-    scene.node("n1").standing = Standing::Held;
-    scene.node("n2").standing = Standing::Held;
+    scene.node("n1").drain_state = DrainState::AdminDrained;
+    scene.node("n2").drain_state = DrainState::AdminDrained;
     scene.wait(POLICY.hung_seconds + 1);
-    assert_eq!(scene.pass(), [("n0", Doom)]);
+    assert_eq!(scene.pass(), [("n0", Replace)]);
     scene.wait(LONG);
     assert_eq!(
         (scene.deleting(), scene.creating()),
         (vec!["n0-first"], vec![])
     );
     assert_eq!(
-        [scene.node("n1").standing, scene.node("n2").standing],
-        [Standing::Held; 2]
+        [scene.node("n1").drain_state, scene.node("n2").drain_state],
+        [DrainState::AdminDrained; 2]
     );
 }
 
@@ -65,8 +65,8 @@ fn a_busy_machine_is_kept_through_silence_and_restarts() {
         scene.wait(LONG);
         scene.restart();
         scene.wait(LONG);
-        assert_eq!(scene.node("n0").standing, Standing::Serving);
-        assert!(scene.fleet.memory.intents.is_empty());
+        assert_eq!(scene.node("n0").drain_state, DrainState::InService);
+        assert!(scene.fleet.state.intents.is_empty());
     }
 }
 
@@ -84,7 +84,7 @@ fn a_failed_or_hung_start_frees_the_job_keeps_the_console_and_backs_off() {
         assert!(scene.node("n0").is_busy);
         scene.wait(1);
         assert!(!scene.node("n0").is_busy && scene.deleting().is_empty());
-        assert_eq!(scene.decisions.autopsies, scene.machines);
+        assert_eq!(scene.decisions.consoles_to_save, scene.machines);
         scene.wait(1);
         assert_eq!(scene.deleting(), ["bad"]);
         scene.end(done);
@@ -124,7 +124,7 @@ fn preempted_and_deleted_machines_do_not_count_towards_the_fifth() {
     scene.machines.truncate(14);
     scene.machines[8..]
         .iter_mut()
-        .for_each(|it| it.state = MachineState::Stopped);
+        .for_each(|machine| machine.state = MachineState::Stopped);
     scene.hang("n0");
     scene.wait(LONG);
     assert_eq!((scene.deleting().len(), scene.creating().len()), (7, 6));
@@ -162,12 +162,12 @@ fn a_groups_repair_is_waited_for_and_a_stale_list_does_not_undo_it() {
     scene.wait(BOOT / 2);
     let node = scene.node("n0");
     assert_eq!((node.is_down, &*node.reason), (true, GROUP_REPAIR));
-    assert!(scene.fleet.memory.intents.is_empty());
+    assert!(scene.fleet.state.intents.is_empty());
     let stale = std::mem::take(&mut scene.machines);
     scene.boot("n0", "second");
     scene.join("n0");
     scene.wait(1);
-    assert_eq!(scene.node("n0").standing, Standing::Serving);
+    assert_eq!(scene.node("n0").drain_state, DrainState::InService);
     scene.machines = stale;
     assert_eq!(scene.pass(), []);
 }
@@ -195,21 +195,21 @@ fn a_member_that_its_group_cannot_repair_is_deleted() {
 #[test]
 fn a_spot_notice_gives_the_machine_back_without_waiting_for_the_cloud() {
     let mut scene = Scene::working(1, 1);
-    scene.node("n0").standing = Standing::Doomed;
-    scene.node("n1").standing = Standing::Doomed;
+    scene.node("n0").drain_state = DrainState::ToReplace;
+    scene.node("n1").drain_state = DrainState::ToReplace;
     scene.wait(2);
     assert_eq!(scene.deleting(), ["n0-first", "n1-first"]);
 }
 
 #[test]
-fn maintenance_and_a_new_shape_wait_for_the_job() {
+fn maintenance_and_a_new_template_wait_for_the_job() {
     let mut scene = Scene::working(2, 0);
     (scene.node("n0").is_busy, scene.node("n1").is_busy) = (true, true);
     (
         scene.machines[0].awaits_maintenance,
         scene.machines[1].shape,
     ) = (true, "old".into());
-    assert_eq!(scene.pass(), [("n0", Doom), ("n1", Doom)]);
+    assert_eq!(scene.pass(), [("n0", Replace), ("n1", Replace)]);
     scene.wait(LONG);
     assert!(scene.deleting().is_empty());
     scene.node("n1").is_busy = false;
@@ -218,7 +218,7 @@ fn maintenance_and_a_new_shape_wait_for_the_job() {
 }
 
 #[test]
-fn a_new_machine_is_not_doomed_for_its_predecessors_shape() {
+fn a_new_machine_is_not_replaced_for_its_predecessors_template() {
     let mut scene = Scene::working(1, 0);
     let stale = std::mem::take(&mut scene.machines);
     scene.pool.shape = "new".into();
@@ -246,7 +246,7 @@ fn a_twin_goes_without_disturbing_the_node() {
     scene.boot("n0", "twin");
     scene.wait(5);
     assert_eq!(scene.deleting(), ["twin"]);
-    assert_eq!(scene.node("n0").standing, Standing::Serving);
+    assert_eq!(scene.node("n0").drain_state, DrainState::InService);
 }
 
 #[test]
@@ -258,8 +258,8 @@ fn a_machine_that_resists_deletion_holds_up_no_other() {
     scene.wait(4);
     scene.machines[1].state = MachineState::Stopped;
     scene.wait(1);
-    assert_eq!(scene.fleet.memory.intents.len(), 2);
-    assert_eq!(scene.fleet.memory.stuck["n0"].reason, "INTERNAL_ERROR");
+    assert_eq!(scene.fleet.state.intents.len(), 2);
+    assert_eq!(scene.fleet.state.stuck["n0"].reason, "INTERNAL_ERROR");
 }
 
 #[test]
@@ -279,10 +279,10 @@ fn a_node_that_leaves_the_pool_and_comes_back_has_no_past() {
 #[test]
 fn a_stored_delete_waits_while_its_node_is_resumed_and_is_withdrawn_for_a_job() {
     let mut scene = Scene::working(1, 0);
-    scene.node("n0").standing = Standing::Doomed;
+    scene.node("n0").drain_state = DrainState::ToReplace;
     scene.pass();
     assert_eq!(scene.decisions.cleared.len(), 1);
-    scene.node("n0").standing = Standing::Serving;
+    scene.node("n0").drain_state = DrainState::InService;
     scene.pass();
     assert_eq!(scene.deleting(), ["n0-first"]);
     assert!(scene.decisions.cleared.is_empty());
@@ -295,7 +295,7 @@ fn a_stored_delete_waits_while_its_node_is_resumed_and_is_withdrawn_for_a_job() 
 fn a_drained_burst_node_loses_its_idle_machine_after_a_day_and_stays_drained() {
     let mut scene = Scene::working(1, 2);
     for node in ["n0", "n1", "n2"] {
-        scene.node(node).standing = Standing::Held;
+        scene.node(node).drain_state = DrainState::AdminDrained;
     }
     scene.node("n2").is_busy = true;
     scene.pass();
@@ -312,7 +312,7 @@ fn a_drained_burst_node_loses_its_idle_machine_after_a_day_and_stays_drained() {
 #[test]
 fn a_static_node_that_is_powered_down_gets_a_new_machine_unless_it_is_drained() {
     let mut scene = Scene::working(2, 0);
-    scene.node("n1").standing = Standing::Held;
+    scene.node("n1").drain_state = DrainState::AdminDrained;
     for power in [Power::Stopping, Power::Off] {
         (scene.node("n0").power, scene.node("n1").power) = (power, power);
         scene.wait(3);

@@ -1,28 +1,30 @@
 //! Rollouts, by example.
 
-use slurmyard_fleet::OrderKind::{Doom, Return};
+use slurmyard_fleet::OrderKind::{Replace, Return};
 use slurmyard_fleet::rollout::{Limit, Phase, REIMAGE, Wish};
-use slurmyard_fleet::{Cause, Condition, Earlier, Fleet, Memory, STALENESS, Standing, Work};
+use slurmyard_fleet::{
+    Cause, Condition, DrainState, EarlierTemplate, Fleet, FleetState, STALENESS, Work,
+};
 
 use crate::scene::{Scene, done, failed};
 
 impl Scene {
-    /// All work, with the shape "", and `up` has published "new".
+    /// All work, with the template "", and `up` has published "new".
     fn behind(statics: usize, burst: usize) -> Self {
         let mut scene = Self::working(statics, burst);
-        scene.pool.earlier.push(Earlier::from(&scene.pool));
+        scene.pool.earlier.push(EarlierTemplate::from(&scene.pool));
         scene.pool.shape = "new".into();
         scene
     }
 
-    fn wish(&mut self, wish: Wish) {
+    fn command(&mut self, command: Wish) {
         let pools = std::slice::from_ref(&self.pool);
-        let granted = (self.fleet.memory).grant(wish, pools, &self.machines, self.now);
-        assert_eq!(granted, Ok(true));
+        let applied = (self.fleet.state).apply_command(command, pools, &self.machines, self.now);
+        assert_eq!(applied, Ok(true));
     }
 
     fn start(&mut self, limit: Limit) {
-        self.wish(Wish::Start {
+        self.command(Wish::Start {
             pools: Vec::new(),
             limit: Some(limit),
             check: String::new(),
@@ -30,12 +32,14 @@ impl Scene {
     }
 
     fn reserve(&mut self) {
-        self.fleet.reserved = self.fleet.memory.to_reserve().cloned().collect();
+        self.fleet.reserved = self.fleet.state.to_reserve().cloned().collect();
     }
 
-    fn shapes_asked_for(&self) -> Vec<&str> {
-        let intents = self.fleet.memory.intents.values();
-        intents.filter_map(|it| it.shape.as_deref()).collect()
+    fn templates_asked_for(&self) -> Vec<&str> {
+        let intents = self.fleet.state.intents.values();
+        intents
+            .filter_map(|intent| intent.shape.as_deref())
+            .collect()
     }
 
     /// The cloud does as it is asked, until this node has a new machine.
@@ -43,7 +47,7 @@ impl Scene {
         self.wait(3);
         self.end(done);
         self.wait(3);
-        let shape = self.shapes_asked_for().concat();
+        let shape = self.templates_asked_for().concat();
         assert_eq!(self.creating(), [node]);
         self.end(done);
         self.boot(node, &format!("{node}-{}", self.now)).shape = shape;
@@ -63,15 +67,20 @@ impl Scene {
         self.join("n0");
         self.wait(3);
         let canary = &self.decisions.checks[0];
-        (self.fleet.memory).note_check(&canary.node, &canary.id, fault, self.now);
+        (self.fleet.state).note_check(&canary.node, &canary.id, fault, self.now);
     }
 
     fn out(&self) -> Vec<&str> {
-        self.fleet.memory.turns.keys().map(String::as_str).collect()
+        self.fleet
+            .state
+            .updates
+            .keys()
+            .map(String::as_str)
+            .collect()
     }
 
     fn phase(&self) -> Option<Phase> {
-        Some(self.fleet.memory.rollout.as_ref()?.phase)
+        Some(self.fleet.state.rollout.as_ref()?.phase)
     }
 }
 
@@ -81,15 +90,15 @@ fn until_a_rollout_nodes_stay_and_are_healed_as_they_were() {
     assert_eq!(scene.pass(), []);
     scene.machines.remove(0);
     scene.wait(1);
-    assert_eq!(scene.shapes_asked_for(), [""]);
+    assert_eq!(scene.templates_asked_for(), [""]);
 }
 
 #[test]
 fn with_no_static_node_or_no_type_in_common_there_is_no_rollout_to_wait_for() {
-    assert_eq!(Scene::behind(0, 1).pass(), [("n0", Doom)]);
+    assert_eq!(Scene::behind(0, 1).pass(), [("n0", Replace)]);
     let mut scene = Scene::behind(1, 0);
     scene.pool.choices[0].machine_type = "c3".into();
-    assert_eq!(scene.pass(), [("n0", Doom)]);
+    assert_eq!(scene.pass(), [("n0", Replace)]);
 }
 
 #[test]
@@ -100,13 +109,13 @@ fn an_idle_canary_goes_first_and_only_once_it_is_reserved() {
     scene.wait(5);
     assert_eq!(scene.pass(), []);
     scene.reserve();
-    assert_eq!(scene.pass(), [("n1", Doom)]);
+    assert_eq!(scene.pass(), [("n1", Replace)]);
 }
 
 #[test]
 fn the_rest_follow_a_canary_that_passed_within_the_limit_and_past_a_drained_node() {
     let mut scene = Scene::with_canary(10, Limit::Percent(25));
-    scene.node("n1").standing = Standing::Held;
+    scene.node("n1").drain_state = DrainState::AdminDrained;
     scene.check(None);
     scene.restart();
     scene.wait(30);
@@ -128,7 +137,12 @@ fn a_canary_that_fails_its_check_or_its_set_up_is_put_back_and_stays_reserved_un
         scene.join("n0");
         scene.wait(3);
         assert_eq!(scene.decisions.unreserve, ["n0"]);
-        assert!(scene.machines.iter().all(|it| it.shape.is_empty()));
+        assert!(
+            scene
+                .machines
+                .iter()
+                .all(|machine| machine.shape.is_empty())
+        );
     }
 }
 
@@ -140,7 +154,7 @@ fn a_pause_returns_a_node_that_is_only_draining() {
     scene.wait(1);
     scene.reserve();
     scene.wait(5);
-    scene.wish(Wish::Pause);
+    scene.command(Wish::Pause);
     assert_eq!(scene.pass(), [("n0", Return)]);
 }
 
@@ -151,7 +165,7 @@ fn a_finished_rollout_can_be_rolled_back() {
     scene.reserve();
     scene.wait(STALENESS);
     assert_eq!(scene.phase(), Some(Phase::Done));
-    scene.wish(Wish::Rollback);
+    scene.command(Wish::Rollback);
     scene.replace("n0");
     scene.join("n0");
     scene.wait(3);
@@ -166,9 +180,16 @@ fn a_reimage_rebuilds_even_a_current_machine_and_replaces_one_that_resists() {
     let mut scene = Scene::working(1, 0);
     scene.machines[0].can_rebuild = true;
     let node = scene.node("n0");
-    (node.standing, node.reason, node.is_down) = (Standing::Doomed, REIMAGE.into(), true);
+    (node.drain_state, node.reason, node.is_down) = (DrainState::ToReplace, REIMAGE.into(), true);
     scene.wait(3);
-    let work = Vec::from_iter(scene.fleet.memory.intents.values().map(|it| &it.work));
+    let work = Vec::from_iter(
+        scene
+            .fleet
+            .state
+            .intents
+            .values()
+            .map(|intent| &intent.work),
+    );
     assert_eq!(work, [&Work::Rebuild(scene.machines.clone())]);
     scene.end(|_| failed(Cause::Other, "no room for the image", &[]));
     scene.wait(3);
@@ -182,11 +203,11 @@ fn a_driver_that_is_back_in_charge_spares_a_node_that_another_has_returned() {
     scene.wait(1);
     scene.reserve();
     scene.wait(2);
-    scene.fleet.memory.take_charge(&scene.demand);
+    scene.fleet.state.take_charge(&scene.demand);
     assert_eq!(scene.deleting(), ["n0-first"]);
-    scene.node("n0").standing = Standing::Serving;
-    scene.fleet.memory.take_charge(&scene.demand);
-    assert!(scene.fleet.memory.intents.is_empty());
+    scene.node("n0").drain_state = DrainState::InService;
+    scene.fleet.state.take_charge(&scene.demand);
+    assert!(scene.fleet.state.intents.is_empty());
 }
 
 #[test]
@@ -194,7 +215,7 @@ fn a_rollback_stops_where_the_way_back_is_closed_and_leaves_the_way_on_open() {
     let mut scene = Scene::with_canary(1, Limit::Nodes(1));
     scene.check(None);
     scene.reserve();
-    scene.wish(Wish::Rollback);
+    scene.command(Wish::Rollback);
     scene.wait(2 * STALENESS);
     scene.end(done);
     for _ in 0..3 {
@@ -203,11 +224,11 @@ fn a_rollback_stops_where_the_way_back_is_closed_and_leaves_the_way_on_open() {
     }
     scene.wait(1);
     assert_eq!(scene.phase(), Some(Phase::Failed));
-    scene.wish(Wish::Resume);
+    scene.command(Wish::Resume);
     scene.wait(1);
     scene.reserve();
     scene.wait(1);
-    assert_eq!(scene.shapes_asked_for(), ["new"]);
+    assert_eq!(scene.templates_asked_for(), ["new"]);
 }
 
 #[test]
@@ -218,45 +239,45 @@ fn a_pause_just_before_a_canarys_machine_is_taken_spares_it() {
     scene.wait(1);
     scene.reserve();
     scene.wait(1);
-    scene.wish(Wish::Pause);
+    scene.command(Wish::Pause);
     assert_eq!(scene.pass(), [("n0", Return)]);
-    assert!(scene.fleet.memory.intents.is_empty());
+    assert!(scene.fleet.state.intents.is_empty());
 }
 
 #[test]
 fn another_driver_carries_a_rollout_on_and_the_first_learns_what_it_did() {
     let mut scene = Scene::with_canary(2, Limit::Nodes(1));
     let stored = |scene: &mut Scene| {
-        (scene.fleet.memory).date_handover(&Memory::default(), scene.now);
-        scene.fleet.memory.clone()
+        (scene.fleet.state).date_handover(&FleetState::default(), scene.now);
+        scene.fleet.state.clone()
     };
     let mut first = stored(&mut scene);
-    scene.fleet = Fleet::new(Memory::new("other".into()));
-    scene.fleet.memory.take_over(first.handover());
+    scene.fleet = Fleet::new(FleetState::new("other".into()));
+    scene.fleet.state.take_over(first.handover());
     scene.reserve();
     scene.check(Some("no GPU"));
     let mut second = stored(&mut scene);
     second.take_over(first.handover());
     first.take_over(second.handover());
-    for memory in [first, second] {
-        assert_eq!(memory.rollout.unwrap().phase, Phase::Failed);
+    for state in [first, second] {
+        assert_eq!(state.rollout.unwrap().phase, Phase::Failed);
     }
 }
 
 impl Scene {
-    /// All work, and `up` has dropped their type, n2, for c3. Only they have the shape "n2".
+    /// All work, and `up` has dropped their type, n2, for c3. Only they have the template "n2".
     fn retyped(statics: usize) -> Self {
         let mut scene = Self::working(statics, 0);
-        scene.pool.earlier.push(Earlier {
+        scene.pool.earlier.push(EarlierTemplate {
             shape: "n2".into(),
             is_dropped: true,
-            ..Earlier::from(&scene.pool)
+            ..EarlierTemplate::from(&scene.pool)
         });
         scene.pool.choices[0].machine_type = "c3".into();
         scene
             .machines
             .iter_mut()
-            .for_each(|it| it.shape = "n2".into());
+            .for_each(|machine| machine.shape = "n2".into());
         scene
     }
 
@@ -291,7 +312,7 @@ fn yet_another_type_stops_a_rollout_and_no_rebuild_puts_a_type_back() {
     scene
         .machines
         .iter_mut()
-        .for_each(|it| it.can_rebuild = true);
+        .for_each(|machine| machine.can_rebuild = true);
     scene.join("n0");
     scene.pool.choices[0].machine_type = "c4".into();
     scene.wait(2 * STALENESS);

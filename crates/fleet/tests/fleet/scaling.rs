@@ -1,7 +1,7 @@
 //! Getting machines, and giving them back.
 
-use slurmyard_fleet::OrderKind::{Await, Doom, Drain, Release, Return};
-use slurmyard_fleet::{Cause, MachineState, Outcome, Power, STALENESS, Standing};
+use slurmyard_fleet::OrderKind::{Await, Drain, Release, Replace, Return};
+use slurmyard_fleet::{Cause, DrainState, MachineState, Outcome, Power, STALENESS};
 
 use crate::scene::{BOOT, POLICY, Scene, choice, done, failed};
 
@@ -91,7 +91,7 @@ fn a_job_that_cannot_be_requeued_waits_through_a_stockout() {
 }
 
 #[test]
-fn such_a_job_outlasts_a_shortage_of_any_length_and_so_does_the_schedulers_patience() {
+fn such_a_job_outlasts_a_shortage_of_any_length_and_so_does_the_schedulers_timeout() {
     let mut scene = Scene::new(0, 1);
     scene.submit("7", &["n0"], false);
     let mut renewed_at = scene.now;
@@ -122,7 +122,7 @@ fn a_quota_is_named_and_tried_ever_less_often() {
         scene.wait(wait - 1);
         assert_eq!(scene.node("n1").reason, "QUOTA_EXCEEDED: CPUS");
         scene.wait(1);
-        assert_eq!(scene.node("n1").standing, Standing::Serving);
+        assert_eq!(scene.node("n1").drain_state, DrainState::InService);
     }
 }
 
@@ -156,7 +156,7 @@ fn static_nodes_that_could_not_be_made_say_why_and_come_later() {
         scene.join(node);
     }
     scene.wait(POLICY.shortage_seconds - 1);
-    assert_eq!(scene.node("n2").standing, Standing::Serving);
+    assert_eq!(scene.node("n2").drain_state, DrainState::InService);
     assert_eq!(scene.node("n3").reason, "CPUS");
     assert!(scene.creating().is_empty());
     scene.wait(1);
@@ -173,8 +173,8 @@ fn one_name_that_fails_every_launch_holds_up_no_other_for_long() {
         let made = scene
             .launches()
             .into_iter()
-            .filter(|it| is_good(&it.nodes))
-            .flat_map(|it| it.nodes.clone());
+            .filter(|launch| is_good(&launch.nodes))
+            .flat_map(|launch| launch.nodes.clone());
         for node in made.collect::<Vec<_>>() {
             scene.boot(&node, &node);
             scene.join(&node);
@@ -188,7 +188,7 @@ fn one_name_that_fails_every_launch_holds_up_no_other_for_long() {
         });
     }
     assert_eq!(scene.machines.len(), 99);
-    assert_eq!(Vec::from_iter(scene.fleet.memory.setbacks.keys()), ["n42"]);
+    assert_eq!(Vec::from_iter(scene.fleet.state.backoffs.keys()), ["n42"]);
 }
 
 #[test]
@@ -211,7 +211,7 @@ fn neither_a_restart_nor_a_stale_list_doubles_a_machine() {
 #[test]
 fn a_controller_that_takes_over_makes_nothing_until_lists_are_true() {
     let mut scene = Scene::new(1, 0);
-    scene.fleet.memory.distrust_lists(scene.now);
+    scene.fleet.state.distrust_lists(scene.now);
     scene.wait(STALENESS - 1);
     assert!(scene.creating().is_empty());
     scene.wait(1);
@@ -229,7 +229,12 @@ fn a_budget_stops_new_burst_nodes_and_costs_no_job() {
     scene.spending_stop = Some("over budget");
     assert_eq!(
         scene.pass(),
-        [("n0", Drain), ("n1", Doom), ("n2", Release), ("n4", Drain)]
+        [
+            ("n0", Drain),
+            ("n1", Replace),
+            ("n2", Release),
+            ("n4", Drain)
+        ]
     );
     assert_eq!(scene.creating(), ["n3", "n0"]);
     scene.wait(60);
@@ -250,15 +255,15 @@ fn a_queued_request_outlasts_the_boot_time_and_is_withdrawn_with_its_job() {
         Vec::from_iter(
             scene
                 .fleet
-                .memory
+                .state
                 .intents
                 .values()
-                .map(|it| it.is_cancelled),
+                .map(|intent| intent.is_cancelled),
         )
     };
     assert_eq!(is_cancelled(&scene), [false]);
     (scene.node("n0").is_busy, scene.node("n0").job) = (false, None);
-    assert_eq!(scene.pass(), [("n0", Doom)]);
+    assert_eq!(scene.pass(), [("n0", Replace)]);
     scene.wait(3);
     assert_eq!(is_cancelled(&scene), [true]);
     scene.end(|_| Outcome::default());
@@ -279,7 +284,7 @@ fn a_delete_is_repeated_through_failures_and_restarts_with_the_node_out_of_servi
         assert!(scene.deleting().is_empty());
         scene.wait(1);
         assert_eq!(scene.deleting(), ["n0-first"]);
-        assert_eq!(scene.node("n0").standing, Standing::Out);
+        assert_eq!(scene.node("n0").drain_state, DrainState::AutoDrained);
     }
     scene.end(done);
     assert_eq!(scene.pass(), [("n0", Return)]);

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use slurmyard_fleet::{
-    Agent, Cause, Choice, Condition, Decisions, Demand, Failure, Fleet, Job, Launch, Machine,
-    MachineState, Memory, OrderKind, Outcome, Policy, Pool, Power, Seen, Standing, Time, Work,
+    Agent, Cause, Choice, Condition, Decisions, Demand, DrainState, Failure, Fleet, FleetState,
+    Job, Launch, Machine, MachineState, Observation, OrderKind, Outcome, Policy, Pool, Power, Time,
+    Work,
 };
 
 pub const BOOT: u64 = 300;
@@ -40,10 +41,10 @@ impl Scene {
             .map(|index| format!("n{index}"))
             .collect();
         Self {
-            fleet: Fleet::new(Memory::new("salt".into())),
+            fleet: Fleet::new(FleetState::new("salt".into())),
             demand: nodes
                 .iter()
-                .map(|it| (it.clone(), Demand::default()))
+                .map(|node| (node.clone(), Demand::default()))
                 .collect(),
             pool: Pool {
                 name: "cpu".into(),
@@ -88,12 +89,12 @@ impl Scene {
 
     /// Its latest machine's agent reports.
     pub fn report(&mut self, node: &str, condition: Condition) {
-        let machines = self.machines.iter().filter(|it| it.node == node);
-        self.agents.extend(machines.map(|it| {
+        let machines = self.machines.iter().filter(|machine| machine.node == node);
+        self.agents.extend(machines.map(|machine| {
             (
                 node.into(),
                 Agent {
-                    machine: it.id.clone(),
+                    machine: machine.id.clone(),
                     condition: condition.clone(),
                 },
             )
@@ -125,7 +126,7 @@ impl Scene {
     /// One pass, a second later. Returns its orders, which nothing has obeyed yet.
     pub fn pass(&mut self) -> Vec<(&str, OrderKind)> {
         self.now += 1;
-        let seen = Seen {
+        let observed = Observation {
             demand: &self.demand,
             machines: &self.machines,
             agents: &self.agents,
@@ -134,11 +135,11 @@ impl Scene {
         };
         self.decisions =
             self.fleet
-                .decide(std::slice::from_ref(&self.pool), POLICY, seen, self.now);
+                .decide(std::slice::from_ref(&self.pool), POLICY, observed, self.now);
         self.decisions
             .orders
             .iter()
-            .map(|it| (&*it.node, it.kind))
+            .map(|order| (&*order.node, order.kind))
             .collect()
     }
 
@@ -151,13 +152,13 @@ impl Scene {
                 demand.reason = order.reason;
                 match order.kind {
                     OrderKind::Await => {}
-                    OrderKind::Drain => demand.standing = Standing::Out,
-                    OrderKind::Doom => demand.standing = Standing::Doomed,
+                    OrderKind::Drain => demand.drain_state = DrainState::AutoDrained,
+                    OrderKind::Replace => demand.drain_state = DrainState::ToReplace,
                     OrderKind::Return => {
-                        (demand.standing, demand.is_down) = (Standing::Serving, false)
+                        (demand.drain_state, demand.is_down) = (DrainState::InService, false)
                     }
                     OrderKind::Down | OrderKind::Release => {
-                        demand.standing = Standing::Out;
+                        demand.drain_state = DrainState::AutoDrained;
                         (demand.is_down, demand.is_busy, demand.job) = (true, false, None)
                     }
                 }
@@ -169,9 +170,9 @@ impl Scene {
     }
 
     pub fn launches(&self) -> Vec<&Launch> {
-        let intents = self.fleet.memory.intents.values();
+        let intents = self.fleet.state.intents.values();
         intents
-            .filter_map(|it| match &it.work {
+            .filter_map(|intent| match &intent.work {
                 Work::Create(launch) => Some(launch),
                 Work::Delete(_) | Work::Rebuild(_) => None,
             })
@@ -181,7 +182,7 @@ impl Scene {
     pub fn creating(&self) -> Vec<&str> {
         self.launches()
             .into_iter()
-            .flat_map(|it| &it.nodes)
+            .flat_map(|launch| &launch.nodes)
             .map(String::as_str)
             .collect()
     }
@@ -190,23 +191,24 @@ impl Scene {
     pub fn deleting(&self) -> Vec<&str> {
         let machines = self
             .fleet
-            .memory
+            .state
             .intents
             .values()
-            .flat_map(|it| match &it.work {
+            .flat_map(|intent| match &intent.work {
                 Work::Delete(machines) => &machines[..],
                 Work::Create(_) | Work::Rebuild(_) => &[],
             });
-        machines.map(|it| &*it.id).collect()
+        machines.map(|machine| &*machine.id).collect()
     }
 
     /// Ends every intent as `outcome` says, given its nodes. Deleted machines leave the list.
     pub fn end(&mut self, outcome: impl Fn(Vec<String>) -> Outcome) {
-        for (key, intent) in self.fleet.memory.intents.clone() {
+        for (key, intent) in self.fleet.state.intents.clone() {
             let outcome = outcome(intent.work.nodes().into_iter().map(String::from).collect());
             if let Work::Delete(machines) = &intent.work {
-                self.machines
-                    .retain(|it| !(machines.contains(it) && outcome.done.contains(&it.node)));
+                self.machines.retain(|machine| {
+                    !(machines.contains(machine) && outcome.done.contains(&machine.node))
+                });
             }
             self.fleet.finish(&key, &outcome, POLICY, self.now);
         }
@@ -214,7 +216,7 @@ impl Scene {
 
     /// As when the daemon is killed.
     pub fn restart(&mut self) {
-        self.fleet = Fleet::new(self.fleet.memory.clone());
+        self.fleet = Fleet::new(self.fleet.state.clone());
     }
 }
 

@@ -29,7 +29,7 @@ fn each_rule_catches_a_planted_mistake() {
     for (mistake, rule) in [
         (Mistake::TrustsListsAfterFailover, Rule::NoDoubledVm),
         (Mistake::OverlooksJobs, Rule::NoBusyNodeDeleted),
-        (Mistake::SetsDownForDoom, Rule::NoJobEndedOnFineMachine),
+        (Mistake::SetsDownToReplace, Rule::NoJobEndedOnFineMachine),
         (Mistake::ListsStrangers, Rule::NothingForeignTouched),
         (Mistake::OverlooksDrains, Rule::DrainLeftAlone),
         (Mistake::OverlooksLink, Rule::NothingReplacedWithoutCause),
@@ -38,16 +38,16 @@ fn each_rule_catches_a_planted_mistake() {
         (Mistake::OverlooksStatics, Rule::StaticsAllBack),
         (Mistake::NeverReturns, Rule::EveryJobServed),
         (Mistake::ReservesForEverybody, Rule::NoJobOnUncheckedCanary),
-        (Mistake::PassesEveryCheck, Rule::BrokenShapeOnlyOnCanary),
+        (Mistake::PassesEveryCheck, Rule::BrokenTemplateOnlyOnCanary),
         (Mistake::OverlooksLimit, Rule::FewNodesOut),
         (Mistake::OverlooksFailedChecks, Rule::CanaryPutBack),
-        (Mistake::OverlooksHandover, Rule::BrokenShapeOnlyOnCanary),
+        (Mistake::OverlooksHandover, Rule::BrokenTemplateOnlyOnCanary),
         (Mistake::NeverUnreserves, Rule::NothingLeftReserved),
     ] {
         let is_caught = |seed| {
             run(seed, Some(mistake), None)
                 .iter()
-                .any(|it| it.rule == rule)
+                .any(|violation| violation.rule == rule)
         };
         assert!((0..1000).any(is_caught), "{rule:?} missed {mistake:?}");
     }

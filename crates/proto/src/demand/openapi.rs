@@ -12,7 +12,8 @@ fn content<T: JsonSchema>(schemas: &mut SchemaGenerator) -> Value {
 
 pub fn openapi() -> Value {
     let settings = SchemaSettings::draft2020_12();
-    let settings = settings.with(|it| it.definitions_path = "/components/schemas".into());
+    let settings =
+        settings.with(|settings| settings.definitions_path = "/components/schemas".into());
     let schemas = &mut settings.into_generator();
     let (refusal, request) = (content::<Refusal>(schemas), content::<Request>(schemas));
     let operation = |id: &str, summary: &str, answer: &Value| {

@@ -36,6 +36,6 @@ impl Page {
     }
 
     pub fn one(&mut self, name: &str, help: &str, value: Option<f64>) {
-        self.add(name, help, value.map(|it| ("", it)));
+        self.add(name, help, value.map(|value| ("", value)));
     }
 }

@@ -40,13 +40,16 @@ impl History {
     /// `None` before the record begins. With no time, the latest rules.
     pub fn at(&self, time: Option<u64>) -> Option<&Rules> {
         let mut periods = self.periods.iter();
-        let period = periods.rfind(|it| time.is_none_or(|time| it.since <= time));
-        period.map(|it| &it.rules)
+        let period = periods.rfind(|period| time.is_none_or(|time| period.since <= time));
+        period.map(|period| &period.rules)
     }
 
-    /// Those that are isolated, or ever were.
+    /// The partitions that are isolated, or ever were.
     pub fn isolated_partitions(&self) -> Vec<String> {
-        let names = self.periods.iter().flat_map(|it| it.rules.policies.keys());
+        let names = self
+            .periods
+            .iter()
+            .flat_map(|period| period.rules.policies.keys());
         Vec::from_iter(std::collections::BTreeSet::from_iter(names.cloned()))
     }
 
@@ -60,13 +63,16 @@ impl History {
             return rules.occupant(job);
         }
         // Before the record begins, a job's label tells the policy that it was submitted under.
-        let first = self.periods.first().map(|it| it.rules.occupant(job));
+        let first = self
+            .periods
+            .first()
+            .map(|period| period.rules.occupant(job));
         let policy = match job.mcs_label.split_once(':') {
             Some(("user", _)) => Some(Policy::User),
             Some(("account", _)) => Some(Policy::Account),
             // Before 24.11, the label is the account's bare name.
-            _ => (first.and_then(|it| it.policy))
-                .filter(|it| *it == Policy::Account && job.mcs_label == job.account),
+            _ => (first.and_then(|occupant| occupant.policy))
+                .filter(|policy| *policy == Policy::Account && job.mcs_label == job.account),
         };
         Occupant {
             job,

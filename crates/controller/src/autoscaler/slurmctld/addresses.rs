@@ -8,29 +8,32 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use slurm::client::Node;
 
-use crate::autoscaler::Shared;
+use crate::autoscaler::roster::Shared;
 
 /// So that the first look at a large cluster holds up no decision for long.
 const MOST_AT_ONCE: usize = 2000;
 
 #[derive(Default)]
 pub struct Addresses {
-    /// Those that were given one, and have been off or starting at every look since.
+    /// The nodes that were given a dummy address, and have been off or starting at every poll since.
     pointed: HashSet<String>,
-    /// Those that need one, the starting ones first.
+    /// The nodes that need a dummy address, the starting ones first.
     due: Vec<String>,
 }
 
 impl Addresses {
     pub fn note(&mut self, nodes: &[Node]) {
         let with = |flag| {
-            let has = move |it: &&Node| it.state.has_flag("cloud") && it.state.has_flag(flag);
-            nodes.iter().filter(has).map(|it| &it.name)
+            let has = move |node: &&Node| node.state.has_flag("cloud") && node.state.has_flag(flag);
+            nodes.iter().filter(has).map(|node| &node.name)
         };
         let absent = || with("powering_up").chain(with("powered_down"));
         let still = HashSet::<&String>::from_iter(absent());
         self.pointed.retain(|node| still.contains(node));
-        self.due = (absent().filter(|it| !self.pointed.contains(*it)).cloned()).collect();
+        self.due = (absent()
+            .filter(|node| !self.pointed.contains(*node))
+            .cloned())
+        .collect();
     }
 
     pub fn point(&mut self, shared: &Shared) -> Result<()> {
@@ -48,13 +51,13 @@ impl Addresses {
         due.retain(|node| published.has(node));
         due.truncate(MOST_AT_ONCE);
         let (made, unmade): (Vec<_>, Vec<_>) =
-            due.into_iter().partition(|it| before.contains_key(it));
+            due.into_iter().partition(|node| before.contains_key(node));
         // These get their own address as they join, and may have it already.
         local::slurm().point_unaddressed_nowhere(&made)?;
         local::slurm().point_nowhere(&unmade)?;
         // A machine may have come and joined meanwhile.
         let after = held();
-        for (node, address) in unmade.iter().filter_map(|it| after.get_key_value(it)) {
+        for (node, address) in unmade.iter().filter_map(|node| after.get_key_value(node)) {
             local::slurm().set_address(node, &address.to_string())?;
         }
         self.pointed.extend(made.into_iter().chain(unmade));

@@ -26,7 +26,9 @@ impl Canaries {
         }
         self.is_clear = false;
         let all = local::slurm().reservations()?;
-        let ours = all.iter().filter_map(|it| it.name.strip_prefix(PREFIX));
+        let ours = all
+            .iter()
+            .filter_map(|reservation| reservation.name.strip_prefix(PREFIX));
         let mut reserved = BTreeSet::from_iter(ours.map(String::from));
         for node in wanted {
             if reserved.insert(node.clone()) {

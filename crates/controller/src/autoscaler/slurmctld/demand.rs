@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use fleet::rollout::REIMAGE;
-use fleet::{Demand, GROUP_REPAIR, Job, Order, OrderKind, Power, Standing};
+use fleet::{Demand, DrainState, GROUP_REPAIR, Job, Order, OrderKind, Power};
 use proto::DOOMED;
 use proto::OUT;
 use proto::health::UNHEALTHY;
@@ -80,33 +80,44 @@ fn of_node(node: &Node) -> Demand {
     let power = power
         .map(|(_, power)| power)
         .or(is_released.then_some(Power::Stopping));
-    let is_slurms = !state.is_drained() && SLURMS_REASONS.iter().any(|its| reason.starts_with(its));
-    let (standing, reason) = match (reason.strip_prefix(OUT), reason.strip_prefix(DOOMED)) {
+    let is_slurms = !state.is_drained()
+        && SLURMS_REASONS
+            .iter()
+            .any(|prefix| reason.starts_with(prefix));
+    let (drain_state, reason) = match (reason.strip_prefix(OUT), reason.strip_prefix(DOOMED)) {
         // As `nextstate=DOWN` asks.
-        _ if state.is_down() && reason.ends_with(" : reboot complete") => (Standing::Held, reason),
-        _ if state.is_down() && reason.starts_with(REIMAGING) => (Standing::Out, REIMAGE),
-        _ if state.is_down() && is_reimage_issued(reason) => (Standing::Doomed, REIMAGE),
+        _ if state.is_down() && reason.ends_with(" : reboot complete") => {
+            (DrainState::AdminDrained, reason)
+        }
+        _ if state.is_down() && reason.starts_with(REIMAGING) => (DrainState::AutoDrained, REIMAGE),
+        _ if state.is_down() && is_reimage_issued(reason) => (DrainState::ToReplace, REIMAGE),
         (None, None) if state.is_down() && reason.ends_with("reboot timed out") => {
-            (Standing::Out, reason)
+            (DrainState::AutoDrained, reason)
         }
-        (None, None) if state.has_flag("reboot_issued") => (Standing::Held, reason),
+        (None, None) if state.has_flag("reboot_issued") => (DrainState::AdminDrained, reason),
         _ if state.has_flag("reboot_requested") || state.has_flag("fail") => {
-            (Standing::Held, reason)
+            (DrainState::AdminDrained, reason)
         }
-        _ if !state.is_down() && !state.is_drained() => (Standing::Serving, ""),
-        (Some(why), _) => (Standing::Out, why),
-        (_, Some(why)) => (Standing::Doomed, why),
+        _ if !state.is_down() && !state.is_drained() => (DrainState::InService, ""),
+        (Some(why), _) => (DrainState::AutoDrained, why),
+        (_, Some(why)) => (DrainState::ToReplace, why),
         // An operator must give a reason, but Slurm forgets ours when a node that was off registers.
-        _ if reason.is_empty() => (Standing::Out, reason),
-        _ if reason == GROUP_REPAIR || is_slurms => (Standing::Out, reason),
-        _ if state.has_flag("cloud") && SLURMS_DRAINS.iter().any(|its| reason.starts_with(its)) => {
-            (Standing::Doomed, reason)
+        _ if reason.is_empty() => (DrainState::AutoDrained, reason),
+        _ if reason == GROUP_REPAIR || is_slurms => (DrainState::AutoDrained, reason),
+        _ if state.has_flag("cloud")
+            && SLURMS_DRAINS
+                .iter()
+                .any(|prefix| reason.starts_with(prefix)) =>
+        {
+            (DrainState::ToReplace, reason)
         }
         // Its agent would lift this, but has gone with its machine.
-        _ if reason.starts_with(UNHEALTHY) && !state.is_responding() => (Standing::Out, reason),
-        _ if reason.starts_with(OF_UP) && !state.is_down() => (Standing::Serving, ""),
-        _ if reason.starts_with(OF_UP) => (Standing::Out, reason),
-        _ => (Standing::Held, reason),
+        _ if reason.starts_with(UNHEALTHY) && !state.is_responding() => {
+            (DrainState::AutoDrained, reason)
+        }
+        _ if reason.starts_with(OF_UP) && !state.is_down() => (DrainState::InService, ""),
+        _ if reason.starts_with(OF_UP) => (DrainState::AutoDrained, reason),
+        _ => (DrainState::AdminDrained, reason),
     };
     Demand {
         power: power.unwrap_or(Power::On),
@@ -115,23 +126,22 @@ fn of_node(node: &Node) -> Demand {
         is_responding: state.is_responding() && !state.is_invalid(),
         reason: reason.into(),
         job: None,
-        standing,
+        drain_state,
     }
 }
 
 /// Slurm adds what befalls a node to the reason that `scontrol reboot` gave it.
 fn is_reimage_issued(reason: &str) -> bool {
     let mut parts = reason.split(" : ");
-    parts.next() == Some(REIMAGE) && parts.any(|it| it == "reboot issued")
+    parts.next() == Some(REIMAGE) && parts.any(|part| part == "reboot issued")
 }
 
-/// Slurm has just asked for these, so a look at it would only cost time.
+/// Slurm has just asked for these, so a poll of it would only cost time.
 pub fn note_resumed(all: &mut HashMap<String, Demand>, resumed: Vec<(String, Option<String>)>) {
     for (node, job) in resumed {
-        if let Some(demand) = all
-            .get_mut(&node)
-            .filter(|it| it.power == Power::Off && it.standing == Standing::Serving)
-        {
+        if let Some(demand) = all.get_mut(&node).filter(|demand| {
+            demand.power == Power::Off && demand.drain_state == DrainState::InService
+        }) {
             (demand.power, demand.is_busy) = (Power::Starting, job.is_some());
             demand.job = job.map(|id| Job {
                 id,
@@ -142,30 +152,35 @@ pub fn note_resumed(all: &mut HashMap<String, Demand>, resumed: Vec<(String, Opt
 }
 
 /// Drops those that Slurm already has, but for the way that it words a reason.
-pub fn is_news(order: &Order, demand: &Demand) -> bool {
+pub fn would_change(order: &Order, demand: &Demand) -> bool {
     let is_worded_so = demand.reason == one_line(&order.reason);
     !match order.kind {
-        OrderKind::Drain => is_worded_so && demand.standing == Standing::Out,
-        OrderKind::Down => is_worded_so && demand.standing == Standing::Out && demand.is_down,
-        OrderKind::Doom | OrderKind::Release | OrderKind::Await | OrderKind::Return => false,
+        OrderKind::Drain => is_worded_so && demand.drain_state == DrainState::AutoDrained,
+        OrderKind::Down => {
+            is_worded_so && demand.drain_state == DrainState::AutoDrained && demand.is_down
+        }
+        OrderKind::Replace | OrderKind::Release | OrderKind::Await | OrderKind::Return => false,
     }
 }
 
 /// Returns what failed. One failure stops no other order.
-pub fn give(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
-    let mut alike = BTreeMap::<_, Vec<String>>::new();
+pub fn apply(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
+    let mut grouped = BTreeMap::<_, Vec<String>>::new();
     for Order { node, kind, reason } in orders {
-        alike.entry((*kind, reason)).or_default().push(node.clone());
+        grouped
+            .entry((*kind, reason))
+            .or_default()
+            .push(node.clone());
     }
-    let give = |((kind, why), nodes): ((OrderKind, &String), Vec<String>)| {
+    let apply = |((kind, why), nodes): ((OrderKind, &String), Vec<String>)| {
         let reason = match kind {
-            OrderKind::Doom => format!("{DOOMED}{}", one_line(why)),
+            OrderKind::Replace => format!("{DOOMED}{}", one_line(why)),
             OrderKind::Down if why == REIMAGE => REIMAGING.into(),
             _ if why == GROUP_REPAIR => why.clone(),
             _ => format!("{OUT}{}", one_line(why)),
         };
         match kind {
-            OrderKind::Drain | OrderKind::Doom => slurm.drain(&nodes, &reason),
+            OrderKind::Drain | OrderKind::Replace => slurm.drain(&nodes, &reason),
             OrderKind::Down => slurm.set_down(&nodes, &reason),
             OrderKind::Release => slurm
                 .set_down(&nodes, &reason)
@@ -174,9 +189,9 @@ pub fn give(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
             OrderKind::Return => slurm.resume(&nodes),
         }
     };
-    alike
+    grouped
         .into_iter()
-        .filter_map(|it| Some(give(it).err()?.to_string()))
+        .filter_map(|group| Some(apply(group).err()?.to_string()))
         .collect()
 }
 
@@ -212,65 +227,73 @@ mod tests {
 
     #[test]
     fn only_what_we_or_slurm_took_out_is_ours_to_mend() {
-        for (state, reason, standing) in [
-            ("idle+drain", "bad fan", Standing::Held),
-            ("mixed+drain+reboot_requested", "reimage", Standing::Held),
+        for (state, reason, drain_state) in [
+            ("idle+drain", "bad fan", DrainState::AdminDrained),
+            (
+                "mixed+drain+reboot_requested",
+                "reimage",
+                DrainState::AdminDrained,
+            ),
             (
                 "down+reboot_issued",
                 "reimage : reboot issued",
-                Standing::Doomed,
+                DrainState::ToReplace,
             ),
             (
                 "down+reboot_issued",
                 "reimage : Not responding : reboot issued",
-                Standing::Doomed,
+                DrainState::ToReplace,
             ),
-            ("down+reboot_issued", REIMAGING, Standing::Out),
-            ("idle+drain", REIMAGING, Standing::Held),
+            ("down+reboot_issued", REIMAGING, DrainState::AutoDrained),
+            ("idle+drain", REIMAGING, DrainState::AdminDrained),
             (
                 "down",
                 &format!("{REIMAGING} : reboot complete"),
-                Standing::Held,
+                DrainState::AdminDrained,
             ),
             (
                 "down+reboot_issued",
                 "kernel : reboot issued",
-                Standing::Held,
+                DrainState::AdminDrained,
             ),
             (
                 "down",
                 "kernel : reboot issued : reboot timed out",
-                Standing::Out,
+                DrainState::AutoDrained,
             ),
-            ("down+not_responding", "Not responding", Standing::Out),
+            (
+                "down+not_responding",
+                "Not responding",
+                DrainState::AutoDrained,
+            ),
             (
                 "down+drain+not_responding",
                 "Not responding",
-                Standing::Held,
+                DrainState::AdminDrained,
             ),
-            ("down", GROUP_REPAIR, Standing::Out),
-            ("idle+cloud+drain", "", Standing::Out),
-            ("idle+drain", "", Standing::Out),
-            ("idle+cloud+drain", "Epilog error", Standing::Doomed),
+            ("down", GROUP_REPAIR, DrainState::AutoDrained),
+            ("idle+cloud+drain", "", DrainState::AutoDrained),
+            ("idle+drain", "", DrainState::AutoDrained),
+            ("idle+cloud+drain", "Epilog error", DrainState::ToReplace),
             (
                 "idle+drain",
                 "slurmyard replaces it: preempted",
-                Standing::Doomed,
+                DrainState::ToReplace,
             ),
             (
                 "idle+drain",
                 "slurmyard health: the share /home is missing",
-                Standing::Held,
+                DrainState::AdminDrained,
             ),
             (
                 "down+drain+not_responding",
                 "slurmyard health: the link ib0 is down : Not responding",
-                Standing::Out,
+                DrainState::AutoDrained,
             ),
             (
                 "idle+cloud+powered_down",
                 "slurmyard fleet: lifted since",
-                Standing::Serving,
+                DrainState::InService,
             ),
         ] {
             let node = Node {
@@ -281,7 +304,7 @@ mod tests {
                 allocated_cpus: 0,
                 memory_mib: 1,
             };
-            assert_eq!(of_node(&node).standing, standing, "{state} {reason}");
+            assert_eq!(of_node(&node).drain_state, drain_state, "{state} {reason}");
         }
     }
 }

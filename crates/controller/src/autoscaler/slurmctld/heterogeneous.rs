@@ -24,7 +24,7 @@ pub fn split_by<'a>(
     let evicts_jobs = |order: &&Order| match order.kind {
         OrderKind::Down | OrderKind::Release => true,
         // Slurm treats the drain of a node that is booting as the node's failure.
-        OrderKind::Drain | OrderKind::Doom => booting.contains(&order.node),
+        OrderKind::Drain | OrderKind::Replace => booting.contains(&order.node),
         OrderKind::Await | OrderKind::Return => false,
     };
     let failing = orders.iter().filter(evicts_jobs).map(|order| &order.node);
@@ -46,7 +46,7 @@ pub fn requeue(slurm: Client<'_>, ids: &HashSet<JobId>) -> Result<()> {
         jobs.retain(|job| job.can_requeue && ids.contains(&job.id));
         slurm.requeue(&jobs)?;
         for job in jobs {
-            local::service::log(&format!("requeued all components of job {}", job.id));
+            tracing::info!("requeued all components of job {}", job.id);
         }
     }
     Ok(())
@@ -94,7 +94,7 @@ mod tests {
         let booting = HashSet::from(["cold".to_owned()]);
         for (node, kind, splits) in [
             ("cold", OrderKind::Release, true),
-            ("cold", OrderKind::Doom, true),
+            ("cold", OrderKind::Replace, true),
             ("cold", OrderKind::Await, false),
             ("warm", OrderKind::Down, true),
             ("warm", OrderKind::Drain, false),

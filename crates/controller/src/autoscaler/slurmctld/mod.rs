@@ -1,4 +1,4 @@
-//! Slurm, as the fleet's scheduler.
+//! The [`Scheduler`] for Slurm: reads demand from slurmctld, and applies the fleet's orders there.
 
 mod addresses;
 mod canaries;
@@ -10,25 +10,27 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use fleet::{Decisions, Demand, Machine, Order, OrderKind, Power, Standing};
+use fleet::{Decisions, Demand, DrainState, Machine, Order, OrderKind, Power};
 use proto::FleetConfig;
 use slurm::client::Job;
 
 pub use self::demand::note_resumed;
 use self::topology::Topology;
-use super::scheduler::{Known, Scheduler, Users};
-use super::{Place, Shared};
+use super::place::Place;
+use super::roster::Shared;
+use super::scheduler::{PollContext, Scheduler};
+use super::spending::Users;
 use crate::troubles::attempt;
 use local::service::one_line;
 
 pub struct Slurmctld {
     place: Place,
     shared: Arc<Shared>,
-    /// As of the last look.
+    /// As of the last poll.
     jobs: Vec<Job>,
     /// By job, what it was last told.
     told: HashMap<String, String>,
-    /// The jobs that were waiting for nodes at the last look.
+    /// The jobs that were waiting for nodes at the last poll.
     configuring: HashSet<slurm::client::JobId>,
     /// The nodes that were powering up, or about to, at the last poll.
     booting: HashSet<String>,
@@ -69,20 +71,22 @@ impl Slurmctld {
         attempt("a split heterogeneous job can't be requeued", repaired);
         self.addresses.note(&nodes);
         // A starting node has this flag until Slurm has begun the new wait.
-        let unbegun = nodes
-            .iter()
-            .filter(|it| self.awaited.contains_key(&it.name) && it.state.has_flag("powered_down"));
-        let unbegun = HashSet::<String>::from_iter(unbegun.map(|it| it.name.clone()));
+        let unbegun = nodes.iter().filter(|node| {
+            self.awaited.contains_key(&node.name) && node.state.has_flag("powered_down")
+        });
+        let unbegun = HashSet::<String>::from_iter(unbegun.map(|node| node.name.clone()));
         let mut all = demand::of(nodes, &self.jobs);
         let booting =
             (all.iter()).filter(|(_, demand)| demand.is_busy && demand.power != Power::On);
         self.booting = booting.map(|(node, _)| node.clone()).collect();
         self.awaited.retain(|node, why| {
-            let starting = all.get_mut(node).filter(|it| it.power == Power::Starting);
+            let starting = all
+                .get_mut(node)
+                .filter(|demand| demand.power == Power::Starting);
             let Some(demand) = starting else {
                 return false;
             };
-            if demand.standing == Standing::Serving && !unbegun.contains(node) {
+            if demand.drain_state == DrainState::InService && !unbegun.contains(node) {
                 demand.reason.clone_from(why);
             }
             true
@@ -106,7 +110,7 @@ impl Slurmctld {
 }
 
 impl Scheduler for Slurmctld {
-    fn look(&mut self, known: Known<'_>) -> Result<Option<HashMap<String, Demand>>> {
+    fn poll(&mut self, known: PollContext<'_>) -> Result<Option<HashMap<String, Demand>>> {
         let answer = self.ask();
         if !matches!(answer, Ok(Some(_))) {
             // Slurm may come back with an earlier state.
@@ -114,30 +118,34 @@ impl Scheduler for Slurmctld {
             self.awaited.clear();
         }
         let nodes = answer.iter().flatten().flatten();
-        let unasked = nodes.filter(|(_, it)| {
-            it.power == Power::Starting
-                || (it.is_down && !it.is_responding && it.standing == Standing::Out)
+        let unasked = nodes.filter(|(_, demand)| {
+            demand.power == Power::Starting
+                || (demand.is_down
+                    && !demand.is_responding
+                    && demand.drain_state == DrainState::AutoDrained)
         });
         // Such as one that was powered down while the daemon was away, and so has kept its machine.
         let pools = known.config.pools.iter();
         let statics = pools.flat_map(|pool| pool.nodes.iter().take(pool.statics));
         let off = statics.filter(|node| {
             let demand = answer.iter().flatten().find_map(|all| all.get(*node));
-            demand.is_some_and(|it| it.power == Power::Off && it.standing == Standing::Out)
+            demand.is_some_and(|demand| {
+                demand.power == Power::Off && demand.drain_state == DrainState::AutoDrained
+            })
         });
         self.shared.roster().unasked = unasked.map(|(node, _)| node).chain(off).cloned().collect();
         answer
     }
 
-    fn troubles(&self) -> [&'static str; 2] {
+    fn failure_messages(&self) -> [&'static str; 2] {
         ["Slurm can't be asked", "Slurm refused an order"]
     }
 
-    fn is_news(&self, order: &Order, demand: &Demand) -> bool {
-        demand::is_news(order, demand)
+    fn would_change(&self, order: &Order, demand: &Demand) -> bool {
+        demand::would_change(order, demand)
     }
 
-    fn obey(&mut self, decided: &Decisions) -> Result<()> {
+    fn apply_orders(&mut self, decided: &Decisions) -> Result<()> {
         let slurm = local::slurm();
         let mut components = HashMap::<String, Vec<_>>::new();
         for job in &self.jobs {
@@ -164,11 +172,11 @@ impl Scheduler for Slurmctld {
             // The next pass gives these orders again.
             orders.retain(|order| !nodes.contains(&order.node));
         }
-        let refused = demand::give(slurm, &orders).into_iter().next();
+        let refused = demand::apply(slurm, &orders).into_iter().next();
         let awaits = orders
             .iter()
-            .filter(|it| it.kind == OrderKind::Await && refused.is_none());
-        (self.awaited).extend(awaits.map(|it| (it.node.clone(), it.reason.clone())));
+            .filter(|order| order.kind == OrderKind::Await && refused.is_none());
+        (self.awaited).extend(awaits.map(|order| (order.node.clone(), order.reason.clone())));
         refused.map_or(requeued.and(pointed), |why| Err(anyhow!(why)))
     }
 
@@ -197,7 +205,7 @@ impl Scheduler for Slurmctld {
         users
     }
 
-    fn locate(&mut self, config: &FleetConfig, machines: &[Machine]) -> Result<()> {
+    fn update_topology(&mut self, config: &FleetConfig, machines: &[Machine]) -> Result<()> {
         let islands = config.topology.as_ref();
         islands.map_or(Ok(()), |islands| self.topology.keep(islands, machines))
     }

@@ -1,4 +1,4 @@
-//! Keeps topology.conf as the cloud says that the machines lie.
+//! Rewrites topology.conf from the physical placement that the cloud reports for each machine.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -23,9 +23,11 @@ pub struct Topology {
 
 impl Topology {
     pub fn keep(&mut self, islands: &[Vec<String>], machines: &[Machine]) -> Result<()> {
-        let placed = machines.iter().filter(|it| !it.location.is_empty());
+        let placed = machines
+            .iter()
+            .filter(|machine| !machine.location.is_empty());
         self.places
-            .extend(placed.map(|it| (it.node.clone(), it.location.clone())));
+            .extend(placed.map(|machine| (machine.node.clone(), machine.location.clone())));
         if self.places.is_empty() || self.written.is_some_and(|when| when.elapsed() < PAUSE) {
             return Ok(());
         }

@@ -1,43 +1,26 @@
-//! What the daemon keeps: the fleet's memory, spending, joins and each node's history.
+//! What the daemon keeps: the fleet's state, spending, joins and each node's history.
 //!
 //! All of it is in fleet.db, and the first two are in a spare file too. What the database can't take waits here until it can.
 
+mod records;
 mod tables;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fleet::{Event, Memory, Time};
+use fleet::{Event, FleetState, Time};
 use host::disk::Stored;
 use proto::daemon::History;
-use serde::{Deserialize, Serialize};
 
-use super::spending::Books;
+use self::records::{Join, Records};
+use super::spending::MonthlyCosts;
 use crate::storage::{Database, Folders, Spare};
 use crate::troubles;
 
 const MOST_UNSAVED_EVENTS: usize = 20_000;
 /// A new process charges the time since they were saved, so this loses nothing.
-const BOOKS_PAUSE: Duration = Duration::from_secs(30);
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Records {
-    /// Tells which of the two copies is the later.
-    revision: i64,
-    memory: Option<Memory>,
-    books: Books,
-}
-
-impl Stored for Records {
-    const FORMAT: u64 = 1;
-}
-
-#[derive(Clone, PartialEq)]
-struct Join {
-    machine: String,
-    nonce_digest: String,
-}
+const COSTS_SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What the database has yet to take.
 #[derive(Default)]
@@ -54,13 +37,13 @@ pub struct Store {
     spare: Spare,
     records: Records,
     /// Neither copy could be read, so operations that nobody remembers may be under way.
-    pub has_lost_memory: bool,
+    pub has_lost_state: bool,
     unsaved: Unsaved,
     /// The database's count of openings when it last took the records.
     saved_in: u64,
     saved_at: Instant,
     failed_at: Option<Instant>,
-    are_books_saved: bool,
+    are_costs_saved: bool,
 }
 
 impl Store {
@@ -69,45 +52,45 @@ impl Store {
         let spare = Spare::new(folders, "fleet-records.json");
         let own = database.read(|db| tables::records(db));
         let is_unknown = own.is_err() || database.was_damaged;
-        let own = own.inspect_err(|error| local::service::log(&format!("{error:#}")));
+        let own = own.inspect_err(|error| tracing::warn!("{error:#}"));
         let copies = spare.load().into_iter().chain(own);
-        let records = copies.max_by_key(|it| it.revision).unwrap_or_default();
+        let records = copies.max_by_key(|copy| copy.revision).unwrap_or_default();
         Self {
-            has_lost_memory: is_unknown && records.memory.is_none(),
+            has_lost_state: is_unknown && records.state.is_none(),
             unsaved: Unsaved::default(),
             saved_in: 0,
             saved_at: Instant::now(),
             failed_at: None,
-            are_books_saved: false,
+            are_costs_saved: false,
             database,
             spare,
             records,
         }
     }
 
-    pub fn memory(&self) -> Option<&Memory> {
-        self.records.memory.as_ref()
+    pub fn state(&self) -> Option<&FleetState> {
+        self.records.state.as_ref()
     }
 
     /// Fails only if a new process would not find it.
-    pub fn remember(&mut self, memory: &Memory) -> Result<()> {
-        self.records.memory = Some(memory.clone());
+    pub fn save_state(&mut self, state: &FleetState) -> Result<()> {
+        self.records.state = Some(state.clone());
         self.save_records()
     }
 
-    pub fn books(&self) -> &Books {
-        &self.records.books
+    pub fn costs(&self) -> &MonthlyCosts {
+        &self.records.costs
     }
 
-    pub fn books_mut(&mut self) -> &mut Books {
-        self.are_books_saved = false;
-        &mut self.records.books
+    pub fn costs_mut(&mut self) -> &mut MonthlyCosts {
+        self.are_costs_saved = false;
+        &mut self.records.costs
     }
 
     fn save_records(&mut self) -> Result<()> {
         let now = i64::try_from(host::now().as_millis())?;
         self.records.revision = now.max(self.records.revision.saturating_add(1));
-        (self.unsaved.records, self.are_books_saved) = (true, true);
+        (self.unsaved.records, self.are_costs_saved) = (true, true);
         self.saved_at = Instant::now();
         let spare = self.spare.save(self.records.encode()?.as_bytes());
         self.flush().or_else(|error| spare.map_err(|_| error))
@@ -135,10 +118,10 @@ impl Store {
     }
 
     fn may_retry(&self) -> bool {
-        (self.failed_at).is_none_or(|it| it.elapsed() > troubles::RETRY)
+        (self.failed_at).is_none_or(|time| time.elapsed() > troubles::RETRY)
     }
 
-    /// A failure is among the troubles, and [`Self::catch_up`] tries again.
+    /// A failure shows in `status`, and [`Self::catch_up`] tries again.
     fn try_flush(&mut self) {
         if self.may_retry() {
             let _ = self.flush();
@@ -150,8 +133,8 @@ impl Store {
         let is_behind = self.failed_at.is_some()
             || !self.database.is_open()
             || self.saved_in != self.database.openings;
-        let are_books_due = !self.are_books_saved && self.saved_at.elapsed() > BOOKS_PAUSE;
-        if (is_behind || are_books_due) && self.may_retry() {
+        let are_costs_due = !self.are_costs_saved && self.saved_at.elapsed() > COSTS_SAVE_INTERVAL;
+        if (is_behind || are_costs_due) && self.may_retry() {
             let _ = self.save_records();
         }
     }
@@ -165,7 +148,7 @@ impl Store {
         // Without the database no node could start. Only root on that very machine can ask, so the risk is small.
         let earlier = (self.unsaved.joins.get(node).cloned())
             .or_else(|| self.database.read(|db| tables::join_of(db, node)).ok()?);
-        if earlier.is_some_and(|it| it.machine == join.machine && it != join) {
+        if earlier.is_some_and(|earlier| earlier.machine == join.machine && earlier != join) {
             return Ok(false);
         }
         self.unsaved.joins.insert(node.into(), join);
@@ -176,7 +159,7 @@ impl Store {
     pub fn record(&mut self, events: Vec<Event>, now: Time) {
         let unsaved = &mut self.unsaved.events;
         unsaved.drain(..unsaved.len().saturating_sub(MOST_UNSAVED_EVENTS));
-        unsaved.extend(events.into_iter().map(|it| (now, it)));
+        unsaved.extend(events.into_iter().map(|event| (now, event)));
         self.try_flush();
     }
 
@@ -194,8 +177,12 @@ impl Store {
             )],
             console: None,
         });
-        let later = self.unsaved.events.iter().filter(|(_, it)| it.node == node);
-        (history.events).extend(later.map(|(time, it)| (*time, it.text.clone())));
+        let later = self
+            .unsaved
+            .events
+            .iter()
+            .filter(|(_, event)| event.node == node);
+        (history.events).extend(later.map(|(time, event)| (*time, event.text.clone())));
         history.console = self.unsaved.consoles.get(node).cloned().or(history.console);
         history
     }
@@ -221,29 +208,32 @@ mod tests {
         assert_eq!(joins.map(join), [true, true, false, true]);
     }
 
-    fn filled(folders: &Folders) -> Memory {
-        let (mut store, memory) = (Store::open(folders), Memory::new("salt".into()));
-        store.books_mut().by_account.insert("lab".into(), 2.5);
-        store.remember(&memory).unwrap();
-        memory
+    fn filled(folders: &Folders) -> FleetState {
+        let (mut store, state) = (Store::open(folders), FleetState::new("salt".into()));
+        store.costs_mut().by_account.insert("lab".into(), 2.5);
+        store.save_state(&state).unwrap();
+        state
     }
 
     #[test]
-    fn memory_and_spending_outlast_any_damage_to_the_database() {
+    fn state_and_spending_outlast_any_damage_to_the_database() {
         let damages: [fn(&mut Vec<u8>); 5] = [
             |bytes| bytes.clear(),
             |bytes| bytes.truncate(5000),
             |bytes| bytes[..4096].fill(7),
             |bytes| bytes[4096..].fill(7),
             |bytes| {
-                let place = bytes.windows(6).position(|it| it == b"\"salt\"").unwrap();
+                let place = bytes
+                    .windows(6)
+                    .position(|window| window == b"\"salt\"")
+                    .unwrap();
                 bytes[place] = b'!';
             },
         ];
         for (damage, place) in damages.into_iter().zip(0..) {
             let root = tempfile::tempdir().unwrap();
             let folders = Folders::under(root.path());
-            let (memory, path) = (filled(&folders), folders.state.join("fleet.db"));
+            let (state, path) = (filled(&folders), folders.state.join("fleet.db"));
             let mut bytes = fs::read(&path).unwrap();
             damage(&mut bytes);
             fs::write(&path, bytes).unwrap();
@@ -252,8 +242,8 @@ mod tests {
             // Now the database alone has them again.
             fs::remove_dir_all(root.path().join("spare")).unwrap();
             let store = Store::open(&folders);
-            assert_eq!(store.memory(), Some(&memory), "{place}");
-            assert_eq!(store.books().by_account["lab"], 2.5);
+            assert_eq!(store.state(), Some(&state), "{place}");
+            assert_eq!(store.costs().by_account["lab"], 2.5);
         }
     }
 
@@ -262,12 +252,9 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let folders = Folders::under(root.path());
         fs::write(&folders.state, "in the way").unwrap();
-        let memory = filled(&folders);
+        let state = filled(&folders);
         let mut store = Store::open(&folders);
-        assert_eq!(
-            (store.memory(), store.has_lost_memory),
-            (Some(&memory), false)
-        );
+        assert_eq!((store.state(), store.has_lost_state), (Some(&state), false));
         let joins = ["a", "b"].map(|nonce| store.join("n1", "7", nonce).unwrap());
         assert_eq!(joins, [true, false]);
         let (node, text) = ("n1".into(), "made".into());

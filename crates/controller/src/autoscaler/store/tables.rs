@@ -5,8 +5,8 @@ use fleet::{Event, Time};
 use proto::daemon::History;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Join, Records};
-use crate::autoscaler::spending::Books;
+use super::records::{Join, Records};
+use crate::autoscaler::spending::MonthlyCosts;
 use crate::storage::{Damaged, Schema};
 
 const MOST_EVENTS: i64 = 500_000;
@@ -43,8 +43,8 @@ pub fn records(db: &Connection) -> Result<Records> {
     let amounts = amounts.query_map([&month], |row| Ok((row.get(0)?, row.get(1)?)))?;
     Ok(Records {
         revision: first(db, "SELECT revision FROM saved")?.unwrap_or(0),
-        memory: decode(first(db, "SELECT json FROM memory")?)?,
-        books: Books {
+        state: decode(first(db, "SELECT json FROM memory")?)?,
+        costs: MonthlyCosts {
             by_account: amounts.collect::<Result<_, _>>()?,
             month: month.unwrap_or_default(),
             until: first(db, "SELECT until FROM charged")?.map(i64::cast_unsigned),
@@ -54,20 +54,20 @@ pub fn records(db: &Connection) -> Result<Records> {
 }
 
 pub fn put_records(db: &Connection, records: &Records) -> Result<()> {
-    let books = &records.books;
-    if let Some(memory) = &records.memory {
-        let json = serde_json::to_string(memory)?;
+    let costs = &records.costs;
+    if let Some(state) = &records.state {
+        let json = serde_json::to_string(state)?;
         db.execute("REPLACE INTO memory VALUES (1, ?)", [json])?;
     }
     // A daemon that began without its database knows less than that does.
     let raise = "INSERT INTO spending VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET amount = max(amount, ?3)";
-    for (account, amount) in &books.by_account {
-        db.execute(raise, params![books.month, account, amount])?;
+    for (account, amount) in &costs.by_account {
+        db.execute(raise, params![costs.month, account, amount])?;
     }
-    if let Some(until) = books.until {
+    if let Some(until) = costs.until {
         db.execute("REPLACE INTO charged VALUES (1, ?)", [until.cast_signed()])?;
     }
-    let saved = params![records.revision, serde_json::to_string(&books.running)?];
+    let saved = params![records.revision, serde_json::to_string(&costs.running)?];
     db.execute("REPLACE INTO saved VALUES (1, ?, ?)", saved)?;
     Ok(())
 }

@@ -1,8 +1,8 @@
-//! Judges a run by what happened in the world. It never sees the fleet or its memory.
+//! Judges a run by what happened in the world. It never sees the fleet or its state.
 
 use std::collections::{HashMap, HashSet};
 
-use slurmyard_fleet::{Cause, Choice, OrderKind, Power, Standing, Time};
+use slurmyard_fleet::{Cause, Choice, DrainState, OrderKind, Power, Time};
 
 use super::cloud::{Origin, Vm};
 use super::scheduler::{JobState, Node};
@@ -22,7 +22,7 @@ pub enum Rule {
     StaticsAllBack,
     EveryJobServed,
     NoJobOnUncheckedCanary,
-    BrokenShapeOnlyOnCanary,
+    BrokenTemplateOnlyOnCanary,
     FewNodesOut,
     CanaryPutBack,
     NothingLeftReserved,
@@ -40,7 +40,7 @@ pub struct Checker {
     pub violations: Vec<Violation>,
     /// By node, since it last got a machine.
     refusals: HashMap<String, Vec<(Time, Choice, bool)>>,
-    /// The shapes that have passed a check, or that nodes have come by without a rollout.
+    /// The templates that have passed a check, or that nodes have come by without a rollout.
     usual: HashSet<String>,
     /// The ids of the machines that were made for a reserved node.
     canaries: HashSet<String>,
@@ -49,7 +49,12 @@ pub struct Checker {
 impl Checker {
     pub fn note(&mut self, fact: &Fact, now: Time) {
         let mut check = |rule: Rule, is_broken: bool, what: &dyn std::fmt::Debug| {
-            if is_broken && self.violations.iter().all(|it| it.rule != rule) {
+            if is_broken
+                && self
+                    .violations
+                    .iter()
+                    .all(|violation| violation.rule != rule)
+            {
                 self.violations.push(Violation {
                     rule,
                     time: now,
@@ -74,7 +79,7 @@ impl Checker {
                 );
                 let Some(node) = node
                     .as_ref()
-                    .filter(|it| it.boot == vm.boot && it.power == Power::On)
+                    .filter(|node| node.boot == vm.boot && node.power == Power::On)
                 else {
                     return;
                 };
@@ -83,7 +88,7 @@ impl Checker {
                     node.runs_job && vm.is_running(),
                     &(node, vm),
                 );
-                let was_held = node.standing == Standing::Held
+                let was_held = node.drain_state == DrainState::AdminDrained
                     && node.held_since.max(node.power_since) <= *since;
                 check(Rule::DrainLeftAlone, was_held, &(node, vm));
                 check(
@@ -108,7 +113,7 @@ impl Checker {
                 // Slurm has no compare-and-set, so an order is judged by what could be known.
                 check(
                     Rule::DrainLeftAlone,
-                    polled.standing == Standing::Held,
+                    polled.drain_state == DrainState::AdminDrained,
                     &(order, polled),
                 );
                 let Some(vm) = vm
@@ -126,10 +131,10 @@ impl Checker {
                     ends_job && !was_overdue,
                     &(order, polled, vm),
                 );
-                let dooms = order.kind == OrderKind::Doom && polled.power == Power::On;
+                let replaces = order.kind == OrderKind::Replace && polled.power == Power::On;
                 check(
                     Rule::NothingReplacedWithoutCause,
-                    dooms && is_faultless(vm) && (node.is_static || !is_over_budget),
+                    replaces && is_faultless(vm) && (node.is_static || !is_over_budget),
                     &(order, polled, vm),
                 );
             }
@@ -169,14 +174,14 @@ impl Checker {
                     &(node, refusals),
                 );
             }
-            Fact::Shaped {
+            Fact::MadeFromTemplate {
                 machine,
                 is_reserved,
                 is_flawed,
                 is_chosen,
             } => {
                 check(
-                    Rule::BrokenShapeOnlyOnCanary,
+                    Rule::BrokenTemplateOnlyOnCanary,
                     *is_flawed && !is_reserved && !is_chosen,
                     machine,
                 );
@@ -185,7 +190,7 @@ impl Checker {
                 self.canaries
                     .extend(is_reserved.then(|| machine.id.clone()));
             }
-            Fact::Turned(node) => drop(self.refusals.remove(node)),
+            Fact::UpdateBegan(node) => drop(self.refusals.remove(node)),
             Fact::Proved(shape) => drop(self.usual.insert(shape.clone())),
             Fact::JobBegan(machine) => {
                 let is_unchecked =
@@ -195,7 +200,7 @@ impl Checker {
             Fact::TakenOut { nodes, limit } => {
                 check(Rule::FewNodesOut, nodes.len() > *limit, nodes)
             }
-            Fact::MemoryLost => self.refusals.clear(),
+            Fact::StateLost => self.refusals.clear(),
         }
     }
 }
@@ -214,8 +219,8 @@ pub fn unsettled(world: &World) -> Vec<Violation> {
     let is_orphan = |vm: &&Vm| {
         let backs_static = vm
             .node
-            .map(|it| &world.nodes[it])
-            .is_some_and(|it| it.is_static && it.boot == vm.boot);
+            .map(|place| &world.nodes[place])
+            .is_some_and(|node| node.is_static && node.boot == vm.boot);
         matches!(vm.origin, Origin::Fleet | Origin::Stray) && !(backs_static && vm.is_running())
     };
     let orphan = world
@@ -233,13 +238,12 @@ pub fn unsettled(world: &World) -> Vec<Violation> {
     let job = world
         .jobs
         .iter()
-        .position(|it| it.state != JobState::Over)
+        .position(|job| job.state != JobState::Over)
         .map(|job| format!("job {job}"));
     // A later job would wait for it for ever.
-    let unusable = world
-        .nodes
-        .iter()
-        .find(|it| !it.is_static && (it.power != Power::Off || it.standing != Standing::Serving));
+    let unusable = world.nodes.iter().find(|node| {
+        !node.is_static && (node.power != Power::Off || node.drain_state != DrainState::InService)
+    });
     [
         (Rule::NoOrphan, orphan),
         (
@@ -255,11 +259,11 @@ pub fn unsettled(world: &World) -> Vec<Violation> {
         ),
         (
             Rule::StaticsAllBack,
-            statics_missing(world).map(|it| it.name.clone()),
+            statics_missing(world).map(|node| node.name.clone()),
         ),
         (
             Rule::EveryJobServed,
-            job.or_else(|| unusable.map(|it| it.name.clone())),
+            job.or_else(|| unusable.map(|node| node.name.clone())),
         ),
     ]
     .into_iter()
@@ -282,12 +286,11 @@ pub fn statics_missing(world: &World) -> Option<&Node> {
                 && vm.machine.shape == world.pools[node.pool].shape
                 && !vm.machine.awaits_maintenance
         };
-        node.standing == Standing::Serving
+        node.drain_state == DrainState::InService
             && node.is_responding(world.now)
             && world.vm_under(node).is_some_and(is_sound)
     };
-    world
-        .nodes
-        .iter()
-        .find(|it| it.is_static && Some(&it.name) != world.weather.cursed.as_ref() && !works(it))
+    world.nodes.iter().find(|node| {
+        node.is_static && Some(&node.name) != world.weather.cursed.as_ref() && !works(node)
+    })
 }

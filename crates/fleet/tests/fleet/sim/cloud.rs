@@ -78,7 +78,7 @@ impl World {
     pub fn is_making(&self) -> bool {
         self.operations
             .values()
-            .any(|it| matches!(it.intent.work, Work::Create(_)))
+            .any(|operation| matches!(operation.intent.work, Work::Create(_)))
     }
 
     pub fn advance(&mut self, intent: &Intent) -> Progress {
@@ -146,13 +146,13 @@ impl World {
         let queue = self
             .pools
             .iter()
-            .find(|it| it.name == launch.pool)?
+            .find(|pool| pool.name == launch.pool)?
             .queue_seconds;
         if queue.is_some() && operation.intent.is_cancelled {
             return Some(Default::default());
         }
         let tried = &launch.choices[..1 + self.dice.index(launch.choices.len())];
-        let choice = tried.iter().find(|it| !self.is_short(it));
+        let choice = tried.iter().find(|choice| !self.is_short(choice));
         let room = self.weather.quota(self.now).saturating_sub(self.vms.len());
         let may_wait = queue.is_some_and(|queue| self.now < operation.acts_at + queue);
         if may_wait && (choice.is_none() || room < launch.nodes.len() || self.dice.percent(80)) {
@@ -162,7 +162,7 @@ impl World {
             _ if launch
                 .nodes
                 .iter()
-                .any(|it| Some(it) == self.weather.cursed.as_ref()) =>
+                .any(|node| Some(node) == self.weather.cursed.as_ref()) =>
             {
                 (Some(Cause::Other), 0)
             }
@@ -186,7 +186,7 @@ impl World {
                 node: node.clone(),
                 others,
             });
-            let mut vm = self.shaped_vm(node, operation.intent.shape.as_ref());
+            let mut vm = self.vm_of_template(node, operation.intent.shape.as_ref());
             vm.machine.choice = choice.cloned().unwrap_or_default();
             ids.push(vm.machine.id.clone());
             self.vms.push(vm);
@@ -195,7 +195,7 @@ impl World {
             true => done.clear(),
             false => ids.clear(),
         }
-        for node in launch.nodes.iter().filter(|it| !done.contains(it)) {
+        for node in launch.nodes.iter().filter(|node| !done.contains(node)) {
             let (choice, is_shortage) = (launch.choices[0].clone(), cause != Some(Cause::Other));
             self.facts.push(Fact::Refused {
                 node: node.clone(),
@@ -263,21 +263,21 @@ impl World {
                 id, node, choice, ..
             } = self.vms[place].machine.clone();
             if gone.contains(&id) {
-                self.vms[place] = self.shaped_vm(&node, intent.shape.as_ref());
+                self.vms[place] = self.vm_of_template(&node, intent.shape.as_ref());
                 self.vms[place].machine.choice = choice;
             }
         }
         (outcome, Vec::new())
     }
 
-    /// Of its pool's latest shape, unless the one that is asked for is still kept.
-    fn shaped_vm(&mut self, node: &str, shape: Option<&String>) -> Vm {
+    /// Of its pool's latest template, unless the one that is asked for is still kept.
+    fn vm_of_template(&mut self, node: &str, shape: Option<&String>) -> Vm {
         let mut vm = self.new_vm(node, Origin::Fleet);
         let (machine, rollouts) = (&mut vm.machine, &self.rollouts);
         let Some(pool) = self
             .pools
             .iter()
-            .find(|it| it.name == machine.pool && rollouts.are_on)
+            .find(|pool| pool.name == machine.pool && rollouts.are_on)
         else {
             return vm;
         };
@@ -285,7 +285,7 @@ impl World {
         machine.can_rebuild = rollouts.can_rebuild && !pool.repairs_itself;
         let flaw = rollouts.flaws.get(&machine.shape);
         let is_chosen = self.is_chosen(&machine.shape, node);
-        self.facts.push(Fact::Shaped {
+        self.facts.push(Fact::MadeFromTemplate {
             machine: machine.clone(),
             is_reserved: rollouts.reserved.contains(node),
             is_flawed: flaw.is_some(),
@@ -348,7 +348,7 @@ impl World {
         vm.origin == Origin::Fleet
             && vm
                 .node
-                .is_some_and(|it| self.pools[self.nodes[it].pool].repairs_itself)
+                .is_some_and(|place| self.pools[self.nodes[place].pool].repairs_itself)
     }
 
     fn run_vm(&mut self, place: usize) {
@@ -376,7 +376,7 @@ impl World {
                 } else {
                     self.vms[place] = Vm {
                         is_blemished: true,
-                        ..self.shaped_vm(&node, Some(&shape))
+                        ..self.vm_of_template(&node, Some(&shape))
                     };
                     self.vms[place].machine.choice = choice;
                 }
@@ -405,10 +405,14 @@ impl World {
 
     fn record_list(&mut self) {
         let mut members = Vec::new();
-        for operation in self.operations.values().filter(|it| it.end.is_none()) {
+        for operation in self
+            .operations
+            .values()
+            .filter(|operation| operation.end.is_none())
+        {
             // A group shows its members while it waits for their machines.
             if let Work::Create(launch) = &operation.intent.work
-                && let Some(pool) = self.pools.iter().find(|it| it.name == launch.pool)
+                && let Some(pool) = self.pools.iter().find(|pool| pool.name == launch.pool)
                 && (pool.queue_seconds.is_some() || pool.repairs_itself)
             {
                 members.extend(launch.nodes.iter().map(|node| Machine {

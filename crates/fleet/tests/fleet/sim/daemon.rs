@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use slurmyard_fleet::rollout::Handover;
 use slurmyard_fleet::{
-    Agent, Condition, Demand, Fleet, Intent, Machine, MachineState, Memory, Order, OrderKind,
-    Progress, Seen, Standing, Time, Work,
+    Agent, Condition, Demand, DrainState, Fleet, FleetState, Intent, Machine, MachineState,
+    Observation, Order, OrderKind, Progress, Time, Work,
 };
 
 use super::cloud::{Ailment, Origin, Vm};
@@ -19,7 +19,7 @@ const AGENT_LINGERS_SECONDS: u64 = 10;
 pub enum Mistake {
     TrustsListsAfterFailover,
     OverlooksJobs,
-    SetsDownForDoom,
+    SetsDownToReplace,
     ListsStrangers,
     OverlooksDrains,
     OverlooksLink,
@@ -41,10 +41,10 @@ pub struct Daemon {
     process: Option<Process>,
     restarts_at: Time,
     /// `None` on a controller that has never been the active one.
-    stored: Option<Memory>,
+    stored: Option<FleetState>,
     /// What the other controller left.
     handover: Option<Handover>,
-    /// It must not trust lists yet. This outlives a process, as the memory does.
+    /// It must not trust lists yet. This outlives a process, as the state does.
     is_taking_over: bool,
     /// On their way: when each lands, and the poll that it came from.
     orders: Vec<(Time, Order, Node, Time)>,
@@ -89,8 +89,8 @@ impl Daemon {
             self.process = Some(process);
         } else if world.dice.percent(25) {
             world.say(|_| "daemon: fails over".into());
-            world.facts.push(Fact::MemoryLost);
-            let left = self.stored.as_ref().map(Memory::handover);
+            world.facts.push(Fact::StateLost);
+            let left = self.stored.as_ref().map(FleetState::handover);
             self.handover = left.or(self.handover.take());
             self.handover
                 .take_if(|_| self.mistake == Some(Mistake::OverlooksHandover));
@@ -105,8 +105,8 @@ impl Daemon {
 
     fn land_orders(&mut self, world: &mut World) {
         let now = world.now;
-        for (_, order, polled, since) in self.orders.extract_if(.., |it| it.0 <= now) {
-            world.obey(order, polled, since);
+        for (_, order, polled, since) in self.orders.extract_if(.., |queued| queued.0 <= now) {
+            world.apply_orders(order, polled, since);
         }
     }
 
@@ -115,20 +115,20 @@ impl Daemon {
         let json = self
             .stored
             .as_ref()
-            .and_then(|it| serde_json::to_string(it).ok());
-        let memory = json.and_then(|it| serde_json::from_str(&it).ok());
-        assert_eq!(memory, self.stored, "the memory must survive being stored");
-        self.is_taking_over |= memory.is_none() && !self.errs(Mistake::TrustsListsAfterFailover);
-        let mut memory = memory.unwrap_or_else(|| Memory::new(world.now.to_string()));
+            .and_then(|stored| serde_json::to_string(stored).ok());
+        let state = json.and_then(|json| serde_json::from_str(&json).ok());
+        assert_eq!(state, self.stored, "the memory must survive being stored");
+        self.is_taking_over |= state.is_none() && !self.errs(Mistake::TrustsListsAfterFailover);
+        let mut state = state.unwrap_or_else(|| FleetState::new(world.now.to_string()));
         if let Some(handover) = self.handover.clone() {
-            memory.take_over(handover);
+            state.take_over(handover);
         }
         Process {
-            fleet: Fleet::new(memory),
+            fleet: Fleet::new(state),
             demand: world
                 .nodes
                 .iter()
-                .map(|it| (it.name.clone(), Demand::default()))
+                .map(|node| (node.name.clone(), Demand::default()))
                 .collect(),
             agents: HashMap::new(),
             heard_at: vec![None; world.nodes.len()],
@@ -147,9 +147,9 @@ impl Daemon {
         if self.orders.is_empty() && world.now >= world.weather.scheduler_away_until {
             let was_making = world.is_making();
             if self.is_taking_over {
-                process.fleet.memory.distrust_lists(world.now);
+                process.fleet.state.distrust_lists(world.now);
             }
-            self.tend_rollout(process, world)?;
+            self.steer_rollout(process, world)?;
             let orders = self.decide(process, world);
             survive(world)?;
             self.store(process, world.now);
@@ -167,7 +167,7 @@ impl Daemon {
             self.send(orders, world)?;
         }
         survive(world)?;
-        let intents: Vec<Intent> = process.fleet.memory.intents.values().cloned().collect();
+        let intents: Vec<Intent> = process.fleet.state.intents.values().cloned().collect();
         for intent in intents {
             let may_go =
                 matches!(intent.work, Work::Create(_)) || process.cleared.contains(&intent.key);
@@ -189,17 +189,17 @@ impl Daemon {
         Ok(())
     }
 
-    fn tend_rollout(&mut self, process: &mut Process, world: &mut World) -> Result<(), Killed> {
-        let (memory, now) = (&mut process.fleet.memory, world.now);
+    fn steer_rollout(&mut self, process: &mut Process, world: &mut World) -> Result<(), Killed> {
+        let (state, now) = (&mut process.fleet.state, world.now);
         if !world.rollouts.are_on {
             return Ok(());
         }
         let machines = world.list().to_vec();
-        for wish in std::mem::take(&mut world.rollouts.wishes) {
-            let answer = memory.grant(wish, &world.pools, &machines, now);
-            world.say(|_| format!("daemon: {answer:?}: {:?}", memory.rollout));
+        for command in std::mem::take(&mut world.rollouts.command) {
+            let answer = state.apply_command(command, &world.pools, &machines, now);
+            world.say(|_| format!("daemon: {answer:?}: {:?}", state.rollout));
         }
-        if let Some(rollout) = memory
+        if let Some(rollout) = state
             .rollout
             .as_mut()
             .filter(|_| self.errs(Mistake::OverlooksLimit))
@@ -216,12 +216,12 @@ impl Daemon {
                 .extend(passes.then_some(Fact::Proved(canary.shape)));
             let fault = (!passes && !self.errs(Mistake::PassesEveryCheck)).then_some("it failed");
             if passes || !self.errs(Mistake::OverlooksFailedChecks) {
-                memory.note_check(&canary.node, &canary.id, fault, now);
+                state.note_check(&canary.node, &canary.id, fault, now);
             }
         }
         survive(world)?;
         self.store(process, world.now);
-        let wanted = process.fleet.memory.to_reserve().cloned();
+        let wanted = process.fleet.state.to_reserve().cloned();
         process.fleet.reserved = world
             .rollouts
             .reserved
@@ -235,10 +235,10 @@ impl Daemon {
     }
 
     fn store(&mut self, process: &mut Process, now: Time) {
-        if self.stored.as_ref() != Some(&process.fleet.memory) {
+        if self.stored.as_ref() != Some(&process.fleet.state) {
             let stored = self.stored.take().unwrap_or_default();
-            process.fleet.memory.date_handover(&stored, now);
-            self.stored = Some(process.fleet.memory.clone());
+            process.fleet.state.date_handover(&stored, now);
+            self.stored = Some(process.fleet.state.clone());
         }
     }
 
@@ -249,35 +249,35 @@ impl Daemon {
             }
         }
         let (mut machines, mut pools) = (world.list().to_vec(), None);
-        let (demand, memory) = (process.demand.values_mut(), &mut process.fleet.memory);
+        let (demand, state) = (process.demand.values_mut(), &mut process.fleet.state);
         match self.mistake {
-            Some(Mistake::OverlooksJobs) => demand.for_each(|it| it.is_busy = false),
+            Some(Mistake::OverlooksJobs) => demand.for_each(|demand| demand.is_busy = false),
             Some(Mistake::OverlooksDrains) => {
                 demand
-                    .filter(|it| it.standing == Standing::Held)
-                    .for_each(|it| it.standing = Standing::Out);
+                    .filter(|demand| demand.drain_state == DrainState::AdminDrained)
+                    .for_each(|demand| demand.drain_state = DrainState::AutoDrained);
             }
             Some(Mistake::ListsStrangers) => {
                 let strangers = world.vms.iter().filter(|vm| vm.origin == Origin::Stranger);
                 machines.extend(strangers.map(|vm| vm.machine.clone()));
             }
             Some(Mistake::OverlooksStopped) => {
-                machines.retain(|it| it.state != MachineState::Stopped)
+                machines.retain(|machine| machine.state != MachineState::Stopped)
             }
             Some(Mistake::OverlooksLink) => pools
                 .insert(world.pools.clone())
                 .iter_mut()
-                .for_each(|it| it.is_remote = false),
+                .for_each(|pool| pool.is_remote = false),
             Some(Mistake::OverlooksStatics) => pools
                 .insert(world.pools.clone())
                 .iter_mut()
-                .for_each(|it| it.statics = 0),
+                .for_each(|pool| pool.statics = 0),
             Some(Mistake::ForgetsFailures) => {
-                (memory.shortages, memory.setbacks) = Default::default()
+                (state.shortages, state.backoffs) = Default::default()
             }
             _ => {}
         }
-        let seen = Seen {
+        let observed = Observation {
             demand: &process.demand,
             machines: &machines,
             agents: &process.agents,
@@ -287,17 +287,21 @@ impl Daemon {
         let decisions = process.fleet.decide(
             pools.as_ref().unwrap_or(&world.pools),
             POLICY,
-            seen,
+            observed,
             world.now,
         );
         for event in &decisions.events {
             world.say(|_| format!("fleet: {}: {}", event.node, event.text));
         }
-        let turns = process.fleet.memory.turns.iter();
-        let new = turns.filter(|(_, it)| it.since == world.now);
-        (world.facts).extend(new.map(|(node, _)| Fact::Turned(node.clone())));
+        let updates = process.fleet.state.updates.iter();
+        let new = updates.filter(|(_, update)| update.since == world.now);
+        (world.facts).extend(new.map(|(node, _)| Fact::UpdateBegan(node.clone())));
         for canary in decisions.checks {
-            if process.checks.iter().all(|(it, _)| it.id != canary.id) {
+            if process
+                .checks
+                .iter()
+                .all(|(checked, _)| checked.id != canary.id)
+            {
                 process
                     .checks
                     .push((canary, world.now + world.dice.range(1, 20)));
@@ -310,7 +314,7 @@ impl Daemon {
     fn send(&mut self, orders: Vec<Order>, world: &mut World) -> Result<(), Killed> {
         for mut order in orders {
             survive(world)?;
-            if order.kind == OrderKind::Doom && self.errs(Mistake::SetsDownForDoom) {
+            if order.kind == OrderKind::Replace && self.errs(Mistake::SetsDownToReplace) {
                 order.kind = OrderKind::Down;
             }
             let is_lost = world.dice.percent(world.weather.loss_percent)
@@ -348,7 +352,10 @@ impl Process {
             .iter()
             .filter(|vm| vm.is_running() && now >= vm.silent_until)
         {
-            let Some(place) = vm.node.filter(|&it| world.can_reach(world.nodes[it].pool)) else {
+            let Some(place) = vm
+                .node
+                .filter(|&place| world.can_reach(world.nodes[place].pool))
+            else {
                 continue;
             };
             let condition = match vm.ailment {
@@ -363,7 +370,9 @@ impl Process {
             }
             self.heard_at[place] = Some(now);
             let known = self.agents.get(&vm.machine.node);
-            if known.is_none_or(|it| it.machine != vm.machine.id || it.condition != condition) {
+            if known
+                .is_none_or(|agent| agent.machine != vm.machine.id || agent.condition != condition)
+            {
                 self.agents.insert(
                     vm.machine.node.clone(),
                     Agent {

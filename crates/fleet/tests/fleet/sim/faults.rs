@@ -1,6 +1,6 @@
-//! What users, operators and bad luck do.
+//! Injects job submissions, operator actions and faults.
 
-use slurmyard_fleet::{MachineState, Power, STALENESS, Standing, Time};
+use slurmyard_fleet::{DrainState, MachineState, Power, STALENESS, Time};
 
 use super::cloud::{Ailment, Origin, Vm};
 use super::dice::Dice;
@@ -19,7 +19,7 @@ enum Fault {
     BudgetStop,
     OperatorDrain,
     JobCancelled,
-    NewShape,
+    NewTemplate,
     Intruder,
     Machine(Harm),
 }
@@ -47,7 +47,7 @@ const FAULTS: [Fault; 21] = [
     Fault::BudgetStop,
     Fault::OperatorDrain,
     Fault::JobCancelled,
-    Fault::NewShape,
+    Fault::NewTemplate,
     Fault::Intruder,
     Fault::Machine(Harm::Deleted),
     Fault::Machine(Harm::Stopped),
@@ -119,7 +119,7 @@ impl World {
         if self.dice.percent(7) {
             let pool = (!self.dice.percent(25)).then(|| self.dice.index(self.pools.len()));
             let most = pool
-                .map_or(self.nodes.len(), |it| self.pools[it].nodes.len())
+                .map_or(self.nodes.len(), |place| self.pools[place].nodes.len())
                 .min(4);
             self.jobs.push(Job {
                 pool,
@@ -138,10 +138,10 @@ impl World {
     fn strike(&mut self, fault: Fault) {
         let (now, place) = (self.now, self.dice.index(self.nodes.len()));
         let until = now + self.dice.range(5, 200);
-        self.say(|it| {
+        self.say(|world| {
             format!(
                 "fault: {fault:?}, near {}, until {until}",
-                it.nodes[place].name
+                world.nodes[place].name
             )
         });
         let (weather, node) = (&mut self.weather, &mut self.nodes[place]);
@@ -158,18 +158,20 @@ impl World {
             Fault::CloudUnreachable => weather.cloud_away_until = until,
             Fault::SchedulerUnreachable => weather.scheduler_away_until = until,
             Fault::BudgetStop => weather.budget_stop_until = until,
-            Fault::OperatorDrain if node.standing == Standing::Held => node.resume(),
+            Fault::OperatorDrain if node.drain_state == DrainState::AdminDrained => node.resume(),
             Fault::OperatorDrain => {
-                (node.standing, node.reason, node.held_since) =
-                    (Standing::Held, "bad fan".into(), now);
+                (node.drain_state, node.reason, node.held_since) =
+                    (DrainState::AdminDrained, "bad fan".into(), now);
             }
             Fault::JobCancelled => {
                 if let Some(job) = node.job {
                     self.take_off_nodes(job, JobState::Over);
                 }
             }
-            Fault::NewShape if self.rollouts.are_on => self.publish(self.nodes[place].pool, None),
-            Fault::NewShape => {
+            Fault::NewTemplate if self.rollouts.are_on => {
+                self.publish(self.nodes[place].pool, None)
+            }
+            Fault::NewTemplate => {
                 let pool = &mut self.pools[node.pool];
                 pool.shape = now.to_string();
                 let outdated = self
@@ -226,11 +228,12 @@ impl World {
             Harm::Maintenance => vm.machine.awaits_maintenance = true,
             Harm::SpotNotice => {
                 vm.dies_at = Some(self.now + 30);
-                let it = &mut self.nodes[node];
-                if it.boot == vm.boot && it.power == Power::On {
-                    it.note_own_failure();
-                    if it.standing != Standing::Held {
-                        (it.standing, it.reason) = (Standing::Doomed, "preempted".into());
+                let slurm_node = &mut self.nodes[node];
+                if slurm_node.boot == vm.boot && slurm_node.power == Power::On {
+                    slurm_node.note_own_failure();
+                    if slurm_node.drain_state != DrainState::AdminDrained {
+                        (slurm_node.drain_state, slurm_node.reason) =
+                            (DrainState::ToReplace, "preempted".into());
                     }
                     self.requeue(node);
                 }
@@ -254,7 +257,7 @@ impl World {
         };
         self.nodes
             .iter_mut()
-            .filter(|it| it.standing == Standing::Held)
+            .filter(|node| node.drain_state == DrainState::AdminDrained)
             .for_each(Node::resume);
         if calm_for > 3 * BOOT_SECONDS {
             (0..self.pools.len()).for_each(|pool| self.rescue(pool));
@@ -262,13 +265,14 @@ impl World {
     }
 
     /// In two cases the fleet holds back by design and warns, and an operator deletes the broken
-    /// machines: over a fifth of a large pool is sick, or not one remote agent speaks.
+    /// machines: over a fifth of a large pool is unhealthy, or not one remote agent speaks.
     fn rescue(&mut self, pool: usize) {
-        let is_in_pool =
-            |vm: &Vm| vm.is_running() && vm.node.is_some_and(|it| self.nodes[it].pool == pool);
+        let is_in_pool = |vm: &Vm| {
+            vm.is_running() && vm.node.is_some_and(|place| self.nodes[place].pool == pool)
+        };
         let is_broken = |vm: &Vm| {
-            let works = vm.node.is_some_and(|it| {
-                self.nodes[it].boot == vm.boot && self.nodes[it].is_responding(self.now)
+            let works = vm.node.is_some_and(|place| {
+                self.nodes[place].boot == vm.boot && self.nodes[place].is_responding(self.now)
             });
             is_in_pool(vm)
                 && !works
@@ -282,17 +286,18 @@ impl World {
             .map(|vm| vm.boot)
             .collect();
         let statics = self.pools[pool].statics;
-        let is_epidemic = statics >= 10 && broken.len() * 5 > statics;
+        let exceeds_unhealthy_threshold = statics >= 10 && broken.len() * 5 > statics;
         let speaks = |vm: &Vm| {
             let is_remote = vm
                 .node
-                .is_some_and(|it| self.pools[self.nodes[it].pool].is_remote);
+                .is_some_and(|place| self.pools[self.nodes[place].pool].is_remote);
             is_remote
                 && vm.is_running()
                 && !matches!(vm.ailment, Some(Ailment::Hung | Ailment::NeverJoins))
         };
         if !broken.is_empty()
-            && (is_epidemic || self.pools[pool].is_remote && !self.vms.iter().any(speaks))
+            && (exceeds_unhealthy_threshold
+                || self.pools[pool].is_remote && !self.vms.iter().any(speaks))
         {
             self.say(|_| format!("operator: deletes the machines of boots {broken:?}"));
             self.vms.retain(|vm| !broken.contains(&vm.boot));

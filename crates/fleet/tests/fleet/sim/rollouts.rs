@@ -1,15 +1,15 @@
-//! New shapes, of which some are broken, and an operator who rolls them out, pauses and goes back at whim.
+//! New templates, of which some are broken, and an operator who rolls them out, pauses and goes back at whim.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use slurmyard_fleet::rollout::{Limit, REIMAGE, Wish};
-use slurmyard_fleet::{Earlier, Power, STALENESS, Standing};
+use slurmyard_fleet::{DrainState, EarlierTemplate, Power, STALENESS};
 
 use super::cloud::{Ailment, Vm};
 use super::dice::Dice;
 use super::world::World;
 
-/// The default is a world where no earlier shape is kept.
+/// The default is a world where no earlier template is kept.
 #[derive(Default)]
 pub struct Rollouts {
     pub are_on: bool,
@@ -18,16 +18,16 @@ pub struct Rollouts {
     pub reserved: BTreeSet<String>,
     pub admits_users: bool,
     /// For the daemon, when it next runs.
-    pub wishes: Vec<Wish>,
-    /// By shape. With no ailment, only a check shows that it is broken.
+    pub command: Vec<Wish>,
+    /// By template. With no ailment, only a check shows that it is broken.
     pub flaws: BTreeMap<String, Option<Ailment>>,
-    /// The pools that the daemon has seen at work, and so should know a good shape of.
+    /// The pools that the daemon has seen at work, and so should know a good template of.
     pub known: BTreeSet<String>,
-    /// Each shape and node that an operator has asked for with no canary: by reimaging it, or in a pool that has never worked.
+    /// Each template and node that an operator has asked for with no canary: by reimaging it, or in a pool that has never worked.
     pub chosen: BTreeSet<(String, String)>,
     /// Somebody has asked for nodes to be moved.
     pub is_stirred: bool,
-    /// After the storm, the operator waits for the broken shapes to go before mending them.
+    /// After the storm, the operator waits for the broken templates to go before mending them.
     pub awaits_put_back: bool,
 }
 
@@ -54,7 +54,7 @@ impl Rollouts {
 impl World {
     pub fn meddle(&mut self) {
         let place = self.dice.index(self.nodes.len());
-        let wish = match self.dice.range(0, 199) {
+        let command = match self.dice.range(0, 199) {
             0..=2 => {
                 let ailments = [None, Some(Ailment::NeverJoins), Some(Ailment::FailsSetUp)];
                 let flaw = ailments.get(self.dice.index(6)).copied();
@@ -67,13 +67,13 @@ impl World {
             18 => Wish::Rollback,
             _ => return,
         };
-        self.wish(wish);
+        self.command(command);
     }
 
-    fn wish(&mut self, wish: Wish) {
-        self.say(|_| format!("operator: {wish:?}"));
+    fn command(&mut self, command: Wish) {
+        self.say(|_| format!("operator: {command:?}"));
         self.stir();
-        self.rollouts.wishes.push(wish);
+        self.rollouts.command.push(command);
     }
 
     fn stir(&mut self) {
@@ -83,9 +83,9 @@ impl World {
         }
     }
 
-    /// Whether its shape could justify replacing it.
+    /// Whether its template could justify replacing it.
     pub fn may_be_moved(&self, vm: &Vm) -> bool {
-        vm.node.map(|it| &self.nodes[it]).is_some_and(|node| {
+        vm.node.map(|place| &self.nodes[place]).is_some_and(|node| {
             !self.pools[node.pool].earlier.is_empty()
                 && (self.rollouts.is_stirred || !node.is_static)
         })
@@ -94,13 +94,17 @@ impl World {
     pub fn publish(&mut self, pool: usize, flaw: Option<Option<Ailment>>) {
         self.serial += 1;
         let (pool, rollouts) = (&mut self.pools[pool], &mut self.rollouts);
-        pool.earlier.push(Earlier::from(&*pool));
+        pool.earlier.push(EarlierTemplate::from(&*pool));
         pool.shape = format!("s{}", self.serial);
         if let Some(flaw) = flaw.filter(|_| pool.statics > 0) {
             rollouts.flaws.insert(pool.shape.clone(), flaw);
         }
-        // A reimage gives the shape that is the latest when the daemon learns of it.
-        for node in self.nodes.iter().filter(|it| pool.nodes.contains(&it.name)) {
+        // A reimage gives the template that is the latest when the daemon learns of it.
+        for node in self
+            .nodes
+            .iter()
+            .filter(|node| pool.nodes.contains(&node.name))
+        {
             if !rollouts.known.contains(&pool.name) || node.reason == REIMAGE {
                 rollouts
                     .chosen
@@ -122,13 +126,13 @@ impl World {
         for node in self
             .nodes
             .iter()
-            .filter(|it| it.is_static && self.rollouts.are_on)
+            .filter(|node| node.is_static && self.rollouts.are_on)
         {
             let is_steady = |vm: &Vm| {
                 vm.registered_at
-                    .is_some_and(|it| it + 2 * STALENESS < self.now)
+                    .is_some_and(|time| time + 2 * STALENESS < self.now)
             };
-            if node.standing == Standing::Serving
+            if node.drain_state == DrainState::InService
                 && node.is_responding(self.now)
                 && self.vm_under(node).is_some_and(is_steady)
             {
@@ -142,40 +146,49 @@ impl World {
     /// As Slurm issues a reboot, once the node has no job.
     fn reimage(&mut self, place: usize) {
         let node = &mut self.nodes[place];
-        if node.power != Power::On || node.standing != Standing::Serving || node.job.is_some() {
+        if node.power != Power::On
+            || node.drain_state != DrainState::InService
+            || node.job.is_some()
+        {
             return;
         }
-        (node.standing, node.reason, node.is_down) = (Standing::Doomed, REIMAGE.into(), true);
+        (node.drain_state, node.reason, node.is_down) =
+            (DrainState::ToReplace, REIMAGE.into(), true);
         (self.rollouts.chosen).insert((self.pools[node.pool].shape.clone(), node.name.clone()));
         let own = self.vms.iter_mut().filter(|vm| vm.node == Some(place));
         own.for_each(|vm| vm.is_blemished = true);
-        self.say(|it| format!("operator: reimages {}", it.nodes[place].name));
+        self.say(|world| format!("operator: reimages {}", world.nodes[place].name));
         self.stir();
     }
 
-    /// Whether an operator asked for this shape on this node, or has moved every static node of its pool by hand.
+    /// Whether an operator asked for this template on this node, or has moved every static node of its pool by hand.
     pub fn is_chosen(&self, shape: &str, node: &str) -> bool {
         let chosen = &self.rollouts.chosen;
-        let was_moved = |node: &String| chosen.iter().any(|it| it.1 == *node);
+        let was_moved = |node: &String| chosen.iter().any(|choice| choice.1 == *node);
         let mut pools = self.pools.iter();
-        let pool = pools.find(|it| it.nodes.iter().any(|it| it == node));
-        let is_all_moved = pool.is_some_and(|it| it.nodes.iter().take(it.statics).all(was_moved));
+        let pool = pools.find(|pool| pool.nodes.iter().any(|name| name == node));
+        let is_all_moved =
+            pool.is_some_and(|pool| pool.nodes.iter().take(pool.statics).all(was_moved));
         chosen
             .iter()
-            .any(|it| it.0 == shape && (it.1 == node || is_all_moved))
+            .any(|choice| choice.0 == shape && (choice.1 == node || is_all_moved))
     }
 
-    /// A static node that should serve with a sound shape by now, and does not.
+    /// A static node that should serve with a sound template by now, and does not.
     pub fn not_put_back(&self) -> Option<&str> {
         let flaws = &self.rollouts.flaws;
         let is_sound = |vm: &Vm| !flaws.contains_key(&vm.machine.shape);
         let node = self.nodes.iter().find(|node| {
-            let is_back =
-                node.standing == Standing::Serving && self.vm_under(node).is_some_and(is_sound);
+            let is_back = node.drain_state == DrainState::InService
+                && self.vm_under(node).is_some_and(is_sound);
             let pool = &self.pools[node.pool];
-            let mut shapes = pool.earlier.iter().map(|it| &it.shape).chain([&pool.shape]);
+            let mut templates = pool
+                .earlier
+                .iter()
+                .map(|earlier| &earlier.shape)
+                .chain([&pool.shape]);
             let is_operators_doing =
-                shapes.any(|it| self.is_chosen(it, &node.name) && flaws.contains_key(it));
+                templates.any(|name| self.is_chosen(name, &node.name) && flaws.contains_key(name));
             node.is_static
                 && !is_back
                 && !is_operators_doing
@@ -184,7 +197,7 @@ impl World {
         Some(&node?.name)
     }
 
-    /// After the storm, the operator sees to it that every node gets a sound, latest shape.
+    /// After the storm, the operator sees to it that every node gets a sound, latest template.
     pub fn finish_rollouts(&mut self) {
         self.rollouts.awaits_put_back &= self.not_put_back().is_some();
         if self.rollouts.awaits_put_back || !self.dice.percent(10) {
@@ -197,7 +210,7 @@ impl World {
                 self.publish(pool, None);
             }
         }
-        self.wish(self.rollouts.start());
-        self.wish(Wish::Resume);
+        self.command(self.rollouts.start());
+        self.command(Wish::Resume);
     }
 }

@@ -1,7 +1,7 @@
 //! Slurm with power saving, one job to a node. It has no `ResumeTimeout`, so only the fleet can
 //! rescue a job whose machine never comes.
 
-use slurmyard_fleet::{self as fleet, Demand, Order, OrderKind, Power, Standing, Time};
+use slurmyard_fleet::{self as fleet, Demand, DrainState, Order, OrderKind, Power, Time};
 
 use slurmyard_fleet::rollout::ROLLING;
 
@@ -19,7 +19,7 @@ pub struct Node {
     pub is_static: bool,
     pub power: Power,
     pub power_since: Time,
-    pub standing: Standing,
+    pub drain_state: DrainState,
     pub held_since: Time,
     pub is_down: bool,
     /// It was set down only for its silence.
@@ -31,8 +31,8 @@ pub struct Node {
     pub answered_at: Time,
     /// The one that it last registered from.
     pub boot: u64,
-    /// A turn took it out, and it has not served since.
-    pub is_in_turn: bool,
+    /// An update took it out, and it has not served since.
+    pub is_updating: bool,
 }
 
 #[derive(Debug)]
@@ -72,15 +72,15 @@ impl Node {
         ) = (power, now, now, now);
     }
 
-    /// If a turn has only drained it, it is out to be healed from now on, which no limit counts.
+    /// If an update has only drained it, it is out to be healed from now on, which no limit counts.
     pub fn note_own_failure(&mut self) {
-        self.is_in_turn &= !(self.standing == Standing::Doomed && self.reason == ROLLING);
+        self.is_updating &= !(self.drain_state == DrainState::ToReplace && self.reason == ROLLING);
     }
 
     pub fn resume(&mut self) {
-        (self.standing, self.is_down, self.may_return) = (Standing::Serving, false, false);
+        (self.drain_state, self.is_down, self.may_return) = (DrainState::InService, false, false);
         self.reason.clear();
-        self.is_in_turn = false;
+        self.is_updating = false;
     }
 }
 
@@ -88,7 +88,7 @@ impl World {
     pub fn demand(&self, node: &Node) -> Demand {
         Demand {
             power: node.power,
-            standing: node.standing,
+            drain_state: node.drain_state,
             is_down: node.is_down,
             reason: node.reason.clone(),
             is_busy: node.job.is_some(),
@@ -101,7 +101,7 @@ impl World {
     }
 
     /// Like `scontrol`, it does as it is told, however the node has changed since it was polled.
-    pub fn obey(&mut self, order: Order, polled: Node, since: Time) {
+    pub fn apply_orders(&mut self, order: Order, polled: Node, since: Time) {
         let Some(place) = self.place_of(&order.node) else {
             return;
         };
@@ -116,13 +116,16 @@ impl World {
             vm,
             is_over_budget: since < self.weather.budget_stop_until,
         });
-        if reason == ROLLING && self.nodes[place].standing == Standing::Serving {
-            self.nodes[place].is_in_turn = true;
+        if reason == ROLLING && self.nodes[place].drain_state == DrainState::InService {
+            self.nodes[place].is_updating = true;
             let out = self
                 .nodes
                 .iter()
-                .filter(|it| it.is_in_turn && it.standing != Standing::Held);
-            let (nodes, limit) = (out.map(|it| it.name.clone()).collect(), self.rollouts.limit);
+                .filter(|node| node.is_updating && node.drain_state != DrainState::AdminDrained);
+            let (nodes, limit) = (
+                out.map(|node| node.name.clone()).collect(),
+                self.rollouts.limit,
+            );
             self.facts.push(Fact::TakenOut { nodes, limit });
         }
         let node = &mut self.nodes[place];
@@ -133,13 +136,13 @@ impl World {
             }
             return;
         }
-        if kind == OrderKind::Doom && reason != ROLLING {
+        if kind == OrderKind::Replace && reason != ROLLING {
             node.note_own_failure();
         }
-        (node.standing, node.reason, node.may_return) = (Standing::Out, reason, false);
+        (node.drain_state, node.reason, node.may_return) = (DrainState::AutoDrained, reason, false);
         match kind {
             OrderKind::Drain | OrderKind::Await => {}
-            OrderKind::Doom => node.standing = Standing::Doomed,
+            OrderKind::Replace => node.drain_state = DrainState::ToReplace,
             OrderKind::Return => node.resume(),
             OrderKind::Down | OrderKind::Release => {
                 node.is_down = true;
@@ -166,7 +169,7 @@ impl World {
     pub fn take_off_nodes(&mut self, job: usize, state: JobState) {
         self.say(|_| format!("slurm: job {job} is {state:?}"));
         self.jobs[job].state = state;
-        for node in self.nodes.iter_mut().filter(|it| it.job == Some(job)) {
+        for node in self.nodes.iter_mut().filter(|node| node.job == Some(job)) {
             (node.job, node.runs_job, node.idle_since) = (None, false, self.now);
         }
     }
@@ -198,44 +201,46 @@ impl World {
             let is_too_early = node.power == Power::Starting && vm.runs_at < node.power_since;
             if is_too_early || node.power == Power::Stopping {
                 vm.is_blemished = true;
-                return self.say(|it| format!("slurm: ignores {}", it.nodes[place].name));
+                return self.say(|world| format!("slurm: ignores {}", world.nodes[place].name));
             }
             let was_on = node.power == Power::On;
             node.boot = vm.boot;
             node.set_power(Power::On, now);
-            self.say(|it| format!("slurm: {} registers", it.nodes[place].name));
+            self.say(|world| format!("slurm: {} registers", world.nodes[place].name));
             if was_on {
                 self.set_down(place, "Node unexpectedly rebooted");
                 self.nodes[place].may_return = false;
             }
         } else if node.power == Power::On && node.boot == vm.boot {
             node.answered_at = now;
-            if node.may_return && node.standing == Standing::Out {
+            if node.may_return && node.drain_state == DrainState::AutoDrained {
                 node.resume();
             }
         }
     }
 
     fn set_down(&mut self, place: usize, reason: &str) {
-        self.say(|it| format!("slurm: sets {} down: {reason}", it.nodes[place].name));
+        self.say(|world| format!("slurm: sets {} down: {reason}", world.nodes[place].name));
         let node = &mut self.nodes[place];
         node.is_down = true;
-        if node.standing == Standing::Serving {
-            (node.standing, node.reason, node.may_return) = (Standing::Out, reason.into(), true);
+        if node.drain_state == DrainState::InService {
+            (node.drain_state, node.reason, node.may_return) =
+                (DrainState::AutoDrained, reason.into(), true);
         }
         self.requeue(place);
     }
 
     fn run_node(&mut self, place: usize) {
         let (now, node) = (self.now, &mut self.nodes[place]);
-        let is_spare = !node.is_static && node.job.is_none() && node.standing == Standing::Serving;
+        let is_spare =
+            !node.is_static && node.job.is_none() && node.drain_state == DrainState::InService;
         match node.power {
             Power::On if !node.is_down && now > node.answered_at + DOWN_SECONDS => {
                 self.set_down(place, "Not responding")
             }
             Power::On if is_spare && now > node.idle_since + IDLE_SECONDS => {
                 node.set_power(Power::Stopping, now);
-                self.say(|it| format!("slurm: stops {}", it.nodes[place].name));
+                self.say(|world| format!("slurm: stops {}", world.nodes[place].name));
             }
             Power::Stopping if now > node.power_since + STOPPING_SECONDS => {
                 node.set_power(Power::Off, now)
@@ -246,25 +251,25 @@ impl World {
 
     fn run_job(&mut self, job: usize) {
         let now = self.now;
-        let mut nodes = self.nodes.iter().filter(|it| it.job == Some(job));
+        let mut nodes = self.nodes.iter().filter(|node| node.job == Some(job));
         match self.jobs[job].state {
             JobState::Queued { until } if now >= until => self.allocate(job),
-            JobState::WaitsForNodes if nodes.all(|it| it.power == Power::On) => {
+            JobState::WaitsForNodes if nodes.all(|node| node.power == Power::On) => {
                 self.jobs[job].state = JobState::Running {
                     until: now + self.jobs[job].seconds,
                 };
                 self.nodes
                     .iter_mut()
-                    .filter(|it| it.job == Some(job))
-                    .for_each(|it| it.runs_job = true);
-                let nodes = self.nodes.iter().filter(|it| it.job == Some(job));
-                let began =
-                    nodes.filter_map(|it| Some(Fact::JobBegan(self.vm_under(it)?.machine.clone())));
+                    .filter(|node| node.job == Some(job))
+                    .for_each(|node| node.runs_job = true);
+                let nodes = self.nodes.iter().filter(|node| node.job == Some(job));
+                let began = nodes
+                    .filter_map(|node| Some(Fact::JobBegan(self.vm_under(node)?.machine.clone())));
                 self.facts.extend(began.collect::<Vec<_>>());
                 self.say(|_| format!("slurm: job {job} runs"));
             }
             JobState::Running { until }
-                if now >= until && nodes.all(|it| it.answered_at == now) =>
+                if now >= until && nodes.all(|node| node.answered_at == now) =>
             {
                 self.take_off_nodes(job, JobState::Over);
             }
@@ -280,16 +285,16 @@ impl World {
             is_usable
                 && node.job.is_none()
                 && (self.rollouts.admits_users || !self.rollouts.reserved.contains(&node.name))
-                && node.standing == Standing::Serving
-                && pool.is_none_or(|it| it == node.pool)
+                && node.drain_state == DrainState::InService
+                && pool.is_none_or(|wanted| wanted == node.pool)
         };
         let mut free: Vec<usize> = (0..self.nodes.len())
-            .filter(|&it| is_free(&self.nodes[it]))
+            .filter(|&place| is_free(&self.nodes[place]))
             .collect();
         if free.len() < *size {
             return;
         }
-        free.sort_by_key(|&it| self.nodes[it].power != Power::On);
+        free.sort_by_key(|&place| self.nodes[place].power != Power::On);
         free.truncate(*size);
         for place in free {
             let node = &mut self.nodes[place];
@@ -297,10 +302,10 @@ impl World {
             if node.power == Power::Off {
                 node.set_power(Power::Starting, now);
             }
-            self.say(|it| {
+            self.say(|world| {
                 format!(
                     "slurm: gives {} ({:?}) to job {job}, {:?}",
-                    it.nodes[place].name, it.nodes[place].power, it.jobs[job]
+                    world.nodes[place].name, world.nodes[place].power, world.jobs[job]
                 )
             });
         }

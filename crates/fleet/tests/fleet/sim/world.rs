@@ -1,4 +1,4 @@
-//! Everything that is so, whatever the fleet believes.
+//! The true state of the simulated cluster, which may differ from what the fleet observes.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -65,20 +65,20 @@ pub enum Fact {
         vm: Option<Vm>,
         is_over_budget: bool,
     },
-    MemoryLost,
-    /// A machine's first boot. `is_chosen` if an operator has asked for its shape with no canary.
-    Shaped {
+    StateLost,
+    /// A machine's first boot. `is_chosen` if an operator has asked for its template with no canary.
+    MadeFromTemplate {
         machine: Machine,
         is_reserved: bool,
         is_flawed: bool,
         is_chosen: bool,
     },
-    /// A canary of this shape passed its check.
+    /// A canary of this template passed its check.
     Proved(String),
     JobBegan(Machine),
-    /// This node is to have another shape, of which earlier refusals say nothing.
-    Turned(String),
-    /// A turn took a node out, and these are now out for one.
+    /// This node is to have another template, of which earlier refusals say nothing.
+    UpdateBegan(String),
+    /// An update took a node out, and these are now out for one.
     TakenOut {
         nodes: Vec<String>,
         limit: usize,
@@ -131,7 +131,7 @@ impl World {
     }
 
     pub fn place_of(&self, node: &str) -> Option<usize> {
-        self.nodes.iter().position(|it| it.name == node)
+        self.nodes.iter().position(|other| other.name == node)
     }
 
     /// The machine that the node registered from, unless it has since stopped or rebooted.

@@ -1,4 +1,4 @@
-//! What the scheduler, the cloud and the agents say, at one moment.
+//! The input of a decision pass: what the scheduler, the cloud and the node agents report at one moment.
 
 use std::collections::HashMap;
 
@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::Machine;
 
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct Observation<'a> {
     /// By node. Nothing is done for a node that the scheduler does not have.
     pub demand: &'a HashMap<String, Demand>,
     pub machines: &'a [Machine],
-    /// By node, those heard from lately.
+    /// By node, the agents with a recent heartbeat.
     pub agents: &'a HashMap<String, Agent>,
     /// An `up` is running.
     pub operator_at_work: bool,
@@ -19,25 +19,26 @@ pub struct Seen<'a> {
     pub spending_stop: Option<&'a str>,
 }
 
+/// What the scheduler reports of one node.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Demand {
     pub power: Power,
-    pub standing: Standing,
-    /// The scheduler has taken its jobs away, not just stopped giving it more.
+    pub drain_state: DrainState,
+    /// The scheduler has evicted the node's jobs, which a drain does not do.
     pub is_down: bool,
-    /// Why it is out of service, as an order gave it.
+    /// Why the node is out of service, as an order worded it.
     pub reason: String,
-    /// A job runs on it, or waits for it to start.
+    /// A job runs on the node, or waits for the node to boot.
     pub is_busy: bool,
     pub is_responding: bool,
-    /// A job that waits for it, or for another of that job's nodes, to start.
+    /// A job that holds this node, and waits for any of its nodes to boot. A heterogeneous job is one job.
     pub job: Option<Job>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
     pub id: String,
-    /// Any other is lost if one of its nodes is set down.
+    /// If false, the job is lost when one of its nodes is set down.
     pub can_requeue: bool,
 }
 
@@ -51,21 +52,22 @@ pub enum Power {
     Stopping,
 }
 
+/// Whether a node takes jobs and, if not, who may resume it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Standing {
+pub enum DrainState {
     #[default]
-    Serving,
-    /// The fleet or the scheduler took it out, until it works.
-    Out,
-    /// Out until it has another machine.
-    Doomed,
-    /// An operator took it out.
-    Held,
+    InService,
+    /// Drained by the fleet or the scheduler, and resumed once the node works.
+    AutoDrained,
+    /// Drained until the node has another machine.
+    ToReplace,
+    /// Drained by an administrator, and left alone.
+    AdminDrained,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Agent {
-    /// The id of the machine that it is on.
+    /// The id of the agent's machine.
     pub machine: String,
     pub condition: Condition,
 }
@@ -75,6 +77,6 @@ pub struct Agent {
 pub enum Condition {
     SettingUp,
     Ready,
-    /// It could never be set up.
+    /// The machine's first set-up failed.
     Failed(String),
 }

@@ -1,64 +1,67 @@
-//! What the fleet must not forget when it is killed.
+//! The state that the driver stores, so that a restart forgets no cloud operation, backoff or rollout.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::rollout::{Rollout, Turn};
+use crate::rollout::{NodeUpdate, Rollout};
 use crate::{
-    Cause, Choice, Demand, Failure, Intent, Launch, Machine, Policy, Pool, STALENESS, Standing,
+    Cause, Choice, Demand, DrainState, Failure, Intent, Launch, Machine, Policy, Pool, STALENESS,
     Time, Work,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
+pub struct FleetState {
     /// By key.
     pub intents: BTreeMap<String, Intent>,
     pub shortages: Vec<Shortage>,
-    /// By node, failures to make or start its machine.
-    pub setbacks: BTreeMap<String, Setback>,
-    /// By node, failures to delete one.
-    pub stuck: BTreeMap<String, Setback>,
+    /// By node, failures to create or boot its machine.
+    #[serde(rename = "setbacks")]
+    pub backoffs: BTreeMap<String, Backoff>,
+    /// By node, failures to delete or rebuild its machine.
+    pub stuck: BTreeMap<String, Backoff>,
     /// By node, when a machine was made that lists may still lack.
     pub(crate) made: BTreeMap<String, Time>,
     /// By node, the id of a machine that lists may still have, and when it was deleted.
     #[serde(default)]
     pub(crate) deleted: BTreeMap<String, (String, Time)>,
-    /// Until then, lists may lack any node's machine.
+    /// Until this time, the cloud's list may lack any node's machine.
     pub(crate) blind_until: Time,
-    /// By pool, the shape that is known to work.
+    /// By pool, the template that is known to work.
     #[serde(default)]
     pub(crate) settled: BTreeMap<String, String>,
-    /// The latest.
+    /// The latest rollout.
     #[serde(default)]
     pub rollout: Option<Rollout>,
     /// By node.
-    #[serde(default)]
-    pub turns: BTreeMap<String, Turn>,
-    /// When one of those three last changed.
+    #[serde(default, rename = "turns")]
+    pub updates: BTreeMap<String, NodeUpdate>,
+    /// When `settled`, `rollout` or `updates` last changed.
     #[serde(default)]
     pub(crate) changed_at: Time,
     salt: String,
     serial: u64,
 }
 
+/// A stockout or an exhausted quota.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Shortage {
     pub pool: String,
     pub choice: Choice,
-    pub setback: Setback,
+    #[serde(rename = "setback")]
+    pub backoff: Backoff,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
-    /// How many in a row.
+pub struct Backoff {
+    /// Consecutive failures.
     pub count: u32,
     /// When to try again.
     pub until: Time,
     pub reason: String,
 }
 
-impl Setback {
+impl Backoff {
     /// Waits twice as long each time, from `first` to `longest` seconds.
     pub(crate) fn repeat(&mut self, reason: &str, now: Time, (first, longest): (u64, u64)) {
         self.until = now + first.saturating_mul(1 << self.count.min(16)).min(longest);
@@ -66,13 +69,13 @@ impl Setback {
         self.reason = reason.into();
     }
 
-    pub fn holds(&self, now: Time) -> bool {
+    pub fn is_active(&self, now: Time) -> bool {
         now < self.until
     }
 }
 
-impl Memory {
-    /// `salt` must be random, so that no key repeats one of a memory that was lost.
+impl FleetState {
+    /// `salt` must be random, so that no key repeats one of a state that was lost.
     pub fn new(salt: String) -> Self {
         Self {
             salt,
@@ -90,7 +93,8 @@ impl Memory {
     pub fn take_charge(&mut self, demand: &HashMap<String, Demand>) {
         let is_out = |machine: &Machine| {
             let demand = demand.get(&machine.node);
-            demand.is_none_or(|it| !it.is_busy && it.standing != Standing::Serving)
+            demand
+                .is_none_or(|demand| !demand.is_busy && demand.drain_state != DrainState::InService)
         };
         for intent in self.intents.values_mut() {
             match &mut intent.work {
@@ -98,10 +102,11 @@ impl Memory {
                 Work::Delete(machines) | Work::Rebuild(machines) => machines.retain(is_out),
             }
         }
-        self.intents.retain(|_, it| !it.work.nodes().is_empty());
+        self.intents
+            .retain(|_, intent| !intent.work.nodes().is_empty());
     }
 
-    pub(crate) fn intend(&mut self, work: Work, shape: Option<&str>, now: Time) {
+    pub(crate) fn add_intent(&mut self, work: Work, shape: Option<&str>, now: Time) {
         self.serial += 1;
         let key = format!("{}-{}", self.salt, self.serial);
         self.intents.insert(
@@ -138,9 +143,11 @@ impl Memory {
         self.made.retain(|_, made| now <= *made + STALENESS);
         self.deleted
             .retain(|_, (_, when)| now <= *when + 4 * STALENESS);
-        self.shortages.retain(|it| now < it.setback.until + HOUR);
-        self.setbacks.retain(|_, it| now < it.until + HOUR);
-        self.stuck.retain(|_, it| now < it.until + HOUR);
+        self.shortages
+            .retain(|shortage| now < shortage.backoff.until + HOUR);
+        self.backoffs
+            .retain(|_, backoff| now < backoff.until + HOUR);
+        self.stuck.retain(|_, backoff| now < backoff.until + HOUR);
     }
 
     /// The best of these that are not short, or else why the last of them is.
@@ -153,13 +160,15 @@ impl Memory {
         let short = || {
             self.shortages
                 .iter()
-                .filter(|it| it.pool == pool.name && it.setback.holds(now))
+                .filter(|shortage| shortage.pool == pool.name && shortage.backoff.is_active(now))
         };
-        open.retain(|choice| short().all(|it| it.choice != *choice));
+        open.retain(|choice| short().all(|shortage| shortage.choice != *choice));
         let Some(spot) = open.first().map(|best| best.spot) else {
             return Err(short()
                 .next_back()
-                .map_or("no zone offers it".into(), |it| it.setback.reason.clone()));
+                .map_or("no zone offers it".into(), |shortage| {
+                    shortage.backoff.reason.clone()
+                }));
         };
         open.retain(|choice| choice.spot == spot);
         Ok(open)
@@ -175,7 +184,7 @@ impl Memory {
         let mut short: Vec<&Choice> = launch
             .choices
             .iter()
-            .filter(|it| failure.choices.contains(it))
+            .filter(|choice| failure.choices.contains(choice))
             .collect();
         if short.is_empty() {
             short.extend(&launch.choices);
@@ -186,24 +195,24 @@ impl Memory {
             let place = self
                 .shortages
                 .iter()
-                .position(|it| it.pool == launch.pool && it.choice == *choice);
-            let mut setback = place
-                .map(|place| self.shortages.remove(place).setback)
+                .position(|shortage| shortage.pool == launch.pool && shortage.choice == *choice);
+            let mut backoff = place
+                .map(|place| self.shortages.remove(place).backoff)
                 .unwrap_or_default();
             // Launches that fail side by side are one failure.
-            if !setback.holds(now) {
-                setback.repeat(&failure.reason, now, (policy.shortage_seconds, longest));
+            if !backoff.is_active(now) {
+                backoff.repeat(&failure.reason, now, (policy.shortage_seconds, longest));
             }
             self.shortages.push(Shortage {
                 pool: launch.pool.clone(),
                 choice: choice.clone(),
-                setback,
+                backoff,
             });
         }
     }
 
-    pub(crate) fn note_setback(&mut self, node: &str, reason: &str, now: Time, least: u64) {
-        self.setbacks.entry(node.into()).or_default().repeat(
+    pub(crate) fn record_failure(&mut self, node: &str, reason: &str, now: Time, least: u64) {
+        self.backoffs.entry(node.into()).or_default().repeat(
             reason,
             now,
             (least.max(10), least.max(600)),

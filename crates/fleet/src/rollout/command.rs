@@ -1,4 +1,4 @@
-//! What an operator may ask of a rollout.
+//! The operator's rollout commands: start, pause, resume and rollback.
 
 use std::collections::{BTreeMap, HashSet};
 use std::str::FromStr;
@@ -6,23 +6,23 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{Move, Phase, Purpose, Rollout, Step};
-use crate::{Machine, Memory, Pool, Time};
+use crate::{FleetState, Machine, Pool, Time};
 
-const USUAL_LIMIT: Limit = Limit::Percent(10);
+const DEFAULT_LIMIT: Limit = Limit::Percent(10);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wish {
-    /// Of one that is under way, it changes the limit, and adds pools only if one has a stuck node.
-    /// It takes the place of a rollback.
+    /// For a running rollout, changes the limit, and adds pools only if one of them has a stuck node.
+    /// Replaces a running rollback.
     Start {
-        /// With none, all.
+        /// Empty means all pools.
         pools: Vec<String>,
         limit: Option<Limit>,
         check: String,
     },
     Pause,
-    /// After a failure, it begins again with a canary.
+    /// A failed rollout begins again with a canary.
     Resume,
     Rollback,
 }
@@ -49,42 +49,46 @@ impl FromStr for Limit {
 
 impl Limit {
     fn of(self, pools: &[Pool], moves: &BTreeMap<String, Move>) -> usize {
-        let moved = pools.iter().filter(|it| moves.contains_key(&it.name));
+        let moved = pools.iter().filter(|pool| moves.contains_key(&pool.name));
         match self {
             Self::Nodes(nodes) => nodes,
-            Self::Percent(percent) => moved.map(|it| it.statics).sum::<usize>() * percent / 100,
+            Self::Percent(percent) => moved.map(|pool| pool.statics).sum::<usize>() * percent / 100,
         }
         .max(1)
     }
 }
 
 impl Pool {
-    /// Its static nodes' machines that await a rollout.
+    /// The machines of this pool's static nodes that await a rollout.
     pub fn behind<'m>(&self, machines: &'m [Machine]) -> Vec<&'m Machine> {
-        self.static_machines(machines.iter().filter(|it| self.awaits_rollout(it)))
+        self.static_machines(
+            machines
+                .iter()
+                .filter(|machine| self.awaits_rollout(machine)),
+        )
     }
 
-    /// Those of these that are its static nodes'.
+    /// Keeps only the machines of this pool's static nodes.
     pub fn static_machines<'m>(&self, all: impl Iterator<Item = &'m Machine>) -> Vec<&'m Machine> {
-        let mut own = Vec::from_iter(all.filter(|it| it.pool == self.name));
+        let mut own = Vec::from_iter(all.filter(|machine| machine.pool == self.name));
         if !own.is_empty() {
             let statics = HashSet::<&String>::from_iter(self.nodes.iter().take(self.statics));
-            own.retain(|it| statics.contains(&it.node));
+            own.retain(|machine| statics.contains(&machine.node));
         }
         own
     }
 }
 
-impl Memory {
-    /// Says whether there was anything to do, or else why it can't be done.
-    pub fn grant(
+impl FleetState {
+    /// Returns whether there was anything to do, or why the command is refused.
+    pub fn apply_command(
         &mut self,
-        wish: Wish,
+        command: Wish,
         pools: &[Pool],
         machines: &[Machine],
         now: Time,
     ) -> Result<bool, String> {
-        let rollout = match (wish.clone(), &mut self.rollout) {
+        let rollout = match (command.clone(), &mut self.rollout) {
             (
                 Wish::Start {
                     pools: names,
@@ -99,13 +103,15 @@ impl Memory {
             (_, None) => return Err("no rollout has been started".into()),
             (_, Some(rollout)) => rollout,
         };
-        let pool = |name: &String| pools.iter().find(|it| it.name == *name);
-        match (wish, rollout.phase) {
+        let pool = |name: &String| pools.iter().find(|pool| pool.name == *name);
+        match (command, rollout.phase) {
             (Wish::Pause, _) if rollout.is_active() => rollout.is_paused = true,
             (Wish::Resume, _) if rollout.is_active() => rollout.is_paused = false,
             (Wish::Resume, Phase::Failed) => {
                 let mut moves = rollout.moves.iter();
-                if moves.any(|(name, it)| pool(name).is_some_and(|pool| it.is_overtaken(pool))) {
+                if moves
+                    .any(|(name, moved)| pool(name).is_some_and(|pool| moved.is_overtaken(pool)))
+                {
                     return Err("the nodesets have changed since; start another rollout".into());
                 }
                 (rollout.phase, rollout.failure, rollout.ended) = (Phase::Moving, None, None);
@@ -118,7 +124,7 @@ impl Memory {
                 }
                 (rollout.phase, rollout.is_paused) = (Phase::RollingBack, false);
                 rollout.ended = None;
-                self.turn_back(now);
+                self.revert(now);
             }
             _ => return Err("no rollout is under way".into()),
         }
@@ -131,26 +137,31 @@ impl Memory {
         pools: &[Pool],
         machines: &[Machine],
     ) -> Result<BTreeMap<String, Move>, String> {
-        if let Some(name) = (names.iter()).find(|name| pools.iter().all(|it| it.name != **name)) {
+        if let Some(name) = (names.iter()).find(|name| pools.iter().all(|pool| pool.name != **name))
+        {
             return Err(format!(
                 "slurmyard makes no machines for a nodeset {name:?}"
             ));
         }
         let moved = |pool: &Pool| {
-            let settled = Some(self.settled_shape(pool)).filter(|it| *it != pool.shape);
+            let settled = Some(self.settled_template(pool)).filter(|name| *name != pool.shape);
             let from = settled.or_else(|| pool.latest_earlier(pool.behind(machines).into_iter()));
             // A node that can't be put back may have no machine to tell of it.
-            let mut turns = self.turns.values().filter(|it| it.pool == pool.name);
-            let back = turns.find(|it| it.purpose == Purpose::PutBack && it.shape != pool.shape);
+            let mut updates = self
+                .updates
+                .values()
+                .filter(|update| update.pool == pool.name);
+            let back = updates
+                .find(|update| update.purpose == Purpose::PutBack && update.shape != pool.shape);
             let moved = Move {
-                from: from.or(back.map(|it| &*it.shape))?.into(),
+                from: from.or(back.map(|update| &*update.shape))?.into(),
                 choices: pool.choices.clone(),
                 to: pool.shape.clone(),
                 proved_by: None,
             };
             Some((pool.name.clone(), moved))
         };
-        let meant = (pools.iter()).filter(|it| names.is_empty() || names.contains(&it.name));
+        let meant = (pools.iter()).filter(|pool| names.is_empty() || names.contains(&pool.name));
         Ok(meant.filter_map(moved).collect())
     }
 
@@ -162,26 +173,31 @@ impl Memory {
         pools: &[Pool],
         now: Time,
     ) -> Result<bool, String> {
-        match self.rollout.as_mut().filter(|it| it.phase == Phase::Moving) {
-            Some(it) => {
-                moves.retain(|name, _| !it.moves.contains_key(name));
+        match self
+            .rollout
+            .as_mut()
+            .filter(|rollout| rollout.phase == Phase::Moving)
+        {
+            Some(rollout) => {
+                moves.retain(|name, _| !rollout.moves.contains_key(name));
                 // A stuck node may hold the only place there is, and nothing else would free it.
                 let is_stuck = |name: &String| {
-                    let mut turns = self.turns.values();
-                    turns.any(|it| it.pool == *name && it.step == Step::Stuck)
+                    let mut updates = self.updates.values();
+                    updates.any(|update| update.pool == *name && update.step == Step::Stuck)
                 };
                 if let Some(name) = moves.keys().next().filter(|_| !moves.keys().any(is_stuck)) {
                     return Err(format!("a rollout without {name} is under way"));
                 }
-                it.moves.append(&mut moves);
-                it.max_unavailable = limit.map_or(it.max_unavailable, |n| n.of(pools, &it.moves));
+                rollout.moves.append(&mut moves);
+                rollout.max_unavailable =
+                    limit.map_or(rollout.max_unavailable, |n| n.of(pools, &rollout.moves));
             }
             None if moves.is_empty() => return Ok(false),
             None => {
                 self.rollout = Some(Rollout {
                     phase: Phase::Moving,
                     is_paused: false,
-                    max_unavailable: limit.unwrap_or(USUAL_LIMIT).of(pools, &moves),
+                    max_unavailable: limit.unwrap_or(DEFAULT_LIMIT).of(pools, &moves),
                     moves,
                     failure: None,
                     began: now,

@@ -1,10 +1,10 @@
-//! Keeps the cloud's settings for each nodeset's earlier shapes, so that machines of those can still be made.
+//! Keeps the cloud's settings for each nodeset's earlier templates, so that machines of those can still be made.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use fleet::{Choice, Cloud, Earlier, Intent, Machine, Pool, Progress};
+use fleet::{Choice, Cloud, EarlierTemplate, Intent, Machine, Pool, Progress};
 use host::disk::Stored;
 use proto::FleetConfig;
 use providers::CloudSettings;
@@ -22,7 +22,7 @@ pub struct Publications {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Publication {
     cloud: serde_json::Value,
-    /// Those with a shape or a choice that no later one has.
+    /// The pools with a template or a choice that no later publication has.
     pools: Vec<Pool>,
 }
 
@@ -30,18 +30,18 @@ impl Stored for Publications {
     const FORMAT: u64 = 1;
 }
 
-/// By pool and shape, whether that must be kept however old it is.
+/// By pool and template, whether that must be kept however old it is.
 pub type IsNeeded<'a> = &'a dyn Fn(&str, &str) -> bool;
 
-/// By pool and shape.
+/// By pool and template.
 type Key = (String, String);
 
-/// The shapes that the latest pools had before.
+/// The templates that the latest pools had before.
 #[derive(Default)]
 struct Past {
     /// Each with its pool and the place of its publication, the oldest first.
-    shapes: Vec<(String, usize, Earlier)>,
-    /// A provider lists each dropped choice as a shape of its own, and those of one publication are one.
+    templates: Vec<(String, usize, EarlierTemplate)>,
+    /// A provider lists each dropped choice as a template of its own, and those of one publication are one.
     names: BTreeMap<Key, String>,
 }
 
@@ -50,21 +50,25 @@ impl Publications {
         let mut later = HashMap::<String, usize>::new();
         for publication in self.all.iter_mut().rev() {
             publication.pools.retain(|old| {
-                let Some(now) = latest.pools.iter().find(|it| it.name == old.name) else {
+                let Some(now) = latest.pools.iter().find(|pool| pool.name == old.name) else {
                     return false;
                 };
                 let is_other = now.shape != old.shape;
-                let dropped = old.choices.iter().filter(|it| !now.choices.contains(it));
-                let dropped = dropped.map(|it| dropped_shape(&old.shape, it));
-                let shapes = Vec::from_iter(dropped.chain(is_other.then(|| old.shape.clone())));
-                !shapes.is_empty() && {
+                let dropped = old
+                    .choices
+                    .iter()
+                    .filter(|choice| !now.choices.contains(choice));
+                let dropped = dropped.map(|choice| dropped_shape(&old.shape, choice));
+                let templates = Vec::from_iter(dropped.chain(is_other.then(|| old.shape.clone())));
+                !templates.is_empty() && {
                     let count = later.entry(old.name.clone()).or_default();
                     *count += 1;
-                    *count <= fleet::SHAPES_KEPT || shapes.iter().any(|it| is_needed(&old.name, it))
+                    *count <= fleet::SHAPES_KEPT
+                        || templates.iter().any(|name| is_needed(&old.name, name))
                 }
             });
         }
-        self.all.retain(|it| !it.pools.is_empty());
+        self.all.retain(|publication| !publication.pools.is_empty());
         self.all.push(latest);
     }
 
@@ -72,48 +76,48 @@ impl Publications {
         let (mut past, mut taken) = (Past::default(), HashSet::new());
         for (place, publication) in self.all.iter().enumerate().rev() {
             for old in &publication.pools {
-                let Some(now) = latest.iter().find(|it| it.name == old.name) else {
+                let Some(now) = latest.iter().find(|pool| pool.name == old.name) else {
                     continue;
                 };
-                let is_kept = |it: &Choice| now.choices.contains(it);
+                let is_kept = |choice: &Choice| now.choices.contains(choice);
                 let may_be_made = now.shape != old.shape && old.choices.iter().any(is_kept);
                 if may_be_made && taken.insert((&old.name, &old.shape)) {
-                    past.shapes.push((old.name.clone(), place, old.into()));
+                    past.templates.push((old.name.clone(), place, old.into()));
                 }
-                let key = |it: &Choice| (old.name.clone(), dropped_shape(&old.shape, it));
+                let key = |choice: &Choice| (old.name.clone(), dropped_shape(&old.shape, choice));
                 let mut choices = old.choices.clone();
-                choices.retain(|it| !is_kept(it) && !past.names.contains_key(&key(it)));
+                choices.retain(|choice| !is_kept(choice) && !past.names.contains_key(&key(choice)));
                 let Some((_, shape)) = choices.first().filter(|_| now.tolerates(old)).map(key)
                 else {
                     continue;
                 };
-                (past.names).extend(choices.iter().map(|it| (key(it), shape.clone())));
-                let dropped = Earlier {
+                (past.names).extend(choices.iter().map(|choice| (key(choice), shape.clone())));
+                let dropped = EarlierTemplate {
                     is_dropped: true,
                     shape,
                     choices,
                     ..old.into()
                 };
-                past.shapes.push((old.name.clone(), place, dropped));
+                past.templates.push((old.name.clone(), place, dropped));
             }
         }
-        past.shapes.reverse();
+        past.templates.reverse();
         past
     }
 }
 
 /// The publications that are kept, and their file.
-pub struct Shapes {
+pub struct Templates {
     kept: Publications,
     file: Document,
 }
 
-impl Shapes {
+impl Templates {
     pub fn publications(&self) -> &Publications {
         &self.kept
     }
 
-    /// A failure is among the troubles, and the shapes stay in use.
+    /// A failure shows in `status`, and the templates stay in use.
     pub fn catch_up(&self) {
         if self.file.is_behind() {
             let _ = self.file.save(&self.kept);
@@ -125,18 +129,18 @@ fn file() -> Document {
     Document::new(&Folders::of_host(), "shapes.json")
 }
 
-/// With those that the other controller has kept.
+/// Replaces the stored publications with those of the other controller.
 pub fn replace(publications: &Publications) -> Result<()> {
     file().save(publications)
 }
 
-/// Notes what was published, and tells its pools of their earlier shapes. Gives a cloud that makes those too, and a
-/// digest of how that names machines' shapes.
+/// Notes what was published, and tells its pools of their earlier templates. Gives a cloud that makes those too, and a
+/// digest of how that names machines' templates.
 pub fn recall(
     config: &mut FleetConfig,
     latest: Arc<dyn Cloud>,
     is_needed: IsNeeded<'_>,
-) -> Result<(Arc<dyn Cloud>, String, Shapes)> {
+) -> Result<(Arc<dyn Cloud>, String, Templates)> {
     let file = file();
     let stored: Publications = file.load()?.unwrap_or_default();
     let mut kept = stored.clone();
@@ -149,38 +153,38 @@ pub fn recall(
     let settings = kept
         .all
         .iter()
-        .map(|it| CloudSettings::deserialize(&it.cloud));
+        .map(|publication| CloudSettings::deserialize(&publication.cloud));
     let settings = settings.collect::<Result<Vec<_>, _>>()?;
-    let Past { shapes, names } = kept.past(&config.pools);
+    let Past { templates, names } = kept.past(&config.pools);
     let mut earlier = HashMap::new();
-    for (name, place, shape) in shapes {
-        let pool = config.pools.iter_mut().find(|it| it.name == name);
+    for (name, place, shape) in templates {
+        let pool = config.pools.iter_mut().find(|pool| pool.name == name);
         if let Some((pool, [own, later @ ..])) = pool.zip(settings.get(place..)) {
             let cloud = own.caught_up(later).open()?;
             earlier.insert((name, shape.shape.clone()), cloud);
             pool.earlier.push(shape);
         }
     }
-    let choices = Vec::from_iter(config.pools.iter().map(|it| (&it.name, &it.choices)));
+    let choices = Vec::from_iter(config.pools.iter().map(|pool| (&pool.name, &pool.choices)));
     let naming = host::disk::digest(&serde_json::to_vec(&(choices, Vec::from_iter(&names)))?);
     Ok((
-        Arc::new(EveryShape {
+        Arc::new(EveryTemplate {
             latest,
             earlier,
             names,
         }),
         naming,
-        Shapes { kept, file },
+        Templates { kept, file },
     ))
 }
 
-struct EveryShape {
+struct EveryTemplate {
     latest: Arc<dyn Cloud>,
     earlier: HashMap<Key, Box<dyn Cloud>>,
     names: BTreeMap<Key, String>,
 }
 
-impl Cloud for EveryShape {
+impl Cloud for EveryTemplate {
     fn list(&self) -> Result<Vec<Machine>> {
         let mut machines = self.latest.list()?;
         for machine in machines.iter_mut().filter(|_| !self.names.is_empty()) {
@@ -219,7 +223,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_shape_keeps_its_last_settings_while_it_is_recent_or_needed() {
+    fn each_template_keeps_its_last_settings_while_it_is_recent_or_needed() {
         let mut kept = Publications::default();
         for (serial, shape) in ["a", "a", "b", "c", "d", "e", "f", "d"].iter().enumerate() {
             let pool = Pool {
@@ -229,12 +233,14 @@ mod tests {
             let (cloud, pools) = (serial.into(), vec![pool]);
             kept.add(Publication { cloud, pools }, &|_, shape| shape == "a");
         }
-        let told = |it: &Publication| format!("{}{}", it.pools[0].shape, it.cloud);
+        let told = |publication: &Publication| {
+            format!("{}{}", publication.pools[0].shape, publication.cloud)
+        };
         let told = Vec::from_iter(kept.all.iter().map(told));
         assert_eq!(told, ["a1", "c3", "e5", "f6", "d7"]);
     }
 
-    /// Each is a shape, its machine types by their letters, and its CPUs. Tells the earlier shapes likewise.
+    /// Each is a template, its machine types by their letters, and its CPUs. Tells the earlier templates likewise.
     fn past_of(all: &[(&str, &str, u32)]) -> (Vec<String>, Past) {
         let (mut kept, mut latest) = (Publications::default(), Vec::new());
         for &(shape, types, cpus) in all {
@@ -255,19 +261,20 @@ mod tests {
             kept.add(Publication { cloud, pools }, &|_, _| false);
         }
         let past = kept.past(&latest);
-        let told = |(.., it): &(_, _, Earlier)| {
-            let types = String::from_iter(it.choices.iter().map(|it| &*it.machine_type));
+        let told = |(.., earlier): &(_, _, EarlierTemplate)| {
+            let types =
+                String::from_iter(earlier.choices.iter().map(|choice| &*choice.machine_type));
             format!(
                 "{:.1} {types}{}",
-                it.shape,
-                if it.is_dropped { " dropped" } else { "" }
+                earlier.shape,
+                if earlier.is_dropped { " dropped" } else { "" }
             )
         };
-        (past.shapes.iter().map(told).collect(), past)
+        (past.templates.iter().map(told).collect(), past)
     }
 
     #[test]
-    fn the_choices_that_each_publication_lost_are_a_shape_unless_they_are_too_small() {
+    fn the_choices_that_each_publication_lost_are_a_template_unless_they_are_too_small() {
         let (told, past) = past_of(&[("A", "xy", 2), ("A", "z", 2), ("A", "w", 2)]);
         assert_eq!(told, ["A xy dropped", "A z dropped"]);
         let names = HashSet::<&String>::from_iter(past.names.values());

@@ -1,4 +1,4 @@
-//! The daemon's calls to the cloud, each on a thread of its own so that none holds up a decision.
+//! Cloud operations in flight. Each call has its own thread, so that a slow cloud never delays a decision.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -6,26 +6,16 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fleet::{Intent, Machine, Outcome, Progress, Time, Work};
+use fleet::{Intent, Machine, Outcome, Progress, Work};
 
-use super::Message;
+use super::message::{Listing, Message};
 use super::roster::Shared;
 
-/// Of each kind, so that slow deletes leave room for launches.
-const AT_ONCE: usize = 12;
-
-pub struct Listing {
-    /// When it was asked for.
-    pub time: Time,
-    pub machines: Vec<Machine>,
-    /// As [`super::Published`] had it.
-    pub naming: String,
-    /// Asked only while taking over.
-    pub is_making: Option<bool>,
-}
+/// Creates and deletes are counted apart, so that slow deletes leave room for launches.
+const MAX_CONCURRENT_CALLS: usize = 12;
 
 /// Lists the machines for ever. It is sent `true` while the daemon is taking over, and lists at once then.
-pub fn keep_listing(shared: &Arc<Shared>) -> Result<Sender<bool>> {
+pub fn spawn_lister(shared: &Arc<Shared>) -> Result<Sender<bool>> {
     let (shared, (sender, asked)) = (shared.clone(), mpsc::channel());
     std::thread::Builder::new().spawn(move || {
         let mut is_taking_over = false;
@@ -45,7 +35,7 @@ pub fn keep_listing(shared: &Arc<Shared>) -> Result<Sender<bool>> {
             // A page has 500, and a project may read some hundreds of them a minute.
             let pages = listing
                 .as_ref()
-                .map_or(20, |it| it.machines.len() as u64 / 500);
+                .map_or(20, |listing| listing.machines.len() as u64 / 500);
             if let Ok(listing) = &listing {
                 shared.roster().set_machines(&listing.machines);
             }
@@ -59,13 +49,13 @@ pub fn keep_listing(shared: &Arc<Shared>) -> Result<Sender<bool>> {
 }
 
 #[derive(Default)]
-pub struct Errands {
-    by_key: HashMap<String, Errand>,
+pub struct CloudOperations {
+    by_key: HashMap<String, Operation>,
     /// The ids of machines whose consoles are to be kept before they go.
-    pub to_examine: HashSet<String>,
+    pub consoles_to_save: HashSet<String>,
 }
 
-struct Errand {
+struct Operation {
     /// `None` while a call is out.
     due: Option<Instant>,
     calls: u32,
@@ -74,7 +64,7 @@ struct Errand {
     note: Option<(String, bool)>,
 }
 
-impl Errands {
+impl CloudOperations {
     /// Calls the cloud for each intent that is due and may go.
     pub fn run(
         &mut self,
@@ -88,15 +78,15 @@ impl Errands {
         let mut due = Vec::new();
         for intent in intents.values() {
             let is_create = matches!(intent.work, Work::Create(_));
-            let errand = self.by_key.entry(intent.key.clone()).or_insert(Errand {
+            let operation = self.by_key.entry(intent.key.clone()).or_insert(Operation {
                 due: Some(now),
                 calls: 0,
                 is_create,
                 note: None,
             });
-            match errand.due {
+            match operation.due {
                 Some(time) if time <= now && may_go(intent) => {
-                    due.push((errand.calls > 0, time, intent))
+                    due.push((operation.calls > 0, time, intent))
                 }
                 Some(_) => {}
                 None => out[usize::from(is_create)] += 1,
@@ -104,42 +94,42 @@ impl Errands {
         }
         due.sort_by_key(|(is_old, time, _)| (*is_old, *time));
         for (.., intent) in due {
-            let Some(errand) = self
+            let Some(operation) = self
                 .by_key
                 .get_mut(&intent.key)
-                .filter(|it| out[usize::from(it.is_create)] < AT_ONCE)
+                .filter(|operation| out[usize::from(operation.is_create)] < MAX_CONCURRENT_CALLS)
             else {
                 continue;
             };
-            let examine: Vec<Machine> = match &intent.work {
+            let with_console: Vec<Machine> = match &intent.work {
                 Work::Delete(machines) | Work::Rebuild(machines) => machines
                     .iter()
-                    .filter(|it| self.to_examine.remove(&it.id))
+                    .filter(|machine| self.consoles_to_save.remove(&machine.id))
                     .cloned()
                     .collect(),
                 Work::Create(_) => Vec::new(),
             };
             let (shared, intent) = (shared.clone(), intent.clone());
             if std::thread::Builder::new()
-                .spawn(move || call(&shared, &intent, &examine))
+                .spawn(move || call(&shared, &intent, &with_console))
                 .is_ok()
             {
-                errand.due = None;
-                out[usize::from(errand.is_create)] += 1;
+                operation.due = None;
+                out[usize::from(operation.is_create)] += 1;
             }
         }
     }
 
     /// Returns its outcome, if it has ended.
-    pub fn hear(&mut self, key: &str, progress: Result<Progress>) -> Option<Outcome> {
-        let errand = self.by_key.get_mut(key)?;
-        errand.calls += 1;
+    pub fn handle(&mut self, key: &str, progress: Result<Progress>) -> Option<Outcome> {
+        let operation = self.by_key.get_mut(key)?;
+        operation.calls += 1;
         // Quick at first, and slow enough for a request that queues for hours.
-        errand.due = Some(
+        operation.due = Some(
             Instant::now()
-                + Duration::from_millis(u64::from(errand.calls).saturating_mul(200).min(10_000)),
+                + Duration::from_millis(u64::from(operation.calls).saturating_mul(200).min(10_000)),
         );
-        errand.note = match progress {
+        operation.note = match progress {
             Ok(Progress::Ended(outcome)) => return Some(outcome),
             Ok(Progress::Pending(note)) => note.map(|note| (note, false)),
             Err(error) => Some((format!("{error:#}"), true)),
@@ -152,11 +142,11 @@ impl Errands {
     }
 }
 
-fn call(shared: &Shared, intent: &Intent, examine: &[Machine]) {
+fn call(shared: &Shared, intent: &Intent, with_console: &[Machine]) {
     /// Many that fail at once fail alike.
     const MOST_CONSOLES: usize = 20;
     let cloud = shared.roster().published.cloud.clone();
-    for machine in examine.iter().take(MOST_CONSOLES) {
+    for machine in with_console.iter().take(MOST_CONSOLES) {
         let console = cloud
             .console(machine)
             .unwrap_or_else(|error| format!("its console could not be read: {error:#}"));

@@ -1,23 +1,23 @@
-//! Holds the ledger against what is seen, and puts it in the fleet's terms. Pure.
+//! Reconciles the ledger with the cloud's machines, and derives the fleet's demand from it. Does no I/O.
 
 use std::collections::{HashMap, HashSet};
 
 use fleet::{
-    Agent, Condition, Demand, Event, GROUP_REPAIR, Machine, MachineState, Memory, Order, OrderKind,
-    Pool, Power, Standing, Time,
+    Agent, Condition, Demand, DrainState, Event, FleetState, GROUP_REPAIR, Machine, MachineState,
+    Order, OrderKind, Pool, Power, Time,
 };
 use proto::demand::{ItemResult, NOTICE, RequestKind, RequestState};
 
 use super::ledger::{Holder, Ledger, Mark, Phase, Slot};
 
-pub struct Sight<'a> {
+pub struct Inputs<'a> {
     pub pools: &'a [Pool],
     pub machines: &'a [Machine],
-    /// With those that only the cloud vouches for.
+    /// Includes the agents that are assumed ready because their machines run.
     pub agents: &'a HashMap<String, Agent>,
     /// The nodes that have long been silent.
     pub hung: &'a HashSet<String>,
-    pub memory: &'a Memory,
+    pub state: &'a FleetState,
     /// By nodeset, why it can get no machine now.
     pub obstacles: &'a HashMap<String, String>,
     /// By nodeset, what the cloud is out of or refuses.
@@ -25,45 +25,45 @@ pub struct Sight<'a> {
     pub now: Time,
 }
 
-/// A [`Sight`], by node.
+/// A [`Inputs`], by node.
 struct Index<'a> {
-    sight: &'a Sight<'a>,
+    inputs: &'a Inputs<'a>,
     machines: HashMap<&'a str, &'a Machine>,
     pending: HashSet<&'a str>,
-    /// Its pool, and whether it is static.
+    /// By node, its pool and whether the node is static.
     places: HashMap<&'a str, (&'a Pool, bool)>,
 }
 
 impl<'a> Index<'a> {
-    fn new(sight: &'a Sight<'a>, ledger: &Ledger) -> Self {
+    fn new(inputs: &'a Inputs<'a>, ledger: &Ledger) -> Self {
         let mut machines = HashMap::new();
-        for machine in sight.machines {
-            let rank = |it: &Machine| {
+        for machine in inputs.machines {
+            let rank = |machine: &Machine| {
                 let is_known = ledger
                     .slots
-                    .get(&it.node)
-                    .is_some_and(|slot| slot.machine == it.id);
-                let is_heard = sight
+                    .get(&machine.node)
+                    .is_some_and(|slot| slot.machine == machine.id);
+                let is_heard = inputs
                     .agents
-                    .get(&it.node)
-                    .is_some_and(|agent| agent.machine == it.id);
-                (is_known, is_heard, it.state == MachineState::Running)
+                    .get(&machine.node)
+                    .is_some_and(|agent| agent.machine == machine.id);
+                (is_known, is_heard, machine.state == MachineState::Running)
             };
             let best = machines.entry(&*machine.node).or_insert(machine);
             if !std::ptr::eq(*best, machine) && rank(machine) > rank(best) {
                 *best = machine;
             }
         }
-        let places = sight.pools.iter().flat_map(|pool| {
+        let places = inputs.pools.iter().flat_map(|pool| {
             let nodes = pool.nodes.iter().enumerate();
             nodes.map(move |(index, node)| (&**node, (pool, index < pool.statics)))
         });
-        let intents = sight.memory.intents.values();
+        let intents = inputs.state.intents.values();
         Self {
-            pending: intents.flat_map(|it| it.work.nodes()).collect(),
+            pending: intents.flat_map(|intent| intent.work.nodes()).collect(),
             places: places.collect(),
             machines,
-            sight,
+            inputs,
         }
     }
 
@@ -73,11 +73,11 @@ impl<'a> Index<'a> {
 
     fn running(&self, node: &str) -> Option<&'a Machine> {
         let machine = self.machines.get(node).copied();
-        machine.filter(|it| it.state == MachineState::Running)
+        machine.filter(|machine| machine.state == MachineState::Running)
     }
 
     fn condition(&self, node: &str) -> Option<&'a Condition> {
-        let (machine, agent) = (self.running(node)?, self.sight.agents.get(node)?);
+        let (machine, agent) = (self.running(node)?, self.inputs.agents.get(node)?);
         (agent.machine == machine.id).then_some(&agent.condition)
     }
 
@@ -85,33 +85,35 @@ impl<'a> Index<'a> {
         self.condition(node) == Some(&Condition::Ready)
     }
 
-    fn setback(&self, node: &str) -> Option<&'a str> {
-        let setback = self.sight.memory.setbacks.get(node)?;
-        setback.holds(self.sight.now).then_some(&setback.reason)
+    fn backoff(&self, node: &str) -> Option<&'a str> {
+        let backoff = self.inputs.state.backoffs.get(node)?;
+        backoff
+            .is_active(self.inputs.now)
+            .then_some(&backoff.reason)
     }
 }
 
 impl Ledger {
     /// Returns what is wanted of each node that has a machine, or is to get one.
-    pub fn tend(&mut self, sight: &Sight<'_>) -> HashMap<String, Demand> {
-        let index = Index::new(sight, self);
+    pub fn reconcile(&mut self, inputs: &Inputs<'_>) -> HashMap<String, Demand> {
+        let index = Index::new(inputs, self);
         self.adopt(&index);
         self.follow_file(&index);
         for node in Vec::from_iter(self.slots.keys().cloned()) {
             self.follow_machine(&node, &index);
         }
-        self.slots.retain(|node, it| {
-            it.phase != Phase::Leaving || it.holder == Holder::Static || !index.is_clear(node)
+        self.slots.retain(|node, slot| {
+            slot.phase != Phase::Leaving || slot.holder == Holder::Static || !index.is_clear(node)
         });
-        self.follow_returns(sight);
-        for pool in sight.pools {
+        self.follow_returns(inputs);
+        for pool in inputs.pools {
             self.trim(pool);
             self.name_leases(pool, &index);
             self.fill(pool, &index);
-            self.follow_count(pool, sight);
+            self.follow_count(pool, inputs);
         }
-        self.conclude(sight);
-        self.forget_old(sight.now);
+        self.conclude(inputs);
+        self.forget_old(inputs.now);
 
         let strays = index.machines.keys().chain(&index.pending);
         let mut all = HashMap::from_iter(strays.map(|node| (node.to_string(), unwanted())));
@@ -128,7 +130,7 @@ impl Ledger {
         for machine in index.machines.keys().filter_map(|node| index.running(node)) {
             let slot = Slot::new(&machine.pool, Holder::Unknown);
             self.slots.insert(machine.node.clone(), slot);
-            self.note_ready(&machine.node, machine, index.sight.now);
+            self.note_ready(&machine.node, machine, index.inputs.now);
         }
     }
 
@@ -157,7 +159,7 @@ impl Ledger {
                 _ => {}
             }
         }
-        for pool in index.sight.pools {
+        for pool in index.inputs.pools {
             for node in pool.nodes.iter().take(pool.statics) {
                 let new = || Slot::new(&pool.name, Holder::Static);
                 self.slots.entry(node.clone()).or_insert_with(new);
@@ -166,20 +168,20 @@ impl Ledger {
     }
 
     fn follow_machine(&mut self, node: &str, index: &Index<'_>) {
-        let Some(slot) = self.slots.get_mut(node).filter(|it| it.is_live()) else {
+        let Some(slot) = self.slots.get_mut(node).filter(|slot| slot.is_live()) else {
             return;
         };
-        let (now, is_static) = (index.sight.now, slot.holder == Holder::Static);
+        let (now, is_static) = (index.inputs.now, slot.holder == Holder::Static);
         let is_ready = slot.phase == Phase::Ready;
         let has_notice =
             matches!(index.condition(node), Some(Condition::Failed(why)) if why == NOTICE);
         let was_broken = slot.mark == Mark::Broken;
-        if is_ready && has_notice && (slot.mark == Mark::None || slot.is_doomed()) {
+        if is_ready && has_notice && (slot.mark == Mark::None || slot.is_to_replace()) {
             (slot.mark, slot.reason) = (Mark::Broken, NOTICE.into());
-        } else if slot.mark == Mark::Doomed && index.sight.hung.contains(node) {
+        } else if slot.mark == Mark::ToReplace && index.inputs.hung.contains(node) {
             (slot.mark, slot.reason) = (Mark::Broken, "its machine stopped answering".into());
         } else if was_broken && index.works(node) {
-            slot.mark = Mark::Doomed;
+            slot.mark = Mark::ToReplace;
         }
         if slot.mark == Mark::Broken && !was_broken {
             let (node, text) = (node.into(), format!("broken: {}", slot.reason));
@@ -187,7 +189,7 @@ impl Ledger {
         }
         let other = index
             .running(node)
-            .filter(|it| it.id != slot.machine || !is_ready);
+            .filter(|machine| machine.id != slot.machine || !is_ready);
         if !index.places.contains_key(node) {
             if !slot.is_held() {
                 self.let_go(node, "it has left the cluster file");
@@ -199,7 +201,7 @@ impl Ledger {
         // Its scheduler may have seen it first.
         } else if let Some(machine) = other.filter(|_| index.works(node) || slot.is_busy) {
             self.note_ready(node, machine, now);
-        } else if slot.is_doomed() && !slot.is_held() {
+        } else if slot.is_to_replace() && !slot.is_held() {
             let why = slot.reason.clone();
             match (is_static, slot.mark == Mark::Broken || !is_ready) {
                 (false, true) => self.lose(node, &why, now),
@@ -208,9 +210,10 @@ impl Ledger {
         }
     }
 
-    fn follow_returns(&mut self, sight: &Sight<'_>) {
+    fn follow_returns(&mut self, inputs: &Inputs<'_>) {
         let records = self.records.iter_mut();
-        for record in records.filter(|it| it.is_running() && it.request.kind == RequestKind::Return)
+        for record in records
+            .filter(|record| record.is_running() && record.request.kind == RequestKind::Return)
         {
             let mut stuck = None;
             for (node, item) in &mut record.request.machines {
@@ -218,13 +221,13 @@ impl Ledger {
                     && !self
                         .slots
                         .get(node)
-                        .is_some_and(|it| it.phase == Phase::Leaving)
+                        .is_some_and(|slot| slot.phase == Phase::Leaving)
                 {
                     item.result = ItemResult::Done;
                 }
-                stuck = stuck.or(sight.memory.stuck.get(node));
+                stuck = stuck.or(inputs.state.stuck.get(node));
             }
-            stuck.inspect(|it| record.note_setback(&it.reason));
+            stuck.inspect(|backoff| record.note_setback(&backoff.reason));
         }
     }
 
@@ -245,7 +248,7 @@ impl Ledger {
             .skip(start)
             .take(burst.len());
         let is_free = |node: &str| {
-            !self.slots.contains_key(node) && index.is_clear(node) && index.setback(node).is_none()
+            !self.slots.contains_key(node) && index.is_clear(node) && index.backoff(node).is_none()
         };
         let taken = Vec::from_iter(in_turn.filter(|(_, node)| is_free(node)).take(count));
         for (place, node) in &taken {
@@ -258,16 +261,18 @@ impl Ledger {
 
     /// A lease gets one try at each machine, so that its caller can soon turn elsewhere.
     fn name_leases(&mut self, pool: &Pool, index: &Index<'_>) {
-        let waiting = self.records.iter().filter(|it| it.unnamed > 0);
-        let waiting = waiting.filter(|it| it.request.nodeset.as_ref() == Some(&pool.name));
-        let waiting = Vec::from_iter(waiting.map(|it| (it.request.id.clone(), it.unnamed)));
-        let obstacle = index.sight.obstacles.get(&pool.name).map(String::as_str);
+        let waiting = self.records.iter().filter(|record| record.unnamed > 0);
+        let waiting = waiting.filter(|record| record.request.nodeset.as_ref() == Some(&pool.name));
+        let waiting =
+            Vec::from_iter(waiting.map(|record| (record.request.id.clone(), record.unnamed)));
+        let obstacle = index.inputs.obstacles.get(&pool.name).map(String::as_str);
         for (id, count) in waiting {
             let names = match obstacle {
                 Some(_) => Vec::new(),
                 None => self.take_names(pool, count, &Holder::Lease(id.clone()), index),
             };
-            let is_leaving = |it: &Slot| it.nodeset == pool.name && it.phase == Phase::Leaving;
+            let is_leaving =
+                |slot: &Slot| slot.nodeset == pool.name && slot.phase == Phase::Leaving;
             let may_get_room = obstacle.is_none() && self.slots.values().any(is_leaving);
             let Some(record) = self.record(&id) else {
                 continue;
@@ -275,10 +280,10 @@ impl Ledger {
             record.unnamed -= names.len();
             let items = names.into_iter().map(|node| (node, Default::default()));
             record.request.machines.extend(items);
-            let is_late = index.sight.now > record.request.since + pool.boot_seconds;
+            let is_late = index.inputs.now > record.request.since + pool.boot_seconds;
             if record.unnamed > 0 && (is_late || !may_get_room) {
                 let why =
-                    obstacle.or_else(|| pool.nodes.iter().find_map(|node| index.setback(node)));
+                    obstacle.or_else(|| pool.nodes.iter().find_map(|node| index.backoff(node)));
                 let count = std::mem::take(&mut record.unnamed);
                 record.note_errors(
                     why.unwrap_or("the nodeset has as many machines as it may"),
@@ -290,15 +295,15 @@ impl Ledger {
     }
 
     fn fill(&mut self, pool: &Pool, index: &Index<'_>) {
-        let is_counted = |it: &&Slot| {
-            it.nodeset == pool.name
-                && it.is_live()
-                && matches!(it.holder, Holder::Count | Holder::Unknown)
+        let is_counted = |slot: &&Slot| {
+            slot.nodeset == pool.name
+                && slot.is_live()
+                && matches!(slot.holder, Holder::Count | Holder::Unknown)
         };
         let have = self.slots.values().filter(is_counted).count();
         // One that has failed waits its time. Under another name, a bad script would be paid for without a pause.
         let is_resting = |node: &&String| {
-            index.setback(node).is_some()
+            index.backoff(node).is_some()
                 && index
                     .places
                     .get(&***node)
@@ -306,29 +311,32 @@ impl Ledger {
                 && !self.slots.get(*node).is_some_and(Slot::is_live)
         };
         let resting = index
-            .sight
-            .memory
-            .setbacks
+            .inputs
+            .state
+            .backoffs
             .keys()
             .filter(is_resting)
             .count();
         let missing = (self.wanted(pool) - pool.statics).saturating_sub(have + resting);
-        if missing > 0 && !index.sight.obstacles.contains_key(&pool.name) {
+        if missing > 0 && !index.inputs.obstacles.contains_key(&pool.name) {
             self.take_names(pool, missing, &Holder::Count, index);
         }
     }
 
-    fn follow_count(&mut self, pool: &Pool, sight: &Sight<'_>) {
+    fn follow_count(&mut self, pool: &Pool, inputs: &Inputs<'_>) {
         let own = || {
             let slots = self.slots.values();
-            slots.filter(|it| it.nodeset == pool.name && it.lease().is_none())
+            slots.filter(|slot| slot.nodeset == pool.name && slot.lease().is_none())
         };
         let (ready, all, wanted) = (self.ready(&pool.name), own().count(), self.wanted(pool));
-        let starting = own().any(|it| it.is_live() && !it.serves());
-        let Some(record) = self.scaling(&pool.name).filter(|it| it.is_running()) else {
+        let starting = own().any(|slot| slot.is_live() && !slot.serves());
+        let Some(record) = self
+            .scaling(&pool.name)
+            .filter(|record| record.is_running())
+        else {
             return;
         };
-        let waiting_for = match sight.obstacles.get(&pool.name) {
+        let waiting_for = match inputs.obstacles.get(&pool.name) {
             _ if ready > wanted => format!("{} machines to stop being busy", ready - wanted),
             _ if ready == wanted => "machines to be deleted".into(),
             Some(why) => format!("another try: {why}"),
@@ -337,25 +345,26 @@ impl Ledger {
         };
         (record.request.done, record.request.waiting_for) = (ready, Some(waiting_for));
         if ready == wanted && all == wanted {
-            record.end(RequestState::Complete, sight.now);
+            record.end(RequestState::Complete, inputs.now);
         }
     }
 
-    fn conclude(&mut self, sight: &Sight<'_>) {
+    fn conclude(&mut self, inputs: &Inputs<'_>) {
         const GONE: &str = "its nodeset has left the cluster file";
-        for record in self.records.iter_mut().filter(|it| it.is_running()) {
+        for record in self.records.iter_mut().filter(|record| record.is_running()) {
             let nodeset = record.request.nodeset.clone();
             for what in nodeset
                 .iter()
-                .filter_map(|it| sight.setbacks.get(it))
+                .filter_map(|name| inputs.setbacks.get(name))
                 .flatten()
             {
                 record.note_setback(what);
             }
-            let is_gone = nodeset.is_some_and(|name| sight.pools.iter().all(|it| it.name != name));
+            let is_gone =
+                nodeset.is_some_and(|name| inputs.pools.iter().all(|pool| pool.name != name));
             if record.request.kind == RequestKind::Scale {
                 if is_gone {
-                    record.end(RequestState::Superseded, sight.now);
+                    record.end(RequestState::Superseded, inputs.now);
                 }
                 continue;
             }
@@ -366,7 +375,7 @@ impl Ledger {
             let is_lease = record.request.kind == RequestKind::Lease;
             let mut orphaned = Vec::new();
             for (node, item) in record.request.machines.iter().filter(|_| is_lease) {
-                let is_ours = |it: &Slot| it.lease() == Some(&record.request.id);
+                let is_ours = |slot: &Slot| slot.lease() == Some(&record.request.id);
                 if item.result == ItemResult::Pending && !self.slots.get(node).is_some_and(is_ours)
                 {
                     orphaned.push(node.clone());
@@ -380,7 +389,7 @@ impl Ledger {
                     .request
                     .machines
                     .values()
-                    .filter(move |it| it.result == result)
+                    .filter(move |item| item.result == result)
             };
             let (done, pending) = (
                 with(ItemResult::Done).count(),
@@ -388,15 +397,15 @@ impl Ledger {
             );
             record.request.done = done;
             match (pending + record.unnamed, record.request.failed) {
-                (0, 0) => record.end(RequestState::Complete, sight.now),
-                (0, _) => record.end(RequestState::CompleteWithError, sight.now),
+                (0, 0) => record.end(RequestState::Complete, inputs.now),
+                (0, _) => record.end(RequestState::CompleteWithError, inputs.now),
                 _ if is_lease => record.request.waiting_for = Some("machines to start".into()),
                 _ => record.request.waiting_for = Some("machines to be deleted".into()),
             }
         }
     }
 
-    pub fn obey(&mut self, Order { node, kind, reason }: &Order, now: Time) {
+    pub fn apply_orders(&mut self, Order { node, kind, reason }: &Order, now: Time) {
         let Some(slot) = self.slots.get_mut(node) else {
             return;
         };
@@ -406,10 +415,10 @@ impl Ledger {
         };
         let is_static = slot.holder == Holder::Static;
         match kind {
-            OrderKind::Doom if slot.is_live() && !slot.is_doomed() => {
-                (slot.mark, slot.reason) = (Mark::Doomed, why)
+            OrderKind::Replace if slot.is_live() && !slot.is_to_replace() => {
+                (slot.mark, slot.reason) = (Mark::ToReplace, why)
             }
-            OrderKind::Doom | OrderKind::Await => {}
+            OrderKind::Replace | OrderKind::Await => {}
             OrderKind::Down | OrderKind::Release if !is_static => self.lose(node, &why, now),
             _ if !is_static => {}
             OrderKind::Return => {
@@ -427,7 +436,7 @@ impl Ledger {
 /// Nobody is given such a machine again.
 fn unwanted() -> Demand {
     Demand {
-        standing: Standing::Out,
+        drain_state: DrainState::AutoDrained,
         power: Power::Stopping,
         ..Demand::default()
     }
@@ -440,13 +449,13 @@ fn demand(node: &str, slot: &Slot, index: &Index<'_>) -> Demand {
         (Phase::Ready, _) | (_, true) => Power::On,
         (Phase::Leaving | Phase::Lost(_), false) => return unwanted(),
     };
-    // The fleet dooms a machine before it takes one that runs. Told sooner, it would leave a hung one to us.
-    let is_shielded = slot.is_doomed() || !index.places.contains_key(node);
+    // The fleet drains a machine for replacement before it takes one that runs. Told sooner, it would leave a hung one to us.
+    let is_shielded = slot.is_to_replace() || !index.places.contains_key(node);
     Demand {
-        standing: match slot.mark {
-            Mark::None => Standing::Serving,
-            Mark::Drained | Mark::Down => Standing::Out,
-            Mark::Doomed | Mark::Broken => Standing::Doomed,
+        drain_state: match slot.mark {
+            Mark::None => DrainState::InService,
+            Mark::Drained | Mark::Down => DrainState::AutoDrained,
+            Mark::ToReplace | Mark::Broken => DrainState::ToReplace,
         },
         is_down: slot.mark == Mark::Down,
         reason: slot.reason.clone(),

@@ -1,0 +1,60 @@
+//! Reads and changes the stored ledger under its lock, and tells the daemon's main loop of each change.
+
+use anyhow::Result;
+use host::parallel::locked;
+use proto::demand::{Call, Overview, Refusal, Request};
+
+use super::ledger::Ledger;
+use super::store::Book;
+use crate::autoscaler::message::Message;
+use crate::autoscaler::roster::Shared;
+
+impl Book {
+    /// A change that can't be stored is not made. Says whether there was one.
+    pub(super) fn edit<T>(
+        &self,
+        shared: &Shared,
+        edit: impl FnOnce(&mut Ledger) -> T,
+    ) -> Result<(T, bool)> {
+        let mut stored = locked(&self.ledger);
+        let mut ledger = stored.clone();
+        let outcome = edit(&mut ledger);
+        let events = std::mem::take(&mut ledger.events);
+        let is_changed = ledger != *stored;
+        if is_changed {
+            self.file.save(&ledger)?;
+            *stored = ledger;
+        } else if self.file.is_behind() {
+            // A failure shows in `status`, and the next poll tries again.
+            let _ = self.file.save(&ledger);
+        }
+        if !events.is_empty() {
+            shared.tell(Message::Events(events));
+        }
+        Ok((outcome, is_changed))
+    }
+
+    pub fn take(&self, call: &Call, shared: &Shared) -> Result<Request, Refusal> {
+        let published = shared.roster().published.clone();
+        let taken = self.edit(shared, |ledger| {
+            ledger.take(call, &published.config.pools, local::service::now())
+        });
+        let (answer, is_changed) =
+            taken.map_err(|error| Refusal::new(503, format!("{error:#}")))?;
+        if is_changed {
+            shared.tell(Message::Look);
+        }
+        answer
+    }
+
+    pub fn overview(&self, shared: &Shared) -> Overview {
+        let published = shared.roster().published.clone();
+        let obstacles = locked(&self.obstacles).clone();
+        locked(&self.ledger).overview(
+            &published.config.pools,
+            &self.settings,
+            &obstacles,
+            local::service::now(),
+        )
+    }
+}
