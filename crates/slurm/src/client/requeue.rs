@@ -28,6 +28,12 @@ impl Client<'_> {
         Ok(cannot.iter().map(|job| job.id.clone()).collect())
     }
 
+    /// Requeues the ended components of a heterogeneous job whose first component waits. Check the queue afterwards.
+    pub fn requeue_ended_components(&self, id: &JobId) -> Result<()> {
+        // scontrol always fails for the component that already waits, and still requeues the others.
+        self.run(&["scontrol", "requeue", id.as_str()]).map(drop)
+    }
+
     /// A job that has ended already is no error.
     pub fn cancel_jobs(&self, ids: &[JobId]) -> Result<()> {
         self.each_job(ids, &["scancel", "--quiet"], "")
