@@ -15,6 +15,10 @@ fn is_component(job: &Job) -> bool {
     job.id.contains('+')
 }
 
+fn is_first(job: &Job) -> bool {
+    job.id.ends_with("+0")
+}
+
 /// The heterogeneous jobs that these orders would split, and the nodes whose orders would do so.
 pub fn split_by<'a>(
     orders: &[Order],
@@ -55,28 +59,45 @@ pub fn requeue(slurm: Client<'_>, ids: &HashSet<JobId>) -> Result<()> {
 /// Finishes the requeue of jobs that Slurm has split.
 #[derive(Default)]
 pub struct SplitJobs {
-    /// Jobs whose first component has ended. Remembered so that the whole queue is not read at every poll.
-    ended: HashSet<JobId>,
+    /// The heterogeneous jobs that held nodes at the last poll, or were still split.
+    watched: HashSet<JobId>,
+    /// Jobs that lack their first component and are not split. Kept so that the whole queue is not read at every poll.
+    checked: HashSet<JobId>,
 }
 
 impl SplitJobs {
-    /// The first component is always among those that Slurm requeued, so only a job that lacks it is suspect.
+    /// A job is split if its first component waits while another does not. The other may also have ended: if the
+    /// failed node is still alive, it reports the end of the batch script, which ends the components that still run.
     pub fn repair(&mut self, slurm: Client<'_>, allocated: &[Job]) -> Result<()> {
         let components = || allocated.iter().filter(|job| is_component(job));
-        let mut suspects = HashSet::<_>::from_iter(components().map(|job| job.id.whole()));
-        for first in components().filter(|job| job.id.ends_with("+0")) {
-            suspects.remove(&first.id.whole());
+        let present = HashSet::<_>::from_iter(components().map(|job| job.id.whole()));
+        self.watched.extend(present.iter().cloned());
+        let mut suspects = self.watched.clone();
+        for job in components().filter(|job| is_first(job) || job.state == "COMPLETING") {
+            suspects.remove(&job.id.whole());
         }
-        self.ended.retain(|id| suspects.remove(id));
+        self.checked
+            .retain(|id| present.contains(id) && suspects.remove(id));
         if suspects.is_empty() {
             return Ok(());
         }
-        let waiting = slurm.jobs()?.into_iter().filter(|job| job.is_waiting());
-        let waiting = HashSet::<_>::from_iter(waiting.map(|job| job.id.whole()));
-        let (split, ended): (HashSet<_>, HashSet<_>) =
-            suspects.into_iter().partition(|id| waiting.contains(id));
-        self.ended.extend(ended);
-        requeue(slurm, &split)
+        let mut known = slurm.known_jobs()?;
+        known.retain(|job| is_component(job) && suspects.contains(&job.id.whole()));
+        let (waiting, others): (Vec<_>, Vec<_>) = known.iter().partition(|job| job.is_waiting());
+        let requeued = waiting.iter().filter(|job| is_first(job));
+        let requeued = HashSet::<_>::from_iter(requeued.map(|job| job.id.whole()));
+        let split = others.iter().map(|job| job.id.whole());
+        let split = HashSet::<_>::from_iter(split.filter(|id| requeued.contains(id)));
+        for id in suspects.difference(&split) {
+            self.watched.remove(id);
+            self.checked.insert(id.clone());
+        }
+        // A split job stays watched, so the next poll shows whether this worked.
+        requeue(slurm, &split)?;
+        for id in &split {
+            slurm.requeue_ended_components(id)?;
+        }
+        Ok(())
     }
 }
 
