@@ -4,12 +4,12 @@ mod audit;
 pub mod autoscaler;
 mod grid;
 mod metrics;
+mod poller;
 mod portal_feed;
+mod problems;
 pub mod reinstall;
 mod resume;
 mod service;
 mod storage;
-mod troubles;
-mod watch;
 
 pub use resume::resume;

@@ -13,11 +13,11 @@ use slurm::client::Job;
 use slurm::client::usage::AccountedRun;
 
 use self::verdict::Verdict;
-use crate::watch::Watch;
+use crate::poller::Poller;
 use local::service::one_line;
 use local::slurm;
 
-pub fn start(watch: &Arc<Watch>) -> Result<()> {
+pub fn start(poller: &Arc<Poller>) -> Result<()> {
     let reads = std::env::var("SLURMYARD_READS").unwrap_or_default();
     if reads.split(':').any(|path| path == RULES) {
         // A damaged file must not end the audit: the other file, or the jobs' labels, stand in for it.
@@ -25,24 +25,26 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
         for problem in problems {
             tracing::warn!("the audit goes on without a file: {problem:#}");
         }
-        let watch = watch.clone();
-        std::thread::Builder::new().spawn(move || keep_auditing(&watch, &history))?;
+        let poller = poller.clone();
+        std::thread::Builder::new().spawn(move || keep_auditing(&poller, &history))?;
     }
     Ok(())
 }
 
-fn keep_auditing(watch: &Arc<Watch>, history: &History) {
+fn keep_auditing(poller: &Arc<Poller>, history: &History) {
     let (mut round, mut told) = (0, BTreeMap::new());
     loop {
-        let sight = watch.after(round);
-        round = sight.round;
-        if sight.problem.is_some() {
+        let polled = poller.after(round);
+        round = polled.round;
+        if polled.problem.is_some() {
             continue;
         }
         let is_silent = Cell::new(false);
         let last_run = |job: &Job| last_run(job, &is_silent);
-        let verdict = sight.look.map(|look| Verdict::of(history, &look, last_run));
-        *watch.findings.mixed() = verdict
+        let verdict = polled
+            .snapshot
+            .map(|snapshot| Verdict::of(history, &snapshot, last_run));
+        *poller.findings.mixed() = verdict
             .as_ref()
             .map(|verdict| verdict.mixed.keys().cloned().collect());
         let Some(verdict) = verdict else { continue };

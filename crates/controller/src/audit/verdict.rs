@@ -6,7 +6,7 @@ use proto::tenants::{HOLD_NOTE, History};
 use slurm::client::usage::AccountedRun;
 use slurm::client::{Job, JobId};
 
-use crate::watch::Look;
+use crate::poller::Snapshot;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Verdict {
@@ -23,12 +23,12 @@ impl Verdict {
     /// `last_run` asks accounting, and is called only for the jobs of a node that seems mixed.
     pub fn of(
         history: &History,
-        look: &Look,
+        snapshot: &Snapshot,
         last_run: impl Fn(&Job) -> Option<AccountedRun>,
     ) -> Self {
         let mut verdict = Self::default();
         let mut by_node = BTreeMap::<&str, Vec<&Job>>::new();
-        for job in &look.jobs {
+        for job in &snapshot.jobs {
             if proto::tenants::occupies(&job.state) {
                 for node in &job.nodes {
                     by_node.entry(node).or_default().push(job);
@@ -66,7 +66,10 @@ impl Verdict {
                 verdict.mixed.insert(node.into(), jobs.join(", "));
             }
         }
-        let serving = look.nodes.iter().filter(|node| !node.state.is_drained());
+        let serving = snapshot
+            .nodes
+            .iter()
+            .filter(|node| !node.state.is_drained());
         let names = serving.map(|node| node.name.clone());
         verdict.to_drain = names
             .filter(|name| verdict.mixed.contains_key(name))
@@ -117,7 +120,7 @@ mod tests {
         let last_run = |job: &Job| run.clone().filter(|_| job.number == 1);
         let mut history = History::default();
         history.record(rules, 0);
-        Verdict::of(&history, &Look { time, nodes, jobs }, last_run)
+        Verdict::of(&history, &Snapshot { time, nodes, jobs }, last_run)
     }
 
     #[test]

@@ -16,8 +16,8 @@ use proto::agent::{Beat, GET_BINARY, Reply, Request, Update};
 use rustls::pki_types::CertificateDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::Message;
-use super::roster::Shared;
+use super::message::Message;
+use super::shared::Shared;
 
 /// Only root has a privileged port, so users can't even take up a slot. An agent tries again.
 const LIMITS: Limits = Limits {
@@ -69,7 +69,7 @@ impl Server {
         let line = proto::read_line(&mut reader, MAX_REQUEST_BYTES)?;
         let stream = reader.get_mut();
         if line.starts_with(GET_BINARY.as_bytes()) {
-            ensure!(self.shared.roster().holder(from).is_some(), "a stranger");
+            ensure!(self.shared.registry().holder(from).is_some(), "a stranger");
             // Joins and beats are brief, and stay within the limit so that few run at once.
             slot.authenticate_machine()?;
             let mut binary = File::open("/proc/self/exe")?;
@@ -101,15 +101,15 @@ impl Server {
         from: IpAddr,
         certificate: Option<&CertificateDer<'_>>,
     ) -> Result<Reply> {
-        let holder = match self.shared.roster() {
-            roster if !roster.is_active => return Ok(Reply::Standby),
-            roster => roster
+        let holder = match self.shared.registry() {
+            registry if !registry.is_active => return Ok(Reply::Standby),
+            registry => registry
                 .holder(from)
-                .filter(|(node, _)| roster.published.has(node))
+                .filter(|(node, _)| registry.published.has(node))
                 .cloned(),
         };
         match (request, holder) {
-            (Request::Addresses, _) => self.shared.roster().addresses().map(Reply::Addresses),
+            (Request::Addresses, _) => self.shared.registry().addresses().map(Reply::Addresses),
             (Request::Join { nonce }, Some((node, machine))) => {
                 self.join(&node, &machine, &nonce, from)
             }
@@ -136,7 +136,7 @@ impl Server {
             anyhow::bail!("this machine has joined already");
         }
         // Slurm takes a node's address by itself only as it powers up, which a replaced static node does not.
-        if self.shared.book.is_none() && !self.shared.roster().published.is_pushed(node) {
+        if self.shared.demand_store.is_none() && !self.shared.registry().published.is_pushed(node) {
             local::slurm().set_address(node, &from.to_string())?;
         }
         self.shared.tell(Message::Event(Event {
@@ -147,13 +147,13 @@ impl Server {
     }
 
     fn beat(&self, beat: Beat) -> Result<Reply> {
-        let mut roster = self.shared.roster();
-        let (published, seconds) = (roster.published.clone(), roster.beat_seconds());
-        let before = roster
+        let mut registry = self.shared.registry();
+        let (published, seconds) = (registry.published.clone(), registry.beat_seconds());
+        let before = registry
             .heard
             .insert(beat.node.clone(), (beat.clone(), Instant::now()));
-        let must_register = roster.unasked.contains(&beat.node);
-        drop(roster);
+        let must_register = registry.unasked.contains(&beat.node);
+        drop(registry);
         let before = before.map(|(before, _)| before);
         if let Some(error) = beat.error.as_ref().filter(|_| {
             before
@@ -166,7 +166,7 @@ impl Server {
             }));
         }
         if before.is_none_or(|before| before.condition != beat.condition) {
-            self.shared.tell(Message::Look);
+            self.shared.tell(Message::Poll);
         }
         let wanted = published.digest(&beat.node);
         let is_left_to_up = published.is_pushed(&beat.node) && beat.condition == Condition::Ready;

@@ -10,7 +10,7 @@ use proto::daemon::Status;
 
 pub(crate) enum Message {
     /// Poll the scheduler soon.
-    Look,
+    Poll,
     /// Slurm's resume program has asked for these nodes, each for a job or for none.
     Resume(Vec<(String, Option<String>)>, Instant),
     Listed(Result<Listing>),

@@ -9,15 +9,13 @@ pub(crate) mod message;
 mod operations;
 pub(crate) mod place;
 pub(crate) mod published;
-pub(crate) mod roster;
 pub(crate) mod scheduler;
+pub(crate) mod shared;
 mod slurmctld;
 pub(crate) mod socket;
 pub(crate) mod spending;
 mod store;
 mod templates;
 
-use self::message::Message;
 pub use self::place::Place;
-pub(crate) use self::roster::Shared;
 pub use crate::service::run;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use fleet::{Intent, Machine, Outcome, Progress, Work};
 
 use super::message::{Listing, Message};
-use super::roster::Shared;
+use super::shared::Shared;
 
 /// Creates and deletes are counted apart, so that slow deletes leave room for launches.
 const MAX_CONCURRENT_CALLS: usize = 12;
@@ -20,7 +20,7 @@ pub fn spawn_lister(shared: &Arc<Shared>) -> Result<Sender<bool>> {
     std::thread::Builder::new().spawn(move || {
         let mut is_taking_over = false;
         loop {
-            let (published, time) = (shared.roster().published.clone(), local::service::now());
+            let (published, time) = (shared.registry().published.clone(), local::service::now());
             let cloud = &published.cloud;
             let list = || {
                 let is_making = is_taking_over.then(|| cloud.is_making()).transpose()?;
@@ -37,7 +37,7 @@ pub fn spawn_lister(shared: &Arc<Shared>) -> Result<Sender<bool>> {
                 .as_ref()
                 .map_or(20, |listing| listing.machines.len() as u64 / 500);
             if let Ok(listing) = &listing {
-                shared.roster().set_machines(&listing.machines);
+                shared.registry().set_machines(&listing.machines);
             }
             shared.tell(Message::Listed(listing));
             std::thread::sleep(Duration::from_millis(250 * pages.max(1)));
@@ -145,7 +145,7 @@ impl CloudOperations {
 fn call(shared: &Shared, intent: &Intent, with_console: &[Machine]) {
     /// Many that fail at once fail alike.
     const MOST_CONSOLES: usize = 20;
-    let cloud = shared.roster().published.cloud.clone();
+    let cloud = shared.registry().published.cloud.clone();
     for machine in with_console.iter().take(MOST_CONSOLES) {
         let console = cloud
             .console(machine)

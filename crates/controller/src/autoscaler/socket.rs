@@ -11,9 +11,9 @@ use proto::daemon::{PATIENCE, Request, SOCKET, Status};
 use serde_json::{Value, to_value};
 
 use super::message::{Message, RolloutMessage};
-use super::roster::{FleetSlot, Shared};
+use super::shared::{FleetSlot, Shared};
+use crate::problems;
 use crate::storage::Folders;
-use crate::troubles;
 
 pub fn serve(fleet: &FleetSlot) -> Result<()> {
     host::disk::remove_file(SOCKET.as_ref())?;
@@ -52,24 +52,24 @@ fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
             "the daemon keeps no fleet; `slurmyard doctor` says why"
         );
         return Ok(to_value(Status {
-            problems: troubles::all(),
+            problems: problems::all(),
             damaged_files: Folders::of_host().damaged_files(),
             ..Status::default()
         })?);
     };
     Ok(match request {
-        Request::Resume(nodes) if nodes.is_empty() => to_value(shared.tell(Message::Look))?,
+        Request::Resume(nodes) if nodes.is_empty() => to_value(shared.tell(Message::Poll))?,
         Request::Resume(nodes) => {
             to_value(shared.tell(Message::Resume(nodes, std::time::Instant::now())))?
         }
         Request::History(node) => to_value(shared.store().history(&node))?,
         Request::Rollout(command) => to_value(ask_main_loop(shared, command)?)?,
         Request::Demand(call) => {
-            let book = shared
-                .book
+            let demand_store = shared
+                .demand_store
                 .as_ref()
                 .context("Slurm decides which of this cluster's machines there are")?;
-            to_value(book.take(&call, shared))?
+            to_value(demand_store.take(&call, shared))?
         }
         Request::Status => to_value(shared.status()?)?,
     })

@@ -5,11 +5,11 @@ use host::parallel::locked;
 use proto::demand::{Call, Overview, Refusal, Request};
 
 use super::ledger::Ledger;
-use super::store::Book;
+use super::store::DemandStore;
 use crate::autoscaler::message::Message;
-use crate::autoscaler::roster::Shared;
+use crate::autoscaler::shared::Shared;
 
-impl Book {
+impl DemandStore {
     /// A change that can't be stored is not made. Says whether there was one.
     pub(super) fn edit<T>(
         &self,
@@ -35,20 +35,20 @@ impl Book {
     }
 
     pub fn take(&self, call: &Call, shared: &Shared) -> Result<Request, Refusal> {
-        let published = shared.roster().published.clone();
+        let published = shared.registry().published.clone();
         let taken = self.edit(shared, |ledger| {
             ledger.take(call, &published.config.pools, local::service::now())
         });
         let (answer, is_changed) =
             taken.map_err(|error| Refusal::new(503, format!("{error:#}")))?;
         if is_changed {
-            shared.tell(Message::Look);
+            shared.tell(Message::Poll);
         }
         answer
     }
 
     pub fn overview(&self, shared: &Shared) -> Overview {
-        let published = shared.roster().published.clone();
+        let published = shared.registry().published.clone();
         let obstacles = locked(&self.obstacles).clone();
         locked(&self.ledger).overview(
             &published.config.pools,

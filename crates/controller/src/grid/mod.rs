@@ -24,29 +24,29 @@ use proto::demand::NOTICE;
 
 use self::reconcile::Inputs;
 use self::silence::Silence;
-use self::store::Book;
-use crate::autoscaler::roster::Shared;
+use self::store::DemandStore;
 use crate::autoscaler::scheduler::{PollContext, Scheduler, shortage};
+use crate::autoscaler::shared::Shared;
 use crate::autoscaler::spending::Users;
-use crate::troubles;
+use crate::problems;
 
 /// Who is charged for machines that are busy or on lease.
 const ACCOUNT: &str = "grid";
 
 pub struct Grid {
     shared: Arc<Shared>,
-    book: Arc<Book>,
+    demand_store: Arc<DemandStore>,
     silence: Silence,
 }
 
 impl Grid {
-    pub fn start(shared: &Arc<Shared>, book: &Arc<Book>) -> Result<Self> {
-        let served = (shared.clone(), book.clone());
+    pub fn start(shared: &Arc<Shared>, demand_store: &Arc<DemandStore>) -> Result<Self> {
+        let served = (shared.clone(), demand_store.clone());
         let serve = move || server::serve(&served.0, &served.1);
-        troubles::start("the demand API is not served", serve)?;
+        problems::start("the demand API is not served", serve)?;
         Ok(Self {
             shared: shared.clone(),
-            book: book.clone(),
+            demand_store: demand_store.clone(),
             silence: Silence::default(),
         })
     }
@@ -83,7 +83,7 @@ impl Scheduler for Grid {
         else {
             return Ok(None);
         };
-        let mut agents = self.shared.roster().agents();
+        let mut agents = self.shared.registry().agents();
         self.assume_ready(machines, &mut agents);
         let obstacles = config.pools.iter().filter_map(|pool| {
             let why = known.spending_stop.or(shortage(known.state, pool, now))?;
@@ -107,14 +107,14 @@ impl Scheduler for Grid {
             now,
         };
         let (demand, _) = self
-            .book
+            .demand_store
             .edit(&self.shared, |ledger| ledger.reconcile(&inputs))?;
-        *locked(&self.book.obstacles) = obstacles;
+        *locked(&self.demand_store.obstacles) = obstacles;
         Ok(Some(demand))
     }
 
     fn assume_ready(&self, machines: &[Machine], agents: &mut HashMap<String, Agent>) {
-        let kinds = &self.book.settings.nodesets;
+        let kinds = &self.demand_store.settings.nodesets;
         let trusted = machines.iter().filter(|machine| {
             machine.state == MachineState::Running
                 && kinds
@@ -143,7 +143,7 @@ impl Scheduler for Grid {
     fn apply_orders(&mut self, decided: &Decisions) -> Result<()> {
         if !decided.orders.is_empty() {
             let (now, orders) = (local::service::now(), decided.orders.iter());
-            self.book.edit(&self.shared, |ledger| {
+            self.demand_store.edit(&self.shared, |ledger| {
                 orders.for_each(|order| ledger.apply_orders(order, now))
             })?;
         }
@@ -151,7 +151,7 @@ impl Scheduler for Grid {
     }
 
     fn users(&self) -> Users {
-        let ledger = locked(&self.book.ledger);
+        let ledger = locked(&self.demand_store.ledger);
         let held = ledger.slots.iter().filter(|(_, slot)| slot.is_held());
         held.map(|(node, _)| (node.clone(), vec![(ACCOUNT.into(), 1.0)]))
             .collect()

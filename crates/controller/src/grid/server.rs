@@ -10,24 +10,25 @@ use proto::demand::{self, Call, Refusal};
 use rustls::ServerConfig;
 use serde::Serialize;
 
-use super::{Book, view};
-use crate::autoscaler::Shared;
+use super::store::DemandStore;
+use super::view;
+use crate::autoscaler::shared::Shared;
 
 struct Server {
     shared: Arc<Shared>,
-    book: Arc<Book>,
+    demand_store: Arc<DemandStore>,
     tls: Arc<ServerConfig>,
 }
 
-pub fn serve(shared: &Arc<Shared>, book: &Arc<Book>) -> Result<()> {
+pub fn serve(shared: &Arc<Shared>, demand_store: &Arc<DemandStore>) -> Result<()> {
     let authority = Authority::open(
         &disk::read_text(proto::CA_CERTIFICATE)?,
         &disk::read_text(proto::CA_KEY)?,
     )?;
     let server = Server {
-        tls: authority.server_for_callers(&book.settings.names)?,
+        tls: authority.server_for_callers(&demand_store.settings.names)?,
         shared: shared.clone(),
-        book: book.clone(),
+        demand_store: demand_store.clone(),
     };
     server::start(demand::PORT, Arc::new(server)).map(drop)
 }
@@ -73,7 +74,7 @@ impl Server {
                 "this needs a JSON body, with its Content-Length",
             ));
         }
-        let (body, overview) = (&request.body, || self.book.overview(&self.shared));
+        let (body, overview) = (&request.body, || self.demand_store.overview(&self.shared));
         let call = match parts[..] {
             [_, _, nodeset, "demand"] => Call::Scale(nodeset.into(), demand::parse(body)?),
             [_, _, nodeset, _] => Call::Lease(nodeset.into(), demand::parse(body)?),
@@ -89,7 +90,7 @@ impl Server {
                 )));
             }
         };
-        json(&self.book.take(&call, &self.shared)?)
+        json(&self.demand_store.take(&call, &self.shared)?)
     }
 }
 
@@ -99,7 +100,7 @@ impl Handler for Server {
     }
 
     fn token(&self) -> Option<&str> {
-        Some(&self.book.settings.token)
+        Some(&self.demand_store.settings.token)
     }
 
     fn handle(&self, request: Request) -> Result<Reply> {

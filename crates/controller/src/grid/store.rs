@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use crate::storage::{Document, Folders, settings};
 
 /// The ledger, as the daemon's threads share it.
-pub struct Book {
+pub struct DemandStore {
     pub(super) settings: Settings,
     pub(super) file: Document,
     /// Always as it is stored.
@@ -19,7 +19,7 @@ pub struct Book {
     pub(super) obstacles: Mutex<HashMap<String, String>>,
 }
 
-impl Book {
+impl DemandStore {
     /// `None` if the cluster has Slurm.
     pub fn open() -> Result<Option<Arc<Self>>> {
         let Some(settings) = settings::load_if_enabled(proto::demand::SETTINGS)? else {

@@ -21,27 +21,29 @@ use slurm::client::Client;
 
 use self::page::Liveness;
 use self::store::Store;
+use crate::poller::Poller;
+use crate::problems;
 use crate::storage::Folders;
-use crate::troubles;
-use crate::watch::Watch;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const ACCOUNTING: local::LocalSlurm = local::LocalSlurm(Duration::from_secs(10));
 
 struct Exporter {
-    watch: Arc<Watch>,
+    poller: Arc<Poller>,
     settings: DaemonSettings,
     tls: Arc<ServerConfig>,
     store: Mutex<Store>,
     accounting: Mutex<Option<Liveness>>,
 }
 
-pub fn start(watch: &Arc<Watch>) -> Result<()> {
-    let Some(settings) = crate::watch::settings::<DaemonSettings>(usage::DAEMON_SETTINGS)? else {
+pub fn start(poller: &Arc<Poller>) -> Result<()> {
+    let Some(settings) =
+        crate::storage::settings::load_if_enabled::<DaemonSettings>(usage::DAEMON_SETTINGS)?
+    else {
         return Ok(());
     };
     let exporter = Arc::new(Exporter {
-        watch: watch.clone(),
+        poller: poller.clone(),
         tls: net::monitoring::server_tls(&settings.access)?,
         settings,
         store: Mutex::new(Store::new(&Folders::of_host())),
@@ -50,7 +52,7 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
     let (one, other) = (exporter.clone(), exporter.clone());
     std::thread::Builder::new().spawn(move || one.ping_accounting_forever())?;
     std::thread::Builder::new().spawn(move || other.prune_forever())?;
-    troubles::start("the daemon can't serve metrics", move || {
+    problems::start("the daemon can't serve metrics", move || {
         server::start(proto::monitor::DAEMON_PORT, exporter.clone()).map(drop)
     })
 }
@@ -63,7 +65,7 @@ impl Exporter {
     /// Pings slurmdbd one call at a time. A call that hangs is killed.
     fn ping_accounting_forever(&self) {
         // The first call starts the polling of Slurm.
-        self.watch.latest();
+        self.poller.latest();
         let mut last = None;
         loop {
             let is_up = Client::new(&ACCOUNTING).ping_accounting().is_ok();
@@ -77,17 +79,17 @@ impl Exporter {
         loop {
             let before = local::service::now().saturating_sub(self.settings.keep_seconds);
             let is_pruned = self.store().prune(before).is_ok();
-            std::thread::sleep(if is_pruned { DAY } else { troubles::RETRY });
+            std::thread::sleep(if is_pruned { DAY } else { problems::RETRY });
         }
     }
 
     /// The fleet's machines that `up` does not list itself, for Prometheus's discovery.
     fn targets(&self, port: u16) -> Result<Value> {
         // After an error, Prometheus keeps the list that it has.
-        let (status, shared) = (self.watch.latest().fleet)
-            .zip(self.watch.fleet.get())
+        let (status, shared) = (self.poller.latest().fleet)
+            .zip(self.poller.fleet.get())
             .context("the fleet's machines are not known yet")?;
-        let published = shared.roster().published.clone();
+        let published = shared.registry().published.clone();
         let machines = status
             .nodes
             .values()
@@ -142,9 +144,9 @@ impl Handler for Exporter {
                     Reply::Json("{}".into())
                 }
                 ("/metrics", _) => {
-                    let (sight, accounting) = (self.watch.latest(), *locked(&self.accounting));
-                    let mixed = self.watch.findings.mixed_nodes();
-                    Reply::Page(page::of(&sight, accounting, mixed, local::service::now()))
+                    let (polled, accounting) = (self.poller.latest(), *locked(&self.accounting));
+                    let mixed = self.poller.findings.mixed_nodes();
+                    Reply::Page(page::of(&polled, accounting, mixed, local::service::now()))
                 }
                 (_, Some(port)) => Reply::Json(self.targets(port)?.to_string()),
                 _ => Reply::NotFound,

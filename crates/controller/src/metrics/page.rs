@@ -8,7 +8,7 @@ use proto::monitor::page::{Page, labels};
 use slurm::client::Job;
 use slurm::client::{Node, NodeState};
 
-use crate::watch::Sight;
+use crate::poller::PollResult;
 
 /// Snapshots come at least three times as often, unless slurmctld hangs.
 const STALE_SECONDS: u64 = 60;
@@ -22,16 +22,19 @@ pub struct Liveness {
 }
 
 pub fn of(
-    sight: &Sight,
+    polled: &PollResult,
     accounting: Option<Liveness>,
     mixed: Option<Vec<String>>,
     now: Time,
 ) -> Page {
-    let (mut page, last) = (Page::default(), sight.look.as_ref().map(|look| look.time));
+    let (mut page, last) = (
+        Page::default(),
+        polled.snapshot.as_ref().map(|snapshot| snapshot.time),
+    );
     let is_fresh = last.is_some_and(|time| now.saturating_sub(time) <= STALE_SECONDS);
-    let is_up = sight.problem.is_none() && is_fresh;
+    let is_up = polled.problem.is_none() && is_fresh;
     // A standby has neither a snapshot nor a problem, and leaves this metric to the active daemon.
-    let control = (last.is_some() || sight.problem.is_some()).then_some(Liveness { is_up, last });
+    let control = (last.is_some() || polled.problem.is_some()).then_some(Liveness { is_up, last });
     let daemons = [("slurmctld", control), ("slurmdbd", accounting)];
     let daemons = daemons.map(|(name, daemon)| Some((labels(&[("daemon", name)]), daemon?)));
     let daemons = daemons.iter().flatten();
@@ -47,11 +50,11 @@ pub fn of(
     );
     let help = "Whether the slurmctld beside this daemon is in charge, and answers.";
     page.one("daemon_in_charge", help, Some(is_up.into()));
-    if let Some(look) = &sight.look {
-        add_nodes(&look.nodes, &mut page);
-        add_queue(&look.jobs, now, &mut page);
+    if let Some(snapshot) = &polled.snapshot {
+        add_nodes(&snapshot.nodes, &mut page);
+        add_queue(&snapshot.jobs, now, &mut page);
     }
-    if let Some(fleet) = sight.fleet.as_ref().filter(|fleet| fleet.is_active) {
+    if let Some(fleet) = polled.fleet.as_ref().filter(|fleet| fleet.is_active) {
         add_fleet(fleet, &mut page);
     }
     let help = "How many nodes the audit finds with more than one tenant.";
@@ -214,9 +217,9 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::watch::Look;
+    use crate::poller::Snapshot;
 
-    fn sight(jobs: Vec<Job>) -> Sight {
+    fn polled(jobs: Vec<Job>) -> PollResult {
         let node = |(state, number): (&str, u8)| Node {
             name: format!("n{number}"),
             state: state.parse().unwrap(),
@@ -227,13 +230,13 @@ mod tests {
         };
         let states = "idle+cloud+powered_down idle+not_responding mixed+drain allocated+powering_up+not_responding";
         let nodes = states.split(' ').zip(1..).map(node).collect();
-        Sight {
-            look: Some(Arc::new(Look {
+        PollResult {
+            snapshot: Some(Arc::new(Snapshot {
                 time: 1000,
                 nodes,
                 jobs,
             })),
-            ..Sight::default()
+            ..PollResult::default()
         }
     }
 
@@ -256,8 +259,8 @@ mod tests {
             name: "a\"} 1\n\\".into(),
             ..Job::default()
         };
-        let sight = sight(vec![job("7_[1-9:2,12%3]", "PENDING"), job("8", "RUNNING")]);
-        let page = of(&sight, None, Some(vec!["n3".into()]), 1001);
+        let polled = polled(vec![job("7_[1-9:2,12%3]", "PENDING"), job("8", "RUNNING")]);
+        let page = of(&polled, None, Some(vec!["n3".into()]), 1001);
         let lines = [
             r#"slurm_up{daemon="slurmctld"} 1"#,
             r#"nodes{state="off"} 1"#,
@@ -274,13 +277,13 @@ mod tests {
 
     #[test]
     fn an_old_look_is_marked_and_what_is_unknown_is_left_out() {
-        let page = of(&sight(Vec::new()), None, None, 1100);
+        let page = of(&polled(Vec::new()), None, None, 1100);
         let lines = [
             r#"slurm_up{daemon="slurmctld"} 0"#,
             r#"slurm_answer_age_seconds{daemon="slurmctld"} 100"#,
         ];
         assert_lines(&page, &lines);
-        let standby = of(&Sight::default(), None, None, 1100).0;
+        let standby = of(&PollResult::default(), None, None, 1100).0;
         let samples = Vec::from_iter(standby.lines().filter(|line| !line.starts_with('#')));
         assert_eq!(samples, ["slurmyard_daemon_in_charge 0"]);
     }

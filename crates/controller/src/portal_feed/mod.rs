@@ -20,9 +20,9 @@ use proto::portal::{Ask, CLIENT_NAME, FEED_CONFIG, FEED_PORT, FeedConfig};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use self::listener::{Listener, Stream};
-use crate::watch::Watch;
+use crate::poller::Poller;
 
-pub fn start(watch: &Arc<Watch>) -> Result<()> {
+pub fn start(poller: &Arc<Poller>) -> Result<()> {
     let Some(FeedConfig { history_days }) = crate::storage::settings::load_if_enabled(FEED_CONFIG)?
     else {
         return Ok(());
@@ -30,11 +30,11 @@ pub fn start(watch: &Arc<Watch>) -> Result<()> {
     let (certificate, key) = (read_text(proto::CA_CERTIFICATE)?, read_text(proto::CA_KEY)?);
     let tls = Authority::open(&certificate, &key)?.server()?;
     let socket = net::listen(FEED_PORT)?;
-    let watch = watch.clone();
+    let poller = poller.clone();
     let handle = move |stream, slot: &Slot| {
         let stream = admit(stream, tls.clone())?;
         slot.authenticate_machine()?;
-        answer(&watch, stream, history_days)
+        answer(&poller, stream, history_days)
     };
     std::thread::Builder::new()
         .spawn(move || connections::serve(&socket, Limits::USUAL, handle))?;
@@ -54,10 +54,10 @@ fn admit(mut stream: TcpStream, tls: Arc<ServerConfig>) -> Result<Stream> {
     Ok(StreamOwned::new(connection, stream))
 }
 
-fn answer(watch: &Arc<Watch>, mut stream: Stream, days: u32) -> Result<()> {
+fn answer(poller: &Arc<Poller>, mut stream: Stream, days: u32) -> Result<()> {
     let runs = Path::new(health::RUNS_DIR);
     match proto::decode(&proto::read_line(&mut BufReader::new(&mut stream), 4096)?)? {
-        Ask::Follow => follow(watch, stream, days),
+        Ask::Follow => follow(poller, stream, days),
         Ask::Runs => proto::send(&mut stream, &local::verify_runs::kept_runs(runs))?,
         Ask::Report(id) => {
             let path = health::is_run_id(&id).then(|| runs.join(id).join(health::REPORT_FILE));
@@ -67,7 +67,7 @@ fn answer(watch: &Arc<Watch>, mut stream: Stream, days: u32) -> Result<()> {
     Ok(())
 }
 
-fn follow(watch: &Arc<Watch>, stream: Stream, days: u32) {
+fn follow(poller: &Arc<Poller>, stream: Stream, days: u32) {
     let listener = &Listener {
         stream: Mutex::new(stream),
         expects_history: AtomicBool::new(false),
@@ -77,7 +77,7 @@ fn follow(watch: &Arc<Watch>, stream: Stream, days: u32) {
     // Apart, so that a stuck slurmdbd never delays the queue.
     std::thread::scope(|scope| {
         scope.spawn(|| end(history::keep_sending(listener, days)));
-        end(queue::keep_sending(watch, listener));
+        end(queue::keep_sending(poller, listener));
         let stream = listener.stream.lock();
         let _ = stream.map(|stream| stream.sock.shutdown(std::net::Shutdown::Both));
     });

@@ -11,59 +11,61 @@ use proto::tenants::{OPEN, RULES, Rules};
 use slurm::client::Job;
 
 use super::listener::Listener;
-use crate::watch::{Look, Watch};
+use crate::poller::{Poller, Snapshot};
 
 const MOST_EVENTS: u32 = 10_000;
 
 /// Returns when the other controller is in charge, so that the portal goes there.
-pub fn keep_sending(watch: &Arc<Watch>, listener: &Listener) -> Result<()> {
+pub fn keep_sending(poller: &Arc<Poller>, listener: &Listener) -> Result<()> {
     let (mut round, mut last_event) = (0, 0);
-    let mut sent: Option<(Arc<Look>, Vec<Node>)> = None;
+    let mut sent: Option<(Arc<Snapshot>, Vec<Node>)> = None;
     while !listener.is_gone.load(Ordering::Relaxed) {
-        let sight = watch.after(round);
-        let is_late = std::mem::replace(&mut round, sight.round) == sight.round;
+        let polled = poller.after(round);
+        let is_late = std::mem::replace(&mut round, polled.round) == polled.round;
         let lateness = is_late.then(|| "Slurm has not answered for a minute".into());
-        if let Some(problem) = sight.problem.or(lateness) {
+        if let Some(problem) = polled.problem.or(lateness) {
             listener.send(&Update::QueueProblem(problem))?;
             continue;
         }
-        let Some(look) = sight.look else { break };
+        let Some(snapshot) = polled.snapshot else {
+            break;
+        };
         let mut events = Vec::new();
         // Without the fleet's history the queue is still sent, and these follow once they can be read.
-        if let Some(fleet) = watch.fleet.get()
+        if let Some(fleet) = poller.fleet.get()
             && let Ok(later) = fleet.store().events_after(last_event, MOST_EVENTS)
         {
             (events, last_event) = later;
         }
-        let old_jobs = sent.iter().flat_map(|(look, _)| &look.jobs);
+        let old_jobs = sent.iter().flat_map(|(snapshot, _)| &snapshot.jobs);
         let mut old: HashMap<u32, &Job> = old_jobs.map(|job| (job.number, job)).collect();
-        let changed = look
+        let changed = snapshot
             .jobs
             .iter()
             .filter(|job| old.remove(&job.number) != Some(job));
-        let (changed, nodes) = (changed.map(Into::into).collect(), nodes(&look));
+        let (changed, nodes) = (changed.map(Into::into).collect(), nodes(&snapshot));
         if !old.is_empty() {
             listener.expects_history.store(true, Ordering::Relaxed);
         }
         listener.send(&Update::Queue {
             nodes: (sent.as_ref().is_none_or(|(_, old)| *old != nodes)).then(|| nodes.clone()),
             present: (sent.is_none() || !old.is_empty())
-                .then(|| look.jobs.iter().map(|job| job.number).collect()),
+                .then(|| snapshot.jobs.iter().map(|job| job.number).collect()),
             changed,
             events,
         })?;
-        sent = Some((look, nodes));
+        sent = Some((snapshot, nodes));
     }
     Ok(())
 }
 
-fn nodes(look: &Look) -> Vec<Node> {
+fn nodes(snapshot: &Snapshot) -> Vec<Node> {
     let rules = Rules::load(RULES.as_ref())
         .ok()
         .flatten()
         .unwrap_or_default();
     let mut tenants = HashMap::new();
-    for job in look.jobs.iter().filter(|job| !job.nodes.is_empty()) {
+    for job in snapshot.jobs.iter().filter(|job| !job.nodes.is_empty()) {
         let tenant = rules.tenant(job.into());
         if tenant != OPEN {
             tenants.extend(job.nodes.iter().map(|node| (node, tenant.clone())));
@@ -78,5 +80,5 @@ fn nodes(look: &Look) -> Vec<Node> {
         memory_mib: node.memory_mib,
         tenant: tenants.get(&node.name).cloned(),
     };
-    look.nodes.iter().map(describe).collect()
+    snapshot.nodes.iter().map(describe).collect()
 }

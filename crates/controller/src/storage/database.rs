@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode};
 
 use super::folders::{Folders, set_aside};
-use crate::troubles;
+use crate::problems;
 
 pub struct Schema {
     pub file: &'static str,
@@ -120,7 +120,7 @@ impl Database {
             Ok(outcome)
         });
         let what = format!("the daemon can't save {}", self.path.display());
-        troubles::note(&what, &outcome);
+        problems::note(&what, &outcome);
         outcome.context(what)
     }
 }

@@ -8,7 +8,7 @@ use host::disk::{self, NewerFormat, Stored};
 
 use super::folders::{Folders, set_aside};
 use super::spare::Spare;
-use crate::troubles;
+use crate::problems;
 
 pub struct Document {
     path: PathBuf,
@@ -72,7 +72,7 @@ impl Document {
         let is_behind = own.is_err() || !self.spare.is_on_disk();
         self.is_behind.store(is_behind, Ordering::Relaxed);
         let what = format!("the daemon can't save {}", self.path.display());
-        troubles::note(&what, &own);
+        problems::note(&what, &own);
         if own.is_ok() || spare.is_err() {
             return own;
         }

@@ -7,7 +7,7 @@ use host::disk::{self, NewerFormat, Stored};
 
 use super::folders::Folders;
 use super::spare::Spare;
-use crate::troubles;
+use crate::problems;
 
 fn spare(path: &str) -> Spare {
     let name = path.trim_start_matches('/').replace('/', "-");
@@ -28,7 +28,7 @@ pub fn load<T: Stored>(path: &str) -> Result<T> {
     };
     let loaded: Result<T> = read();
     let what = format!("the daemon can't use {path} until `slurmyard up` writes it again");
-    troubles::note(&what, &loaded);
+    problems::note(&what, &loaded);
     loaded.or_else(|error| {
         let last_good = (!error.is::<NewerFormat>()).then(|| spare.load()).flatten();
         last_good.with_context(|| format!("there is no usable copy of {path}"))

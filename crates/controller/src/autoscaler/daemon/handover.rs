@@ -14,7 +14,7 @@ use super::{Daemon, ShareContents};
 use crate::autoscaler::place::Place;
 use crate::autoscaler::spending::MonthlyCosts;
 use crate::autoscaler::templates;
-use crate::troubles::attempt;
+use crate::problems::attempt;
 
 const ROLLOUT_FILES: [&str; 2] = ["slurmyard-rollout.json", "slurmyard-rollout.spare.json"];
 const TEMPLATES_FILES: [&str; 2] = ["slurmyard-shapes.json", "slurmyard-shapes.spare.json"];

@@ -21,15 +21,15 @@ use super::message::{Listing, Message};
 use super::operations::{self, CloudOperations};
 use super::place::Place;
 use super::published::{self, Published, Stamp};
-use super::roster::{FleetSlot, MachineRegistry, Shared};
 use super::scheduler::{PollContext, Scheduler};
+use super::shared::{FleetSlot, MachineRegistry, Shared};
 use super::slurmctld::{self, Slurmctld};
 use super::store::Store;
 use super::{agents, events, socket, spending};
 use crate::grid::Grid;
-use crate::grid::store::Book;
+use crate::grid::store::DemandStore;
+use crate::problems::{self, attempt};
 use crate::storage::Folders;
-use crate::troubles::{self, attempt};
 
 /// The least and the most time between two polls of the scheduler, unless they are slow.
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
@@ -98,26 +98,26 @@ struct ShareContents {
 pub fn run_main_loop(
     place: Place,
     published: Arc<Published>,
-    book: Option<Arc<Book>>,
+    demand_store: Option<Arc<DemandStore>>,
     slot: &FleetSlot,
 ) -> Result<()> {
     let store = Store::open(&Folders::of_host());
     let stored = store.state().cloned();
     let (inbox, messages) = mpsc::channel();
     let shared = Arc::new(Shared {
-        roster: Mutex::new(MachineRegistry::new(published.clone())),
+        registry: Mutex::new(MachineRegistry::new(published.clone())),
         store: Mutex::new(store),
-        book,
+        demand_store,
         inbox,
     });
-    let scheduler: Box<dyn Scheduler> = match &shared.book {
-        Some(book) => Box::new(Grid::start(&shared, book)?),
+    let scheduler: Box<dyn Scheduler> = match &shared.demand_store {
+        Some(demand_store) => Box::new(Grid::start(&shared, demand_store)?),
         None => Box::new(Slurmctld::new(place, shared.clone())),
     };
     slot.get_or_init(|| shared.clone());
     let (user, served) = (published.config.slurm_user.clone(), shared.clone());
-    troubles::start("Slurm can't call the daemon", move || socket::admit(&user))?;
-    troubles::start("no node's agent is served", move || agents::serve(&served))?;
+    problems::start("Slurm can't call the daemon", move || socket::admit(&user))?;
+    problems::start("no node's agent is served", move || agents::serve(&served))?;
     let mut daemon = Daemon {
         place,
         scheduler,
@@ -201,7 +201,7 @@ enum NextStep {
 impl Daemon {
     fn handle(&mut self, message: Message) -> NextStep {
         match message {
-            Message::Look => return NextStep::PollSoon,
+            Message::Poll => return NextStep::PollSoon,
             Message::Resume(nodes, when) => {
                 let is_usable = |poll: &&mut Poll| {
                     poll.began < when && poll.began.elapsed() < 10 * POLL_INTERVALS.1
@@ -272,7 +272,7 @@ impl Daemon {
         let loaded = Published::load(Some(&self.published), &is_needed);
         if let Some(published) = attempt("what `up` published can't be used", loaded) {
             self.published = Arc::new(published);
-            self.shared.roster().published = self.published.clone();
+            self.shared.registry().published = self.published.clone();
         }
     }
 
@@ -301,7 +301,7 @@ impl Daemon {
             self.take_charge();
         }
         let is_active = self.poll.is_some() || !has_backup;
-        (self.is_active, self.shared.roster().is_active) = (is_active, is_active);
+        (self.is_active, self.shared.registry().is_active) = (is_active, is_active);
     }
 
     /// Drops the poll while what the other controller left can't be read, or its rollout would be forgotten.
@@ -351,7 +351,7 @@ impl Daemon {
         if self.taking_over.is_some() {
             self.fleet.state.distrust_lists(local::service::now());
         }
-        let (stop, mut agents) = (self.spending_stop(), self.shared.roster().agents());
+        let (stop, mut agents) = (self.spending_stop(), self.shared.registry().agents());
         self.scheduler.assume_ready(&listing.machines, &mut agents);
         let observed = Observation {
             demand: &poll.demand,

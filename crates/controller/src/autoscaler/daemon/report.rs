@@ -8,8 +8,8 @@ use proto::daemon::{NodeReport, Status};
 use super::Daemon;
 use crate::autoscaler::scheduler::shortage;
 use crate::autoscaler::{published, spending};
+use crate::problems;
 use crate::storage::Folders;
-use crate::troubles;
 
 impl Daemon {
     pub(super) fn status(&self) -> Status {
@@ -22,9 +22,9 @@ impl Daemon {
                 }
             }
         }
-        let roster = self.shared.roster();
+        let registry = self.shared.registry();
         for machine in self.listing.iter().flat_map(|listing| &listing.machines) {
-            let beat = roster
+            let beat = registry
                 .heard
                 .get(&machine.node)
                 .map(|(beat, _)| beat)
@@ -46,7 +46,7 @@ impl Daemon {
             };
             nodes.insert(machine.node.clone(), report);
         }
-        drop(roster);
+        drop(registry);
         for (node, backoff) in state
             .backoffs
             .iter()
@@ -78,10 +78,10 @@ impl Daemon {
             rollout: self.rollout_report(),
             grid: self
                 .shared
-                .book
+                .demand_store
                 .as_ref()
-                .map(|book| book.overview(&self.shared)),
-            problems: [troubles::all(), self.warnings()].concat(),
+                .map(|demand_store| demand_store.overview(&self.shared)),
+            problems: [problems::all(), self.warnings()].concat(),
             damaged_files: Folders::of_host().damaged_files(),
             nodes,
             spending: self.spending.clone(),

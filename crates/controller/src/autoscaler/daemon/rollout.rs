@@ -8,7 +8,7 @@ use proto::rollout::Report;
 
 use super::Daemon;
 use crate::autoscaler::message::{Message, RolloutMessage};
-use crate::troubles::attempt;
+use crate::problems::attempt;
 
 impl Daemon {
     pub(super) fn rollout_report(&self) -> Report {

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use slurm::client::Node;
 
-use crate::autoscaler::roster::Shared;
+use crate::autoscaler::shared::Shared;
 
 /// So that the first look at a large cluster holds up no decision for long.
 const MOST_AT_ONCE: usize = 2000;
@@ -41,11 +41,11 @@ impl Addresses {
             return Ok(());
         }
         let held = || {
-            let roster = shared.roster();
-            let held = roster.held_addresses();
+            let registry = shared.registry();
+            let held = registry.held_addresses();
             HashMap::<_, _>::from_iter(held.map(|(node, address)| (node.clone(), address)))
         };
-        let published = shared.roster().published.clone();
+        let published = shared.registry().published.clone();
         let before = held();
         let mut due = std::mem::take(&mut self.due);
         due.retain(|node| published.has(node));

@@ -17,10 +17,10 @@ use slurm::client::Job;
 pub use self::demand::note_resumed;
 use self::topology::Topology;
 use super::place::Place;
-use super::roster::Shared;
 use super::scheduler::{PollContext, Scheduler};
+use super::shared::Shared;
 use super::spending::Users;
-use crate::troubles::attempt;
+use crate::problems::attempt;
 use local::service::one_line;
 
 pub struct Slurmctld {
@@ -133,7 +133,8 @@ impl Scheduler for Slurmctld {
                 demand.power == Power::Off && demand.drain_state == DrainState::AutoDrained
             })
         });
-        self.shared.roster().unasked = unasked.map(|(node, _)| node).chain(off).cloned().collect();
+        self.shared.registry().unasked =
+            unasked.map(|(node, _)| node).chain(off).cloned().collect();
         answer
     }
 

@@ -15,8 +15,8 @@ use proto::daemon::History;
 
 use self::records::{Join, Records};
 use super::spending::MonthlyCosts;
+use crate::problems;
 use crate::storage::{Database, Folders, Spare};
-use crate::troubles;
 
 const MOST_UNSAVED_EVENTS: usize = 20_000;
 /// A new process charges the time since they were saved, so this loses nothing.
@@ -118,7 +118,7 @@ impl Store {
     }
 
     fn may_retry(&self) -> bool {
-        (self.failed_at).is_none_or(|time| time.elapsed() > troubles::RETRY)
+        (self.failed_at).is_none_or(|time| time.elapsed() > problems::RETRY)
     }
 
     /// A failure shows in `status`, and [`Self::catch_up`] tries again.

@@ -11,12 +11,11 @@ use host::parallel::locked;
 use slurm::client::{Job, Node};
 
 use crate::autoscaler::place::Place;
-use crate::autoscaler::roster::FleetSlot;
-pub use crate::storage::settings::load_if_enabled as settings;
+use crate::autoscaler::shared::FleetSlot;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
-pub struct Look {
+pub struct Snapshot {
     pub time: fleet::Time,
     /// Each once.
     pub nodes: Vec<Node>,
@@ -24,9 +23,9 @@ pub struct Look {
 }
 
 #[derive(Clone, Default)]
-pub struct Sight {
+pub struct PollResult {
     /// The last that worked. `None` while the other controller is in charge.
-    pub look: Option<Arc<Look>>,
+    pub snapshot: Option<Arc<Snapshot>>,
     /// Why there is no newer one.
     pub problem: Option<String>,
     pub fleet: Option<Arc<proto::daemon::Status>>,
@@ -51,69 +50,69 @@ impl Findings {
     }
 }
 
-pub struct Watch {
+pub struct Poller {
     place: Place,
     pub fleet: FleetSlot,
     pub findings: Findings,
-    sight: Mutex<Sight>,
+    polled: Mutex<PollResult>,
     renewed: Condvar,
-    looker: OnceLock<()>,
+    thread: OnceLock<()>,
 }
 
-impl Watch {
+impl Poller {
     pub fn new(place: Place, fleet: FleetSlot) -> Arc<Self> {
         Arc::new(Self {
             place,
             fleet,
             findings: Findings::default(),
-            sight: Mutex::default(),
+            polled: Mutex::default(),
             renewed: Condvar::new(),
-            looker: OnceLock::new(),
+            thread: OnceLock::new(),
         })
     }
 
     /// Never waits for Slurm. Nothing looks at it until a reader has asked.
-    pub fn latest(self: &Arc<Self>) -> Sight {
-        self.sight().clone()
+    pub fn latest(self: &Arc<Self>) -> PollResult {
+        self.polled().clone()
     }
 
     /// Waits for a later round, but for no more than a minute.
-    pub fn after(self: &Arc<Self>, round: u64) -> Sight {
+    pub fn after(self: &Arc<Self>, round: u64) -> PollResult {
         let waited =
             self.renewed
-                .wait_timeout_while(self.sight(), Duration::from_secs(60), |sight| {
-                    sight.round <= round
+                .wait_timeout_while(self.polled(), Duration::from_secs(60), |polled| {
+                    polled.round <= round
                 });
         waited.unwrap_or_else(PoisonError::into_inner).0.clone()
     }
 
-    fn sight(self: &Arc<Self>) -> MutexGuard<'_, Sight> {
-        self.looker.get_or_init(|| {
-            let watch = self.clone();
-            std::thread::spawn(move || watch.keep_looking());
+    fn polled(self: &Arc<Self>) -> MutexGuard<'_, PollResult> {
+        self.thread.get_or_init(|| {
+            let poller = self.clone();
+            std::thread::spawn(move || poller.keep_polling());
         });
-        locked(&self.sight)
+        locked(&self.polled)
     }
 
-    fn keep_looking(self: &Arc<Self>) {
+    fn keep_polling(self: &Arc<Self>) {
         loop {
             let began = Instant::now();
-            let look = self.look();
+            let snapshot = self.poll();
             let fleet = self.fleet.get().and_then(|shared| shared.status().ok());
-            let mut sight = self.sight();
-            sight.problem = look.as_ref().err().map(|error| format!("{error:#}"));
-            if let Ok(look) = look {
-                sight.look = look.map(Arc::new);
+            let mut polled = self.polled();
+            polled.problem = snapshot.as_ref().err().map(|error| format!("{error:#}"));
+            if let Ok(snapshot) = snapshot {
+                polled.snapshot = snapshot.map(Arc::new);
             }
-            (sight.fleet, sight.round) = (fleet.map(Arc::new), sight.round + 1);
-            drop(sight);
+            (polled.fleet, polled.round) = (fleet.map(Arc::new), polled.round + 1);
+            drop(polled);
             self.renewed.notify_all();
             // Slurm has other work, so a cluster that is slow to look at is looked at less.
             std::thread::sleep((3 * began.elapsed()).clamp(PAUSE, 10 * PAUSE));
         }
     }
 
-    fn look(&self) -> Result<Option<Look>> {
+    fn poll(&self) -> Result<Option<Snapshot>> {
         if !self.place.is_in_charge()? {
             return Ok(None);
         }
@@ -123,7 +122,7 @@ impl Watch {
             HashSet::new(),
         );
         nodes.retain(|node| seen.insert(node.name.clone()));
-        Ok(Some(Look {
+        Ok(Some(Snapshot {
             time,
             nodes,
             jobs: local::slurm().queue()?,

@@ -10,7 +10,7 @@ use host::parallel::locked;
 pub const RETRY: Duration = Duration::from_secs(3);
 
 /// By what failed, why.
-static TROUBLES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+static PROBLEMS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 /// A failure is logged once, and shown until the same thing next works.
 pub fn attempt<T>(what: &str, outcome: Result<T>) -> Option<T> {
@@ -21,17 +21,17 @@ pub fn attempt<T>(what: &str, outcome: Result<T>) -> Option<T> {
 /// Like [`attempt`], for a caller that passes the error on.
 pub fn note<T>(what: &str, outcome: &Result<T>) {
     let Err(error) = outcome else {
-        return drop(locked(&TROUBLES).remove(what));
+        return drop(locked(&PROBLEMS).remove(what));
     };
     let text = format!("{what}: {error:#}");
-    let before = locked(&TROUBLES).insert(what.into(), text.clone());
+    let before = locked(&PROBLEMS).insert(what.into(), text.clone());
     if before.as_ref() != Some(&text) {
         tracing::warn!("{text}");
     }
 }
 
 pub fn all() -> Vec<String> {
-    locked(&TROUBLES).values().cloned().collect()
+    locked(&PROBLEMS).values().cloned().collect()
 }
 
 /// Starts one part of the daemon. If that fails it is tried again and again, while the other parts run.

@@ -15,7 +15,7 @@ use proto::daemon::{PATIENCE, Status};
 use super::message::Message;
 use super::published::Published;
 use super::store::Store;
-use crate::grid::store::Book;
+use crate::grid::store::DemandStore;
 
 /// All agents together beat no more often than this in a second.
 const BEATS_A_SECOND: usize = 200;
@@ -24,10 +24,10 @@ const BEATS_A_SECOND: usize = 200;
 pub type FleetSlot = Arc<OnceLock<Arc<Shared>>>;
 
 pub struct Shared {
-    pub roster: Mutex<MachineRegistry>,
+    pub registry: Mutex<MachineRegistry>,
     pub store: Mutex<Store>,
     /// Present only if the cluster has no Slurm.
-    pub book: Option<Arc<Book>>,
+    pub demand_store: Option<Arc<DemandStore>>,
     pub inbox: Sender<Message>,
 }
 
@@ -45,8 +45,8 @@ pub struct MachineRegistry {
 }
 
 impl Shared {
-    pub fn roster(&self) -> MutexGuard<'_, MachineRegistry> {
-        locked(&self.roster)
+    pub fn registry(&self) -> MutexGuard<'_, MachineRegistry> {
+        locked(&self.registry)
     }
 
     pub fn store(&self) -> MutexGuard<'_, Store> {
