@@ -93,10 +93,12 @@ fn assert_heterogeneous_job_is_requeued_whole(project: &Project) {
     // Here Slurm requeues the first component before the daemon can act.
     project.root("ctl", "scontrol update node=n4 state=down reason=fan");
     await_both("PENDING");
-    project.root("ctl", "scontrol update node=n4 state=resume");
+    // Backfill runs only after a change, so the node must return after the requeue's delay of `cred_expire`.
+    project.root("ctl", "sleep 8; scontrol update node=n4 state=resume");
     project.user(&format!("touch release-{job}"));
     eventually("COMPLETED COMPLETED", || {
-        project.user(&format!("sacct -nXP -j {job} -o state | xargs"))
+        let waiting = "squeue -h -t PD -o '%i %r %S'";
+        project.user(&format!("sacct -nXP -j {job} -o state | xargs; {waiting}"))
     });
 }
 
