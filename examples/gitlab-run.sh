@@ -1,8 +1,8 @@
 #!/bin/sh
 # The `run_exec` of a GitLab runner's custom executor. $1 is the script of one stage of a job.
-# That is in a folder which nodes don't have, so it goes by standard input.
+# The nodes cannot see that script's directory, so the script is sent over standard input.
 
-# The runner signals this whole process group. pack passes that on, and this shell waits for it.
+# The runner signals this whole process group. pack forwards the signal, and this shell waits for pack.
 trap : TERM
 # shellcheck disable=SC2016 # The node's shell expands it.
 slurmyard pack --cpus "${CUSTOM_ENV_CI_CPUS:-1}" --mem "${CUSTOM_ENV_CI_MEM:-1G}" \
