@@ -99,6 +99,12 @@ pub fn status(context: Context<'_>) -> Result<Status> {
                 Health::Degraded
             }
         };
+    } else if !machines.is_empty() {
+        let names = Vec::from_iter(machines.iter().map(|machine| &machine.name));
+        status.problems.push(format!(
+            "its stopped machines still exist ({}); `slurmyard up` starts them, and `slurmyard down` deletes them",
+            slurm::hostlist::short_list(&names)
+        ));
     }
     Ok(status)
 }

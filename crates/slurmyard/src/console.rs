@@ -36,6 +36,7 @@ impl Terminal {
             yes: global.yes,
             confirmed: global.confirm.clone(),
             rewrites: stderr().is_terminal()
+                && global.log_level() <= tracing::Level::INFO
                 && std::env::var("TERM").is_ok_and(|term| term != "dumb"),
             start: Instant::now(),
             progress: Mutex::default(),
@@ -144,7 +145,7 @@ impl Console for Terminal {
         }
         let answer = self.ask(&format!("{question} [y/N]"))?;
         if !matches!(answer.to_lowercase().as_str(), "y" | "yes") {
-            bail!("stopped at your wish");
+            bail!("cancelled, because you did not confirm");
         }
         Ok(())
     }

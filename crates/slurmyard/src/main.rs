@@ -1,12 +1,11 @@
-//! slurmyard: arguments in, words out.
+//! The `slurmyard` binary: parses arguments, calls the other crates, and prints their results.
 
 mod args;
-mod cluster_commands;
+mod cluster;
 mod commands;
 mod console;
-mod file_commands;
-mod internal;
-mod manual;
+mod logging;
+mod places;
 mod privileges;
 mod provider;
 mod show;
@@ -14,10 +13,9 @@ mod simcloud_commands;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::Parser;
 
-use args::{Args, Command};
+use args::Args;
 use console::Terminal;
 
 /// The exit codes, which users script against.
@@ -31,29 +29,10 @@ enum Exit {
 
 fn main() -> ExitCode {
     let Args { global, command } = Args::parse();
+    logging::init(global.log_level());
     let terminal = Terminal::new(&global);
-    let outcome = run(command, &global, &terminal);
+    let outcome = command.run(&global, &terminal);
     terminal.clear();
     let exit = outcome.unwrap_or_else(|error| show::failure(&error, &terminal));
     ExitCode::from(exit as u8)
-}
-
-fn run(command: Command, global: &args::Global, terminal: &Terminal) -> Result<Exit> {
-    commands::grid::refuse_without_slurm(&command, global)?;
-    match command {
-        Command::File(command) => file_commands::run(command, global, terminal),
-        Command::Cluster(command) => cluster_commands::run(command, global, terminal),
-        Command::Tenants(args) => commands::tenants::run(args, global, terminal),
-        Command::Pack(args) => commands::pack::run(args, global, terminal),
-        Command::Report(args) => commands::report::run(args, global, terminal),
-        Command::Verify(args) => commands::verify::run(args, global, terminal),
-        Command::Portal(args) => commands::portal::run(args, global, terminal),
-        Command::Image(command) => commands::image::run(command, global, terminal),
-        Command::Rollout(command) => commands::rollout::run(command, global, terminal),
-        Command::Grid(command) => commands::grid::run(command, global, terminal),
-        Command::Doctor(command) => commands::doctor::run(command, global, terminal),
-        Command::Reimage(command) => commands::reimage::run(command, global, terminal),
-        Command::Manual(command) => manual::run(command),
-        Command::Internal(command) => internal::run(command, global, terminal),
-    }
 }

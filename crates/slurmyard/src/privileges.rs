@@ -6,7 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 /// What the program reads from its environment, and sudo would drop.
-const KEPT: [&str; 9] = [
+const KEPT: [&str; 10] = [
+    "SLURMYARD_LOG",
     "SLURMYARD_STATE_DIR",
     "SLURMYARD_CACHE_DIR",
     "SLURMYARD_HOST_BINARY",

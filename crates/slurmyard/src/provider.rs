@@ -11,7 +11,7 @@ use simcloud::rehearsal;
 use spec::{Cluster, Identity, Loaded, Os};
 
 use crate::args::Global;
-use crate::cluster_commands::places;
+use crate::places::places;
 use crate::privileges;
 
 /// A cluster, reached.

@@ -178,6 +178,12 @@ fn causes(case: &Case, visit: &Visit) -> Vec<Finding> {
         causes.push(broken(Link::Machine, problem, "run `slurmyard up`"));
         return causes;
     }
+    if found.has_edited_conf && !case.is_unfinished {
+        let problem = "/etc/slurm/slurm.conf was edited by hand, so the cluster file's policies may not be in force";
+        let fix =
+            "move any edit that you want to keep into the cluster file, then run `slurmyard up`";
+        causes.push(broken(Link::State, problem, fix));
+    }
     causes.extend(found.problems.iter().map(|(service, problem)| {
         let fix = format!("see `slurmyard logs {service} --on MACHINE`");
         broken(Link::Service, problem, fix)
@@ -348,7 +354,9 @@ fn silent_daemons(case: &Case, known: &Known<'_>) -> Vec<Finding> {
     const GROUND: [Link; 4] = [Link::Machine, Link::Clock, Link::Dns, Link::Munge];
     let (mut findings, control) = (Vec::new(), case.control.as_str());
     let failure = |outcome: &Option<Outcome>| outcome.clone().and_then(Result::err);
-    let Some(found) = case.controller().map(|it| &it.found) else {
+    // Slurm's commands fail on a slurm.conf that they can't parse, whatever the daemons do.
+    let found = case.controller().map(|visit| &visit.found);
+    let Some(found) = found.filter(|found| !found.has_edited_conf || case.is_unfinished) else {
         return findings;
     };
     if !known.anywhere(Link::Database) {

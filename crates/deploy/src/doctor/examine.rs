@@ -64,6 +64,9 @@ pub struct Examination {
     /// How many job mails the relay has not taken, though they were offered again.
     #[serde(default)]
     pub stuck_mails: usize,
+    /// Its slurm.conf is not the last one that worked.
+    #[serde(default)]
+    pub has_edited_conf: bool,
 }
 
 pub fn now() -> f64 {
@@ -109,6 +112,7 @@ pub fn examine(order: &Order) -> Result<Examination> {
         fullest: survey.fullest,
         problems: survey.problems,
         stuck_mails: stuck_mails()?,
+        has_edited_conf: has_edited_conf(),
         is_blank: applied.files.is_empty() && !applied.needs_repair,
         services: services(&applied.services)?,
         certificates: certificates
@@ -126,6 +130,16 @@ pub fn examine(order: &Order) -> Result<Examination> {
         accounting,
         clock: (began, now()),
     })
+}
+
+fn has_edited_conf() -> bool {
+    let path = crate::scheduler::SLURM_CONF;
+    // `up` reports a damaged copy when it needs that copy.
+    let Ok(Some(last_good)) = host::Setup::load(host::LAST_GOOD.as_ref()) else {
+        return false;
+    };
+    let file = last_good.desired.files().find(|file| file.path == path);
+    file.is_some_and(|file| disk::read_text(path).ok().as_deref() != Some(&*file.content.text()))
 }
 
 fn stuck_mails() -> Result<usize> {

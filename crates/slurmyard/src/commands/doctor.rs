@@ -10,7 +10,6 @@ use host::BadRequest;
 use crate::Exit;
 use crate::args::Global;
 use crate::console::{Terminal, harmless};
-use crate::provider;
 use crate::show::counted;
 
 #[derive(clap::Subcommand)]
@@ -35,9 +34,10 @@ pub enum Internal {
 pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let Command::Doctor { nodes, bundle } = command;
     let nodes = slurm::hostlist::expand(&nodes.unwrap_or_default(), spec::MAX_NODES);
-    let nodes = nodes.context(BadRequest("--nodes is no hostlist".into()))?;
-    let mut loaded = spec::load(&global.file, global.env.as_deref())?;
-    let reached = provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
+    let nodes = nodes.context(BadRequest(
+        "--nodes is not a hostlist, such as n[1-4]".into(),
+    ))?;
+    let (reached, loaded) = crate::cluster::open(global, terminal)?;
     let report = doctor::doctor(
         reached.context(),
         &loaded.cluster,

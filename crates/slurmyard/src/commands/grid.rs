@@ -1,4 +1,4 @@
-//! `scale` and `grid`, and the refusal of each command on the wrong kind of cluster.
+//! `scale` and `grid`: the commands of a cluster without Slurm.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -11,20 +11,20 @@ use proto::demand::{Call, Demand, Request, RequestKind, RequestState, Return, Re
 use serde_json::json;
 
 use crate::Exit;
-use crate::args::{self, ClusterCommand, Global};
-use crate::cluster_commands::places;
+use crate::args::Global;
 use crate::console::Terminal;
+use crate::places::places;
 use crate::show;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Say how many machines a nodeset is to have, in a cluster without Slurm
+    /// Set the number of machines in a nodeset, in a cluster without Slurm
     Scale {
         nodeset: String,
-        /// With its static ones, and without those on lease
+        /// The number of machines, counting static machines but not leased ones
         #[arg(value_name = "N")]
         count: usize,
-        /// All that must not be taken, like 'g-cpu-[1-4]'; '' for none [default: the last list]
+        /// The busy machines, which must not be deleted, like 'g-cpu-[1-4]'; '' for none [default: the last list]
         #[arg(long, value_name = "NAMES")]
         busy: Option<Vec<String>>,
         #[command(flatten)]
@@ -43,11 +43,11 @@ pub enum GridCommand {
     Access(Folder),
     /// Print the demand API's OpenAPI description; needs no cluster
     Openapi,
-    /// Show the recent requests, or one with its errors
+    /// Show the recent requests, or one request with its errors
     Requests { id: Option<String> },
-    /// Delete machines that are on lease
+    /// Delete leased machines
     Return {
-        /// Like 'g-cpu-[1-4]'
+        /// The machines, like 'g-cpu-[1-4]'
         #[arg(required = true)]
         names: Vec<String>,
         #[command(flatten)]
@@ -59,14 +59,14 @@ pub enum GridCommand {
 pub struct Folder {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Where callers reach the control host [default: its internal address]
+    /// The address at which callers reach the control host [default: its internal address]
     #[arg(long, value_name = "ADDRESS")]
     host: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct Wait {
-    /// Return only once it is done
+    /// Wait until the request has finished
     #[arg(long)]
     wait: bool,
     /// How long to wait
@@ -82,35 +82,6 @@ pub enum Internal {
         #[arg(value_parser = host_factory::CALLS)]
         call: String,
     },
-}
-
-/// What is wrong with the file itself is left to the command.
-pub fn refuse_without_slurm(command: &args::Command, global: &Global) -> Result<()> {
-    use args::Command as Any;
-    let name = match command {
-        Any::Tenants(_) => "tenants",
-        Any::Pack(_) => "pack",
-        Any::Report(_) => "report",
-        Any::Verify(_) => "verify",
-        Any::Portal(_) => "portal",
-        Any::Reimage(_) => "reimage",
-        Any::Cluster(ClusterCommand::Backup { .. }) => "backup",
-        Any::Cluster(ClusterCommand::Restore { .. }) => "restore",
-        Any::Cluster(ClusterCommand::Rotate { .. }) => "rotate",
-        _ => return Ok(()),
-    };
-    // A pipe can be read only once.
-    let identity = global
-        .file
-        .is_file()
-        .then(|| spec::load_identity(&global.file, global.env.as_deref()));
-    if let Some(Ok(identity)) = identity.filter(|it| it.as_ref().is_ok_and(|it| !it.has_slurm)) {
-        bail!(BadRequest(format!(
-            "`{name}` needs Slurm, and {} has `scheduler = \"none\"`",
-            identity.name
-        )));
-    }
-    Ok(())
 }
 
 fn expand(lists: &[String]) -> Result<Vec<String>> {
@@ -227,7 +198,7 @@ fn follow(grid: &Grid<'_>, call: Call, wait: &Wait, terminal: &Terminal) -> Resu
 /// Host Factory reads a failure too from standard output, and knows only the exit codes 0 and 1.
 pub fn run_internal(command: Internal, global: &Global, _: &Terminal) -> Result<Exit> {
     let Internal::HostFactory { conf, call } = command;
-    let input = Some(&*global.file).filter(|it| *it != std::path::Path::new(args::USUAL_FILE));
+    let input = Some(&*global.file).filter(|it| *it != std::path::Path::new(crate::args::USUAL_FILE));
     let (answer, exit) = match host_factory::answer(&conf, &call, input) {
         Ok(answer) => (answer, Exit::Done),
         Err(error) => (json!({"message": format!("{error:#}")}), Exit::Failed),

@@ -12,8 +12,8 @@ use spec::Cluster;
 
 use crate::Exit;
 use crate::args::Global;
-use crate::cluster_commands::places;
 use crate::console::Terminal;
+use crate::places::places;
 use crate::privileges;
 use crate::show::{counted, table};
 
@@ -26,9 +26,9 @@ pub enum Command {
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Make the image that the file describes, unless it is here already
+    /// Build the image that the file describes, unless it has been built already
     Build {
-        /// [default: the one that the cluster's provider boots]
+        /// The image's format [default: the format that the cluster's provider boots]
         #[arg(long)]
         format: Option<FormatName>,
     },
@@ -36,16 +36,16 @@ pub enum Verb {
     Name,
     /// Upload a built image to the cluster's cloud
     Push {
-        /// [default: the image that the file describes]
+        /// The image's name [default: the image that the file describes]
         name: Option<String>,
     },
     /// Show the images on this computer, newest first
     List,
     /// Print an image's packages and their versions
     Show {
-        /// [default: the image that the file describes]
+        /// The image's name [default: the image that the file describes]
         name: Option<String>,
-        /// [default: the first that it was built in]
+        /// The image's format [default: the first format that it was built in]
         #[arg(long)]
         format: Option<FormatName>,
     },
@@ -56,7 +56,7 @@ pub enum Verb {
     },
     /// Remove old images that the file does not name and no sandbox uses, and their layers
     Prune {
-        /// How many of the newest stay
+        /// How many of the newest images to keep
         #[arg(long, default_value_t = 3, value_name = "COUNT")]
         keep: usize,
     },
@@ -64,7 +64,7 @@ pub enum Verb {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum FormatName {
-    /// A root for a sandbox's machines
+    /// A root file system for a sandbox's machines
     Sandbox,
     /// A bootable disk with cloud-init, for OpenStack or any hypervisor
     Qcow2,

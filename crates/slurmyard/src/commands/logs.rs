@@ -1,61 +1,33 @@
-//! The services that send and guard the logs, and a search of them.
-
-use std::net::TcpListener;
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+//! `logs`: shows the journal of the cluster's services.
 
 use anyhow::Result;
-use node::logs::{self, settings};
-use proto::logs::{GATE_SETTINGS, Hits, SEARCH_SETTINGS, SHIPPING_SETTINGS};
 
-use crate::Exit;
 use crate::args::Global;
-use crate::console::{Terminal, harmless};
+use crate::console::Terminal;
+use crate::{Exit, cluster};
 
-#[derive(clap::Subcommand)]
-#[allow(clippy::enum_variant_names)]
-pub enum Internal {
-    /// Sends this machine's journal, and on the controller finished jobs, to the log server
-    ShipLogs {
-        /// Only what the journal has now
-        #[arg(long)]
-        last: bool,
-    },
-    /// Serves the socket on standard input, as the gate of the log server
-    GuardLogs,
-    /// Succeeds if the log server in these settings is ready
-    AwaitLogs { settings: PathBuf },
-    /// Runs the search on standard input, as the portal would
-    SearchLogs,
+#[derive(clap::Args)]
+pub struct Args {
+    /// slurmctld, slurmdbd, slurmd, mariadb, munge, sshd or any other unit [default: all of these]
+    service: Option<String>,
+    /// The machine whose logs to show [default: the host that runs the service, else the controller]
+    #[arg(long, value_name = "HOST")]
+    on: Option<String>,
+    /// How many of the last lines to show
+    #[arg(short = 'n', long, default_value_t = 100)]
+    lines: u32,
+    /// Keep showing new lines
+    #[arg(long)]
+    follow: bool,
 }
 
-pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) -> Result<Exit> {
-    match command {
-        Internal::ShipLogs { last: false } => logs::ship(&settings(SHIPPING_SETTINGS)?),
-        Internal::ShipLogs { last: true } => logs::ship_last_lines(&settings(SHIPPING_SETTINGS)?),
-        Internal::GuardLogs => {
-            let listener = TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-            // systemd hands it over non-blocking.
-            listener.set_nonblocking(false)?;
-            net::log_server::gate::serve(settings(GATE_SETTINGS)?, listener)
-        }
-        Internal::AwaitLogs { settings: path } => {
-            net::log_server::client::await_server(&settings(path)?)
-        }
-        Internal::SearchLogs => {
-            let search = serde_json::from_reader(std::io::stdin())?;
-            terminal.result(
-                &net::log_server::search(&settings(SEARCH_SETTINGS)?, &search)?,
-                lines,
-            )
-        }
-    }
-    .map(|()| Exit::Done)
-}
-
-fn lines(hits: &Hits) -> String {
-    let lines = hits.lines.iter().rev();
-    harmless(&String::from_iter(lines.map(|it| {
-        format!("{} {} {}: {}\n", it.time, it.host, it.service, it.message)
-    })))
+pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
+    let cluster = cluster::find(global, terminal)?;
+    let logs = deploy::Logs {
+        service: args.service.as_deref(),
+        lines: args.lines,
+        follow: args.follow,
+        json: global.json,
+    };
+    cluster::exec(deploy::logs(cluster.context(), args.on.as_deref(), &logs)?)
 }

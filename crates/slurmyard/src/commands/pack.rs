@@ -20,13 +20,13 @@ const OUT_OF_TIME: u8 = 124;
 The exit code is the command's own, 124 if it ran out of time, or 125 if the cluster failed it.
 /etc/slurm/pack.toml may cap the factor.")]
 pub struct Args {
-    /// The CPUs that the command counts as using
+    /// How many CPUs the command counts as using
     #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = cpus())]
     cpus: u64,
-    /// Its own memory limit, like 500M or 2G [default: an even share of the allocation's]
+    /// The command's memory limit, like 500M or 2G [default: an even share of the allocation's]
     #[arg(long, value_name = "SIZE", value_parser = memory)]
     mem: Option<u64>,
-    /// Its time limit, which the allocation must have left [default: the allocation's end]
+    /// The command's time limit, which the allocation must have left [default: the allocation's end]
     #[arg(short, long, value_parser = length)]
     time: Option<Duration>,
     /// How many CPUs' worth of commands may share each CPU [default: 2, or the site's]
@@ -35,19 +35,19 @@ pub struct Args {
     /// The allocation's partition
     #[arg(short, long, env = "SBATCH_PARTITION")]
     partition: Option<String>,
-    /// The account that it is charged to
+    /// The account that the allocation is charged to
     #[arg(short = 'A', long, env = "SBATCH_ACCOUNT")]
     account: Option<String>,
-    /// Its quality of service
+    /// The allocation's QOS
     #[arg(long, env = "SBATCH_QOS")]
     qos: Option<String>,
-    /// Its tenant, in a partition that isolates by label or by group
+    /// The allocation's tenant, in a partition that isolates by label or by group
     #[arg(long, value_name = "LABEL")]
     mcs_label: Option<String>,
-    /// Its GPUs, job labels and the like, which its commands share
+    /// The allocation's GPUs, job labels and other GRES, which its commands share
     #[arg(long, value_name = "LIST")]
     gres: Option<String>,
-    /// The features that its node must have
+    /// The features that the allocation's node must have
     #[arg(short = 'C', long, value_name = "FEATURES")]
     constraint: Option<String>,
     /// How long to wait for an allocation
@@ -62,7 +62,7 @@ pub struct Args {
     /// How long a new allocation outlives its last command
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = slurm::parse_duration)]
     idle: Duration,
-    /// Where on the node to run it [default: this directory]
+    /// The command's working directory on the node [default: this directory]
     #[arg(short = 'D', long, value_name = "DIR")]
     chdir: Option<PathBuf>,
     /// The exit code for a failure of the cluster

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Exit;
 use crate::args::Global;
-use crate::cluster_commands::places;
 use crate::console::{Terminal, harmless};
+use crate::places::places;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,15 +11,15 @@ use crate::console::{Terminal, harmless};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Give hosts a new root, with their data and SSH host keys kept
+    /// Reinstall hosts from their image, keeping their data and SSH host keys
     Reimage {
-        /// Hosts or hostlists of `[hosts]`
+        /// The hosts to reinstall, by name or hostlist
         #[arg(required = true)]
         hosts: Vec<String>,
-        /// Agree to slurmctld or slurmdbd being away for the time
+        /// Allow slurmctld or slurmdbd to be down during the reinstall
         #[arg(long)]
         controller: bool,
-        /// How long to wait for the jobs that would be lost
+        /// How long to wait for the jobs that the reinstall would end
         #[arg(long, value_name = "TIME", default_value = "1h", value_parser = slurm::parse_duration)]
         drain_timeout: Duration,
     },
@@ -39,14 +39,13 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
         controller,
         drain_timeout,
     } = command;
-    let mut loaded = spec::load(&global.file, global.env.as_deref())?;
-    let reached = crate::provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
+    let (reached, loaded) = crate::cluster::open(global, terminal)?;
     let options = UpOptions {
         drain_timeout,
         limit: &[],
     };
     let deployed = deploy::reimage(reached.context(), &loaded, &hosts, controller, options)?;
-    crate::cluster_commands::deployed(&deployed, terminal)
+    super::up::report(&deployed, terminal)
 }
 
 pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit> {

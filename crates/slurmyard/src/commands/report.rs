@@ -8,8 +8,8 @@ use proto::monitor::report::{JobReport, NodeReport, Report};
 use tools::report::size;
 
 use crate::Exit;
-use crate::args::{ClusterCommand, Global, Place};
-use crate::cluster_commands;
+use crate::args::Global;
+use crate::cluster;
 use crate::console::{Terminal, harmless};
 use crate::show::{counted, table};
 
@@ -31,14 +31,13 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
         return show(&args, terminal);
     }
     let words = [host::BINARY, "internal", "report-here", &args.job].into_iter();
-    let command = ClusterCommand::Exec {
-        place: Place {
-            on: None,
-            user: None,
-        },
-        command: (words.chain(global.json.then_some("--json")).map(Into::into)).collect(),
-    };
-    cluster_commands::run(command, global, terminal)
+    let argv = Vec::from_iter(
+        words
+            .chain(global.json.then_some("--json"))
+            .map(String::from),
+    );
+    let cluster = cluster::find(global, terminal)?;
+    cluster::exec(deploy::exec(cluster.context(), None, "root", &argv)?)
 }
 
 #[derive(clap::Subcommand)]

@@ -26,10 +26,10 @@ pub enum Command {
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
-    /// How many nodes may be out at once, or what share of them [default: 10%]
+    /// How many nodes may be out of service at once, as a number or a percentage [default: 10%]
     #[arg(long, value_name = "N|N%")]
     max_unavailable: Option<Limit>,
-    /// Only these nodesets
+    /// Update only these nodesets
     #[arg(long = "nodeset", value_name = "NAME", value_delimiter = ',')]
     nodesets: Vec<String>,
     #[command(flatten)]
@@ -38,13 +38,13 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the latest rollout, and which nodes are behind
+    /// Show the latest rollout, and which nodes are out of date
     Status,
-    /// Take no more nodes out, and return those that are only draining
+    /// Stop draining nodes, and resume the nodes that are still draining
     Pause,
-    /// Go on after a pause, or try again after a failure
+    /// Continue after a pause, or try again after a failure
     Resume(Following),
-    /// Move the latest rollout's nodes back, as their jobs end
+    /// Move the latest rollout's nodes back to their earlier template, as their jobs end
     Rollback(Following),
 }
 
@@ -53,7 +53,7 @@ struct Following {
     /// Return at once. The daemon carries on either way
     #[arg(long)]
     detach: bool,
-    /// How long to follow it
+    /// How long to follow the rollout
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = slurm::parse_duration, conflicts_with = "detach")]
     timeout: Duration,
 }

@@ -14,18 +14,17 @@ use tools::tenants::{Audit, Filter, HeldNode, Holders, Overlap};
 use crate::Exit;
 use crate::args::Global;
 use crate::console::{Terminal, harmless};
-use crate::provider;
 use crate::show::{counted, table};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the nodes on which this user has a job
+    /// Show only the nodes on which this user has a job
     #[arg(long)]
     user: Option<String>,
-    /// Only the nodes of this tenant, or with a job that carries this job label
+    /// Show only the nodes of this tenant, or with a job that carries this job label
     #[arg(long)]
     label: Option<String>,
-    /// Only these nodes
+    /// Show only these nodes
     #[arg(long, value_name = "HOSTLIST")]
     node: Option<String>,
     /// Look in accounting for nodes that two tenants shared, and exit with 1 if there is any
@@ -99,8 +98,7 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
 }
 
 fn ask_cluster(args: &Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
-    let mut loaded = spec::load(&global.file, global.env.as_deref())?;
-    let reached = provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
+    let reached = crate::cluster::find(global, terminal)?;
     let context = reached.context();
     let mut argv = Vec::from([host::BINARY, "internal", "tenants-here"].map(String::from));
     let options = [

@@ -22,7 +22,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The tests to run; smoke always does [default: all]
+    /// The tests to run; the smoke test always runs [default: all]
     #[arg(value_name = "TEST", value_parser = one_of(Test::ALL.map(|it| (it.name(), it))))]
     tests: Vec<Test>,
     /// Test this partition [default: the one with the nodes, else the default one]
@@ -52,35 +52,35 @@ pub struct Args {
     /// Write JUnit's XML to this file
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-    /// List the runs that are kept
+    /// List the saved runs
     #[arg(long, conflicts_with_all = ["tests", "show", "drain", "html", "junit"])]
     list: bool,
-    /// Show a kept run, or `last`, and run nothing
+    /// Show a saved run by its id, or `last`, and run no test
     #[arg(long, value_name = "RUN", conflicts_with_all = ["tests", "drain"])]
     show: Option<String>,
-    /// Test the cluster of this host's own Slurm commands; of a cluster file, use only `[verify]`
+    /// Test the cluster of this host's own Slurm commands; from a cluster file, use only `[verify]`
     #[arg(long)]
     here: bool,
-    /// A mount point that every node must have, beside the file's shares
+    /// A mount point that every node must have, in addition to the file's shares
     #[arg(long = "share", value_name = "PATH")]
     shares: Vec<String>,
-    /// The site's HPL, on the nodes [default: xhpl, else hpcc]
+    /// The path of the site's HPL program on the nodes [default: xhpl, else hpcc]
     #[arg(long, value_name = "PATH")]
     xhpl: Option<String>,
     /// HPL's block size [default: 192]
     #[arg(long, value_parser = clap::value_parser!(u32).range(8..=2048))]
     nb: Option<u32>,
-    /// What `srun --mpi` is given [default: the cluster's own, else pmix, else pmi2]
+    /// The plugin for `srun --mpi` [default: the cluster's own, else pmix, else pmi2]
     #[arg(long, value_name = "PLUGIN")]
     mpi: Option<String>,
-    /// Whether nodes and pairs are measured side by side; `auto` takes a sandbox's in turn
+    /// Whether nodes and pairs are measured at the same time; `auto` measures a sandbox's nodes in turn
     #[arg(long, default_value = "auto",
         value_parser = one_of([("auto", Pace::Auto), ("together", Pace::Together), ("in-turn", Pace::InTurn)]))]
     pace: Pace,
     /// How long a job may wait for busy nodes
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     wait: Duration,
-    /// How long a node may be silent before it has hung
+    /// How long a node may be silent before it counts as hung
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
     patience: Duration,
     /// Each job's time limit [default: by its size, within the partition's]

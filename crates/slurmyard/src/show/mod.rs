@@ -79,7 +79,9 @@ pub fn removed(removed: &Removed) -> String {
             "{cluster} is down: its services, settings and users are off {machines}, and packages stay. {data}"
         ),
         (true, left) => {
-            format!("{cluster} is off {machines}, but not off {left} more; run `down` again.")
+            format!(
+                "{cluster} was uninstalled from {machines}, but {left} more failed; run `slurmyard down` again."
+            )
         }
     }
 }

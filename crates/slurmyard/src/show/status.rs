@@ -15,6 +15,9 @@ pub fn status(status: &Status) -> String {
         ..
     } = status;
     let mut text = match (status.state, &status.data) {
+        (Health::Down, _) if !status.problems.is_empty() => {
+            return format!("{cluster} is down, but {}.", status.problems.join(", and "));
+        }
         (Health::Down, None) => {
             return format!("{cluster} is down, and has no data. `slurmyard up` makes it.");
         }

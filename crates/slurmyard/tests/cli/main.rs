@@ -16,6 +16,7 @@ mod isolation;
 mod logs;
 mod monitor;
 mod openstack;
+mod output;
 mod pack;
 mod portal;
 mod released;

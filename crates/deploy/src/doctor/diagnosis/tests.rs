@@ -134,6 +134,15 @@ fn a_service_that_keeps_failing_is_broken_and_stuck_mail_warns() {
 }
 
 #[test]
+fn an_edited_slurm_conf_is_blamed_and_not_the_daemons_that_it_hides() {
+    let mut case = healthy();
+    let found = &mut visit(&mut case, 0).found;
+    found.has_edited_conf = true;
+    (found.controller, found.accounting) = (Some(Err("fatal".into())), Some(Err("fatal".into())));
+    assert_eq!(verdict(&case), ["Broken State ctl"]);
+}
+
+#[test]
 fn a_wrong_clock_is_blamed_and_not_the_munge_that_it_breaks() {
     let mut case = healthy();
     assert_eq!(verdict(&case), [""; 0]);

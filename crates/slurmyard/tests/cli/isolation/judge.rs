@@ -50,7 +50,8 @@ impl History {
         let runs = text.lines().filter_map(|line| {
             let fields = <[&str; 8]>::try_from(Vec::from_iter(line.split('|')));
             let [id, partition, user, account, name, nodes, start, end] = fields.unwrap();
-            (nodes != "None assigned").then(|| Run {
+            // A job that was cancelled as it got its nodes never started.
+            (nodes != "None assigned" && start != "None").then(|| Run {
                 id: id.parse().unwrap(),
                 partition: partition.into(),
                 tenant: tenant(partition, user, account, name),

@@ -1,4 +1,4 @@
-//! Real MPI and real HPL, on small problems, with tolerances that no load can exceed.
+//! Real MPI and real HPL, on small problems, with tolerances that no load can exceed, and one node slowed far beyond that.
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -30,6 +30,7 @@ fn verify_tests_what_it_is_asked_to_and_names_the_culprit() {
     passes_on_part_of_another_partition(&cluster);
     works_for_a_user_with_no_file(&cluster);
     fails_a_cluster_that_is_bad_everywhere(&cluster);
+    names_a_slow_node(&cluster);
     cancels_its_jobs_when_interrupted(&cluster);
     drains_a_node_at_fault(&cluster);
     outlasts_a_node_that_hangs(&cluster);
@@ -139,6 +140,21 @@ fn cancels_its_jobs_when_interrupted(cluster: &Project) {
     );
     assert_eq!(run["drained"], json!([]));
     cluster.finish_job(&job);
+}
+
+/// Among three nodes, most pairs would include the slow node.
+fn names_a_slow_node(cluster: &Project) {
+    cluster.edit("n[1-3]", "n[1-4]");
+    cluster.edit("bandwidth_tolerance = 100", "bandwidth_tolerance = 90");
+    cluster.ok("up --yes");
+    cluster.root(
+        "n4",
+        "tc qdisc add dev eth0 root tbf rate 20mbit burst 32k latency 500ms",
+    );
+    let run = run(cluster, "pingmatrix", 1);
+    assert_has(&each(&run, "findings", "subject").to_string(), "node n4");
+    cluster.write(FILE);
+    cluster.ok("up --yes");
 }
 
 fn drains_a_node_at_fault(cluster: &Project) {

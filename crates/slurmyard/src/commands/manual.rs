@@ -6,17 +6,31 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 
 use crate::Exit;
-use crate::args::{Args, ManualCommand};
+use crate::args::Args;
 
-pub fn run(command: ManualCommand) -> Result<Exit> {
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the cluster file's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man {
+        /// Write a page for each command in this folder instead
+        #[arg(long, value_name = "DIR")]
+        out: Option<std::path::PathBuf>,
+    },
+}
+
+pub fn run(command: Command) -> Result<Exit> {
     let mut text = Vec::new();
     match command {
-        ManualCommand::Schema => text = spec::schema().into_bytes(),
-        ManualCommand::Completions { shell } => {
+        Command::Schema => text = spec::schema().into_bytes(),
+        Command::Completions { shell } => {
             clap_complete::generate(shell, &mut public(), "slurmyard", &mut text)
         }
-        ManualCommand::Man { out: None } => clap_mangen::Man::new(public()).render(&mut text)?,
-        ManualCommand::Man { out: Some(dir) } => {
+        Command::Man { out: None } => clap_mangen::Man::new(public()).render(&mut text)?,
+        Command::Man { out: Some(dir) } => {
             host::disk::make_dir(&dir, 0o777)?;
             clap_mangen::generate_to(public(), &dir)
                 .with_context(|| format!("can't write in {}", dir.display()))?;

@@ -8,9 +8,9 @@ use controller::autoscaler::Place;
 use providers::sandbox;
 
 use crate::Exit;
-use crate::cluster_commands::places;
 use crate::commands;
 use crate::console::Terminal;
+use crate::places::places;
 
 #[derive(Subcommand)]
 pub enum Internal {
@@ -76,7 +76,7 @@ pub enum Internal {
     #[command(flatten)]
     Portal(commands::portal::Internal),
     #[command(flatten)]
-    Logs(commands::logs::Internal),
+    Logs(commands::log_services::Internal),
     #[command(flatten)]
     Rollout(commands::rollout::Internal),
     #[command(flatten)]
@@ -217,7 +217,9 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
         Internal::Reimage(command) => {
             return commands::reimage::run_internal(command, global, terminal);
         }
-        Internal::Logs(command) => return commands::logs::run_internal(command, global, terminal),
+        Internal::Logs(command) => {
+            return commands::log_services::run_internal(command, global, terminal);
+        }
         Internal::RunAs { user, argv } => host::run_as(&user, &argv)?,
         Internal::Supervise { sandbox } => sandbox::supervise(sandbox, simcloud::serve_rehearsal)?,
         Internal::Launch { sandbox, machine } => sandbox::launch(sandbox, &machine)?,

@@ -1,0 +1,22 @@
+//! `explain`: shows a node's state and history.
+
+use anyhow::Result;
+
+use crate::args::Global;
+use crate::console::Terminal;
+use crate::{Exit, cluster, show};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node's name
+    node: String,
+}
+
+pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
+    let cluster = cluster::find(global, terminal)?;
+    terminal.result(
+        &deploy::explain(cluster.context(), &args.node)?,
+        show::explanation,
+    )?;
+    Ok(Exit::Done)
+}

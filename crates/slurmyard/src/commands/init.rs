@@ -1,0 +1,53 @@
+//! `init`: writes a cluster file from a template.
+
+use anyhow::Result;
+use anyhow::{Context, bail};
+use host::BadRequest;
+use serde_json::json;
+use std::fs::OpenOptions;
+use std::io::{ErrorKind, Write};
+
+use crate::Exit;
+use crate::args::Global;
+use crate::console::Terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The kind of cluster
+    #[arg(default_value = "sandbox", value_parser = clap::builder::PossibleValuesParser::new(templates()))]
+    template: String,
+    /// The cluster's name
+    #[arg(long, default_value = "demo")]
+    name: String,
+}
+
+pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
+    let (template, name) = (args.template.as_str(), args.name.as_str());
+    let path = &global.file;
+    let text = spec::templates::render(template, name).context("there is no such template")?;
+    if spec::parse(&text, path, None)?.cluster.name != name {
+        bail!(BadRequest(format!("{name:?} can't be a cluster's name")));
+    }
+    match OpenOptions::new().write(true).create_new(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!(BadRequest(format!(
+                "{} exists, and was left alone; name another file with -f",
+                path.display()
+            )))
+        }
+        file => file
+            .and_then(|mut file| file.write_all(text.as_bytes()))
+            .with_context(|| format!("can't write {}", path.display()))?,
+    }
+    let result = json!({ "file": path.to_string_lossy(), "cluster": name, "template": template });
+    terminal.result(&result, |_| {
+        format!("Wrote {}. Next: slurmyard up", path.display())
+    })?;
+    Ok(Exit::Done)
+}
+
+fn templates() -> Vec<clap::builder::PossibleValue> {
+    let value =
+        |name| clap::builder::PossibleValue::new(name).help(spec::templates::describe(name));
+    spec::templates::names().into_iter().map(value).collect()
+}
