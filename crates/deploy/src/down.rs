@@ -81,12 +81,26 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
             let waiting = std::mem::take(&mut parked.waiting);
             let reservations = std::mem::take(&mut parked.reservations);
             record(&hosts, &controllers, &mut state, |state| {
-                (state.parked_jobs, state.parked_reservations) = (waiting, reservations)
+                (state.parked_jobs, state.parked_reservations) = (waiting, reservations);
+                state.unlisted_queue_conf = None;
             })
             .or_else(|error| {
                 console.confirm(&format!(
                     "Slurm has kept its queue, but the list of its jobs can't be saved ({error:#}), so the next \
                      `up` can't refuse a change that would harm them. Go on?"
+                ))
+            })?;
+        } else if let Some(control) = controllers.iter().find_map(|name| hosts.session(name).ok()) {
+            // So that the next `up` takes nothing away that an unknown job may need.
+            let remember = |conf: Option<String>| {
+                record(&hosts, &controllers, &mut state, |state| {
+                    state.unlisted_queue_conf = conf.or(state.unlisted_queue_conf.take())
+                })
+            };
+            crate::up::last_good_conf(control).and_then(remember).or_else(|error| {
+                console.confirm(&format!(
+                    "The next `up` can't be told that the queue is unknown ({error:#}), so it can't refuse a \
+                     change that would harm its jobs. Go on?"
                 ))
             })?;
         }

@@ -53,6 +53,9 @@ pub struct State {
     pub parked_jobs: Vec<slurm::client::Job>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parked_reservations: Vec<slurm::client::Reservation>,
+    /// If `down` could not list the queue's jobs, the slurm.conf under which they were submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted_queue_conf: Option<String>,
     /// By name, the state of each partition that an administrator closed, while slurmctld is being replaced.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub closed_partitions: BTreeMap<String, String>,
@@ -201,6 +204,7 @@ impl State {
             accounting: Default::default(),
             ids: Default::default(),
             parked_jobs: Vec::new(),
+            unlisted_queue_conf: None,
             parked_reservations: Vec::new(),
             closed_partitions: BTreeMap::new(),
             overrides: None,

@@ -95,6 +95,19 @@ impl<'a> Queue<'a> {
         if !agreed.is_empty() {
             console.confirm(&question(&agreed))?;
         }
+        // Their `srun` or `salloc` ends with its host, so they could only start a node and fail.
+        let interactive = slurm.interactive_jobs()?;
+        let waiting = self
+            .jobs
+            .iter()
+            .filter(|job| job.is_waiting() && interactive.iter().any(|(id, _)| **id == *job.id));
+        let abandoned = Vec::from_iter(waiting.map(|job| job.id.clone()));
+        if !abandoned.is_empty() {
+            console.confirm(&format!(
+                "Job {} is interactive and has yet to start, so it will be cancelled. Go on?",
+                listed(&abandoned)
+            ))?;
+        }
         let nodes = Vec::from_iter(slurm.nodes()?.into_iter().map(|node| node.name));
         scheduler.drain(&nodes, "the cluster is down")?;
 
@@ -104,7 +117,7 @@ impl<'a> Queue<'a> {
             if (running.iter()).any(|job| !job.can_requeue && !is_agreed(job)) {
                 console.confirm(&question(&running))?;
             }
-            let cancelled = slurm.requeue(&running)?;
+            let cancelled = [slurm.requeue(&running)?, abandoned].concat();
             slurm.cancel_jobs(&cancelled)?;
             let requeued = running.into_iter().filter(|job| job.can_requeue);
             Ok(Parked {

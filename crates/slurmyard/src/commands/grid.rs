@@ -198,7 +198,8 @@ fn follow(grid: &Grid<'_>, call: Call, wait: &Wait, terminal: &Terminal) -> Resu
 /// Host Factory reads a failure too from standard output, and knows only the exit codes 0 and 1.
 pub fn run_internal(command: Internal, global: &Global, _: &Terminal) -> Result<Exit> {
     let Internal::HostFactory { conf, call } = command;
-    let input = Some(&*global.file).filter(|it| *it != std::path::Path::new(crate::args::USUAL_FILE));
+    let input =
+        Some(&*global.file).filter(|it| *it != std::path::Path::new(crate::args::USUAL_FILE));
     let (answer, exit) = match host_factory::answer(&conf, &call, input) {
         Ok(answer) => (answer, Exit::Done),
         Err(error) => (json!({"message": format!("{error:#}")}), Exit::Failed),

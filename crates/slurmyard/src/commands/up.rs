@@ -1,8 +1,8 @@
 //! `up`: makes the cluster match the file.
 
 use anyhow::Result;
-use host::Console;
 use deploy::{Deployed, UpOptions};
+use host::Console;
 use std::time::Duration;
 
 use crate::args::Global;

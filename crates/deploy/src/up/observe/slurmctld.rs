@@ -46,7 +46,14 @@ pub(super) fn conf(
     let new = Conf::parse(new)?;
     // Until the first `up` has finished, a slurm.conf that is there is somebody else's.
     let is_ours = state.generation > 0 && state.restoring.is_none();
-    let old = if is_ours { on_disk(control)? } else { None };
+    let mut old = if is_ours { on_disk(control)? } else { None };
+    if let Some(text) = state
+        .unlisted_queue_conf
+        .as_deref()
+        .filter(|_| is_ours && old.is_none())
+    {
+        old = Some(Conf::parse(text)?);
+    }
     let ask = || Scheduler::on_control(control).client().running_settings();
     Ok(SlurmConf {
         running: (is_live && old.is_some()).then(ask).transpose()?,

@@ -137,6 +137,12 @@ pub fn plan(loaded: &Loaded, limit: &Limit<'_>, observed: &Observed) -> Result<P
     if !state.applied.machines.is_empty() && state.applied.is_grid == cluster.has_slurm() {
         plan.refusals.push(Refusal::SchedulerChanges);
     }
+    let withdrawn = plan.withdrawn();
+    let is_queue_unlisted =
+        state.unlisted_queue_conf.is_some() && state.restoring.is_none() && observed.live.is_none();
+    if is_queue_unlisted && !withdrawn.is_empty() {
+        plan.refusals.push(Refusal::UnlistedQueue(withdrawn));
+    }
     plan.questions = questions::of(observed, state);
     plan.questions
         .extend(plan.question_of_partitions_made_by_hand(observed));

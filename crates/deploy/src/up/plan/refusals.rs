@@ -48,6 +48,8 @@ pub enum Refusal {
     IdConflict(String),
     /// In the words of the plan for accounting.
     Accounting(String),
+    /// What the change takes away from a queue whose jobs `down` could not list.
+    UnlistedQueue(Vec<String>),
     MungeKeyInUpgrade,
     MachinesLeftRunning {
         cloud: String,
@@ -87,6 +89,11 @@ impl fmt::Display for Refusal {
                  choose a `home` beside the old one, or set `home = \"{old}\"` to leave it where it is"
             ),
             Self::IdConflict(why) | Self::Accounting(why) => f.write_str(why),
+            Self::UnlistedQueue(withdrawn) => write!(
+                f,
+                "`down` could not list the queue's jobs, and one of them may need {}: run `up` without this edit first",
+                few(withdrawn)
+            ),
             Self::MungeKeyInUpgrade => f.write_str(
                 "the munge key can't change during an upgrade of Slurm: make one change, then the other",
             ),

@@ -45,6 +45,8 @@ struct Scenario {
     /// The starts of the lines that somebody deleted from slurm.conf.
     deleted_by_hand: Vec<String>,
     added_by_hand: String,
+    /// `down` could not list the jobs.
+    queue_is_unlisted: bool,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -174,6 +176,9 @@ impl Scenario {
             state.parked_reservations = live.reservations.clone();
         }
         state.is_down = self.cluster_is == Condition::Down;
+        state.unlisted_queue_conf = self
+            .queue_is_unlisted
+            .then(|| slurm_conf(&old[before.control_host()]));
         let stored = Some(state.clone());
         state.restoring = (self.cluster_is == Condition::BeingRestored).then(Restoring::default);
 

@@ -142,6 +142,31 @@ fn a_removal_needs_consent_and_a_waiting_jobs_needs_are_refused_up_or_down() {
         &project.run("up --yes").fails(1),
         "whether a job needs licence matlab",
     );
+    project.ok("down --yes");
+    assert_has(
+        &project.run("up --yes").fails(1),
+        "one of them may need licence matlab",
+    );
+    project.edit("matalb", "matlab");
+    project.ok("up --yes");
+
+    // A waiting srun does not outlive its host.
+    project.root(
+        "ctl",
+        "systemd-run --quiet --uid=u1 srun --hold --job-name=waiting true",
+    );
+    crate::support::eventually("PENDING", || project.user("squeue -h --name=waiting -o %T"));
+    assert_has(
+        &project.run("down").fails(1),
+        "is interactive and has yet to start",
+    );
+    assert_eq!(
+        project.json("down --yes")["cancelled_jobs"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[test]

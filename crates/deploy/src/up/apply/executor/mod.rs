@@ -347,6 +347,7 @@ impl<'a> Executor<'a> {
         self.state.update(self.control, |state| {
             state.applied = self.plan.applied.clone();
             (state.parked_jobs, state.parked_reservations) = Default::default();
+            state.unlisted_queue_conf = None;
         })
     }
 
