@@ -15,7 +15,7 @@ until [ -e stop ]; do
         1) options+=(--gres=heavy) ;;
         2) options+=(--cpus-per-task=2) ;;
     esac
-    flock --shared submitting sbatch --parsable --time=60 --output=/dev/null "${options[@]}" job.sh "$tenant" \
+    flock --shared submitting sbatch --parsable --time=60 --output=output/%j --open-mode=append "${options[@]}" job.sh "$tenant" \
         $((5 + RANDOM % 20)) >>"accepted/$USER" 2>>"errors/$USER"
     sleep $((1 + RANDOM % 4))
 done
