@@ -233,7 +233,7 @@ fn stop_daemon(context: Context<'_>, hosts: &Hosts, controllers: &[&str]) -> Res
     // systemctl's 5 says that there is no such service.
     let script = r#"systemctl stop "$1" || [ $? = 5 ] && shift && rm -rf -- "$@""#;
     let stop = Run::new(["sh", "-c", script, "sh"]);
-    let stop = stop.args([roles::fleet::DAEMON, proto::rollout::SHAPES]);
+    let stop = stop.args([roles::fleet::DAEMON, proto::rollout::TEMPLATES]);
     let stop = stop.args(proto::daemon::SPARES);
     // A controller that can't be reached is deleted first, or else is named among the failures.
     let reached = (controllers.iter().rev()).filter_map(|it| Some((it, hosts.session(it).ok()?)));

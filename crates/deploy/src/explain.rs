@@ -117,8 +117,8 @@ fn why(node: &Node) -> String {
         .filter(|_| state.is_down() || state.is_drained());
     match reason.map(|it| {
         (
-            it.strip_prefix(proto::OUT),
-            it.strip_prefix(proto::DOOMED),
+            it.strip_prefix(proto::AUTO_DRAIN_PREFIX),
+            it.strip_prefix(proto::REPLACE_PREFIX),
             it,
         )
     }) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result, anyhow, bail};
 use host::command::Run;
 use host::session::Session;
-use host::{Facts, Survey, parallel};
+use host::{Facts, HostSnapshot, parallel};
 use providers::MachineInfo;
 
 use crate::Context;
@@ -21,7 +21,7 @@ struct Reached {
     session: Session,
     facts: Facts,
     /// Only of a site's existing host.
-    survey: Option<Survey>,
+    survey: Option<HostSnapshot>,
 }
 
 impl Hosts {
@@ -91,7 +91,7 @@ impl Hosts {
         Some(&self.tried.get(name)?.as_ref().ok()?.facts)
     }
 
-    pub fn survey(&self, name: &str) -> Option<&Survey> {
+    pub fn survey(&self, name: &str) -> Option<&HostSnapshot> {
         self.tried.get(name)?.as_ref().ok()?.survey.as_ref()
     }
 

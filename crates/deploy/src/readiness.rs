@@ -42,7 +42,7 @@ pub fn taken_out_by(node: &Node) -> Option<TakenOutBy> {
         () if is_ours_to_resume(node) => TakenOutBy::Up,
         () if starts(proto::tenants::DRAIN_REASON) => TakenOutBy::Audit,
         () if starts(proto::health::UNHEALTHY) => TakenOutBy::HealthCheck,
-        () if starts(proto::OUT) => TakenOutBy::Fleet,
+        () if starts(proto::AUTO_DRAIN_PREFIX) => TakenOutBy::Fleet,
         () if SLURMS_REASONS.into_iter().any(starts) => TakenOutBy::Slurm,
         () => TakenOutBy::Administrator,
     })

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use host::{Facts, Secrecy, disk};
-use roles::Blueprint;
+use roles::DesiredCluster;
 use roles::Inputs;
 use roles::Secrets;
 use spec::Loaded;
@@ -77,7 +77,7 @@ pub fn render(loaded: &Loaded, out: &Path, only: Option<&str>) -> Result<Vec<Pat
         slurm: roles::packages::slurm_version(cluster, facts(cluster.control_host()))
             .map_err(anyhow::Error::msg)?,
     };
-    let blueprint = Blueprint::new(inputs);
+    let blueprint = DesiredCluster::new(inputs);
     let write_machine = |machine: &spec::Machine<'_>| -> Result<PathBuf> {
         let dir = out.join(machine.name);
         disk::remove_tree(&dir)?;

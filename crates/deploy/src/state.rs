@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use host::disk::Stored;
 use host::session::Session;
 use host::{Desired, Facts};
-use roles::Blueprint;
+use roles::DesiredCluster;
 use roles::Hardware;
 use roles::Inherited;
 use roles::Inputs;
@@ -265,7 +265,7 @@ impl Applied {
     /// `hosts` has the resources of each of the file's `[hosts]`.
     pub fn of(
         inputs: &Inputs<'_>,
-        blueprint: &Blueprint<'_>,
+        blueprint: &DesiredCluster<'_>,
         hosts: &BTreeMap<&str, Desired>,
     ) -> Self {
         let services = |name: &str| {

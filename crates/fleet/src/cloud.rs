@@ -32,7 +32,8 @@ pub struct Machine {
     pub node: String,
     pub pool: String,
     pub choice: Choice,
-    pub shape: String,
+    #[serde(rename = "shape")]
+    pub template: String,
     pub state: MachineState,
     pub address: Option<String>,
     /// The provider's own, such as the group that it is in.
@@ -72,8 +73,8 @@ pub struct Intent {
     pub work: Work,
     /// The template to make. The driver gives the intent to a [`Cloud`] with the settings that had this
     /// template, and leaves it out if those are the latest, so a provider need not read it.
-    #[serde(default)]
-    pub shape: Option<String>,
+    #[serde(default, rename = "shape")]
+    pub template: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

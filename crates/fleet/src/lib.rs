@@ -51,7 +51,7 @@ pub type Time = u64;
 pub const STALENESS: u64 = 15;
 
 /// How many of a pool's earlier templates can still be made, besides those that are in use.
-pub const SHAPES_KEPT: usize = 3;
+pub const TEMPLATES_KEPT: usize = 3;
 
 /// Why a node is down while a group of the cloud's repairs its machine.
 pub const GROUP_REPAIR: &str = "MIG Auto-Healing instance repair in progress";

@@ -14,7 +14,8 @@ pub struct Pool {
     /// The ways to get a machine, best first.
     pub choices: Vec<Choice>,
     /// A machine of a template that is neither this nor an earlier one is replaced once it has no job.
-    pub shape: String,
+    #[serde(rename = "shape")]
+    pub template: String,
     /// The templates that the driver can still make, the oldest first. Only a rollout leaves one.
     #[serde(skip)]
     pub earlier: Vec<EarlierTemplate>,
@@ -47,7 +48,7 @@ pub struct Size {
 /// A pool as it was.
 #[derive(Debug, Clone, PartialEq)]
 pub struct EarlierTemplate {
-    pub shape: String,
+    pub template: String,
     pub nodes: BTreeSet<String>,
     pub choices: Vec<Choice>,
     /// The entry stands for machines of choices that the pool has dropped. Other entries have only its current choices.
@@ -57,7 +58,7 @@ pub struct EarlierTemplate {
 impl From<&Pool> for EarlierTemplate {
     fn from(pool: &Pool) -> Self {
         Self {
-            shape: pool.shape.clone(),
+            template: pool.template.clone(),
             nodes: pool.nodes.iter().cloned().collect(),
             choices: pool.choices.clone(),
             is_dropped: false,

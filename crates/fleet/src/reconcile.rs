@@ -31,7 +31,7 @@ pub(crate) struct Member<'a, 'w> {
 
 /// What a pass asks for in one of a pool's templates.
 struct TemplateRequests<'a> {
-    shape: &'a str,
+    template: &'a str,
     /// A rebuild leaves a machine's type and zone as they are.
     is_dropped: bool,
     choices: Result<Vec<Choice>, String>,
@@ -75,26 +75,26 @@ impl<'a> Pass<'a> {
         let earlier = pool.earlier.iter();
         let earlier = earlier.map(|earlier| {
             (
-                &*earlier.shape,
+                &*earlier.template,
                 earlier.is_dropped,
                 earlier.choices_in(pool),
             )
         });
-        let requests = |(shape, is_dropped, choices)| TemplateRequests {
-            shape,
+        let requests = |(template, is_dropped, choices)| TemplateRequests {
+            template,
             is_dropped,
             choices: state.choices(pool, choices, self.now),
             wanted: Vec::new(),
             rebuilds: Vec::new(),
         };
-        let latest = (&*pool.shape, false, pool.choices.clone());
+        let latest = (&*pool.template, false, pool.choices.clone());
         let mut by_template = Vec::from_iter(earlier.chain([latest]).map(requests));
         let settled = state.settled_template(pool).to_owned();
         for member in &mut members {
-            let shape = member
+            let template = member
                 .update(state)
-                .map_or(&settled, |update| &update.shape);
-            let place = pool.place_of(shape, member.name);
+                .map_or(&settled, |update| &update.template);
+            let place = pool.place_of(template, member.name);
             let requests = &mut by_template[place.unwrap_or(pool.earlier.len())];
             self.decide(pool, member, is_replacement_paused, requests, state);
             // Its time to answer begins only when the link is back.
@@ -131,7 +131,7 @@ impl<'a> Pass<'a> {
                 text: text.clone(),
             };
             self.out.events.extend(launch.nodes.iter().map(event));
-            state.add_intent(Work::Create(launch), Some(requests.shape), self.now);
+            state.add_intent(Work::Create(launch), Some(requests.template), self.now);
         }
         for machines in launches::apart(&requests.rebuilds) {
             self.out.events.extend(machines.iter().map(|machine| Event {
@@ -140,7 +140,7 @@ impl<'a> Pass<'a> {
             }));
             state.add_intent(
                 Work::Rebuild(machines.to_vec()),
-                Some(requests.shape),
+                Some(requests.template),
                 self.now,
             );
         }
@@ -293,8 +293,8 @@ impl<'a> Pass<'a> {
             .map(|backoff| &*backoff.reason);
         let shortage = requests.choices.as_ref().err().map(String::as_str);
         let is_outdated = |machine: &Machine| match member.is_static {
-            true => !pool.can_make(&machine.shape),
-            false => machine.shape != requests.shape,
+            true => !pool.can_make(&machine.template),
+            false => machine.template != requests.template,
         };
         let update = member.update(state).zip(machine);
         let node = Node {

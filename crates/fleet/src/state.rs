@@ -106,7 +106,7 @@ impl FleetState {
             .retain(|_, intent| !intent.work.nodes().is_empty());
     }
 
-    pub(crate) fn add_intent(&mut self, work: Work, shape: Option<&str>, now: Time) {
+    pub(crate) fn add_intent(&mut self, work: Work, template: Option<&str>, now: Time) {
         self.serial += 1;
         let key = format!("{}-{}", self.salt, self.serial);
         self.intents.insert(
@@ -116,7 +116,7 @@ impl FleetState {
                 since: now,
                 is_cancelled: false,
                 work,
-                shape: shape.map(String::from),
+                template: template.map(String::from),
             },
         );
     }

@@ -38,7 +38,7 @@ impl Pool {
     fn usable_earlier(&self) -> impl DoubleEndedIterator<Item = (usize, &EarlierTemplate)> {
         let is_usable = |earlier: &EarlierTemplate| {
             self.statics > 0
-                && earlier.shape != self.shape
+                && earlier.template != self.template
                 && (earlier.is_dropped
                     || earlier
                         .choices
@@ -50,23 +50,25 @@ impl Pool {
     }
 
     /// A template's index among the earlier templates, if this node can be built from it.
-    pub(crate) fn place_of(&self, shape: &str, node: &str) -> Option<usize> {
+    pub(crate) fn place_of(&self, template: &str, node: &str) -> Option<usize> {
         let mut all = self.usable_earlier();
         let (place, _) =
-            all.find(|(_, earlier)| earlier.shape == shape && earlier.nodes.contains(node))?;
+            all.find(|(_, earlier)| earlier.template == template && earlier.nodes.contains(node))?;
         Some(place)
     }
 
-    pub(crate) fn can_make(&self, shape: &str) -> bool {
-        shape == self.shape
+    pub(crate) fn can_make(&self, template: &str) -> bool {
+        template == self.template
             || self
                 .usable_earlier()
-                .any(|(_, earlier)| earlier.shape == shape)
+                .any(|(_, earlier)| earlier.template == template)
     }
 
     /// Whether a static node's machine is of an earlier template, which only a rollout replaces.
     pub fn awaits_rollout(&self, machine: &Machine) -> bool {
-        machine.pool == self.name && machine.shape != self.shape && self.can_make(&machine.shape)
+        machine.pool == self.name
+            && machine.template != self.template
+            && self.can_make(&machine.template)
     }
 
     /// The latest of the earlier templates that any of these has.
@@ -77,12 +79,16 @@ impl Pool {
         let mut templates = self
             .usable_earlier()
             .rev()
-            .map(|(_, earlier)| &*earlier.shape);
-        templates.find(|shape| machines.clone().any(|machine| machine.shape == *shape))
+            .map(|(_, earlier)| &*earlier.template);
+        templates.find(|template| {
+            machines
+                .clone()
+                .any(|machine| machine.template == *template)
+        })
     }
 
     pub(crate) fn last_usable(&self) -> Option<&str> {
-        Some(&self.usable_earlier().next_back()?.1.shape)
+        Some(&self.usable_earlier().next_back()?.1.template)
     }
 }
 
@@ -91,41 +97,41 @@ impl FleetState {
     pub fn settled_template<'a>(&'a self, pool: &'a Pool) -> &'a str {
         let settled = self.settled.get(&pool.name);
         settled
-            .filter(|shape| pool.can_make(shape))
-            .unwrap_or(&pool.shape)
+            .filter(|template| pool.can_make(template))
+            .unwrap_or(&pool.template)
     }
 
     /// The ways to get a machine of that template.
     pub fn settled_choices(&self, pool: &Pool) -> Vec<Choice> {
-        let shape = self.settled_template(pool);
+        let template = self.settled_template(pool);
         let earlier = pool
             .earlier
             .iter()
-            .find(|earlier| earlier.shape == shape && shape != pool.shape);
+            .find(|earlier| earlier.template == template && template != pool.template);
         earlier.map_or_else(|| pool.choices.clone(), |earlier| earlier.choices_in(pool))
     }
 
     /// Whether a pool's earlier template may yet have to be made.
-    pub fn needs_template(&self, pool: &str, shape: &str) -> bool {
+    pub fn needs_template(&self, pool: &str, template: &str) -> bool {
         let moved = self
             .rollout
             .as_ref()
             .and_then(|rollout| rollout.moves.get(pool));
         self.settled
             .get(pool)
-            .is_some_and(|settled| settled == shape)
-            || moved.is_some_and(|moved| moved.from == shape || moved.to == shape)
+            .is_some_and(|settled| settled == template)
+            || moved.is_some_and(|moved| moved.from == template || moved.to == template)
     }
 
     /// Learns a pool's template from its static nodes, when none is known or they have all left it.
     pub(crate) fn settle(&mut self, pool: &Pool, statics: &[Member<'_, '_>]) {
         let settled = self.settled.get(&pool.name);
-        let settled = settled.filter(|shape| pool.can_make(shape));
-        let is_left = |shape: &String| {
+        let settled = settled.filter(|template| pool.can_make(template));
+        let is_left = |template: &String| {
             let has_other = |member: &Member<'_, '_>| {
                 member
                     .machine
-                    .is_some_and(|machine| machine.shape != *shape)
+                    .is_some_and(|machine| machine.template != *template)
             };
             statics.len() == pool.statics && statics.iter().all(has_other)
         };
@@ -138,8 +144,8 @@ impl FleetState {
         let trusted = || statics.iter().filter(|member| !member.is_reserved);
         if trusted().any(|member| member.works()) {
             let earlier = pool.latest_earlier(trusted().filter_map(|member| member.machine));
-            let shape = earlier.unwrap_or(&pool.shape);
-            self.settled.insert(pool.name.clone(), shape.into());
+            let template = earlier.unwrap_or(&pool.template);
+            self.settled.insert(pool.name.clone(), template.into());
         }
     }
 }

@@ -20,7 +20,7 @@ pub struct Desired {
 pub enum Stage {
     /// Packages, users, and what a file server needs before others mount from it.
     #[serde(rename = "Ground")]
-    Ground,
+    Prerequisites,
     Base,
     Accounting,
     Control,
@@ -184,7 +184,7 @@ pub struct Content(pub Arc<[u8]>);
 
 impl Stage {
     pub const ALL: [Self; 6] = [
-        Self::Ground,
+        Self::Prerequisites,
         Self::Base,
         Self::Accounting,
         Self::Control,

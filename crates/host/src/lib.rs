@@ -14,7 +14,6 @@ mod state_file;
 mod sys;
 mod template;
 
-pub use HostSnapshot as Survey;
 pub use apply::setup::{SETUP, Setup};
 pub use apply::teardown::Teardown;
 pub use apply::{converge, is_configured};

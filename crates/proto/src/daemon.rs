@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub const SOCKET: &str = "/run/slurmyard/daemon.sock";
 /// Where the daemon keeps a spare copy of its files: on the root disk, or in memory while that is full.
 pub const SPARES: [&str; 2] = ["/var/lib/slurmyard/daemon", "/run/slurmyard-spares"];
-pub const PATIENCE: Duration = Duration::from_secs(25);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -18,7 +18,7 @@ pub enum Request {
     Resume(Vec<(String, Option<String>)>),
     Status,
     History(String),
-    Rollout(fleet::rollout::Wish),
+    Rollout(fleet::rollout::RolloutCommand),
     /// Answered with a request, or else a refusal.
     Demand(crate::demand::Call),
 }

@@ -40,9 +40,9 @@ pub const NODE_SETUPS: &str = "/etc/slurmyard/fleet/nodes.json";
 pub const AGENT_CONFIG: &str = "/etc/slurmyard/agent.json";
 
 /// Starts the reason of a node that the fleet has taken out until it works.
-pub const OUT: &str = "slurmyard fleet: ";
+pub const AUTO_DRAIN_PREFIX: &str = "slurmyard fleet: ";
 /// Starts the reason of one that is out until it has another machine.
-pub const DOOMED: &str = "slurmyard replaces it: ";
+pub const REPLACE_PREFIX: &str = "slurmyard replaces it: ";
 
 /// Starts the reason of every drain that `up` lifts.
 pub const OUR_REASON: &str = "slurmyard: ";

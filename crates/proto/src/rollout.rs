@@ -7,7 +7,7 @@ use fleet::{FleetState, Machine, Pool, Time};
 use serde::{Deserialize, Serialize};
 
 /// On control hosts, the cloud's settings for each nodeset's earlier templates.
-pub const SHAPES: &str = "/var/lib/slurmyard/cluster/shapes.json";
+pub const TEMPLATES: &str = "/var/lib/slurmyard/cluster/shapes.json";
 
 /// What `rollout --json` prints.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -50,8 +50,11 @@ impl Report {
         let rollout = state.rollout.as_ref();
         let moved = |pool: &Pool| {
             let moved = rollout?.moves.get(&pool.name)?;
-            let statics =
-                pool.static_machines(machines.iter().filter(|machine| machine.shape == moved.to));
+            let statics = pool.static_machines(
+                machines
+                    .iter()
+                    .filter(|machine| machine.template == moved.to),
+            );
             let moved = Move {
                 from: moved.from.clone(),
                 to: moved.to.clone(),

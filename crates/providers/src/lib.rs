@@ -25,7 +25,7 @@ use spec::{Cluster, Os};
 
 pub use bootstrap::Bootstrap;
 pub use fault::Fault;
-pub use nodes::{CloudSettings, FleetDetails, FleetPlan, dropped_shape, pool};
+pub use nodes::{CloudSettings, FleetDetails, FleetPlan, dropped_template, pool};
 
 /// One cluster's machines. Every method that changes something can be killed and called again.
 pub trait Provider: Sync {

@@ -72,7 +72,7 @@ impl CloudSettings {
 
 /// What a machine is listed as once its pool has dropped its choice. A pool's choices are no part of its shape, so
 /// that adding one replaces no machine.
-pub fn dropped_shape(shape: &str, choice: &Choice) -> String {
+pub fn dropped_template(shape: &str, choice: &Choice) -> String {
     let spot = if choice.spot { "-spot" } else { "" };
     format!("{shape}-{}{spot}", choice_digest(choice))
 }

@@ -69,7 +69,10 @@ impl<'a> DesiredCluster<'a> {
             _ => true,
         });
         let mut out = Desired::default();
-        out.add(Stage::Ground, Directory::of("root", host::DATA_DIR, 0o700));
+        out.add(
+            Stage::Prerequisites,
+            Directory::of("root", host::DATA_DIR, 0o700),
+        );
         if inputs.platform.sandbox.is_none() || inputs.platform.cloud.is_some() {
             adoption::back_up_old_slurm(&mut out);
             self.mark(machine, &mut out);
@@ -97,10 +100,10 @@ impl<'a> DesiredCluster<'a> {
             machine: machine.name.into(),
         };
         out.add(
-            Stage::Ground,
+            Stage::Prerequisites,
             File::new(host::OWNER, owner.encode().unwrap_or_default()),
         );
-        out.add(Stage::Ground, Resource::Binary);
+        out.add(Stage::Prerequisites, Resource::Binary);
     }
 
     fn services(&self, machine: &Machine<'_>) -> Desired {

@@ -88,7 +88,7 @@ impl Inputs<'_> {
     }
 
     /// Why a machine can't have what the file asks for.
-    pub fn objections(&self, machine: &Machine<'_>) -> Vec<String> {
+    pub fn preflight_errors(&self, machine: &Machine<'_>) -> Vec<String> {
         let errors = parts(self.cluster).flat_map(|part| (part.preflight_errors)(self, machine));
         errors.collect()
     }

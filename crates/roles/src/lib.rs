@@ -21,7 +21,6 @@ mod system;
 #[cfg(test)]
 mod tests;
 
-pub use DesiredCluster as Blueprint;
 pub use desired_cluster::DesiredCluster;
 pub use identity::privileged_groups::google_startup_line;
 pub use identity::users::slurm_uid;

@@ -77,7 +77,7 @@ fn act(verdict: &Verdict) {
     if !verdict.to_hold.is_empty() {
         let jobs =
             one_line(&Vec::from_iter(verdict.to_hold.iter().map(|id| id.as_str())).join(", "));
-        match slurm().hold_for_good(&verdict.to_hold) {
+        match slurm().hold_jobs_as_admin(&verdict.to_hold) {
             Ok(()) => tracing::warn!("held job {jobs}, whose tenant is from an earlier `isolate`"),
             Err(error) => tracing::warn!("the audit can't hold job {jobs}: {error}"),
         }

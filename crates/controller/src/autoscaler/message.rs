@@ -4,7 +4,7 @@ use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 use anyhow::Result;
-use fleet::rollout::Wish;
+use fleet::rollout::RolloutCommand;
 use fleet::{Event, Machine, Progress, Time};
 use proto::daemon::Status;
 
@@ -24,7 +24,7 @@ pub(crate) enum Message {
 
 pub(crate) enum RolloutMessage {
     /// Answered once the state is stored, with whether there was anything to do.
-    Command(Wish, Sender<Result<bool>>),
+    Command(RolloutCommand, Sender<Result<bool>>),
     /// With what is wrong with the canary, if anything is.
     Checked(Machine, Option<String>),
 }

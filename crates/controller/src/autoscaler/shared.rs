@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use fleet::{Agent, Machine, MachineState};
 use host::parallel::locked;
 use proto::agent::Beat;
-use proto::daemon::{PATIENCE, Status};
+use proto::daemon::{REPLY_TIMEOUT, Status};
 
 use super::message::Message;
 use super::published::Published;
@@ -57,7 +57,7 @@ impl Shared {
         let (sender, answer) = std::sync::mpsc::channel();
         self.tell(Message::Status(sender));
         answer
-            .recv_timeout(PATIENCE)
+            .recv_timeout(REPLY_TIMEOUT)
             .context("the daemon is waiting for Slurm")
     }
 

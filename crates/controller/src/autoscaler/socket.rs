@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use anyhow::{Context, Result, ensure};
-use fleet::rollout::Wish;
+use fleet::rollout::RolloutCommand;
 use host::command::Run;
-use proto::daemon::{PATIENCE, Request, SOCKET, Status};
+use proto::daemon::{REPLY_TIMEOUT, Request, SOCKET, Status};
 use serde_json::{Value, to_value};
 
 use super::message::{Message, RolloutMessage};
@@ -37,8 +37,8 @@ pub fn admit(slurm_user: &str) -> Result<()> {
 }
 
 fn serve_connection(fleet: &FleetSlot, mut stream: &UnixStream) -> Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
     let request = proto::decode(&proto::read_line(&mut BufReader::new(stream), 256 << 20)?);
     let answer = request.and_then(|request| answer(fleet, request));
     proto::send(&mut stream, &answer.map_err(|error| format!("{error:#}")))
@@ -75,9 +75,9 @@ fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
     })
 }
 
-fn ask_main_loop(shared: &Shared, command: Wish) -> Result<bool> {
+fn ask_main_loop(shared: &Shared, command: RolloutCommand) -> Result<bool> {
     let (sender, answer) = std::sync::mpsc::channel();
     shared.tell(Message::Rollout(RolloutMessage::Command(command, sender)));
-    let answer = answer.recv_timeout(PATIENCE);
+    let answer = answer.recv_timeout(REPLY_TIMEOUT);
     answer.context("the daemon is waiting for Slurm; see `slurmyard rollout status`")?
 }

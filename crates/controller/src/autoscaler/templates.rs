@@ -8,7 +8,7 @@ use fleet::{Choice, Cloud, EarlierTemplate, Intent, Machine, Pool, Progress};
 use host::disk::Stored;
 use proto::FleetConfig;
 use providers::CloudSettings;
-use providers::dropped_shape;
+use providers::dropped_template;
 use serde::{Deserialize, Serialize};
 
 use crate::storage::{Document, Folders};
@@ -53,17 +53,18 @@ impl Publications {
                 let Some(now) = latest.pools.iter().find(|pool| pool.name == old.name) else {
                     return false;
                 };
-                let is_other = now.shape != old.shape;
+                let is_other = now.template != old.template;
                 let dropped = old
                     .choices
                     .iter()
                     .filter(|choice| !now.choices.contains(choice));
-                let dropped = dropped.map(|choice| dropped_shape(&old.shape, choice));
-                let templates = Vec::from_iter(dropped.chain(is_other.then(|| old.shape.clone())));
+                let dropped = dropped.map(|choice| dropped_template(&old.template, choice));
+                let templates =
+                    Vec::from_iter(dropped.chain(is_other.then(|| old.template.clone())));
                 !templates.is_empty() && {
                     let count = later.entry(old.name.clone()).or_default();
                     *count += 1;
-                    *count <= fleet::SHAPES_KEPT
+                    *count <= fleet::TEMPLATES_KEPT
                         || templates.iter().any(|name| is_needed(&old.name, name))
                 }
             });
@@ -80,21 +81,22 @@ impl Publications {
                     continue;
                 };
                 let is_kept = |choice: &Choice| now.choices.contains(choice);
-                let may_be_made = now.shape != old.shape && old.choices.iter().any(is_kept);
-                if may_be_made && taken.insert((&old.name, &old.shape)) {
+                let may_be_made = now.template != old.template && old.choices.iter().any(is_kept);
+                if may_be_made && taken.insert((&old.name, &old.template)) {
                     past.templates.push((old.name.clone(), place, old.into()));
                 }
-                let key = |choice: &Choice| (old.name.clone(), dropped_shape(&old.shape, choice));
+                let key =
+                    |choice: &Choice| (old.name.clone(), dropped_template(&old.template, choice));
                 let mut choices = old.choices.clone();
                 choices.retain(|choice| !is_kept(choice) && !past.names.contains_key(&key(choice)));
-                let Some((_, shape)) = choices.first().filter(|_| now.tolerates(old)).map(key)
+                let Some((_, template)) = choices.first().filter(|_| now.tolerates(old)).map(key)
                 else {
                     continue;
                 };
-                (past.names).extend(choices.iter().map(|choice| (key(choice), shape.clone())));
+                (past.names).extend(choices.iter().map(|choice| (key(choice), template.clone())));
                 let dropped = EarlierTemplate {
                     is_dropped: true,
-                    shape,
+                    template,
                     choices,
                     ..old.into()
                 };
@@ -157,12 +159,12 @@ pub fn recall(
     let settings = settings.collect::<Result<Vec<_>, _>>()?;
     let Past { templates, names } = kept.past(&config.pools);
     let mut earlier = HashMap::new();
-    for (name, place, shape) in templates {
+    for (name, place, template) in templates {
         let pool = config.pools.iter_mut().find(|pool| pool.name == name);
         if let Some((pool, [own, later @ ..])) = pool.zip(settings.get(place..)) {
             let cloud = own.caught_up(later).open()?;
-            earlier.insert((name, shape.shape.clone()), cloud);
-            pool.earlier.push(shape);
+            earlier.insert((name, template.template.clone()), cloud);
+            pool.earlier.push(template);
         }
     }
     let choices = Vec::from_iter(config.pools.iter().map(|pool| (&pool.name, &pool.choices)));
@@ -190,20 +192,20 @@ impl Cloud for EveryTemplate {
         for machine in machines.iter_mut().filter(|_| !self.names.is_empty()) {
             if let Some(name) = self
                 .names
-                .get(&(machine.pool.clone(), machine.shape.clone()))
+                .get(&(machine.pool.clone(), machine.template.clone()))
             {
-                machine.shape.clone_from(name);
+                machine.template.clone_from(name);
             }
         }
         Ok(machines)
     }
 
     fn advance(&self, intent: &Intent) -> Result<Progress> {
-        let key = (intent.work.pool().map(String::from)).zip(intent.shape.clone());
+        let key = (intent.work.pool().map(String::from)).zip(intent.template.clone());
         match key.and_then(|key| self.earlier.get(&key)) {
             Some(cloud) => cloud.advance(intent),
             None => self.latest.advance(&Intent {
-                shape: None,
+                template: None,
                 ..intent.clone()
             }),
         }
@@ -225,16 +227,16 @@ mod tests {
     #[test]
     fn each_template_keeps_its_last_settings_while_it_is_recent_or_needed() {
         let mut kept = Publications::default();
-        for (serial, shape) in ["a", "a", "b", "c", "d", "e", "f", "d"].iter().enumerate() {
+        for (serial, template) in ["a", "a", "b", "c", "d", "e", "f", "d"].iter().enumerate() {
             let pool = Pool {
-                shape: shape.to_string(),
+                template: template.to_string(),
                 ..Pool::default()
             };
             let (cloud, pools) = (serial.into(), vec![pool]);
-            kept.add(Publication { cloud, pools }, &|_, shape| shape == "a");
+            kept.add(Publication { cloud, pools }, &|_, template| template == "a");
         }
         let told = |publication: &Publication| {
-            format!("{}{}", publication.pools[0].shape, publication.cloud)
+            format!("{}{}", publication.pools[0].template, publication.cloud)
         };
         let told = Vec::from_iter(kept.all.iter().map(told));
         assert_eq!(told, ["a1", "c3", "e5", "f6", "d7"]);
@@ -243,13 +245,13 @@ mod tests {
     /// Each is a template, its machine types by their letters, and its CPUs. Tells the earlier templates likewise.
     fn past_of(all: &[(&str, &str, u32)]) -> (Vec<String>, Past) {
         let (mut kept, mut latest) = (Publications::default(), Vec::new());
-        for &(shape, types, cpus) in all {
+        for &(template, types, cpus) in all {
             let choice = |letter: char| Choice {
                 machine_type: letter.into(),
                 ..Choice::default()
             };
             latest = vec![Pool {
-                shape: shape.into(),
+                template: template.into(),
                 choices: types.chars().map(choice).collect(),
                 size: Some(fleet::Size {
                     cpus,
@@ -266,7 +268,7 @@ mod tests {
                 String::from_iter(earlier.choices.iter().map(|choice| &*choice.machine_type));
             format!(
                 "{:.1} {types}{}",
-                earlier.shape,
+                earlier.template,
                 if earlier.is_dropped { " dropped" } else { "" }
             )
         };

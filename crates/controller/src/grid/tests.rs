@@ -166,7 +166,7 @@ impl World {
         }
         self.machines.push(Machine {
             pool: "a".into(),
-            shape: self.pools[0].shape.clone(),
+            template: self.pools[0].template.clone(),
             state: MachineState::Running,
             id,
             node,
@@ -343,7 +343,7 @@ fn an_outage_of_the_network_asks_no_lease_back() {
     let mut world = World::new(0, 10);
     world.lease(10, None).unwrap();
     world.run(40);
-    world.pools[0].shape += "+";
+    world.pools[0].template += "+";
     world.run(10);
     world.faulty.extend(
         world
@@ -445,7 +445,7 @@ fn whatever_happens_nothing_busy_is_taken_and_nothing_leaks() {
                     (world.is_out_of_stock, world.script_fails) = (dice(4) == 0, dice(6) == 0)
                 }
                 (7, _) => world.restart(),
-                (8, _) if dice(5) == 0 => world.pools[0].shape += "+",
+                (8, _) if dice(5) == 0 => world.pools[0].template += "+",
                 _ => {}
             }
             world.run(2 + 2 * dice(10) as u64);

@@ -58,7 +58,7 @@ fn answer(poller: &Arc<Poller>, mut stream: Stream, days: u32) -> Result<()> {
     let runs = Path::new(health::RUNS_DIR);
     match proto::decode(&proto::read_line(&mut BufReader::new(&mut stream), 4096)?)? {
         Ask::Follow => follow(poller, stream, days),
-        Ask::Runs => proto::send(&mut stream, &local::verify_runs::kept_runs(runs))?,
+        Ask::Runs => proto::send(&mut stream, &local::verify_runs::saved_runs(runs))?,
         Ask::Report(id) => {
             let path = health::is_run_id(&id).then(|| runs.join(id).join(health::REPORT_FILE));
             proto::send(&mut stream, &path.and_then(|path| read_text(path).ok()))?;

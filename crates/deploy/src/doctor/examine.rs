@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use host::command::Run;
 use host::disk::{self, Stored};
-use host::{Applied, Survey, parallel};
+use host::{Applied, HostSnapshot, parallel};
 use local::LocalSlurm;
 use proto::health::{HEALTH_CONFIG, HealthConfig};
 use serde::{Deserialize, Serialize};
@@ -107,7 +107,7 @@ pub fn examine(order: &Order) -> Result<Examination> {
         path.starts_with("/etc/slurmyard/") && path.ends_with(".pem") && !path.ends_with("key.pem")
     };
     let certificates = applied.files.iter().filter(is_certificate);
-    let survey = Survey::take()?;
+    let survey = HostSnapshot::take()?;
     Ok(Examination {
         fullest: survey.fullest,
         problems: survey.problems,

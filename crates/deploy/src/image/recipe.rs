@@ -106,7 +106,7 @@ fn packages(contents: &Contents, revision: Option<&str>) -> Layer {
         timeout: Duration::from_secs(30 * 60),
         ..script("upgrade of the system", UPGRADE, [])
     };
-    desired.add(Stage::Ground, upgrade);
+    desired.add(Stage::Prerequisites, upgrade);
     desired.add(Stage::Base, contents.packages.clone());
     // Enabling ssh adds an alias, and systemd may then lose track of the sshd that already runs.
     let services =

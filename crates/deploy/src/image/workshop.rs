@@ -100,11 +100,11 @@ impl Workshop {
             all.add(stage, resource);
         }
         self.session.plan(all)?;
-        self.session.apply(Stage::Ground, progress)?;
+        self.session.apply(Stage::Prerequisites, progress)?;
         self.session.apply(Stage::Base, progress)?;
         // These two stages only remove: the sources, and the holds.
         self.session.plan(lasting)?;
-        self.session.apply(Stage::Ground, progress)?;
+        self.session.apply(Stage::Prerequisites, progress)?;
         self.session.apply(Stage::Finish, progress)?;
         self.script(SEAL, &[]).map(drop)
     }

@@ -7,7 +7,7 @@ use fleet::{Machine, Pool};
 use host::command::Run;
 use host::disk::Stored;
 use host::session::Session;
-use providers::dropped_shape;
+use providers::dropped_template;
 use providers::openstack::ANY_ZONE;
 
 #[derive(Default)]
@@ -39,11 +39,11 @@ pub fn behind(control: &Session, pools: &[Pool]) -> Behind {
         // Its choice was dropped, and the file has it again.
         let is_back = |machine: &Machine| {
             let mut choices = pool.choices.iter();
-            choices.any(|choice| machine.shape == dropped_shape(&pool.shape, choice))
+            choices.any(|choice| machine.template == dropped_template(&pool.template, choice))
         };
         let others = machines.iter().filter(|machine| machine.pool == pool.name);
         let others = others.filter(|machine| {
-            machine.shape != pool.shape && !is_back(machine) || is_dropped(machine)
+            machine.template != pool.template && !is_back(machine) || is_dropped(machine)
         });
         for machine in pool.static_machines(others) {
             let may_stay = offers(pool, machine) || old().is_none_or(|old| pool.tolerates(old));

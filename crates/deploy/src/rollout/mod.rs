@@ -5,7 +5,7 @@ mod behind;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
-use fleet::rollout::Wish;
+use fleet::rollout::RolloutCommand;
 use host::session::Session;
 use host::wait::{self, Poll};
 use proto::daemon::{Request, Status};
@@ -66,8 +66,8 @@ impl<'a> Daemon<'a> {
     }
 
     /// Says whether there was anything to do.
-    pub fn wish(&self, wish: Wish) -> Result<bool> {
-        if wish != Wish::Pause {
+    pub fn wish(&self, wish: RolloutCommand) -> Result<bool> {
+        if wish != RolloutCommand::Pause {
             self.context.confirm_if_protected(Some(&self.state))?;
             self.report()?;
         }

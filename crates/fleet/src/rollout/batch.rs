@@ -58,12 +58,12 @@ impl<'a> Pass<'a> {
             let is_behind = member
                 .machine
                 .map_or(needs_canary, |machine| match goes_back {
-                    true if moved.from != pool.shape
+                    true if moved.from != pool.template
                         && pool.place_of(&moved.from, node).is_none() =>
                     {
                         false
                     }
-                    true => machine.shape == moved.to,
+                    true => machine.template == moved.to,
                     false => pool.awaits_rollout(machine),
                 });
             let is_changing = self.pending.contains_key(node)
@@ -118,7 +118,7 @@ impl<'a> Pass<'a> {
             let Some(moved) = rollout.moves.get(candidate.pool).filter(|_| has_room) else {
                 continue;
             };
-            let (shape, purpose, text) = match candidate.is_after_canary {
+            let (template, purpose, text) = match candidate.is_after_canary {
                 _ if goes_back => (&moved.from, Purpose::PutBack, "its turn to go back"),
                 true => (&moved.to, Purpose::Batch, "its turn to move"),
                 false if has_canary.insert(candidate.pool.into()) => {
@@ -131,7 +131,7 @@ impl<'a> Pass<'a> {
             state.backoffs.remove(candidate.node);
             updates.insert(
                 candidate.node.into(),
-                NodeUpdate::new(candidate.pool, shape, purpose, self.now),
+                NodeUpdate::new(candidate.pool, template, purpose, self.now),
             );
             self.out.events.push(Event {
                 node: candidate.node.into(),

@@ -12,7 +12,7 @@ const DEFAULT_LIMIT: Limit = Limit::Percent(10);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Wish {
+pub enum RolloutCommand {
     /// For a running rollout, changes the limit, and adds pools only if one of them has a stuck node.
     /// Replaces a running rollback.
     Start {
@@ -83,14 +83,14 @@ impl FleetState {
     /// Returns whether there was anything to do, or why the command is refused.
     pub fn apply_command(
         &mut self,
-        command: Wish,
+        command: RolloutCommand,
         pools: &[Pool],
         machines: &[Machine],
         now: Time,
     ) -> Result<bool, String> {
         let rollout = match (command.clone(), &mut self.rollout) {
             (
-                Wish::Start {
+                RolloutCommand::Start {
                     pools: names,
                     limit,
                     check,
@@ -105,9 +105,9 @@ impl FleetState {
         };
         let pool = |name: &String| pools.iter().find(|pool| pool.name == *name);
         match (command, rollout.phase) {
-            (Wish::Pause, _) if rollout.is_active() => rollout.is_paused = true,
-            (Wish::Resume, _) if rollout.is_active() => rollout.is_paused = false,
-            (Wish::Resume, Phase::Failed) => {
+            (RolloutCommand::Pause, _) if rollout.is_active() => rollout.is_paused = true,
+            (RolloutCommand::Resume, _) if rollout.is_active() => rollout.is_paused = false,
+            (RolloutCommand::Resume, Phase::Failed) => {
                 let mut moves = rollout.moves.iter();
                 if moves
                     .any(|(name, moved)| pool(name).is_some_and(|pool| moved.is_overtaken(pool)))
@@ -116,7 +116,7 @@ impl FleetState {
                 }
                 (rollout.phase, rollout.failure, rollout.ended) = (Phase::Moving, None, None);
             }
-            (Wish::Rollback, _) => {
+            (RolloutCommand::Rollback, _) => {
                 for (name, moved) in &rollout.moves {
                     if pool(name).is_some_and(|pool| !pool.can_make(&moved.from)) {
                         return Err(format!("{name}'s earlier machines can no longer be made"));
@@ -144,19 +144,20 @@ impl FleetState {
             ));
         }
         let moved = |pool: &Pool| {
-            let settled = Some(self.settled_template(pool)).filter(|name| *name != pool.shape);
+            let settled = Some(self.settled_template(pool)).filter(|name| *name != pool.template);
             let from = settled.or_else(|| pool.latest_earlier(pool.behind(machines).into_iter()));
             // A node that can't be put back may have no machine to tell of it.
             let mut updates = self
                 .updates
                 .values()
                 .filter(|update| update.pool == pool.name);
-            let back = updates
-                .find(|update| update.purpose == Purpose::PutBack && update.shape != pool.shape);
+            let back = updates.find(|update| {
+                update.purpose == Purpose::PutBack && update.template != pool.template
+            });
             let moved = Move {
-                from: from.or(back.map(|update| &*update.shape))?.into(),
+                from: from.or(back.map(|update| &*update.template))?.into(),
                 choices: pool.choices.clone(),
-                to: pool.shape.clone(),
+                to: pool.template.clone(),
                 proved_by: None,
             };
             Some((pool.name.clone(), moved))

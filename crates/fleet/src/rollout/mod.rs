@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::batch::Waiting;
-pub use self::command::{Limit, Wish};
+pub use self::command::{Limit, RolloutCommand};
 pub use self::handover::Handover;
 use crate::{Choice, FleetState, Machine, Pool, Time};
 
@@ -62,7 +62,8 @@ pub struct Move {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeUpdate {
     pub pool: String,
-    pub shape: String,
+    #[serde(rename = "shape")]
+    pub template: String,
     pub purpose: Purpose,
     pub step: Step,
     pub since: Time,
@@ -104,7 +105,7 @@ impl Rollout {
 
 impl Move {
     fn is_overtaken(&self, pool: &Pool) -> bool {
-        pool.shape != self.to
+        pool.template != self.to
             || self
                 .choices
                 .iter()
@@ -113,10 +114,10 @@ impl Move {
 }
 
 impl NodeUpdate {
-    fn new(pool: &str, shape: &str, purpose: Purpose, now: Time) -> Self {
+    fn new(pool: &str, template: &str, purpose: Purpose, now: Time) -> Self {
         Self {
             pool: pool.into(),
-            shape: shape.into(),
+            template: template.into(),
             purpose,
             step: Step::Draining,
             since: now,
@@ -128,7 +129,7 @@ impl NodeUpdate {
     }
 
     pub(crate) fn is_met_by(&self, machine: &Machine) -> bool {
-        machine.shape == self.shape && self.replaces.as_ref() != Some(&machine.id)
+        machine.template == self.template && self.replaces.as_ref() != Some(&machine.id)
     }
 
     fn goes_forward(&self) -> bool {
@@ -148,7 +149,7 @@ impl FleetState {
         let is_awaited = |update: &&NodeUpdate| {
             update.purpose == Purpose::Canary && update.tried.last().is_some_and(|id| id == machine)
         };
-        let Some(NodeUpdate { pool, shape, .. }) =
+        let Some(NodeUpdate { pool, template, .. }) =
             self.updates.get(node).filter(is_awaited).cloned()
         else {
             return;
@@ -163,7 +164,7 @@ impl FleetState {
         {
             moved.proved_by = Some(node.into());
         }
-        self.settled.insert(pool, shape);
+        self.settled.insert(pool, template);
         self.updates.remove(node);
     }
 

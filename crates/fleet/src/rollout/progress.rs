@@ -50,8 +50,8 @@ impl<'a> Pass<'a> {
             let Some(pool) = statics.get(node).filter(|pool| pool.name == update.pool) else {
                 return false;
             };
-            if pool.place_of(&update.shape, node).is_none() {
-                update.shape.clone_from(&pool.shape);
+            if pool.place_of(&update.template, node).is_none() {
+                update.template.clone_from(&pool.template);
             }
             true
         });
@@ -67,27 +67,29 @@ impl<'a> Pass<'a> {
         for member in statics {
             if member.demand.drain_state == DrainState::ToReplace && member.demand.reason == REIMAGE
             {
-                let new = || NodeUpdate::new(&pool.name, &pool.shape, Purpose::Reimage, self.now);
+                let new =
+                    || NodeUpdate::new(&pool.name, &pool.template, Purpose::Reimage, self.now);
                 let update = state.updates.entry(member.name.into()).or_insert_with(new);
                 update.replaces =
                     (update.replaces.take()).or(member.machine.map(|machine| machine.id.clone()));
             } else if member.is_reserved && !state.updates.contains_key(member.name) {
                 let may_be_new = member
                     .machine
-                    .is_none_or(|machine| machine.shape == pool.shape)
+                    .is_none_or(|machine| machine.template == pool.template)
                     || state.may_exist(pool, member.name, self.now);
                 let settled = state.settled.get(&pool.name).map(String::as_str);
                 let others = statics
                     .iter()
                     .filter(|member| !member.is_reserved)
                     .filter_map(|member| member.machine);
-                let shape = settled
+                let template = settled
                     .or(pool.latest_earlier(others))
                     .or(pool.last_usable());
-                let shape =
-                    shape.filter(|name| may_be_new && pool.place_of(name, member.name).is_some());
-                if let Some(shape) = shape {
-                    let mut update = NodeUpdate::new(&pool.name, shape, Purpose::PutBack, self.now);
+                let template = template
+                    .filter(|name| may_be_new && pool.place_of(name, member.name).is_some());
+                if let Some(template) = template {
+                    let mut update =
+                        NodeUpdate::new(&pool.name, template, Purpose::PutBack, self.now);
                     update.is_reserved = true;
                     state.updates.insert(member.name.into(), update);
                 }

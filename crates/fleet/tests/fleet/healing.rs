@@ -207,7 +207,7 @@ fn maintenance_and_a_new_template_wait_for_the_job() {
     (scene.node("n0").is_busy, scene.node("n1").is_busy) = (true, true);
     (
         scene.machines[0].awaits_maintenance,
-        scene.machines[1].shape,
+        scene.machines[1].template,
     ) = (true, "old".into());
     assert_eq!(scene.pass(), [("n0", Replace), ("n1", Replace)]);
     scene.wait(LONG);
@@ -221,7 +221,7 @@ fn maintenance_and_a_new_template_wait_for_the_job() {
 fn a_new_machine_is_not_replaced_for_its_predecessors_template() {
     let mut scene = Scene::working(1, 0);
     let stale = std::mem::take(&mut scene.machines);
-    scene.pool.shape = "new".into();
+    scene.pool.template = "new".into();
     scene.wait(1);
     scene.end(done);
     scene.machines = stale;

@@ -1,7 +1,7 @@
 //! Rollouts, by example.
 
 use slurmyard_fleet::OrderKind::{Replace, Return};
-use slurmyard_fleet::rollout::{Limit, Phase, REIMAGE, Wish};
+use slurmyard_fleet::rollout::{Limit, Phase, REIMAGE, RolloutCommand};
 use slurmyard_fleet::{
     Cause, Condition, DrainState, EarlierTemplate, Fleet, FleetState, STALENESS, Work,
 };
@@ -13,18 +13,18 @@ impl Scene {
     fn behind(statics: usize, burst: usize) -> Self {
         let mut scene = Self::working(statics, burst);
         scene.pool.earlier.push(EarlierTemplate::from(&scene.pool));
-        scene.pool.shape = "new".into();
+        scene.pool.template = "new".into();
         scene
     }
 
-    fn command(&mut self, command: Wish) {
+    fn command(&mut self, command: RolloutCommand) {
         let pools = std::slice::from_ref(&self.pool);
         let applied = (self.fleet.state).apply_command(command, pools, &self.machines, self.now);
         assert_eq!(applied, Ok(true));
     }
 
     fn start(&mut self, limit: Limit) {
-        self.command(Wish::Start {
+        self.command(RolloutCommand::Start {
             pools: Vec::new(),
             limit: Some(limit),
             check: String::new(),
@@ -38,7 +38,7 @@ impl Scene {
     fn templates_asked_for(&self) -> Vec<&str> {
         let intents = self.fleet.state.intents.values();
         intents
-            .filter_map(|intent| intent.shape.as_deref())
+            .filter_map(|intent| intent.template.as_deref())
             .collect()
     }
 
@@ -47,10 +47,10 @@ impl Scene {
         self.wait(3);
         self.end(done);
         self.wait(3);
-        let shape = self.templates_asked_for().concat();
+        let template = self.templates_asked_for().concat();
         assert_eq!(self.creating(), [node]);
         self.end(done);
-        self.boot(node, &format!("{node}-{}", self.now)).shape = shape;
+        self.boot(node, &format!("{node}-{}", self.now)).template = template;
     }
 
     /// Up to where the canary, n0, has its new machine.
@@ -141,7 +141,7 @@ fn a_canary_that_fails_its_check_or_its_set_up_is_put_back_and_stays_reserved_un
             scene
                 .machines
                 .iter()
-                .all(|machine| machine.shape.is_empty())
+                .all(|machine| machine.template.is_empty())
         );
     }
 }
@@ -154,7 +154,7 @@ fn a_pause_returns_a_node_that_is_only_draining() {
     scene.wait(1);
     scene.reserve();
     scene.wait(5);
-    scene.command(Wish::Pause);
+    scene.command(RolloutCommand::Pause);
     assert_eq!(scene.pass(), [("n0", Return)]);
 }
 
@@ -165,12 +165,12 @@ fn a_finished_rollout_can_be_rolled_back() {
     scene.reserve();
     scene.wait(STALENESS);
     assert_eq!(scene.phase(), Some(Phase::Done));
-    scene.command(Wish::Rollback);
+    scene.command(RolloutCommand::Rollback);
     scene.replace("n0");
     scene.join("n0");
     scene.wait(3);
     assert_eq!(
-        (scene.phase(), &*scene.machines[0].shape),
+        (scene.phase(), &*scene.machines[0].template),
         (Some(Phase::RolledBack), "")
     );
 }
@@ -215,7 +215,7 @@ fn a_rollback_stops_where_the_way_back_is_closed_and_leaves_the_way_on_open() {
     let mut scene = Scene::with_canary(1, Limit::Nodes(1));
     scene.check(None);
     scene.reserve();
-    scene.command(Wish::Rollback);
+    scene.command(RolloutCommand::Rollback);
     scene.wait(2 * STALENESS);
     scene.end(done);
     for _ in 0..3 {
@@ -224,7 +224,7 @@ fn a_rollback_stops_where_the_way_back_is_closed_and_leaves_the_way_on_open() {
     }
     scene.wait(1);
     assert_eq!(scene.phase(), Some(Phase::Failed));
-    scene.command(Wish::Resume);
+    scene.command(RolloutCommand::Resume);
     scene.wait(1);
     scene.reserve();
     scene.wait(1);
@@ -239,7 +239,7 @@ fn a_pause_just_before_a_canarys_machine_is_taken_spares_it() {
     scene.wait(1);
     scene.reserve();
     scene.wait(1);
-    scene.command(Wish::Pause);
+    scene.command(RolloutCommand::Pause);
     assert_eq!(scene.pass(), [("n0", Return)]);
     assert!(scene.fleet.state.intents.is_empty());
 }
@@ -269,7 +269,7 @@ impl Scene {
     fn retyped(statics: usize) -> Self {
         let mut scene = Self::working(statics, 0);
         scene.pool.earlier.push(EarlierTemplate {
-            shape: "n2".into(),
+            template: "n2".into(),
             is_dropped: true,
             ..EarlierTemplate::from(&scene.pool)
         });
@@ -277,7 +277,7 @@ impl Scene {
         scene
             .machines
             .iter_mut()
-            .for_each(|machine| machine.shape = "n2".into());
+            .for_each(|machine| machine.template = "n2".into());
         scene
     }
 

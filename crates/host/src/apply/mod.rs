@@ -89,7 +89,7 @@ impl<'a> Applier<'a> {
     }
 
     fn apply_stage(&mut self, stage: Stage, changes: &mut Vec<Change>) -> Result<()> {
-        if stage == Stage::Ground {
+        if stage == Stage::Prerequisites {
             resources::note_preexisting(self)?;
         }
         changes.extend(self.remove_leftovers(|leftover| leftover.stage() == stage)?);

@@ -71,11 +71,11 @@ impl Leftover {
     /// Users, groups and mounts go first, to free their numbers and paths. The rest go last, when nothing reads them.
     pub fn stage(&self) -> Stage {
         match self {
-            Leftover::User(_) | Leftover::Group(_) | Leftover::Mount(_) => Stage::Ground,
+            Leftover::User(_) | Leftover::Group(_) | Leftover::Mount(_) => Stage::Prerequisites,
             // Drains are lifted before the last stage.
-            Leftover::DrainingStep(_) => Stage::Ground,
+            Leftover::DrainingStep(_) => Stage::Prerequisites,
             // A proxy or a repository that has gone must not fail the next install.
-            Leftover::File(path, _) if is_for_installs(path) => Stage::Ground,
+            Leftover::File(path, _) if is_for_installs(path) => Stage::Prerequisites,
             _ => Stage::Finish,
         }
     }

@@ -86,10 +86,12 @@ fn requeue_all(why: &str) -> Result<()> {
     let slurm = local::slurm();
     let own = slurm.standing(&node)?;
     // An operator's drain stays as it is.
-    if !own.is_some_and(|(state, reason)| state.is_drained() && !reason.starts_with(proto::OUT)) {
+    if !own.is_some_and(|(state, reason)| {
+        state.is_drained() && !reason.starts_with(proto::AUTO_DRAIN_PREFIX)
+    }) {
         slurm.drain(
             std::slice::from_ref(&node),
-            &format!("{}{why}", proto::DOOMED),
+            &format!("{}{why}", proto::REPLACE_PREFIX),
         )?;
     }
     let mut jobs = slurm.running_jobs()?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use proto::DOOMED;
+use proto::REPLACE_PREFIX;
 use proto::health::UNHEALTHY;
 use slurm::client::{Node, NodeState};
 
@@ -47,7 +47,7 @@ pub fn action(health: &Health, state: &NodeState, reason: &str, should_replace: 
     match health {
         _ if !is_ours(state, reason) => Action::Nothing,
         Health::Bad(cause) if should_replace => {
-            Action::Drain(format!("{DOOMED}{FOR_HEALTH}{cause}"))
+            Action::Drain(format!("{REPLACE_PREFIX}{FOR_HEALTH}{cause}"))
         }
         Health::Bad(cause) if state.is_drained() && reason.ends_with(cause) => Action::Nothing,
         Health::Bad(cause) => Action::Drain(format!("{UNHEALTHY}{cause}")),
@@ -60,7 +60,7 @@ pub fn action(health: &Health, state: &NodeState, reason: &str, should_replace: 
 pub fn is_over_unhealthy_threshold(nodes: &[Node]) -> bool {
     let is_being_replaced = |reason: &str| {
         reason
-            .strip_prefix(DOOMED)
+            .strip_prefix(REPLACE_PREFIX)
             .is_some_and(|rest| rest.starts_with(FOR_HEALTH))
     };
     let is_unhealthy = |node: &Node| {

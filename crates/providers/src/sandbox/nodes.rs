@@ -92,7 +92,7 @@ pub fn plan(
         .map(|pool| Pool {
             choices: vec![choice()],
             is_pushed: true,
-            shape: (cluster.image.of_nodesets.get(&pool.name).cloned()).unwrap_or_default(),
+            template: (cluster.image.of_nodesets.get(&pool.name).cloned()).unwrap_or_default(),
             ..pool
         })
         .collect();

@@ -208,7 +208,7 @@ impl Provider for Ssh {
                 }
             }
             match session {
-                Ok(session) => return Ok(session),
+                Ok(session) => return Ok(session.named(machine)),
                 Err(error) if tries < TRIES && client::was_turned_away(&error) => {
                     std::thread::sleep(Duration::from_millis(200) * tries);
                 }

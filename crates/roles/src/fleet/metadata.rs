@@ -22,11 +22,11 @@ pub fn guard((address, port): (std::net::Ipv4Addr, u16), out: &mut Desired) {
          [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/sbin/nft -f {GUARD_RULES}\nExecReload=/usr/sbin/nft -f {GUARD_RULES}\n\n\
          [Install]\nWantedBy=sysinit.target\n"
     );
-    out.add(Stage::Ground, Packages::named(["nftables"]));
-    out.add(Stage::Ground, File::new(GUARD_RULES, rules));
-    out.add(Stage::Ground, unit("slurmyard-metadata", &text));
+    out.add(Stage::Prerequisites, Packages::named(["nftables"]));
+    out.add(Stage::Prerequisites, File::new(GUARD_RULES, rules));
+    out.add(Stage::Prerequisites, unit("slurmyard-metadata", &text));
     out.add(
-        Stage::Ground,
+        Stage::Prerequisites,
         Service {
             reload_on: vec![GUARD_RULES.into()],
             ..Service::exclusive("slurmyard-metadata")

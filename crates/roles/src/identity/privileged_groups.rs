@@ -34,7 +34,7 @@ fn add_on_cloud(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let cloud = inputs.platform.cloud.as_ref();
     if let Some(cloud) = cloud.filter(|_| inputs.is_on_cloud(machine)) {
         let place = cloud.metadata.map_or(Place::OtherCloud, |_| Place::Google);
-        out.add(Stage::Ground, step(inputs.cluster, place));
+        out.add(Stage::Prerequisites, step(inputs.cluster, place));
     }
 }
 

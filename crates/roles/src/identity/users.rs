@@ -29,7 +29,7 @@ pub fn add_slurm(inputs: &Inputs<'_>, out: &mut Desired) {
         unless: words(["getent", "passwd", "slurm"]),
         ..Step::new("set-up of the user slurm", shell(script, &[&uid]))
     };
-    out.add(Stage::Ground, step);
+    out.add(Stage::Prerequisites, step);
 }
 
 fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
@@ -44,7 +44,7 @@ fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         .map(|user| (&user.name, user.uid, &user.renamed_from));
     for (name, gid, renamed_from) in shared.chain(own) {
         out.add(
-            Stage::Ground,
+            Stage::Prerequisites,
             Group {
                 name: name.clone(),
                 gid,
@@ -63,7 +63,7 @@ fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             ..
         } = user.clone();
         out.add(
-            Stage::Ground,
+            Stage::Prerequisites,
             User {
                 name,
                 uid,

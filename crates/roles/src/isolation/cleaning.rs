@@ -52,12 +52,12 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
         .replace("@SLURM_USER@", inputs.inherited.slurm_user())
         .replace("@IS_ADMINISTRATOR@", ssh::IS_ADMINISTRATOR);
     // Before the prolog that calls it.
-    out.add(Stage::Ground, File::new(CLEAN, script).mode(0o755));
+    out.add(Stage::Prerequisites, File::new(CLEAN, script).mode(0o755));
     let notes = Directory {
         is_scratch: true,
         ..Directory::of("root", USERS, 0o700)
     };
-    out.add(Stage::Ground, notes);
+    out.add(Stage::Prerequisites, notes);
 
     // What a job leaves with these would start under the next tenant.
     let allowed = ["root"].into_iter().chain(users::administrators(cluster));

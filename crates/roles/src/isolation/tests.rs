@@ -65,7 +65,7 @@ fn old_slurm_gets_no_labels_and_loads_the_script_by_a_restart() {
 fn a_controller_that_is_older_than_the_file_implies_objects() {
     let file = FILE.replace("'user'", "'group'");
     let preflight_errors = with_inputs(&file, Version::new(23, 11), |inputs| {
-        inputs.objections(&inputs.cluster.machines().next().unwrap())
+        inputs.preflight_errors(&inputs.cluster.machines().next().unwrap())
     });
     assert!(preflight_errors.concat().contains("needs Slurm 24.11"));
 }

@@ -81,7 +81,7 @@ pub(crate) fn back_up_old_slurm(out: &mut Desired) {
             shell(script, &[ADOPTION_COPY]),
         )
     };
-    out.add(Stage::Ground, step);
+    out.add(Stage::Prerequisites, step);
 }
 
 /// Slurm's commands would read a node's own slurm.conf before the one that the controller sends.

@@ -113,11 +113,11 @@ fn add_modules(equipment: &Equipment, out: &mut Desired) {
     if names.is_empty() {
         return;
     }
-    out.add(Stage::Ground, Packages::named(["kmod"]));
+    out.add(Stage::Prerequisites, Packages::named(["kmod"]));
     // The last file by name has the last word on an option.
     for (folder, lines) in [("modprobe.d", settings), ("modules-load.d", names)] {
         out.add(
-            Stage::Ground,
+            Stage::Prerequisites,
             File::new(
                 format!("/etc/{folder}/zz-slurmyard.conf"),
                 format!("{HEADER}{lines}"),
@@ -137,7 +137,7 @@ fn add_modules(equipment: &Equipment, out: &mut Desired) {
                 words(["modprobe", name]),
             )
         };
-        out.add(Stage::Ground, step);
+        out.add(Stage::Prerequisites, step);
     }
 }
 
@@ -161,8 +161,11 @@ fn add_driver(os: Os, given: &[String], out: &mut Desired) {
     } else {
         given.to_vec()
     };
-    out.add(Stage::Ground, Packages::named(&packages));
-    out.add(Stage::Ground, program(NVIDIA, include_str!("nvidia.sh")));
+    out.add(Stage::Prerequisites, Packages::named(&packages));
+    out.add(
+        Stage::Prerequisites,
+        program(NVIDIA, include_str!("nvidia.sh")),
+    );
     let script = |verb| words([NVIDIA, verb, &packages.join(" ")]);
     let step = Step {
         unless: script("check"),
@@ -171,7 +174,7 @@ fn add_driver(os: Os, given: &[String], out: &mut Desired) {
         timeout: Duration::from_secs(45 * 60),
         ..Step::new("load of NVIDIA's driver", script("load"))
     };
-    out.add(Stage::Ground, step);
+    out.add(Stage::Prerequisites, step);
 }
 
 /// With `ip` and a unit of our own, since every system has another network manager.
@@ -182,7 +185,7 @@ fn add_fabric(os: Os, fabric: &Fabric, index: usize, out: &mut Desired) {
         ..
     } = fabric;
     out.add(
-        Stage::Ground,
+        Stage::Prerequisites,
         Packages::named([os.pick("iproute2", "iproute")]),
     );
     let Some(address) = fabric.addresses.get(index) else {
@@ -191,7 +194,7 @@ fn add_fabric(os: Os, fabric: &Fabric, index: usize, out: &mut Desired) {
             unless: shell(is_there, &[interface]),
             ..Step::new("check of the fabric", shell(is_there, &[interface]))
         };
-        return out.add(Stage::Ground, step);
+        return out.add(Stage::Prerequisites, step);
     };
     let mtu = fabric.mtu.map(|mtu| mtu.to_string()).unwrap_or_default();
     let address = format!("{address}/{prefix_length}");
@@ -209,10 +212,13 @@ fn add_fabric(os: Os, fabric: &Fabric, index: usize, out: &mut Desired) {
         timeout: Duration::from_secs(180),
         ..Step::new("address on the fabric", words([FABRIC, "redo"]))
     };
-    out.add(Stage::Ground, program(FABRIC, include_str!("fabric.sh")));
-    out.add(Stage::Ground, File::new(unit_file, unit));
-    out.add(Stage::Ground, step);
-    out.add(Stage::Ground, Service::new(FABRIC_UNIT));
+    out.add(
+        Stage::Prerequisites,
+        program(FABRIC, include_str!("fabric.sh")),
+    );
+    out.add(Stage::Prerequisites, File::new(unit_file, unit));
+    out.add(Stage::Prerequisites, step);
+    out.add(Stage::Prerequisites, Service::new(FABRIC_UNIT));
 }
 
 fn program(path: &str, script: &str) -> File {
@@ -234,7 +240,7 @@ mod tests {
     fn draining(facts: &Facts, machine: &str) -> Vec<String> {
         let resources = on_site(&site(ALL), facts, machine).resources.into_iter();
         let name = |resource| match resource {
-            (Stage::Ground, Resource::Step(step))
+            (Stage::Prerequisites, Resource::Step(step))
                 if step.cost == Cost::Drain && !step.undo.is_empty() =>
             {
                 Some(step.name)

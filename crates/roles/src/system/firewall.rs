@@ -37,17 +37,17 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
          [Install]\nWantedBy=sysinit.target\n"
     );
     // In the first stage, so that a file server admits a new node before that mounts from it.
-    out.add(Stage::Ground, Packages::named(["nftables"]));
+    out.add(Stage::Prerequisites, Packages::named(["nftables"]));
     out.add(
-        Stage::Ground,
+        Stage::Prerequisites,
         File::new(RULES, rules(inputs, firewall, machine)),
     );
-    out.add(Stage::Ground, File::new(UNIT, unit));
+    out.add(Stage::Prerequisites, File::new(UNIT, unit));
     let service = Service {
         reload_on: vec![RULES.into()],
         ..Service::exclusive("slurmyard-firewall")
     };
-    out.add(Stage::Ground, service);
+    out.add(Stage::Prerequisites, service);
     // A flush leaves the unit active.
     let reload = Step {
         unless: shell(
@@ -59,7 +59,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             shell(r#"nft -f "$1""#, &[RULES]),
         )
     };
-    out.add(Stage::Ground, reload);
+    out.add(Stage::Prerequisites, reload);
 }
 
 /// Why this machine can't have what the file asks for.

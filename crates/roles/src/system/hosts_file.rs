@@ -23,7 +23,7 @@ pub fn render(inputs: &Inputs<'_>) -> Content {
 
 pub fn add(desired_cluster: &DesiredCluster<'_>, out: &mut Desired) {
     out.add(
-        Stage::Ground,
+        Stage::Prerequisites,
         File::block("/etc/hosts", desired_cluster.hosts_file.clone()),
     );
 }

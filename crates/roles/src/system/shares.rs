@@ -27,7 +27,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             _ => None,
         };
         if let Some(directory) = served.filter(|_| inputs.platform.sandbox.is_none()) {
-            out.add(Stage::Ground, top_folder(share, directory));
+            out.add(Stage::Prerequisites, top_folder(share, directory));
             directories.push(directory.clone());
         }
         if !is_mounted(inputs, machine, share) {
@@ -213,7 +213,7 @@ fn add_server(
 ) {
     let has_nodes = inputs.platform.cloud.is_some() && fleet::has_fleet(inputs.cluster);
     if has_nodes {
-        out.add(Stage::Ground, start_node_exports());
+        out.add(Stage::Prerequisites, start_node_exports());
     }
     let exports = String::from_iter(
         directories
@@ -227,11 +227,11 @@ fn add_server(
             .pick("nfs-kernel-server", "nfs-utils")]),
     );
     out.add(
-        Stage::Ground,
+        Stage::Prerequisites,
         File::new(EXPORTS, format!("{HEADER}{exports}")),
     );
     out.add(
-        Stage::Ground,
+        Stage::Prerequisites,
         Service {
             reload_on: vec![EXPORTS.into()],
             ..Service::new("nfs-server")

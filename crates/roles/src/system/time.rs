@@ -34,16 +34,19 @@ pub(crate) fn prepare(
         false => ("", ""),
     };
     let start = format!("ExecStart=\nExecStart=!/usr/sbin/chronyd -f {CONF}{option}\n");
-    out.add(Stage::Ground, File::new(CONF, conf(inputs, time, machine)));
     out.add(
-        Stage::Ground,
+        Stage::Prerequisites,
+        File::new(CONF, conf(inputs, time, machine)),
+    );
+    out.add(
+        Stage::Prerequisites,
         File::new(
             drop_in(inputs, machine),
             format!("{HEADER}{condition}[Service]\nType=forking\n{start}"),
         ),
     );
     if inputs.os(machine.name).pick(true, false) {
-        out.add(Stage::Ground, remove_timesyncd(apt_options));
+        out.add(Stage::Prerequisites, remove_timesyncd(apt_options));
     }
 }
 
@@ -53,7 +56,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     };
     // As late as munge allows, so that the controller's clock is right by then.
     let stage = match machine {
-        _ if is_source(inputs, machine) => Stage::Ground,
+        _ if is_source(inputs, machine) => Stage::Prerequisites,
         _ if machine.has(Role::Accounting) => Stage::Accounting,
         _ if machine.has(Role::Control) => Stage::Control,
         _ => Stage::Clients,

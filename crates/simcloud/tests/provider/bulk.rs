@@ -44,7 +44,7 @@ fn nodes_are_made_by_the_first_call_then_listed_and_deleted() {
         assert!(
             it.choice.spot && it.address.is_some() && daemon.pool().choices.contains(&it.choice)
         );
-        assert_eq!((&*it.pool, &it.shape), ("cpu", &daemon.pool().shape));
+        assert_eq!((&*it.pool, &it.template), ("cpu", &daemon.pool().template));
     }
     let vm = rig.get("instances", "demo-cpu-1");
     assert_eq!(metadata(&vm, "startup-script"), crate::rig::SCRIPT);
@@ -252,7 +252,7 @@ fn only_a_machine_that_the_file_no_longer_allows_is_outdated() {
     first.create(first.launch([0]));
     let is_current = |keys, script| {
         let daemon = rig.try_up(&rig.nodes(keys), script).unwrap();
-        daemon.list()[0].shape == daemon.pool().shape
+        daemon.list()[0].template == daemon.pool().template
     };
     assert!(is_current(
         "static = 2\nmachine_type = 'n2-standard-4'\nlabels.a = 'b'",

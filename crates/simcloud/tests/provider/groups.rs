@@ -61,8 +61,8 @@ fn a_repair_shows_as_one_and_its_new_vm_is_spared() {
     rig.inject(Fault::Delete("demo-cpu-0".into()));
     let failing = daemon.list_until(|all| all[0].trouble.is_some());
     assert_eq!(
-        (failing[0].state, &failing[0].shape),
-        (MachineState::Repairing, &old[0].shape)
+        (failing[0].state, &failing[0].template),
+        (MachineState::Repairing, &old[0].template)
     );
     rig.inject(Fault::Clear);
     let new = daemon.list_until(are_running);
@@ -133,7 +133,7 @@ fn on_demand_stands_in_for_spot() {
         None
     );
     let machine = daemon.list().remove(0);
-    assert!(!machine.choice.spot && machine.shape == daemon.pool().shape);
+    assert!(!machine.choice.spot && machine.template == daemon.pool().template);
 }
 
 #[test]
@@ -256,9 +256,9 @@ fn an_earlier_image_or_a_dropped_type_or_zone_is_made_again_with_the_latest_scri
         assert_eq!(metadata(&vm, "startup-script"), "moved");
         assert_eq!(metadata(&vm, "enable-oslogin"), "FALSE");
         let shape = match latest.pool().choices == pool.choices {
-            true => pool.shape.clone(),
-            false => providers::dropped_shape(&pool.shape, &pool.choices[0]),
+            true => pool.template.clone(),
+            false => providers::dropped_template(&pool.template, &pool.choices[0]),
         };
-        assert_eq!(latest.list_until(are_running)[0].shape, shape);
+        assert_eq!(latest.list_until(are_running)[0].template, shape);
     }
 }

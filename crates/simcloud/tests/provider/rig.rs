@@ -299,7 +299,7 @@ pub fn intent(work: Work) -> Intent {
         since: 0,
         is_cancelled: false,
         work,
-        shape: None,
+        template: None,
     }
 }
 

@@ -82,7 +82,7 @@ impl Client<'_> {
 
     /// Every unfinished job, with `id`, `user`, `account`, `partition`, `mcs_label`, `state`, `nodes`, `started` and
     /// the `gres` that it asks for on each node.
-    pub fn tenancies(&self) -> Result<Vec<Job>> {
+    pub fn jobs_with_tenants(&self) -> Result<Vec<Job>> {
         let columns = [
             ID,
             USER,

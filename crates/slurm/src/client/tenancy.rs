@@ -8,7 +8,7 @@ impl Client<'_> {
     /// Every run that had nodes at any time from `since`, which is in any form that sacct takes.
     ///
     /// Fills only `shown_id`, `user`, `account`, `partition`, `mcs_label`, `state`, `nodes`, `started` and `ended`.
-    pub fn past_tenancies(&self, since: &str) -> Result<Vec<AccountedRun>> {
+    pub fn runs_since(&self, since: &str) -> Result<Vec<AccountedRun>> {
         let since = format!("--starttime={since}");
         let argv = [
             "sacct",
@@ -58,7 +58,7 @@ impl Client<'_> {
     }
 
     /// Puts an administrator's hold on waiting jobs, which their owners can't release.
-    pub fn hold_for_good(&self, ids: &[JobId]) -> Result<()> {
+    pub fn hold_jobs_as_admin(&self, ids: &[JobId]) -> Result<()> {
         self.each_job(ids, &["scontrol", "hold"], "")
     }
 
@@ -68,7 +68,7 @@ impl Client<'_> {
     }
 
     /// The standard error of `sbatch --test-only` for a job of this name. Nothing is queued.
-    pub fn answer_to_trial(&self, name: &str) -> Result<String> {
+    pub fn test_submission(&self, name: &str) -> Result<String> {
         let name = format!("--job-name={name}");
         let reply = self.run(&["sbatch", "--test-only", &name, "--wrap=true"])?;
         Ok(reply.output.stderr)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use deploy::rollout::Daemon;
-use fleet::rollout::{Limit, Phase, Purpose, Step, Wish};
+use fleet::rollout::{Limit, Phase, Purpose, RolloutCommand, Step};
 use host::BadRequest;
 use host::Console;
 use proto::rollout::{Out, Report};
@@ -68,15 +68,15 @@ pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal
     let mut loaded = spec::load(&global.file, global.env.as_deref())?;
     let (wish, following) = match args.action {
         Some(Action::Status) => (None, None),
-        Some(Action::Pause) => (Some(Wish::Pause), None),
-        Some(Action::Resume(following)) => (Some(Wish::Resume), Some(following)),
-        Some(Action::Rollback(following)) => (Some(Wish::Rollback), Some(following)),
+        Some(Action::Pause) => (Some(RolloutCommand::Pause), None),
+        Some(Action::Resume(following)) => (Some(RolloutCommand::Resume), Some(following)),
+        Some(Action::Rollback(following)) => (Some(RolloutCommand::Rollback), Some(following)),
         None => {
             let is_known = |name| loaded.cluster.nodesets.iter().any(|it| it.name == name);
             if let Some(name) = args.nodesets.iter().find(|name| !is_known(name.as_str())) {
                 return Err(BadRequest(format!("the file has no nodeset {name:?}")).into());
             }
-            let start = Wish::Start {
+            let start = RolloutCommand::Start {
                 pools: args.nodesets,
                 limit: args.max_unavailable,
                 check: tools::verify::canary::expectations(&loaded.cluster)?,

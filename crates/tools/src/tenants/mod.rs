@@ -29,7 +29,8 @@ pub struct Filter {
 
 pub fn holders(slurm: Client<'_>, filter: &Filter) -> Result<Holders> {
     let named = filter.nodes()?;
-    let (nodes, jobs) = host::parallel::both(|| slurm.partitions_nodes(), || slurm.tenancies());
+    let (nodes, jobs) =
+        host::parallel::both(|| slurm.partitions_nodes(), || slurm.jobs_with_tenants());
     let nodes = match nodes {
         // `PrivateData=nodes` still lets users see where their jobs are.
         Err(error) if error.to_string().contains("permission denied") => Vec::new(),
@@ -55,7 +56,7 @@ pub fn audit(slurm: Client<'_>, since: Option<&str>, filter: &Filter) -> Result<
         backlog.is_none_or(|messages| messages == 0)
     });
     // No time zone makes this earlier than 1970.
-    let runs = slurm.past_tenancies(since.unwrap_or("1970-01-03"))?;
+    let runs = slurm.runs_since(since.unwrap_or("1970-01-03"))?;
     Ok(Audit {
         is_up_to_date: backlog == Some(0),
         sees_all_jobs: rustix::process::geteuid().is_root(),

@@ -160,8 +160,8 @@ pub fn availability(node: &Node) -> Availability {
     let is_known_bad = [
         UNHEALTHY,
         super::suite::DRAIN_REASON,
-        proto::DOOMED,
-        proto::OUT,
+        proto::REPLACE_PREFIX,
+        proto::AUTO_DRAIN_PREFIX,
     ]
     .iter()
     .any(|start| reason.starts_with(start));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use host::disk::{self, Stored};
-use local::verify_runs::kept_runs;
+use local::verify_runs::saved_runs;
 use proto::health::{REPORT_FILE, RUNS_DIR, RunSummary, SUMMARY_FILE};
 use spec::features::verify::Verify;
 
@@ -43,7 +43,7 @@ impl RunStore {
 
     /// The newest first.
     pub fn list(&self) -> Vec<RunSummary> {
-        self.0.as_deref().map(kept_runs).unwrap_or_default()
+        self.0.as_deref().map(saved_runs).unwrap_or_default()
     }
 
     pub fn load(&self, id: &str) -> Result<(RunSummary, String)> {

@@ -268,7 +268,7 @@ impl Daemon {
     }
 
     fn reload(&mut self) {
-        let is_needed = |pool: &str, shape: &str| self.needs_template(pool, shape);
+        let is_needed = |pool: &str, template: &str| self.needs_template(pool, template);
         let loaded = Published::load(Some(&self.published), &is_needed);
         if let Some(published) = attempt("what `up` published can't be used", loaded) {
             self.published = Arc::new(published);

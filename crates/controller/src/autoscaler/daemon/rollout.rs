@@ -1,7 +1,7 @@
 //! Applies the operator's rollout commands, and reserves and checks canaries.
 
 use anyhow::{Result, anyhow, ensure};
-use fleet::rollout::{Purpose, Step, Wish};
+use fleet::rollout::{Purpose, RolloutCommand, Step};
 use fleet::{Decisions, DrainState, Event, Machine};
 use proto::health::UNHEALTHY;
 use proto::rollout::Report;
@@ -22,10 +22,10 @@ impl Daemon {
             .map_or(&[], |listing| &listing.machines)
     }
 
-    pub(super) fn needs_template(&self, pool: &str, shape: &str) -> bool {
-        let has_template = |machine: &Machine| machine.pool == pool && machine.shape == shape;
+    pub(super) fn needs_template(&self, pool: &str, template: &str) -> bool {
+        let has_template = |machine: &Machine| machine.pool == pool && machine.template == template;
         self.listing.is_none()
-            || self.fleet.state.needs_template(pool, shape)
+            || self.fleet.state.needs_template(pool, template)
             || self.machines().iter().any(has_template)
     }
 
@@ -51,10 +51,10 @@ impl Daemon {
         }
     }
 
-    fn apply_command(&mut self, command: Wish) -> Result<bool> {
+    fn apply_command(&mut self, command: RolloutCommand) -> Result<bool> {
         ensure!(self.is_active, "the other controller is in charge");
         let machines = self.listing.as_ref().map(|listing| &listing.machines[..]);
-        let is_blind = machines.is_none() && matches!(command, Wish::Start { .. });
+        let is_blind = machines.is_none() && matches!(command, RolloutCommand::Start { .. });
         ensure!(!is_blind, "the daemon has yet to hear from the cloud");
         let (pools, machines) = (&self.published.config.pools, machines.unwrap_or_default());
         let applied =

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use fleet::rollout::REIMAGE;
 use fleet::{Demand, DrainState, GROUP_REPAIR, Job, Order, OrderKind, Power};
-use proto::DOOMED;
-use proto::OUT;
+use proto::AUTO_DRAIN_PREFIX;
+use proto::REPLACE_PREFIX;
 use proto::health::UNHEALTHY;
 use slurm::client::{Client, Node};
 
@@ -84,7 +84,10 @@ fn of_node(node: &Node) -> Demand {
         && SLURMS_REASONS
             .iter()
             .any(|prefix| reason.starts_with(prefix));
-    let (drain_state, reason) = match (reason.strip_prefix(OUT), reason.strip_prefix(DOOMED)) {
+    let (drain_state, reason) = match (
+        reason.strip_prefix(AUTO_DRAIN_PREFIX),
+        reason.strip_prefix(REPLACE_PREFIX),
+    ) {
         // As `nextstate=DOWN` asks.
         _ if state.is_down() && reason.ends_with(" : reboot complete") => {
             (DrainState::AdminDrained, reason)
@@ -174,10 +177,10 @@ pub fn apply(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
     }
     let apply = |((kind, why), nodes): ((OrderKind, &String), Vec<String>)| {
         let reason = match kind {
-            OrderKind::Replace => format!("{DOOMED}{}", one_line(why)),
+            OrderKind::Replace => format!("{REPLACE_PREFIX}{}", one_line(why)),
             OrderKind::Down if why == REIMAGE => REIMAGING.into(),
             _ if why == GROUP_REPAIR => why.clone(),
-            _ => format!("{OUT}{}", one_line(why)),
+            _ => format!("{AUTO_DRAIN_PREFIX}{}", one_line(why)),
         };
         match kind {
             OrderKind::Drain | OrderKind::Replace => slurm.drain(&nodes, &reason),

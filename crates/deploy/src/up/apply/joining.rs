@@ -63,7 +63,7 @@ pub fn wait_for_nodes(
         for (name, is_static, pool) in &pulled {
             let report = status.nodes.get(*name).cloned().unwrap_or_default();
             let is_outdated = report.machine.as_ref().is_some_and(|machine| {
-                machine.shape != pool.shape && !awaits_rollout.contains(&machine.node)
+                machine.template != pool.template && !awaits_rollout.contains(&machine.node)
             });
             let serves = |node: &&Node| {
                 status.rollout.out.contains_key(*name)

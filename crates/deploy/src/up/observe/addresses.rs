@@ -5,10 +5,10 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use host::Survey;
+use host::HostSnapshot;
 
 /// From each machine's survey, in the file's order.
-pub fn choose<'n>(surveys: &[(&'n str, &Survey)]) -> HashMap<&'n str, IpAddr> {
+pub fn choose<'n>(surveys: &[(&'n str, &HostSnapshot)]) -> HashMap<&'n str, IpAddr> {
     let mut holders: HashMap<IpAddr, usize> = HashMap::new();
     for network in surveys.iter().flat_map(|(_, survey)| &survey.networks) {
         *holders.entry(network.address.into()).or_default() += 1;
@@ -17,7 +17,7 @@ pub fn choose<'n>(surveys: &[(&'n str, &Survey)]) -> HashMap<&'n str, IpAddr> {
     let is_own = |address: &IpAddr| {
         !address.is_loopback() && holders.get(address).is_none_or(|count| *count == 1)
     };
-    let own = |survey: &'_ Survey| -> Vec<IpAddr> {
+    let own = |survey: &'_ HostSnapshot| -> Vec<IpAddr> {
         survey
             .networks
             .iter()
@@ -25,7 +25,7 @@ pub fn choose<'n>(surveys: &[(&'n str, &Survey)]) -> HashMap<&'n str, IpAddr> {
             .filter(is_own)
             .collect()
     };
-    let reached = |survey: &Survey| {
+    let reached = |survey: &HostSnapshot| {
         let at = survey.login.as_ref().map(|login| login.at).filter(is_own);
         at.or_else(|| own(survey).first().copied())
     };
@@ -35,7 +35,7 @@ pub fn choose<'n>(surveys: &[(&'n str, &Survey)]) -> HashMap<&'n str, IpAddr> {
         survey.networks.iter().find(|network| network.holds(at))
     });
     let on_it = |address: &IpAddr| nodes_network.is_some_and(|network| network.holds(*address));
-    let choose = |survey: &Survey| {
+    let choose = |survey: &HostSnapshot| {
         let best = reached(survey)
             .filter(on_it)
             .or_else(|| own(survey).into_iter().find(on_it));
@@ -51,13 +51,13 @@ pub fn choose<'n>(surveys: &[(&'n str, &Survey)]) -> HashMap<&'n str, IpAddr> {
 mod tests {
     use super::*;
 
-    fn survey(at: &str, networks: &[&str]) -> Survey {
+    fn survey(at: &str, networks: &[&str]) -> HostSnapshot {
         let network = |address: &&str| host::Network {
             address: address.parse().unwrap(),
             mask: [255, 255, 255, 0].into(),
         };
         let at = at.parse().unwrap();
-        Survey {
+        HostSnapshot {
             networks: networks.iter().map(network).collect(),
             login: Some(host::Login {
                 user: "root".into(),
@@ -67,7 +67,7 @@ mod tests {
                 at,
                 port: 22,
             }),
-            ..Survey::default()
+            ..HostSnapshot::default()
         }
     }
 

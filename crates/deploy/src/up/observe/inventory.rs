@@ -215,7 +215,7 @@ impl Inventory {
             let survey = surveys.get(machine.name);
             let kept = old.get(machine.name).and_then(|old| {
                 let address = old.internal_address.clone()?;
-                let has_it = |survey: &&host::Survey| {
+                let has_it = |survey: &&host::HostSnapshot| {
                     survey
                         .networks
                         .iter()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use host::{Facts, Survey};
+use host::{Facts, HostSnapshot};
 use spec::{Cluster, Machine, Origin, Os};
 
 /// munge refuses a message from five minutes away, and job times are wrong long before that.
@@ -15,7 +15,7 @@ const ROOM_MIB: (u64, u64) = (1024, 100);
 pub struct Seen<'a> {
     pub machine: Machine<'a>,
     pub facts: &'a Facts,
-    pub survey: &'a Survey,
+    pub survey: &'a HostSnapshot,
 }
 
 /// By machine, all that is wrong with it. `id` is the cluster's.

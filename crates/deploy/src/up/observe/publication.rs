@@ -14,7 +14,7 @@ use proto::FleetConfig;
 use proto::NodeSetups;
 use providers::FleetPlan;
 use providers::MachinePlan;
-use roles::Blueprint;
+use roles::DesiredCluster;
 use roles::Inputs;
 use roles::Secrets;
 use spec::{Cluster, Machine, Role};
@@ -33,7 +33,7 @@ impl Publication {
     pub fn of(
         context: Context<'_>,
         inputs: &Inputs<'_>,
-        blueprint: &Blueprint<'_>,
+        blueprint: &DesiredCluster<'_>,
         machines: &MachinePlan,
     ) -> Result<Option<Self>> {
         let cluster = inputs.cluster;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use host::{Change, Content, Resource, parallel};
-use roles::{Blueprint, Inherited, Inputs, Secrets};
+use roles::{DesiredCluster, Inherited, Inputs, Secrets};
 use spec::{Cluster, Loaded, Machine, Role};
 
 use super::inventory::Inventory;
@@ -49,7 +49,7 @@ pub fn compare(
             .map_err(|why| anyhow!(why))?,
     };
     check(request.loaded, &inputs)?;
-    let blueprint = Blueprint::new(inputs);
+    let blueprint = DesiredCluster::new(inputs);
     let publication = match state {
         Some(_) => Publication::of(request.context, &inputs, &blueprint, &inventory.machines)?,
         None => None,
@@ -61,9 +61,9 @@ pub fn compare(
         (host.name, blueprint.desired(&host))
     }));
     let diff = |machine: &Machine<'_>| {
-        let objections = inputs.objections(machine);
-        if !objections.is_empty() {
-            return Err(anyhow!(objections.join("; ")));
+        let preflight_errors = inputs.preflight_errors(machine);
+        if !preflight_errors.is_empty() {
+            return Err(anyhow!(preflight_errors.join("; ")));
         }
         let built = of_hosts.get(machine.name).cloned();
         let mut desired = built.unwrap_or_else(|| blueprint.desired(machine));

@@ -16,11 +16,13 @@ pub fn is_settled_on_cloud(node: &Node) -> bool {
     let is_out = node.state.is_down() || node.state.is_drained();
     let reason = is_out.then(|| node.reason.as_deref().unwrap_or_default());
     let is_fleets = reason.is_some_and(|reason| {
-        reason.is_empty() || reason.starts_with(proto::OUT) || reason == fleet::GROUP_REPAIR
+        reason.is_empty()
+            || reason.starts_with(proto::AUTO_DRAIN_PREFIX)
+            || reason == fleet::GROUP_REPAIR
     });
     // A node that is to be replaced serves until its jobs end, however long that is.
-    let is_being_replaced =
-        reason.is_some_and(|reason| reason.starts_with(proto::DOOMED)) && !node.state.is_busy();
+    let is_being_replaced = reason.is_some_and(|reason| reason.starts_with(proto::REPLACE_PREFIX))
+        && !node.state.is_busy();
     !is_fleets && !is_being_replaced && is_settled(node)
 }
 
@@ -29,7 +31,7 @@ pub fn can_be_replaced_now(node: &Node) -> bool {
     let is_doomed = node
         .reason
         .as_deref()
-        .is_some_and(|reason| reason.starts_with(proto::DOOMED));
+        .is_some_and(|reason| reason.starts_with(proto::REPLACE_PREFIX));
     let is_held = !is_doomed && (node.state.is_drained() || node.state.is_down());
     !is_held && (!node.state.is_busy() || node.allocated_cpus == 0)
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use host::{Action, Change, Cost, Cpus, Desired, Facts, Subject};
 use proto::Platform;
 use providers::MachinePlan;
-use roles::{Blueprint, Inputs, Secrets};
+use roles::{DesiredCluster, Inputs, Secrets};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use slurm::Version;
@@ -329,7 +329,7 @@ fn render(cluster: &Cluster) -> (Applied, BTreeMap<&str, Desired>) {
         inherited: &Default::default(),
         slurm: release(cluster),
     };
-    let blueprint = Blueprint::new(inputs);
+    let blueprint = DesiredCluster::new(inputs);
     let resources = cluster
         .machines()
         .map(|machine| (machine.name, blueprint.desired(&machine)));

@@ -186,15 +186,15 @@ impl Checker {
                     machine,
                 );
                 self.usual
-                    .extend((!is_reserved || *is_chosen).then(|| machine.shape.clone()));
+                    .extend((!is_reserved || *is_chosen).then(|| machine.template.clone()));
                 self.canaries
                     .extend(is_reserved.then(|| machine.id.clone()));
             }
             Fact::UpdateBegan(node) => drop(self.refusals.remove(node)),
-            Fact::Proved(shape) => drop(self.usual.insert(shape.clone())),
+            Fact::Proved(template) => drop(self.usual.insert(template.clone())),
             Fact::JobBegan(machine) => {
                 let is_unchecked =
-                    self.canaries.contains(&machine.id) && !self.usual.contains(&machine.shape);
+                    self.canaries.contains(&machine.id) && !self.usual.contains(&machine.template);
                 check(Rule::NoJobOnUncheckedCanary, is_unchecked, machine);
             }
             Fact::TakenOut { nodes, limit } => {
@@ -282,8 +282,8 @@ pub fn statics_missing(world: &World) -> Option<&Node> {
     let works = |node: &Node| {
         let is_sound = |vm: &Vm| {
             vm.has_slurmd(world.now)
-                && !world.rollouts.flaws.contains_key(&vm.machine.shape)
-                && vm.machine.shape == world.pools[node.pool].shape
+                && !world.rollouts.flaws.contains_key(&vm.machine.template)
+                && vm.machine.template == world.pools[node.pool].template
                 && !vm.machine.awaits_maintenance
         };
         node.drain_state == DrainState::InService

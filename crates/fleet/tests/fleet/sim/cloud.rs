@@ -186,7 +186,7 @@ impl World {
                 node: node.clone(),
                 others,
             });
-            let mut vm = self.vm_of_template(node, operation.intent.shape.as_ref());
+            let mut vm = self.vm_of_template(node, operation.intent.template.as_ref());
             vm.machine.choice = choice.cloned().unwrap_or_default();
             ids.push(vm.machine.id.clone());
             self.vms.push(vm);
@@ -263,7 +263,7 @@ impl World {
                 id, node, choice, ..
             } = self.vms[place].machine.clone();
             if gone.contains(&id) {
-                self.vms[place] = self.vm_of_template(&node, intent.shape.as_ref());
+                self.vms[place] = self.vm_of_template(&node, intent.template.as_ref());
                 self.vms[place].machine.choice = choice;
             }
         }
@@ -271,7 +271,7 @@ impl World {
     }
 
     /// Of its pool's latest template, unless the one that is asked for is still kept.
-    fn vm_of_template(&mut self, node: &str, shape: Option<&String>) -> Vm {
+    fn vm_of_template(&mut self, node: &str, template: Option<&String>) -> Vm {
         let mut vm = self.new_vm(node, Origin::Fleet);
         let (machine, rollouts) = (&mut vm.machine, &self.rollouts);
         let Some(pool) = self
@@ -281,10 +281,10 @@ impl World {
         else {
             return vm;
         };
-        machine.shape = shape.unwrap_or(&pool.shape).clone();
+        machine.template = template.unwrap_or(&pool.template).clone();
         machine.can_rebuild = rollouts.can_rebuild && !pool.repairs_itself;
-        let flaw = rollouts.flaws.get(&machine.shape);
-        let is_chosen = self.is_chosen(&machine.shape, node);
+        let flaw = rollouts.flaws.get(&machine.template);
+        let is_chosen = self.is_chosen(&machine.template, node);
         self.facts.push(Fact::MadeFromTemplate {
             machine: machine.clone(),
             is_reserved: rollouts.reserved.contains(node),
@@ -293,7 +293,7 @@ impl World {
         });
         vm.ailment = vm.ailment.or(flaw.copied().flatten());
         vm.is_blemished = self.may_be_moved(&vm);
-        self.say(|_| format!("cloud: it has the shape {}", vm.machine.shape));
+        self.say(|_| format!("cloud: it has the shape {}", vm.machine.template));
         vm
     }
 
@@ -314,7 +314,7 @@ impl World {
                 id: self.serial.to_string(),
                 node: name.into(),
                 pool: pool.name.clone(),
-                shape: pool.shape.clone(),
+                template: pool.template.clone(),
                 is_operators: origin == Origin::Operator,
                 ..Machine::default()
             },
@@ -366,7 +366,7 @@ impl World {
                 let Machine {
                     node,
                     choice,
-                    shape,
+                    template,
                     ..
                 } = vm.machine.clone();
                 if self.is_short(&choice) {
@@ -376,7 +376,7 @@ impl World {
                 } else {
                     self.vms[place] = Vm {
                         is_blemished: true,
-                        ..self.vm_of_template(&node, Some(&shape))
+                        ..self.vm_of_template(&node, Some(&template))
                     };
                     self.vms[place].machine.choice = choice;
                 }
@@ -418,7 +418,7 @@ impl World {
                 members.extend(launch.nodes.iter().map(|node| Machine {
                     node: node.clone(),
                     pool: pool.name.clone(),
-                    shape: pool.shape.clone(),
+                    template: pool.template.clone(),
                     ..Machine::default()
                 }));
             }

@@ -208,12 +208,12 @@ impl Daemon {
         }
         for (canary, _) in process.checks.extract_if(.., |(_, end)| *end <= now) {
             let is_there = |vm: &Vm| vm.machine.id == canary.id && vm.has_slurmd(now);
-            let passes =
-                !world.rollouts.flaws.contains_key(&canary.shape) && world.vms.iter().any(is_there);
+            let passes = !world.rollouts.flaws.contains_key(&canary.template)
+                && world.vms.iter().any(is_there);
             world.say(|_| format!("daemon: {} passes its check: {passes}", canary.node));
             world
                 .facts
-                .extend(passes.then_some(Fact::Proved(canary.shape)));
+                .extend(passes.then_some(Fact::Proved(canary.template)));
             let fault = (!passes && !self.errs(Mistake::PassesEveryCheck)).then_some("it failed");
             if passes || !self.errs(Mistake::OverlooksFailedChecks) {
                 state.note_check(&canary.node, &canary.id, fault, now);

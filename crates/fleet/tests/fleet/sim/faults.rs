@@ -173,7 +173,7 @@ impl World {
             }
             Fault::NewTemplate => {
                 let pool = &mut self.pools[node.pool];
-                pool.shape = now.to_string();
+                pool.template = now.to_string();
                 let outdated = self
                     .vms
                     .iter_mut()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slurmyard_fleet::rollout::{Limit, REIMAGE, Wish};
+use slurmyard_fleet::rollout::{Limit, REIMAGE, RolloutCommand};
 use slurmyard_fleet::{DrainState, EarlierTemplate, Power, STALENESS};
 
 use super::cloud::{Ailment, Vm};
@@ -18,7 +18,7 @@ pub struct Rollouts {
     pub reserved: BTreeSet<String>,
     pub admits_users: bool,
     /// For the daemon, when it next runs.
-    pub command: Vec<Wish>,
+    pub command: Vec<RolloutCommand>,
     /// By template. With no ailment, only a check shows that it is broken.
     pub flaws: BTreeMap<String, Option<Ailment>>,
     /// The pools that the daemon has seen at work, and so should know a good template of.
@@ -42,8 +42,8 @@ impl Rollouts {
         }
     }
 
-    fn start(&self) -> Wish {
-        Wish::Start {
+    fn start(&self) -> RolloutCommand {
+        RolloutCommand::Start {
             pools: Vec::new(),
             limit: Some(Limit::Nodes(self.limit)),
             check: String::new(),
@@ -62,15 +62,15 @@ impl World {
             }
             3 => return self.reimage(place),
             4..=12 => self.rollouts.start(),
-            13 => Wish::Pause,
-            14..=17 => Wish::Resume,
-            18 => Wish::Rollback,
+            13 => RolloutCommand::Pause,
+            14..=17 => RolloutCommand::Resume,
+            18 => RolloutCommand::Rollback,
             _ => return,
         };
         self.command(command);
     }
 
-    fn command(&mut self, command: Wish) {
+    fn command(&mut self, command: RolloutCommand) {
         self.say(|_| format!("operator: {command:?}"));
         self.stir();
         self.rollouts.command.push(command);
@@ -95,9 +95,9 @@ impl World {
         self.serial += 1;
         let (pool, rollouts) = (&mut self.pools[pool], &mut self.rollouts);
         pool.earlier.push(EarlierTemplate::from(&*pool));
-        pool.shape = format!("s{}", self.serial);
+        pool.template = format!("s{}", self.serial);
         if let Some(flaw) = flaw.filter(|_| pool.statics > 0) {
-            rollouts.flaws.insert(pool.shape.clone(), flaw);
+            rollouts.flaws.insert(pool.template.clone(), flaw);
         }
         // A reimage gives the template that is the latest when the daemon learns of it.
         for node in self
@@ -108,12 +108,12 @@ impl World {
             if !rollouts.known.contains(&pool.name) || node.reason == REIMAGE {
                 rollouts
                     .chosen
-                    .insert((pool.shape.clone(), node.name.clone()));
+                    .insert((pool.template.clone(), node.name.clone()));
             }
         }
         let line = format!(
             "operator: gives {} the shape {}, with the flaw {flaw:?}",
-            pool.name, pool.shape
+            pool.name, pool.template
         );
         self.say(|_| line);
         for place in 0..self.vms.len() {
@@ -154,7 +154,7 @@ impl World {
         }
         (node.drain_state, node.reason, node.is_down) =
             (DrainState::ToReplace, REIMAGE.into(), true);
-        (self.rollouts.chosen).insert((self.pools[node.pool].shape.clone(), node.name.clone()));
+        (self.rollouts.chosen).insert((self.pools[node.pool].template.clone(), node.name.clone()));
         let own = self.vms.iter_mut().filter(|vm| vm.node == Some(place));
         own.for_each(|vm| vm.is_blemished = true);
         self.say(|world| format!("operator: reimages {}", world.nodes[place].name));
@@ -162,7 +162,7 @@ impl World {
     }
 
     /// Whether an operator asked for this template on this node, or has moved every static node of its pool by hand.
-    pub fn is_chosen(&self, shape: &str, node: &str) -> bool {
+    pub fn is_chosen(&self, template: &str, node: &str) -> bool {
         let chosen = &self.rollouts.chosen;
         let was_moved = |node: &String| chosen.iter().any(|choice| choice.1 == *node);
         let mut pools = self.pools.iter();
@@ -171,13 +171,13 @@ impl World {
             pool.is_some_and(|pool| pool.nodes.iter().take(pool.statics).all(was_moved));
         chosen
             .iter()
-            .any(|choice| choice.0 == shape && (choice.1 == node || is_all_moved))
+            .any(|choice| choice.0 == template && (choice.1 == node || is_all_moved))
     }
 
     /// A static node that should serve with a sound template by now, and does not.
     pub fn not_put_back(&self) -> Option<&str> {
         let flaws = &self.rollouts.flaws;
-        let is_sound = |vm: &Vm| !flaws.contains_key(&vm.machine.shape);
+        let is_sound = |vm: &Vm| !flaws.contains_key(&vm.machine.template);
         let node = self.nodes.iter().find(|node| {
             let is_back = node.drain_state == DrainState::InService
                 && self.vm_under(node).is_some_and(is_sound);
@@ -185,8 +185,8 @@ impl World {
             let mut templates = pool
                 .earlier
                 .iter()
-                .map(|earlier| &earlier.shape)
-                .chain([&pool.shape]);
+                .map(|earlier| &earlier.template)
+                .chain([&pool.template]);
             let is_operators_doing =
                 templates.any(|name| self.is_chosen(name, &node.name) && flaws.contains_key(name));
             node.is_static
@@ -206,11 +206,11 @@ impl World {
         // No rollout gets past a node whose machine can't be deleted.
         self.weather.cursed = None;
         for pool in 0..self.pools.len() {
-            if self.rollouts.flaws.contains_key(&self.pools[pool].shape) {
+            if self.rollouts.flaws.contains_key(&self.pools[pool].template) {
                 self.publish(pool, None);
             }
         }
         self.command(self.rollouts.start());
-        self.command(Wish::Resume);
+        self.command(RolloutCommand::Resume);
     }
 }

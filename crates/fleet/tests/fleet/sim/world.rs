@@ -149,7 +149,7 @@ impl World {
 fn pool(place: u64, dice: &mut Dice) -> Pool {
     let (statics, burst) = (dice.index(4), dice.index(5));
     let mut pool = Pool {
-        shape: "0".into(),
+        template: "0".into(),
         boot_seconds: BOOT_SECONDS,
         ..Pool::default()
     };

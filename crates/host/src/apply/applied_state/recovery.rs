@@ -157,7 +157,7 @@ mod tests {
         for (name, uid) in [("ann", 2001), ("admin", 1000), ("bob", 2002)] {
             let name = name.into();
             desired.add(
-                Stage::Ground,
+                Stage::Prerequisites,
                 User {
                     name,
                     uid,

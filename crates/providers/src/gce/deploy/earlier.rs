@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use fleet::{Pool, SHAPES_KEPT};
+use fleet::{Pool, TEMPLATES_KEPT};
 use serde_json::Value;
 
 use super::inventory::{Inventory, Kind};
@@ -21,13 +21,13 @@ pub fn templates<'s>(pool: &Pool, inventory: &'s Inventory, nodes: &[Value]) -> 
         (pool.choices.iter()).any(|choice| (&*choice.machine_type, choice.spot) == own)
     };
     let mut old = Vec::from_iter(inventory.all(Kind::Template).filter(|template| {
-        let is_earlier = shape(template) != pool.shape || !is_chosen(template);
+        let is_earlier = shape(template) != pool.template || !is_chosen(template);
         pool.statics > 0 && labels::read(template, labels::POOL) == pool.name && is_earlier
     }));
     old.sort_by_key(|template| Reverse(text(&template["creationTimestamp"])));
-    let mut latest = vec![&*pool.shape];
+    let mut latest = vec![&*pool.template];
     for template in &old {
-        if latest.len() <= SHAPES_KEPT && !latest.contains(&shape(template)) {
+        if latest.len() <= TEMPLATES_KEPT && !latest.contains(&shape(template)) {
             latest.push(shape(template));
         }
     }

@@ -176,7 +176,7 @@ impl Layout {
             repairs_itself: engine == "mig",
             is_remote: inputs.gce.hosts.is_empty(),
             choices,
-            shape,
+            template: shape,
             ..pool
         });
         Ok(())

@@ -45,7 +45,7 @@ pub fn machines(project: &Project) -> Reply<Vec<Machine>> {
 fn judged(project: &Project, mut machine: Machine) -> Machine {
     let recipe = project.settings.pools.get(&machine.pool);
     if recipe.is_some_and(|recipe| !recipe.choices.contains(&machine.choice)) {
-        machine.shape = crate::dropped_shape(&machine.shape, &machine.choice);
+        machine.template = crate::dropped_template(&machine.template, &machine.choice);
     }
     machine
 }
@@ -86,7 +86,7 @@ fn add_members(project: &Project, machines: &mut Vec<Machine>) -> Reply<()> {
                     id: member.id.clone(),
                     node: name,
                     pool: pool.into(),
-                    shape: shape.unwrap_or_default(),
+                    template: shape.unwrap_or_default(),
                     ..Machine::default()
                 };
                 machine.choice.zone.clone_from(&member.zone);
@@ -138,7 +138,7 @@ fn of_vm(zone: &str, vm: &Instance) -> Machine {
         id: vm.id.clone(),
         node: vm.name.clone(),
         pool: labels::read(vm, labels::POOL).into(),
-        shape: labels::read(vm, labels::SHAPE).into(),
+        template: labels::read(vm, labels::SHAPE).into(),
         choice: Choice {
             zone: zone.into(),
             machine_type: api::last_part(&vm.machine_type).into(),

@@ -109,7 +109,7 @@ impl Layout {
         self.pools.push(Pool {
             choices: recipe.choices,
             queue_seconds,
-            shape,
+            template: shape,
             ..pool
         });
         Ok(())

@@ -132,7 +132,7 @@ impl Nodes {
                 machine_type: server.flavor.original_name.clone(),
                 spot: false,
             },
-            shape,
+            template: shape,
             state: match server.is_starting() {
                 true => MachineState::Starting,
                 false if is_up => MachineState::Running,

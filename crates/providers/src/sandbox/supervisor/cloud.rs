@@ -33,7 +33,7 @@ impl Cloud for Inside {
     /// A sandbox is quick enough to be waited for, and a name can't have two machines there.
     fn advance(&self, intent: &Intent) -> Result<Progress> {
         let patience = 2 * boot_time(intent.work.nodes().len());
-        let request = match intent.shape.clone() {
+        let request = match intent.template.clone() {
             Some(shape) => Request::DoAs(intent.work.clone(), shape),
             None => Request::Do(intent.work.clone()),
         };
@@ -82,7 +82,7 @@ pub fn list(layout: &Layout, machines: &Machines) -> Result<Vec<fleet::Machine>>
             pool: pool.or(machine.script.as_ref().map(|_| String::new()))?,
             id: Machine::id(layout, &machine.name)?,
             choice: nodes::choice(),
-            shape: crate::sandbox::built::shape(&machine.image).into(),
+            template: crate::sandbox::built::shape(&machine.image).into(),
             address: Some(machine.address().to_string()),
             is_operators: machine.script.is_none(),
             node: machine.name,

@@ -96,7 +96,7 @@ pub(crate) fn add(
         family: cluster.has_slurm().then_some(family),
         sources,
     };
-    out.add(Stage::Ground, packages);
+    out.add(Stage::Prerequisites, packages);
     if let Some(build) = &installation.build {
         source::add(inputs, machine, build, later, out);
     }

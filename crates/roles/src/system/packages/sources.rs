@@ -29,7 +29,7 @@ fn add_key(repository: &Repository, folder: &str, out: &mut Desired) -> Option<S
         return None;
     };
     let path = format!("{folder}/slurmyard-{}.asc", repository.name);
-    out.add(Stage::Ground, File::new(&path, &key[..]));
+    out.add(Stage::Prerequisites, File::new(&path, &key[..]));
     Some(path)
 }
 
@@ -45,7 +45,7 @@ fn apt(
             "{HEADER}Acquire::http::Proxy \"{proxy}\";\nAcquire::https::Proxy \"{proxy}\";\n"
         );
         out.add(
-            Stage::Ground,
+            Stage::Prerequisites,
             File::new("/etc/apt/apt.conf.d/90slurmyard", settings),
         );
     }
@@ -62,7 +62,7 @@ fn apt(
         list += &format!("deb {trust}{} {parts}\n", repository.url);
     }
     if !repositories.is_empty() {
-        out.add(Stage::Ground, File::new(APT_LIST, list));
+        out.add(Stage::Prerequisites, File::new(APT_LIST, list));
         sources.required = Some(APT_LIST.into());
     }
     if let Some(mirror) = &installation.mirror {
@@ -76,7 +76,7 @@ fn apt(
             .map(|pocket| format!("deb {mirror} {suite}{pocket} {components}\n"));
         let list = HEADER.to_owned() + &lines.collect::<String>();
         out.add(
-            Stage::Ground,
+            Stage::Prerequisites,
             File::new(format!("{APT_MIRROR}/slurmyard.list"), list),
         );
         let own = sources.required.as_deref().unwrap_or("/dev/null");
@@ -118,7 +118,7 @@ fn dnf(installation: &Installation, repositories: &[&Repository], out: &mut Desi
             "/etc/yum.repos.d/slurmyard.repo",
             format!("{HEADER}{sections}"),
         );
-        out.add(Stage::Ground, file);
+        out.add(Stage::Prerequisites, file);
     }
 
     // dnf's settings are all in one file, which is the site's.

@@ -22,7 +22,9 @@ fn nodes_come_and_go_and_leave_no_port_or_volume() {
     let addresses = BTreeSet::from_iter(machines.iter().filter_map(|it| it.address.as_ref()));
     assert_eq!(addresses.len(), 7);
     let is_right = |it: &Machine| {
-        it.state == MachineState::Running && it.shape == daemon.pool().shape && !it.can_rebuild
+        it.state == MachineState::Running
+            && it.template == daemon.pool().template
+            && !it.can_rebuild
     };
     assert!(machines.iter().all(is_right), "{machines:?}");
 
@@ -111,7 +113,7 @@ fn a_shortage_names_its_choice_and_leaves_no_failed_server() {
     let dropped = smaller
         .list()
         .into_iter()
-        .filter(|it| it.shape != smaller.pool().shape);
+        .filter(|it| it.template != smaller.pool().template);
     assert_eq!(
         Vec::from_iter(dropped.map(|it| it.choice.machine_type)),
         ["m1.large"]
@@ -160,7 +162,7 @@ fn a_rebuild_keeps_the_address_gives_a_new_id_and_is_done_once() {
     let old = daemon.list();
     assert!(
         old.iter()
-            .all(|it| it.can_rebuild && it.shape != daemon.pool().shape)
+            .all(|it| it.can_rebuild && it.template != daemon.pool().template)
     );
     let work = intent(Work::Rebuild(old.clone()));
     rig.misbehave("rebuild", 1, Misbehaviour::LoseReply);
@@ -177,7 +179,11 @@ fn a_rebuild_keeps_the_address_gives_a_new_id_and_is_done_once() {
     assert!(rebuilds.len() == 2 && rebuilds.iter().any(|it| it.lost));
     let new = daemon.list();
     for (old, new) in old.iter().zip(&new) {
-        assert!(new.id != old.id && new.address == old.address && new.shape == daemon.pool().shape);
+        assert!(
+            new.id != old.id
+                && new.address == old.address
+                && new.template == daemon.pool().template
+        );
     }
     assert_eq!(
         (daemon.delete(&old).done.len(), nodes(&rig).len()),
@@ -191,8 +197,8 @@ fn a_rebuild_keeps_the_address_gives_a_new_id_and_is_done_once() {
     assert!(outcome.done == ["demo-cpu-0"] && outcome.failure.unwrap().reason.contains("locked"));
     let back = &daemon.list()[0];
     assert_eq!(
-        (&back.shape, back.state),
-        (&earlier.pool().shape, MachineState::Running)
+        (&back.template, back.state),
+        (&earlier.pool().template, MachineState::Running)
     );
 }
 
@@ -243,7 +249,7 @@ fn a_retired_image_blocks_nothing_but_new_nodes() {
         daemon
             .list()
             .iter()
-            .all(|it| it.shape == daemon.pool().shape)
+            .all(|it| it.template == daemon.pool().template)
     );
     let failure = create(&daemon, 2..3).failure.unwrap();
     assert_eq!(
@@ -282,6 +288,6 @@ fn a_dropped_flavor_is_made_again_with_the_latest_script() {
         .filter_map(|it| it.body.pointer("/server/user_data"));
     let scripts = Vec::from_iter(scripts.rev());
     assert!(scripts[0] == scripts[1] && scripts[1] != scripts[2]);
-    let dropped = providers::dropped_shape(&earlier.pool().shape, &earlier.pool().choices[0]);
-    assert_eq!(latest.list()[0].shape, dropped);
+    let dropped = providers::dropped_template(&earlier.pool().template, &earlier.pool().choices[0]);
+    assert_eq!(latest.list()[0].template, dropped);
 }

@@ -289,7 +289,7 @@ impl<'a> Executor<'a> {
         let (control, accounting) = (self.cluster.control_host(), self.cluster.accounting_host());
         let waits_for_build = builds::is_needed(self.cluster);
         if waits_for_build {
-            let prerequisites = |name| (name, self.apply(name, Stage::Ground));
+            let prerequisites = |name| (name, self.apply(name, Stage::Prerequisites));
             self.record(parallel::map(due(self), prerequisites));
             let failed = builds::share(self.context, self.cluster, self.hosts, &due(self))?;
             self.record(
@@ -309,7 +309,7 @@ impl<'a> Executor<'a> {
             let prerequisites = if waits_for_build {
                 Ok(Vec::new())
             } else {
-                self.apply(name, Stage::Ground)
+                self.apply(name, Stage::Prerequisites)
             };
             servers.get(name).map(|served| served.set(()));
             let mut changes = prerequisites?;

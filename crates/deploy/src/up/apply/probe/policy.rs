@@ -13,7 +13,7 @@ pub fn probe(cluster: &Cluster, control: &Session) -> Result<String> {
     let scheduler = Scheduler::on_control(control);
     let (slurm, revision) = (scheduler.client(), revision(cluster));
     // Slurm keeps an old script that it could not replace, and says so only in its log.
-    let answer = slurm.answer_to_trial(PROBE)?;
+    let answer = slurm.test_submission(PROBE)?;
     ensure!(
         answer.contains(&revision),
         "revision {revision} did not answer a trial job, which got: {}",

@@ -9,7 +9,7 @@ shares.home = {}
 ";
 
 /// What is wrong with n1, after `edit` has changed it from a twin of the controller.
-fn fault(edit: impl FnOnce(&mut Facts, &mut Survey)) -> String {
+fn fault(edit: impl FnOnce(&mut Facts, &mut HostSnapshot)) -> String {
     let cluster = spec::parse(FILE, "cluster.toml".as_ref(), None)
         .unwrap()
         .cluster;
@@ -18,7 +18,7 @@ fn fault(edit: impl FnOnce(&mut Facts, &mut Survey)) -> String {
         ..Facts::of_kernel().unwrap()
     };
     let address = [192, 0, 2, 1].into();
-    let survey = Survey {
+    let survey = HostSnapshot {
         runs_systemd: true,
         fullest: ("/".into(), 5000),
         login: Some(host::Login {
@@ -29,11 +29,11 @@ fn fault(edit: impl FnOnce(&mut Facts, &mut Survey)) -> String {
             at: address,
             port: 22,
         }),
-        ..Survey::default()
+        ..HostSnapshot::default()
     };
     let mut node = (
         facts.clone(),
-        Survey {
+        HostSnapshot {
             boot_id: "other".into(),
             ..survey.clone()
         },
