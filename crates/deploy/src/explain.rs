@@ -1,4 +1,4 @@
-//! `explain`: why a node is in its state, and its history. Also `fault`.
+//! `explain`, which reports a node's state, the reason and the node's history, and `fault`, which injects a failure.
 
 use anyhow::{Context as _, Result, ensure};
 use proto::daemon::{History, NodeReport, Request, Status};
@@ -6,11 +6,13 @@ use providers::Fault;
 use serde::Serialize;
 use slurm::client::Node;
 
-use crate::Context;
-use crate::grid::describe;
-use crate::hosts;
-use crate::scheduler::{Scheduler, ask_daemon};
-use crate::shell::no_such_machine;
+use crate::{
+    Context,
+    grid::describe,
+    hosts,
+    scheduler::{Scheduler, ask_daemon},
+    shell::no_such_machine,
+};
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -24,7 +26,7 @@ pub struct Explanation {
     #[serde(flatten)]
     pub fleet: NodeReport,
     pub history: Vec<Happening>,
-    /// That of its last machine that never came to work.
+    /// The console log of the node's last machine that failed to come into service.
     pub console: Option<String>,
 }
 
@@ -44,7 +46,7 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
     let applied = state
         .with_context(|| format!("{} is not up; run `slurmyard up`", context.name))?
         .applied;
-    let machine = applied.machines.iter().find(|it| it.name == name);
+    let machine = applied.machines.iter().find(|machine| machine.name == name);
     let machine = machine.ok_or_else(|| no_such_machine(name, applied.nodes().into_keys()))?;
     let nodeset = machine.nodeset.clone().ok_or_else(|| {
         host::BadRequest(format!(
@@ -61,8 +63,8 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
     let fleet = status.nodes.remove(name).unwrap_or_default();
     let (state, reason, said, jobs) = match &status.grid {
         Some(grid) => {
-            let machine = grid.machines.iter().find(|it| it.name == name);
-            let reason = machine.and_then(|it| it.reason.clone());
+            let machine = grid.machines.iter().find(|machine| machine.name == name);
+            let reason = machine.and_then(|machine| machine.reason.clone());
             (
                 describe::state(machine),
                 reason,
@@ -74,7 +76,7 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
             let scheduler = Scheduler::on_control(&control);
             let mut nodes = scheduler.client().nodes()?.into_iter();
             let node = nodes
-                .find(|it| it.name == name)
+                .find(|node| node.name == name)
                 .context("Slurm does not have it")?;
             let jobs = scheduler.client().jobs()?.into_iter();
             let jobs = jobs
@@ -115,11 +117,11 @@ fn why(node: &Node) -> String {
         .reason
         .as_deref()
         .filter(|_| state.is_down() || state.is_drained());
-    match reason.map(|it| {
+    match reason.map(|reason| {
         (
-            it.strip_prefix(proto::AUTO_DRAIN_PREFIX),
-            it.strip_prefix(proto::REPLACE_PREFIX),
-            it,
+            reason.strip_prefix(proto::AUTO_DRAIN_PREFIX),
+            reason.strip_prefix(proto::REPLACE_PREFIX),
+            reason,
         )
     }) {
         Some((Some(why), ..)) => format!("The fleet took it out, and will put it back: {why}."),

@@ -1,4 +1,5 @@
-//! What keeps jobs from starting, going by what slurmctld says. `status` and `doctor` both judge by this. Pure.
+//! Decides from slurmctld's nodes and partitions what keeps jobs from starting. `status` and `doctor` share these
+//! rules.
 
 use slurm::client::{Node, PartitionState};
 
@@ -7,8 +8,8 @@ use crate::scheduler::is_ours_to_resume;
 /// With less room than this, a disk counts as full: slurmctld, MariaDB and the daemon may fail to save at any moment.
 pub const FULL_DISK_MIB: u64 = 100;
 
-/// How the reasons start with which Slurm itself drains a node.
-const SLURMS_REASONS: [&str; 8] = [
+/// The prefixes of the reasons with which Slurm itself drains a node.
+const SLURM_DRAIN_REASONS: [&str; 8] = [
     "batch job complete failure",
     "Duplicate jobid",
     "Epilog error",
@@ -27,7 +28,7 @@ pub enum TakenOutBy {
     Fleet,
     HealthCheck,
     Slurm,
-    /// Or a restart of its machine, which the next `up` forgives too.
+    /// Also covers a reboot of the node's machine, after which the next `up` resumes the node too.
     Up,
 }
 
@@ -35,7 +36,7 @@ pub fn taken_out_by(node: &Node) -> Option<TakenOutBy> {
     let starts = |start: &str| {
         node.reason
             .as_deref()
-            .is_some_and(|it| it.starts_with(start))
+            .is_some_and(|reason| reason.starts_with(start))
     };
     Some(match () {
         () if !node.state.is_drained() && !node.state.is_down() => return None,
@@ -43,18 +44,18 @@ pub fn taken_out_by(node: &Node) -> Option<TakenOutBy> {
         () if starts(proto::tenants::DRAIN_REASON) => TakenOutBy::Audit,
         () if starts(proto::health::UNHEALTHY) => TakenOutBy::HealthCheck,
         () if starts(proto::AUTO_DRAIN_PREFIX) => TakenOutBy::Fleet,
-        () if SLURMS_REASONS.into_iter().any(starts) => TakenOutBy::Slurm,
+        () if SLURM_DRAIN_REASONS.into_iter().any(starts) => TakenOutBy::Slurm,
         () => TakenOutBy::Administrator,
     })
 }
 
-/// Or on its way there or back.
+/// Whether the node is powered down, or is powering down or up.
 pub fn is_off(node: &Node) -> bool {
     let flags = ["powered_down", "powering_up", "powering_down"];
     flags.iter().any(|flag| node.state.has_flag(flag))
 }
 
-/// It can't run jobs, and not because somebody wants that or because it is off.
+/// Whether the node can't run jobs, though nobody intended that and the node is not powered down.
 pub fn is_broken(node: &Node) -> bool {
     let is_at_fault = |by| !matches!(by, TakenOutBy::Administrator | TakenOutBy::Up);
     node.state.is_down()
@@ -68,25 +69,26 @@ pub fn has_no_node_in_service(nodes: &[Node]) -> bool {
     !nodes.is_empty()
         && nodes
             .iter()
-            .all(|it| taken_out_by(it).is_some() || is_in_maintenance(it))
+            .all(|node| taken_out_by(node).is_some() || is_in_maintenance(node))
 }
 
-/// A reservation with the flag MAINT holds it now.
+/// Whether a reservation with the flag MAINT holds the node now.
 pub fn is_in_maintenance(node: &Node) -> bool {
     node.state.has_flag("maintenance")
 }
 
-/// Those that are not UP, other than the fleet's own.
+/// The partitions that are not UP, other than the fleet's own.
 pub fn closed(partitions: &[PartitionState]) -> impl Iterator<Item = &PartitionState> {
-    for_jobs(partitions).filter(|it| it.state != "UP")
+    for_jobs(partitions).filter(|partition| partition.state != "UP")
 }
 
 pub fn are_all_closed(partitions: &[PartitionState]) -> bool {
-    closed(partitions).next().is_some() && for_jobs(partitions).all(|it| it.state != "UP")
+    closed(partitions).next().is_some()
+        && for_jobs(partitions).all(|partition| partition.state != "UP")
 }
 
 fn for_jobs(partitions: &[PartitionState]) -> impl Iterator<Item = &PartitionState> {
     partitions
         .iter()
-        .filter(|it| !it.name.starts_with(roles::fleet::IDLE_PARTITION))
+        .filter(|partition| !partition.name.starts_with(roles::fleet::IDLE_PARTITION))
 }

@@ -1,17 +1,14 @@
-//! `exec`, `ssh` and `logs`: commands for the caller to run with its own terminal.
+//! `exec`, `ssh` and `logs`: builds the commands that then run on the user's terminal.
 
 use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
+use host::BadRequest;
 use proto::daemon::{Request, Status};
+use slurm::hostlist::short_list;
 use spec::Role;
 
-use crate::Context;
-use crate::Damaged;
-use crate::hosts;
-use crate::scheduler::ask_daemon;
-use host::BadRequest;
-use slurm::hostlist::short_list;
+use crate::{Context, Damaged, hosts, scheduler::ask_daemon};
 
 pub struct Logs<'a> {
     /// With none, all of the cluster's services on that machine.
@@ -90,7 +87,7 @@ pub fn logs(context: Context<'_>, on: Option<&str>, logs: &Logs<'_>) -> Result<C
     }
 }
 
-/// The named machine, else the one with this role, else the controller.
+/// The named machine, else the host with this role, else the controller.
 fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> {
     let machines = context.provider.machines()?;
     ensure!(
@@ -98,12 +95,12 @@ fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> 
         "{} is not up; run `slurmyard up`",
         context.name
     );
-    if let Some(name) = on.filter(|name| machines.iter().any(|it| it.name == *name)) {
+    if let Some(name) = on.filter(|name| machines.iter().any(|machine| machine.name == *name)) {
         return Ok(Route::Direct(name.into()));
     }
     let (control, session, state) = hosts::reach_controller(context, &machines)?;
     let state = match state {
-        // Whoever mends it needs a shell there.
+        // An operator needs a shell on the controller to repair a damaged state.
         Err(error) if error.is::<Damaged>() && on.is_none() => {
             context
                 .console
@@ -116,16 +113,16 @@ fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> 
         let known = state
             .iter()
             .flat_map(|state| &state.applied.machines)
-            .map(|it| it.name.as_str());
+            .map(|machine| machine.name.as_str());
         ensure!(
-            known.clone().any(|it| it == name),
+            known.clone().any(|machine| machine == name),
             no_such_machine(name, known)
         );
         let report = ask_daemon::<Status>(&session, &Request::Status)?
             .nodes
             .remove(name);
         let address = report
-            .and_then(|it| it.machine?.address)
+            .and_then(|report| report.machine?.address)
             .with_context(|| format!("{name} has no machine now"))?;
         return Ok(Route::Through(control.into(), hop(name, &address)));
     }

@@ -1,12 +1,12 @@
-//! `status`: what is up, as the machines and Slurm say.
+//! `status`: gathers the state of the hosts and nodes from the machines, Slurm and the daemon.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
 
 use anyhow::Result;
-use host::command::Run;
-use host::parallel;
-use host::session::Session;
+use host::{command::Run, parallel, session::Session};
 use proto::daemon::{Request, Spending};
 use providers::MachineInfo;
 use roles::Limitation;
@@ -14,11 +14,12 @@ use serde::Serialize;
 use slurm::client::{Job, Node, PartitionState};
 use spec::Role;
 
-use crate::Context;
-use crate::hosts;
-use crate::readiness::{self, TakenOutBy, is_broken};
-use crate::scheduler::{Scheduler, ask_daemon};
-use crate::state::{AppliedMachine, Damaged, State};
+use crate::{
+    Context, hosts,
+    readiness::{self, TakenOutBy, is_broken},
+    scheduler::{Scheduler, ask_daemon},
+    state::{AppliedMachine, Damaged, State},
+};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
@@ -33,14 +34,14 @@ pub struct Status {
     /// Where the login host's sshd is reached, as `address:port`.
     pub ssh: Option<String>,
     pub limitations: Vec<Limitation>,
-    /// Why it is degraded.
+    /// Why the cluster is degraded.
     pub problems: Vec<String>,
     pub data: Option<PathBuf>,
     /// This month's, if any nodeset has a price.
     pub spending: Option<Spending>,
     /// The static nodes that await a rollout.
     pub behind: Vec<String>,
-    /// These two only without Slurm. The requests are those that go on.
+    /// `nodesets` and `requests` are filled only for a grid. `requests` lists the unfinished requests.
     pub nodesets: Vec<proto::demand::Nodeset>,
     pub requests: Vec<proto::demand::Request>,
 }
@@ -61,7 +62,7 @@ pub struct HostStatus {
     pub address: Option<String>,
     /// `running`, `stopped` or `unreachable`.
     pub state: &'static str,
-    /// By service, systemd's word for its state.
+    /// Each service's state in systemd.
     pub services: BTreeMap<String, String>,
     #[serde(skip)]
     problems: Vec<String>,
@@ -71,16 +72,16 @@ pub struct HostStatus {
 pub struct NodeStatus {
     pub name: String,
     pub nodeset: String,
-    /// Slurm's state in lower case, `unknown` if it could not be asked, or `stopped` if the machine is.
+    /// Slurm's state in lower case, `unknown` if Slurm could not be asked, or `stopped` if the machine is stopped.
     pub state: String,
     pub reason: Option<String>,
     pub address: Option<String>,
     pub cpus: Option<u32>,
     pub allocated_cpus: Option<u32>,
     pub memory_mib: Option<u64>,
-    /// If slurmyard makes it, and it exists.
+    /// The node's machine, if slurmyard manages the machine and the machine exists.
     pub machine: Option<fleet::Machine>,
-    /// What last went wrong in making, setting up or deleting it.
+    /// The last error in creating, setting up or deleting the machine.
     pub error: Option<String>,
 }
 
@@ -168,7 +169,7 @@ fn look_inside(
     for (node, error) in fleet
         .nodes
         .iter()
-        .filter_map(|(node, it)| Some((node, it.error.clone()?)))
+        .filter_map(|(node, report)| Some((node, report.error.clone()?)))
     {
         errors.entry(error).or_default().push(node.clone());
     }
@@ -183,7 +184,7 @@ fn look_inside(
         Some(_) => Some("a restore was cut short, and `slurmyard up` finishes it".into()),
         None => unfinished.then(|| "the last `up` has not finished".into()),
     });
-    let damaged = bad_copy.filter(|it| it.is_damage());
+    let damaged = bad_copy.filter(|copy| copy.is_damage());
     problems.extend(
         damaged.map(|it| format!("{it}; `slurmyard up` writes it again from the other copy")),
     );
@@ -249,9 +250,10 @@ fn look_inside(
                 false => "stopped".into(),
             },
             reason: node.and_then(|node| node.reason.clone()),
-            address: info
-                .map(|info| info.address.clone())
-                .or(report.machine.as_ref().and_then(|it| it.address.clone())),
+            address: info.map(|info| info.address.clone()).or(report
+                .machine
+                .as_ref()
+                .and_then(|machine| machine.address.clone())),
             machine: report.machine,
             error: report.error,
             cpus: node.map(|node| node.cpus),
@@ -308,9 +310,10 @@ impl Slurm {
     /// Beyond the nodes that are broken.
     fn problems(&self) -> Vec<String> {
         let mut problems = Vec::new();
-        let is_left =
-            |it: &&Node| readiness::taken_out_by(it) == Some(TakenOutBy::Up) && !is_broken(it);
-        let left = Vec::from_iter(self.nodes.iter().filter(is_left).map(|it| &it.name));
+        let is_left = |node: &&Node| {
+            readiness::taken_out_by(node) == Some(TakenOutBy::Up) && !is_broken(node)
+        };
+        let left = Vec::from_iter(self.nodes.iter().filter(is_left).map(|node| &node.name));
         if !left.is_empty() {
             let nodes = slurm::hostlist::short_list(&left);
             problems.push(format!(
@@ -334,7 +337,7 @@ impl Slurm {
     }
 }
 
-/// `None` if slurmctld is stopped, which its host's status tells.
+/// `None` if slurmctld is stopped, which the control host's status reports.
 fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<Slurm>> {
     let scheduler = Scheduler::on_control(control);
     if !has_backup && !scheduler.is_running("slurmctld")? {

@@ -1,7 +1,7 @@
-//! Both ends of what is asked of simcloud itself, under `/simcloud/` on its loopback port.
+//! The server and client of simcloud's control API, under `/simcloud/` on the loopback port.
 //!
-//! `GET inventory`, `POST faults` with a fault, `POST skip` with seconds, `POST settings`, and
-//! `POST locate` with a host and a port.
+//! `GET inventory`, `POST faults` with a fault, `POST skip` with seconds, `POST settings`, and `POST locate` with a
+//! host and a port.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -18,7 +18,7 @@ use crate::model::Model;
 use crate::service::Shared;
 
 pub const PREFIX: &str = "/simcloud/";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn answer(shared: &Shared<impl Model>, request: &Request) -> Response {
     let carry_out = || -> Result<Value> {
@@ -81,9 +81,9 @@ impl Remote {
             serde_json::to_string(body)?,
         );
         let mut stream =
-            TcpStream::connect_timeout(&address, PATIENCE).context("can't reach simcloud")?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+            TcpStream::connect_timeout(&address, TIMEOUT).context("can't reach simcloud")?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         let head = format!(
             "{verb} {PREFIX}{what} HTTP/1.1\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
             body.len()

@@ -1,4 +1,4 @@
-//! As much of an HTTP/1.1 server as API clients need.
+//! A minimal HTTP/1.1 server for the simulated APIs.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use ring::digest::{Context, SHA256, SHA512};
 
-const LONGEST_HEAD: u64 = 64 << 10;
-const LONGEST_BODY: u64 = 16 << 20;
-const LONGEST_UPLOAD: u64 = 1 << 40;
+const MAX_HEAD_BYTES: u64 = 64 << 10;
+const MAX_BODY_BYTES: u64 = 16 << 20;
+const MAX_UPLOAD_BYTES: u64 = 1 << 40;
 const UPLOAD_START: usize = 4096;
-/// Longer than clients keep an idle connection, so that it is they who close it.
+/// Longer than clients keep an idle connection, so that the client closes first.
 const IDLE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
@@ -21,7 +21,7 @@ pub struct Request {
     /// The path and the query, as sent.
     pub target: String,
     pub headers: Vec<(String, String)>,
-    /// Empty if it is an upload.
+    /// Empty for an upload.
     pub body: Vec<u8>,
     pub upload: Option<Upload>,
 }
@@ -32,7 +32,7 @@ pub struct Upload {
     pub size: u64,
     pub sha256: String,
     pub sha512: String,
-    /// Enough to tell its format.
+    /// Enough bytes to identify the file's format.
     pub start: Vec<u8>,
 }
 
@@ -101,7 +101,7 @@ fn decode(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Answers each connection in a thread of its own. `admit` makes its handler, or turns it away.
+/// Serves each connection in a separate thread. `admit` returns the connection's handler, or rejects the connection.
 /// A handler hangs up by returning `None`. Ends at the first connection after `stopped`.
 pub fn serve<H: FnMut(Request) -> Option<Response>>(
     listener: TcpListener,
@@ -119,8 +119,8 @@ pub fn serve<H: FnMut(Request) -> Option<Response>>(
             let admit = admit.clone();
             let _ = thread::Builder::new().spawn(move || -> io::Result<()> {
                 match admit(stream.peer_addr()?, stream.local_addr()?) {
-                    Some(handler) => converse(&stream, handler),
-                    None => converse(&stream, |_| {
+                    Some(handler) => serve_connection(&stream, handler),
+                    None => serve_connection(&stream, |_| {
                         let why = "this server does not answer you\n".into();
                         Some(Response::new(403, "text/plain", why))
                     }),
@@ -130,7 +130,7 @@ pub fn serve<H: FnMut(Request) -> Option<Response>>(
     });
 }
 
-fn converse(
+fn serve_connection(
     mut stream: &TcpStream,
     mut handler: impl FnMut(Request) -> Option<Response>,
 ) -> io::Result<()> {
@@ -160,7 +160,7 @@ fn converse(
 
 fn read(reader: &mut impl BufRead, mut stream: &TcpStream) -> io::Result<Option<Request>> {
     let mut head = Vec::new();
-    let mut limited = reader.take(LONGEST_HEAD);
+    let mut limited = reader.take(MAX_HEAD_BYTES);
     while !head.ends_with(b"\r\n\r\n") {
         if limited.read_until(b'\n', &mut head)? == 0 {
             return Ok(None);
@@ -183,12 +183,12 @@ fn read(reader: &mut impl BufRead, mut stream: &TcpStream) -> io::Result<Option<
     let kind = request.header("content-type").unwrap_or_default();
     let is_file = ["octet-stream", "gzip", "x-tar"]
         .iter()
-        .any(|it| kind.ends_with(it));
+        .any(|suffix| kind.ends_with(suffix));
     if length
         > if is_file {
-            LONGEST_UPLOAD
+            MAX_UPLOAD_BYTES
         } else {
-            LONGEST_BODY
+            MAX_BODY_BYTES
         }
     {
         let refusal = "HTTP/1.1 413 Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
@@ -199,7 +199,7 @@ fn read(reader: &mut impl BufRead, mut stream: &TcpStream) -> io::Result<Option<
     }
     let length = (!is_chunked).then_some(length);
     if !is_file {
-        copy_body(reader, length, LONGEST_BODY, &mut request.body)?;
+        copy_body(reader, length, MAX_BODY_BYTES, &mut request.body)?;
         return Ok(Some(request));
     }
     let mut digests = Digests {
@@ -207,7 +207,7 @@ fn read(reader: &mut impl BufRead, mut stream: &TcpStream) -> io::Result<Option<
         sha256: Context::new(&SHA256),
         sha512: Context::new(&SHA512),
     };
-    copy_body(reader, length, LONGEST_UPLOAD, &mut digests)?;
+    copy_body(reader, length, MAX_UPLOAD_BYTES, &mut digests)?;
     let hex = |digest: Context| {
         digest
             .finish()
@@ -224,7 +224,7 @@ fn read(reader: &mut impl BufRead, mut stream: &TcpStream) -> io::Result<Option<
     Ok(Some(request))
 }
 
-/// With no length, it comes in chunks.
+/// A body with no length is chunked.
 fn copy_body(
     reader: &mut impl BufRead,
     length: Option<u64>,
@@ -239,7 +239,7 @@ fn copy_body(
     }
     loop {
         let mut line = String::new();
-        reader.take(LONGEST_HEAD).read_line(&mut line)?;
+        reader.take(MAX_HEAD_BYTES).read_line(&mut line)?;
         let size = u64::from_str_radix(line.trim(), 16).map_err(io::Error::other)?;
         most = most.checked_sub(size).ok_or(io::ErrorKind::FileTooLarge)?;
         copy_body(reader, Some(size), size, to)?;
@@ -250,7 +250,7 @@ fn copy_body(
     }
 }
 
-/// Who owns the calling end of a connection. It is in the network of `process`, a pid or `thread-self`.
+/// The user who owns the calling socket, in the network namespace of `process`: a pid or `thread-self`.
 pub fn caller_uid(process: &str, caller: SocketAddr, server: SocketAddr) -> Option<u32> {
     let spell = |address: SocketAddr| match address {
         SocketAddr::V4(v4) => {
@@ -259,7 +259,7 @@ pub fn caller_uid(process: &str, caller: SocketAddr, server: SocketAddr) -> Opti
         }
         SocketAddr::V6(_) => None,
     };
-    // A socket that its owner has closed is listed as root's, so only an established one counts.
+    // A closed socket is listed as root's, so only an established socket counts.
     let wanted = format!(" {} {} 01 ", spell(caller)?, spell(server)?);
     let look = |_| {
         let table = std::fs::read_to_string(format!("/proc/{process}/net/tcp")).ok()?;

@@ -1,4 +1,4 @@
-//! Reading documents whose types have been checked, where absent means empty.
+//! Accessors for validated JSON documents, in which an absent field reads as empty.
 
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ pub trait Json {
     /// Sets a field that is absent.
     fn default_to(&mut self, key: &str, value: impl Into<Value>);
     fn drop_field(&mut self, key: &str) -> Value;
-    /// Changes each item of a list, if there is one.
+    /// The items of the list at `key`, or no items if the list is absent.
     fn each_mut(&mut self, key: &str) -> impl Iterator<Item = &mut Value>;
 }
 

@@ -2,7 +2,7 @@
 //!
 //! [`gce::Compute`] is Compute API v1 as a pure state machine, and [`openstack::OpenStack`] is
 //! another. [`Simcloud`] gives either a clock, a port and a log.
-//! A test starts one with no machines, which stops when it is dropped:
+//! A test starts a cloud with no machines, which stops when dropped:
 //!
 //! ```text
 //! let mut settings = gce::Settings::new("my-project", "us-central1", &["us-central1-a"]);
@@ -11,11 +11,11 @@
 //! let endpoint = cloud.endpoint();         // stands for https://compute.googleapis.com
 //! cloud.inject(&gce::Fault::Stockout { zone: None, machine_type: None, spare: 3 })?;
 //! cloud.skip(Duration::from_secs(600));    // moves the cloud's clock on
-//! assert!(cloud.inventory().is_empty());   // by path, all that clients made, as `get` shows it
+//! assert!(cloud.inventory().is_empty());   // by path, the document of each resource that clients made
 //! let creates = cloud.requests().iter().filter(|r| r.method == "instances.insert").count();
 //! ```
 //!
-//! With `SLURMYARD_SIMCLOUD_LOGS` naming a folder, each one also writes its requests and replies
+//! With `SLURMYARD_SIMCLOUD_LOGS` naming a folder, each cloud also writes requests and replies
 //! there, for `tests/google/check_log.py`.
 //!
 //! For real machines, a sandbox's supervisor calls [`serve_rehearsal`], and commands open a [`rehearsal`].

@@ -1,4 +1,4 @@
-//! What was asked and when: in memory for tests, and with the replies in a file of JSON lines.
+//! The request log: in memory for tests, and with the replies in a file of JSON lines.
 
 use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions};
@@ -10,13 +10,13 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const REMEMBERED: usize = 20_000;
-/// A file this long is set aside, in place of the one that was set aside before.
-const LONGEST: u64 = 128 << 20;
+const MAX_IN_MEMORY: usize = 20_000;
+/// A log file of this size is rotated, replacing the previous rotated file.
+const MAX_FILE_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Logged {
-    /// When it arrived, in milliseconds since 1970.
+    /// When the request arrived, in milliseconds since 1970.
     pub time_ms: u64,
     /// Such as `instances.insert`, or empty if there is no such method.
     pub method: String,
@@ -25,7 +25,7 @@ pub struct Logged {
     pub target: String,
     pub body: Value,
     pub status: u16,
-    /// It was carried out, but the client was not told.
+    /// The request was carried out, but the reply was dropped.
     pub lost: bool,
 }
 
@@ -35,7 +35,7 @@ pub struct Log {
     file: Option<(PathBuf, File)>,
 }
 
-/// A new file in the folder where logs are collected for checking, if there is one.
+/// A new file in the folder where logs are collected for checking, if that folder is set.
 pub fn collected() -> Result<Option<PathBuf>> {
     let Some(folder) = std::env::var_os("SLURMYARD_SIMCLOUD_LOGS").map(PathBuf::from) else {
         return Ok(None);
@@ -44,7 +44,7 @@ pub fn collected() -> Result<Option<PathBuf>> {
     Ok(Some(folder.join(host::random::hex(8)? + ".jsonl")))
 }
 
-/// A body as JSON or else as text, without its passwords.
+/// A body as JSON or else as text, with passwords removed.
 pub fn readable(body: &[u8]) -> Value {
     fn hide(value: &mut Value) {
         for (key, inner) in value.as_object_mut().into_iter().flatten() {
@@ -82,7 +82,7 @@ impl Log {
     }
 
     pub fn add(&mut self, entry: Logged, reply: &str) -> Result<()> {
-        if self.recent.len() == REMEMBERED {
+        if self.recent.len() == MAX_IN_MEMORY {
             self.recent.pop_front();
         }
         self.recent.push_back(entry);
@@ -93,7 +93,7 @@ impl Log {
         line.pop();
         let reply = readable(reply.as_bytes());
         file.write_all(format!("{line},\"reply\":{reply}}}\n").as_bytes())?;
-        if file.metadata()?.len() > LONGEST {
+        if file.metadata()?.len() > MAX_FILE_BYTES {
             let path = path.clone();
             fs::rename(&path, Self::older(&path))?;
             self.open(&path)?;

@@ -1,4 +1,4 @@
-//! What every simulated cloud is: a state machine that does no I/O and is told the time.
+//! The interface of every simulated cloud: a state machine that does no I/O and is told the time.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -53,7 +53,7 @@ pub struct Answer {
     /// Such as `instances.insert`, or empty if there is no such method.
     pub method: String,
     pub response: Response,
-    /// The client must not get it.
+    /// The reply must not reach the client.
     pub lost: bool,
 }
 
@@ -62,7 +62,7 @@ pub struct Answer {
 pub enum Misbehaviour {
     /// 503, and nothing is done.
     Refuse,
-    /// It is done, and the connection is closed.
+    /// The call is carried out, and the connection is closed without a reply.
     LoseReply,
     /// A change is accepted, and then fails.
     FailOperation,
@@ -80,8 +80,8 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// Uses up one of its times, if it is for this call.
-    pub(crate) fn strike(
+    /// If the fault applies to this call, uses up an occurrence.
+    pub(crate) fn trigger(
         &mut self,
         method: &str,
         is_change: bool,

@@ -1,4 +1,4 @@
-//! What the simulated clouds need of IPv4 ranges, beyond what `ipnet` has.
+//! Helpers for IPv4 ranges that `ipnet` lacks.
 
 use std::net::Ipv4Addr;
 

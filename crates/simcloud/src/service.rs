@@ -1,4 +1,4 @@
-//! The state machine with a clock, a port, a log and perhaps a file.
+//! Serves a simulated cloud: adds a clock, a loopback port, a request log and optionally a state file.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -25,9 +25,9 @@ const SAVING: Duration = Duration::from_millis(500);
 /// Google's `wait` holds on for up to two minutes, and promises nothing.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// With more VMs than this, saving at every change would leave no time to answer.
-const CROWD: usize = 1000;
+const MANY_VMS: usize = 1000;
 
-/// A cloud on a loopback port, which answers only root and the user who started it.
+/// A cloud on a loopback port, which answers only root and the user who started the cloud.
 pub struct Simcloud<C: Model = Compute> {
     pub(crate) shared: Arc<Shared<C>>,
     address: SocketAddr,
@@ -43,7 +43,7 @@ pub struct Shared<C> {
 }
 
 /// For the process's own log, since no caller is to blame.
-pub(crate) fn complain(result: Result<()>) {
+pub(crate) fn log_error(result: Result<()>) {
     if let Err(error) = result {
         use std::io::Write;
         let _ = writeln!(std::io::stderr(), "{error:#}");
@@ -51,12 +51,12 @@ pub(crate) fn complain(result: Result<()>) {
 }
 
 impl<C: Model> Simcloud<C> {
-    /// Starts one with no machines, on any free port.
+    /// Starts a cloud with no machines, on any free port.
     pub fn start(settings: impl Describes<Model = C>) -> Result<Self> {
         Self::start_on(0, settings, None)
     }
 
-    /// Likewise on a given port, with its requests and replies written to `log`.
+    /// Starts a cloud on the given port, and writes the requests and replies to `log`.
     pub fn start_on(
         port: u16,
         settings: impl Describes<Model = C>,
@@ -164,15 +164,15 @@ impl<C: Model> Shared<C> {
         let (cloud, saved) = &mut *guard;
         cloud.advance(self.now());
         let result = act(cloud);
-        // A rest ends with the crowd, since `down` kills this process as soon as the last VM has gone.
-        let is_crowded = cloud.vm_count() > CROWD;
+        // Saving resumes as soon as few VMs are left, since `down` kills this process as soon as the last VM has gone.
+        let has_many_vms = cloud.vm_count() > MANY_VMS;
         if let Some(path) = &self.state_file
             && saved.is_none_or(|(revision, next)| {
-                revision != cloud.revision() && (!is_crowded || Instant::now() >= next)
+                revision != cloud.revision() && (!has_many_vms || Instant::now() >= next)
             })
         {
             let began = Instant::now();
-            complain(cloud.save(path));
+            log_error(cloud.save(path));
             *saved = Some((cloud.revision(), Instant::now() + 20 * began.elapsed()));
         }
         result
@@ -216,7 +216,7 @@ impl<C: Model> Shared<C> {
             status: answer.response.status,
             lost: answer.lost,
         };
-        complain(locked(&self.log).add(entry, &answer.response.body));
+        log_error(locked(&self.log).add(entry, &answer.response.body));
         (!answer.lost).then_some(answer.response)
     }
 }

@@ -5,10 +5,12 @@ use std::os::unix::process::CommandExt;
 use anyhow::{Context as _, Result};
 use spec::Loaded;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::provider::{Reached, reach};
+use crate::{
+    Exit,
+    args::Global,
+    console::Terminal,
+    provider::{Reached, reach},
+};
 
 pub fn load(global: &Global) -> Result<Loaded> {
     Ok(spec::load(&global.file, global.env.as_deref())?)
@@ -21,7 +23,7 @@ pub fn open<'a>(global: &Global, terminal: &'a Terminal) -> Result<(Reached<'a>,
     Ok((cluster, loaded))
 }
 
-/// A sandbox is found by its name alone, so these commands work while its file is half edited.
+/// A sandbox is found by name alone, so these commands work while the cluster file is half edited.
 pub fn find<'a>(global: &Global, terminal: &'a Terminal) -> Result<Reached<'a>> {
     let identity = spec::load_identity(&global.file, global.env.as_deref())?;
     match identity.is_sandbox {

@@ -1,13 +1,14 @@
 //! Results on standard output; progress, notes and questions on standard error.
 
-use std::collections::{BTreeMap, HashSet};
-use std::io::{IsTerminal, Write, stderr, stdin, stdout};
-use std::sync::{Mutex, MutexGuard};
-use std::time::Instant;
+use std::{
+    collections::{BTreeMap, HashSet},
+    io::{IsTerminal, Write, stderr, stdin, stdout},
+    sync::{Mutex, MutexGuard},
+    time::Instant,
+};
 
 use anyhow::{Result, bail};
-use host::Console;
-use host::parallel::locked;
+use host::{Console, parallel::locked};
 use serde::Serialize;
 
 use crate::args::Global;
@@ -16,7 +17,7 @@ pub struct Terminal {
     pub json: bool,
     yes: bool,
     confirmed: Option<String>,
-    /// Progress is one line that is rewritten, rather than a log.
+    /// Progress overwrites a single line, instead of appending lines.
     rewrites: bool,
     start: Instant,
     progress: Mutex<Progress>,
@@ -43,7 +44,7 @@ impl Terminal {
         }
     }
 
-    /// Prints a result: itself under `--json`, else the text made from it.
+    /// Prints `result` as JSON under `--json`, else as the text that `text` makes.
     pub fn result<T: Serialize>(&self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         let text = if self.json {
             serde_json::to_string_pretty(result)?
@@ -85,7 +86,7 @@ impl Terminal {
         locked(&self.progress)
     }
 
-    /// Shows `what`, and the machines on which it is being waited for.
+    /// Shows `what`, and the machines that are still awaited.
     fn rewrite(&self, progress: &mut Progress, what: &str) {
         let machines = progress
             .by_machine

@@ -1,9 +1,7 @@
 //! Sends what the crates log to standard error, which is the journal for a service.
 
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt;
-use tracing_subscriber::prelude::*;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 pub fn init(level: LevelFilter) {
     // Libraries are left out, since they may log headers and bodies, which hold secrets.

@@ -1,12 +1,11 @@
-//! Becoming root, which a sandbox needs.
+//! Reruns the command under sudo, since a sandbox needs root.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::{os::unix::process::CommandExt, process::Command};
 
 use anyhow::{Context, Result};
 
-/// What the program reads from its environment, and sudo would drop.
-const KEPT: [&str; 10] = [
+/// The environment variables that slurmyard reads and sudo would drop.
+const PRESERVED_VARIABLES: [&str; 10] = [
     "SLURMYARD_LOG",
     "SLURMYARD_STATE_DIR",
     "SLURMYARD_CACHE_DIR",
@@ -31,7 +30,7 @@ pub fn become_root(secrets: &[spec::Secret]) -> Result<()> {
         _ => None,
     });
     let kept: Vec<&str> = of_secrets
-        .chain(KEPT)
+        .chain(PRESERVED_VARIABLES)
         .filter(|name| std::env::var_os(name).is_some())
         .collect();
     let error = Command::new("sudo")

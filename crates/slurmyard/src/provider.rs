@@ -2,17 +2,11 @@
 
 use anyhow::Result;
 use host::Console;
-use providers::gce;
-use providers::openstack;
-use providers::sandbox::Sandbox;
-use providers::ssh::Ssh;
-use providers::{Bootstrap, Provider};
+use providers::{Bootstrap, Provider, gce, openstack, sandbox::Sandbox, ssh::Ssh};
 use simcloud::rehearsal;
 use spec::{Cluster, Identity, Loaded, Os};
 
-use crate::args::Global;
-use crate::places::places;
-use crate::privileges;
+use crate::{args::Global, places::places, privileges};
 
 /// A cluster, reached.
 pub struct Reached<'a> {
@@ -34,7 +28,7 @@ impl Reached<'_> {
     }
 }
 
-/// With `--rehearse`, it changes `loaded` so that it names nothing real.
+/// With `--rehearse`, removes every reference to real resources from `loaded`.
 pub fn reach<'a>(
     identity: Identity,
     loaded: Option<&mut Loaded>,
@@ -49,7 +43,7 @@ pub fn reach<'a>(
     })
 }
 
-/// Only a sandbox can be opened without its whole file.
+/// Only a sandbox can be opened without a complete cluster file.
 fn open(
     identity: &Identity,
     loaded: Option<&mut Loaded>,

@@ -1,19 +1,18 @@
 //! `internal simcloud`: the simulated cloud itself, for tests and the benchmark.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use clap::Subcommand;
 use host::BadRequest;
 use serde::de::DeserializeOwned;
-use simcloud::rehearsal::Rehearsed;
-use simcloud::{Describes, Simcloud, gce, openstack};
+use simcloud::{Describes, Simcloud, gce, openstack, rehearsal::Rehearsed};
 use spec::Cluster;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::provider::rehearsal_setup;
+use crate::{args::Global, console::Terminal, provider::rehearsal_setup};
 
 #[derive(Subcommand)]
 pub enum SimcloudCommand {

@@ -3,20 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use host::command::Run;
-use host::parallel;
+use host::{BadRequest, command::Run, parallel};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::Report;
-use super::rounds::Rounds;
-use super::scrub::Scrubber;
-use host::BadRequest;
+use super::{Report, collector::Collector, scrub::Scrubber};
 
-/// Beside the hosts, those with a finding come first.
-const MOST_NODES: usize = 16;
-/// For each, the name of its file and its command. None reads a file of settings, a job or a home.
-const EVERYWHERE: [(&str, &str); 2] = [
+/// The bundle covers every host and this many nodes. Nodes with a finding come first.
+const MAX_NODES: usize = 16;
+/// Each listing's file name and command. No command reads a settings file, a job or a home.
+const MACHINE_LISTINGS: [(&str, &str); 2] = [
     (
         "system",
         "cat /etc/os-release; uname -a; uptime; free -m; df -hl; findmnt -o TARGET,SOURCE,FSTYPE; ip -brief address; systemctl --failed --no-pager",
@@ -26,7 +22,7 @@ const EVERYWHERE: [(&str, &str); 2] = [
         "journalctl --no-pager --output=short-iso --lines=2000 -u munge -u mariadb -u 'slurm*' -u 'chrony*'",
     ),
 ];
-const OF_SLURM: [(&str, &str); 4] = [
+const SLURM_LISTINGS: [(&str, &str); 4] = [
     ("slurm-config", "scontrol show config"),
     ("slurm-partitions", "scontrol --all show partitions"),
     ("slurm-nodes", "scontrol --all --oneliner show nodes"),
@@ -39,7 +35,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// Fails before any work if it can't be written.
+    /// Fails before any work if the bundle can't be written.
     pub fn begin(path: &Path) -> Result<Self> {
         let (shown, path) = (path.display(), std::path::absolute(path)?);
         ensure!(
@@ -51,9 +47,9 @@ impl Bundle {
         Ok(Self { path, staged })
     }
 
-    /// Without `rounds`, no controller answered.
-    pub fn finish(self, report: &Report, rounds: Option<&Rounds<'_>>) -> Result<PathBuf> {
-        let scrubber = Scrubber::new(rounds.map(|it| &it.state.secrets))?;
+    /// Without `collector`, no controller answered.
+    pub fn finish(self, report: &Report, collector: Option<&Collector<'_>>) -> Result<PathBuf> {
+        let scrubber = Scrubber::new(collector.map(|collector| &collector.state.secrets))?;
         let json = |mut value: Value| {
             scrub_json(&scrubber, &mut value);
             format!("{value:#}\n")
@@ -65,11 +61,11 @@ impl Bundle {
             ),
             ("doctor.json".into(), json(serde_json::to_value(report)?)),
         ];
-        if let Some(rounds) = rounds {
-            (rounds.context.console).progress(None, "gathering logs");
-            let status = serde_json::to_value(crate::status(rounds.context)?)?;
+        if let Some(collector) = collector {
+            (collector.context.console).progress(None, "gathering logs");
+            let status = serde_json::to_value(crate::status(collector.context)?)?;
             files.push(("status.json".into(), json(status)));
-            let listings = listings(report, rounds).into_iter();
+            let listings = listings(report, collector).into_iter();
             files.extend(listings.map(|(name, text)| (name, scrubber.scrub(&text))));
         }
 
@@ -100,26 +96,26 @@ impl Bundle {
     }
 }
 
-/// By the name of its file.
-fn listings(report: &Report, rounds: &Rounds<'_>) -> Vec<(String, String)> {
-    let applied = rounds.state.applied.machines.iter();
-    let hosts = applied.filter(|it| !it.roles.is_empty());
-    let mut machines = Vec::from_iter(hosts.map(|it| &it.name));
-    let most = machines.len() + MOST_NODES;
-    let faulty = report.findings.iter().flat_map(|it| &it.machines);
+/// Each listing's path in the bundle, and the listing's text.
+fn listings(report: &Report, collector: &Collector<'_>) -> Vec<(String, String)> {
+    let applied = collector.state.applied.machines.iter();
+    let hosts = applied.filter(|machine| !machine.roles.is_empty());
+    let mut machines = Vec::from_iter(hosts.map(|host| &host.name));
+    let most = machines.len() + MAX_NODES;
+    let faulty = report.findings.iter().flat_map(|finding| &finding.machines);
     for node in faulty.chain(&report.machines) {
         if machines.len() < most && !machines.contains(&node) {
             machines.push(node);
         }
     }
-    machines.retain(|it| report.machines.contains(it));
+    machines.retain(|machine| report.machines.contains(machine));
     let listings = parallel::map(machines, |machine| {
-        let is_asked = machine == rounds.control_name && rounds.has_slurm();
-        let commands = EVERYWHERE
+        let is_asked = machine == collector.control_name && collector.has_slurm();
+        let commands = MACHINE_LISTINGS
             .iter()
-            .chain(OF_SLURM.iter().filter(|_| is_asked));
+            .chain(SLURM_LISTINGS.iter().filter(|_| is_asked));
         parallel::map(commands, |(name, command)| {
-            let text = match rounds.run(machine, &["sh", "-c", command], b"") {
+            let text = match collector.run(machine, &["sh", "-c", command], b"") {
                 Ok((_, output)) => output.stdout + &output.stderr,
                 Err(error) => format!("{error:#}\n"),
             };
@@ -129,12 +125,14 @@ fn listings(report: &Report, rounds: &Rounds<'_>) -> Vec<(String, String)> {
     listings.concat()
 }
 
-/// Text by text, so that it stays JSON.
+/// Scrubs each string separately, so that the document stays valid JSON.
 fn scrub_json(scrubber: &Scrubber, value: &mut Value) {
     match value {
         Value::String(text) => *text = scrubber.scrub(text),
-        Value::Array(all) => all.iter_mut().for_each(|it| scrub_json(scrubber, it)),
-        Value::Object(all) => all.values_mut().for_each(|it| scrub_json(scrubber, it)),
+        Value::Array(all) => all.iter_mut().for_each(|item| scrub_json(scrubber, item)),
+        Value::Object(all) => all
+            .values_mut()
+            .for_each(|field| scrub_json(scrubber, field)),
         _ => {}
     }
 }

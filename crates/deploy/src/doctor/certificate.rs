@@ -1,9 +1,7 @@
-//! When a certificate is valid.
+//! Reads the validity period of an X.509 certificate.
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use yasna::tags::TAG_UTCTIME;
-use yasna::{ASN1Result, BERReader, Tag};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use yasna::{ASN1Result, BERReader, Tag, tags::TAG_UTCTIME};
 
 /// Of the first in a file: from when and until when, in seconds since 1970. `None` if there is none.
 pub fn validity(pem: &[u8]) -> Option<(i64, i64)> {
@@ -11,17 +9,20 @@ pub fn validity(pem: &[u8]) -> Option<(i64, i64)> {
     let signed = fields(&certificate)?.into_iter().next()?;
     let signed = fields(&signed)?;
     // A version may come first. Then follow the serial number, the algorithm and the issuer.
-    let has_version = yasna::parse_der(signed.first()?, |it| it.read_tagged_der())
-        .is_ok_and(|it| it.tag() == Tag::context(0));
+    let has_version = yasna::parse_der(signed.first()?, |reader| reader.read_tagged_der())
+        .is_ok_and(|value| value.tag() == Tag::context(0));
     let validity = signed.get(3 + usize::from(has_version))?;
-    yasna::parse_der(validity, |it| {
-        it.read_sequence(|it| Ok((time(it.next())?, time(it.next())?)))
+    yasna::parse_der(validity, |reader| {
+        reader.read_sequence(|times| Ok((time(times.next())?, time(times.next())?)))
     })
     .ok()
 }
 
 fn fields(sequence: &[u8]) -> Option<Vec<Vec<u8>>> {
-    yasna::parse_der(sequence, |it| it.collect_sequence_of(|it| it.read_der())).ok()
+    yasna::parse_der(sequence, |reader| {
+        reader.collect_sequence_of(|field| field.read_der())
+    })
+    .ok()
 }
 
 fn time(reader: BERReader<'_, '_>) -> ASN1Result<i64> {

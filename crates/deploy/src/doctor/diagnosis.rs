@@ -1,7 +1,9 @@
-//! From what was found to what is wrong. A symptom is left out once its cause is named. Pure.
+//! Turns the collected evidence into findings, without I/O. A symptom is left out once a finding names the cause.
 
-use std::collections::{BTreeMap, HashSet};
-use std::net::IpAddr;
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::IpAddr,
+};
 
 use slurm::client::{Node, PartitionState};
 
@@ -15,10 +17,10 @@ const SKEW: (f64, f64) = (3.0, 60.0);
 const ROOM_MIB: (u64, u64) = (1024, readiness::FULL_DISK_MIB);
 const RENEW_WITHIN: i64 = 30 * 24 * 60 * 60;
 
-pub struct Case {
+pub struct Evidence {
     /// The controller that answered.
     pub control: String,
-    /// By host, where the others should find it.
+    /// By host, the address to which the host's name should resolve.
     pub addresses: BTreeMap<String, Option<String>>,
     /// Digests of what the state has.
     pub munge_key: String,
@@ -29,50 +31,57 @@ pub struct Case {
     pub bad_copy: Option<BadCopy>,
     /// The machines that are the site's to start.
     pub borrowed: HashSet<String>,
-    /// `nodes` is not only those that were asked for.
+    /// `nodes` lists the whole cluster, not a selection.
     pub has_all_nodes: bool,
     pub held_by_audit: Vec<String>,
     pub fleet: Outcome<proto::daemon::Status>,
     pub nodes: Outcome<Vec<Node>>,
     pub partitions: Vec<PartitionState>,
-    pub patients: Vec<Patient>,
+    pub machines: Vec<MachineResult>,
 }
 
-pub struct Patient {
+pub struct MachineResult {
     pub name: String,
-    pub visit: Outcome<Visit>,
+    pub reply: Outcome<Reply>,
 }
 
-pub struct Visit {
+pub struct Reply {
     /// By the operator's clock.
     pub sent: f64,
     pub received: f64,
     pub found: Examination,
 }
 
-impl Case {
-    fn controller(&self) -> Option<&Visit> {
-        let patient = self.patients.iter().find(|it| it.name == self.control)?;
-        patient.visit.as_ref().ok()
+impl Evidence {
+    fn controller(&self) -> Option<&Reply> {
+        let machine = self
+            .machines
+            .iter()
+            .find(|machine| machine.name == self.control)?;
+        machine.reply.as_ref().ok()
     }
 
     pub fn controller_answers(&self) -> bool {
-        (self.controller()).is_some_and(|it| it.found.controller == Some(Ok(())))
+        (self.controller()).is_some_and(|reply| reply.found.controller == Some(Ok(())))
     }
 
     pub fn examined(&self) -> Vec<String> {
-        let examined = self.patients.iter().filter(|it| it.visit.is_ok());
-        examined.map(|it| it.name.clone()).collect()
+        let examined = self.machines.iter().filter(|machine| machine.reply.is_ok());
+        examined.map(|machine| machine.name.clone()).collect()
     }
 
     pub fn idle_nodes(&self) -> HashSet<&str> {
-        let idle = self.nodes.iter().flatten().filter(|it| it.state.is_idle());
-        idle.map(|it| it.name.as_str()).collect()
+        let idle = self
+            .nodes
+            .iter()
+            .flatten()
+            .filter(|node| node.state.is_idle());
+        idle.map(|node| node.name.as_str()).collect()
     }
 }
 
-impl Visit {
-    /// The least and the most by which its clock is ahead of the operator's.
+impl Reply {
+    /// The least and the most by which the machine's clock is ahead of the operator's.
     fn offset(&self) -> (f64, f64) {
         let (began, ended) = self.found.clock;
         (ended - self.received, began - self.sent)
@@ -128,23 +137,29 @@ pub fn failed_job(error: &anyhow::Error) -> Finding {
     broken(Link::Slurm, format!("{error:#}"), fix)
 }
 
-pub fn diagnose(case: &Case) -> Vec<Finding> {
+pub fn diagnose(evidence: &Evidence) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for Patient { name, visit } in &case.patients {
-        match visit {
-            Ok(visit) => findings.extend(causes(case, visit).into_iter().map(|it| it.on(name))),
-            Err(why) => findings.push(unreachable(name, why, case.borrowed.contains(name))),
+    for MachineResult { name, reply } in &evidence.machines {
+        match reply {
+            Ok(reply) => findings.extend(
+                causes(evidence, reply)
+                    .into_iter()
+                    .map(|finding| finding.on(name)),
+            ),
+            Err(why) => findings.push(unreachable(name, why, evidence.borrowed.contains(name))),
         }
     }
     for symptoms in [refused_credentials, silent_daemons, fleet, nodes] {
-        let found = symptoms(case, &Known::of(&findings));
+        let found = symptoms(evidence, &KnownFaults::of(&findings));
         findings.extend(found);
     }
-    let are_all_closed = readiness::are_all_closed(&case.partitions);
-    findings
-        .extend(readiness::closed(&case.partitions).map(|it| closed(it).only_if(are_all_closed)));
-    if !case.held_by_audit.is_empty() {
-        let ids = crate::job_ids::few(&case.held_by_audit);
+    let are_all_closed = readiness::are_all_closed(&evidence.partitions);
+    findings.extend(
+        readiness::closed(&evidence.partitions)
+            .map(|partition| closed(partition).only_if(are_all_closed)),
+    );
+    if !evidence.held_by_audit.is_empty() {
+        let ids = crate::job_ids::few(&evidence.held_by_audit);
         let problem =
             format!("the tenant audit holds job {ids}, which was queued under another `isolate`");
         findings.push(broken(
@@ -153,32 +168,33 @@ pub fn diagnose(case: &Case) -> Vec<Finding> {
             "`scancel` each, and submit it again",
         ));
     }
-    if let Some(copy) = &case.bad_copy {
+    if let Some(copy) = &evidence.bad_copy {
         let fix = "run `slurmyard up`, which writes it again from the other copy";
-        findings.push(broken(Link::State, copy.to_string(), fix).on(&case.control));
+        findings.push(broken(Link::State, copy.to_string(), fix).on(&evidence.control));
     }
-    if case.is_unfinished {
-        let problem = match case.is_queue_unsettled {
+    if evidence.is_unfinished {
+        let problem = match evidence.is_queue_unsettled {
             true => "the last `up` or `restore` has not finished",
             false => "the last `up` has not finished",
         };
         findings.push(
-            broken(Link::Service, problem, "run `slurmyard up`").only_if(case.is_queue_unsettled),
+            broken(Link::Service, problem, "run `slurmyard up`")
+                .only_if(evidence.is_queue_unsettled),
         );
     }
     grouped(findings)
 }
 
 /// What is wrong on one machine, whatever is wrong elsewhere.
-fn causes(case: &Case, visit: &Visit) -> Vec<Finding> {
-    let found = &visit.found;
-    let mut causes = Vec::from_iter(disk(found).into_iter().chain(clock(case, visit)));
+fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
+    let found = &reply.found;
+    let mut causes = Vec::from_iter(disk(found).into_iter().chain(clock(evidence, reply)));
     if found.is_blank {
         let problem = "it runs, but has not been set up";
         causes.push(broken(Link::Machine, problem, "run `slurmyard up`"));
         return causes;
     }
-    if found.has_edited_conf && !case.is_unfinished {
+    if found.has_edited_conf && !evidence.is_unfinished {
         let problem = "/etc/slurm/slurm.conf was edited by hand, so the cluster file's policies may not be in force";
         let fix =
             "move any edit that you want to keep into the cluster file, then run `slurmyard up`";
@@ -204,9 +220,9 @@ fn causes(case: &Case, visit: &Visit) -> Vec<Finding> {
             .only_if(false),
         );
     }
-    causes.extend(names(case, found));
-    causes.extend(certificates(case, found));
-    if (found.munge_key.as_ref()).is_some_and(|it| *it != case.munge_key) {
+    causes.extend(names(evidence, found));
+    causes.extend(certificates(evidence, found));
+    if (found.munge_key.as_ref()).is_some_and(|digest| *digest != evidence.munge_key) {
         let problem = "its munge key is missing, or is not the cluster's";
         causes.push(broken(Link::Munge, problem, "run `slurmyard up`"));
     }
@@ -246,25 +262,25 @@ fn disk(found: &Examination) -> Option<Finding> {
         .then(|| broken(Link::Disk, problem, "make room").only_if(*free < ROOM_MIB.1))
 }
 
-fn clock(case: &Case, visit: &Visit) -> Option<Finding> {
+fn clock(evidence: &Evidence, reply: &Reply) -> Option<Finding> {
     // Only what a slow answer can't explain.
-    let (own, theirs) = (visit.offset(), case.controller()?.offset());
+    let (own, theirs) = (reply.offset(), evidence.controller()?.offset());
     let (skew, way) = match (own.0 - theirs.1, theirs.0 - own.1) {
         (ahead, _) if ahead > SKEW.0 => (ahead, "ahead of"),
         (_, behind) if behind > SKEW.0 => (behind, "behind"),
         _ => return None,
     };
-    let problem = format!("its clock is {skew:.0} s {way} {}'s", case.control);
+    let problem = format!("its clock is {skew:.0} s {way} {}'s", evidence.control);
     let fix = "set it, or have `[time]` in the cluster file keep it";
     Some(broken(Link::Clock, problem, fix).only_if(skew > SKEW.1))
 }
 
-fn names<'a>(case: &'a Case, found: &'a Examination) -> impl Iterator<Item = Finding> {
+fn names<'a>(evidence: &'a Evidence, found: &'a Examination) -> impl Iterator<Item = Finding> {
     found.names.iter().filter_map(|(name, found)| {
         // Where the file gives a name and no address, that name is the site's to resolve.
-        let wanted = case.addresses.get(name)?.as_ref()?;
+        let wanted = evidence.addresses.get(name)?.as_ref()?;
         wanted.parse::<IpAddr>().ok()?;
-        let is_itself = |it: &String| it.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
+        let is_itself = |address: &String| address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
         let problem = match found.first() {
             _ if found.contains(wanted) || found.iter().any(is_itself) => return None,
             Some(other) => format!("the name {name} gives {other}, not {wanted}"),
@@ -275,10 +291,10 @@ fn names<'a>(case: &'a Case, found: &'a Examination) -> impl Iterator<Item = Fin
     })
 }
 
-fn certificates(case: &Case, found: &Examination) -> Vec<Finding> {
+fn certificates(evidence: &Evidence, found: &Examination) -> Vec<Finding> {
     let mend = "run `slurmyard up`";
     let renew = "if the cluster file supplies it, renew it there; then run `slurmyard up`";
-    if (found.authority.as_ref()).is_some_and(|it| *it != case.authority) {
+    if (found.authority.as_ref()).is_some_and(|digest| *digest != evidence.authority) {
         let problem = format!("{} is not the cluster's authority", proto::CA_CERTIFICATE);
         return vec![broken(Link::Certificate, problem, mend)];
     }
@@ -304,14 +320,21 @@ fn certificates(case: &Case, found: &Examination) -> Vec<Finding> {
     found.certificates.iter().filter_map(fault).collect()
 }
 
-/// The links that have been found broken, each with its machine.
-struct Known<'a>(HashSet<(&'a str, Link)>, HashSet<&'a str>);
+/// The broken links found so far, by machine, and the set of those machines.
+struct KnownFaults<'a>(HashSet<(&'a str, Link)>, HashSet<&'a str>);
 
-impl<'a> Known<'a> {
+impl<'a> KnownFaults<'a> {
     fn of(findings: &'a [Finding]) -> Self {
-        let broken = findings.iter().filter(|it| it.severity == Severity::Broken);
+        let broken = findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Broken);
         let links: HashSet<_> = broken
-            .flat_map(|it| it.machines.iter().map(|name| (name.as_str(), it.link)))
+            .flat_map(|finding| {
+                finding
+                    .machines
+                    .iter()
+                    .map(|name| (name.as_str(), finding.link))
+            })
             .collect();
         let machines = links.iter().map(|(name, _)| *name).collect();
         Self(links, machines)
@@ -322,7 +345,7 @@ impl<'a> Known<'a> {
     }
 
     fn anywhere(&self, link: Link) -> bool {
-        self.0.iter().any(|(_, it)| *it == link)
+        self.0.iter().any(|(_, broken)| *broken == link)
     }
 
     fn anything_on(&self, machine: &str) -> bool {
@@ -330,38 +353,39 @@ impl<'a> Known<'a> {
     }
 }
 
-fn visits(case: &Case) -> impl Iterator<Item = (&str, &Examination)> {
-    let patients = case.patients.iter();
-    patients.filter_map(|it| Some((it.name.as_str(), &it.visit.as_ref().ok()?.found)))
+fn examinations(evidence: &Evidence) -> impl Iterator<Item = (&str, &Examination)> {
+    let machines = evidence.machines.iter();
+    machines
+        .filter_map(|machine| Some((machine.name.as_str(), &machine.reply.as_ref().ok()?.found)))
 }
 
-fn refused_credentials(case: &Case, known: &Known<'_>) -> Vec<Finding> {
+fn refused_credentials(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
     let is_explained = |name: &str| {
         known.on(name, &[Link::Machine, Link::Munge, Link::Clock])
-            || known.on(&case.control, &[Link::Munge])
+            || known.on(&evidence.control, &[Link::Munge])
     };
     let refusal = |(name, found): (&str, &Examination)| {
         let why = found.credential.as_ref()?.as_ref().err()?;
-        let problem = format!("its munge refuses what {}'s makes: {why}", case.control);
+        let problem = format!("its munge refuses what {}'s makes: {why}", evidence.control);
         let fix =
             "one of the two still runs with an earlier key: `systemctl restart munge` on each";
         (!is_explained(name)).then(|| broken(Link::Munge, problem, fix).on(name))
     };
-    visits(case).filter_map(refusal).collect()
+    examinations(evidence).filter_map(refusal).collect()
 }
 
-fn silent_daemons(case: &Case, known: &Known<'_>) -> Vec<Finding> {
-    const GROUND: [Link; 4] = [Link::Machine, Link::Clock, Link::Dns, Link::Munge];
-    let (mut findings, control) = (Vec::new(), case.control.as_str());
+fn silent_daemons(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
+    const PREREQUISITES: [Link; 4] = [Link::Machine, Link::Clock, Link::Dns, Link::Munge];
+    let (mut findings, control) = (Vec::new(), evidence.control.as_str());
     let failure = |outcome: &Option<Outcome>| outcome.clone().and_then(Result::err);
     // Slurm's commands fail on a slurm.conf that they can't parse, whatever the daemons do.
-    let found = case.controller().map(|visit| &visit.found);
-    let Some(found) = found.filter(|found| !found.has_edited_conf || case.is_unfinished) else {
+    let found = evidence.controller().map(|reply| &reply.found);
+    let Some(found) = found.filter(|found| !found.has_edited_conf || evidence.is_unfinished) else {
         return findings;
     };
     if !known.anywhere(Link::Database) {
-        let mut hosts = case.addresses.keys();
-        let is_explained = hosts.any(|host| known.on(host, &GROUND));
+        let mut hosts = evidence.addresses.keys();
+        let is_explained = hosts.any(|host| known.on(host, &PREREQUISITES));
         let silence = match (failure(&found.database), failure(&found.accounting)) {
             (Some(why), _) => Some((format!("the database does not let it in: {why}"), "mariadb")),
             (_, Some(why)) if !is_explained => {
@@ -378,17 +402,17 @@ fn silent_daemons(case: &Case, known: &Known<'_>) -> Vec<Finding> {
         }));
     }
     if let Some(why) = failure(&found.controller) {
-        let is_stopped = (found.services.get("slurmctld")).is_some_and(|it| it != "active");
-        if !is_stopped && !known.on(control, &GROUND) {
+        let is_stopped = (found.services.get("slurmctld")).is_some_and(|state| state != "active");
+        if !is_stopped && !known.on(control, &PREREQUISITES) {
             let problem = format!("slurmctld runs, but does not answer: {why}");
             let fix = "see `slurmyard logs slurmctld`; restarting it loses no job";
             findings.push(broken(Link::Slurm, problem, fix).on(control));
         }
         return findings;
     }
-    let cut_off = visits(case).filter(|(name, found)| {
+    let cut_off = examinations(evidence).filter(|(name, found)| {
         failure(&found.controller).is_some()
-            && !known.on(name, &GROUND)
+            && !known.on(name, &PREREQUISITES)
             && !known.on(name, &[Link::Service])
             && !known.on(control, &[Link::Munge])
     });
@@ -400,14 +424,14 @@ fn silent_daemons(case: &Case, known: &Known<'_>) -> Vec<Finding> {
     findings
 }
 
-fn fleet(case: &Case, known: &Known<'_>) -> Vec<Finding> {
-    if known.anything_on(&case.control) {
+fn fleet(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
+    if known.anything_on(&evidence.control) {
         return Vec::new();
     }
     let fix = "see `slurmyard logs slurmyard-daemon`";
-    let status = match &case.fleet {
+    let status = match &evidence.fleet {
         Ok(status) => status,
-        Err(why) => return vec![broken(Link::Fleet, why, fix).on(&case.control)],
+        Err(why) => return vec![broken(Link::Fleet, why, fix).on(&evidence.control)],
     };
     let problems = status.problems.iter();
     let set_aside = status.damaged_files.iter().map(|path| {
@@ -416,32 +440,32 @@ fn fleet(case: &Case, known: &Known<'_>) -> Vec<Finding> {
             format!("once you have no use for it, `slurmyard exec --on MACHINE -- rm {path}`");
         broken(Link::State, problem, fix)
             .only_if(false)
-            .on(&case.control)
+            .on(&evidence.control)
     });
     let errors = status.nodes.iter().filter_map(|(node, report)| {
         let error = report.error.as_ref().filter(|_| !known.anything_on(node))?;
         Some(broken(Link::Fleet, error, "see `slurmyard explain MACHINE`").on(node))
     });
     (problems
-        .map(|it| broken(Link::Fleet, it, fix))
+        .map(|problem| broken(Link::Fleet, problem, fix))
         .chain(set_aside)
         .chain(errors))
     .collect()
 }
 
-fn nodes(case: &Case, known: &Known<'_>) -> Vec<Finding> {
-    if known.on(&case.control, &[Link::Munge]) {
+fn nodes(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
+    if known.on(&evidence.control, &[Link::Munge]) {
         return Vec::new();
     }
-    let nodes = match &case.nodes {
+    let nodes = match &evidence.nodes {
         Ok(nodes) => nodes,
         Err(why) => {
             let fix = "see `slurmyard logs slurmctld`";
-            return vec![broken(Link::Slurm, why, fix).on(&case.control)];
+            return vec![broken(Link::Slurm, why, fix).on(&evidence.control)];
         }
     };
-    let unexplained = nodes.iter().filter(|it| !known.anything_on(&it.name));
-    let is_stopped = case.has_all_nodes && readiness::has_no_node_in_service(nodes);
+    let unexplained = nodes.iter().filter(|node| !known.anything_on(&node.name));
+    let is_stopped = evidence.has_all_nodes && readiness::has_no_node_in_service(nodes);
     let fault = |node: &Node| {
         let reason = node.reason.as_deref().unwrap_or("no reason given");
         let problem = format!("to Slurm it is {}: {reason}", node.state);

@@ -1,20 +1,22 @@
-//! What a machine finds out about itself. It changes nothing, and judges nothing.
+//! The checks that `doctor` runs on each machine. They only gather facts, which `diagnosis` interprets.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use host::command::Run;
-use host::disk::{self, Stored};
-use host::{Applied, HostSnapshot, parallel};
+use host::{
+    Applied, HostSnapshot,
+    command::Run,
+    disk::{self, Stored},
+    parallel,
+};
 use local::LocalSlurm;
 use proto::health::{HEALTH_CONFIG, HealthConfig};
 use serde::{Deserialize, Serialize};
 use slurm::client::Client;
 
-const PATIENCE: Duration = Duration::from_secs(20);
-/// The longest that a whole examination takes, with its way there.
-pub const LONGEST: Duration = Duration::from_secs(150);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
+/// The time limit of a whole examination, including the connection to the machine.
+pub const EXAMINATION_TIMEOUT: Duration = Duration::from_secs(150);
 
 const MAIL_RETRIED: Duration = Duration::from_secs(10 * 60);
 
@@ -25,9 +27,9 @@ pub const FULL: &str = "is full";
 pub type Outcome<T = ()> = Result<T, String>;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Order {
+pub struct Checks {
     pub names: Vec<String>,
-    /// One that the controller's munge has just made.
+    /// A fresh credential from the controller's munge.
     pub credential: Option<String>,
     pub asks_controller: bool,
     pub asks_accounting: bool,
@@ -35,18 +37,18 @@ pub struct Order {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Examination {
-    /// Its clock as it began and as it ended, in seconds.
+    /// The machine's clock at the start and the end of the examination, in seconds.
     pub clock: (f64, f64),
     /// The system folder with the least room, and that room in MiB.
     pub fullest: (String, u64),
-    /// By service, systemd's word for its state.
+    /// Each service's state in systemd.
     pub services: BTreeMap<String, String>,
-    /// By name, its addresses.
+    /// The addresses to which each name resolves.
     pub names: BTreeMap<String, Vec<String>>,
     pub shares: BTreeMap<String, Outcome>,
-    /// By path, from when and until when it is valid.
+    /// By path, the start and end of each certificate's validity.
     pub certificates: BTreeMap<String, Option<(i64, i64)>>,
-    /// Digests, where it should have the file: of the munge key, and of the cluster's authority.
+    /// Digests of the munge key and of the cluster's CA certificate, if the machine should have those files.
     pub munge_key: Option<String>,
     pub authority: Option<String>,
     pub credential: Option<Outcome>,
@@ -55,16 +57,16 @@ pub struct Examination {
     pub accounting: Option<Outcome>,
     #[serde(default)]
     pub has_damaged_ledger: bool,
-    /// Nothing has been applied to it, as on a new root.
+    /// Nothing has been applied to the machine, as on a new root disk.
     #[serde(default)]
     pub is_blank: bool,
-    /// By service that runs but keeps failing, its error.
+    /// The error of each service that runs but keeps failing.
     #[serde(default)]
     pub problems: BTreeMap<String, String>,
     /// How many job mails the relay has not taken, though they were offered again.
     #[serde(default)]
     pub stuck_mails: usize,
-    /// Its slurm.conf is not the last one that worked.
+    /// The machine's slurm.conf differs from the last version that worked.
     #[serde(default)]
     pub has_edited_conf: bool,
 }
@@ -73,25 +75,31 @@ pub fn now() -> f64 {
     host::now().as_secs_f64()
 }
 
-pub fn examine(order: &Order) -> Result<Examination> {
+pub fn examine(checks: &Checks) -> Result<Examination> {
     let (began, applied) = (now(), Applied::here()?);
-    let has = |path: &str| applied.files.iter().any(|it| it == path);
+    let has = |path: &str| applied.files.iter().any(|file| file == path);
     let read = |path: &str| disk::read(path.as_ref()).ok().flatten().unwrap_or_default();
     let digest = |path: &str| has(path).then(|| disk::digest(&read(path)));
-    let slurm = LocalSlurm(PATIENCE);
+    let slurm = LocalSlurm(CHECK_TIMEOUT);
     let ask = |question: fn(&Client<'_>) -> slurm::client::Result<()>| {
         // Twice, since a busy daemon may be late once.
         let once = || question(&Client::new(&slurm));
-        once().or_else(|_| once()).map_err(|it| it.to_string())
+        once()
+            .or_else(|_| once())
+            .map_err(|error| error.to_string())
     };
-    let asks_database = order.asks_accounting && has(roles::CLIENT_OPTIONS);
+    let asks_database = checks.asks_accounting && has(roles::CLIENT_OPTIONS);
     let ((controller, accounting), (database, (shares, names))) = parallel::both(
         || {
             parallel::both(
-                || order.asks_controller.then(|| ask(|it| it.ping())),
+                || checks.asks_controller.then(|| ask(|client| client.ping())),
                 || {
-                    (order.asks_accounting).then(|| {
-                        ask(|it| it.ping_accounting().and_then(|()| it.check_job_records()))
+                    (checks.asks_accounting).then(|| {
+                        ask(|client| {
+                            client
+                                .ping_accounting()
+                                .and_then(|()| client.check_job_records())
+                        })
                     })
                 },
             )
@@ -99,7 +107,7 @@ pub fn examine(order: &Order) -> Result<Examination> {
         || {
             parallel::both(
                 || asks_database.then(database),
-                || parallel::both(|| shares(&applied), || addresses(&order.names)),
+                || parallel::both(|| shares(&applied), || addresses(&checks.names)),
             )
         },
     );
@@ -107,10 +115,10 @@ pub fn examine(order: &Order) -> Result<Examination> {
         path.starts_with("/etc/slurmyard/") && path.ends_with(".pem") && !path.ends_with("key.pem")
     };
     let certificates = applied.files.iter().filter(is_certificate);
-    let survey = HostSnapshot::take()?;
+    let snapshot = HostSnapshot::take()?;
     Ok(Examination {
-        fullest: survey.fullest,
-        problems: survey.problems,
+        fullest: snapshot.fullest,
+        problems: snapshot.problems,
         stuck_mails: stuck_mails()?,
         has_edited_conf: has_edited_conf(),
         is_blank: applied.files.is_empty() && !applied.needs_repair,
@@ -120,8 +128,9 @@ pub fn examine(order: &Order) -> Result<Examination> {
             .collect(),
         munge_key: digest(roles::MUNGE_KEY),
         authority: digest(proto::CA_CERTIFICATE),
-        credential: (order.credential.as_ref())
-            .map(|it| attempt(Run::new(["unmunge", "--no-output"]).stdin(it.as_bytes()))),
+        credential: (checks.credential.as_ref()).map(|credential| {
+            attempt(Run::new(["unmunge", "--no-output"]).stdin(credential.as_bytes()))
+        }),
         has_damaged_ledger: applied.needs_repair,
         names,
         shares,
@@ -134,7 +143,7 @@ pub fn examine(order: &Order) -> Result<Examination> {
 
 fn has_edited_conf() -> bool {
     let path = crate::scheduler::SLURM_CONF;
-    // `up` reports a damaged copy when it needs that copy.
+    // A damaged copy is left for `up` to report, when the copy is needed.
     let Ok(Some(last_good)) = host::Setup::load(host::LAST_GOOD.as_ref()) else {
         return false;
     };
@@ -144,14 +153,14 @@ fn has_edited_conf() -> bool {
 
 fn stuck_mails() -> Result<usize> {
     let mails = disk::absent_is_fine(std::fs::read_dir(roles::MAIL_SPOOL))?;
-    // One that is sent meanwhile is gone.
+    // A mail that is sent during the listing has no metadata.
     let age = |mail: std::fs::DirEntry| mail.metadata().ok()?.modified().ok()?.elapsed().ok();
     let ages = mails.into_iter().flatten().flatten().filter_map(age);
     Ok(ages.filter(|age| *age > MAIL_RETRIED).count())
 }
 
 fn attempt(run: Run) -> Outcome {
-    match run.timeout(PATIENCE).output() {
+    match run.timeout(CHECK_TIMEOUT).output() {
         Ok(output) if output.code == 0 => Ok(()),
         Ok(output) => Err(output.stderr.trim().into()),
         Err(error) => Err(format!("{error:#}")),
@@ -160,14 +169,14 @@ fn attempt(run: Run) -> Outcome {
 
 fn services(names: &[String]) -> Result<BTreeMap<String, String>> {
     let states = Run::new(["systemctl", "is-active", "--"]).args(names);
-    let states = states.timeout(PATIENCE).output()?.stdout;
+    let states = states.timeout(CHECK_TIMEOUT).output()?.stdout;
     let states = states.lines().chain(std::iter::repeat("unknown"));
     Ok((names.iter().cloned().zip(states.map(String::from))).collect())
 }
 
 fn addresses(names: &[String]) -> BTreeMap<String, Vec<String>> {
     BTreeMap::from_iter(parallel::map(names, |name| {
-        let found = Run::new(["getent", "ahosts", "--", name]).timeout(PATIENCE);
+        let found = Run::new(["getent", "ahosts", "--", name]).timeout(CHECK_TIMEOUT);
         let found = found.stdout().unwrap_or_default();
         let found = found.lines().filter_map(|line| line.split(' ').next());
         let mut found = Vec::from_iter(found.map(String::from));
@@ -177,7 +186,7 @@ fn addresses(names: &[String]) -> BTreeMap<String, Vec<String>> {
 }
 
 fn shares(applied: &Applied) -> BTreeMap<String, Outcome> {
-    // Those that the site mounts are known only to a node's health checks.
+    // Only a node's health checks know of the shares that the site mounts.
     let health = HealthConfig::load(HEALTH_CONFIG.as_ref()).ok().flatten();
     let mut paths = [applied.mounts.clone(), health.unwrap_or_default().shares].concat();
     paths.sort();
@@ -196,10 +205,10 @@ fn shares(applied: &Applied) -> BTreeMap<String, Outcome> {
 }
 
 fn has_room(share: &str) -> Outcome {
-    let df = Run::new(["df", "--output=avail", "--", share]).timeout(PATIENCE);
+    let df = Run::new(["df", "--output=avail", "--", share]).timeout(CHECK_TIMEOUT);
     let is_full = df
         .stdout()
-        .is_ok_and(|it| it.split_whitespace().last() == Some("0"));
+        .is_ok_and(|output| output.split_whitespace().last() == Some("0"));
     let is_writable = || attempt(Run::new(["test", "-w", share])).is_ok();
     match is_full && is_writable() {
         true => Err(FULL.into()),

@@ -4,13 +4,15 @@
 
 mod bundle;
 mod certificate;
+mod collector;
 mod diagnosis;
 mod examine;
-mod rounds;
 mod scrub;
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -18,20 +20,20 @@ use spec::Cluster;
 
 pub use examine::examine;
 
-use self::rounds::Rounds;
-use crate::Context;
-use crate::Damaged;
-use crate::Probe;
-use crate::hosts;
-use crate::hosts::Hosts;
 use host::BadRequest;
+
+use self::collector::Collector;
+use crate::{
+    Context, Damaged, Probe,
+    hosts::{self, Hosts},
+};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub cluster: String,
     /// Nothing is broken, though there may be warnings.
     pub healthy: bool,
-    /// Those that examined themselves.
+    /// The machines that were examined.
     pub machines: Vec<String>,
     /// Causes come before what they may cause.
     pub findings: Vec<Finding>,
@@ -43,13 +45,13 @@ pub struct Report {
 pub struct Finding {
     pub link: Link,
     pub severity: Severity,
-    /// Empty if it is the whole cluster's.
+    /// Empty if the finding concerns the whole cluster.
     pub machines: Vec<String>,
     pub problem: String,
     pub fix: String,
 }
 
-/// Each may depend on those before it.
+/// The parts of a working cluster. Each link may depend on the earlier links.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Link {
@@ -81,7 +83,7 @@ impl Link {
     }
 }
 
-/// With `only`, it examines those nodes and no others. Hosts are always examined.
+/// Examines every host, and the nodes in `only`, or all nodes if `only` is empty.
 pub fn doctor(
     context: Context<'_>,
     cluster: &Cluster,
@@ -117,36 +119,44 @@ pub fn doctor(
                 (_, Some(deleted)) => diagnosis::lost_image(deleted),
                 (None, None) => diagnosis::unreachable(name, &format!("{error:#}"), is_borrowed),
             }];
-            report.bundle = bundle.map(|it| it.finish(&report, None)).transpose()?;
+            report.bundle = bundle
+                .map(|bundle| bundle.finish(&report, None))
+                .transpose()?;
             return Ok(report);
         }
     };
-    let known = || state.applied.machines.iter().map(|it| it.name.as_str());
+    let known = || {
+        state
+            .applied
+            .machines
+            .iter()
+            .map(|machine| machine.name.as_str())
+    };
     let names: HashSet<&str> = known().collect();
-    if let Some(stranger) = only.iter().find(|it| !names.contains(it.as_str())) {
-        let error: BadRequest = crate::shell::no_such_machine(stranger, known());
+    if let Some(unknown) = only.iter().find(|name| !names.contains(name.as_str())) {
+        let error: BadRequest = crate::shell::no_such_machine(unknown, known());
         return Err(error.into());
     }
 
-    let rounds = Rounds::begin(context, &machines, name, &control, &state);
-    let case = rounds.make(only);
-    report.machines = case.examined();
-    report.findings = diagnosis::diagnose(&case);
+    let collector = Collector::begin(context, &machines, name, &control, &state);
+    let evidence = collector.collect(only);
+    report.machines = evidence.examined();
+    report.findings = diagnosis::diagnose(&evidence);
     let is_healthy = |report: &Report| {
         let mut findings = report.findings.iter();
-        findings.all(|it| it.severity != Severity::Broken)
+        findings.all(|finding| finding.severity != Severity::Broken)
     };
-    if !rounds.has_slurm() {
+    if !collector.has_slurm() {
         let reason = "it has no Slurm".into();
         report.probe = Probe::Skipped { reason };
     } else if is_healthy(&report) {
-        let idle = case.idle_nodes();
+        let idle = evidence.idle_nodes();
         match crate::up::probe_job(context, cluster, &Hosts::default(), &control, &idle) {
             Ok(probe) => report.probe = probe,
             Err(error) => report.findings.push(diagnosis::failed_job(&error)),
         }
     }
     report.healthy = is_healthy(&report);
-    report.bundle = (bundle.map(|it| it.finish(&report, Some(&rounds)))).transpose()?;
+    report.bundle = (bundle.map(|bundle| bundle.finish(&report, Some(&collector)))).transpose()?;
     Ok(report)
 }

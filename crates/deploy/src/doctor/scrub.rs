@@ -1,20 +1,22 @@
-//! Takes secrets out of text that strangers will read. Pure.
+//! Masks secrets in the text of a support bundle.
 
 use std::collections::HashSet;
 
 use anyhow::Result;
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD},
+};
 use regex_lite::Regex;
 use roles::Secrets;
 
 const MASK: &str = "<secret>";
 /// A shorter part of a secret, such as a word in a key's first line, may be any other text too.
 const SHORTEST_PART: usize = 16;
-/// Any run of this many characters from a secret is masked, so that one logged in pieces is too.
+/// Any run of this many characters from a secret is masked, which covers a secret that was logged in pieces.
 const PIECE: usize = 12;
-/// What is a secret by its looks, whoever's it is. The first group stays.
-const SHAPES: [&str; 6] = [
+/// Patterns that match a secret by form alone. The first capture group is kept.
+const SECRET_PATTERNS: [&str; 6] = [
     r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
     r"()eyJ[\w-]+\.[\w-]+\.[\w-]+",
     r"(MUNGE:)[\w+/=]+",
@@ -30,18 +32,18 @@ pub struct Scrubber {
     shapes: Vec<Regex>,
 }
 
-/// In hexadecimal, and in base64 at each place that it may have within longer data.
+/// A secret in hexadecimal, and in base64 at each alignment within longer data.
 fn encodings(secret: &[u8]) -> Vec<String> {
     let hex = String::from_iter(secret.iter().map(|byte| format!("{byte:02x}")));
     let mut all = vec![hex.to_uppercase(), hex];
     for rest in (0..3).filter_map(|skipped| secret.get(skipped..)) {
         let whole_groups = &rest[..rest.len() / 3 * 3];
-        all.extend([STANDARD_NO_PAD, URL_SAFE_NO_PAD].map(|it| it.encode(whole_groups)));
+        all.extend([STANDARD_NO_PAD, URL_SAFE_NO_PAD].map(|engine| engine.encode(whole_groups)));
     }
     all
 }
 
-/// As a URL and as JSON would have it.
+/// The text as escaped in a URL and in JSON.
 fn escapings(text: &str) -> [String; 2] {
     let percent = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
         true => char::from(byte).to_string(),
@@ -58,26 +60,28 @@ impl Scrubber {
     pub fn new(secrets: Option<&Secrets>) -> Result<Self> {
         let secrets = secrets.into_iter();
         let (mut known, mut pieces) = (Vec::new(), HashSet::new());
-        for secret in secrets.flat_map(|it| it.generated.values().chain(it.supplied.values())) {
+        for secret in
+            secrets.flat_map(|secrets| secrets.generated.values().chain(secrets.supplied.values()))
+        {
             let text = String::from_utf8_lossy(&secret.0);
             let text = text.trim();
             let parts = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/_-".contains(c));
             // Dashes frame the words of a PEM block's first and last lines.
-            let parts = parts.filter(|it| it.len() >= SHORTEST_PART && !it.contains("-----"));
+            let parts = parts.filter(|part| part.len() >= SHORTEST_PART && !part.contains("-----"));
             let mut forms = Vec::from_iter(parts.map(String::from));
             let is_password = !text.contains(['\n', '{']);
             forms.extend(is_password.then(|| text.into()));
             forms.extend([&secret.0, text.as_bytes()].into_iter().flat_map(encodings));
-            let short = forms.iter().filter(|it| (8..PIECE).contains(&it.len()));
+            let short = forms.iter().filter(|form| (8..PIECE).contains(&form.len()));
             known.extend(short.cloned());
-            let windows = forms.iter().flat_map(|it| it.as_bytes().windows(PIECE));
+            let windows = forms.iter().flat_map(|form| form.as_bytes().windows(PIECE));
             pieces.extend(windows.map(<[u8]>::to_vec));
             known.extend([text.into(), STANDARD.encode(&secret.0)]);
             known.extend(escapings(text));
         }
-        known.retain(|it| !it.is_empty());
-        known.sort_by_key(|it| std::cmp::Reverse(it.len()));
-        let shapes = SHAPES.into_iter().map(Regex::new);
+        known.retain(|text| !text.is_empty());
+        known.sort_by_key(|text| std::cmp::Reverse(text.len()));
+        let shapes = SECRET_PATTERNS.into_iter().map(Regex::new);
         Ok(Self {
             known,
             pieces,

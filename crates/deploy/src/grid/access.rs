@@ -1,20 +1,20 @@
 //! The files with which a caller reaches the demand API, and a client that reads them.
 
-use std::path::Path;
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use host::disk::{self, Stored};
-use host::wait::{self, Poll};
+use host::{
+    BadRequest,
+    disk::{self, Stored},
+    wait::{self, Poll},
+};
 use proto::demand::{PORT, Refusal};
 use reqwest::{Certificate, Method};
 use roles::Secrets;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spec::Role;
 
 use super::Grid;
-use host::BadRequest;
 
 const ACCESS: &str = "access.json";
 const AUTHORITY: &str = "ca.pem";
@@ -62,7 +62,7 @@ pub(super) fn write_for_operator(path: &Path, bytes: &[u8], mode: u32) -> Result
     Ok(())
 }
 
-/// Returns the API's URL. `host` is where callers reach the control host, if not at its internal address.
+/// Returns the API's URL. `host` is where callers reach the control host, if not at the internal address.
 pub fn write_access(grid: &Grid<'_>, out: &Path, host: Option<&str>) -> Result<String> {
     refuse_foreign(out, out)?;
     let (applied, secrets) = (&grid.state.applied, &grid.state.secrets);
@@ -117,7 +117,7 @@ impl Client {
         let access = Access::load(&folder.join(ACCESS))?;
         let access = access.with_context(|| format!("{} has no {ACCESS}", folder.display()))?;
         let authority = disk::read_text(folder.join(AUTHORITY))?;
-        // By the name that its certificate always has, wherever it is reached.
+        // The daemon's certificate has the same name at every address.
         let builder = net::client::direct_as(net::tls::DAEMON_NAME, &access.host)?
             .tls_certs_only(Certificate::from_pem_bundle(authority.as_bytes())?);
         Ok(Self {
@@ -127,7 +127,7 @@ impl Client {
         })
     }
 
-    /// It may be sent several times, so a change must have a key.
+    /// A request may be sent several times, so a change needs an idempotency key.
     pub fn call<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -160,12 +160,12 @@ impl Client {
             PATIENCE,
             || Ok(send().map_or_else(|error| Poll::Pending(format!("{error:#}")), Poll::Ready)),
         )?;
-        const STRANGE: &str = "can't understand the demand API's answer";
+        const BAD_REPLY: &str = "can't understand the demand API's answer";
         if !is_taken {
             return Err(serde_json::from_slice::<Refusal>(&text)
-                .context(STRANGE)?
+                .context(BAD_REPLY)?
                 .into());
         }
-        serde_json::from_slice(&text).context(STRANGE)
+        serde_json::from_slice(&text).context(BAD_REPLY)
     }
 }

@@ -1,4 +1,4 @@
-//! A grid's machines, for `status` and `explain`.
+//! Describes a grid's machines for `status` and `explain`.
 
 use std::collections::HashMap;
 

@@ -1,10 +1,8 @@
-//! A provider plug-in for IBM Spectrum Symphony's Host Factory. It keeps nothing: each call is put to the demand API.
+//! A stateless provider plug-in for IBM Spectrum Symphony's Host Factory, which forwards each call to the demand API.
 
 mod wire;
 
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::{io::Read, os::unix::fs::MetadataExt, path::Path};
 
 use anyhow::{Context as _, Result, ensure};
 use host::disk;
@@ -12,8 +10,10 @@ use proto::demand::{self, Lease, Refusal, Request, Return};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json, to_value};
 
-use super::Grid;
-use super::access::{Client, refuse_foreign, write_access, write_for_operator};
+use super::{
+    Grid,
+    access::{Client, refuse_foreign, write_access, write_for_operator},
+};
 
 pub const CALLS: [&str; 5] = [
     "getAvailableTemplates",
@@ -51,9 +51,9 @@ pub fn write_plugin(
     Ok(url)
 }
 
-/// The call's input, and a key that is the same for as long as its file is untouched.
+/// The call's input, and an idempotency key that stays the same while the input file is untouched.
 ///
-/// Host Factory gives a request no id of its own, and asks in the same words when it wants as many again.
+/// Host Factory gives a request no id, and sends identical input to ask for the same number of machines again.
 fn read<T: DeserializeOwned>(path: Option<&Path>) -> Result<(T, Option<String>)> {
     let path = path.context("this call needs `-f FILE`")?;
     let read = || -> Result<_> {
@@ -74,7 +74,7 @@ fn read<T: DeserializeOwned>(path: Option<&Path>) -> Result<(T, Option<String>)>
     read().with_context(|| path.display().to_string())
 }
 
-/// What one of [`CALLS`] prints.
+/// The output of a call in [`CALLS`].
 pub fn answer(conf: &Path, call: &str, input: Option<&Path>) -> Result<Value> {
     let api = Client::open(conf)?;
     let nodesets = || api.call::<Vec<demand::Nodeset>>(&["nodesets"], None);

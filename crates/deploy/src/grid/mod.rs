@@ -1,4 +1,4 @@
-//! A cluster without Slurm: `scale`, its requests, and what its callers are given.
+//! Operations on a grid, which is a cluster without Slurm: scaling, following requests, and giving callers access.
 
 mod access;
 pub(crate) mod describe;
@@ -7,19 +7,21 @@ pub mod host_factory;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use host::session::Session;
-use host::wait::{self, Poll};
-use proto::daemon;
-use proto::demand::{Call, Overview, Refusal, Request, RequestKind, RequestState};
+use host::{
+    session::Session,
+    wait::{self, Poll},
+};
+use proto::{
+    daemon,
+    demand::{Call, Overview, Refusal, Request, RequestKind, RequestState},
+};
 
 pub use access::write_access;
 
-use crate::Context;
-use crate::hosts;
-use crate::scheduler::ask_daemon;
-use crate::state::State;
 use host::BadRequest;
 use slurm::hostlist::short_list;
+
+use crate::{Context, hosts, scheduler::ask_daemon, state::State};
 
 /// The control host of a cluster without Slurm.
 pub struct Grid<'a> {
@@ -53,7 +55,7 @@ impl<'a> Grid<'a> {
         overview(&self.control)
     }
 
-    /// Returns once it has ended. A daemon that restarts meanwhile goes on with it.
+    /// Returns once the request has ended. A daemon that restarts meanwhile resumes the request.
     pub fn await_end(&self, id: &str, timeout: Duration) -> Result<Request> {
         wait::until(&format!("request {id}"), timeout, || {
             let request = match self.call(Call::Show(id.into())) {

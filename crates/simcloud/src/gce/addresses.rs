@@ -1,4 +1,4 @@
-//! Who has which IP address.
+//! Allocates internal and external IP addresses to VMs and address reservations.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -15,7 +15,7 @@ use crate::range;
 /// Public addresses come from a range that the internet does not route.
 const EXTERNAL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
 
-/// Of one subnetwork, or under the empty path, of the internet.
+/// The addresses in use in a subnetwork. Public addresses are under the empty path.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Leases {
     taken: BTreeSet<Ipv4Addr>,
@@ -96,7 +96,8 @@ impl Compute {
         found.map(|(path, _)| path.into())
     }
 
-    /// Gives a VM the address that is `wanted`, which may be a reserved one or a link to one, or any.
+    /// Gives a VM the `wanted` address, which may be a reserved address or a link to a reservation, or else any free
+    /// address.
     pub(super) fn assign_address(
         &mut self,
         vm: &str,

@@ -1,4 +1,4 @@
-//! Which method a request is for, and whether its parameters and body have the right shape.
+//! Matches a request to a Compute API method, and validates the parameters and body.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;

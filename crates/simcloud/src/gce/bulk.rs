@@ -11,7 +11,7 @@ use super::operations::{Progress, Work};
 use super::vm_calls::check_hostname;
 use super::{Compute, link};
 
-const LARGEST: i64 = 5000;
+const MAX_BULK_COUNT: i64 = 5000;
 const AT_ONCE: usize = 10;
 
 /// The ways to make a VM, best first.
@@ -199,7 +199,10 @@ impl Compute {
             .map(|(name, own)| (name.clone(), own["hostname"].clone()))
             .collect();
         let count = body["count"].number().unwrap_or(0);
-        require((1..=LARGEST).contains(&count), "count is from 1 to 5000.")?;
+        require(
+            (1..=MAX_BULK_COUNT).contains(&count),
+            "count is from 1 to 5000.",
+        )?;
         let least = body["minCount"].number().unwrap_or(count);
         require((1..=count).contains(&least), "minCount is from 1 to count.")?;
         if let Some(pattern) = body["namePattern"].as_str() {

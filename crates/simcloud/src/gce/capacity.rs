@@ -9,7 +9,7 @@ use super::error::{Failure, Kind, Result, require};
 use super::json::Json;
 use super::{Compute, catalog, link};
 
-const AMPLE: u64 = 10_000_000;
+const AMPLE_QUOTA: u64 = 10_000_000;
 
 /// Small, so that a copy can try a request out.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct Stockout {
     pub zone: Option<String>,
     pub machine_type: Option<String>,
     pub only_spot: bool,
-    /// How many can still be made. A deleted VM gives its place back.
+    /// How many more VMs can be created. Deleting a VM frees a place.
     pub spare: u32,
     pub size: u32,
 }
@@ -37,12 +37,12 @@ pub struct Demand {
     pub machine_type: String,
     spot: bool,
     charges: Vec<(String, u64)>,
-    /// With its size.
+    /// The reservation and the reservation's size.
     pub reservation: Option<(String, u64)>,
 }
 
 impl Stockout {
-    fn hits(&self, demand: &Demand) -> bool {
+    fn applies_to(&self, demand: &Demand) -> bool {
         self.zone.as_ref().is_none_or(|zone| *zone == demand.zone)
             && self
                 .machine_type
@@ -59,7 +59,7 @@ impl Ledger {
     }
 
     fn limit(&self, metric: &str) -> u64 {
-        self.limits.get(metric).copied().unwrap_or(AMPLE)
+        self.limits.get(metric).copied().unwrap_or(AMPLE_QUOTA)
     }
 
     pub fn take(&mut self, demand: &Demand) -> Result<()> {
@@ -86,7 +86,7 @@ impl Ledger {
         if self
             .stockouts
             .iter()
-            .any(|out| out.hits(demand) && out.spare == 0)
+            .any(|out| out.applies_to(demand) && out.spare == 0)
         {
             return Err(Kind::Stockout.because(format!(
                 "The zone '{zone}' does not have enough resources available for a VM of type {machine_type}."
@@ -94,7 +94,7 @@ impl Ledger {
         }
         self.stockouts
             .iter_mut()
-            .filter(|out| out.hits(demand))
+            .filter(|out| out.applies_to(demand))
             .for_each(|out| out.spare -= 1);
         for (metric, amount) in demand.all() {
             *self.usage.entry(metric.clone()).or_default() += amount;
@@ -102,12 +102,16 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn give_back(&mut self, demand: &Demand) {
+    pub fn release(&mut self, demand: &Demand) {
         for (metric, amount) in demand.all() {
             self.usage
                 .insert(metric.clone(), self.used(metric).saturating_sub(amount));
         }
-        for out in self.stockouts.iter_mut().filter(|out| out.hits(demand)) {
+        for out in self
+            .stockouts
+            .iter_mut()
+            .filter(|out| out.applies_to(demand))
+        {
             out.spare = out.size.min(out.spare.saturating_add(1));
         }
     }
@@ -215,7 +219,7 @@ impl Compute {
         })
     }
 
-    /// Shows a reservation's use in its document.
+    /// Updates the use that a reservation's document shows.
     pub(super) fn note_reservation(&mut self, demand: &Demand) {
         if let Some((path, _)) = &demand.reservation {
             let used = self.ledger.used(path).to_string();

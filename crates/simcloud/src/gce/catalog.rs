@@ -1,4 +1,4 @@
-//! What Google offers: places, machine types, GPUs and public images.
+//! Google's catalog: regions, zones, machine types, GPUs and public images.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use super::json::Json;
 use super::{Compute, link, lists};
 
 const N2: &[u32] = &[2, 4, 8, 16, 32, 48, 64, 80, 96, 128];
-/// A family, its sizes, and MiB for each CPU of `standard`, `highmem` and `highcpu`.
+/// Each family's name, sizes, and MiB per CPU for `standard`, `highmem` and `highcpu`.
 const FAMILIES: [(&str, &[u32], [u32; 3]); 17] = [
     ("c2", &[4, 8, 16, 30, 60], [4096, 0, 0]),
     ("c2d", &[2, 4, 8, 16, 32, 56, 112], [4096, 8192, 2048]),
@@ -40,7 +40,7 @@ const FAMILIES: [(&str, &[u32], [u32; 3]); 17] = [
     ("t2d", &[1, 2, 4, 8, 16, 32, 48, 60], [4096, 0, 0]),
 ];
 const CLASSES: [&str; 3] = ["standard", "highmem", "highcpu"];
-/// A name, its CPUs, GiB, and GPUs.
+/// Each machine type's name, CPUs, GiB, and GPUs.
 const OTHERS: [(&str, u32, u32, &str, u32); 19] = [
     ("e2-micro", 2, 1, "", 0),
     ("e2-small", 2, 2, "", 0),
@@ -62,7 +62,7 @@ const OTHERS: [(&str, u32, u32, &str, u32); 19] = [
     ("a3-ultragpu-8g", 224, 2952, "nvidia-h200-141gb", 8),
     ("a4-highgpu-8g", 224, 3968, "nvidia-b200", 8),
 ];
-/// Those that an N1 machine can be given.
+/// The GPU types that can be attached to an N1 machine.
 pub const ATTACHABLE_GPUS: [&str; 4] = [
     "nvidia-tesla-p100",
     "nvidia-tesla-p4",
@@ -158,7 +158,7 @@ impl MachineType {
         }
     }
 
-    /// The disk that it gets when none is named.
+    /// The machine type's default disk type.
     pub fn default_disk(&self) -> &'static str {
         let mut kinds = ["pd-standard", "pd-balanced"].into_iter();
         kinds
@@ -269,7 +269,7 @@ impl Compute {
         }
     }
 
-    /// An image by its path, or the newest of a family.
+    /// Finds an image by path, or the newest image of a family.
     pub(super) fn image(&self, path: &str) -> Result<Value> {
         let collection = format!("{}/images", link::scope(path));
         let key = if link::kind(path) == "family" {

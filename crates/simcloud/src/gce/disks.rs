@@ -1,4 +1,4 @@
-//! Disks, and how they join and leave VMs.
+//! Creates disks, attaches them to VMs and detaches them.
 
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub fn check_type(name: &str) -> Result<()> {
     TYPES.contains(&name).then_some(()).ok_or_else(unknown)
 }
 
-/// The size of a new disk, which must hold its image.
+/// The size of a new disk, which must be at least the source image's size.
 pub fn size(asked: &Value, image: &Value) -> Result<i64> {
     let least = image["diskSizeGb"].number();
     let size = asked.number().or(least).unwrap_or(500);
@@ -79,7 +79,7 @@ impl Compute {
         Ok(())
     }
 
-    /// Makes or finds the disk that a VM asks for, and returns it as the VM shows it.
+    /// Creates or finds the disk that a VM asks for, and returns the entry for the VM's `disks`.
     pub(super) fn attach(
         &mut self,
         vm: &str,

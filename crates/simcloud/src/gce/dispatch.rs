@@ -1,4 +1,4 @@
-//! From a request to the code that carries it out, and back.
+//! Routes a Compute API request to a handler, and builds the reply.
 
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ pub struct Reply {
     pub method: &'static str,
     pub status: u16,
     pub body: Value,
-    /// The client must not get it.
+    /// The reply must not reach the client.
     pub lost: bool,
 }
 
@@ -53,7 +53,7 @@ impl Compute {
         }
     }
 
-    /// Resource Manager's one call that a preflight needs.
+    /// The only Resource Manager call that a preflight needs.
     fn test_project_permissions(&self, verb: &str, path: &str, body: &[u8]) -> Option<Reply> {
         let own = format!("/v1/projects/{}:testIamPermissions", self.settings.project);
         let asked: Value =
@@ -68,7 +68,7 @@ impl Compute {
         })
     }
 
-    /// A VM's id may stand for its name in a path.
+    /// A path may name a VM by id.
     fn with_name_for_id(&mut self, path: &str) -> String {
         let mut parts: Vec<&str> = path.split('/').collect();
         let [_, _, _, "projects", _, "zones", _, "instances", id, ..] = parts[..] else {

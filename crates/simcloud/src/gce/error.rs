@@ -1,4 +1,4 @@
-//! Failures, each of which has two shapes: a refused request, and a failed operation.
+//! Compute API errors, each in two forms: a refused request and a failed operation.
 
 use std::fmt::Display;
 
@@ -145,7 +145,7 @@ impl Failure {
         json!({"error": error})
     }
 
-    /// One of the `errors` of an operation or a last attempt.
+    /// An entry in the `errors` of an operation or a last attempt.
     pub fn entry(&self) -> Value {
         let mut entry = json!({"code": self.kind.words().2, "message": self.message});
         if let Some(detail) = &self.detail {

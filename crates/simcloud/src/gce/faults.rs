@@ -1,4 +1,4 @@
-//! The ways to break the cloud on purpose, and the limits on how fast it can be called.
+//! Fault injection and rate limits for the simulated Compute Engine.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use super::{Calls, Compute, Doubts, Misbehaviour, catalog, link};
 
 const BULK_PER_SECOND: u32 = 20;
 
-/// VMs go by name. What has no end of its own lasts until `Clear`.
+/// VMs are identified by name. A fault with no duration or count lasts until `Clear`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Fault {
@@ -23,7 +23,7 @@ pub enum Fault {
     Delete(String),
     /// Stops a VM, with no shutdown.
     Stop(String),
-    /// Cuts a VM's power and restores it.
+    /// Power-cycles a VM.
     Reset(String),
     /// Freezes a VM, which is still called running.
     Hang(String),
@@ -72,7 +72,7 @@ pub enum Fault {
     CutLink,
     /// Such as `compute.instances.create`.
     Deny(String),
-    /// Not a fault, so `Clear` leaves it.
+    /// Not a fault, so `Clear` does not undo this setting.
     Doubts(Doubts),
     Clear,
 }
@@ -90,7 +90,7 @@ pub struct Active {
     denied: BTreeSet<String>,
 }
 
-/// By group of methods, when its window began and how many calls it has had.
+/// For each group of methods, the start of the rate window and the calls made since.
 #[derive(Debug, Default)]
 pub struct Rates(BTreeMap<&'static str, (u64, u32)>);
 
@@ -297,7 +297,7 @@ impl Compute {
         names: &dyn Fn(&String) -> bool,
     ) -> Option<Misbehaviour> {
         let mut faults = self.faults.calls.iter_mut();
-        let found = faults.find_map(|it| it.strike(called, has_operation, names));
+        let found = faults.find_map(|fault| fault.trigger(called, has_operation, names));
         found.inspect(|_| self.counter += 1)
     }
 }

@@ -48,7 +48,7 @@ impl Mask {
         }
     }
 
-    /// What is kept of one field.
+    /// The mask for a field's children.
     pub fn within(&self, key: &str) -> Option<&Self> {
         let named = self.0.get(key).or_else(|| self.0.get("*"));
         named.or(self.0.is_empty().then_some(&ALL))

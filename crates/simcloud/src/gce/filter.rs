@@ -1,4 +1,4 @@
-//! A list's `filter`: comparisons, or regular expressions, never both.
+//! Parses and applies a list call's `filter`: comparisons or regular expressions, never both.
 
 use std::cmp::Ordering;
 

@@ -1,4 +1,4 @@
-//! The methods of regional managed instance groups. They record what is wanted; `healing` does it.
+//! The methods of regional managed instance groups. They record the target, which `healing` then reaches.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::api::Call;
 use super::error::{Failure, Kind, Result, require};
-use super::group_rules::{LARGEST, check_stateful, is_flexible};
+use super::group_rules::{MAX_GROUP_SIZE, check_stateful, is_flexible};
 use super::healing::{Action, Group, Member};
 use super::json::{Json, merge};
 use super::operations::Work;
@@ -39,7 +39,7 @@ impl Compute {
                     .parameter("size")
                     .parse()
                     .ok()
-                    .filter(|size| *size <= LARGEST);
+                    .filter(|size| *size <= MAX_GROUP_SIZE);
                 self.resize(
                     path,
                     size.ok_or_else(|| {
@@ -68,7 +68,7 @@ impl Compute {
     }
 
     fn insert_group(&mut self, call: &Call) -> Result<Value> {
-        let (path, mut group) = (self.vacancy(call)?, call.body.clone());
+        let (path, mut group) = (self.new_resource_path(call)?, call.body.clone());
         self.check_group(&mut group)?;
         let size = group["targetSize"].number().unwrap_or(0) as usize;
         group["fingerprint"] = self.new_fingerprint().into();
@@ -145,7 +145,7 @@ impl Compute {
             "A request names 1 to 1000 instances.",
         )?;
         require(
-            self.group(path).members.len() + configs.len() <= LARGEST,
+            self.group(path).members.len() + configs.len() <= MAX_GROUP_SIZE,
             "A regional group holds at most 2000 instances.",
         )?;
         let template = link::stored(&self.document(path)["instanceTemplate"]).to_owned();

@@ -1,4 +1,4 @@
-//! What a managed instance group, and a member's configuration, must be like.
+//! Validates managed instance groups and per-instance configs.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use super::json::Json;
 use super::properties::check_metadata;
 use super::{Compute, link};
 
-pub const LARGEST: usize = 2000;
+pub const MAX_GROUP_SIZE: usize = 2000;
 
 pub fn is_flexible(group: &Value) -> bool {
     group["instanceFlexibilityPolicy"]["instanceSelections"]
@@ -55,7 +55,7 @@ impl Compute {
             .number()
             .and_then(|size| usize::try_from(size).ok());
         require(
-            size.is_some_and(|size| size <= LARGEST),
+            size.is_some_and(|size| size <= MAX_GROUP_SIZE),
             "targetSize is required, and from 0 to 2000.",
         )?;
         group.default_to("listManagedInstancesResults", "PAGELESS");
@@ -182,7 +182,7 @@ impl Compute {
         )
     }
 
-    /// Checks a `PerInstanceConfig`, and returns its state with links spelled out.
+    /// Checks a `PerInstanceConfig`, and returns the preserved state with full links.
     pub(super) fn check_config(&self, config: &Value) -> Result<Value> {
         link::check_name("instances.name", config["name"].text())?;
         let mut state = config

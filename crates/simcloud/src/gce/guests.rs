@@ -1,4 +1,4 @@
-//! What is asked of the machine behind a VM, and what it reports.
+//! Connects simulated VMs to the sandbox machines that run them: configuration, power state and reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -220,11 +220,16 @@ impl Hypervisor for Compute {
         self.name_of(asker, wanted)
     }
 
-    fn furnish(_: &Shared<Self>, _: &Guest, upper: &Path, _: &Path) -> anyhow::Result<()> {
-        google::furnish(upper)
+    fn install_guest_files(
+        _: &Shared<Self>,
+        _: &Guest,
+        upper: &Path,
+        _: &Path,
+    ) -> anyhow::Result<()> {
+        google::install_guest_files(upper)
     }
 
-    fn inform(shared: &Shared<Self>, guest: &Guest, request: &Request) -> Response {
-        google::inform(shared, guest, request)
+    fn answer_metadata(shared: &Shared<Self>, guest: &Guest, request: &Request) -> Response {
+        google::answer_metadata(shared, guest, request)
     }
 }

@@ -1,4 +1,4 @@
-//! What a group does by itself: making, repairing and deleting its members.
+//! Reconciles a managed instance group: creates, repairs and deletes members.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -21,7 +21,7 @@ pub struct Group {
     pub members: BTreeMap<String, Member>,
     pub errors: VecDeque<Value>,
     pub deleting: bool,
-    /// When it is next looked at.
+    /// When the group is next reconciled.
     due: Option<u64>,
     /// By path, when each resize request is next tried.
     pub queue: BTreeMap<String, u64>,
@@ -43,15 +43,15 @@ pub struct Member {
     pub template: String,
     /// Chosen at the first attempt, and fixed by the first VM.
     pub zone: Option<String>,
-    /// The preserved state of its per-instance config.
+    /// The preserved state in the member's per-instance config.
     pub config: Option<Value>,
     pub applied: bool,
-    /// The resize request that it waits in.
+    /// The resize request in which the member waits.
     pub request: Option<String>,
     pub last_failure: Option<Failure>,
-    /// Its VM is the one that is being replaced.
+    /// The member's current VM is being replaced.
     doomed: bool,
-    /// Of its last VM.
+    /// The address of the member's last VM.
     pub(super) address: Value,
     pub(super) disks: Value,
     /// Nothing is tried before then.
@@ -141,7 +141,7 @@ impl Compute {
         });
     }
 
-    pub(super) fn tend(&mut self, path: &str) {
+    pub(super) fn reconcile_group(&mut self, path: &str) {
         let now = self.now;
         if self.group(path).due.is_none_or(|due| due > now) {
             return;
@@ -164,7 +164,7 @@ impl Compute {
                 return true;
             }
             if member.not_before <= now || member.action == Action::Deleting {
-                match self.tend_member(path, &document, name, member) {
+                match self.reconcile_member(path, &document, name, member) {
                     Ok(Step::Leave) => return false,
                     Ok(Step::Wait) => {}
                     Ok(Step::Make) => {
@@ -214,7 +214,7 @@ impl Compute {
         member.not_before = self.now + self.settings.repair_ms.max(1);
     }
 
-    fn tend_member(
+    fn reconcile_member(
         &mut self,
         path: &str,
         group: &Value,
@@ -264,7 +264,7 @@ impl Compute {
                     + 1000
                         * number(&check["checkIntervalSec"])
                         * number(&check["unhealthyThreshold"]);
-                // The initial delay is over once it has been healthy.
+                // The initial delay ends once the member has been healthy.
                 if member.action == Action::Verifying {
                     deadline = deadline.max(booted_at + 1000 * number(&policy["initialDelaySec"]));
                 }
@@ -299,7 +299,7 @@ impl Compute {
         Some(port.number().unwrap_or(80) as u16)
     }
 
-    /// Since when a member has failed its health check, as it always does behind a closed firewall.
+    /// Since when a member has failed the health check. A closed firewall fails every check.
     pub(super) fn silent_since(&self, group: &str, path: &str) -> Option<u64> {
         let (port, vm, document) = (
             self.probed_port(group)?,
@@ -337,7 +337,7 @@ impl Compute {
         let open = probers.all(|prober| {
             lists::within(&self.documents, &firewalls).any(|(_, rule)| opens(rule, &prober))
         });
-        // The owner of a network that was already there is taken to have opened it.
+        // A pre-existing network is assumed to admit health checks.
         match open || self.existing.contains(link::stored(network)) {
             true => vm.silent_since.map(|since| since.max(vm.booted_at)),
             false => Some(vm.booted_at),

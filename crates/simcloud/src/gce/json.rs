@@ -1,4 +1,4 @@
-//! Documents as Google writes them.
+//! Formats JSON values as the Compute API does.
 
 use serde_json::{Map, Value};
 

@@ -43,7 +43,7 @@ pub fn kind(path: &str) -> &str {
     name(parent(path))
 }
 
-/// The part of a path that ends with its zone, its region or `global`.
+/// The start of a path, up to and including the zone, the region or `global`.
 pub fn scope(path: &str) -> &str {
     let parts = match path.split('/').nth(2) {
         Some("zones" | "regions") => 4,
@@ -58,7 +58,7 @@ pub fn place(path: &str) -> &str {
     name(scope(path))
 }
 
-/// What Google calls one of a collection, in `kind`.
+/// The singular name of a collection, as in Google's `kind`.
 pub fn singular(collection: &str) -> &str {
     match collection {
         "addresses" => "address",

@@ -1,4 +1,4 @@
-//! Lists, in pages.
+//! The Compute API's list calls, with pagination.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -25,7 +25,7 @@ pub fn under<'a>(
         .map(|(path, document)| (path.as_str(), document))
 }
 
-/// The members of one collection.
+/// The members of a collection.
 pub fn within<'a>(
     documents: &'a BTreeMap<String, Value>,
     collection: &str,
@@ -36,7 +36,7 @@ pub fn within<'a>(
 }
 
 impl Compute {
-    /// `rows` are in the order of their keys. Returns those of this page, and the next one's token.
+    /// `rows` are sorted by key. Returns this page's rows and the next page's token.
     pub(super) fn page<'a>(
         &self,
         call: &Call,

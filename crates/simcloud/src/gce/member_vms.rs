@@ -1,4 +1,4 @@
-//! The VM of a group's member: where it goes, and what it keeps of the one before.
+//! Creates the VM of a managed instance group's member: placement, and state preserved from the previous VM.
 
 use std::collections::BTreeMap;
 
@@ -134,7 +134,7 @@ impl Compute {
         Ok(())
     }
 
-    /// Applies a member's metadata to its running VM.
+    /// Applies a member's metadata to the member's running VM.
     pub(super) fn refresh_member(&mut self, name: &str, member: &mut Member) {
         let fingerprint = self.new_fingerprint();
         self.edit(&self.member_path(name, member), |vm| {

@@ -1,4 +1,4 @@
-//! What a VM learns from the metadata server, and which names it can resolve.
+//! The metadata and the internal DNS names that a VM sees.
 
 use std::net::Ipv4Addr;
 
@@ -123,7 +123,7 @@ impl Compute {
         let enabled = self
             .vm(guest)
             .and_then(|(_, vm)| metadata_item(vm, "enable-guest-attributes"));
-        let allowed = enabled.is_some_and(|it| it.eq_ignore_ascii_case("true"))
+        let allowed = enabled.is_some_and(|value| value.eq_ignore_ascii_case("true"))
             && matches!(key.split('/').collect::<Vec<_>>()[..], [a, b] if !a.is_empty() && !b.is_empty())
             && value.as_ref().is_none_or(|value| value.len() <= 256 << 10);
         if allowed {

@@ -1,6 +1,6 @@
 //! Compute API v1, as a state machine that does no I/O and is told the time.
 //!
-//! Every resource is kept as the document that `get` returns, under its path from `projects/` on.
+//! Every resource is stored as the document that `get` returns, keyed by the path from `projects/` on.
 
 mod addresses;
 mod api;
@@ -22,12 +22,12 @@ mod link;
 mod lists;
 mod member_vms;
 mod metadata;
+mod model;
 mod operations;
 mod properties;
 mod resize_requests;
 mod resources;
 mod rules;
-mod served;
 mod settings;
 mod storage;
 #[cfg(test)]
@@ -52,12 +52,12 @@ pub struct Compute {
     settings: Settings,
     /// Milliseconds since 1970.
     now: u64,
-    /// The source of ids and fingerprints. It moves with every change.
+    /// The source of ids and fingerprints, which every change increments.
     counter: u64,
     documents: BTreeMap<String, Value>,
-    /// Those that were there before any client came.
+    /// The resources that existed before the first client call.
     existing: BTreeSet<String>,
-    /// Those that an operation is making or deleting.
+    /// The resources that an operation is creating or deleting.
     busy: BTreeSet<String>,
     vms: BTreeMap<String, vms::Vm>,
     groups: BTreeMap<String, healing::Group>,
@@ -73,7 +73,7 @@ pub struct Compute {
     has_machines: bool,
     #[serde(skip)]
     rates: faults::Rates,
-    /// By id, the paths that VMs had when one was last not found here.
+    /// A cache of VM paths by id, rebuilt after a miss.
     #[serde(skip)]
     vm_paths: BTreeMap<String, String>,
 }
@@ -129,7 +129,7 @@ impl Compute {
         }
     }
 
-    /// Gives a new resource the fields that all have, and keeps it.
+    /// Adds the common fields to a new resource, and stores the resource.
     fn store(&mut self, path: &str, mut document: Value) {
         link::describe(path, &mut document);
         document["id"] = self.new_id().into();

@@ -1,4 +1,4 @@
-//! Operations, and everything else that happens later.
+//! Long-running operations, and the queue of work that is due later.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ const KEPT_MS: u64 = 3_600_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
-    /// The operation that ends with it.
+    /// The operation that ends with this work.
     operation: Option<String>,
     target: String,
     /// Which incarnation of the target.
@@ -27,7 +27,7 @@ pub enum Work {
     /// A resource that was being made can be used.
     Ready,
     Remove,
-    /// Replaces top-level fields, if the fingerprint at `guard` is still the one given.
+    /// Replaces top-level fields, if the fingerprint at `guard` is unchanged.
     Change {
         fields: Value,
         guard: Option<(String, Value)>,
@@ -36,7 +36,7 @@ pub enum Work {
     /// A preemption's or a maintenance's notice has run out.
     Evict,
     Maintain,
-    /// A VM's longest run is over, if it has run since then.
+    /// Ends a VM's maximum run duration, if the VM is still in the same run.
     Expire {
         started: u64,
     },
@@ -210,7 +210,7 @@ impl Compute {
             Work::Maintain => self.maintain(path),
             Work::Expire { started } => self.expire(path, started),
             Work::Halt => return Ok(self.halt(path)),
-            Work::Tend => self.tend(path),
+            Work::Tend => self.reconcile_group(path),
             Work::Forget => {
                 let operation = self.documents.remove(path).unwrap_or_default();
                 self.request_ids

@@ -1,4 +1,4 @@
-//! What a VM's properties must be like, in the form that a template has: types by bare name.
+//! Validates a VM's properties in an instance template's form, where types have bare names.
 
 use std::collections::BTreeSet;
 

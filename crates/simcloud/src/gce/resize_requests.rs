@@ -1,11 +1,11 @@
-//! Flex-start: members that wait in a queue, and then come all at once.
+//! Flex-start resize requests, whose members wait in a queue and are then created together.
 
 use serde_json::{Value, json};
 
 use super::api::Call;
 use super::capacity::is_spot;
 use super::error::{Failure, Kind, Result, require};
-use super::group_rules::LARGEST;
+use super::group_rules::MAX_GROUP_SIZE;
 use super::json::Json;
 use super::operations::Work;
 use super::properties::check_flex_duration;
@@ -37,7 +37,7 @@ impl Compute {
     fn queue_request(&mut self, call: &Call) -> Result<Value> {
         let (group_path, body) = (link::parent(&call.path), &call.body);
         let group = self.ready(group_path)?;
-        let path = self.vacancy(call)?;
+        let path = self.new_resource_path(call)?;
         let properties = &self.document(link::stored(&group["instanceTemplate"]))["properties"];
         require(
             group["distributionPolicy"]["targetShape"] == "ANY_SINGLE_ZONE",
@@ -71,7 +71,7 @@ impl Compute {
             },
             Some(count @ 1..=1000)
                 if named.is_empty()
-                    && self.group(group_path).members.len() + count as usize <= LARGEST =>
+                    && self.group(group_path).members.len() + count as usize <= MAX_GROUP_SIZE =>
             {
                 self.add_unnamed(group_path, count as usize, Some(&path));
             }

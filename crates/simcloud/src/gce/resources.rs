@@ -1,4 +1,4 @@
-//! Making, changing and deleting the resources that have no life of their own.
+//! Creates, changes and deletes the plain resources, which change only when a client calls.
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use super::{Compute, link, rules};
 
 impl Compute {
     /// The path of what a call would make.
-    pub(super) fn vacancy(&self, call: &Call) -> Result<String> {
+    pub(super) fn new_resource_path(&self, call: &Call) -> Result<String> {
         let name = call.body["name"].text();
         link::check_name("resource.name", name)?;
         let path = format!("{}/{name}", call.path);
@@ -20,14 +20,14 @@ impl Compute {
         }
     }
 
-    /// The path in a link to one of a collection, which need not exist.
+    /// The path in a link to a resource of this kind. The resource need not exist.
     pub(super) fn path_of(&self, field: &str, link: &Value, kind: &str) -> Result<String> {
         let path =
             link::path(link.text(), &self.settings.project).filter(|path| link::kind(path) == kind);
         path.ok_or_else(|| Failure::field(field, link.text(), "The URL is malformed."))
     }
 
-    /// Checks that a field links to something that can be used, spells the link out, and returns its path.
+    /// Checks that a field links to a usable resource, expands the link, and returns the resource's path.
     pub(super) fn depend(&self, document: &mut Value, field: &str, kind: &str) -> Result<String> {
         let path = self.path_of(field, &document[field], kind)?;
         self.ready(&path)?;
@@ -43,7 +43,7 @@ impl Compute {
     }
 
     pub(super) fn insert(&mut self, call: &Call) -> Result<Value> {
-        let path = self.vacancy(call)?;
+        let path = self.new_resource_path(call)?;
         let mut document = call.body.clone();
         if let Some(image) = call.query.get("sourceImage") {
             document["sourceImage"] = image.as_str().into();
@@ -181,7 +181,7 @@ impl Compute {
         )
     }
 
-    /// A change to the resource whose method was called, if the caller has seen its latest state.
+    /// A change to the resource whose method was called, if the caller has the latest fingerprint.
     pub(super) fn guarded_change(
         &mut self,
         call: &Call,

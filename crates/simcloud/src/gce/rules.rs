@@ -1,4 +1,4 @@
-//! What each kind of plain resource must be like, and what it defaults to.
+//! The validation rules and defaults for each kind of plain resource.
 
 use serde_json::{Value, json};
 
@@ -238,7 +238,7 @@ impl Compute {
             (true, true) if document["rawDisk"].is_object() => {
                 let bytes = self.storage.archive(document["rawDisk"]["source"].text())?;
                 document["archiveSizeBytes"] = bytes.to_string().into();
-                // The archive is not unpacked, so its disk is taken to be as large as a stock image's.
+                // The archive is not unpacked, so the disk is assumed to be as large as a stock image's.
                 "10".into()
             }
             _ => {
@@ -278,7 +278,7 @@ fn network(document: &mut Value) -> Result<()> {
     )
 }
 
-/// The block of a health check that goes with its type.
+/// The block of a health check that matches the check's `type`.
 pub fn probe(check: &Value) -> &Value {
     &check[format!("{}HealthCheck", check["type"].text().to_lowercase())]
 }

@@ -1,4 +1,4 @@
-//! What a cloud is like before any client comes.
+//! The initial configuration of a simulated Compute Engine project.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -24,7 +24,7 @@ pub struct Settings {
     /// For reads and for writes, each.
     pub requests_per_minute: u32,
     pub existing: Vec<Existing>,
-    /// Machines outside the cloud, which a VPN joins to it.
+    /// Machines outside the cloud that a VPN connects to the cloud's network.
     pub site: Vec<String>,
     /// Machines that may call the API though they have no service account.
     pub key_holders: Vec<String>,
@@ -55,13 +55,13 @@ pub enum Existing {
 pub struct Doubts {
     /// A group with a flexibility policy refuses `createInstances` and resize requests.
     pub no_flexibility_with_named_members: bool,
-    /// A bulk insert skips a name that is taken, and is not refused for it.
+    /// A bulk insert skips a name that is taken, instead of being refused.
     pub bulk_skips_taken_names: bool,
-    /// A bulk insert that can't reach its minimum makes what it can and rolls it back, and is not refused.
+    /// A bulk insert that can't reach the minimum count creates some VMs and rolls back, instead of being refused.
     pub bulk_fails_late: bool,
     /// A group takes a Spot template whose VMs are deleted when preempted.
     pub groups_take_deleted_spot: bool,
-    /// A repaired member gets its old address back.
+    /// A repaired member keeps the same address.
     pub repair_keeps_address: bool,
     /// Every list starts with an empty page.
     pub empty_pages: bool,

@@ -1,6 +1,6 @@
-//! The part of Cloud Storage that an image's import goes through: buckets, and resumable uploads.
+//! The part of Cloud Storage that an image import uses: buckets and resumable uploads.
 //!
-//! Of an object, only its size and whether it is gzipped are kept.
+//! Objects have no content, only a size and a flag for gzip.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::{Compute, Misbehaviour};
 use crate::http::{Request, Response, split_target};
 use crate::model::Answer;
 
-const GRAIN: u64 = 256 << 10;
+const CHUNK_MULTIPLE: u64 = 256 << 10;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Default, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl<'r> Call<'r> {
         })
     }
 
-    /// Its method, and the permission that it needs.
+    /// The call's method name and required permission.
     fn names(&self) -> (&'static str, &'static str) {
         match self {
             Self::ListBuckets => ("storage.buckets.list", "storage.buckets.list"),
@@ -77,7 +77,7 @@ impl<'r> Call<'r> {
 }
 
 impl Storage {
-    /// The buckets, each with its objects' sizes.
+    /// The buckets, with the size of each object.
     pub(super) fn inventory(&self) -> impl Iterator<Item = (String, Value)> {
         let buckets = self.buckets.iter();
         buckets.map(|(name, objects)| {
@@ -93,11 +93,14 @@ impl Storage {
         let bad = |why| Failure::field("resource.rawDisk.source", source, why);
         let place = source.strip_prefix("https://storage.googleapis.com/");
         let place = place
-            .and_then(|it| it.split_once('/'))
-            .filter(|it| it.1.ends_with(".tar.gz"));
+            .and_then(|path| path.split_once('/'))
+            .filter(|parts| parts.1.ends_with(".tar.gz"));
         let (bucket, name) =
             place.ok_or_else(|| bad("It must be the URL of a .tar.gz in Cloud Storage."))?;
-        let object = self.buckets.get(bucket).and_then(|it| it.get(name));
+        let object = self
+            .buckets
+            .get(bucket)
+            .and_then(|objects| objects.get(name));
         match object.ok_or_else(|| Failure::not_found(source))? {
             Object {
                 size,
@@ -143,11 +146,13 @@ impl Storage {
             .ok_or_else(|| Failure::not_found(id))?;
         let range = request
             .header("content-range")
-            .and_then(|it| it.strip_prefix("bytes "));
-        let (range, total) = range.and_then(|it| it.split_once('/')).unwrap_or_default();
+            .and_then(|header| header.strip_prefix("bytes "));
+        let (range, total) = range
+            .and_then(|range| range.split_once('/'))
+            .unwrap_or_default();
         if range != "*" && !upload.is_done {
             let piece = request.upload.as_ref();
-            let (size, had) = (piece.map_or(0, |it| it.size), upload.so_far.size);
+            let (size, had) = (piece.map_or(0, |piece| piece.size), upload.so_far.size);
             let follows = size > 0 && range == format!("{had}-{}", had + size - 1);
             require(
                 follows,
@@ -155,11 +160,11 @@ impl Storage {
             )?;
             let is_last = total.parse() == Ok(had + size);
             require(
-                is_last || size % GRAIN == 0,
+                is_last || size % CHUNK_MULTIPLE == 0,
                 "A piece must be a multiple of 256 KiB.",
             )?;
             upload.so_far.is_gzip |=
-                had == 0 && piece.is_some_and(|it| it.start.starts_with(&GZIP));
+                had == 0 && piece.is_some_and(|piece| piece.start.starts_with(&GZIP));
             (upload.so_far.size, upload.is_done) = (had + size, is_last);
             if let Some(bucket) = self.buckets.get_mut(&upload.bucket).filter(|_| is_last) {
                 bucket.insert(upload.name.clone(), upload.so_far.clone());
@@ -196,7 +201,7 @@ impl Compute {
         };
         Some(Answer {
             method: method.into(),
-            response: outcome.unwrap_or_else(|it| reply(it.status(), &it.refusal())),
+            response: outcome.unwrap_or_else(|error| reply(error.status(), &error.refusal())),
             lost: misbehaviour == Some(Misbehaviour::LoseReply),
         })
     }
@@ -217,7 +222,7 @@ impl Compute {
                 let names = storage
                     .buckets
                     .keys()
-                    .filter(|it| it.starts_with(given("prefix")));
+                    .filter(|name| name.starts_with(given("prefix")));
                 let items = Vec::from_iter(names.map(|name| json!({"name": name})));
                 Ok(reply(
                     200,

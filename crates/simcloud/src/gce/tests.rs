@@ -55,7 +55,7 @@ fn bulk(prefix: &str, count: usize) -> Value {
     json!({"count": count.to_string(), "namePattern": format!("{prefix}-####"), "sourceInstanceTemplate": "global/instanceTemplates/t"})
 }
 
-/// It has a network, a template and an empty group.
+/// A cloud with a network, a template and an empty group.
 fn cloud() -> Compute {
     let mut cloud = Compute::new(Settings::default());
     cloud.advance(1_800_000_000_000);
@@ -106,11 +106,11 @@ fn a_crowd_that_has_shrunk_is_saved_at_once() {
     let (mut cloud, dir) = (cloud(), tempfile::tempdir().unwrap());
     cloud.post(&format!("{REGION}/instances/bulkInsert"), &bulk("a", 1001));
     let file = dir.path().join("cloud.json");
-    let served = crate::Simcloud::serve(cloud, 0, Some(file.clone()), Default::default()).unwrap();
+    let server = crate::Simcloud::serve(cloud, 0, Some(file.clone()), Default::default()).unwrap();
     let saved = || Compute::load(&file).unwrap().unwrap().vms.len();
-    served.shared.durably(|_| ());
+    server.shared.durably(|_| ());
     assert_eq!(saved(), 1001);
-    served.shared.durably(|cloud| {
+    server.shared.durably(|cloud| {
         cloud.inject(&Fault::Delete("a-0001".into())).unwrap();
         cloud.pass(5);
     });

@@ -1,4 +1,4 @@
-//! The methods of `instances`.
+//! The methods of the Compute API's `instances` collection.
 
 use serde_json::{Value, json};
 
@@ -133,7 +133,7 @@ impl Compute {
     }
 
     fn insert_vm(&mut self, call: &Call) -> Result<Value> {
-        let path = self.vacancy(call)?;
+        let path = self.new_resource_path(call)?;
         let (zone, mut asked) = (link::place(&path), call.body.clone());
         self.shorten(zone, &mut asked)?;
         check_hostname(&asked["hostname"])?;

@@ -1,4 +1,4 @@
-//! A VM's life, from being made to being gone.
+//! A VM's lifecycle, from creation to deletion.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::json::{Json, duration_ms, timestamp};
 use super::operations::{Progress, Work};
 use super::{Compute, catalog, link};
 
-/// How long a guest has between the soft power-off and the hard one.
+/// How long a guest has between the soft and the hard power-off.
 pub const GRACE_MS: u64 = 10_000;
 const SPOT_GRACE_MS: u64 = 30_000;
 
@@ -19,19 +19,19 @@ const SPOT_GRACE_MS: u64 = 30_000;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Vm {
     pub demand: Demand,
-    /// It counts against quota, which a stopped one does not.
+    /// The VM counts against quota. A stopped VM does not.
     pub charged: bool,
     pub group: Option<String>,
     pub boots: u32,
     staged_at: u64,
     pub booted_at: u64,
     pub deleting: bool,
-    /// When the power is cut, if it is shutting down.
+    /// When the power is cut, if the VM is shutting down.
     pub power_off_at: u64,
-    /// A real machine is running for it.
+    /// A real machine is running for the VM.
     pub powered: bool,
     pub hung: bool,
-    /// Since when it has not answered a health check.
+    /// Since when the VM has not answered a health check.
     pub silent_since: Option<u64>,
     pub preempted: bool,
     pub maintenance_at: Option<u64>,
@@ -45,7 +45,7 @@ pub struct Vm {
 }
 
 impl Compute {
-    /// Makes a VM from checked properties. It boots with `Work::Boot`.
+    /// Creates a VM from validated properties. `Work::Boot` then boots the VM.
     pub(super) fn create_vm(
         &mut self,
         name: &str,
@@ -64,9 +64,11 @@ impl Compute {
             vm.drop_field(only_input);
         }
         (vm["disks"], vm["networkInterfaces"]) = (Value::Null, Value::Null);
-        if let Err(failure) = self.equip(&path, properties, &demand.machine_type, &mut vm) {
-            self.ledger.give_back(demand);
-            self.unequip(&path, &vm, |index| {
+        if let Err(failure) =
+            self.allocate_resources(&path, properties, &demand.machine_type, &mut vm)
+        {
+            self.ledger.release(demand);
+            self.release_resources(&path, &vm, |index| {
                 properties["disks"][index]["source"].is_null()
             });
             return Err(failure);
@@ -102,8 +104,8 @@ impl Compute {
         Ok(path)
     }
 
-    /// Leaves in `vm` what it got, even if it fails.
-    fn equip(
+    /// Records in `vm` each resource that was allocated, even after a failure.
+    fn allocate_resources(
         &mut self,
         path: &str,
         asked: &Value,
@@ -137,7 +139,7 @@ impl Compute {
         Ok(())
     }
 
-    fn unequip(&mut self, path: &str, vm: &Value, delete_disk: impl Fn(usize) -> bool) {
+    fn release_resources(&mut self, path: &str, vm: &Value, delete_disk: impl Fn(usize) -> bool) {
         for interface in vm["networkInterfaces"].items() {
             self.unassign_address(
                 link::stored(&interface["subnetwork"]),
@@ -150,7 +152,7 @@ impl Compute {
         }
     }
 
-    /// Google tells where a VM is only if it was placed on purpose, or asks to be told.
+    /// Google reports a VM's host only if the VM has a placement policy or a reservation, or sets `exposeHostTopology`.
     fn physical_host(&mut self, properties: &Value, zone: &str, group: Option<&str>) -> Value {
         let workload =
             &self.document(group.unwrap_or_default())["resourcePolicies"]["workloadPolicy"];
@@ -245,7 +247,7 @@ impl Compute {
         self.with_vm(path, |vm| {
             (vm.boots, vm.booted_at) = (vm.boots + 1, now);
             (vm.hung, vm.preempted) = (false, false);
-            // A real machine has yet to show that it answers.
+            // A real machine counts as silent until the first answer.
             vm.silent_since = real.then_some(now);
         });
         self.wake_group_of(path);
@@ -279,7 +281,7 @@ impl Compute {
         let (deleting, demand) = (vm.deleting, vm.demand.clone());
         (vm.hung, vm.maintenance_at) = (false, None);
         if std::mem::take(&mut vm.charged) {
-            self.ledger.give_back(&demand);
+            self.ledger.release(&demand);
             self.note_reservation(&demand);
         }
         self.set_status(path, "TERMINATED");
@@ -291,7 +293,7 @@ impl Compute {
         if deleting {
             self.vms.remove(path);
             let vm = self.documents.remove(path).unwrap_or_default();
-            self.unequip(path, &vm, |index| vm["disks"][index]["autoDelete"] == true);
+            self.release_resources(path, &vm, |index| vm["disks"][index]["autoDelete"] == true);
         }
         Progress::Done
     }

@@ -1,5 +1,5 @@
-//! A name server for the machines. It says at once that any other name does not exist, since Slurm
-//! stalls on each lookup that merely fails.
+//! A DNS server for the machines. Unknown names get NXDOMAIN at once, since Slurm stalls on each lookup that merely
+//! fails.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -48,7 +48,7 @@ fn encode(name: &str) -> Vec<u8> {
         .collect()
 }
 
-/// `look_up` gives the type and the data of a name's one record.
+/// `look_up` returns the type and the data of a name's only record.
 fn reply(query: &[u8], look_up: impl FnOnce(&str) -> Option<(u16, Vec<u8>)>) -> Option<Vec<u8>> {
     let (mut labels, mut at) = (Vec::new(), HEADER);
     while let length @ 1.. = usize::from(*query.get(at)?) {
@@ -74,7 +74,7 @@ fn reply(query: &[u8], look_up: impl FnOnce(&str) -> Option<(u16, Vec<u8>)>) -> 
         0,
     ]);
     if let Some((kind, data)) = record {
-        // It points at the question's name, and may be kept for a second.
+        // The record points at the question's name, and has a TTL of a second.
         reply.extend([0xc0, HEADER as u8, 0, kind as u8, 0, 1, 0, 0, 0, 1]);
         reply.extend((data.len() as u16).to_be_bytes().into_iter().chain(data));
     }

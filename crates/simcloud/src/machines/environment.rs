@@ -1,4 +1,4 @@
-//! The files that make a bare Debian into one of a cloud's, or into one of a site's machines.
+//! The files that turn a bare Debian root into a cloud VM or a site's machine.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use providers::sandbox::guests::GATEWAY;
 use super::Shape;
 
 /// `site_keys` are the sandbox's, with which root logs in to a site's machine.
-pub fn furnish(
+pub fn install_guest_files(
     upper: &Path,
     image: &Path,
     name: &str,

@@ -1,4 +1,4 @@
-//! What is asked of a cloud whose VMs are to be real machines, and what they report to it.
+//! The interface between a simulated cloud and the sandbox machines that run the cloud's VMs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -19,25 +19,25 @@ pub enum Power {
     Off,
 }
 
-/// One incarnation of a VM, with a root of its own, or one of the site's machines.
+/// A VM with a particular root disk, or a site's machine.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Guest {
-    /// Where the cloud keeps it. It ends in its name.
+    /// The VM's path in the cloud, which ends in the VM's name.
     pub(crate) path: String,
     pub id: String,
     pub is_on_site: bool,
 }
 
-/// What its machine is made of.
+/// The configuration of a guest's machine.
 pub struct Shape {
     pub full_name: String,
-    /// The DNS domains that it searches.
+    /// The guest's DNS search domains.
     pub search: String,
     pub address: Ipv4Addr,
     pub prefix_length: u32,
-    /// The name of its boot disk's image.
+    /// The name of the boot disk's image.
     pub image: String,
-    /// By name in `/dev/disk/by-id`, the id of each other disk that it boots with. A local SSD has none.
+    /// By name in `/dev/disk/by-id`, the id of each other disk that is attached at boot. A local SSD has no id.
     pub disks: Vec<(String, Option<String>)>,
 }
 
@@ -48,22 +48,22 @@ impl Guest {
 }
 
 pub trait Hypervisor: Model {
-    /// Where a rehearsal keeps it.
+    /// The file in which a rehearsal saves the cloud's state.
     const FILE: &str;
 
-    /// From now on, a VM is not stopped or gone until its machine is reported to be off.
+    /// From now on, a VM is not stopped or gone until the VM's machine is reported to be off.
     fn expect_machines(&mut self);
 
     fn guests(&self) -> impl Iterator<Item = Guest>;
 
     fn guest_at(&self, internal: Ipv4Addr) -> Option<Guest>;
 
-    /// Whether it would have credentials for the API.
+    /// Whether the guest would have credentials for the API.
     fn may_call(&self, guest: &Guest) -> bool;
 
     fn shape(&self, guest: &Guest) -> Option<Shape>;
 
-    /// By name in `/dev/disk/by-id`, the ids of its disks, if they can come and go while it runs.
+    /// By name in `/dev/disk/by-id`, the ids of the guest's disks, if this cloud can hot-plug disks.
     fn plugged(&self, _: &Guest) -> Option<BTreeMap<String, String>> {
         None
     }
@@ -72,16 +72,16 @@ pub trait Hypervisor: Model {
 
     fn is_linked_to_site(&self) -> bool;
 
-    /// What its machine should be doing, or `None` once the VM is gone.
+    /// The power state that the guest's machine should have, or `None` once the VM is gone.
     fn power(&mut self, guest: &Guest) -> Option<Power>;
 
-    /// Its machine is off, as asked or by its own doing.
+    /// Records that the guest's machine is off, whether or not the cloud asked for that.
     fn report_off(&mut self, guest: &Guest);
 
-    /// Adds to its console's output.
+    /// Appends to the guest's console output.
     fn report_output(&mut self, guest: &Guest, text: &str);
 
-    /// The port at which the cloud checks its health.
+    /// The port at which the cloud checks the guest's health.
     fn checked_port(&self, _: &Guest) -> Option<u16> {
         None
     }
@@ -93,13 +93,18 @@ pub trait Hypervisor: Model {
     fn resolve_back(&self, asker: Ipv4Addr, wanted: Ipv4Addr) -> Option<String>;
 
     /// Lays what the cloud's own images have over a bare Debian.
-    fn furnish(shared: &Shared<Self>, guest: &Guest, upper: &Path, image: &Path) -> Result<()>;
+    fn install_guest_files(
+        shared: &Shared<Self>,
+        guest: &Guest,
+        upper: &Path,
+        image: &Path,
+    ) -> Result<()>;
 
-    /// As its metadata server.
-    fn inform(shared: &Shared<Self>, guest: &Guest, request: &Request) -> Response;
+    /// Answers a guest's request to the metadata server.
+    fn answer_metadata(shared: &Shared<Self>, guest: &Guest, request: &Request) -> Response;
 }
 
-/// Adds to a console's output, and says how many bytes of its start were dropped.
+/// Appends to a console's output, and returns how many bytes were dropped from the start.
 pub fn keep_output(kept: &mut String, text: &str) -> usize {
     *kept += text;
     let excess = kept.ceil_char_boundary(kept.len().saturating_sub(OUTPUT_KEPT));

@@ -1,11 +1,11 @@
-//! A cloud whose VMs are real machines. This runs in a sandbox's supervisor.
+//! Runs a simulated cloud's VMs as sandbox machines, from the sandbox's supervisor process.
 
 pub mod cloud_init;
 mod dns;
 mod environment;
 pub mod google;
 mod guest;
-mod keeper;
+mod reconciler;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
@@ -25,16 +25,16 @@ use crate::gce::Compute;
 use crate::http;
 use crate::log::Log;
 use crate::openstack::OpenStack;
-use crate::service::{Shared, complain};
+use crate::service::{Shared, log_error};
 
 pub const API_PORT: u16 = 8080;
 pub const METADATA_PORT: u16 = 80;
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// A rehearsal's files, in its sandbox's data.
+/// A rehearsal's files, in the sandbox's data folder.
 pub struct Files(pub PathBuf);
 
-/// By part of the name of the cloud's image, what stands for it. The empty name stands for the rest.
+/// The root for each cloud image, by part of the image's name. The empty name is the default.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Roots {
     pub by_name: BTreeMap<String, Root>,
@@ -45,7 +45,7 @@ impl Stored for Roots {
 }
 
 impl Files {
-    /// Only a rehearsal's sandbox has it, and for one kind of cloud.
+    /// The cloud's state file. Only a rehearsal's sandbox has this file, and for a single kind of cloud.
     pub fn state<C: Hypervisor>(&self) -> PathBuf {
         self.0.join(C::FILE)
     }
@@ -72,7 +72,7 @@ fn machine_name(guest: &Guest) -> String {
     format!("{:.40}-{}", guest.name(), guest.id)
 }
 
-/// If the sandbox is a rehearsal's, serves its cloud for as long as this process lives.
+/// If the sandbox is a rehearsal's, serves the rehearsal's cloud until this process ends.
 pub fn serve_rehearsal(guests: Guests) -> Result<()> {
     let files = Files(guests.data());
     match (
@@ -108,14 +108,17 @@ fn serve<C: Hypervisor>(mut model: C, guests: Guests, files: Files) -> Result<()
     Ok(())
 }
 
-/// The metadata server knows a VM by the address that it calls from.
+/// The metadata server identifies a VM by source address.
 fn serve_metadata<C: Hypervisor>(shared: Arc<Shared<C>>, listener: TcpListener) {
     let admit = move |caller: SocketAddr, _| {
         let IpAddr::V4(address) = caller.ip() else {
             return None;
         };
-        let (guest, shared) = (shared.with(|it| it.guest_at(address))?, shared.clone());
-        Some(move |request| Some(C::inform(&shared, &guest, &request)))
+        let (guest, shared) = (
+            shared.with(|cloud| cloud.guest_at(address))?,
+            shared.clone(),
+        );
+        Some(move |request| Some(C::answer_metadata(&shared, &guest, &request)))
     };
     http::serve(listener, || false, admit);
 }
@@ -139,12 +142,12 @@ fn has_credentials(
     (http::caller_uid(&leader, caller, server)? == 0).then_some(())
 }
 
-/// Gives each VM a thread that keeps its machine, and removes what belongs to no VM or disk.
+/// Starts a reconciler thread for each VM, and removes what belongs to no VM or disk.
 fn follow(shared: &Arc<Shared<impl Hypervisor>>, guests: &Arc<Guests>, files: &Files) -> ! {
     let wanted: Vec<String> =
         shared.with(|cloud| cloud.guests().map(|guest| machine_name(&guest)).collect());
     for stray in guests.names().iter().filter(|name| !wanted.contains(name)) {
-        complain(guests.remove(stray));
+        log_error(guests.remove(stray));
     }
     let (mut kept, mut linked, mut seen) = (BTreeSet::new(), None, None);
     loop {
@@ -155,22 +158,26 @@ fn follow(shared: &Arc<Shared<impl Hypervisor>>, guests: &Arc<Guests>, files: &F
         }
         // Listed first, so that a folder made meanwhile is not taken for a stray.
         let folders = folders(&files.disks());
-        let (all, disks, link) = shared.with(|it| {
+        let (all, disks, link) = shared.with(|cloud| {
             (
-                BTreeSet::from_iter(it.guests()),
-                it.disk_ids(),
-                it.is_linked_to_site(),
+                BTreeSet::from_iter(cloud.guests()),
+                cloud.disk_ids(),
+                cloud.is_linked_to_site(),
             )
         });
         if linked.replace(link) != Some(link) {
-            complain(guests.route(link));
+            log_error(guests.route(link));
         }
         for guest in all.difference(&kept) {
-            complain(keeper::start(shared.clone(), guests.clone(), guest.clone()));
+            log_error(reconciler::start(
+                shared.clone(),
+                guests.clone(),
+                guest.clone(),
+            ));
         }
         kept = all;
         for id in folders.iter().filter(|id| !disks.contains(*id)) {
-            complain(disk::remove_tree(&files.disks().join(id)));
+            log_error(disk::remove_tree(&files.disks().join(id)));
         }
     }
 }

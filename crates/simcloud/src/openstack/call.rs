@@ -1,4 +1,4 @@
-//! From a request to the service that carries it out, and back.
+//! Routes an OpenStack request to a service, and negotiates the microversion.
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::http::{Request, Response, split_target};
 use crate::json::Json;
 use crate::model::Answer;
 
-/// Zed's, as Debian 12 has it.
+/// The newest microversion of OpenStack Zed, which Debian 12 ships.
 const NEWEST_CINDER: u32 = 70;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,10 +31,10 @@ pub struct Call<'a> {
     pub parts: Vec<&'a str>,
     pub query: Vec<(String, String)>,
     pub body: Value,
-    /// The minor number of its microversion.
+    /// The minor number of the call's microversion.
     pub version: u32,
     pub token: Token,
-    /// What it begins is to fail later.
+    /// The task that this call begins will fail later.
     pub is_doomed: bool,
 }
 
@@ -47,7 +47,7 @@ impl Service {
         Self::Image,
     ];
 
-    /// Its path and its version's.
+    /// The path segments of the service and of the API version.
     fn path(self) -> (&'static str, &'static str) {
         match self {
             Self::Identity => ("identity", "v3"),
@@ -58,7 +58,7 @@ impl Service {
         }
     }
 
-    /// Its type, and its URL in each of the forms that catalogs have.
+    /// Each service's type and URL, covering the URL forms that real catalogs have.
     pub fn catalog(origin: &str) -> [(&'static str, String); 5] {
         [
             ("identity", format!("{origin}/identity")),
@@ -95,7 +95,7 @@ impl Call<'_> {
         Ok(&self.body[name])
     }
 
-    /// The one key of an action's body.
+    /// The only key of an action's body.
     pub fn action(&self) -> &str {
         self.body.entries().next().map_or("", |(key, _)| key)
     }
@@ -132,8 +132,8 @@ impl OpenStack {
         let parts = parts.strip_suffix(&[""]).unwrap_or(&parts);
         let service = Service::ALL
             .into_iter()
-            .find(|it| parts.first() == Some(&it.path().0));
-        let is_versioned = service.is_some_and(|it| parts.get(1) == Some(&it.path().1));
+            .find(|service| parts.first() == Some(&service.path().0));
+        let is_versioned = service.is_some_and(|service| parts.get(1) == Some(&service.path().1));
         let mut call = Call {
             request,
             service: service.unwrap_or(Service::Identity),
@@ -201,7 +201,7 @@ impl OpenStack {
         Ok(misbehaviour)
     }
 
-    /// The service's name in the header, its major number, and its minor ones.
+    /// The service's name in the header, the major version, and the range of minor versions.
     fn microversions(&self, service: Service) -> Option<(&'static str, u32, (u32, u32))> {
         match service {
             Service::Compute => Some(("compute", 2, (1, self.settings.microversion))),
@@ -220,7 +220,7 @@ impl OpenStack {
             .split(',');
         let legacy = header("x-openstack-nova-api-version").filter(|_| name == "compute");
         let asked = match named
-            .find_map(|it| it.trim().strip_prefix(name))
+            .find_map(|entry| entry.trim().strip_prefix(name))
             .or(legacy)
             .map(str::trim)
         {
@@ -248,7 +248,7 @@ impl OpenStack {
         }
     }
 
-    /// The document at a service's root, or at its version's.
+    /// The version document at the root of a service or of an API version.
     fn versions(&self, call: &Call, is_versioned: bool) -> Result<Response> {
         let (path, id) = call.service.path();
         let links = [json!({"rel": "self", "href": format!("{}/{path}/{id}/", call.origin)})];

@@ -1,4 +1,4 @@
-//! Volumes.
+//! Cinder, the block storage service: volumes and their states.
 
 use serde_json::{Value, json};
 
@@ -47,7 +47,7 @@ impl OpenStack {
                 return self.list(call, "volumes", self.newest_first("volumes"), |volume| {
                     let matches = |key| {
                         call.parameter(key)
-                            .is_none_or(|it| lists::equals(&volume[key], it))
+                            .is_none_or(|wanted| lists::equals(&volume[key], wanted))
                     };
                     matches("name") && matches("status")
                 });
@@ -172,7 +172,7 @@ impl OpenStack {
         self.set_volume(id, status);
     }
 
-    /// Cinder may still call it attached after its server is gone.
+    /// Cinder may still report a volume as attached after the server is gone.
     pub(super) fn release_volume(&mut self, id: &str, is_deleted: bool) {
         self.set_volume(id, if is_deleted { "deleting" } else { "detaching" });
     }
@@ -194,7 +194,7 @@ impl OpenStack {
             }
         });
         for server in self.servers.values_mut().filter(|_| next == "available") {
-            server.volumes.retain(|it| it.id != id);
+            server.volumes.retain(|volume| volume.id != id);
         }
     }
 }

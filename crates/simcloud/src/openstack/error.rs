@@ -1,4 +1,4 @@
-//! Refusals, which each service writes in its own way.
+//! API errors, in each OpenStack service's format.
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ pub type Result<T> = std::result::Result<T, Refusal>;
 #[derive(Debug)]
 pub struct Refusal {
     pub status: u16,
-    /// Neutron's name for it.
+    /// Neutron's name for the error.
     pub kind: String,
     pub message: String,
 }

@@ -1,4 +1,4 @@
-//! The ways to break the cloud on purpose.
+//! Fault injection for the simulated OpenStack.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::call::Call;
 use super::error::{Result, refuse};
 use super::nova::{Server, Task};
-use super::quotas::{OF_CINDER, OF_NEUTRON, OF_NOVA};
+use super::quotas::{CINDER_METRICS, NEUTRON_METRICS, NOVA_METRICS};
 use super::{Calls, Misbehaviour, OpenStack};
 use crate::json::mentions;
 
-/// Servers and images go by name. What has no end of its own lasts until `Clear`.
+/// Servers and images are identified by name. A fault with no duration or count lasts until `Clear`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Fault {
@@ -20,15 +20,15 @@ pub enum Fault {
     Delete(String),
     /// Stops a server, with no shutdown.
     Stop(String),
-    /// Cuts a server's power and restores it.
+    /// Power-cycles a server.
     Reset(String),
     /// Freezes a server, which is still called ACTIVE.
     Hang(String),
-    /// Cuts a server's power and puts it in ERROR.
+    /// Cuts a server's power and sets the status to ERROR.
     Break(String),
     /// An administrator locks a server.
     Lock(String),
-    /// Only `spare` more servers find a host, of those that match both.
+    /// Of the servers that match both the zone and the flavor, only `spare` more find a host.
     Stockout {
         zone: Option<String>,
         machine_type: Option<String>,
@@ -48,7 +48,7 @@ pub enum Fault {
     SlowOperations {
         milliseconds: u64,
     },
-    /// Cinder takes this long to fill a boot volume, and Nova gives up on it first.
+    /// Cinder takes this long to fill a boot volume, and Nova times out first.
     SlowImageCopies {
         milliseconds: u64,
     },
@@ -57,9 +57,9 @@ pub enum Fault {
     },
     /// Every token that has been issued is refused from now on.
     ExpireTokens,
-    /// Its owner deletes an image.
+    /// Deletes an image, as the image's owner might.
     RetireImage(String),
-    /// An image stays, and nothing can boot from it.
+    /// Keeps an image listed, but nothing can boot from the image.
     DeactivateImage(String),
     Clear,
 }
@@ -74,7 +74,7 @@ pub struct Active {
     stockouts: Vec<Stockout>,
     calls: Vec<Calls>,
     per_minute: Option<u32>,
-    /// When the minute began, and how many calls it has had.
+    /// The start of the current minute, and the calls made since.
     minute: (u64, u32),
 }
 
@@ -88,19 +88,20 @@ struct Stockout {
 
 impl Active {
     fn stockouts(&mut self, zone: &str, flavor: &str) -> Vec<&mut Stockout> {
-        let fits = |asked: &Option<String>, is: &str| asked.as_ref().is_none_or(|it| it == is);
+        let fits =
+            |asked: &Option<String>, is: &str| asked.as_ref().is_none_or(|asked| asked == is);
         let all = self.stockouts.iter_mut();
-        all.filter(|it| fits(&it.zone, zone) && fits(&it.flavor, flavor))
+        all.filter(|stockout| fits(&stockout.zone, zone) && fits(&stockout.flavor, flavor))
             .collect()
     }
 
     /// Takes room on a host, if there is any.
     pub fn take_room(&mut self, zone: &str, flavor: &str) -> bool {
         let short = self.stockouts(zone, flavor);
-        let has_room = short.iter().all(|it| it.spare > 0);
+        let has_room = short.iter().all(|stockout| stockout.spare > 0);
         short
             .into_iter()
-            .for_each(|it| it.spare -= u32::from(has_room));
+            .for_each(|stockout| stockout.spare -= u32::from(has_room));
         has_room
     }
 
@@ -112,7 +113,7 @@ impl Active {
 }
 
 impl OpenStack {
-    pub(super) fn suffer(&mut self, fault: Fault) -> anyhow::Result<()> {
+    pub(super) fn apply_fault(&mut self, fault: Fault) -> anyhow::Result<()> {
         match fault {
             Fault::Delete(name) => {
                 let id = self.server_named(&name)?.id.clone();
@@ -137,8 +138,12 @@ impl OpenStack {
                 if let Some(zone) = zone.as_ref().filter(|zone| !zones.contains(zone)) {
                     bail!("there is no zone {zone}; there are {}", zones.join(", "));
                 }
-                let is_known =
-                    |name: &&String| self.settings.flavors.iter().any(|it| it.name == **name);
+                let is_known = |name: &&String| {
+                    self.settings
+                        .flavors
+                        .iter()
+                        .any(|flavor| flavor.name == **name)
+                };
                 if let Some(name) = flavor.as_ref().filter(|name| !is_known(name)) {
                     bail!("there is no flavor {name}");
                 }
@@ -150,7 +155,7 @@ impl OpenStack {
                 });
             }
             Fault::Quota { metric, limit } => {
-                let known = [&OF_NOVA[..], &OF_NEUTRON, &OF_CINDER].concat();
+                let known = [&NOVA_METRICS[..], &NEUTRON_METRICS, &CINDER_METRICS].concat();
                 ensure!(
                     known.contains(&&*metric),
                     "there is no quota {metric}; there are {}",
@@ -176,7 +181,9 @@ impl OpenStack {
                 for id in ids {
                     match fault {
                         Fault::RetireImage(_) => self.forget("images", &id),
-                        _ => self.edit("images", &id, |it| it["status"] = "deactivated".into()),
+                        _ => self.edit("images", &id, |image| {
+                            image["status"] = "deactivated".into()
+                        }),
                     }
                 }
             }
@@ -195,9 +202,9 @@ impl OpenStack {
         let named = self
             .servers
             .values_mut()
-            .filter(|it| it.name == name && it.is_listed());
+            .filter(|server| server.name == name && server.is_listed());
         named
-            .max_by_key(|it| it.serial)
+            .max_by_key(|server| server.serial)
             .with_context(|| format!("there is no server named {name}"))
     }
 
@@ -211,7 +218,7 @@ impl OpenStack {
         Ok(server)
     }
 
-    /// What is to go wrong with a call, unless it is refused outright.
+    /// The fault to inject into a call. An error means that the call is refused outright.
     pub(super) fn misbehaviour(&mut self, call: &Call, name: &str) -> Result<Option<Misbehaviour>> {
         if let Some(most) = self.faults.per_minute {
             let (since, calls) = &mut self.faults.minute;
@@ -228,12 +235,16 @@ impl OpenStack {
         }
         let servers = &self.servers;
         let names = |about: &String| {
-            let is_it =
-                |text: &str| text == about || servers.get(text).is_some_and(|it| it.name == *about);
-            call.parts.iter().any(|part| is_it(part)) || mentions(&call.body, &is_it)
+            let is_target = |text: &str| {
+                text == about
+                    || servers
+                        .get(text)
+                        .is_some_and(|server| server.name == *about)
+            };
+            call.parts.iter().any(|part| is_target(part)) || mentions(&call.body, &is_target)
         };
         let mut faults = self.faults.calls.iter_mut();
-        let found = faults.find_map(|it| it.strike(name, call.request.verb != "GET", names));
+        let found = faults.find_map(|fault| fault.trigger(name, call.request.verb != "GET", names));
         match found.inspect(|_| self.counter += 1) {
             Some(Misbehaviour::Refuse) => {
                 refuse(503, "No server is available to handle this request.")

@@ -1,4 +1,4 @@
-//! Images. Of their data, only the size and the digest are kept.
+//! Glance, the image service. Only the size and the digest of an image's data are kept.
 
 use serde_json::{Value, json};
 
@@ -100,8 +100,8 @@ impl OpenStack {
         .concat()
     }
 
-    pub(super) fn give_image(&mut self, name: &str) {
-        let mut image = self.blank_image(Some(name).filter(|it| schema::is_uuid(it)));
+    pub(super) fn seed_image(&mut self, name: &str) {
+        let mut image = self.blank_image(Some(name).filter(|name| schema::is_uuid(name)));
         let fields = json!({"name": name, "status": "active", "visibility": "public", "owner": "admin",
             "disk_format": "qcow2", "container_format": "bare", "size": 400 << 20, "virtual_size": 1 << 30,
             "os_hash_algo": "sha256", "os_hash_value": host::disk::digest(name.as_bytes())});
@@ -166,7 +166,7 @@ impl OpenStack {
     }
 }
 
-/// The fields that an image gets with its data.
+/// The fields that an upload adds to an image.
 fn upload(image: &Value, call: &Call) -> Result<Value> {
     let is_bytes = call.request.header("content-type") == Some("application/octet-stream");
     let Some(Upload {

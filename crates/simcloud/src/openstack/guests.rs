@@ -1,4 +1,4 @@
-//! What is asked of the machine behind a server, and what it reports.
+//! Connects simulated servers to the sandbox machines that run them: configuration, power state and reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -21,9 +21,15 @@ use crate::service::Shared;
 const DOMAIN: &str = "novalocal";
 
 impl Server {
-    /// A rebuild makes it another.
+    /// A rebuilt server is a different guest.
     fn guest(&self) -> Guest {
-        let plain = |it: char| if it.is_ascii_alphanumeric() { it } else { '-' };
+        let plain = |character: char| {
+            if character.is_ascii_alphanumeric() {
+                character
+            } else {
+                '-'
+            }
+        };
         Guest {
             path: format!(
                 "{}/{}",
@@ -48,12 +54,12 @@ impl OpenStack {
     pub(super) fn reach(&self, host: &str, number: u16) -> Option<Ipv4Addr> {
         let floating = self
             .all("floatingips")
-            .find(|it| it["floating_ip_address"] == host);
+            .find(|floating| floating["floating_ip_address"] == host);
         let port = self.servers.values().find_map(|server| {
             self.port_of(server).filter(|port| {
                 server.name == host
                     || port["fixed_ips"][0]["ip_address"] == host
-                    || floating.is_some_and(|it| it["port_id"] == port["id"])
+                    || floating.is_some_and(|floating| floating["port_id"] == port["id"])
             })
         })?;
         address(port).filter(|_| self.admits(port, number))
@@ -62,16 +68,16 @@ impl OpenStack {
     fn server_of(&self, guest: &Guest) -> Option<&Server> {
         self.servers
             .get(server_id(guest))
-            .filter(|it| it.guest() == *guest)
+            .filter(|server| server.guest() == *guest)
     }
 
     fn server_mut(&mut self, guest: &Guest) -> Option<&mut Server> {
         self.servers
             .get_mut(server_id(guest))
-            .filter(|it| it.guest() == *guest)
+            .filter(|server| server.guest() == *guest)
     }
 
-    /// A machine has only its first.
+    /// A machine has only the server's first port.
     fn port_of(&self, server: &Server) -> Option<&Value> {
         server
             .ports
@@ -79,7 +85,7 @@ impl OpenStack {
             .find_map(|port| self.find("ports", &port.id))
     }
 
-    /// What its config drive and the metadata server hold.
+    /// The content of the guest's config drive and metadata server.
     fn seed(&self, guest: &Guest) -> Option<Seed> {
         let server = self.server_of(guest)?;
         let keys = Value::from_iter(server.key.clone());
@@ -90,7 +96,7 @@ impl OpenStack {
             user_data: server
                 .user_data
                 .as_ref()
-                .and_then(|it| STANDARD.decode(it).ok()),
+                .and_then(|encoded| STANDARD.decode(encoded).ok()),
         })
     }
 }
@@ -105,18 +111,17 @@ impl Hypervisor for OpenStack {
         let placed = self
             .servers
             .values()
-            .filter(|it| self.port_of(it).is_some());
+            .filter(|server| self.port_of(server).is_some());
         placed.map(Server::guest)
     }
 
     fn guest_at(&self, internal: Ipv4Addr) -> Option<Guest> {
         let mut all = self.servers.values();
-        all.find(|it| self.port_of(it).and_then(address) == Some(internal))
+        all.find(|server| self.port_of(server).and_then(address) == Some(internal))
             .map(Server::guest)
     }
 
-    /// Only here are security groups enforced, and only by port.
-    /// It must log in like any other caller.
+    /// Only here are security groups enforced, and only by port. A guest must log in like any other caller.
     fn may_call(&self, _: &Guest) -> bool {
         true
     }
@@ -137,20 +142,22 @@ impl Hypervisor for OpenStack {
 
     fn plugged(&self, guest: &Guest) -> Option<BTreeMap<String, String>> {
         let is_attached = |id: &str| {
-            let status = self.find("volumes", id).map(|it| it["status"].text());
+            let status = self
+                .find("volumes", id)
+                .map(|volume| volume["status"].text());
             matches!(status, Some("in-use" | "extending"))
         };
         let volumes = self.server_of(guest)?.volumes.iter();
-        let data = volumes.filter(|it| !it.is_root && is_attached(&it.id));
+        let data = volumes.filter(|volume| !volume.is_root && is_attached(&volume.id));
         Some(
-            data.map(|it| (format!("virtio-{:.20}", it.id), it.id.clone()))
+            data.map(|volume| (format!("virtio-{:.20}", volume.id), volume.id.clone()))
                 .collect(),
         )
     }
 
     fn disk_ids(&self) -> BTreeSet<String> {
         self.all("volumes")
-            .map(|it| it["id"].text().into())
+            .map(|volume| volume["id"].text().into())
             .collect()
     }
 
@@ -176,7 +183,10 @@ impl Hypervisor for OpenStack {
     }
 
     fn report_off(&mut self, guest: &Guest) {
-        let Some(server) = self.server_mut(guest).filter(|it| it.has_live_machine) else {
+        let Some(server) = self
+            .server_mut(guest)
+            .filter(|server| server.has_live_machine)
+        else {
             return;
         };
         server.has_live_machine = false;
@@ -202,21 +212,21 @@ impl Hypervisor for OpenStack {
         None
     }
 
-    fn furnish(
+    fn install_guest_files(
         shared: &Shared<Self>,
         guest: &Guest,
         upper: &Path,
         image: &Path,
     ) -> anyhow::Result<()> {
         let seed = shared.with(|cloud| cloud.seed(guest));
-        cloud_init::furnish(
+        cloud_init::install_guest_files(
             upper,
             image,
             &anyhow::Context::context(seed, "the server is gone")?,
         )
     }
 
-    fn inform(shared: &Shared<Self>, guest: &Guest, request: &Request) -> Response {
+    fn answer_metadata(shared: &Shared<Self>, guest: &Guest, request: &Request) -> Response {
         let seed = shared
             .with(|cloud| cloud.seed(guest))
             .filter(|_| request.verb == "GET");

@@ -1,4 +1,4 @@
-//! Logging in, and application credentials. There is one user, with one project.
+//! Keystone, the identity service: tokens and application credentials, for a single user and project.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ const CREDENTIALS: &str = "application_credentials";
 pub struct Token {
     expires: u64,
     is_scoped: bool,
-    /// The application credential that it came from.
+    /// The application credential for which the token was issued.
     credential: Option<String>,
 }
 
@@ -39,7 +39,7 @@ fn unauthorized() -> Refusal {
     Refusal::new(401, "The request you have made requires authentication.")
 }
 
-/// Whether a user or a project is this one. A name means nothing without its domain.
+/// Whether `given` identifies the user or project with this id and name. A name needs a domain.
 fn is(given: &Value, id: &str, name: &str) -> Result<bool> {
     let domain = &given["domain"];
     match (given["id"].as_str(), given["name"].as_str()) {
@@ -78,8 +78,10 @@ impl OpenStack {
             }
             ("POST", ["users", _, CREDENTIALS]) => self.create_credential(call),
             ("GET", ["users", _, CREDENTIALS]) => {
-                let named =
-                    |it: &&Value| call.parameter("name").is_none_or(|name| it["name"] == name);
+                let named = |credential: &&Value| {
+                    call.parameter("name")
+                        .is_none_or(|name| credential["name"] == name)
+                };
                 let all = Vec::from_iter(self.all(CREDENTIALS).filter(named).map(without_secret));
                 reply(
                     200,
@@ -111,7 +113,7 @@ impl OpenStack {
         valid.cloned().ok_or_else(unauthorized)
     }
 
-    pub(super) fn give_credential(&mut self) {
+    pub(super) fn seed_credential(&mut self) {
         let given = json!({"id": CREDENTIAL_ID, "name": "given", "secret": CREDENTIAL_SECRET,
             "description": null, "project_id": PROJECT_ID, "unrestricted": false, "expires_at": null});
         self.keep(CREDENTIALS, given);
@@ -122,7 +124,7 @@ impl OpenStack {
             .credential
             .as_ref()
             .and_then(|id| self.find(CREDENTIALS, id));
-        credential.is_some_and(|it| it["unrestricted"] != true)
+        credential.is_some_and(|credential| credential["unrestricted"] != true)
     }
 
     fn log_in(&mut self, call: &Call) -> Result<Response> {
@@ -184,14 +186,14 @@ impl OpenStack {
                     || Refusal::new(404, format!("Could not find Application Credential: {id}."));
                 Some(self.find(CREDENTIALS, id).ok_or_else(missing)?)
             }
-            None if is(&given["user"], USER_ID, USER)? => {
-                self.all(CREDENTIALS).find(|it| it["name"] == given["name"])
-            }
+            None if is(&given["user"], USER_ID, USER)? => self
+                .all(CREDENTIALS)
+                .find(|credential| credential["name"] == given["name"]),
             None => None,
         };
-        let proven = found.filter(|it| it["secret"] == given["secret"]);
+        let proven = found.filter(|credential| credential["secret"] == given["secret"]);
         proven
-            .map(|it| it["id"].text().into())
+            .map(|credential| credential["id"].text().into())
             .ok_or_else(unauthorized)
     }
 

@@ -1,4 +1,4 @@
-//! Lists, a page at a time.
+//! Pagination and filters for OpenStack's list calls.
 
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ impl OpenStack {
     ) -> Result<Response> {
         let start = match call.parameter("marker") {
             None => 0,
-            Some(marker) => match all.iter().position(|it| it["id"] == marker) {
+            Some(marker) => match all.iter().position(|item| item["id"] == marker) {
                 Some(index) => index + 1,
                 None => return unknown_marker(call, marker),
             },
@@ -80,10 +80,11 @@ fn next_target(call: &Call, marker: &str) -> String {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let kept = query
         .split('&')
-        .filter(|it| !it.is_empty() && !it.starts_with("marker="));
+        .filter(|parameter| !parameter.is_empty() && !parameter.starts_with("marker="));
     format!(
         "{path}?{}marker={marker}",
-        kept.map(|it| it.to_owned() + "&").collect::<String>()
+        kept.map(|parameter| parameter.to_owned() + "&")
+            .collect::<String>()
     )
 }
 
@@ -105,9 +106,9 @@ pub fn has_tags(call: &Call, tags: &Value) -> bool {
             let mut present = asked.split(',').map(|tag| equals(tags, tag));
             wanted
                 == if needs_all {
-                    present.all(|it| it)
+                    present.all(|is_present| is_present)
                 } else {
-                    present.any(|it| it)
+                    present.any(|is_present| is_present)
                 }
         })
     };

@@ -1,8 +1,8 @@
-//! Keystone, Nova, Neutron, Cinder and Glance for one project, as a state machine that does no I/O
-//! and is told the time.
+//! Keystone, Nova, Neutron, Cinder and Glance for one project, as a state machine that does no I/O and is told the
+//! time.
 //!
-//! Servers are typed, since they look different in each microversion. All else is kept as the
-//! document that its service returns. Clients log in at `/identity`.
+//! Servers are typed, since they look different in each microversion. Every other resource is stored as the document
+//! that the API returns. Clients log in at `/identity`.
 
 mod call;
 mod cinder;
@@ -38,12 +38,12 @@ pub struct OpenStack {
     settings: Settings,
     /// Milliseconds since 1970.
     now: u64,
-    /// The source of ids. It moves with every change.
+    /// The source of ids, which every change increments.
     counter: u64,
     /// By collection, such as `ports`, and then by id.
     documents: BTreeMap<String, BTreeMap<String, store::Entry>>,
     servers: BTreeMap<String, nova::Server>,
-    /// Where each deleted server was in the list, since it can still be a marker.
+    /// Each deleted server's position in the list, since a deleted server can still be a marker.
     deleted_servers: BTreeMap<String, u64>,
     tokens: BTreeMap<String, keystone::Token>,
     /// When to look at a server or a volume again.
@@ -121,7 +121,7 @@ impl Model for OpenStack {
 
     fn inject(&mut self, fault: &Fault) -> anyhow::Result<()> {
         self.counter += 1;
-        self.suffer(fault.clone())
+        self.apply_fault(fault.clone())
     }
 
     fn answer(&mut self, request: &Request) -> Answer {

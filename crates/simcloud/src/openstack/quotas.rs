@@ -1,4 +1,4 @@
-//! What the project uses, and how much it may.
+//! The project's quotas and usage in Nova, Cinder and Neutron.
 
 use serde_json::{Value, json};
 
@@ -7,9 +7,9 @@ use super::error::{Result, refuse, refuse_as};
 use super::keystone::PROJECT_ID;
 use crate::json::Json;
 
-pub const OF_NOVA: [&str; 4] = ["instances", "cores", "ram", "key_pairs"];
-pub const OF_CINDER: [&str; 2] = ["volumes", "gigabytes"];
-pub const OF_NEUTRON: [&str; 7] = [
+pub const NOVA_METRICS: [&str; 4] = ["instances", "cores", "ram", "key_pairs"];
+pub const CINDER_METRICS: [&str; 2] = ["volumes", "gigabytes"];
+pub const NEUTRON_METRICS: [&str; 7] = [
     "network",
     "subnet",
     "port",
@@ -38,22 +38,22 @@ impl OpenStack {
         let flavors = || {
             self.servers
                 .values()
-                .filter(|it| it.is_listed())
-                .map(|it| &it.flavor)
+                .filter(|server| server.is_listed())
+                .map(|server| &server.flavor)
         };
         match metric {
             "instances" => flavors().count() as u64,
-            "cores" => flavors().map(|it| it.vcpus).sum(),
-            "ram" => flavors().map(|it| it.ram_mb).sum(),
+            "cores" => flavors().map(|flavor| flavor.vcpus).sum(),
+            "ram" => flavors().map(|flavor| flavor.ram_mb).sum(),
             "key_pairs" => self.all("keypairs").count() as u64,
             "volumes" => self.all("volumes").count() as u64,
             "gigabytes" => self
                 .all("volumes")
-                .filter_map(|it| it["size"].as_u64())
+                .filter_map(|volume| volume["size"].as_u64())
                 .sum(),
             _ => {
                 let all = self.all(&format!("{}s", metric.replace('_', "-")));
-                all.filter(|it| it["project_id"].text() == PROJECT_ID)
+                all.filter(|resource| resource["project_id"].text() == PROJECT_ID)
                     .count() as u64
             }
         }
@@ -79,7 +79,7 @@ impl OpenStack {
                     "VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed gigabytes quota. Requested {more}G, quota is {limit}G and {used}G has been consumed."
                 ),
             ),
-            _ if OF_NOVA.contains(&metric) => refuse(
+            _ if NOVA_METRICS.contains(&metric) => refuse(
                 403,
                 format!(
                     "Quota exceeded for {metric}: Requested {more}, but already used {used} of {limit} {metric}"
@@ -93,7 +93,7 @@ impl OpenStack {
         }
     }
 
-    /// The body of `GET limits`, from each metric with the names of its limit and its use.
+    /// The body of `GET limits`. `names` has each metric, with the keys for the limit and the usage.
     pub(super) fn limits(&self, names: &[(&str, &str, &str)]) -> Value {
         let mut absolute = json!({});
         for (metric, limit, used) in names {
@@ -110,6 +110,6 @@ impl OpenStack {
             }
             false => self.shown_limit(metric),
         };
-        json!({"quota": Value::from_iter(OF_NEUTRON.map(|metric| (metric, one(metric))))})
+        json!({"quota": Value::from_iter(NEUTRON_METRICS.map(|metric| (metric, one(metric))))})
     }
 }

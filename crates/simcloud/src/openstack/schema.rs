@@ -1,4 +1,4 @@
-//! What a request's body may hold.
+//! Schemas that validate the bodies of OpenStack requests.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -14,7 +14,7 @@ pub enum Is {
     Text(usize),
     Uuid,
     Flag,
-    /// A whole number from this up, or its digits.
+    /// An integer with this minimum, as a number or a string of digits.
     AtLeast(i64),
     OneOf(&'static [&'static str]),
     /// Nova's tag.
@@ -35,7 +35,7 @@ pub struct Field {
     name: &'static str,
     is: Is,
     is_required: bool,
-    /// The microversion that brought it.
+    /// The microversion that introduced the field.
     since: u32,
 }
 
@@ -66,7 +66,7 @@ pub const fn since(since: u32, name: &'static str, is: Is) -> Field {
 
 pub fn is_uuid(text: &str) -> bool {
     let digits = text.replace('-', "");
-    digits.len() == 32 && digits.bytes().all(|it| it.is_ascii_hexdigit())
+    digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 /// Services take the words as well.
@@ -80,7 +80,8 @@ pub fn check(name: &str, value: &Value, fields: &[Field], version: u32) -> Resul
         return invalid(name, &format!("{value} is not of type 'object'"));
     }
     let known = || fields.iter().filter(|field| field.since <= version);
-    if let Some(field) = known().find(|it| it.is_required && value.get(it.name).is_none()) {
+    if let Some(field) = known().find(|field| field.is_required && value.get(field.name).is_none())
+    {
         return invalid(name, &format!("'{}' is a required property", field.name));
     }
     for (key, inner) in value.entries() {
@@ -105,7 +106,7 @@ impl Is {
         let text = |most: usize| value.as_str().filter(|text| text.chars().count() <= most);
         let (fits, wanted) = match self {
             Self::Name => (
-                text(255).is_some_and(|it| !it.is_empty() && it.trim() == it),
+                text(255).is_some_and(|text| !text.is_empty() && text.trim() == text),
                 "a name of 1 to 255 characters".into(),
             ),
             Self::Text(most) => (
@@ -120,19 +121,21 @@ impl Is {
             Self::AtLeast(least) => (
                 value
                     .number()
-                    .is_some_and(|it| (*least..=i32::MAX.into()).contains(&it)),
+                    .is_some_and(|number| (*least..=i32::MAX.into()).contains(&number)),
                 format!("an integer of at least {least}"),
             ),
             Self::OneOf(words) => (
-                value.as_str().is_some_and(|it| words.contains(&it)),
+                value.as_str().is_some_and(|word| words.contains(&word)),
                 format!("one of {words:?}"),
             ),
             Self::Tag => (
-                text(60).is_some_and(|it| !it.is_empty() && !it.contains([',', '/'])),
+                text(60).is_some_and(|tag| !tag.is_empty() && !tag.contains([',', '/'])),
                 "a tag of 1 to 60 characters with no ',' or '/'".into(),
             ),
             Self::Metadata => {
-                let is_plain = |it: char| it.is_ascii_alphanumeric() || "-_:. ".contains(it);
+                let is_plain = |character: char| {
+                    character.is_ascii_alphanumeric() || "-_:. ".contains(character)
+                };
                 for (key, inner) in value.entries() {
                     if !(1..=255).contains(&key.len()) || !key.chars().all(is_plain) {
                         return invalid(name, &format!("'{key}' is not allowed as a key"));
@@ -142,14 +145,14 @@ impl Is {
                 (value.is_object(), "of type 'object'".into())
             }
             Self::UserData => (
-                text(65535).is_some_and(|it| STANDARD.decode(it).is_ok()),
+                text(65535).is_some_and(|encoded| STANDARD.decode(encoded).is_ok()),
                 "'base64' of at most 65535 characters".into(),
             ),
             Self::List(each, most) => {
                 value
                     .items()
                     .iter()
-                    .try_for_each(|it| each.check(name, it, version))?;
+                    .try_for_each(|item| each.check(name, item, version))?;
                 (
                     value.as_array().is_some_and(|all| all.len() <= *most),
                     "an array that is short enough".into(),

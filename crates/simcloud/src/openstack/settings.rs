@@ -1,4 +1,4 @@
-//! What a cloud is like before any client comes.
+//! The initial configuration of a simulated OpenStack project.
 
 use std::collections::BTreeMap;
 
@@ -12,11 +12,11 @@ pub struct Settings {
     pub region: String,
     pub zones: Vec<String>,
     pub flavors: Vec<Flavor>,
-    /// Public ones. A name that is a UUID is the image's id too.
+    /// Public images. A name that is a UUID is the image's id too.
     pub images: Vec<String>,
     pub networks: Vec<Network>,
     pub volume_types: Vec<String>,
-    /// By each service's own name for it, such as `cores`, `port` or `gigabytes`. The rest have no limit.
+    /// Limits by each service's metric name, such as `cores`, `port` or `gigabytes`. Other metrics have no limit.
     pub quotas: BTreeMap<String, u64>,
     /// How long each step of a server's or a volume's life takes.
     pub operation_ms: u64,
@@ -27,7 +27,7 @@ pub struct Settings {
     pub token_seconds: u32,
     /// The minor number of Nova's newest.
     pub microversion: u32,
-    /// A deleted server is kept, with its ports and volumes, until it is deleted by force.
+    /// A deleted server, with ports and volumes, is kept until a forced deletion.
     pub soft_deletes: bool,
     /// The link to a list's next page names a host that no client can reach.
     pub hides_links: bool,
@@ -45,7 +45,7 @@ pub struct Flavor {
     pub is_bare_metal: bool,
 }
 
-/// The project's own, with a router to the first external one; or an external one.
+/// An external network, or a project network with a router to the first external network.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
@@ -76,7 +76,7 @@ impl Network {
         }
     }
 
-    /// Its range is one that the internet does not route.
+    /// An external network, with a range that the internet does not route.
     pub fn external(name: &str) -> Self {
         Self {
             name: name.into(),
@@ -115,7 +115,7 @@ impl Default for Settings {
 }
 
 impl OpenStack {
-    /// Adds what the new settings have that the old ones did not, so that what was retired stays so.
+    /// Adds only what is new in the settings, so that a retired resource does not come back.
     pub(super) fn configure(&mut self, settings: Settings) {
         let (since, is_first) = (self.counter, self.documents.is_empty());
         let mut old = std::mem::replace(&mut self.settings, settings.clone());
@@ -123,27 +123,31 @@ impl OpenStack {
         if is_first {
             old.images.clear();
             old.networks.clear();
-            self.give_credential();
-            self.give_default_group();
+            self.seed_credential();
+            self.add_default_group();
         }
-        for name in settings.images.iter().filter(|it| !old.images.contains(it)) {
+        for name in settings
+            .images
+            .iter()
+            .filter(|name| !old.images.contains(name))
+        {
             if self.images_named(name).is_empty() {
-                self.give_image(name);
+                self.seed_image(name);
             }
         }
         let mut networks = Vec::from_iter(
             settings
                 .networks
                 .iter()
-                .filter(|it| !old.networks.contains(it)),
+                .filter(|network| !old.networks.contains(network)),
         );
         networks.sort_by_key(|network| !network.is_external);
         for network in networks {
-            crate::service::complain(
-                self.give_network(network)
-                    .map_err(|it| anyhow::anyhow!(it.message)),
+            crate::service::log_error(
+                self.seed_network(network)
+                    .map_err(|error| anyhow::anyhow!(error.message)),
             );
         }
-        self.give_since(since);
+        self.mark_seeded_since(since);
     }
 }

@@ -9,9 +9,9 @@ use crate::json::Json;
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub document: Value,
-    /// Later entries have higher ones.
+    /// Increases with each new entry.
     pub serial: u64,
-    /// The cloud made it, and no client did.
+    /// The cloud created the resource, not a client.
     pub is_given: bool,
 }
 
@@ -34,7 +34,7 @@ impl OpenStack {
         )
     }
 
-    /// Keeps a document, gives it an id if it has none, and returns that.
+    /// Stores a document, assigns an id if the document has none, and returns the id.
     pub(super) fn keep(&mut self, kind: &str, mut document: Value) -> String {
         document.default_to("id", self.new_id());
         let id = document["id"].text().to_owned();
@@ -49,8 +49,11 @@ impl OpenStack {
     }
 
     /// Takes all that was kept after the counter stood at `since` to be the cloud's own.
-    pub(super) fn give_since(&mut self, since: u64) {
-        let all = self.documents.values_mut().flat_map(|it| it.values_mut());
+    pub(super) fn mark_seeded_since(&mut self, since: u64) {
+        let all = self
+            .documents
+            .values_mut()
+            .flat_map(|collection| collection.values_mut());
         all.for_each(|entry| entry.is_given |= entry.serial > since);
     }
 
@@ -76,25 +79,36 @@ impl OpenStack {
     pub(super) fn newest_first(&self, kind: &str) -> Vec<Value> {
         let mut entries = Vec::from_iter(self.documents.get(kind).into_iter().flatten());
         entries.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.serial));
-        entries.iter().map(|(_, it)| it.document.clone()).collect()
+        entries
+            .iter()
+            .map(|(_, entry)| entry.document.clone())
+            .collect()
     }
 
-    /// The ids of those whose `field` has this value.
+    /// The ids of the documents whose `field` has this value.
     pub(super) fn ids_with(&self, kind: &str, field: &str, value: &str) -> Vec<String> {
-        let matching = self.all(kind).filter(|it| it[field] == value);
-        matching.map(|it| it["id"].text().into()).collect()
+        let matching = self.all(kind).filter(|document| document[field] == value);
+        matching
+            .map(|document| document["id"].text().into())
+            .collect()
     }
 
     pub(super) fn edit(&mut self, kind: &str, id: &str, change: impl FnOnce(&mut Value)) {
         self.counter += 1;
-        if let Some(entry) = self.documents.get_mut(kind).and_then(|it| it.get_mut(id)) {
+        if let Some(entry) = self
+            .documents
+            .get_mut(kind)
+            .and_then(|collection| collection.get_mut(id))
+        {
             change(&mut entry.document);
         }
     }
 
     pub(super) fn forget(&mut self, kind: &str, id: &str) {
         self.counter += 1;
-        self.documents.get_mut(kind).map(|it| it.remove(id));
+        self.documents
+            .get_mut(kind)
+            .map(|collection| collection.remove(id));
     }
 }
 

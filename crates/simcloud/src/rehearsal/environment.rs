@@ -1,4 +1,4 @@
-//! The operator's side of a cloud with real machines: starting, finding, reaching and ending it.
+//! Starts, finds, reaches and ends a rehearsal's simulated cloud, from the operator's side.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -25,7 +25,7 @@ use crate::openstack::{self, OpenStack};
 
 const TIMEOUT: Duration = Duration::from_secs(180);
 
-/// One command's hold on a rehearsal's cloud. If it is not up, the last hold to go stops it again.
+/// A command's handle on a rehearsal's cloud. Unless the cluster is up, dropping the last handle stops the cloud.
 pub struct RehearsalEnv<C: Hypervisor = Compute> {
     sandbox: Sandbox,
     files: Files,
@@ -47,7 +47,7 @@ fn sandbox(cluster: &str, places: &Places) -> Result<Sandbox> {
     )
 }
 
-fn take_turn(sandbox: &Sandbox) -> Result<Lock> {
+fn lock_sandbox(sandbox: &Sandbox) -> Result<Lock> {
     Lock::take(
         &sandbox.dir().with_extension("opening"),
         "another command",
@@ -57,10 +57,10 @@ fn take_turn(sandbox: &Sandbox) -> Result<Lock> {
 }
 
 impl<C: Hypervisor> RehearsalEnv<C> {
-    /// Starts it, or finds it running.
+    /// Starts the cloud, or finds the running cloud.
     pub fn open(cluster: &str, places: &Places, console: &dyn Console) -> Result<Self> {
         let sandbox = sandbox(cluster, places)?;
-        let (files, _turn) = (Files(sandbox.data()), take_turn(&sandbox)?);
+        let (files, _lock) = (Files(sandbox.data()), lock_sandbox(&sandbox)?);
         disk::make_dir(&files.0, 0o700)?;
         let hold = File::create(files.0.join("hold"))?;
         hold.lock_shared()?;
@@ -97,7 +97,7 @@ impl<C: Hypervisor> RehearsalEnv<C> {
     pub fn await_site(&self, addresses: &BTreeMap<String, Ipv4Addr>) -> Result<()> {
         for (name, address) in addresses {
             let flag = format!("booted/{name}");
-            // One that a fault has taken away is for the command to find out about.
+            // A machine that a fault has taken away is not awaited: the command should discover the loss.
             if !(self.has_flag("up") && self.has_flag(&flag)) {
                 let answers = || guests::dial(self.sandbox.dir(), (*address, 22).into()).is_ok();
                 wait::until_true(&format!("{name} to boot"), TIMEOUT, answers)?;
@@ -109,7 +109,7 @@ impl<C: Hypervisor> RehearsalEnv<C> {
 
     /// By part of the name of the cloud's image, what new machines boot. The empty name stands for the rest.
     pub fn set_images(&self, by_name: BTreeMap<String, Root>) -> Result<()> {
-        let _turn = take_turn(&self.sandbox)?;
+        let _lock = lock_sandbox(&self.sandbox)?;
         Roots { by_name }.save(&self.files.roots())
     }
 
@@ -118,12 +118,12 @@ impl<C: Hypervisor> RehearsalEnv<C> {
         &self.remote.endpoint
     }
 
-    /// Where its machines do.
+    /// The API's endpoint as seen from the cloud's machines.
     fn endpoint_inside(&self) -> String {
         format!("http://{GATEWAY}:{API_PORT}")
     }
 
-    /// How ssh reaches its machines. `program` is slurmyard.
+    /// The `ProxyCommand` with which ssh reaches the machines. `program` is slurmyard.
     pub fn proxy_command(&self, program: &Path) -> String {
         let word =
             |path: &Path| host::command::quoted(&path.display().to_string()).replace('%', "%%");
@@ -153,12 +153,12 @@ impl<C: Hypervisor> RehearsalEnv<C> {
         Ok(())
     }
 
-    /// Its state outlives this command.
+    /// Makes the cloud's state outlive this command.
     pub fn keep(&self) -> Result<()> {
         self.set_flag("used")
     }
 
-    /// From now on it runs until `end`.
+    /// Keeps the cloud running until `end`.
     pub fn keep_up(&self) -> Result<()> {
         self.set_flag("used").and_then(|()| self.set_flag("up"))
     }
@@ -171,18 +171,18 @@ impl<C: Hypervisor> RehearsalEnv<C> {
         self.files.0.join(flag).exists()
     }
 
-    /// Where its disks and shares are, once it has been used.
+    /// The folder of the rehearsal's disks and shares, once the rehearsal has been used.
     pub fn kept_data(&self) -> Option<PathBuf> {
         self.has_flag("used").then(|| self.files.0.clone())
     }
 
-    /// Ends its processes, and with `purge` deletes its files.
+    /// Ends the rehearsal's processes, and with `purge` deletes the files.
     pub fn end(&self, purge: bool, console: &dyn Console) -> Result<()> {
-        let turn = take_turn(&self.sandbox)?;
-        self.end_in_turn(purge, console, turn)
+        let lock = lock_sandbox(&self.sandbox)?;
+        self.end_locked(purge, console, lock)
     }
 
-    fn end_in_turn(&self, purge: bool, console: &dyn Console, turn: Lock) -> Result<()> {
+    fn end_locked(&self, purge: bool, console: &dyn Console, lock: Lock) -> Result<()> {
         disk::remove_file(&self.files.0.join("up"))?;
         self.sandbox.halt()?;
         if purge || !self.has_flag("used") {
@@ -190,7 +190,7 @@ impl<C: Hypervisor> RehearsalEnv<C> {
                 self.write_log(&mut File::create(copy)?)?;
             }
             self.sandbox.destroy(true, console)?;
-            drop(turn);
+            drop(lock);
             // They stay if another cluster is rehearsed there.
             self.sandbox
                 .dir()
@@ -204,7 +204,7 @@ impl<C: Hypervisor> RehearsalEnv<C> {
 }
 
 impl RehearsalEnv<Compute> {
-    /// What a GCE provider needs to use it. `program` is slurmyard.
+    /// What a GCE provider needs to use this cloud. `program` is slurmyard.
     pub fn for_gce(&self, program: &Path) -> providers::gce::Rehearsal {
         providers::gce::Rehearsal {
             endpoint: self.endpoint().into(),
@@ -217,7 +217,7 @@ impl RehearsalEnv<Compute> {
 }
 
 impl RehearsalEnv<OpenStack> {
-    /// What an OpenStack provider needs to use it. `program` is slurmyard.
+    /// What an OpenStack provider needs to use this cloud. `program` is slurmyard.
     pub fn for_openstack(&self, program: &Path) -> Result<providers::openstack::Rehearsal> {
         let clouds = openstack::clouds_yaml(self.endpoint());
         Ok(providers::openstack::Rehearsal {
@@ -236,11 +236,11 @@ impl<C: Hypervisor> Drop for RehearsalEnv<C> {
     fn drop(&mut self) {
         let is_idle = || self.has_flag("hold") && !self.has_flag("up");
         if is_idle()
-            && let Ok(turn) = take_turn(&self.sandbox)
+            && let Ok(lock) = lock_sandbox(&self.sandbox)
             && is_idle()
             && self.hold.try_lock().is_ok()
         {
-            crate::service::complain(self.end_in_turn(false, &Silent, turn));
+            crate::service::log_error(self.end_locked(false, &Silent, lock));
         }
     }
 }
@@ -265,7 +265,7 @@ impl Console for Silent {
 
 /// Joins standard input and output to a port of the machine that has this name or address.
 pub fn connect(sandbox_dir: &Path, host: &str, port: u16) -> Result<()> {
-    // Its file may be out of date, and too large to read in the time that ssh allows.
+    // The cloud's state file may be out of date, and too large to read in the time that ssh allows.
     let endpoint = disk::read_text(Files(sandbox_dir.join("data")).endpoint())?;
     let address = Remote { endpoint }
         .locate(host, port)?

@@ -1,4 +1,4 @@
-//! A rehearsal on Compute Engine, perhaps with a site's machines beside it.
+//! Prepares a simulated Compute Engine project, and any site machines, for a cluster's rehearsal.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -95,7 +95,7 @@ fn settings(cluster: &Cluster, cloud: &Gce) -> Settings {
     let mut zones: BTreeSet<String> = vms().flat_map(|vm| vm.zones.clone()).collect();
     zones.extend(["a", "b", "c"].map(|letter| format!("{region}-{letter}")));
     let mut settings = Settings::new(project, region, &Vec::from_iter(zones));
-    // Slurm ignores a node that seems to have booted before it was asked for.
+    // Slurm ignores a node whose boot time precedes the request to resume the node.
     (settings.operation_ms, settings.boot_ms) = (100, 2000);
     (settings.repair_ms, settings.queue_ms) = (3000, 3000);
     let names = |host: &str| {
@@ -151,7 +151,7 @@ fn settings(cluster: &Cluster, cloud: &Gce) -> Settings {
     settings
 }
 
-/// Puts the rehearsal's machines in the place of the site's.
+/// Replaces the site's machines with the rehearsal's.
 fn move_site(
     cluster: &mut Cluster,
     addresses: &BTreeMap<String, Ipv4Addr>,

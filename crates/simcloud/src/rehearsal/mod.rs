@@ -1,4 +1,4 @@
-//! `--rehearse`: the real provider, against a cloud on this computer.
+//! `--rehearse`: runs the real provider against a simulated cloud on this computer.
 
 mod environment;
 mod gce;
@@ -19,22 +19,22 @@ use crate::Hypervisor;
 use crate::gce::Compute;
 use crate::openstack::OpenStack;
 
-/// What a rehearsal needs from the command that opens it.
+/// What a command must supply to open a rehearsal.
 pub struct Setup {
     pub places: Places,
     pub bootstrap: Bootstrap,
-    /// Returns once the process is root. It is given only the secrets that a rehearsal still needs.
+    /// Returns once the process is root. Receives only the secrets that a rehearsal still needs.
     pub become_root: fn(&[Secret]) -> Result<()>,
 }
 
 /// What differs from one cloud's rehearsal to another's.
 pub trait Rehearsed: Hypervisor + Sync {
-    /// In the path of all that `down` leaves, unless it purges.
+    /// Part of the path of every resource that `down` keeps without a purge.
     const KEPT: &str;
     /// What the cloud's own images have, beyond sshd, sudo and curl.
     const STOCK: &[&str];
 
-    /// Starts or finds the cluster's cloud, and changes the cluster so that it names nothing real.
+    /// Starts or finds the cluster's cloud, and removes every reference to real resources from the cluster.
     fn prepare(
         cluster: &mut Cluster,
         setup: &Setup,
@@ -58,7 +58,7 @@ struct Rehearsal<C: Rehearsed> {
     bootstrap: Bootstrap,
 }
 
-/// The machines that `up` makes or is given, each with the name of its VM if it is one.
+/// The machines that `up` creates or is given, each with a VM name if the machine is a VM.
 pub struct Hosts(BTreeMap<String, Option<String>>);
 
 impl Hosts {
@@ -88,7 +88,7 @@ impl Hosts {
     }
 }
 
-/// `cluster` has lost its cloud's credentials by now.
+/// The cloud's credentials have already been removed from `cluster`.
 fn open_env<C: Hypervisor>(
     cluster: &Cluster,
     setup: &Setup,
@@ -112,7 +112,7 @@ pub fn no_cloud() -> anyhow::Error {
     .into()
 }
 
-/// Changes `cluster` so that it names nothing real.
+/// Removes every reference to real resources from `cluster`.
 pub fn open(
     cluster: &mut Cluster,
     setup: Setup,
@@ -195,7 +195,7 @@ fn build_images<C: Rehearsed>(
     env.set_images(images)
 }
 
-// A method that fell back on its default would skip the real provider's.
+// Every method must be forwarded: a default implementation would skip the real provider's.
 #[warn(clippy::missing_trait_methods)]
 impl<C: Rehearsed> Provider for Rehearsal<C> {
     fn start(&self, cluster: &Cluster, plan: &MachinePlan, console: &dyn Console) -> Result<()> {
@@ -216,7 +216,7 @@ impl<C: Rehearsed> Provider for Rehearsal<C> {
         self.real.destroy(purge, console)?;
         let mut left: Vec<String> = self.env.inventory()?.into_keys().collect();
         left.retain(|path| purge || !path.contains(C::KEPT));
-        // A pushed image is no cluster's.
+        // A pushed image belongs to no cluster.
         left.retain(|path| !path.contains("images/"));
         if !left.is_empty() {
             bail!(
@@ -232,7 +232,7 @@ impl<C: Rehearsed> Provider for Rehearsal<C> {
         self.env.kept_data()
     }
 
-    /// Its public addresses lead nowhere.
+    /// A rehearsal's public addresses are unreachable.
     fn ssh_endpoint(&self, _: &str) -> Result<Option<String>> {
         Ok(None)
     }

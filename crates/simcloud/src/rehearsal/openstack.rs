@@ -1,4 +1,4 @@
-//! A rehearsal on OpenStack.
+//! Prepares a simulated OpenStack project for a cluster's rehearsal.
 
 use anyhow::{Result, bail};
 use host::{BadRequest, Console};
@@ -63,7 +63,7 @@ impl Rehearsed for OpenStack {
 /// A cloud that has all that the file takes for granted.
 fn settings(cluster: &Cluster, cloud: &file::OpenStack) -> Settings {
     let mut settings = Settings {
-        // Slurm ignores a node that seems to have booted before it was asked for.
+        // Slurm ignores a node whose boot time precedes the request to resume the node.
         operation_ms: 100,
         boot_ms: 2000,
         hides_links: true,

@@ -12,7 +12,7 @@ const RANKED: &str = "burst = 8\nmachine_type = ['n2-standard-4', 'n2d-standard-
 
 #[test]
 fn nodes_are_made_by_the_first_call_then_listed_and_deleted() {
-    let rig = Rig::with(|it| it.doubts.empty_pages = true);
+    let rig = Rig::with(|settings| settings.doubts.empty_pages = true);
     let daemon = rig.up(&rig.nodes("burst = 8\nspot = true"));
     let mut launch = daemon.launch(0..7);
     launch.nodes[0] += ".example.org";
@@ -38,13 +38,21 @@ fn nodes_are_made_by_the_first_call_then_listed_and_deleted() {
     let outcome = daemon.finish(&making);
     assert_eq!((outcome.done, outcome.failure), (launch.nodes, None));
     assert!(!daemon.cloud.is_making().unwrap());
-    let machines = daemon.list_until(|all| all.iter().all(|it| it.state == MachineState::Running));
+    let machines = daemon.list_until(|all| {
+        all.iter()
+            .all(|machine| machine.state == MachineState::Running)
+    });
     assert_eq!(machines.len(), 7);
-    for it in &machines {
+    for machine in &machines {
         assert!(
-            it.choice.spot && it.address.is_some() && daemon.pool().choices.contains(&it.choice)
+            machine.choice.spot
+                && machine.address.is_some()
+                && daemon.pool().choices.contains(&machine.choice)
         );
-        assert_eq!((&*it.pool, &it.template), ("cpu", &daemon.pool().template));
+        assert_eq!(
+            (&*machine.pool, &machine.template),
+            ("cpu", &daemon.pool().template)
+        );
     }
     let vm = rig.get("instances", "demo-cpu-1");
     assert_eq!(metadata(&vm, "startup-script"), crate::rig::SCRIPT);
@@ -80,7 +88,7 @@ fn lost_replies_and_restarts_make_each_vm_once() {
 fn a_cancelled_launch_is_not_sent_but_one_that_was_sent_is_seen_through() {
     let rig = Rig::new();
     let mut daemon = rig.up(&rig.nodes("burst = 2"));
-    let [mut unsent, mut sent] = [0, 1].map(|it| intent(Work::Create(daemon.launch([it]))));
+    let [mut unsent, mut sent] = [0, 1].map(|index| intent(Work::Create(daemon.launch([index]))));
     daemon.cloud.advance(&sent).unwrap();
     daemon.restart();
     (unsent.is_cancelled, sent.is_cancelled) = (true, true);
@@ -97,8 +105,8 @@ fn the_next_zone_and_type_are_tried_in_the_same_call() {
     rig.stockout(Some(ZONES[0]), None, 0);
     assert_eq!(daemon.create(daemon.launch(0..3)).done.len(), 3);
     assert_eq!(rig.calls("bulkInsert"), 1);
-    for it in daemon.list() {
-        assert!(it.choice.machine_type == "n2d-standard-2" && it.choice.zone != ZONES[0]);
+    for machine in daemon.list() {
+        assert!(machine.choice.machine_type == "n2d-standard-2" && machine.choice.zone != ZONES[0]);
     }
 
     rig.stockout(None, None, 0);
@@ -131,7 +139,7 @@ fn a_partial_result_names_its_vms_and_its_quota_even_while_lists_lag() {
 #[test]
 fn a_job_gets_all_of_its_nodes_or_none() {
     for fails_late in [false, true] {
-        let rig = Rig::with(|it| it.doubts.bulk_fails_late = fails_late);
+        let rig = Rig::with(|settings| settings.doubts.bulk_fails_late = fails_late);
         let daemon = rig.up(&rig.nodes("burst = 2"));
         rig.stockout(None, None, 1);
         let outcome = daemon.create(Launch {
@@ -149,7 +157,7 @@ fn a_job_gets_all_of_its_nodes_or_none() {
 #[test]
 fn a_foreign_vm_with_a_nodes_name_is_left_and_holds_up_no_other() {
     for skips in [false, true] {
-        let rig = Rig::with(|it| it.doubts.bulk_skips_taken_names = skips);
+        let rig = Rig::with(|settings| settings.doubts.bulk_skips_taken_names = skips);
         let daemon = rig.up(&rig.nodes("static = 3\nzones = 'us-central1-a'"));
         let vm = json!({
             "name": "demo-cpu-1",
@@ -197,7 +205,7 @@ fn a_request_that_always_fails_ends_and_one_that_is_never_answered_is_found() {
         None,
         Misbehaviour::LoseReply,
     );
-    let outcomes = host::parallel::map([0, 1], |it| daemon.create(daemon.launch([it])));
+    let outcomes = host::parallel::map([0, 1], |index| daemon.create(daemon.launch([index])));
     assert!(outcomes[0].done.is_empty() && outcomes[0].failure.is_some());
     assert_eq!(outcomes[1].done, ["demo-cpu-1"]);
 }
@@ -212,7 +220,7 @@ fn a_list_that_may_lack_a_zone_is_an_error() {
 
 #[test]
 fn a_rate_limit_is_waited_out() {
-    let rig = Rig::with(|it| it.page_size = 500);
+    let rig = Rig::with(|settings| settings.page_size = 500);
     let daemon = rig.up(&rig.nodes("burst = 150"));
     daemon.create(daemon.launch(0..150));
     let deleting = intent(Work::Delete(daemon.list()));
@@ -238,7 +246,7 @@ fn a_rate_limit_is_waited_out() {
 
 #[test]
 fn ten_thousand_nodes_take_two_calls() {
-    let rig = Rig::with(|it| it.page_size = 500);
+    let rig = Rig::with(|settings| settings.page_size = 500);
     let daemon = rig.up(&rig.nodes("burst = 10000"));
     let outcome = daemon.create(daemon.launch(0..10_000));
     assert_eq!((outcome.done.len(), outcome.failure), (10_000, None));
@@ -276,9 +284,9 @@ fn only_a_machine_that_the_file_no_longer_allows_is_outdated() {
 
 #[test]
 fn a_vm_has_all_that_its_nodeset_asks_for() {
-    let rig = Rig::with(|it| {
+    let rig = Rig::with(|settings| {
         let path = "projects/my-project/zones/us-central1-b/reservations/held".into();
-        it.existing.push(Existing::Reservation {
+        settings.existing.push(Existing::Reservation {
             path,
             machine_type: "n1-standard-8".into(),
             count: 1,
@@ -307,7 +315,10 @@ fn compact_nodes_tell_where_they_are_and_when_maintenance_comes() {
     let rig = Rig::new();
     let daemon = rig.up(&rig.nodes("static = 2\nmachine_type = 'c2-standard-4'\ncompact = true"));
     assert_eq!(daemon.create(daemon.launch(0..2)).failure, None);
-    daemon.list_until(|all| all.iter().all(|it| it.state == MachineState::Running));
+    daemon.list_until(|all| {
+        all.iter()
+            .all(|machine| machine.state == MachineState::Running)
+    });
     rig.inject(Fault::Maintenance {
         vm: "demo-cpu-1".into(),
         in_seconds: 3600,

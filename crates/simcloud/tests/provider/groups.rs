@@ -13,7 +13,8 @@ const RANKED: &str =
 const FLEX: &str = "burst = 4\nflex_start = '1h'\nmachine_type = 'g2-standard-4'";
 
 fn are_running(all: &[Machine]) -> bool {
-    all.iter().all(|it| it.state == MachineState::Running)
+    all.iter()
+        .all(|machine| machine.state == MachineState::Running)
 }
 
 #[test]
@@ -37,7 +38,7 @@ fn one_job_spans_two_groups_of_a_thousand() {
     );
     let machines = daemon.list_until(are_running);
     assert_eq!(
-        Vec::from_iter(machines.iter().map(|it| &it.handle)),
+        Vec::from_iter(machines.iter().map(|machine| &machine.handle)),
         ["demo-cpu-mig-1", "demo-cpu-mig-0"]
     );
     assert_eq!(
@@ -52,7 +53,7 @@ fn one_job_spans_two_groups_of_a_thousand() {
 
 #[test]
 fn a_repair_shows_as_one_and_its_new_vm_is_spared() {
-    let rig = Rig::with(|it| it.repair_ms = 100);
+    let rig = Rig::with(|settings| settings.repair_ms = 100);
     let daemon = rig.up(&rig.nodes("engine = 'mig'\nstatic = 1\nspot = true"));
     assert!(daemon.pool().repairs_itself);
     daemon.create(daemon.launch([0]));
@@ -86,7 +87,7 @@ fn a_member_that_keeps_failing_is_deleted() {
     rig.inject(Fault::Clear);
     rig.cloud.skip(Duration::from_secs(600));
     assert_eq!(
-        Vec::from_iter(daemon.list().into_iter().map(|it| it.node)),
+        Vec::from_iter(daemon.list().into_iter().map(|machine| machine.node)),
         outcome.done
     );
 }
@@ -103,13 +104,13 @@ fn ranked_types_are_the_groups_flexibility() {
 
 #[test]
 fn each_type_gets_a_group_if_google_refuses_flexibility() {
-    let rig = Rig::with(|it| it.doubts.no_flexibility_with_named_members = true);
+    let rig = Rig::with(|settings| settings.doubts.no_flexibility_with_named_members = true);
     let cluster = rig.nodes(RANKED);
     let daemon = rig.up(&cluster);
     rig.stockout(None, Some("n2-standard-4"), 0);
     let mut launch = daemon.launch(0..2);
     let short = daemon.create(launch.clone()).failure.unwrap().choices;
-    launch.choices.retain(|it| !short.contains(it));
+    launch.choices.retain(|choice| !short.contains(choice));
     assert_eq!(daemon.create(launch).done.len(), 2);
     assert_eq!(daemon.list()[0].choice.machine_type, "n2d-standard-4");
     assert_eq!(rig.names(GROUPS).len(), 3);
@@ -121,7 +122,14 @@ fn on_demand_stands_in_for_spot() {
     let rig = Rig::new();
     let daemon =
         rig.up(&rig.nodes("engine = 'mig'\nstatic = 1\nspot = true\nspot_fallback = true"));
-    let choices = Vec::from_iter(daemon.pool().choices.iter().filter(|it| !it.spot).cloned());
+    let choices = Vec::from_iter(
+        daemon
+            .pool()
+            .choices
+            .iter()
+            .filter(|choice| !choice.spot)
+            .cloned(),
+    );
     rig.inject(Fault::SpotStockout);
     assert_eq!(
         daemon

@@ -10,8 +10,8 @@ const NODES: &str = "[nodesets.cpu]\nstatic = 1\n";
 const LOGIN: &str = "[hosts.login]\nroles = 'login'\n";
 
 fn with_a_network() -> Rig {
-    Rig::with(|it| {
-        it.existing.push(Existing::Network {
+    Rig::with(|settings| {
+        settings.existing.push(Existing::Network {
             network: "projects/my-project/global/networks/campus".into(),
             subnetwork: "projects/my-project/regions/us-central1/subnetworks/hpc".into(),
             range: "10.9.0.0/20".into(),
@@ -38,7 +38,8 @@ fn a_plan_makes_nothing_and_a_second_up_has_nothing_to_do() {
 
     let provider = rig.provider(&cluster);
     let machines = provider.machines().unwrap().into_iter();
-    let machines = Vec::from_iter(machines.map(|it| (it.name, it.controls, it.running)));
+    let machines =
+        Vec::from_iter(machines.map(|machine| (machine.name, machine.controls, machine.running)));
     assert_eq!(
         machines,
         [("ctl".into(), true, true), ("login".into(), false, true)]
@@ -56,8 +57,8 @@ fn a_plan_makes_nothing_and_a_second_up_has_nothing_to_do() {
     let open = rig
         .all("firewalls")
         .into_iter()
-        .filter(|it| !it["sourceRanges"].is_null());
-    let open = Vec::from_iter(open.map(|it| it["allowed"].clone()));
+        .filter(|firewall| !firewall["sourceRanges"].is_null());
+    let open = Vec::from_iter(open.map(|firewall| firewall["allowed"].clone()));
     assert_eq!(open, [json!([{"IPProtocol": "tcp", "ports": ["22"]}])]);
 }
 
@@ -151,7 +152,8 @@ fn a_replaced_controller_keeps_its_address_and_its_disks() {
     let rig = Rig::new();
     rig.up(&rig.file("demo", NODES));
     let data = || {
-        ["demo-state", "demo-accounting", "demo-home"].map(|it| rig.get("disks", it)["id"].clone())
+        ["demo-state", "demo-accounting", "demo-home"]
+            .map(|name| rig.get("disks", name)["id"].clone())
     };
     let (old, disks) = (rig.get("instances", "demo-ctl"), data());
     let larger = rig.file(
@@ -199,7 +201,11 @@ fn what_needs_no_replacement_gets_none() {
     rig.inject(Fault::Stop("demo-ctl".into()));
     let keys = "ssh_from = '192.0.2.0/24'\ntrusted_ranges = '10.1.0.0/16'\nhome_disk_size = '200G'\nlabels.a = 'b'";
     let cluster = rig.file("demo", &format!("{keys}\n{NODES}"));
-    assert!(rig.changes(&cluster).iter().all(|it| it.ends_with("live")));
+    assert!(
+        rig.changes(&cluster)
+            .iter()
+            .all(|change| change.ends_with("live"))
+    );
     rig.up(&cluster);
     let vm = rig.get("instances", "demo-ctl");
     assert_eq!(

@@ -1,4 +1,4 @@
-//! A cloud, an operator's folder, and the calls that `up` and the daemon make.
+//! The test fixture: a simulated cloud, an operator's folder, and the calls that `up` and the daemon make.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -67,7 +67,7 @@ impl Rig {
             .cluster
     }
 
-    /// With one nodeset, `cpu`.
+    /// A cluster with a single nodeset, `cpu`.
     pub fn nodes(&self, keys: &str) -> Cluster {
         self.file("demo", &format!("[nodesets.cpu]\n{keys}"))
     }
@@ -158,17 +158,17 @@ impl Rig {
     pub fn all(&self, collection: &str) -> Vec<Value> {
         let all = self.cloud.inventory().into_iter();
         let own = all.filter(|(path, _)| path.rsplit('/').nth(1) == Some(collection));
-        own.map(|(_, it)| it).collect()
+        own.map(|(_, resource)| resource).collect()
     }
 
     pub fn names(&self, collection: &str) -> Vec<String> {
         let all = self.all(collection).into_iter();
-        sorted(all.map(|it| it["name"].as_str().unwrap().to_owned()))
+        sorted(all.map(|resource| resource["name"].as_str().unwrap().to_owned()))
     }
 
     pub fn get(&self, collection: &str, name: &str) -> Value {
         let mut all = self.all(collection).into_iter();
-        all.find(|it| it["name"] == name)
+        all.find(|resource| resource["name"] == name)
             .unwrap_or_else(|| panic!("there is no {name}"))
     }
 
@@ -176,7 +176,7 @@ impl Rig {
         let requests = self.cloud.requests();
         requests
             .iter()
-            .filter(|it| it.method.ends_with(method))
+            .filter(|request| request.method.ends_with(method))
             .count()
     }
 
@@ -185,7 +185,7 @@ impl Rig {
         let target = format!("/compute/v1/projects/my-project/{path}");
         let reply = self
             .cloud
-            .with(|it| it.handle(verb, &target, body.to_string().as_bytes()));
+            .with(|cloud| cloud.handle(verb, &target, body.to_string().as_bytes()));
         assert_eq!(reply.status, 200, "{}", reply.body);
         self.cloud.skip(Duration::from_secs(1));
     }
@@ -196,7 +196,7 @@ impl Daemon {
         self.cloud = self.plan.cloud.open().unwrap();
     }
 
-    /// As the daemon has it for an earlier shape, once `later` is published.
+    /// Updates the daemon's view of an earlier node template, once `later` is published.
     pub fn catch_up(&mut self, later: &Self) {
         let later = std::slice::from_ref(&later.plan.cloud);
         self.cloud = self.plan.cloud.caught_up(later).open().unwrap();
@@ -212,12 +212,12 @@ impl Daemon {
         let choices = pool
             .choices
             .iter()
-            .filter(|it| it.spot == pool.choices[0].spot);
+            .filter(|choice| choice.spot == pool.choices[0].spot);
         Launch {
             pool: pool.name.clone(),
             nodes: places
                 .into_iter()
-                .map(|it| pool.nodes[it].clone())
+                .map(|index| pool.nodes[index].clone())
                 .collect(),
             choices: choices.cloned().collect(),
             all_or_none: false,
@@ -267,7 +267,7 @@ pub fn up(
     let leaving = machines
         .changes
         .into_iter()
-        .filter(|(_, it)| it.action == Action::Remove);
+        .filter(|(_, change)| change.action == Action::Remove);
     provider.remove(&Vec::from_iter(leaving.map(|(name, _)| name)), notes)?;
     provider.tidy_fleet(&plan, notes)?;
     Ok(Daemon {
@@ -286,10 +286,17 @@ pub fn changes(provider: &dyn Provider, cluster: &Cluster) -> Vec<String> {
     let all = machines
         .changes
         .into_iter()
-        .map(|(_, it)| it)
+        .map(|(_, change)| change)
         .chain(fleet.changes);
-    all.map(|it| format!("{} {} {}", it.action.name(), it.subject, it.cost.name()))
-        .collect()
+    all.map(|change| {
+        format!(
+            "{} {} {}",
+            change.action.name(),
+            change.subject,
+            change.cost.name()
+        )
+    })
+    .collect()
 }
 
 pub fn intent(work: Work) -> Intent {
@@ -316,7 +323,7 @@ pub fn sorted(names: impl IntoIterator<Item = String>) -> Vec<String> {
 
 pub fn metadata(resource: &Value, key: &str) -> String {
     let mut items = resource["metadata"]["items"].as_array().unwrap().iter();
-    items.find(|it| it["key"] == key).unwrap()["value"]
+    items.find(|item| item["key"] == key).unwrap()["value"]
         .as_str()
         .unwrap()
         .into()

@@ -3,9 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::{Exit, cluster, show::counted};
+use crate::{Exit, args::Global, cluster, console::Terminal, show::counted};
 
 pub fn run(global: &Global, terminal: &Terminal) -> Result<Exit> {
     let loaded = cluster::load(global)?;

@@ -1,16 +1,20 @@
-//! `doctor`.
+//! `doctor`: checks a live cluster, and prints each problem with a fix.
 
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use deploy::Probe;
-use deploy::doctor::{self, Report, Severity};
+use deploy::{
+    Probe,
+    doctor::{self, Report, Severity},
+};
 use host::BadRequest;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
-use crate::show::counted;
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+    show::counted,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,8 +56,8 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
 }
 
 pub fn run_internal(Internal::Examine: Internal, _: &Global, _: &Terminal) -> Result<Exit> {
-    let order = serde_json::from_reader(std::io::stdin())?;
-    serde_json::to_writer(std::io::stdout(), &doctor::examine(&order)?)?;
+    let checks = serde_json::from_reader(std::io::stdin())?;
+    serde_json::to_writer(std::io::stdout(), &doctor::examine(&checks)?)?;
     Ok(Exit::Done)
 }
 

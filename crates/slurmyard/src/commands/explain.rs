@@ -2,9 +2,7 @@
 
 use anyhow::Result;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::{Exit, cluster, show};
+use crate::{Exit, args::Global, cluster, console::Terminal, show};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,9 +2,7 @@
 
 use anyhow::Result;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::{Exit, cluster};
+use crate::{Exit, args::Global, cluster, console::Terminal};
 
 pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let cluster = cluster::find(global, terminal)?;

@@ -1,8 +1,6 @@
 //! `scale` and `grid`: the commands of a cluster without Slurm.
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{io::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use deploy::grid::{Grid, host_factory};
@@ -10,11 +8,7 @@ use host::BadRequest;
 use proto::demand::{Call, Demand, Request, RequestKind, RequestState, Return, Returned};
 use serde_json::json;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::places::places;
-use crate::show;
+use crate::{Exit, args::Global, console::Terminal, places::places, show};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -86,7 +80,7 @@ pub enum Internal {
 
 fn expand(lists: &[String]) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for list in lists.iter().filter(|it| !it.is_empty()) {
+    for list in lists.iter().filter(|list| !list.is_empty()) {
         let more = slurm::hostlist::expand(list, spec::MAX_NODES);
         names.extend(more.map_err(|error| BadRequest(error.to_string()))?);
     }
@@ -199,7 +193,7 @@ fn follow(grid: &Grid<'_>, call: Call, wait: &Wait, terminal: &Terminal) -> Resu
 pub fn run_internal(command: Internal, global: &Global, _: &Terminal) -> Result<Exit> {
     let Internal::HostFactory { conf, call } = command;
     let input =
-        Some(&*global.file).filter(|it| *it != std::path::Path::new(crate::args::USUAL_FILE));
+        Some(&*global.file).filter(|file| *file != std::path::Path::new(crate::args::USUAL_FILE));
     let (answer, exit) = match host_factory::answer(&conf, &call, input) {
         Ok(answer) => (answer, Exit::Done),
         Err(error) => (json!({"message": format!("{error:#}")}), Exit::Failed),

@@ -4,18 +4,19 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use deploy::image::{self, Built, Format, Listed, Manifest, Recipe, Store};
-use host::BadRequest;
-use host::Console;
+use host::{BadRequest, Console};
 use providers::Places;
 use serde_json::json;
 use spec::Cluster;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::places::places;
-use crate::privileges;
-use crate::show::{counted, table};
+use crate::{
+    Exit,
+    args::Global,
+    console::Terminal,
+    places::places,
+    privileges,
+    show::{counted, table},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -141,10 +142,10 @@ fn push(name: &str, places: &Places, global: &Global, terminal: &Terminal) -> Re
     }
     let reached = crate::provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     let pushed = image::push(reached.context(), places, name, format)?;
-    terminal.result(&pushed, |it| {
+    terminal.result(&pushed, |image| {
         format!(
             "The cloud has {}. Machines boot from it with `image = \"{}\"`.",
-            it.name, it.image
+            image.name, image.image
         )
     })
 }
@@ -152,13 +153,13 @@ fn push(name: &str, places: &Places, global: &Global, terminal: &Terminal) -> Re
 fn manifest(store: &Store<'_>, name: &str, wanted: Option<Format>) -> Result<Manifest> {
     for format in Format::ALL
         .into_iter()
-        .filter(|it| wanted.is_none_or(|wanted| wanted == *it))
+        .filter(|format| wanted.is_none_or(|wanted| wanted == *format))
     {
         if let Some(manifest) = store.manifest(name, format)? {
             return Ok(manifest);
         }
     }
-    let format = wanted.map_or(String::new(), |it| format!(" as {}", it.name()));
+    let format = wanted.map_or(String::new(), |format| format!(" as {}", format.name()));
     bail!(BadRequest(format!(
         "{name} has not been built{format} on this computer; see `slurmyard image list`"
     )))
@@ -173,8 +174,10 @@ fn prune(
 ) -> Result<()> {
     privileges::become_root(&[])?;
     let store = Store::new(places);
-    let own = Recipe::of(cluster, &places.cache).ok().map(|it| it.name);
-    // Its text, since every environment's images stay.
+    let own = Recipe::of(cluster, &places.cache)
+        .ok()
+        .map(|recipe| recipe.name);
+    // The raw text is searched, so that the images of every environment are kept.
     let text = host::disk::read_text(file)?.replace('\0', "");
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c));
     let named = Vec::from_iter(words.chain(cluster.image.named()).chain(own.as_deref()));
@@ -216,13 +219,14 @@ fn show_list(images: &[Listed]) -> String {
     if images.is_empty() {
         return "There is no image here; `slurmyard image build` makes one.".into();
     }
-    let row = |it: &Listed| {
+    let row = |image: &Listed| {
         [
-            it.name.clone(),
-            it.format.name().into(),
-            format!("{:.16} UTC", it.built.replace('T', " ")),
-            it.packages.to_string(),
-            it.bytes
+            image.name.clone(),
+            image.format.name().into(),
+            format!("{:.16} UTC", image.built.replace('T', " ")),
+            image.packages.to_string(),
+            image
+                .bytes
                 .map_or("-".into(), |bytes| format!("{} MiB", bytes >> 20)),
         ]
     };

@@ -1,11 +1,11 @@
 //! `import`: converts another tool's configuration to a cluster file.
 
-use anyhow::Result;
-use host::BadRequest;
 use std::path::PathBuf;
 
-use crate::Exit;
-use crate::console::Terminal;
+use anyhow::Result;
+use host::BadRequest;
+
+use crate::{Exit, console::Terminal};
 
 #[derive(clap::Args)]
 pub struct Args {

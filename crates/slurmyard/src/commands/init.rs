@@ -1,15 +1,15 @@
 //! `init`: writes a cluster file from a template.
 
-use anyhow::Result;
-use anyhow::{Context, bail};
+use std::{
+    fs::OpenOptions,
+    io::{ErrorKind, Write},
+};
+
+use anyhow::{Context, Result, bail};
 use host::BadRequest;
 use serde_json::json;
-use std::fs::OpenOptions;
-use std::io::{ErrorKind, Write};
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::Terminal;
+use crate::{Exit, args::Global, console::Terminal};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,4 +1,4 @@
-//! The commands that the program gives itself.
+//! `internal`: the hidden commands that slurmyard's services, hooks and remote calls run.
 
 use std::path::PathBuf;
 
@@ -7,10 +7,7 @@ use clap::Subcommand;
 use controller::autoscaler::Place;
 use providers::sandbox;
 
-use crate::Exit;
-use crate::commands;
-use crate::console::Terminal;
-use crate::places::places;
+use crate::{Exit, commands, console::Terminal, places::places};
 
 #[derive(Subcommand)]
 pub enum Internal {

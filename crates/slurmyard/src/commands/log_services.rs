@@ -1,16 +1,16 @@
-//! The services that send and guard the logs, and a search of them.
+//! The commands that run the log services and search the collected logs.
 
-use std::net::TcpListener;
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::{net::TcpListener, os::fd::AsFd, path::PathBuf};
 
 use anyhow::Result;
 use node::logs::{self, settings};
 use proto::logs::{GATE_SETTINGS, Hits, SEARCH_SETTINGS, SHIPPING_SETTINGS};
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+};
 
 #[derive(clap::Subcommand)]
 #[allow(clippy::enum_variant_names)]
@@ -35,7 +35,7 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
         Internal::ShipLogs { last: true } => logs::ship_last_lines(&settings(SHIPPING_SETTINGS)?),
         Internal::GuardLogs => {
             let listener = TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-            // systemd hands it over non-blocking.
+            // systemd passes the socket in non-blocking mode.
             listener.set_nonblocking(false)?;
             net::log_server::gate::serve(settings(GATE_SETTINGS)?, listener)
         }
@@ -55,7 +55,10 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
 
 fn lines(hits: &Hits) -> String {
     let lines = hits.lines.iter().rev();
-    harmless(&String::from_iter(lines.map(|it| {
-        format!("{} {} {}: {}\n", it.time, it.host, it.service, it.message)
+    harmless(&String::from_iter(lines.map(|line| {
+        format!(
+            "{} {} {}: {}\n",
+            line.time, line.host, line.service, line.message
+        )
     })))
 }

@@ -1,12 +1,11 @@
-//! The schema, completions and man pages.
+//! The commands that print the cluster file's schema, shell completions and man pages.
 
 use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 
-use crate::Exit;
-use crate::args::Args;
+use crate::{Exit, args::Args};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

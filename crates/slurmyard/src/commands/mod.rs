@@ -1,4 +1,4 @@
-//! The commands, one to a file, each with its arguments and its output.
+//! The list of commands. Each command's file has the arguments and the output.
 
 pub mod backup;
 pub mod check;
@@ -33,9 +33,7 @@ pub mod verify;
 use anyhow::{Result, bail};
 use host::BadRequest;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::Terminal;
+use crate::{Exit, args::Global, console::Terminal};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

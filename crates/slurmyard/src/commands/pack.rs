@@ -1,18 +1,18 @@
-//! `pack`.
+//! `pack`: runs a command in an allocation that several commands share.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use host::BadRequest;
 use tools::pack::{Ending, Factor, Request};
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+};
 
-/// As that of `timeout`.
+/// The same exit code as `timeout` uses.
 const OUT_OF_TIME: u8 = 124;
 
 #[derive(clap::Args)]
@@ -92,11 +92,12 @@ impl Args {
         for (option, is_less) in [
             (
                 "cpus",
-                self.allocation_cpus.is_some_and(|it| it < self.cpus),
+                self.allocation_cpus.is_some_and(|cpus| cpus < self.cpus),
             ),
             (
                 "time",
-                self.allocation_time.is_some_and(|it| Some(it) < self.time),
+                self.allocation_time
+                    .is_some_and(|time| Some(time) < self.time),
             ),
         ] {
             let message = format!("--allocation-{option} is less than --{option}");

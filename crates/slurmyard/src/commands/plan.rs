@@ -3,9 +3,13 @@
 use anyhow::Result;
 use host::Console;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::{Exit, args::Limit, cluster, show};
+use crate::{
+    Exit,
+    args::{Global, Limit},
+    cluster,
+    console::Terminal,
+    show,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,18 +1,19 @@
-//! `portal`, and the portal's own processes.
+//! `portal`: the web portal's command, and the entry points of the portal's processes.
 
 use std::process::Stdio;
 
 use anyhow::{Context as _, Result, ensure};
-use host::BadRequest;
-use host::disk::Stored;
+use host::{BadRequest, disk::Stored};
 use proto::portal::{ENTRANCE, Entrance};
 use providers::sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
-use crate::places::places;
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+    places::places,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +60,7 @@ fn from_inside() -> Result<Link> {
     })
 }
 
-/// Has the user make it on the login host.
+/// Gets a login link by running `portal login` as the user on the login host.
 fn from_outside(user: &str, global: &Global, terminal: &Terminal) -> Result<Link> {
     let mut loaded = spec::load(&global.file, global.env.as_deref())?;
     let settings = loaded.cluster.portal.clone();
@@ -84,7 +85,13 @@ fn from_outside(user: &str, global: &Global, terminal: &Terminal) -> Result<Link
     } else if settings.url.is_none() && !context.provider.borrows_machines() {
         // Only the cloud knows a host's address from outside.
         let endpoint = context.provider.ssh_endpoint(&settings.host)?;
-        endpoint.and_then(|it| Some(format!("{}:{}", it.rsplit_once(':')?.0, settings.port)))
+        endpoint.and_then(|endpoint| {
+            Some(format!(
+                "{}:{}",
+                endpoint.rsplit_once(':')?.0,
+                settings.port
+            ))
+        })
     } else {
         None
     };

@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use deploy::UpOptions;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,12 +1,11 @@
 //! `render`: writes each machine's files to a local folder.
 
-use anyhow::Result;
-use serde_json::json;
 use std::path::PathBuf;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::{Exit, cluster, show::counted};
+use anyhow::Result;
+use serde_json::json;
+
+use crate::{Exit, args::Global, cluster, console::Terminal, show::counted};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,19 +1,20 @@
-//! `report`.
+//! `report`: shows a job's use of CPUs, memory and GPUs.
 
-use std::io::Write;
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use anyhow::Result;
 use proto::monitor::report::{JobReport, NodeReport, Report};
 use tools::report::size;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::cluster;
-use crate::console::{Terminal, harmless};
-use crate::show::{counted, table};
+use crate::{
+    Exit,
+    args::Global,
+    cluster,
+    console::{Terminal, harmless},
+    show::{counted, table},
+};
 
-const MOST_ROWS: usize = 50;
+const MAX_ROWS: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +26,7 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     tools::report::check_id(&args.job)?;
     let names_cluster =
         global.file != Path::new("cluster.toml") || global.env.is_some() || global.rehearse;
-    // On a cluster's host, a file that lies about is not a wish to be its operator.
+    // On a cluster's host, a stray cluster file does not mean that the user is the operator.
     let is_inside = Path::new("/etc/slurmyard").exists();
     if is_inside && !names_cluster {
         return show(&args, terminal);
@@ -98,7 +99,7 @@ fn known<T>(value: Option<T>, text: impl Fn(T) -> String) -> String {
 }
 
 fn percent(ratio: Option<f64>) -> String {
-    known(ratio, |it| format!("{:.0}%", it * 100.0))
+    known(ratio, |ratio| format!("{:.0}%", ratio * 100.0))
 }
 
 fn time(seconds: f64) -> String {
@@ -153,7 +154,8 @@ fn one(job: &JobReport) -> String {
     text += &rows(header, job.nodes.iter().map(row));
     let gpus = job.nodes.iter().flat_map(|node| {
         node.gpus.iter().map(|gpu| {
-            let [peak, all] = [gpu.peak_memory_bytes, gpu.memory_bytes].map(|it| known(it, size));
+            let [peak, all] =
+                [gpu.peak_memory_bytes, gpu.memory_bytes].map(|bytes| known(bytes, size));
             [
                 node.name.clone(),
                 gpu.index.to_string(),
@@ -196,7 +198,7 @@ fn several(report: &Report, jobs: &[JobReport]) -> String {
 }
 
 fn rows<const N: usize>(header: [&str; N], mut all: impl Iterator<Item = [String; N]>) -> String {
-    let first = table(header, all.by_ref().take(MOST_ROWS).collect());
+    let first = table(header, all.by_ref().take(MAX_ROWS).collect());
     match all.count() {
         0 => first,
         more => format!("{first}and {more} more, which --json has\n"),

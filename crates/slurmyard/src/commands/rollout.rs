@@ -1,19 +1,20 @@
-//! `rollout`.
+//! `rollout`: starts, follows and controls the update of nodes.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use deploy::rollout::Daemon;
 use fleet::rollout::{Limit, Phase, Purpose, RolloutCommand, Step};
-use host::BadRequest;
-use host::Console;
+use host::{BadRequest, Console};
 use proto::rollout::{Out, Report};
 use slurm::hostlist::short_list;
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
-use crate::show::{counted, table};
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+    show::{counted, table},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -72,7 +73,13 @@ pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal
         Some(Action::Resume(following)) => (Some(RolloutCommand::Resume), Some(following)),
         Some(Action::Rollback(following)) => (Some(RolloutCommand::Rollback), Some(following)),
         None => {
-            let is_known = |name| loaded.cluster.nodesets.iter().any(|it| it.name == name);
+            let is_known = |name| {
+                loaded
+                    .cluster
+                    .nodesets
+                    .iter()
+                    .any(|nodeset| nodeset.name == name)
+            };
             if let Some(name) = args.nodesets.iter().find(|name| !is_known(name.as_str())) {
                 return Err(BadRequest(format!("the file has no nodeset {name:?}")).into());
             }
@@ -91,7 +98,7 @@ pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal
         terminal.result(&daemon.report()?, |_| text.into())?;
         return Ok(Exit::Done);
     }
-    let Some(Following { timeout, .. }) = following.filter(|it| !it.detach) else {
+    let Some(Following { timeout, .. }) = following.filter(|following| !following.detach) else {
         terminal.result(&daemon.report()?, described)?;
         return Ok(Exit::Done);
     };
@@ -125,7 +132,7 @@ pub fn behind(nodes: &[String]) -> String {
 /// A cloud lists them in any order, which would not fold.
 fn in_order(nodes: &[String]) -> String {
     let mut nodes = Vec::from_iter(nodes);
-    nodes.sort_by_key(|it| (it.trim_end_matches(char::is_numeric), it.len(), *it));
+    nodes.sort_by_key(|node| (node.trim_end_matches(char::is_numeric), node.len(), *node));
     short_list(&nodes)
 }
 
@@ -145,8 +152,8 @@ fn doing(out: &Out) -> String {
     format!("{purpose}, {step}")
 }
 
-/// Each thing that is being done, with the nodes that it is done to.
-fn doings(report: &Report) -> Vec<[String; 2]> {
+/// Each activity in progress, with the affected nodes.
+fn activities(report: &Report) -> Vec<[String; 2]> {
     let mut alike = std::collections::BTreeMap::<String, Vec<&String>>::new();
     for (node, out) in &report.out {
         alike.entry(doing(out)).or_default().push(node);
@@ -156,11 +163,15 @@ fn doings(report: &Report) -> Vec<[String; 2]> {
 }
 
 fn progress(report: &Report, problems: &[String]) -> String {
-    let moved: usize = report.nodesets.values().map(|it| it.moved).sum();
-    let all: usize = report.nodesets.values().map(|it| it.nodes).sum();
+    let moved: usize = report.nodesets.values().map(|nodeset| nodeset.moved).sum();
+    let all: usize = report.nodesets.values().map(|nodeset| nodeset.nodes).sum();
     let mut parts = vec![format!("{moved} of {} moved", counted(all, "node"))];
     parts.extend(report.failure.clone());
-    parts.extend(doings(report).iter().map(|it| it.join(": ")));
+    parts.extend(
+        activities(report)
+            .iter()
+            .map(|activity| activity.join(": ")),
+    );
     parts.extend(problems.iter().take(3).cloned());
     harmless(&parts.join("; "))
 }
@@ -179,13 +190,16 @@ fn described(report: &Report) -> String {
             report.failure.as_deref().unwrap_or_default().trim_end()
         ),
     } + "\n";
-    let shape = |it: &str| if it.is_empty() { "-" } else { it }.to_owned();
-    let nodesets = report.nodesets.iter().map(|(name, it)| {
-        let (moved, canary) = (format!("{}/{}", it.moved, it.nodes), it.canary.clone());
+    let shape = |version: &str| if version.is_empty() { "-" } else { version }.to_owned();
+    let nodesets = report.nodesets.iter().map(|(name, nodeset)| {
+        let (moved, canary) = (
+            format!("{}/{}", nodeset.moved, nodeset.nodes),
+            nodeset.canary.clone(),
+        );
         [
             name.clone(),
-            shape(&it.from),
-            shape(&it.to),
+            shape(&nodeset.from),
+            shape(&nodeset.to),
             moved,
             canary.unwrap_or_default(),
         ]
@@ -194,7 +208,7 @@ fn described(report: &Report) -> String {
         ["NODESET", "FROM", "TO", "MOVED", "CANARY PASSED"],
         nodesets.collect(),
     );
-    text += &table(["NODES", "OUT AS"], doings(report));
+    text += &table(["NODES", "OUT AS"], activities(report));
     text += &match &report.behind[..] {
         [] => "\nNo node is behind.".into(),
         nodes => format!("\nBehind: {}", in_order(nodes)),

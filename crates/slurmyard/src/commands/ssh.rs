@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::{Exit, args::Target, cluster};
+use crate::{
+    Exit,
+    args::{Global, Target},
+    cluster,
+    console::Terminal,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,8 +1,6 @@
-//! `tenants`.
+//! `tenants`: shows and audits which tenant runs on which node.
 
-use std::collections::BTreeSet;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::{collections::BTreeSet, os::unix::process::CommandExt, path::Path};
 
 use anyhow::{Context as _, Result};
 use host::disk::Stored;
@@ -11,10 +9,12 @@ use proto::tenants::Rules;
 use slurm::client::Client;
 use tools::tenants::{Audit, Filter, HeldNode, Holders, Overlap};
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
-use crate::show::{counted, table};
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+    show::{counted, table},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -174,7 +174,7 @@ fn nodes(holders: &Holders) -> String {
 fn findings(audit: &Audit) -> String {
     let line = |overlap: &Overlap| {
         let [one, other] = (overlap.jobs.each_ref())
-            .map(|it| format!("job {} of {} ({})", it.id, it.user, it.tenant));
+            .map(|job| format!("job {} of {} ({})", job.id, job.user, job.tenant));
         let length = overlap.to.map_or("until now".into(), |to| {
             format!("for {} s", to.saturating_sub(overlap.from))
         });

@@ -1,13 +1,18 @@
 //! `up`: makes the cluster match the file.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use deploy::{Deployed, UpOptions};
 use host::Console;
-use std::time::Duration;
 
-use crate::args::Global;
-use crate::console::Terminal;
-use crate::{Exit, args::Limit, cluster, show};
+use crate::{
+    Exit,
+    args::{Global, Limit},
+    cluster,
+    console::Terminal,
+    show,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

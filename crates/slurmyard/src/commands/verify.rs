@@ -1,29 +1,32 @@
 //! `verify`, and the health checks that Slurm starts on a node.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use host::BadRequest;
-use host::Console;
+use host::{BadRequest, Console};
 use node::health::{self, Occasion};
 use proto::health::RunSummary;
 use tools::verify::{self, Answer, Expected, Order, Pace, Request, Test, outcome_word};
 
-use crate::Exit;
-use crate::args::Global;
-use crate::console::{Terminal, harmless};
-use crate::show::counted;
+use crate::{
+    Exit,
+    args::Global,
+    console::{Terminal, harmless},
+    show::counted,
+};
 
 const MAX_NODES: usize = 100_000;
-/// A node says every two seconds that it is alive.
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+/// A node sends a heartbeat every two seconds.
+const MIN_HANG_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The tests to run; the smoke test always runs [default: all]
-    #[arg(value_name = "TEST", value_parser = one_of(Test::ALL.map(|it| (it.name(), it))))]
+    #[arg(value_name = "TEST", value_parser = one_of(Test::ALL.map(|test| (test.name(), test))))]
     tests: Vec<Test>,
     /// Test this partition [default: the one with the nodes, else the default one]
     #[arg(short, long)]
@@ -130,7 +133,9 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
         }
         loaded => {
             let expected = Expected {
-                limits: loaded.and_then(|it| it.cluster.verify).unwrap_or_default(),
+                limits: loaded
+                    .and_then(|loaded| loaded.cluster.verify)
+                    .unwrap_or_default(),
                 ..Expected::of_caller()
             };
             let order = order(&args, expected)?;
@@ -163,7 +168,7 @@ fn order(args: &Args, mut expected: Expected) -> Result<Order> {
     if args.nodes.is_some() && nodes.is_empty() {
         bail!(BadRequest("--nodes names no node".into()));
     }
-    if args.patience < LEAST_PATIENCE {
+    if args.patience < MIN_HANG_TIMEOUT {
         bail!(BadRequest("--patience must be at least 10s".into()));
     }
     (expected.shares).extend(args.shares.iter().map(|path| (path.clone(), None)));
@@ -195,10 +200,14 @@ fn present(
     terminal: &Terminal,
 ) -> Result<Exit> {
     let (summary, html) = match answer {
-        Answer::List(runs) => return terminal.result(&runs, |it| listed(it)).map(|()| Exit::Done),
+        Answer::List(runs) => {
+            return terminal
+                .result(&runs, |runs| listed(runs))
+                .map(|()| Exit::Done);
+        }
         Answer::Run { summary, html } => (summary, html),
     };
-    terminal.result(&summary, |it| verdict(it, html_file))?;
+    terminal.result(&summary, |summary| verdict(summary, html_file))?;
     for (file, text) in [(html_file, html), (junit_file, verify::junit(&summary))] {
         if let Some(file) = file {
             std::fs::write(file, text)
@@ -252,7 +261,7 @@ fn verdict(run: &RunSummary, html_file: Option<&Path>) -> String {
 
 fn listed(runs: &[RunSummary]) -> String {
     let line = |run: &RunSummary| {
-        let tests = Vec::from_iter(run.tests.iter().map(|it| &*it.name)).join(",");
+        let tests = Vec::from_iter(run.tests.iter().map(|test| &*test.name)).join(",");
         let outcome = if run.passed { "passed" } else { "FAILED" };
         let size = if run.quick { "quick" } else { "full" };
         format!(

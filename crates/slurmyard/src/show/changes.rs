@@ -1,17 +1,14 @@
-//! What `plan` and `up` print.
+//! Formats the changes that `plan` and `up` print.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use deploy::Deployed;
-use deploy::Plan;
-use deploy::PlannedChange;
-use deploy::Probe;
+use deploy::{Deployed, Plan, PlannedChange, Probe};
 use host::{Action, Change, Cost, Subject};
 
 use super::counted;
 use crate::console::{harmless, has_colour};
 
-const MOST_DIFF_LINES: usize = 60;
+const MAX_DIFF_LINES: usize = 60;
 
 pub fn plan(plan: &Plan) -> String {
     let mut text = by_kind(&plan.changes);
@@ -99,7 +96,7 @@ fn by_kind(changes: &[PlannedChange]) -> String {
         let things = kinds.entry(change.subject.kind()).or_default();
         match change.subject {
             Subject::Machine | Subject::Node => {
-                things.extend(hosts.iter().map(|it| (&change.subject, Some(it))))
+                things.extend(hosts.iter().map(|host| (&change.subject, Some(host))))
             }
             _ => drop(things.insert((&change.subject, None))),
         }
@@ -186,8 +183,8 @@ fn indented(diff: &str, colour: bool) -> String {
             .find(|(mark, _)| colour && line.starts_with(*mark));
         painted(&format!("    {line}"), style.map(|(_, style)| style))
     };
-    let mut text: String = diff.lines().take(MOST_DIFF_LINES).map(line).collect();
-    if let more @ 1.. = diff.lines().skip(MOST_DIFF_LINES).count() {
+    let mut text: String = diff.lines().take(MAX_DIFF_LINES).map(line).collect();
+    if let more @ 1.. = diff.lines().skip(MAX_DIFF_LINES).count() {
         text += &format!("    ... and {more} more lines, which --json shows\n");
     }
     text

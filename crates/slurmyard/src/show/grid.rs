@@ -1,4 +1,4 @@
-//! A grid's nodesets, machines and requests, in words.
+//! Formats a grid's nodesets, machines and requests as text.
 
 use std::collections::BTreeMap;
 
@@ -8,22 +8,22 @@ use proto::demand::{Nodeset, Request, word};
 use super::table;
 use crate::console::harmless;
 
-const MOST_ROWS: usize = 30;
+const MAX_ROWS: usize = 30;
 
 pub fn status(status: &Status) -> String {
-    let row = |it: &Nodeset| {
+    let row = |nodeset: &Nodeset| {
         let counts = [
-            it.wanted,
-            it.leased,
-            it.starting,
-            it.ready,
-            it.busy,
-            it.leaving,
-            it.r#static + it.burst,
+            nodeset.wanted,
+            nodeset.leased,
+            nodeset.starting,
+            nodeset.ready,
+            nodeset.busy,
+            nodeset.leaving,
+            nodeset.r#static + nodeset.burst,
         ];
-        let mut cells = [it.name.clone()]
+        let mut cells = [nodeset.name.clone()]
             .into_iter()
-            .chain(counts.map(|it| it.to_string()));
+            .chain(counts.map(|count| count.to_string()));
         std::array::from_fn(|_| cells.next().unwrap_or_default())
     };
     let header = [
@@ -52,18 +52,18 @@ pub fn status(status: &Status) -> String {
 }
 
 fn requests(all: &[Request]) -> String {
-    let row = |it: &Request| {
+    let row = |request: &Request| {
         [
-            it.id.clone(),
-            word(it.kind),
-            it.nodeset.clone().unwrap_or_default(),
-            word(it.state),
-            format!("{} of {}", it.done, it.count),
-            it.failed.to_string(),
-            it.waiting_for.clone().unwrap_or_default(),
+            request.id.clone(),
+            word(request.kind),
+            request.nodeset.clone().unwrap_or_default(),
+            word(request.state),
+            format!("{} of {}", request.done, request.count),
+            request.failed.to_string(),
+            request.waiting_for.clone().unwrap_or_default(),
         ]
     };
-    let latest = all.iter().skip(all.len().saturating_sub(MOST_ROWS));
+    let latest = all.iter().skip(all.len().saturating_sub(MAX_ROWS));
     table(
         [
             "REQUEST",
@@ -85,30 +85,33 @@ pub fn recent(all: &[Request]) -> String {
     }
 }
 
-pub fn request(it: &Request) -> String {
-    let nodeset = it
+pub fn request(request: &Request) -> String {
+    let nodeset = request
         .nodeset
         .as_ref()
         .map(|name| format!(" of {name}"))
         .unwrap_or_default();
-    let (kind, state) = (word(it.kind), word(it.state).replace('_', " "));
+    let (kind, state) = (word(request.kind), word(request.state).replace('_', " "));
     let mut text = format!(
         "{} ({kind}{nodeset}) is {state}: {}.\n",
-        it.id,
-        deploy::grid::progress(it)
+        request.id,
+        deploy::grid::progress(request)
     );
     text.extend(
-        it.waiting_for
+        request
+            .waiting_for
             .iter()
             .map(|what| format!("  waiting for {what}\n")),
     );
     text.extend(
-        it.errors
+        request
+            .errors
             .iter()
             .map(|(why, count)| format!("  {count} failed: {why}\n")),
     );
     text.extend(
-        it.setbacks
+        request
+            .setbacks
             .iter()
             .map(|what| format!("  the cloud said: {what}\n")),
     );

@@ -1,19 +1,20 @@
-//! Results and failures, in words.
+//! Formats results and failures as text for the terminal.
 
 mod changes;
 pub mod grid;
 mod status;
 
-use deploy::Failure;
-use deploy::Removed;
+use deploy::{Failure, Removed};
 use host::BadRequest;
 use serde_json::json;
 
 pub use changes::{deployed, plan};
 pub use status::{explanation, status, table};
 
-use crate::Exit;
-use crate::console::{Terminal, harmless, has_colour};
+use crate::{
+    Exit,
+    console::{Terminal, harmless, has_colour},
+};
 
 pub fn failure(error: &anyhow::Error, terminal: &Terminal) -> Exit {
     let Some(problems) = error.downcast_ref::<spec::Problems>() else {

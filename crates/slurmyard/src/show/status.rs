@@ -1,10 +1,6 @@
-//! What `status` prints.
+//! Formats the output of `status` and `explain`.
 
-use deploy::Explanation;
-use deploy::Health;
-use deploy::HostStatus;
-use deploy::NodeStatus;
-use deploy::Status;
+use deploy::{Explanation, Health, HostStatus, NodeStatus, Status};
 
 use crate::console::harmless;
 
@@ -28,7 +24,7 @@ pub fn status(status: &Status) -> String {
             );
         }
         (Health::Up, _) => format!("{cluster} is up, at generation {generation}."),
-        // Its state could not be read.
+        // The cluster's state could not be read.
         (Health::Degraded, _) if *generation == 0 => format!("{cluster} is degraded."),
         (Health::Degraded, _) => format!("{cluster} is degraded, at generation {generation}."),
     };
@@ -81,23 +77,23 @@ pub fn status(status: &Status) -> String {
             status
                 .limitations
                 .iter()
-                .map(|it| format!("  {}: {}\n", it.what, it.why)),
+                .map(|limitation| format!("  {}: {}\n", limitation.what, limitation.why)),
         );
     }
     harmless(&text)
 }
 
-pub fn explanation(it: &Explanation) -> String {
+pub fn explanation(explanation: &Explanation) -> String {
     let mut text = format!(
         "{} of {} is {}. {}\n",
-        it.node, it.nodeset, it.state, it.why
+        explanation.node, explanation.nodeset, explanation.state, explanation.why
     );
-    if !it.jobs.is_empty() {
-        text += &format!("Jobs: {}\n", it.jobs.join(", "));
+    if !explanation.jobs.is_empty() {
+        text += &format!("Jobs: {}\n", explanation.jobs.join(", "));
     }
-    if let Some(machine) = &it.fleet.machine {
+    if let Some(machine) = &explanation.fleet.machine {
         let address = machine.address.as_deref().unwrap_or("no address");
-        let agent = if it.fleet.agent.is_some() {
+        let agent = if explanation.fleet.agent.is_some() {
             "answers"
         } else {
             "is silent"
@@ -109,12 +105,13 @@ pub fn explanation(it: &Explanation) -> String {
     }
     text += &table(
         ["TIME", "EVENT"],
-        it.history
+        explanation
+            .history
             .iter()
             .map(|event| [event.time.clone(), event.text.replace('\n', " ")])
             .collect(),
     );
-    if let Some(console) = &it.console {
+    if let Some(console) = &explanation.console {
         text += &format!(
             "\nThe console of its last failed machine ends:{}\n",
             host::command::last_lines(console)
@@ -138,7 +135,7 @@ fn host_row(host: &HostStatus) -> [String; 4] {
     ]
 }
 
-/// One row for nodes that are alike.
+/// A single row for nodes that are alike.
 fn node_row(nodes: &[NodeStatus]) -> [String; 6] {
     let Some(node) = nodes.first() else {
         return Default::default();

@@ -1,19 +1,26 @@
-//! Host Factory's JSON. Pure. Fields that are not known are left alone, since its releases add some.
+//! Converts between Host Factory's JSON and the demand API's types. Unknown fields are ignored, since new releases add
+//! fields.
 
-use std::collections::{HashMap, HashSet};
-use std::marker::PhantomData;
+use std::{
+    collections::{HashMap, HashSet},
+    marker::PhantomData,
+};
 
 use anyhow::Result;
 use proto::demand::{
     Item, ItemResult, Machine, MachineState, Nodeset, Request, RequestKind, RequestState, Returned,
     short_name,
 };
-use serde::Deserialize;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{
+    Deserialize,
+    de::{
+        Deserializer, MapAccess, SeqAccess, Visitor,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
+};
 use serde_json::{Value, json};
 
-/// A list, or its one member: IBM's pages show both.
+/// A list, or a single item without the list: IBM's pages show both forms.
 pub struct Several<T>(pub Vec<T>);
 
 // Not an untagged enum, whose mistakes lose their cause.
@@ -79,7 +86,7 @@ pub struct Asked {
     pub request_id: String,
 }
 
-/// It is known before the machine exists, and no namesake has it.
+/// An id that is known before the machine exists, and that differs between machines with the same name.
 fn machine_id(name: &str, lease: Option<&str>) -> String {
     lease.map_or(name.into(), |lease| format!("{lease}_{name}"))
 }
@@ -142,7 +149,7 @@ pub fn status(request: &Request) -> Value {
             "result": result,
             "status": status,
             "privateIpAddress": item.address.as_deref().unwrap_or_default(),
-            // Providers spell it both ways.
+            // Providers use both spellings of this key.
             "launchtime": launched,
             "launchTime": launched,
             "message": item.message.as_deref().unwrap_or_default(),
@@ -169,7 +176,8 @@ pub fn unknown_status(id: &str) -> Value {
     json!({"requestId": id, "status": "complete_with_error", "message": "there is no such request", "machines": []})
 }
 
-/// The leases that are broken or lost, and those of ours that Host Factory still counts though they are long gone.
+/// The leases that are broken or lost, and the cluster's machines that Host Factory still counts though they are long
+/// gone.
 pub fn return_requests(
     known: &KnownMachines,
     nodesets: &[Nodeset],

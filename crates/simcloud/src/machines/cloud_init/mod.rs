@@ -1,5 +1,4 @@
-//! A guest's first boot, from its config drive: by cloud-init if its image has that, or else by a
-//! stand-in that costs a small part of the time.
+//! Sets up a guest's first boot from a config drive. An image without cloud-init gets a much faster stand-in.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
@@ -23,7 +22,7 @@ pub struct Seed {
     pub user_data: Option<Vec<u8>>,
 }
 
-/// As much of `#cloud-config` as the stand-in knows. It refuses more, where ignoring it would mislead.
+/// The subset of `#cloud-config` that the stand-in supports. Other keys are refused, since ignoring them would mislead.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
@@ -45,7 +44,7 @@ struct File {
     permissions: Option<String>,
 }
 
-pub fn furnish(upper: &Path, image: &Path, seed: &Seed) -> Result<()> {
+pub fn install_guest_files(upper: &Path, image: &Path, seed: &Seed) -> Result<()> {
     let drive = upper.join(DRIVE);
     disk::make_dir(&drive, 0o755)?;
     put(&drive, "meta_data.json", &seed.meta_data.to_string(), 0o600)?;
@@ -134,7 +133,7 @@ fn files(seed: &Seed) -> Result<BTreeMap<String, (String, u32)>> {
         let within = path.trim_start_matches('/');
         let is_plain = Path::new(within)
             .components()
-            .all(|it| matches!(it, Component::Normal(_)));
+            .all(|component| matches!(component, Component::Normal(_)));
         ensure!(is_plain, "`write_files` has the odd path {path}");
         let mode = u32::from_str_radix(permissions.as_deref().unwrap_or("644"), 8)?;
         files.insert(within.into(), (content, mode & 0o777));

@@ -1,4 +1,4 @@
-//! Google's metadata server.
+//! Simulates Compute Engine's metadata server for the sandbox machines.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use crate::service::Shared;
 const LONGEST_WAIT: u64 = 3600;
 const PAUSE: Duration = Duration::from_millis(100);
 
-pub fn inform(shared: &Shared<Compute>, guest: &Guest, request: &Request) -> Response {
+pub fn answer_metadata(shared: &Shared<Compute>, guest: &Guest, request: &Request) -> Response {
     let mut response = answer(shared, guest, request);
     response.headers.push(("Metadata-Flavor", "Google".into()));
     response
@@ -57,10 +57,10 @@ fn answer(shared: &Shared<Compute>, guest: &Guest, request: &Request) -> Respons
     let mut value = look();
     if is_set("wait_for_change")
         && parameter("last_etag")
-            .is_none_or(|last| value.as_ref().is_some_and(|it| tag(it) == last))
+            .is_none_or(|last| value.as_ref().is_some_and(|value| tag(value) == last))
     {
         let seconds = parameter("timeout_sec")
-            .and_then(|it| it.parse().ok())
+            .and_then(|seconds| seconds.parse().ok())
             .unwrap_or(LONGEST_WAIT);
         let (first, deadline) = (
             value.clone(),

@@ -1,4 +1,4 @@
-//! What a VM of Google's has in it and around it.
+//! Compute Engine's guest environment: the files in a VM, and the metadata server.
 
 mod metadata;
 
@@ -8,12 +8,12 @@ use anyhow::Result;
 use host::disk;
 use providers::sandbox::guests::GATEWAY;
 
-pub use self::metadata::inform;
+pub use self::metadata::answer_metadata;
 use super::environment::{enable, put};
 
 const AGENT: &str = "/usr/libexec/simcloud-guest";
 
-pub fn furnish(upper: &Path) -> Result<()> {
+pub fn install_guest_files(upper: &Path) -> Result<()> {
     let put = |path: &str, text: &str, mode| put(upper, path, text, mode);
     let sshd = disk::read_text(upper.join("etc/ssh/sshd_config"))?;
     put(

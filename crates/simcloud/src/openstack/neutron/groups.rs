@@ -13,7 +13,7 @@ use crate::openstack::{OpenStack, lists};
 const RULES: &str = "security-group-rules";
 
 /// What makes a rule the same as another. Neutron takes no range and all ranges to be alike.
-fn meaning(rule: &Value) -> [Value; 7] {
+fn rule_identity(rule: &Value) -> [Value; 7] {
     let keys = [
         "direction",
         "ethertype",
@@ -25,7 +25,7 @@ fn meaning(rule: &Value) -> [Value; 7] {
     ];
     keys.map(|key| {
         Some(&rule[key])
-            .filter(|it| !it.text().ends_with("/0"))
+            .filter(|value| !value.text().ends_with("/0"))
             .cloned()
             .unwrap_or_default()
     })
@@ -39,20 +39,20 @@ fn ports(rule: &Value) -> (Option<i64>, Option<i64>) {
 }
 
 impl OpenStack {
-    pub(in crate::openstack) fn give_default_group(&mut self) {
+    pub(in crate::openstack) fn add_default_group(&mut self) {
         let (id, mut group) = (self.new_id(), blank("security-groups"));
         overlay(
             &mut group,
             &json!({"id": id, "name": "default", "description": "Default security group"}),
         );
         self.keep("security-groups", group);
-        self.give_rules(&json!({"security_group_id": id, "direction": "egress"}));
-        self.give_rules(
+        self.add_rules(&json!({"security_group_id": id, "direction": "egress"}));
+        self.add_rules(
             &json!({"security_group_id": id, "direction": "ingress", "remote_group_id": id}),
         );
     }
 
-    pub(super) fn give_egress_rules(&mut self, group: &Value) -> Result<()> {
+    pub(super) fn add_egress_rules(&mut self, group: &Value) -> Result<()> {
         if group["name"] == "default" {
             return refuse_as(
                 409,
@@ -61,11 +61,11 @@ impl OpenStack {
             );
         }
         self.claim("security_group_rule", 2)?;
-        self.give_rules(&json!({"security_group_id": group["id"], "direction": "egress"}));
+        self.add_rules(&json!({"security_group_id": group["id"], "direction": "egress"}));
         Ok(())
     }
 
-    fn give_rules(&mut self, fields: &Value) {
+    fn add_rules(&mut self, fields: &Value) {
         for family in ["IPv4", "IPv6"] {
             let mut rule = blank(RULES);
             overlay(&mut rule, fields);
@@ -125,7 +125,7 @@ impl OpenStack {
                 });
             let is_of_family = address
                 .parse()
-                .is_ok_and(|it: IpAddr| it.is_ipv4() == (most == 32));
+                .is_ok_and(|address: IpAddr| address.is_ipv4() == (most == 32));
             let Some(bits) = bits.ok().filter(|bits| is_of_family && *bits <= most) else {
                 let why = format!(
                     "Conflicting value ethertype {} for CIDR {prefix}",
@@ -137,7 +137,7 @@ impl OpenStack {
         }
         match self
             .rules_of(rule["security_group_id"].text())
-            .find(|other| meaning(other) == meaning(rule))
+            .find(|other| rule_identity(other) == rule_identity(rule))
         {
             Some(twin) => refuse_as(
                 409,
@@ -156,7 +156,7 @@ impl OpenStack {
         groups.try_for_each(|id| self.visible("security-groups", id.text()).map(drop))
     }
 
-    /// Other groups' rules that name it go too.
+    /// Also deletes other groups' rules that refer to this group.
     pub(super) fn empty_group(&mut self, id: &str) -> Result<()> {
         if self.visible("security-groups", id)?["name"] == "default" {
             return refuse_as(
@@ -193,7 +193,9 @@ impl OpenStack {
         rules.any(|rule| {
             let (first, last) = ports(rule);
             rule["direction"] == "ingress"
-                && rule["protocol"].as_str().is_none_or(|it| it == "tcp")
+                && rule["protocol"]
+                    .as_str()
+                    .is_none_or(|protocol| protocol == "tcp")
                 && (first.unwrap_or(1)..=last.unwrap_or(65535)).contains(&number.into())
         })
     }

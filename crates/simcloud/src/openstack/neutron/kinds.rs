@@ -1,4 +1,4 @@
-//! Neutron's collections: what a client may set in each, and what is there otherwise.
+//! Neutron's collections: the fields that a client may set in each, and the defaults.
 
 use serde_json::{Value, json};
 
@@ -8,9 +8,9 @@ use crate::openstack::store::overlay;
 
 pub struct Kind {
     pub collection: &'static str,
-    /// The key of a body, and the name of its quota.
+    /// The key of a body, and the name of the collection's quota.
     pub singular: &'static str,
-    /// Its name in errors.
+    /// The resource's name in errors.
     pub title: &'static str,
     pub at_creation: &'static [Field],
     pub later: &'static [Field],
@@ -139,7 +139,7 @@ impl Kind {
         KINDS.iter().find(|kind| kind.collection == collection)
     }
 
-    /// It has every field.
+    /// A document with every field at the default value.
     pub fn blank(&self) -> Value {
         let mut blank = json!({"id": null, "description": "", "project_id": PROJECT_ID, "tenant_id": PROJECT_ID,
             "tags": [], "revision_number": 0, "created_at": null, "updated_at": null});

@@ -1,4 +1,4 @@
-//! Networks, and all that is on them. Every collection takes the same five calls.
+//! Neutron, the network service. Every collection takes the same five calls: create, list, show, update and delete.
 
 mod groups;
 mod kinds;
@@ -72,7 +72,10 @@ impl OpenStack {
 
     fn visible(&self, collection: &str, id: &str) -> Result<&Value> {
         let title = Kind::of(collection).map_or("Resource", |kind| kind.title);
-        match self.find(collection, id).filter(|it| is_visible(it)) {
+        match self
+            .find(collection, id)
+            .filter(|resource| is_visible(resource))
+        {
             Some(found) => Ok(found),
             None => refuse_as(
                 404,
@@ -101,9 +104,11 @@ impl OpenStack {
         if let Some((key, _)) = filters().find(|(key, _)| blank.get(key).is_none()) {
             return refuse(400, format!("['{key}'] is invalid attribute for filtering"));
         }
-        let visible = self.all(kind.collection).filter(|it| is_visible(it));
+        let visible = self
+            .all(kind.collection)
+            .filter(|resource| is_visible(resource));
         let all = visible
-            .map(|it| self.show_network_resource(kind.collection, it))
+            .map(|resource| self.show_network_resource(kind.collection, resource))
             .collect();
         self.list(call, &kind.collection.replace('-', "_"), all, |document| {
             let passes = |key: &String| {
@@ -140,13 +145,13 @@ impl OpenStack {
             "routers" => self.check_gateway(&document["external_gateway_info"])?,
             "ports" => self.complete_port(&mut document, asked)?,
             "floatingips" => self.complete_floating_ip(&mut document)?,
-            "security-groups" => self.give_egress_rules(&document)?,
+            "security-groups" => self.add_egress_rules(&document)?,
             "security-group-rules" => self.complete_rule(&mut document)?,
             _ => {}
         }
         self.keep(collection, document);
         if collection == "subnets" {
-            self.give_dhcp_port(&id)?;
+            self.add_dhcp_port(&id)?;
         }
         Ok(id)
     }
@@ -193,7 +198,7 @@ impl OpenStack {
 }
 
 fn wrapped<'a>(call: &'a Call, kind: &Kind, fields: &[schema::Field]) -> Result<&'a Value> {
-    let Some(asked) = call.body.get(kind.singular).filter(|it| it.is_object()) else {
+    let Some(asked) = call.body.get(kind.singular).filter(|body| body.is_object()) else {
         return refuse(
             400,
             format!("Unable to find '{}' in request body", kind.singular),
@@ -202,10 +207,12 @@ fn wrapped<'a>(call: &'a Call, kind: &Kind, fields: &[schema::Field]) -> Result<
     let mut own = asked.clone();
     // Every kind takes these.
     let common = ["description", "project_id", "tenant_id"].map(|key| own.drop_field(key));
-    if common
-        .iter()
-        .any(|it| !it.is_null() && it.as_str().is_none_or(|text| text.chars().count() > 255))
-    {
+    if common.iter().any(|project| {
+        !project.is_null()
+            && project
+                .as_str()
+                .is_none_or(|text| text.chars().count() > 255)
+    }) {
         return refuse(
             400,
             "Invalid input for description. Reason: it must be a string of at most 255 characters.",

@@ -18,10 +18,10 @@ pub fn range(subnet: &Value) -> Option<Ipv4Net> {
 }
 
 impl OpenStack {
-    pub(in crate::openstack) fn give_network(&mut self, given: &Network) -> Result<()> {
+    pub(in crate::openstack) fn seed_network(&mut self, given: &Network) -> Result<()> {
         let made = self.create_network_resource("networks", &json!({"name": given.name}))?;
         let mut network = self.visible("networks", &made)?.clone();
-        // A file may name it by its id.
+        // A cluster file may name the network by id.
         if is_uuid(&given.name) {
             self.forget("networks", &made);
             network["id"] = given.name.as_str().into();
@@ -31,15 +31,17 @@ impl OpenStack {
         let subnet = self.create_network_resource("subnets", &subnet)?;
         if given.is_external {
             let owner = json!({"project_id": "admin", "tenant_id": "admin"});
-            self.edit("subnets", &subnet, |it| overlay(it, &owner));
-            self.edit("networks", &id, |it| overlay(it, &owner));
-            self.edit("networks", &id, |it| it["router:external"] = true.into());
+            self.edit("subnets", &subnet, |subnet| overlay(subnet, &owner));
+            self.edit("networks", &id, |network| overlay(network, &owner));
+            self.edit("networks", &id, |network| {
+                network["router:external"] = true.into()
+            });
             return Ok(());
         }
         let external = self
             .all("networks")
-            .find(|it| it["router:external"] == true);
-        let gateway = external.map(|it| json!({"network_id": it["id"]}));
+            .find(|network| network["router:external"] == true);
+        let gateway = external.map(|network| json!({"network_id": network["id"]}));
         let router = json!({"name": given.name, "external_gateway_info": gateway});
         let router = self.create_network_resource("routers", &router)?;
         self.add_interface(&router, &subnet).map(drop)
@@ -64,7 +66,7 @@ impl OpenStack {
         if let Some(bad) = subnet["dns_nameservers"]
             .items()
             .iter()
-            .find(|it| it.text().parse::<std::net::IpAddr>().is_err())
+            .find(|nameserver| nameserver.text().parse::<std::net::IpAddr>().is_err())
         {
             return refuse(
                 400,
@@ -73,7 +75,9 @@ impl OpenStack {
                 ),
             );
         }
-        let siblings = self.all("subnets").filter(|it| it["network_id"] == network);
+        let siblings = self
+            .all("subnets")
+            .filter(|sibling| sibling["network_id"] == network);
         if siblings
             .filter_map(range)
             .any(|other| crate::range::overlap(other, own))
@@ -88,28 +92,28 @@ impl OpenStack {
         Ok(())
     }
 
-    /// It is in the project's list of ports, and goes with its subnet.
-    pub(super) fn give_dhcp_port(&mut self, id: &str) -> Result<()> {
+    /// The DHCP port is in the project's list of ports, and is deleted with the subnet.
+    pub(super) fn add_dhcp_port(&mut self, id: &str) -> Result<()> {
         let (subnet, since) = (self.visible("subnets", id)?, self.counter);
         if is_true(&subnet["enable_dhcp"]) {
             let port = json!({"network_id": subnet["network_id"], "fixed_ips": [{"subnet_id": id}],
                 "security_groups": [], "device_id": "dhcp", "device_owner": DHCP, "status": "ACTIVE"});
-            // With no room for it, the subnet stands all the same.
+            // The subnet is created even if the DHCP port gets no address.
             let _ = self.create_network_resource("ports", &port);
-            self.give_since(since);
+            self.mark_seeded_since(since);
         }
         Ok(())
     }
 
-    /// Removes what Neutron put on it, unless more is there.
+    /// Removes Neutron's own ports from a subnet, unless the subnet has other ports.
     pub(super) fn empty_subnet(&mut self, id: &str) -> Result<()> {
-        let is_on_it = |port: &&Value| {
+        let is_on_subnet = |port: &&Value| {
             port["fixed_ips"]
                 .items()
                 .iter()
-                .any(|it| it["subnet_id"] == id)
+                .any(|fixed_ip| fixed_ip["subnet_id"] == id)
         };
-        let ports = Vec::from_iter(self.all("ports").filter(is_on_it).cloned());
+        let ports = Vec::from_iter(self.all("ports").filter(is_on_subnet).cloned());
         if ports.iter().any(|port| port["device_owner"] != DHCP) {
             let why = format!(
                 "Unable to complete operation on subnet {id}: One or more ports have an IP allocation from this subnet."

@@ -1,4 +1,4 @@
-//! Ports, floating IPs, and who has which address.
+//! Neutron's ports and floating IPs, and the allocation of addresses.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -16,7 +16,7 @@ use crate::openstack::store::overlay;
 use crate::range;
 
 impl OpenStack {
-    /// One that names no security groups gets the project's default one.
+    /// A port that names no security groups gets the project's default group.
     pub(super) fn complete_port(&mut self, port: &mut Value, asked: &Value) -> Result<()> {
         let network = port["network_id"].text().to_owned();
         if self.visible("networks", &network)?["project_id"] != PROJECT_ID {
@@ -34,7 +34,7 @@ impl OpenStack {
         }
         port["fixed_ips"] = wanted
             .iter()
-            .map(|it| self.lease(&network, it))
+            .map(|fixed_ip| self.lease(&network, fixed_ip))
             .collect::<Result<_>>()?;
         let id = port["id"].text();
         port["mac_address"] = format!("fa:16:3e:{}:{}:{}", &id[..2], &id[2..4], &id[4..6]).into();
@@ -43,29 +43,34 @@ impl OpenStack {
 
     /// A `subnet_id` and an `ip_address` on the network, as far as `wanted` has them.
     fn lease(&mut self, network: &str, wanted: &Value) -> Result<Value> {
-        let ports = self.all("ports").filter(|it| it["network_id"] == network);
+        let ports = self
+            .all("ports")
+            .filter(|port| port["network_id"] == network);
         let fixed = ports
-            .flat_map(|it| it["fixed_ips"].items())
-            .map(|it| &it["ip_address"]);
+            .flat_map(|port| port["fixed_ips"].items())
+            .map(|fixed_ip| &fixed_ip["ip_address"]);
         let floating = self
             .all("floatingips")
-            .filter(|it| it["floating_network_id"] == network);
-        let taken = fixed.chain(floating.map(|it| &it["floating_ip_address"]));
-        let taken: BTreeSet<Ipv4Addr> = taken.filter_map(|it| it.text().parse().ok()).collect();
+            .filter(|floating| floating["floating_network_id"] == network);
+        let taken = fixed.chain(floating.map(|floating| &floating["floating_ip_address"]));
+        let taken: BTreeSet<Ipv4Addr> = taken
+            .filter_map(|address| address.text().parse().ok())
+            .collect();
         let address = wanted["ip_address"].as_str();
         let holds = |range: Ipv4Net| {
-            address.is_none_or(|it| {
-                range::parse(it).is_some_and(|one| one.prefix_len() == 32 && range.contains(&one))
+            address.is_none_or(|address| {
+                range::parse(address)
+                    .is_some_and(|one| one.prefix_len() == 32 && range.contains(&one))
             })
         };
         let found = self
             .all("subnets")
-            .filter(|it| it["network_id"] == network)
+            .filter(|subnet| subnet["network_id"] == network)
             .find_map(|subnet| {
                 let is_named = wanted.get("subnet_id").is_none_or(|id| *id == subnet["id"]);
                 Some((
                     subnet["id"].text().to_owned(),
-                    range(subnet).filter(|it| is_named && holds(*it))?,
+                    range(subnet).filter(|range| is_named && holds(*range))?,
                 ))
             });
         let Some((subnet, range)) = found else {
@@ -75,7 +80,10 @@ impl OpenStack {
             return refuse_as(400, "InvalidIpForNetwork", why);
         };
         if let Some(address) = address {
-            if address.parse().is_ok_and(|it| taken.contains(&it)) {
+            if address
+                .parse()
+                .is_ok_and(|address| taken.contains(&address))
+            {
                 return refuse_as(
                     409,
                     "IpAddressAlreadyAllocated",
@@ -84,7 +92,7 @@ impl OpenStack {
             }
             return Ok(json!({"subnet_id": subnet, "ip_address": address}));
         }
-        // The search goes on where it stopped, so that an address is not used again at once.
+        // The search resumes after the last allocation, so that an address is not reused at once.
         let (last, usable) = (
             self.last_leases.entry(subnet.clone()).or_default(),
             range::size(range) - 3,
@@ -108,7 +116,7 @@ impl OpenStack {
         self.edit("ports", id, |port| overlay(port, &fields));
     }
 
-    /// Its floating IP stays, and is still paid for.
+    /// The port's floating IP stays, and is still billed.
     pub(in crate::openstack) fn drop_port(&mut self, id: &str) {
         for floating in self.ids_with("floatingips", "port_id", id) {
             self.edit("floatingips", &floating, dissociate);
@@ -124,7 +132,7 @@ impl OpenStack {
         Ok(())
     }
 
-    /// Fills in what follows from its `port_id`.
+    /// Fills in the fields that follow from a floating IP's `port_id`.
     pub(super) fn associate(&self, floating: &mut Value) -> Result<()> {
         let Some(id) = floating["port_id"].as_str() else {
             dissociate(floating);

@@ -72,10 +72,12 @@ impl OpenStack {
                 format!("Router {id} has no interface on subnet {subnet}"),
             );
         };
-        let floating = self.all("floatingips").filter(|it| it["router_id"] == id);
+        let floating = self
+            .all("floatingips")
+            .filter(|floating| floating["router_id"] == id);
         if floating
-            .map(|it| self.document("ports", &it["port_id"]))
-            .any(|it| it["fixed_ips"][0]["subnet_id"] == subnet)
+            .map(|floating| self.document("ports", &floating["port_id"]))
+            .any(|port| port["fixed_ips"][0]["subnet_id"] == subnet)
         {
             let why = format!(
                 "Router interface for subnet {subnet} on router {id} cannot be deleted, as it is required by one or more floating IPs."
@@ -90,8 +92,8 @@ impl OpenStack {
         let attached = self.interfaces().filter(|(_, other)| *other == subnet);
         let mut routers = attached.map(|(port, _)| self.document("routers", &port["device_id"]));
         routers
-            .find(|it| it["external_gateway_info"]["network_id"] == external)
-            .map(|it| &it["id"])
+            .find(|router| router["external_gateway_info"]["network_id"] == external)
+            .map(|router| &router["id"])
     }
 
     pub(super) fn check_external(&self, network: &str) -> Result<()> {

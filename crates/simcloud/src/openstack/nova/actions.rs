@@ -1,9 +1,9 @@
-//! The calls about one server.
+//! Nova's calls on an existing server: actions, metadata, volume attachments and deletion.
 
 use serde_json::{Value, json};
 
 use super::create::check_metadata;
-use super::life::{Server, State, Task, Volume};
+use super::lifecycle::{Server, State, Task, Volume};
 use crate::http::Response;
 use crate::json::Json;
 use crate::openstack::OpenStack;
@@ -36,7 +36,7 @@ const ATTACHMENT: &[Field] = &[
 const REIMAGES_VOLUMES: u32 = 93;
 const CONSOLE_BYTES: usize = 100 << 10;
 const SETTLED: &[State] = &[State::Active, State::Stopped, State::Error];
-const SOUND: &[State] = &[State::Active, State::Stopped];
+const ACTIVE_OR_STOPPED: &[State] = &[State::Active, State::Stopped];
 
 impl Server {
     fn check_unlocked(&self) -> Result<()> {
@@ -96,7 +96,7 @@ impl Server {
             .ceil_char_boundary(self.console.len().saturating_sub(CONSOLE_BYTES));
         let all: Vec<&str> = self.console[start..].split('\n').collect();
         let lines = lines
-            .and_then(|it| usize::try_from(it).ok())
+            .and_then(|count| usize::try_from(count).ok())
             .unwrap_or(usize::MAX);
         reply(
             200,
@@ -132,7 +132,7 @@ impl OpenStack {
             ("GET", ["metadata"]) => reply(200, json!({"metadata": server.metadata})),
             ("POST" | "PUT", ["metadata"]) => {
                 schema::check("body", &call.body, METADATA, call.version)?;
-                server.check_state("update metadata", SOUND)?;
+                server.check_state("update metadata", ACTIVE_OR_STOPPED)?;
                 let mut metadata = if verb == "PUT" {
                     json!({})
                 } else {
@@ -157,7 +157,7 @@ impl OpenStack {
         self.servers.get_mut(id).map(change);
     }
 
-    /// Asking again does not hasten it.
+    /// A repeated call does not speed up the deletion.
     fn delete_server(&mut self, call: &Call, id: &str, task: Task) -> Result<()> {
         let server = &self.servers[id];
         server.check_unlocked()?;
@@ -201,12 +201,12 @@ impl OpenStack {
         reply(202, Value::Null)
     }
 
-    /// The new image shows at once, whatever comes of it. New metadata takes the place of the old.
+    /// The server shows the new image at once, even if the rebuild fails. New metadata replaces the old.
     fn rebuild(&mut self, call: &Call, id: &str) -> Result<Response> {
         let (asked, server) = (call.wrapped("rebuild", REBUILD)?, &self.servers[id]);
         server.check_idle("rebuild", SETTLED)?;
-        let root = server.volumes.iter().find(|it| it.is_root);
-        let size = root.and_then(|it| self.find("volumes", &it.id)?["size"].as_u64());
+        let root = server.volumes.iter().find(|volume| volume.is_root);
+        let size = root.and_then(|volume| self.find("volumes", &volume.id)?["size"].as_u64());
         let image = self.usable_image(asked["imageRef"].text(), &server.flavor, size)?;
         let keeps_root = image.is_on_volume && call.version < REIMAGES_VOLUMES;
         if keeps_root && image.id != server.image.id {
@@ -254,13 +254,13 @@ impl OpenStack {
                 let all = server
                     .volumes
                     .iter()
-                    .map(|it| show(&it.id, &device(&it.id)));
+                    .map(|volume| show(&volume.id, &device(&volume.id)));
                 reply(200, json!({"volumeAttachments": Vec::from_iter(all)}))
             }
             ("POST", []) => {
                 let asked = call.wrapped("volumeAttachment", ATTACHMENT)?;
                 let (volume, device) = (asked["volumeId"].text(), server.next_device());
-                server.check_idle("attach_volume", SOUND)?;
+                server.check_idle("attach_volume", ACTIVE_OR_STOPPED)?;
                 self.check_free(volume)?;
                 // Ironic's driver can't, which only the volume's return to `available` shows.
                 match call.is_doomed || server.flavor.is_bare_metal {
@@ -268,8 +268,8 @@ impl OpenStack {
                     false => self.attach_volume(volume, id, &device, "attaching"),
                 }
                 let goes_with_server = is_true(&asked["delete_on_termination"]);
-                self.change(id, |it| {
-                    it.volumes.push(Volume {
+                self.change(id, |server| {
+                    server.volumes.push(Volume {
                         id: volume.into(),
                         is_root: false,
                         goes_with_server,
@@ -281,8 +281,12 @@ impl OpenStack {
                 )
             }
             ("DELETE", [volume]) => {
-                server.check_idle("detach_volume", SOUND)?;
-                match server.volumes.iter().find(|it| it.id == *volume) {
+                server.check_idle("detach_volume", ACTIVE_OR_STOPPED)?;
+                match server
+                    .volumes
+                    .iter()
+                    .find(|attached| attached.id == *volume)
+                {
                     None => {
                         return refuse(
                             404,

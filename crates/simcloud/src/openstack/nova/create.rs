@@ -1,8 +1,8 @@
-//! What Nova checks before it accepts a server. Whether a host has room is found out later.
+//! Validates and accepts a request to create a server. The scheduler checks capacity later.
 
 use serde_json::{Value, json};
 
-use super::life::{Image, Server, State, Task, Volume};
+use super::lifecycle::{Image, Server, State, Task, Volume};
 use crate::http::Response;
 use crate::json::Json;
 use crate::openstack::call::{Call, reply};
@@ -74,7 +74,7 @@ fn hostname(name: &str) -> String {
     let dashed = name.to_lowercase().replace([' ', '_', '.'], "-");
     let plain = dashed
         .chars()
-        .filter(|it| it.is_ascii_alphanumeric() || *it == '-');
+        .filter(|character| character.is_ascii_alphanumeric() || *character == '-');
     plain.take(63).collect::<String>().trim_matches('-').into()
 }
 
@@ -116,7 +116,7 @@ impl OpenStack {
         self.claim("ram", flavor.ram_mb)?;
         volumes
             .iter()
-            .for_each(|it| self.set_volume(&it.id, "reserved"));
+            .for_each(|volume| self.set_volume(&volume.id, "reserved"));
         let (id, name) = (self.new_id(), asked["name"].text());
         let server = Server {
             id: id.clone(),
@@ -175,7 +175,7 @@ impl OpenStack {
         }
     }
 
-    /// An image that can boot with this flavor, from its own disk or from a volume of so many GiB.
+    /// An image that can boot with this flavor, from the flavor's disk or from a volume of so many GiB.
     pub(super) fn usable_image(
         &self,
         id: &str,
@@ -217,13 +217,13 @@ impl OpenStack {
             asked["block_device_mapping_v2"].items(),
         );
         let is_local = |disk: &Value| disk["destination_type"] == "local";
-        if disks.iter().any(|it| {
-            it["source_type"] == "image" && is_local(it) && (named.is_empty() || !is_root(it))
+        if disks.iter().any(|disk| {
+            disk["source_type"] == "image" && is_local(disk) && (named.is_empty() || !is_root(disk))
         }) {
             return invalid_disks("Mapping image to local is not supported.");
         }
-        // A lone data volume needs the image's own entry beside it.
-        match Vec::from_iter(disks.iter().filter(|it| is_root(it)))[..] {
+        // A lone data volume also needs an entry for the image.
+        match Vec::from_iter(disks.iter().filter(|disk| is_root(disk)))[..] {
             [] if named.is_empty() && disks.is_empty() => refuse(400, "Missing imageRef attribute"),
             [] if disks.is_empty() => self.usable_image(named, flavor, None),
             [root] if is_local(root) => self.usable_image(named, flavor, None),
@@ -242,15 +242,17 @@ impl OpenStack {
         }
     }
 
-    /// Those that exist, and those that are to be made.
+    /// The existing volumes to attach, and the volumes to create.
     fn wanted_volumes(&self, asked: &Value) -> Result<(Vec<Volume>, Vec<Value>)> {
         let (mut existing, mut new) = (Vec::<Volume>::new(), Vec::new());
         let disks = asked["block_device_mapping_v2"].items().iter();
-        for disk in disks.filter(|it| it["destination_type"] == "volume") {
+        for disk in disks.filter(|disk| disk["destination_type"] == "volume") {
             let goes_with_server = is_true(&disk["delete_on_termination"]);
             if disk["source_type"] == "volume" {
                 let id = disk["uuid"].text().to_owned();
-                if self.find("volumes", &id).is_none() || existing.iter().any(|it| it.id == id) {
+                if self.find("volumes", &id).is_none()
+                    || existing.iter().any(|volume| volume.id == id)
+                {
                     return invalid_disks(&format!("failed to get volume {id}."));
                 }
                 self.check_free(&id)?;
@@ -263,7 +265,7 @@ impl OpenStack {
             }
             let kind = disk["volume_type"].as_str();
             if let Some(kind) =
-                kind.filter(|it| !self.settings.volume_types.iter().any(|known| known == it))
+                kind.filter(|kind| !self.settings.volume_types.iter().any(|known| known == kind))
             {
                 return refuse(400, format!("Volume type {kind} could not be found."));
             }
@@ -274,7 +276,10 @@ impl OpenStack {
     }
 
     pub(super) fn check_free(&self, volume: &str) -> Result<()> {
-        match self.find("volumes", volume).map(|it| it["status"].text()) {
+        match self
+            .find("volumes", volume)
+            .map(|volume| volume["status"].text())
+        {
             Some("available") => Ok(()),
             Some(status) => refuse(
                 400,
@@ -286,7 +291,7 @@ impl OpenStack {
         }
     }
 
-    /// Each is a port's `id`, or the fields of one that Nova is to make.
+    /// Each entry is a port's `id`, or the fields of a port that Nova must create.
     fn wanted_ports(&self, asked: &Value, version: u32) -> Result<Vec<Value>> {
         let group = |asked: &Value| {
             let name = asked["name"].text();

@@ -1,15 +1,15 @@
-//! Servers, and the flavors, zones and key pairs that they are made with.
+//! Nova, the compute service: servers, flavors, availability zones and key pairs.
 
 mod actions;
 mod create;
-mod life;
+mod lifecycle;
 mod view;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-pub use self::life::{Server, Task};
+pub use self::lifecycle::{Server, Task};
 use super::call::{Call, reply};
 use super::error::{Refusal, Result, refuse};
 use super::keystone::USER_ID;
@@ -26,7 +26,7 @@ const KEY_PAIR: &[Field] = &[
 ];
 
 impl Flavor {
-    /// Not its name, so that a client which mixes them up is found out.
+    /// Differs from the flavor's name, to expose a client that confuses the two.
     fn id(&self) -> String {
         format!("{:.12}", host::disk::digest(self.name.as_bytes()))
     }
@@ -72,7 +72,11 @@ impl OpenStack {
                 )
             }
             ("GET", ["flavors", "detail"]) => {
-                let all = self.settings.flavors.iter().map(|it| it.show(call.version));
+                let all = self
+                    .settings
+                    .flavors
+                    .iter()
+                    .map(|flavor| flavor.show(call.version));
                 self.list(call, "flavors", all.collect(), |_| true)
             }
             ("GET", ["flavors", id]) => reply(
@@ -91,7 +95,11 @@ impl OpenStack {
     }
 
     fn flavor(&self, id: &str, status: u16) -> Result<&Flavor> {
-        let found = self.settings.flavors.iter().find(|it| it.id() == id);
+        let found = self
+            .settings
+            .flavors
+            .iter()
+            .find(|flavor| flavor.id() == id);
         found.ok_or_else(|| Refusal::new(status, format!("Flavor {id} could not be found.")))
     }
 
@@ -105,7 +113,7 @@ impl OpenStack {
             ("GET", [_]) => {
                 let all = self
                     .all("keypairs")
-                    .map(|it| json!({"keypair": without_id(it)}));
+                    .map(|key_pair| json!({"keypair": without_id(key_pair)}));
                 reply(200, json!({"keypairs": Vec::from_iter(all)}))
             }
             ("POST", [_]) => {
@@ -114,7 +122,7 @@ impl OpenStack {
                 let signs = if call.version < 92 { "_- " } else { "_- @." };
                 if !name
                     .chars()
-                    .all(|it| it.is_ascii_alphanumeric() || signs.contains(it))
+                    .all(|character| character.is_ascii_alphanumeric() || signs.contains(character))
                 {
                     return refuse(
                         400,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use super::life::{Server, State};
+use super::lifecycle::{Server, State};
 use crate::http::Response;
 use crate::json::Json;
 use crate::openstack::call::Call;
@@ -46,7 +46,7 @@ impl OpenStack {
             Some(id) => match self
                 .servers
                 .get(id)
-                .map(|it| &it.serial)
+                .map(|server| &server.serial)
                 .or(self.deleted_servers.get(id))
             {
                 Some(serial) => *serial,
@@ -56,7 +56,7 @@ impl OpenStack {
         let is_wanted = |server: &&Server| {
             let is = |key, value: &str| {
                 call.parameter(key)
-                    .is_none_or(|it| it.eq_ignore_ascii_case(value))
+                    .is_none_or(|wanted| wanted.eq_ignore_ascii_case(value))
             };
             server.is_listed()
                 && server.serial < before
@@ -87,9 +87,9 @@ impl OpenStack {
             id, flavor, image, ..
         } = server;
         let linked = |kind, id: &str| json!({"id": id, "links": links(origin, kind, id)});
-        let volumes = server.volumes.iter().map(|it| match version {
-            ..3 => json!({"id": it.id}),
-            _ => json!({"id": it.id, "delete_on_termination": it.goes_with_server}),
+        let volumes = server.volumes.iter().map(|volume| match version {
+            ..3 => json!({"id": volume.id}),
+            _ => json!({"id": volume.id, "delete_on_termination": volume.goes_with_server}),
         });
         let mut shown = json!({
             "id": id, "name": server.name, "status": server.status(), "tenant_id": PROJECT_ID, "user_id": USER_ID,
@@ -126,7 +126,7 @@ impl OpenStack {
         shown
     }
 
-    /// By network's name. They are hidden while it builds.
+    /// The server's addresses by network name, which are hidden while the server builds.
     fn addresses(&self, server: &Server) -> Value {
         let mut all = json!({});
         let ports = server
@@ -138,12 +138,13 @@ impl OpenStack {
             let fixed = port["fixed_ips"]
                 .items()
                 .iter()
-                .map(|it| entry("fixed", &it["ip_address"]));
+                .map(|fixed_ip| entry("fixed", &fixed_ip["ip_address"]));
             let floating = self
                 .all("floatingips")
-                .filter(|it| it["port_id"] == port["id"]);
-            let both =
-                fixed.chain(floating.map(|it| entry("floating", &it["floating_ip_address"])));
+                .filter(|floating| floating["port_id"] == port["id"]);
+            let both = fixed.chain(
+                floating.map(|floating| entry("floating", &floating["floating_ip_address"])),
+            );
             let name = self.document("networks", &port["network_id"])["name"].text();
             all[name] = all[name].items().iter().cloned().chain(both).collect();
         }

@@ -25,8 +25,8 @@ fn the_daemon_has_a_credential_of_its_own_which_no_server_or_plan_holds() {
     let requests = rig.cloud.requests();
     let sent = requests
         .iter()
-        .filter(|it| !it.target.starts_with("/identity"));
-    let mut public = String::from_iter(sent.map(|it| it.body.to_string()));
+        .filter(|request| !request.target.starts_with("/identity"));
+    let mut public = String::from_iter(sent.map(|request| request.body.to_string()));
     public += &serde_json::to_string(&daemon.plan.cloud).unwrap();
     assert!(public.contains("user_data") && !public.contains(&first));
     public += &std::fs::read_to_string(credential(&rig)).unwrap();

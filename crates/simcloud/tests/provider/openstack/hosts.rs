@@ -47,24 +47,29 @@ fn up_makes_everything_once_and_down_keeps_only_the_data() {
     rig.down(&cluster, false).unwrap();
     let volumes = rig.inventory();
     assert!(
-        volumes.len() == 4 && volumes.iter().all(|it| it.starts_with("volumes/")),
+        volumes.len() == 4 && volumes.iter().all(|path| path.starts_with("volumes/")),
         "{volumes:?}"
     );
     let requests = rig.cloud.requests();
     let stops = requests
         .iter()
-        .filter(|it| it.body.get("os-stop").is_some());
+        .filter(|request| request.body.get("os-stop").is_some());
     assert_eq!(stops.count(), 2, "the hosts with data are shut down first");
 
     rig.up(&cluster);
-    assert!(volumes.iter().all(|it| rig.inventory().contains(it)) && rig.all("volumes").len() == 4);
+    assert!(
+        volumes
+            .iter()
+            .all(|volume| rig.inventory().contains(volume))
+            && rig.all("volumes").len() == 4
+    );
     rig.down(&cluster, true).unwrap();
     assert_eq!(rig.inventory(), [""; 0]);
 }
 
 #[test]
 fn down_leaves_another_cluster_and_finds_what_is_soft_deleted() {
-    let rig = Rig::with(|it| it.soft_deletes = true);
+    let rig = Rig::with(|settings| settings.soft_deletes = true);
     let keys = "network = 'private'\naccess = 'internal'\n[nodesets.cpu]\nburst = 2";
     create(&rig.up(&named("demo-2", keys)), 0..2);
     let (others, cluster) = (rig.inventory(), named("demo", keys));
@@ -98,7 +103,14 @@ fn a_reply_that_is_lost_makes_nothing_twice() {
     for rig in [&rig, &calm] {
         rig.up(&plain());
     }
-    assert_eq!(rig.cloud.requests().iter().filter(|it| it.lost).count(), 14);
+    assert_eq!(
+        rig.cloud
+            .requests()
+            .iter()
+            .filter(|request| request.lost)
+            .count(),
+        14
+    );
     assert_eq!(
         rig.inventory().len(),
         calm.inventory().len(),
@@ -122,7 +134,7 @@ fn a_new_image_is_a_rebuild_and_a_new_flavor_a_new_server() {
         Vec::from_iter(
             rig.inventory()
                 .into_iter()
-                .filter(|it| !it.starts_with("servers/")),
+                .filter(|path| !path.starts_with("servers/")),
         )
     };
     rig.up(&with(""));
@@ -157,7 +169,7 @@ fn a_new_image_is_a_rebuild_and_a_new_flavor_a_new_server() {
     assert_eq!(
         requests
             .iter()
-            .filter(|it| it.body.get("rebuild").is_some())
+            .filter(|request| request.body.get("rebuild").is_some())
             .count(),
         2
     );
@@ -165,7 +177,7 @@ fn a_new_image_is_a_rebuild_and_a_new_flavor_a_new_server() {
     rig.up(&with("machine_type = 'm1.large'\nboot_disk_size = '30GiB'"));
     let replaced = rig.get("servers", "demo-ctl");
     assert!(replaced["id"] != first["id"] && replaced["addresses"] == first["addresses"]);
-    assert!(kept.iter().all(|it| lasting().contains(it)) && attached(&rig, "demo-ctl") == 4);
+    assert!(kept.iter().all(|path| lasting().contains(path)) && attached(&rig, "demo-ctl") == 4);
     rig.down(&cluster, true).unwrap();
     assert_eq!(rig.inventory(), [""; 0]);
 }
@@ -203,9 +215,9 @@ fn rules_volumes_and_hosts_follow_the_file() {
     let sources = rig
         .all("security-group-rules")
         .into_iter()
-        .filter(|it| it["port_range_min"] == 22);
+        .filter(|rule| rule["port_range_min"] == 22);
     assert_eq!(
-        Vec::from_iter(sources.map(|it| it["remote_ip_prefix"].clone())),
+        Vec::from_iter(sources.map(|rule| rule["remote_ip_prefix"].clone())),
         ["192.0.2.0/24"]
     );
     rig.refuses(&plain(), "can't shrink");

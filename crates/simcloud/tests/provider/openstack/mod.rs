@@ -1,4 +1,4 @@
-//! The OpenStack provider.
+//! Tests of the OpenStack provider, and their shared fixtures.
 
 mod access;
 mod hosts;
@@ -27,7 +27,7 @@ struct Rig {
     login: String,
 }
 
-/// `provider` and `nodes` go on inside those tables, and `hosts` inside that of the login host.
+/// `provider` and `nodes` are appended to those tables, and `hosts` to the login host's table.
 fn file(provider: &str, hosts: &str, nodes: &str) -> Cluster {
     named(
         "demo",
@@ -167,20 +167,20 @@ impl Rig {
     fn all(&self, collection: &str) -> Vec<Value> {
         let all = self.cloud.inventory().into_iter();
         let own = all.filter(|(path, _)| path.split('/').next() == Some(collection));
-        own.map(|(_, it)| it).collect()
+        own.map(|(_, resource)| resource).collect()
     }
 
     fn names(&self, collection: &str) -> Vec<String> {
         sorted(
             self.all(collection)
                 .iter()
-                .map(|it| it["name"].as_str().unwrap().to_owned()),
+                .map(|resource| resource["name"].as_str().unwrap().to_owned()),
         )
     }
 
     fn get(&self, collection: &str, name: &str) -> Value {
         let mut all = self.all(collection).into_iter();
-        all.find(|it| it["name"] == name)
+        all.find(|resource| resource["name"] == name)
             .unwrap_or_else(|| panic!("there is no {name}"))
     }
 
@@ -188,7 +188,7 @@ impl Rig {
         self.cloud
             .requests()
             .iter()
-            .filter(|it| it.method == method)
+            .filter(|request| request.method == method)
             .count()
     }
 
@@ -198,6 +198,6 @@ impl Rig {
             .lock()
             .unwrap()
             .iter()
-            .any(|it| it.contains(words))
+            .any(|note| note.contains(words))
     }
 }

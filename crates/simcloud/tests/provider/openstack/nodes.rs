@@ -1,4 +1,4 @@
-//! What the daemon asks for.
+//! The node operations that the daemon asks of the OpenStack provider.
 
 use std::collections::BTreeSet;
 
@@ -8,23 +8,27 @@ use super::*;
 
 fn nodes(rig: &Rig) -> Vec<String> {
     let mut names = rig.names("servers");
-    names.retain(|it| it.contains("-cpu-"));
+    names.retain(|name| name.contains("-cpu-"));
     names
 }
 
 #[test]
 fn nodes_come_and_go_and_leave_no_port_or_volume() {
-    let rig = Rig::with(|it| it.soft_deletes = true);
+    let rig = Rig::with(|settings| settings.soft_deletes = true);
     let daemon = rig.up(&file("", "", "boot_disk_size = '20GiB'"));
     let before = rig.inventory();
     assert_eq!(create(&daemon, 0..7).done, daemon.pool().nodes[..7]);
     let machines = daemon.list();
-    let addresses = BTreeSet::from_iter(machines.iter().filter_map(|it| it.address.as_ref()));
+    let addresses = BTreeSet::from_iter(
+        machines
+            .iter()
+            .filter_map(|machine| machine.address.as_ref()),
+    );
     assert_eq!(addresses.len(), 7);
-    let is_right = |it: &Machine| {
-        it.state == MachineState::Running
-            && it.template == daemon.pool().template
-            && !it.can_rebuild
+    let is_right = |machine: &Machine| {
+        machine.state == MachineState::Running
+            && machine.template == daemon.pool().template
+            && !machine.can_rebuild
     };
     assert!(machines.iter().all(is_right), "{machines:?}");
 
@@ -48,12 +52,12 @@ fn a_boot_volume_that_nova_gave_up_on_goes_with_its_server() {
     assert!(failure.reason.contains("did not finish"), "{failure:?}");
     assert_eq!(rig.inventory(), before);
 
-    // Likewise if the daemon is gone before it sees the failure.
+    // Likewise if the daemon stops before seeing the failure.
     (daemon
         .cloud
         .advance(&intent(Work::Create(daemon.launch(0..1)))))
     .unwrap();
-    daemon.list_until(|all| all.iter().any(|it| it.trouble.is_some()));
+    daemon.list_until(|all| all.iter().any(|machine| machine.trouble.is_some()));
     rig.down(&cluster, true).unwrap();
     assert_eq!(rig.inventory(), empty);
 }
@@ -113,9 +117,9 @@ fn a_shortage_names_its_choice_and_leaves_no_failed_server() {
     let dropped = smaller
         .list()
         .into_iter()
-        .filter(|it| it.template != smaller.pool().template);
+        .filter(|machine| machine.template != smaller.pool().template);
     assert_eq!(
-        Vec::from_iter(dropped.map(|it| it.choice.machine_type)),
+        Vec::from_iter(dropped.map(|machine| machine.choice.machine_type)),
         ["m1.large"]
     );
 }
@@ -143,7 +147,7 @@ fn bare_metal_is_given_time_and_is_withdrawn_with_its_job() {
 
 #[test]
 fn several_batches_of_nodes_are_made_and_removed() {
-    let rig = Rig::with(|it| it.page_size = 1000);
+    let rig = Rig::with(|settings| settings.page_size = 1000);
     let cluster = named("demo", "[nodesets.cpu]\nburst = 600");
     let daemon = rig.up(&cluster);
     assert_eq!(create(&daemon, 0..600).done.len(), 600);
@@ -162,7 +166,7 @@ fn a_rebuild_keeps_the_address_gives_a_new_id_and_is_done_once() {
     let old = daemon.list();
     assert!(
         old.iter()
-            .all(|it| it.can_rebuild && it.template != daemon.pool().template)
+            .all(|machine| machine.can_rebuild && machine.template != daemon.pool().template)
     );
     let work = intent(Work::Rebuild(old.clone()));
     rig.misbehave("rebuild", 1, Misbehaviour::LoseReply);
@@ -174,9 +178,9 @@ fn a_rebuild_keeps_the_address_gives_a_new_id_and_is_done_once() {
     let rebuilds = Vec::from_iter(
         requests
             .iter()
-            .filter(|it| it.body.get("rebuild").is_some()),
+            .filter(|request| request.body.get("rebuild").is_some()),
     );
-    assert!(rebuilds.len() == 2 && rebuilds.iter().any(|it| it.lost));
+    assert!(rebuilds.len() == 2 && rebuilds.iter().any(|request| request.lost));
     let new = daemon.list();
     for (old, new) in old.iter().zip(&new) {
         assert!(
@@ -249,7 +253,7 @@ fn a_retired_image_blocks_nothing_but_new_nodes() {
         daemon
             .list()
             .iter()
-            .all(|it| it.template == daemon.pool().template)
+            .all(|machine| machine.template == daemon.pool().template)
     );
     let failure = create(&daemon, 2..3).failure.unwrap();
     assert_eq!(
@@ -285,7 +289,7 @@ fn a_dropped_flavor_is_made_again_with_the_latest_script() {
     let requests = rig.cloud.requests();
     let scripts = requests
         .iter()
-        .filter_map(|it| it.body.pointer("/server/user_data"));
+        .filter_map(|request| request.body.pointer("/server/user_data"));
     let scripts = Vec::from_iter(scripts.rev());
     assert!(scripts[0] == scripts[1] && scripts[1] != scripts[2]);
     let dropped = providers::dropped_template(&earlier.pool().template, &earlier.pool().choices[0]);

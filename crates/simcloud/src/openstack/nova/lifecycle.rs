@@ -1,4 +1,4 @@
-//! A server's states, and the steps between them, which come after the call that began them.
+//! A server's lifecycle: the states, and the tasks that change them asynchronously after an API call.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -41,32 +41,32 @@ pub enum Task {
 #[derive(Serialize, Deserialize)]
 pub struct Server {
     pub id: String,
-    /// Later servers have higher ones.
+    /// Increases with each new server.
     pub serial: u64,
     pub name: String,
     pub hostname: String,
     pub description: Value,
     pub flavor: Flavor,
     pub image: Image,
-    /// The name of its key pair, and the key as it was then.
+    /// The key pair's name, and the public key when the server was created.
     pub key: Option<(String, String)>,
     pub metadata: Value,
     pub tags: Value,
     pub user_data: Option<String>,
     pub has_config_drive: bool,
-    /// The one that was asked for, until it has a host.
+    /// The requested zone, until the server has a host.
     pub zone: Option<String>,
     pub has_host: bool,
     pub created: u64,
     pub launched: Option<u64>,
-    /// Ports and volumes that it is still to get.
+    /// Ports and volumes that the server has yet to get.
     pub wanted_ports: Vec<Value>,
     pub wanted_volumes: Vec<Value>,
     pub ports: Vec<Port>,
     pub volumes: Vec<Volume>,
     pub state: State,
     pub task: Option<Task>,
-    /// Its task is to fail.
+    /// The server's current task will fail.
     pub is_doomed: bool,
     pub fault: Option<Value>,
     /// Oldest first.
@@ -78,9 +78,9 @@ pub struct Server {
     pub has_live_machine: bool,
     pub shutdown_deadline: u64,
     pub boots: u32,
-    /// How many new roots it has had.
+    /// How many times the root disk has been replaced.
     pub rebuilds: u32,
-    /// Its rebuild leaves its root volume as it is.
+    /// The rebuild leaves the server's root volume unchanged.
     pub keeps_root: bool,
     pub console: String,
 }
@@ -90,14 +90,14 @@ pub struct Image {
     pub id: String,
     /// Kept, since the image may go.
     pub name: String,
-    /// It was copied to a volume, from which the server boots.
+    /// The image was copied to a volume, from which the server boots.
     pub is_on_volume: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Port {
     pub id: String,
-    /// Nova made it, and deletes it with the server.
+    /// Nova created the port, and deletes the port with the server.
     pub is_novas: bool,
 }
 
@@ -126,7 +126,7 @@ impl Server {
         self.state != State::SoftDelete
     }
 
-    /// Its console starts afresh.
+    /// Also clears the server's console.
     pub fn power_on(&mut self) {
         (self.state, self.is_on, self.is_hung) = (State::Active, true, false);
         self.boots += 1;
@@ -149,13 +149,13 @@ impl Server {
     }
 
     pub fn next_device(&self) -> String {
-        let others = self.volumes.iter().filter(|it| !it.is_root).count();
+        let others = self.volumes.iter().filter(|volume| !volume.is_root).count();
         format!("/dev/vd{}", char::from(b'b' + others.min(24) as u8))
     }
 }
 
 impl OpenStack {
-    /// `action` is its name in the server's history.
+    /// `action` is the task's name in the server's history.
     pub(in crate::openstack) fn begin(
         &mut self,
         id: &str,
@@ -184,14 +184,14 @@ impl OpenStack {
             return;
         };
         match self.step(&mut server) {
-            Ok(true) => return self.bury(server),
+            Ok(true) => return self.finish_deletion(server),
             Ok(false) => {}
             Err(refusal) => server.fail(self.now, &refusal.message),
         }
         self.servers.insert(id.into(), server);
     }
 
-    /// Says whether that is the end of it.
+    /// Advances the server's task, and returns whether the server is gone.
     fn step(&mut self, server: &mut Server) -> Result<bool> {
         let Some(task) = server.task else {
             return Ok(false);
@@ -200,7 +200,7 @@ impl OpenStack {
             return refuse(500, "The hypervisor reported an internal error.");
         }
         if server.has_live_machine {
-            // Its report of being off brings the next step forward.
+            // The machine's report of being off brings the next step forward.
             server.is_on &= self.now < server.shutdown_deadline;
             self.plan(&server.id, 1000);
             return Ok(false);
@@ -233,7 +233,7 @@ impl OpenStack {
         Ok(false)
     }
 
-    /// Finds it a host, and gives it its ports and volumes.
+    /// Finds a host for the server, and attaches the ports and volumes.
     fn schedule(&mut self, server: &mut Server) -> Result<()> {
         let zones = server
             .zone
@@ -262,13 +262,13 @@ impl OpenStack {
         for wanted in std::mem::take(&mut server.wanted_volumes) {
             let id = self
                 .create_volume(&wanted["volume"])
-                .or_else(|it| refuse(500, format!("{aborted}: {}", it.message)))?;
+                .or_else(|error| refuse(500, format!("{aborted}: {}", error.message)))?;
             let (is_root, goes_with_server) = (
                 wanted["is_root"] == true,
                 wanted["goes_with_server"] == true,
             );
-            self.edit("volumes", &id, |it| {
-                it["bootable"] = is_root.to_string().into()
+            self.edit("volumes", &id, |volume| {
+                volume["bootable"] = is_root.to_string().into()
             });
             if let Some(milliseconds) = self.faults.image_copy_ms.filter(|_| is_root) {
                 self.set_volume(&id, "downloading");
@@ -303,14 +303,14 @@ impl OpenStack {
         Ok(())
     }
 
-    /// Another server may have taken the port since this one was accepted.
+    /// Another server may have taken the port since this server was accepted.
     fn bind_port(&mut self, wanted: &Value, server: &Server) -> Option<Port> {
         let is_novas = wanted["id"].is_null();
         let id = match is_novas {
             true => self.create_network_resource("ports", wanted).ok()?,
             false => self
                 .find("ports", wanted["id"].text())
-                .filter(|it| it["device_id"] == "")?["id"]
+                .filter(|port| port["device_id"] == "")?["id"]
                 .text()
                 .into(),
         };
@@ -322,7 +322,7 @@ impl OpenStack {
         Some(Port { id, is_novas })
     }
 
-    fn bury(&mut self, server: Server) {
+    fn finish_deletion(&mut self, server: Server) {
         for port in &server.ports {
             match port.is_novas {
                 true => self.drop_port(&port.id),

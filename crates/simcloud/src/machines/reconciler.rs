@@ -1,4 +1,4 @@
-//! Keeps one machine doing what its VM says.
+//! A thread for each simulated VM, which boots, stops and probes the sandbox machine to match the VM's state.
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
@@ -16,14 +16,14 @@ use providers::sandbox::LEAST_BOOT_DELAY;
 use providers::sandbox::guests::{Guests, REBOOT, Wiring};
 
 use super::{Files, Guest, Hypervisor, PAUSE, Power, Roots, environment, folders, machine_name};
-use crate::service::{Shared, complain};
+use crate::service::{Shared, log_error};
 
 const BY_ID: &str = "/dev/disk/by-id";
-/// Where a machine has every disk, so that plugging one in needs only a link.
+/// Every disk is visible here in each machine, so attaching a disk needs only a link.
 const ALL_DISKS: &str = "/dev/simcloud-disks";
 const PROBE: Duration = Duration::from_secs(1);
 
-struct Keeper<C> {
+struct Reconciler<C> {
     shared: Arc<Shared<C>>,
     guests: Arc<Guests>,
     guest: Guest,
@@ -51,7 +51,7 @@ pub fn start(
         Some(Power::On { boot, .. }) if guests.is_alive(&name) => Some(boot),
         _ => None,
     };
-    let keeper = Keeper {
+    let reconciler = Reconciler {
         shared,
         guests,
         guest,
@@ -65,25 +65,25 @@ pub fn start(
         serial_read: 0,
         probed: Instant::now(),
     };
-    thread::Builder::new().spawn(move || keeper.run())?;
+    thread::Builder::new().spawn(move || reconciler.run())?;
     Ok(())
 }
 
-impl<C: Hypervisor> Keeper<C> {
+impl<C: Hypervisor> Reconciler<C> {
     fn run(mut self) {
         while let Some(power) = self.shared.with(|cloud| cloud.power(&self.guest)) {
             if let Err(error) = self.step(power) {
                 let text = format!("simcloud: {error:#}\n");
                 self.shared
                     .with(|cloud| cloud.report_output(&self.guest, &text));
-                complain(Err(error.context(self.name.clone())));
-                complain(self.turn_off());
+                log_error(Err(error.context(self.name.clone())));
+                log_error(self.turn_off());
                 thread::sleep(PROBE);
             }
             self.read_serial();
             thread::sleep(PAUSE);
         }
-        complain(
+        log_error(
             self.cut_power()
                 .and_then(|()| self.guests.remove(&self.name)),
         );
@@ -103,7 +103,7 @@ impl<C: Hypervisor> Keeper<C> {
                             disk::read_text(self.guests.console(&self.name))?.trim()
                         )
                     }
-                    // The next step boots it, if it is still to be on.
+                    // The next step boots the machine, if the VM should still be on.
                     _ => {
                         thread::sleep(LEAST_BOOT_DELAY);
                         self.boot = None;
@@ -111,7 +111,7 @@ impl<C: Hypervisor> Keeper<C> {
                     }
                 }
             }
-            Power::On { hung, .. } => self.tend(hung),
+            Power::On { hung, .. } => self.monitor(hung),
             Power::ShuttingDown if is_alive => {
                 self.has_heard = self.has_heard
                     || self.guests.leader(&self.name).is_some()
@@ -127,7 +127,7 @@ impl<C: Hypervisor> Keeper<C> {
     }
 
     fn cut_power(&mut self) -> Result<()> {
-        // It may not have reached its cgroup yet.
+        // The runner may not have joined the machine's cgroup yet.
         if let Some(mut runner) = self.runner.take() {
             runner.kill()?;
             runner.wait()?;
@@ -159,8 +159,8 @@ impl<C: Hypervisor> Keeper<C> {
         let (_, root) =
             root.context("the rehearsal has no image; run `slurmyard up --rehearse`")?;
         let site_keys = self.guest.is_on_site.then(|| self.guests.keys());
-        let furnish = |upper: &_| {
-            environment::furnish(
+        let install_guest_files = |upper: &_| {
+            environment::install_guest_files(
                 upper,
                 &root.path,
                 self.guest.name(),
@@ -169,10 +169,10 @@ impl<C: Hypervisor> Keeper<C> {
             )?;
             match site_keys {
                 Some(_) => Ok(()),
-                None => C::furnish(&self.shared, &self.guest, upper, &root.path),
+                None => C::install_guest_files(&self.shared, &self.guest, upper, &root.path),
             }
         };
-        self.guests.create(&self.name, root, furnish)?;
+        self.guests.create(&self.name, root, install_guest_files)?;
 
         let mut serial = OpenOptions::new()
             .create(true)
@@ -205,7 +205,7 @@ impl<C: Hypervisor> Keeper<C> {
         self.guests.dir(&self.name).join("by-id")
     }
 
-    /// Makes the links to its disks match its VM's, and says whether it is a VM that has such links.
+    /// Makes the machine's disk links match the VM's disks, and returns whether the VM has such links.
     fn plug(&mut self) -> Result<bool> {
         let Some(wanted) = self.shared.with(|cloud| cloud.plugged(&self.guest)) else {
             return Ok(false);
@@ -228,7 +228,7 @@ impl<C: Hypervisor> Keeper<C> {
         Ok(true)
     }
 
-    fn tend(&mut self, hung: bool) -> Result<()> {
+    fn monitor(&mut self, hung: bool) -> Result<()> {
         self.plug()?;
         if !self.is_settled && self.guests.leader(&self.name).is_some() {
             self.is_settled = true;
@@ -241,9 +241,10 @@ impl<C: Hypervisor> Keeper<C> {
             return Ok(());
         }
         self.probed = Instant::now();
-        let target = self.shared.with(|it| {
-            it.checked_port(&self.guest)
-                .and_then(|port| Some((it.shape(&self.guest)?.address, port)))
+        let target = self.shared.with(|cloud| {
+            cloud
+                .checked_port(&self.guest)
+                .and_then(|port| Some((cloud.shape(&self.guest)?.address, port)))
         });
         if let Some(target) = target {
             let answers = self

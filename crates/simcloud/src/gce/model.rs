@@ -1,4 +1,4 @@
-//! The Compute API as a cloud that can be served.
+//! Implements [`crate::model::Model`] for the Compute API, so that [`crate::Simcloud`] can serve the API.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

@@ -1,45 +1,49 @@
-//! Visits the machines, and gathers what they, Slurm and the daemon say.
+//! Collects the evidence for a diagnosis from the machines, Slurm and the daemon.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use fleet::{Condition, MachineState};
-use host::command::{Output, Run, quoted};
-use host::session::Session;
-use host::{disk, parallel};
+use host::{
+    command::{Output, Run, quoted},
+    disk, parallel,
+    session::Session,
+};
 use proto::daemon::{Request, Status};
 use providers::MachineInfo;
 use roles::Secrets;
 use slurm::client::Node;
 use spec::Role;
 
-use super::diagnosis::{Case, Patient, Visit};
-use super::examine::{self, LONGEST, Order, Outcome};
-use crate::Context;
-use crate::readiness::{is_broken, is_off};
-use crate::scheduler::{Scheduler, ask_daemon};
-use crate::shell;
-use crate::state::{AppliedMachine, State};
+use super::diagnosis::{Evidence, MachineResult, Reply};
+use super::examine::{self, Checks, EXAMINATION_TIMEOUT, Outcome};
+use crate::{
+    Context,
+    readiness::{is_broken, is_off},
+    scheduler::{Scheduler, ask_daemon},
+    shell,
+    state::{AppliedMachine, State},
+};
 
 /// So that a large cluster does not exhaust the controller.
-const AT_ONCE: usize = 32;
+const MAX_PARALLEL: usize = 32;
 
-const REGISTRATION: Duration = Duration::from_secs(15);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Rounds<'a> {
+pub struct Collector<'a> {
     pub context: Context<'a>,
     pub control_name: &'a str,
     pub control: &'a Session,
     pub state: &'a State,
-    /// Those that the operator reaches directly.
+    /// The machines that the operator reaches directly.
     direct: HashMap<&'a str, &'a MachineInfo>,
     /// Empty unless `fleet` is good.
     status: Status,
     fleet: Outcome,
 }
 
-impl<'a> Rounds<'a> {
+impl<'a> Collector<'a> {
     pub fn begin(
         context: Context<'a>,
         machines: &'a [MachineInfo],
@@ -60,30 +64,33 @@ impl<'a> Rounds<'a> {
             control_name,
             control,
             state,
-            direct: machines.iter().map(|it| (&*it.name, it)).collect(),
+            direct: machines
+                .iter()
+                .map(|machine| (&*machine.name, machine))
+                .collect(),
             status,
             fleet,
         }
     }
 
-    pub fn make(&self, only: &[String]) -> Case {
+    pub fn collect(&self, only: &[String]) -> Evidence {
         let only = HashSet::<&String>::from_iter(only);
         let is_chosen = |name: &String| only.is_empty() || only.contains(name);
         let (nodes, hosts): (Vec<_>, Vec<_>) =
-            (self.state.applied.machines.iter()).partition(|it| it.roles.is_empty());
+            (self.state.applied.machines.iter()).partition(|machine| machine.roles.is_empty());
         let addresses = hosts
             .iter()
-            .map(|it| (it.name.clone(), it.internal_address.clone()));
+            .map(|host| (host.name.clone(), host.internal_address.clone()));
         let digest = |key| disk::digest(&self.state.secrets.get(key).0);
-        let mut case = Case {
+        let mut evidence = Evidence {
             control: self.control_name.into(),
             addresses: addresses.collect(),
             munge_key: digest(Secrets::MUNGE),
             authority: digest(Secrets::CA_CERTIFICATE),
-            bad_copy: self.state.bad_copy.clone().filter(|it| it.is_damage()),
+            bad_copy: self.state.bad_copy.clone().filter(|copy| copy.is_damage()),
             borrowed: (self.state.applied.machines.iter())
-                .filter(|it| it.is_pushed && self.context.provider.borrows_machines())
-                .map(|it| it.name.clone())
+                .filter(|machine| machine.is_pushed && self.context.provider.borrows_machines())
+                .map(|machine| machine.name.clone())
                 .collect(),
             has_all_nodes: only.is_empty(),
             held_by_audit: Vec::new(),
@@ -93,61 +100,68 @@ impl<'a> Rounds<'a> {
             fleet: self.fleet.clone().map(|()| self.status.clone()),
             nodes: Ok(Vec::new()),
             partitions: Vec::new(),
-            patients: Vec::new(),
+            machines: Vec::new(),
         };
-        self.examine(&hosts, &mut case);
-        if case.controller_answers() {
+        self.examine(&hosts, &mut evidence);
+        if evidence.controller_answers() {
             let scheduler = Scheduler::on_control(self.control);
             let mut ask = || -> Result<_> {
                 let nodes = registered_nodes(&scheduler, &is_chosen)?;
-                case.partitions = scheduler.client().partitions()?;
-                case.held_by_audit = scheduler.held_by_audit()?;
+                evidence.partitions = scheduler.client().partitions()?;
+                evidence.held_by_audit = scheduler.held_by_audit()?;
                 Ok(nodes)
             };
-            case.nodes = ask().map_err(|it| format!("{it:#}"));
+            evidence.nodes = ask().map_err(|it| format!("{it:#}"));
         }
-        let listed = case.nodes.iter().flatten();
-        let serving = listed.filter(|it| it.state.is_responding() && !is_off(it));
-        let serving = HashSet::<&str>::from_iter(serving.map(|it| it.name.as_str()));
-        // One that is starting or leaving has nothing to say.
+        let listed = evidence.nodes.iter().flatten();
+        let serving = listed.filter(|node| node.state.is_responding() && !is_off(node));
+        let serving = HashSet::<&str>::from_iter(serving.map(|node| node.name.as_str()));
+        // A node that is starting or leaving can't be examined.
         let is_up = |name: &str| {
-            let agent = self.status.nodes.get(name).and_then(|it| it.agent.as_ref());
-            let has_joined = agent.map_or(serving.contains(name), |it| *it != Condition::SettingUp);
+            let agent = self
+                .status
+                .nodes
+                .get(name)
+                .and_then(|report| report.agent.as_ref());
+            let has_joined = agent.map_or(serving.contains(name), |condition| {
+                *condition != Condition::SettingUp
+            });
             has_joined && self.address_of_node(name).is_some()
         };
         let is_wanted =
-            |it: &&AppliedMachine| is_chosen(&it.name) && (it.is_pushed || is_up(&it.name));
+            |node: &&AppliedMachine| is_chosen(&node.name) && (node.is_pushed || is_up(&node.name));
         let nodes = Vec::from_iter(nodes.into_iter().filter(is_wanted));
-        self.examine(&nodes, &mut case);
-        case
+        self.examine(&nodes, &mut evidence);
+        evidence
     }
 
-    fn examine(&self, machines: &[&AppliedMachine], case: &mut Case) {
+    fn examine(&self, machines: &[&AppliedMachine], evidence: &mut Evidence) {
         let has_slurm = self.has_slurm();
-        for some in machines.chunks(AT_ONCE) {
-            let names = Vec::from_iter(some.iter().map(|it| &it.name));
+        for batch in machines.chunks(MAX_PARALLEL) {
+            let names = Vec::from_iter(batch.iter().map(|machine| &machine.name));
             let what = format!("examining {}", slurm::hostlist::short_list(&names));
             self.context.console.progress(None, &what);
-            // Made afresh, so that none expires on a long round.
+            // Made afresh, so that no credential expires on a large cluster.
             let credential = Run::new(["munge", "--no-input", "--restrict-uid=0"]);
             let credential = self.control.stdout(&credential).ok();
-            let patients = parallel::map(some, |machine| {
+            let results = parallel::map(batch, |machine| {
                 let is_client = machine.nodeset.is_some()
                     || machine.roles.contains(&Role::Login)
                     || machine.roles.contains(&Role::Control);
                 let is_client = is_client && has_slurm;
-                let order = Order {
-                    names: case.addresses.keys().cloned().collect(),
+                let checks = Checks {
+                    names: evidence.addresses.keys().cloned().collect(),
                     credential: credential.clone().filter(|_| is_client),
                     asks_controller: is_client,
                     asks_accounting: is_client && machine.name == self.control_name,
                 };
-                Patient {
+                MachineResult {
                     name: machine.name.clone(),
-                    visit: (self.visit(&machine.name, &order)).map_err(|it| format!("{it:#}")),
+                    reply: (self.examine_machine(&machine.name, &checks))
+                        .map_err(|it| format!("{it:#}")),
                 }
             });
-            case.patients.extend(patients);
+            evidence.machines.extend(results);
         }
     }
 
@@ -162,23 +176,26 @@ impl<'a> Rounds<'a> {
         machine.address.as_deref().filter(|_| is_up)
     }
 
-    fn visit(&self, machine: &str, order: &Order) -> Result<Visit> {
+    fn examine_machine(&self, machine: &str, checks: &Checks) -> Result<Reply> {
         let argv = [host::BINARY, "internal", "examine"];
-        let (sent, output) = self.run(machine, &argv, &serde_json::to_vec(order)?)?;
+        let (sent, output) = self.run(machine, &argv, &serde_json::to_vec(checks)?)?;
         let received = examine::now();
         ensure!(output.code == 0, "{}", output.last_words().trim());
-        Ok(Visit {
+        Ok(Reply {
             sent,
             received,
             found: serde_json::from_str(&output.stdout).context("a bad reply")?,
         })
     }
 
-    /// Gives also when, by our clock, it was sent.
+    /// Also returns when the command was sent, by the operator's clock.
     pub fn run(&self, machine: &str, argv: &[&str], input: &[u8]) -> Result<(f64, Output)> {
         let send = |session: &Session, run: Run| {
             let sent = examine::now();
-            Ok((sent, session.output(&run.stdin(input).timeout(LONGEST))?))
+            Ok((
+                sent,
+                session.output(&run.stdin(input).timeout(EXAMINATION_TIMEOUT))?,
+            ))
         };
         if machine == self.control_name {
             return send(self.control, Run::new(argv));
@@ -192,7 +209,7 @@ impl<'a> Rounds<'a> {
                 )
             }
             (info, _) => {
-                ensure!(info.is_none_or(|it| it.running), "it is stopped");
+                ensure!(info.is_none_or(|info| info.running), "it is stopped");
                 send(&self.context.provider.session(machine)?, Run::new(argv))
             }
         }
@@ -207,9 +224,9 @@ fn registered_nodes(
     let began = Instant::now();
     loop {
         let mut nodes = scheduler.client().nodes()?;
-        nodes.retain(|it| is_chosen(&it.name));
-        let is_awaited = |it: &Node| it.reason.is_none() && is_broken(it);
-        if !nodes.iter().any(is_awaited) || began.elapsed() > REGISTRATION {
+        nodes.retain(|node| is_chosen(&node.name));
+        let is_awaited = |node: &Node| node.reason.is_none() && is_broken(node);
+        if !nodes.iter().any(is_awaited) || began.elapsed() > REGISTRATION_TIMEOUT {
             return Ok(nodes);
         }
         std::thread::sleep(Duration::from_secs(1));
