@@ -240,7 +240,7 @@ impl Session {
             .send((serde_json::to_string(&Numbered(number, request))? + "\n").into());
         let mut first = Some(replies.recv_timeout(REPORT_WAIT_AFTER));
         if matches!(first, Some(Err(RecvTimeoutError::Timeout))) {
-            progress("waiting for an answer");
+            progress("waiting for the machine to answer");
             first = None;
         }
         loop {

@@ -122,7 +122,7 @@ pub fn plan(
     let changes = Vec::from_iter(is_stale.then(|| {
         host::Change::new(
             host::Action::Change,
-            host::Subject::Resource("the sandbox's recipe for nodes".into()),
+            host::Subject::Resource("the sandbox's node template".into()),
         )
     }));
     Ok((!pools.is_empty()).then_some(FleetPlan {

@@ -139,7 +139,7 @@ fn save(
     {
         state.safety_copy = Some(backup::safety_copy(context, control_name, control).context(
             "no host was replaced, since no backup could be made. Mend that first; or run `slurmyard down` and \
-             `slurmyard up`, which give every host a new root and keep the data",
+             `slurmyard up`, which reinstall every host and keep the data",
         )?);
     }
     if names.iter().any(|name| name == control_name) {

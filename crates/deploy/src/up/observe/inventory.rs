@@ -330,7 +330,7 @@ fn add_reinstalls(names: &[String], existing: &[MachineInfo], plan: &mut Machine
                 .retain(|(host, change)| host != name || change.action != Action::Start);
             let change = Change::new(Action::Change, Subject::Machine).cost(Cost::Replace);
             plan.changes
-                .push((name.clone(), change.detail("it gets a new root")));
+                .push((name.clone(), change.detail("it is reinstalled from its image")));
         }
     }
 }
