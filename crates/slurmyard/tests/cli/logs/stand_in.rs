@@ -113,7 +113,8 @@ fn exchange(shared: &Mutex<StandIn>, mut stream: TcpStream) -> Option<()> {
     let head = Vec::from_iter(head.take_while(|line| !line.is_empty()));
     let length = head
         .iter()
-        .find_map(|line| line.strip_prefix("Content-Length: "))?;
+        .filter_map(|line| line.split_once(": "))
+        .find_map(|(name, value)| name.eq_ignore_ascii_case("content-length").then_some(value))?;
     let mut body = String::new();
     reader
         .take(length.parse().ok()?)
