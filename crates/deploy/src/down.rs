@@ -69,7 +69,7 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
         None => true,
     };
     let is_ours = state.is_some() || controllers.iter().any(is_marked);
-    let is_grid = state.as_ref().is_some_and(|it| it.applied.is_grid);
+    let is_grid = state.as_ref().is_some_and(|state| state.applied.is_grid);
     let mut parked = Parked::default();
     if is_grid {
         if let Some(control) = controllers.first().filter(|_| !purge) {
@@ -105,7 +105,8 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
             })?;
         }
     } else if purge && borrowed && is_ours {
-        let cancel = |queue: Option<Queue<'_>>| queue.map_or(Ok(()), |it| it.cancel_all(context));
+        let cancel =
+            |queue: Option<Queue<'_>>| queue.map_or(Ok(()), |queue| queue.cancel_all(context));
         if let Err(error) = Queue::find(&hosts, &controllers).and_then(cancel) {
             console.note(&format!(
                 "jobs may still be running on the nodes: {error:#}"
@@ -125,7 +126,10 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
     let mut removed = Removed {
         cluster: name.into(),
         on_cloud: provider.has_cloud(),
-        machines: machines.iter().map(|it| it.name.clone()).collect(),
+        machines: machines
+            .iter()
+            .map(|machine| machine.name.clone())
+            .collect(),
         borrowed,
         requeued_jobs: parked.requeued,
         cancelled_jobs: parked.cancelled,
@@ -133,7 +137,9 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
     };
     let forget = |state: &mut State| state.applied.nodes_cloud = None;
     if borrowed {
-        let recorded = record(&hosts, &controllers, &mut state, |it| it.is_down = true);
+        let recorded = record(&hosts, &controllers, &mut state, |state| {
+            state.is_down = true
+        });
         if !purge {
             recorded?;
         }
@@ -166,7 +172,10 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
 fn lock(context: Context<'_>, hosts: &Hosts, controllers: &[&str], holder: &str) -> Result<()> {
     let mut failures = Vec::new();
     for name in controllers {
-        match hosts.session(name).and_then(|it| it.lock_cluster(holder)) {
+        match hosts
+            .session(name)
+            .and_then(|control| control.lock_cluster(holder))
+        {
             Err(error) if error.is::<LockHeld>() => return Err(error),
             Err(error) => failures.push(error),
             Ok(()) => {}
@@ -198,7 +207,7 @@ fn open_state(context: Context<'_>, hosts: &Hosts, controllers: &[&str]) -> Resu
 fn park(context: Context<'_>, hosts: &Hosts, machines: &[MachineInfo]) -> Result<Option<Parked>> {
     let controllers = hosts::controllers(machines);
     // A cloud's nodes outlive their controller, and are not among the machines.
-    let is_stopped = controllers.is_empty() && machines.iter().any(|it| it.controls);
+    let is_stopped = controllers.is_empty() && machines.iter().any(|machine| machine.controls);
     let why = match Queue::find(hosts, &controllers) {
         Ok(Some(queue)) => return queue.park(context).map(Some),
         Err(error) => format!("{error:#}"),
@@ -223,7 +232,9 @@ fn record(
     };
     let before = state.clone();
     edit(state);
-    let sessions = controllers.iter().filter_map(|it| hosts.session(it).ok());
+    let sessions = controllers
+        .iter()
+        .filter_map(|name| hosts.session(name).ok());
     (sessions.filter(|_| *state != before)).try_for_each(|control| state.write(control))
 }
 
@@ -236,7 +247,8 @@ fn stop_daemon(context: Context<'_>, hosts: &Hosts, controllers: &[&str]) -> Res
     let stop = stop.args([roles::fleet::DAEMON, proto::rollout::TEMPLATES]);
     let stop = stop.args(proto::daemon::SPARES);
     // A controller that can't be reached is deleted first, or else is named among the failures.
-    let reached = (controllers.iter().rev()).filter_map(|it| Some((it, hosts.session(it).ok()?)));
+    let reached =
+        (controllers.iter().rev()).filter_map(|name| Some((name, hosts.session(name).ok()?)));
     let outcomes = parallel::map(reached, |(name, control)| {
         (control.stdout(&stop)).with_context(|| format!("can't stop the daemon on {name}"))
     });
@@ -277,7 +289,10 @@ fn give_back(
             (_, Some(None)) => {
                 // All that it has of ours is the binary that has just looked at it.
                 let forget = Run::new(["rm", "-rf", host::BUILDS_DIR]);
-                if let Err(error) = hosts.session(&name).and_then(|it| it.stdout(&forget)) {
+                if let Err(error) = hosts
+                    .session(&name)
+                    .and_then(|session| session.stdout(&forget))
+                {
                     let error = format!("{error:#}");
                     removed.failures.push(Failure { host: name, error });
                 }

@@ -186,13 +186,13 @@ fn look_inside(
     });
     let damaged = bad_copy.filter(|copy| copy.is_damage());
     problems.extend(
-        damaged.map(|it| format!("{it}; `slurmyard up` writes it again from the other copy")),
+        damaged.map(|copy| format!("{copy}; `slurmyard up` writes it again from the other copy")),
     );
     for host in &hosts {
         problems.extend(
             host.problems
                 .iter()
-                .map(|it| format!("on {}: {it}", host.name)),
+                .map(|problem| format!("on {}: {problem}", host.name)),
         );
         problems
             .extend((host.state != "running").then(|| format!("{} is {}", host.name, host.state)));

@@ -50,6 +50,7 @@ pub fn blocking(builder: ClientBuilder, timeout: Duration) -> Result<reqwest::bl
 #[derive(Debug)]
 pub struct Reply {
     pub status: StatusCode,
+    pub headers: reqwest::header::HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -63,13 +64,18 @@ pub fn send(request: RequestBuilder, max_bytes: u64) -> Result<Reply> {
             .execute(request)
             .map_err(reqwest::Error::without_url)?;
         let (status, mut body) = (response.status(), Vec::new());
+        let headers = response.headers().clone();
         let read = response.take(max_bytes + 1).read_to_end(&mut body);
         let length = read.context("the reply was cut short")? as u64;
         ensure!(
             length <= max_bytes,
             "the reply is longer than {max_bytes} bytes"
         );
-        Ok(Reply { status, body })
+        Ok(Reply {
+            status,
+            headers,
+            body,
+        })
     };
     let reply = exchange();
     call.log(reply.as_ref().map(|reply| reply.status));
@@ -163,7 +169,7 @@ impl Client {
             let client = blocking(builder, Self::TIMEOUT)?;
             let mut url = Url::parse(&format!("https://{}:{port}", proto::monitor::NAME))?;
             url.set_path(path);
-            let Reply { status, body } = send(request(&client, url), Self::MAX_REPLY_BYTES)?;
+            let Reply { status, body, .. } = send(request(&client, url), Self::MAX_REPLY_BYTES)?;
             ensure!(
                 status == StatusCode::OK,
                 "the server answered {}: {:.400}",

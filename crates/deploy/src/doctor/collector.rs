@@ -111,7 +111,7 @@ impl<'a> Collector<'a> {
                 evidence.held_by_audit = scheduler.held_by_audit()?;
                 Ok(nodes)
             };
-            evidence.nodes = ask().map_err(|it| format!("{it:#}"));
+            evidence.nodes = ask().map_err(|error| format!("{error:#}"));
         }
         let listed = evidence.nodes.iter().flatten();
         let serving = listed.filter(|node| node.state.is_responding() && !is_off(node));
@@ -158,7 +158,7 @@ impl<'a> Collector<'a> {
                 MachineResult {
                     name: machine.name.clone(),
                     reply: (self.examine_machine(&machine.name, &checks))
-                        .map_err(|it| format!("{it:#}")),
+                        .map_err(|error| format!("{error:#}")),
                 }
             });
             evidence.machines.extend(results);

@@ -75,7 +75,7 @@ impl<'a> Queue<'a> {
             let ids = jobs.iter().map(|job| job.id.submitted_as());
             let failure = scheduler.client().cancel_jobs(&Vec::from_iter(ids)).err();
             Ok(Poll::Pending(
-                failure.map(|it| it.to_string()).unwrap_or_default(),
+                failure.map(|error| error.to_string()).unwrap_or_default(),
             ))
         })
     }
@@ -113,7 +113,7 @@ impl<'a> Queue<'a> {
 
         let stop = || -> Result<Parked> {
             let running = slurm.running_jobs()?;
-            let is_agreed = |job: &Job| agreed.iter().any(|it| it.id == job.id);
+            let is_agreed = |job: &Job| agreed.iter().any(|known| known.id == job.id);
             if (running.iter()).any(|job| !job.can_requeue && !is_agreed(job)) {
                 console.confirm(&question(&running))?;
             }

@@ -165,7 +165,7 @@ impl<'a> Provider<'a> {
 }
 
 fn ask<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
-    let Reply { status, body } = net::client::send(request, MAX_MESSAGE_BYTES)?;
+    let Reply { status, body, .. } = net::client::send(request, MAX_MESSAGE_BYTES)?;
     let text = String::from_utf8_lossy(&body);
     ensure!(
         status.is_success(),

@@ -118,9 +118,11 @@ pub fn open(
     setup: Setup,
     console: &dyn Console,
 ) -> Result<Box<dyn Provider>> {
-    match cluster.openstack {
-        Some(_) => open_on::<OpenStack>(cluster, setup, console),
-        None => open_on::<Compute>(cluster, setup, console),
+    use spec::Provider::{Gce, OpenStack as OnOpenStack, Sandbox, Ssh};
+    match cluster.provider {
+        OnOpenStack(_) => open_on::<OpenStack>(cluster, setup, console),
+        // A site bursts only into GCE, whose rehearsal refuses a cluster with no cloud.
+        Gce(_) | Ssh(_) | Sandbox { .. } => open_on::<Compute>(cluster, setup, console),
     }
 }
 

@@ -89,7 +89,9 @@ fn expand(lists: &[String]) -> Result<Vec<String>> {
 
 pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
     if matches!(command, Command::Grid(GridCommand::Openapi)) {
-        terminal.result(&proto::demand::openapi(), |it| format!("{it:#}"))?;
+        terminal.result(&proto::demand::openapi(), |description| {
+            format!("{description:#}")
+        })?;
         return Ok(Exit::Done);
     }
     let mut loaded = spec::load(&global.file, global.env.as_deref())?;

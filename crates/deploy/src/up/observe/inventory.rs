@@ -329,8 +329,10 @@ fn add_reinstalls(names: &[String], existing: &[MachineInfo], plan: &mut Machine
             plan.changes
                 .retain(|(host, change)| host != name || change.action != Action::Start);
             let change = Change::new(Action::Change, Subject::Machine).cost(Cost::Replace);
-            plan.changes
-                .push((name.clone(), change.detail("it is reinstalled from its image")));
+            plan.changes.push((
+                name.clone(),
+                change.detail("it is reinstalled from its image"),
+            ));
         }
     }
 }

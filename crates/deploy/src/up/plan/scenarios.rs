@@ -249,7 +249,8 @@ impl Scenario {
             live: is_live.then_some(live),
             accounting: is_live.then(Default::default),
             slurm_conf: Some(SlurmConf {
-                old: (is_live || is_stopped || self.queue_is_unlisted).then(|| Conf::parse(&on_disk).unwrap()),
+                old: (is_live || is_stopped || self.queue_is_unlisted)
+                    .then(|| Conf::parse(&on_disk).unwrap()),
                 new: Conf::parse(&slurm_conf(&new[after.control_host()])).unwrap(),
                 running: None,
                 missing_queue: None,
