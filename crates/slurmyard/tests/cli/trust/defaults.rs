@@ -260,7 +260,7 @@ fn on_gce_no_user_lands_in_a_privileged_group_and_only_nodes_get_the_shares() {
 #[ignore = "needs root"]
 fn a_data_disk_is_formatted_only_if_it_is_known_to_be_blank() {
     let project = Project::empty();
-    let script = format!("{REPOSITORY}/crates/providers/src/common/disks.sh");
+    let script = format!("{REPOSITORY}/crates/providers/src/cloud/disks.sh");
     let script = fs::read_to_string(script).unwrap();
     let (functions, _) = script.split_once("\ninstall -d").unwrap();
     let functions = functions.replace("/var/lib/slurmyard-disks", "mounts");
