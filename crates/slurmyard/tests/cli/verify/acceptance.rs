@@ -89,8 +89,9 @@ fn works_for_a_user_with_no_file(cluster: &Project) {
         "{alone}"
     );
 
-    let source =
-        std::fs::read_to_string(format!("{REPOSITORY}/crates/tools/src/verify/network/ping.c"));
+    let source = std::fs::read_to_string(format!(
+        "{REPOSITORY}/crates/tools/src/verify/network/ping.c"
+    ));
     let compile =
         "exec -- mpicc -std=gnu11 -Wall -Wextra -Wconversion -Werror -O2 -c -o /dev/null -x c -";
     cluster.with_input(compile, &source.unwrap()).ok();
