@@ -18,6 +18,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 /// The time limit of a whole examination, including the connection to the machine.
 pub const EXAMINATION_TIMEOUT: Duration = Duration::from_secs(150);
 
+const RESTART_TIMEOUT: Duration = Duration::from_secs(5);
 const MAIL_RETRIED: Duration = Duration::from_secs(10 * 60);
 
 /// Why a share that answers is of no use.
@@ -122,7 +123,7 @@ pub fn examine(checks: &Checks) -> Result<Examination> {
         stuck_mails: stuck_mails()?,
         has_edited_conf: has_edited_conf(),
         is_blank: applied.files.is_empty() && !applied.needs_repair,
-        services: services(&applied.services)?,
+        services: settled_services(&applied.services)?,
         certificates: certificates
             .map(|path| (path.clone(), super::certificate::validity(&read(path))))
             .collect(),
@@ -164,6 +165,20 @@ fn attempt(run: Run) -> Outcome {
         Ok(output) if output.code == 0 => Ok(()),
         Ok(output) => Err(output.stderr.trim().into()),
         Err(error) => Err(format!("{error:#}")),
+    }
+}
+
+/// Waits out a restart, such as an agent's for a new build just after `up`.
+fn settled_services(names: &[String]) -> Result<BTreeMap<String, String>> {
+    let start = std::time::Instant::now();
+    loop {
+        let states = services(names)?;
+        let is_restarting =
+            |state: &String| ["activating", "deactivating"].contains(&state.as_str());
+        if !states.values().any(is_restarting) || start.elapsed() > RESTART_TIMEOUT {
+            return Ok(states);
+        }
+        std::thread::sleep(Duration::from_secs(2));
     }
 }
 
