@@ -21,16 +21,16 @@ use crate::{Backup, ExternalDatabase, Failover, Os, Secret, Share};
 pub struct Cluster {
     /// With `--env staging`, ends in `-staging`.
     pub name: String,
-    /// `None` means the one pinned at the first `up`, else the default.
+    /// `None` means the OS that was pinned at the first `up`, or else the default.
     pub os: Option<Os>,
     /// A change needs the cluster's name typed.
     pub protected: bool,
-    /// That of its hosts.
+    /// The provider of the cluster's hosts.
     pub provider: Provider,
     pub gce: Option<gce::Gce>,
     pub openstack: Option<openstack::OpenStack>,
     pub fleet: elastic::FleetRules,
-    /// If it has no Slurm. It then has no partitions, and no host has `Role::Accounting`.
+    /// Set for a cluster without Slurm, which has no partitions and no host with `Role::Accounting`.
     pub grid: Option<grid::Grid>,
     /// One host has `Role::Accounting`. One host has `Role::Control`, or two with `failover`.
     pub hosts: Vec<Host>,
@@ -43,7 +43,7 @@ pub struct Cluster {
     pub users: Vec<User>,
     pub accounting: slurm::accounting::Wanted,
     pub shares: Vec<Share>,
-    /// A tree that holds every node once, or nothing.
+    /// A tree that contains every node once. Empty if the file declares no switches.
     pub switches: Vec<Switch>,
     pub image_packages: Vec<String>,
     pub image: crate::features::image::Image,
@@ -104,7 +104,7 @@ pub struct SshAccess {
     pub config: Option<std::path::PathBuf>,
 }
 
-/// A job that a host does.
+/// A service that a host runs.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -121,25 +121,9 @@ pub enum Role {
     Portal,
 }
 
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Role::Control => "control",
-            Role::Accounting => "accounting",
-            Role::Storage => "storage",
-            Role::Login => "login",
-            Role::Compute => "compute",
-            Role::Monitor => "monitor",
-            Role::Grafana => "grafana",
-            Role::Logs => "logs",
-            Role::Portal => "portal",
-        }
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Host {
-    /// Its key in the file, which is also its host name.
+    /// The host's key in the file, which is also its host name.
     pub name: String,
     pub roles: BTreeSet<Role>,
     pub address: Option<String>,
@@ -152,18 +136,18 @@ pub struct Nodeset {
     pub name: String,
     /// Host names, unique in the cluster. May be empty.
     pub nodes: Vec<String>,
-    /// One for each node, or none; likewise the next.
+    /// This list and the next have one address for each node, or are empty.
     pub addresses: Vec<String>,
     pub internal_addresses: Vec<String>,
     pub os: Option<Os>,
-    /// Unless its machines are the site's, or it is a host.
+    /// `None` for a site's existing machines, and for a compute host.
     pub elastic: Option<elastic::Elastic>,
     pub is_on_cloud: bool,
     pub equipment: equipment::Equipment,
     pub cpus: Option<u32>,
     pub memory_mib: Option<u64>,
     pub reserved_memory_mib: Option<u64>,
-    /// `None` means those that each node has.
+    /// `None` means that each node's GPUs are detected.
     pub gpus: Option<Gpus>,
     /// Countable resources other than GPUs, with those of `[job_labels]`.
     pub gres: BTreeMap<String, u64>,
@@ -218,7 +202,7 @@ pub struct Group {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct User {
     pub name: String,
-    /// Unless the file gives it, this is what a new cluster would choose. A live cluster goes by its record of ids.
+    /// Unless the file sets `uid`, this is what a new cluster would choose. A live cluster uses its stored ids.
     pub uid: u32,
     pub is_uid_given: bool,
     pub renamed_from: Option<String>,
@@ -242,8 +226,8 @@ fn candidate_ids(name: &str) -> impl Iterator<Item = u32> + use<> {
     (0..COUNT).map(move |offset| 30_000 + (start + offset) % COUNT)
 }
 
-/// An id for each of these names, none of them `taken`, or `None` once all are. A name never loses
-/// its first choice to another's second.
+/// Chooses an id that is not `taken` for each name, or `None` if no id is left. Every name's first choice is assigned
+/// before any second choice.
 pub fn choose_ids(names: &[&str], mut taken: HashSet<u32>) -> Vec<Option<u32>> {
     let first = |name: &&str| candidate_ids(name).next().filter(|id| taken.insert(*id));
     let firsts: Vec<_> = names.iter().map(first).collect();
@@ -287,7 +271,7 @@ pub struct SiteFile {
     pub on: Selector,
     pub path: String,
     pub content: Arc<[u8]>,
-    /// The key of the supplied secret that is its content.
+    /// The key of the supplied secret that provides the content.
     pub secret: Option<String>,
     pub mode: u32,
     pub owner: String,
@@ -352,7 +336,7 @@ pub struct Setting {
     pub value: String,
 }
 
-/// A host or a node, seen alike.
+/// A host or a node.
 #[derive(Debug, Clone, Copy)]
 pub struct Machine<'a> {
     pub name: &'a str,
@@ -363,31 +347,32 @@ pub struct Machine<'a> {
 }
 
 impl Nodeset {
-    /// How many of its nodes, the first ones, are always up.
+    /// The number of static nodes, which come first in `nodes`.
     pub fn statics(&self) -> usize {
         self.nodes.len() - self.elastic.as_ref().map_or(0, |elastic| elastic.burst)
     }
 
-    /// How many of its nodes, the first ones, `up` itself reaches. The rest fetch their set-up from the daemon.
+    /// The number of nodes that `up` configures directly, which come first in `nodes`. The rest pull their
+    /// configuration from the daemon.
     pub fn pushed(&self) -> usize {
         if self.is_on_cloud { 0 } else { self.statics() }
     }
 }
 
 impl<'a> Machine<'a> {
-    /// Whether `up` itself reaches it and sets it up.
+    /// Whether `up` configures this machine directly.
     pub fn is_pushed(&self) -> bool {
         self.nodeset.is_none_or(|set| self.index < set.pushed())
     }
 
-    /// What `ssh` is given.
+    /// The address to pass to `ssh`.
     pub fn address(&self) -> &'a str {
         let of_node = || self.nodeset?.addresses.get(self.index);
         let given = self.host.map_or_else(of_node, |host| host.address.as_ref());
         given.map_or(self.name, String::as_str)
     }
 
-    /// How the other machines reach it, if the file says.
+    /// The address at which other machines reach this machine, if the file sets one.
     pub fn internal_address(&self) -> Option<&'a str> {
         let of_node = || self.nodeset?.internal_addresses.get(self.index);
         let of_host = |host: &'a Host| host.internal_address.as_ref();

@@ -13,9 +13,9 @@ use crate::MAX_FILE_BYTES;
 pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     let metadata = path.metadata()?;
     if metadata.is_dir() {
-        Err(io::Error::other("it is a folder"))
+        Err(io::Error::other("the path is a folder"))
     } else if !metadata.is_file() {
-        Err(io::Error::other("it is not a regular file"))
+        Err(io::Error::other("the path is not a regular file"))
     } else if metadata.len() > MAX_FILE_BYTES as u64 {
         Err(too_large())
     } else {
@@ -23,7 +23,7 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Another tool's file, whose comments may be in any encoding.
+/// Reads another tool's file, whose comments may be in any encoding.
 pub fn read_loosely(path: &Path) -> io::Result<String> {
     let text = decode(&read_file_or_pipe(path)?).unwrap_or_else(|error| error.lossy);
     Ok(to_unix(&text))
@@ -53,7 +53,7 @@ fn read_to_limit(file: File) -> io::Result<Vec<u8>> {
 
 pub fn too_large() -> io::Error {
     let limit = MAX_FILE_BYTES >> 20;
-    io::Error::other(format!("it is larger than the limit of {limit} MiB"))
+    io::Error::other(format!("the file is larger than the limit of {limit} MiB"))
 }
 
 /// Bytes that are not text.
@@ -66,29 +66,14 @@ pub struct NotText {
 
 /// Decodes UTF-8, or UTF-16 that starts with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    let decoded = match bytes {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes)
-            .map(str::to_owned)
-            .map_err(|_| String::from_utf8_lossy(bytes).into_owned()),
-    };
-    match decoded {
-        Ok(text) if !text.contains('\0') => Ok(text),
-        Ok(lossy) | Err(lossy) => Err(NotText {
-            offset: lossy.find(['\0', char::REPLACEMENT_CHARACTER]).unwrap_or(0),
-            lossy,
-        }),
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if !is_malformed && !text.contains('\0') {
+        return Ok(text.into_owned());
     }
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    match String::from_utf16(&units) {
-        Ok(text) if odd_byte.is_empty() => Ok(text),
-        _ => Err(String::from_utf16_lossy(&units) + "\u{fffd}"),
-    }
+    Err(NotText {
+        offset: text.find(['\0', char::REPLACEMENT_CHARACTER]).unwrap_or(0),
+        lossy: text.into_owned(),
+    })
 }
 
 /// The text without a byte order mark, and with Unix line ends.

@@ -53,12 +53,12 @@ pub fn parse(text: &str, path: &Path, env: Option<&str>) -> Result<Loaded, Probl
     })
 }
 
-/// What finds a cluster, for the commands that don't change it to match the file.
+/// What is needed to find a cluster, for the commands that don't apply the cluster file.
 #[derive(Debug, Clone)]
 pub struct Identity {
     pub name: String,
     pub protected: bool,
-    /// A sandbox is found by its name. Other machines need the whole file.
+    /// A sandbox is found by its name alone. Every other provider needs a valid file.
     pub is_sandbox: bool,
     pub has_slurm: bool,
 }
@@ -72,18 +72,26 @@ pub fn load_identity(path: &Path, env: Option<&str>) -> Result<Identity, Problem
         let mut report = Report::new(root);
         let file: File = Reader::new(&mut report, &document.broken_lines).fields(root);
         let chosen = file.cluster.provider.as_deref();
-        let mut used = file
-            .providers
+        let providers = file.providers.iter();
+        let used = Vec::from_iter(
+            providers.filter(|(name, _)| chosen.is_none_or(|chosen| chosen == *name)),
+        );
+        // A mistake may hide a provider. `down` would then report an absent sandbox as removed, and leave the VMs.
+        let mut broken_lines = document.broken_lines.iter();
+        let may_hide_provider = chosen.is_some()
+            || report.is_invalid(&["providers"])
+            || broken_lines.any(|line| text[line.start..line.end - 1].contains("provider"));
+        let is_sandbox = used
             .iter()
-            .filter(|(name, _)| chosen.is_none_or(|chosen| chosen == *name));
+            .all(|(_, table)| table.kind == Some(ProviderKind::Sandbox));
         Ok(Identity {
             name,
             protected: file
                 .cluster
                 .protected
-                .unwrap_or(report.is_spoiled(&["cluster", "protected"])),
+                .unwrap_or(report.is_invalid(&["cluster", "protected"])),
             has_slurm: file.has_slurm(),
-            is_sandbox: used.all(|(_, table)| table.kind == Some(ProviderKind::Sandbox)),
+            is_sandbox: is_sandbox && !(used.is_empty() && may_hide_provider),
         })
     });
     identity.map_err(|findings| {
@@ -101,7 +109,7 @@ fn name_in(document: &Document<'_>, env: Option<&str>) -> Result<String, Vec<Fin
             None => return Err(report.into_findings()),
             name => name,
         },
-        None if !document.is_shape_sound => return Err(Vec::new()),
+        None if !document.is_structure_intact => return Err(Vec::new()),
         None => None,
     };
     let name = resolve::cluster_name(name.as_deref(), env, &mut report);
@@ -126,19 +134,22 @@ impl Loaded {
 
     /// Checks the pass-through keys against the Slurm that a host really has.
     pub fn check_slurm_version(&self, version: Version) -> Result<(), Problems> {
-        let misfits = resolve::misfits(&self.cluster, version);
-        if misfits.is_empty() {
+        let unsupported_keys = resolve::unsupported_keys(&self.cluster, version);
+        if unsupported_keys.is_empty() {
             return Ok(());
         }
         Err(self.problems(|root, report| {
-            for misfit in misfits {
+            for unsupported in unsupported_keys {
                 // The file may spell the key in another letter case.
-                let table = root.find(&misfit.table).and_then(|node| node.table());
+                let table = root.find(&unsupported.table).and_then(|node| node.table());
                 let written = table.and_then(|table| {
                     let mut entries = table.entries();
-                    entries.find(|(key, _)| key.eq_ignore_ascii_case(misfit.key))
+                    entries.find(|(key, _)| key.eq_ignore_ascii_case(unsupported.key))
                 });
-                report.add(written.map(|(_, node)| node.key_span()), misfit.mistake);
+                report.add(
+                    written.map(|(_, node)| node.key_span()),
+                    unsupported.mistake,
+                );
             }
         }))
     }
@@ -171,7 +182,7 @@ fn unreadable(path: &Path, error: &std::io::Error) -> Problems {
     let mistake = match error.kind() {
         ErrorKind::NotFound => Mistake::new(
             "the cluster file does not exist",
-            "write one with `slurmyard init`, or name another with `-f FILE`",
+            "create the file with `slurmyard init`, or name another file with `-f FILE`",
         ),
         _ => Mistake::new(
             format!("can't read the cluster file: {error}"),
@@ -190,8 +201,8 @@ fn view<'a>(document: &'a Document<'_>, env: Option<&str>) -> Result<Table<'a>, 
         let names: Vec<&str> = document.environments().map(|(name, _)| name).collect();
         let help = match closest(env, names.iter().copied().filter(|name| *name != env)) {
             Some(meant) => did_you_mean(meant),
-            None if names.is_empty() => "leave out `--env`: the file has no `[env.NAME]`".into(),
-            None => format!("its environments are {}", listed(names)),
+            None if names.is_empty() => "remove `--env`: the file has no `[env.NAME]`".into(),
+            None => format!("the file's environments are {}", listed(names)),
         };
         let message = format!("the file has no table {}", quoted(&format!("[env.{env}]")));
         return Err(vec![Finding::anywhere(Mistake::new(message, help))]);
@@ -209,14 +220,14 @@ fn validate(
     sources: &mut Sources,
 ) -> Result<(Cluster, Vec<String>), Vec<Finding>> {
     let mut findings = document.syntax_errors.clone();
-    if !document.is_shape_sound {
+    if !document.is_structure_intact {
         return Err(findings);
     }
     let root = view(document, env).map_err(|unknown| [&findings[..], &unknown].concat())?;
     let environments = environments(document, &mut findings);
     let (cluster, own) = validate_view(document, root, env, sources);
 
-    // An overlay repeats the mistakes of what lies under it, perhaps in other words.
+    // An overlay repeats the mistakes of the base file, perhaps in other words.
     let places: HashSet<_> = own.iter().map(|finding| finding.span.clone()).collect();
     let mut seen = HashSet::new();
     findings.extend(own);
@@ -250,7 +261,7 @@ fn validate_view<'a>(
     (cluster, report.into_findings())
 }
 
-/// The names of the overlays that are fit to be laid on the file.
+/// The names of the valid overlays.
 fn environments(document: &Document<'_>, findings: &mut Vec<Finding>) -> Vec<String> {
     let example = "write overlays like `[env.staging.nodesets.cpu]`";
     if let Some(node) = document
@@ -265,7 +276,7 @@ fn environments(document: &Document<'_>, findings: &mut Vec<Finding>) -> Vec<Str
     for (name, node) in document.environments().take(MAX_FINDINGS) {
         if names.len() == MAX_ENVIRONMENTS {
             let message = format!("a file may have at most {MAX_ENVIRONMENTS} environments");
-            let mistake = Mistake::new(message, "move some to a file of their own");
+            let mistake = Mistake::new(message, "move some environments to a separate file");
             findings.push(Finding::at(node.key_span(), mistake));
             break;
         } else if let Err(mistake) = EnvName::parse(&DeValue::String(name.into())) {
@@ -274,7 +285,7 @@ fn environments(document: &Document<'_>, findings: &mut Vec<Finding>) -> Vec<Str
             let mistake = wrong_type("a table", node.value, example);
             findings.push(Finding::at(node.place(), mistake));
         } else if let Some(nested) = document.root().find(&["env", name, "env"]) {
-            let mistake = Mistake::new("an environment can't hold others", example);
+            let mistake = Mistake::new("environments can't be nested", example);
             findings.push(Finding::at(nested.key_span(), mistake));
         } else {
             names.push(name.to_owned());

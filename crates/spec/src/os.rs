@@ -34,16 +34,7 @@ pub enum Os {
 impl Os {
     pub const ALL: [Os; 4] = [Os::Debian13, Os::Debian12, Os::Ubuntu2404, Os::Rocky9];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Os::Debian13 => "debian-13",
-            Os::Debian12 => "debian-12",
-            Os::Ubuntu2404 => "ubuntu-24.04",
-            Os::Rocky9 => "rocky-9",
-        }
-    }
-
-    /// From os-release's `ID` and `VERSION_ID`, joined by `-`. Point releases are alike.
+    /// From os-release's `ID` and `VERSION_ID`, joined by `-`. The point release is ignored.
     pub fn of_release(release: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|os| {
             let rest = release.strip_prefix(os.name());
@@ -60,7 +51,7 @@ impl Os {
         }
     }
 
-    /// Its suite's name, if it uses apt.
+    /// The name of the apt suite, for a system that uses apt.
     pub fn suite(self) -> Option<&'static str> {
         match self {
             Os::Debian13 => Some("trixie"),
@@ -70,12 +61,12 @@ impl Os {
         }
     }
 
-    /// Whether a cluster has ever run on it.
+    /// Whether slurmyard's tests run clusters on this system.
     pub fn is_tested(self) -> bool {
         matches!(self, Os::Debian13 | Os::Debian12)
     }
 
-    /// Chooses between the names that Debian's family and Red Hat's have for one thing.
+    /// Chooses between the Debian and the Red Hat form of a value.
     pub fn pick<T>(self, debian: T, red_hat: T) -> T {
         if self == Os::Rocky9 { red_hat } else { debian }
     }

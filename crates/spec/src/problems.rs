@@ -23,7 +23,7 @@ pub struct Problems(Vec<Problem>);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Problem {
     pub file: String,
-    /// From 1. `None` for a mistake of the whole file; likewise the next two.
+    /// Counted from 1. This field and the next two are `None` for a mistake in the whole file.
     pub line: Option<usize>,
     /// From 1, in characters.
     pub column: Option<usize>,
@@ -42,19 +42,19 @@ impl Problems {
         if findings.len() > MAX_SHOWN {
             findings.truncate(MAX_SHOWN);
             findings.push(Finding::anywhere(Mistake::new(
-                format!("there are more mistakes than the {MAX_SHOWN} shown"),
-                "mend these, then check again",
+                format!("the file has more mistakes than the {MAX_SHOWN} shown"),
+                "fix these, and run `slurmyard check` again",
             )));
         }
-        let file = harmless(&path.to_string_lossy());
+        let file = printable(&path.to_string_lossy());
         let problems = findings.into_iter().map(|finding| {
             let mut problem = Problem {
                 file: file.clone(),
                 line: None,
                 column: None,
                 text: None,
-                message: harmless(&finding.mistake.message),
-                help: harmless(&finding.mistake.help),
+                message: printable(&finding.mistake.message),
+                help: printable(&finding.mistake.help),
                 mark: 0..0,
             };
             if let Some(span) = finding.span {
@@ -79,7 +79,11 @@ impl Problems {
             true => Renderer::styled(),
             false => Renderer::plain(),
         };
-        let rendered: Vec<String> = self.0.iter().map(|one| one.render(&renderer)).collect();
+        let rendered: Vec<String> = self
+            .0
+            .iter()
+            .map(|problem| problem.render(&renderer))
+            .collect();
         rendered.join("\n\n")
     }
 }
@@ -107,11 +111,11 @@ impl Problem {
         let (marked, rest) = after.split_at(after.floor_char_boundary(span.len()));
 
         let mut shown = String::from(if from.is_some() { "..." } else { "" });
-        shown += &harmless(&before[from.unwrap_or(0)..]);
+        shown += &printable(&before[from.unwrap_or(0)..]);
         self.mark.start = shown.len();
-        shown += &harmless(marked);
+        shown += &printable(marked);
         self.mark.end = shown.len();
-        shown += &harmless(rest);
+        shown += &printable(rest);
         shown += if to.is_some() { "..." } else { "" };
         self.text = Some(shown);
     }
@@ -132,8 +136,8 @@ impl Problem {
     }
 }
 
-/// Replaces what a terminal would obey or hide, one character for one so that columns hold.
-fn harmless(text: &str) -> String {
+/// Replaces control and invisible characters one for one, so that columns stay correct.
+fn printable(text: &str) -> String {
     let visible = |c: char| match c {
         '\t' => ' ',
         '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',

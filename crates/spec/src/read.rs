@@ -102,7 +102,7 @@ impl<'a, 'r> Reader<'a, 'r> {
     pub fn value<T: Read>(&mut self, node: Node<'a>) -> Option<T> {
         let start = node.place().start;
         if self.broken_lines.iter().any(|line| line.contains(&start)) {
-            self.report.spoil(&self.path);
+            self.report.mark_invalid(&self.path);
             return None;
         }
         T::read(node, self)
@@ -110,13 +110,13 @@ impl<'a, 'r> Reader<'a, 'r> {
 
     pub fn refuse(&mut self, node: Node<'a>, mistake: Mistake) {
         self.report.add(Some(node.place()), mistake);
-        self.report.spoil(&self.path);
+        self.report.mark_invalid(&self.path);
     }
 
     pub fn table(&mut self, node: Node<'a>) -> Option<Table<'a>> {
         if node.table().is_none() {
             let header = quoted(&format!("[{}]", self.path.join(".")));
-            let help = format!("write it as a {header} header, with its keys below");
+            let help = format!("write a {header} header, with the keys below it");
             self.refuse(node, wrong_type("a table", node.value, help));
         }
         node.table()
@@ -147,9 +147,10 @@ impl<'a, 'r> Reader<'a, 'r> {
         let meant = self.report.closest(key, known.iter().copied());
         let meant = meant.or_else(|| synonym(key, known));
         if let Some(meant) = meant {
-            self.report.spoil(&[&self.path[..], &[meant]].concat());
+            self.report
+                .mark_invalid(&[&self.path[..], &[meant]].concat());
         }
-        let all = || format!("the keys here are {}", listed(known.iter().copied()));
+        let all = || format!("the valid keys are {}", listed(known.iter().copied()));
         let help = match (&self.path[..], node.table()) {
             // TOML reads a dot in a bare name as the start of another table.
             ([table @ ("users" | "groups" | "accounts" | "qos"), name], Some(_)) => {
@@ -162,7 +163,7 @@ impl<'a, 'r> Reader<'a, 'r> {
             _ => meant.map_or_else(all, did_you_mean),
         };
         let mistake = Mistake::new(message, help);
-        self.report.spoil(&[&self.path[..], &[key]].concat());
+        self.report.mark_invalid(&[&self.path[..], &[key]].concat());
         self.report.add(Some(node.key_span()), mistake);
     }
 }
@@ -295,7 +296,7 @@ impl<K: Scalar, T: Read + Default> Read for Named<K, T> {
                 // Only the name: the rest of the entry can still be checked.
                 reader
                     .report
-                    .spoil(&[&reader.path[..], &[ITS_NAME]].concat());
+                    .mark_invalid(&[&reader.path[..], &[ENTRY_NAME]].concat());
             }
             entries.push((name.to_owned(), reader.value(node).unwrap_or_default()));
             reader.path.pop();
@@ -305,7 +306,7 @@ impl<K: Scalar, T: Read + Default> Read for Named<K, T> {
 }
 
 /// As the last part of a key path, stands for the name of the entry.
-pub const ITS_NAME: &str = "<name>";
+pub const ENTRY_NAME: &str = "<name>";
 
 impl<K: JsonSchema, T: JsonSchema> JsonSchema for Named<K, T> {
     fn inline_schema() -> bool {

@@ -1,4 +1,4 @@
-//! Collects mistakes, finds their place in the file by key path, and suggests the name meant.
+//! Collects mistakes, locates each in the file by its key path, and suggests corrections for misspelt names.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -48,7 +48,7 @@ impl Finding {
 pub struct Report<'a> {
     root: Table<'a>,
     findings: Vec<Finding>,
-    spoiled: HashSet<String>,
+    invalid: HashSet<String>,
 }
 
 impl<'a> Report<'a> {
@@ -56,7 +56,7 @@ impl<'a> Report<'a> {
         Self {
             root,
             findings: Vec::new(),
-            spoiled: HashSet::new(),
+            invalid: HashSet::new(),
         }
     }
 
@@ -106,23 +106,61 @@ impl<'a> Report<'a> {
 
     /// Reports a key that a table needs, unless it is there but was refused or misspelt.
     pub fn missing(&mut self, table: &[&str], key: &str, help: impl Into<String>) {
-        if !self.is_spoiled(&[table, &[key]].concat()) {
+        if !self.is_invalid(&[table, &[key]].concat()) {
             let name = quoted(&format!("[{}]", table.join(".")));
             self.key(table, format!("{name} has no `{key}`"), help);
         }
     }
 
-    /// Notes that a value was refused, so that its absence is not reported as a second mistake.
-    pub fn spoil(&mut self, path: &[&str]) {
+    /// Reports each of these keys that the table has, as being only for `scope`.
+    pub fn refuse_keys<'k>(
+        &mut self,
+        table: &[&str],
+        keys: impl IntoIterator<Item = &'k str>,
+        scope: &str,
+        help: &str,
+    ) {
+        for key in keys {
+            let path = [table, &[key]].concat();
+            if self.has(&path) {
+                self.key(&path, format!("`{key}` is only for {scope}"), help);
+            }
+        }
+    }
+
+    /// Reports the duration at this path as outside `range`, such as "1 minute to 30 days".
+    pub fn out_of_range(&mut self, path: &[&str], range: &str) {
+        let message = format!("`{}` is out of range", path.last().unwrap_or(&""));
+        self.value(path, message, format!("use a duration from {range}"));
+    }
+
+    /// Reports a table that has only one of `user_key` and `password`.
+    pub fn require_full_login(
+        &mut self,
+        table: &str,
+        user_key: &str,
+        (has_user, has_password): (bool, bool),
+    ) {
+        if has_password && !has_user {
+            let help = format!("add `{user_key}`, or remove `password`");
+            self.missing(&[table], user_key, help);
+        } else if has_user && !has_password {
+            let help = "set its source, like `password = { env = \"PASSWORD\" }`";
+            self.missing(&[table], "password", help);
+        }
+    }
+
+    /// Records that a value was rejected, so that its absence is not reported as a second mistake.
+    pub fn mark_invalid(&mut self, path: &[&str]) {
         if !self.is_full() {
-            self.spoiled.insert(path.join("\0"));
+            self.invalid.insert(path.join("\0"));
         }
     }
 
     /// Whether this value, a part of this list, or a table around it was refused.
-    pub fn is_spoiled(&self, path: &[&str]) -> bool {
-        !self.spoiled.is_empty()
-            && (1..=path.len()).any(|depth| self.spoiled.contains(&path[..depth].join("\0")))
+    pub fn is_invalid(&self, path: &[&str]) -> bool {
+        !self.invalid.is_empty()
+            && (1..=path.len()).any(|depth| self.invalid.contains(&path[..depth].join("\0")))
     }
 
     /// Whether the file gives anything at the path.
@@ -166,7 +204,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// The candidate within a few typing slips of `wrong`, whatever its letter case and separators.
+/// The candidate within a few typos of `wrong`, ignoring letter case and separators.
 pub fn closest<'c>(wrong: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
     const LONGEST: usize = 80;
     if wrong.len() > LONGEST {
@@ -174,13 +212,13 @@ pub fn closest<'c>(wrong: &str, candidates: impl IntoIterator<Item = &'c str>) -
     }
     let plain = |name: &str| name.to_lowercase().replace(['_', '-'], "");
     let wrong = plain(wrong);
-    let slips = wrong.len().div_ceil(4).min(3);
+    let typos = wrong.len().div_ceil(4).min(3);
     candidates
         .into_iter()
         .filter(|candidate| candidate.len() <= LONGEST)
-        .filter(|candidate| candidate.len().abs_diff(wrong.len()) <= 2 * slips + 1)
+        .filter(|candidate| candidate.len().abs_diff(wrong.len()) <= 2 * typos + 1)
         .map(|candidate| (strsim::osa_distance(&wrong, &plain(candidate)), candidate))
-        .filter(|(distance, _)| *distance <= slips && *distance < wrong.len())
+        .filter(|(distance, _)| *distance <= typos && *distance < wrong.len())
         .min()
         .map(|(_, candidate)| candidate)
 }

@@ -18,7 +18,7 @@ pub struct Document<'a> {
     /// The lines with syntax errors, whose values are the parser's guesses.
     pub broken_lines: Vec<Range<usize>>,
     /// Whether the errors leave every other key in the table that it was meant for.
-    pub is_shape_sound: bool,
+    pub is_structure_intact: bool,
 }
 
 impl<'a> Document<'a> {
@@ -39,7 +39,7 @@ impl<'a> Document<'a> {
             root,
             syntax_errors: Vec::new(),
             broken_lines: Vec::new(),
-            is_shape_sound: errors.is_empty() || is_recovered && errors.len() < MAX_FINDINGS,
+            is_structure_intact: errors.is_empty() || is_recovered && errors.len() < MAX_FINDINGS,
         };
         for error in errors.iter().take(MAX_FINDINGS) {
             document.note_error(text, error);
@@ -61,7 +61,7 @@ impl<'a> Document<'a> {
         let to = text[start..].find('\n').map_or(text.len(), |at| start + at);
         let line = &text[from..to];
         self.broken_lines.push(from..to + 1);
-        self.is_shape_sound &= is_simple_assignment(line);
+        self.is_structure_intact &= is_simple_assignment(line);
         let mistake = Mistake::new(error.message(), syntax_help(line, error.message()));
         self.syntax_errors.push(Finding::at(span, mistake));
     }
@@ -109,13 +109,13 @@ fn syntax_help(line: &str, message: &str) -> String {
         (is_bare && value.len() <= 60 && !value.contains(['"', '\'', '\\'])).then_some(value)
     });
     if message.contains("duplicate") {
-        "give each key and each table once".to_owned()
+        "set each key, and declare each table, only once".to_owned()
     } else if line.contains(['“', '”', '‘', '’']) {
-        "use straight quotes, `\"`, where a word processor has put curly ones".to_owned()
+        "replace the curly quotes with straight quotes, `\"`".to_owned()
     } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
-        "this line has a special space, such as a no-break one; retype it".to_owned()
+        "replace the no-break or other Unicode space on this line with a plain space".to_owned()
     } else if let Some(value) = bare_value.filter(|_| is_simple_assignment(line)) {
-        format!("if this is text, put it in quotes: `\"{value}\"`")
+        format!("if the value is text, put it in quotes: `\"{value}\"`")
     } else {
         "the file is TOML: `[table]` headers and `key = value` lines, with text in quotes"
             .to_owned()

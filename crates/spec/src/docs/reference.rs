@@ -155,7 +155,7 @@ fn limits() -> String {
          | The cluster file, and each `source` | {mebibytes} MiB |\n\
          | Environments in a file | {MAX_ENVIRONMENTS} |\n\
          | Mistakes shown in one run | {MAX_SHOWN} |\n\n\
-         A syntax error that leaves the file's tables unclear hides the other kinds of mistake until it is mended.\n\
+         A syntax error that leaves the file's tables unclear hides the other kinds of mistake until it is fixed.\n\
          In a file of over 1 MiB, syntax errors are shown one at a time.\n"
     )
 }

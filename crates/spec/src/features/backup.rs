@@ -5,7 +5,7 @@ use crate::read::table;
 use crate::values::{Duration, Folder, Int};
 use crate::{SecretForm, SecretSource};
 
-/// They are encrypted if there is a secret `backup.passphrase`.
+/// Backups are encrypted if there is a secret `backup.passphrase`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Backup {
     pub schedule: Option<Schedule>,
@@ -40,10 +40,14 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Backup {
         SecretForm::Line,
     );
     if table.every.is_none() && (table.directory.is_some() || table.keep.is_some()) {
-        report.missing(&["backup"], "every", "say how often, like `every = \"1d\"`");
+        report.missing(
+            &["backup"],
+            "every",
+            "set how often to back up, like `every = \"1d\"`",
+        );
     }
     let schedule = table.every.map(|every| Schedule {
-        every_seconds: every.0.as_secs().max(1),
+        every_seconds: every.seconds(),
         directory: table
             .directory
             .as_deref()

@@ -1,4 +1,4 @@
-//! The keys that all clouds have. Each cloud then holds the names in them to its own rules.
+//! The keys that all clouds have. Each cloud's module checks the names in them against that cloud's rules.
 
 use schemars::JsonSchema;
 use toml::de::DeValue;
@@ -10,9 +10,10 @@ use super::openstack::OpenStackKeys;
 use crate::file::ProviderTable;
 use crate::read::{Fields, List, Scalar, table};
 use crate::report::{Mistake, Report};
-use crate::values::{Memory, ProviderKind, TextOrNumber, choose, only, string_type};
+use crate::values::{Memory, ProviderKind, TextOrNumber, check_chars, choices, string_type};
 use crate::{Provider, Secret, SecretForm, SecretSource, SshAccess};
 
+const GOOGLE: &str = "Google Compute Engine";
 pub(super) const PRIVATE_RANGES: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
 
 table! {
@@ -69,13 +70,13 @@ table! {
 }
 
 string_type! {
-    /// What a cloud calls something: up to 255 characters on one line.
+    /// The name of a cloud resource: up to 255 characters on one line.
     CloudName, |text| {
         let help = "give the name that the cloud lists, of 1 to 255 characters";
-        only("a name", text, |c| !c.is_control(), help)?;
+        check_chars("a name", text, |c| !c.is_control(), help)?;
         match text.chars().count() {
             1..=255 => Ok(text.to_owned()),
-            _ => Err(Mistake::new("no cloud has a name of this length", help)),
+            _ => Err(Mistake::new("a cloud resource's name must have 1 to 255 characters", help)),
         }
     }
 }
@@ -89,16 +90,7 @@ pub enum Access {
     Internal,
 }
 
-impl Scalar for Access {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let ways = [
-            ("public", Self::Public),
-            ("iap", Self::Iap),
-            ("internal", Self::Internal),
-        ];
-        choose(value, "kind of access", &ways)
-    }
-}
+choices!(Access, "kind of access": Public = "public", Iap = "iap", Internal = "internal");
 
 /// From `"10GiB"` to `"64TiB"`, rounded up to a whole GiB.
 #[derive(Clone, Copy, JsonSchema)]
@@ -112,14 +104,14 @@ impl Scalar for DiskSize {
         match Memory::parse(value).map(|size| size.mib.div_ceil(1024)) {
             Ok(gib @ 10..=65_536) => Ok(Self { gib }),
             _ => Err(Mistake::new(
-                "a disk can't have this size",
-                "give from \"10GiB\" to \"64TiB\", with its unit",
+                "invalid disk size",
+                "use a size from \"10GiB\" to \"64TiB\", with its unit",
             )),
         }
     }
 }
 
-/// What a provider's table comes to on any cloud.
+/// The provider settings that every cloud has, with defaults filled in.
 pub(super) struct Common {
     pub access: Access,
     pub ssh: SshAccess,
@@ -130,7 +122,7 @@ pub(super) struct Common {
 }
 
 impl Common {
-    /// `credentials` is the key that the file's secret is kept under.
+    /// `credentials` is the key under which the provider's secret is stored.
     pub fn resolve(
         (name, table): (&str, &ProviderTable),
         credentials: &str,
@@ -139,8 +131,8 @@ impl Common {
         let (keys, report) = (&table.on_cloud, &mut *context.report);
         let path = |key| ["providers", name, key];
         if table.user.is_some() {
-            let help = "remove it; slurmyard logs in to its own VMs as root";
-            report.key(&path("user"), "`user` is for SSH hosts", help);
+            let help = "remove `user`; slurmyard logs in to the VMs that it creates as root";
+            report.key(&path("user"), "`user` is only for the SSH provider", help);
         }
         let access = keys.access.unwrap_or(Access::Public);
         let private = || PRIVATE_RANGES.map(String::from).to_vec();
@@ -156,16 +148,20 @@ impl Common {
             false => private(),
         };
         if trusted_ranges.iter().any(|range| range.ends_with("/0")) {
-            let help = "name the site's own ranges; `ssh_from` says who may log in";
+            let help = "list only the site's own ranges; to allow SSH logins, use `ssh_from`";
             report.value(
                 &path("trusted_ranges"),
-                "this would open NFS and Slurm to the whole internet",
+                "a /0 range would open NFS and Slurm to the whole internet",
                 help,
             );
         }
         if report.is_empty_list(&path("ssh_from")) && access != Access::Iap {
-            let help = "name your own range, or on GCE use `access = \"iap\"`";
-            report.value(&path("ssh_from"), "`up` could not reach the hosts", help);
+            let help = "list your own address range, or on GCE use `access = \"iap\"`";
+            report.value(
+                &path("ssh_from"),
+                "an empty `ssh_from` would lock `up` out of the hosts",
+                help,
+            );
         }
         let folder = &context.sources.folder;
         let supplied = keys.credentials.clone().map(|source| Secret {
@@ -217,63 +213,41 @@ pub(super) fn used_provider<'c>(
 }
 
 /// A sandbox ignores the machines' keys, so that one file can have environments on both.
-pub(crate) fn refuse_strays(context: &mut Context<'_, '_>) {
-    const GOOGLE: &str = "Google Compute Engine";
-    let (file, cluster) = (context.file, context.cluster);
-    let mut refuse = |table, name, keys: Vec<&str>, whose, help| {
-        for key in keys {
-            if context.report.has(&[table, name, key]) {
-                let message = format!("`{key}` is only for {whose}");
-                context.report.key(&[table, name, key], message, help);
-            }
-        }
-    };
-    for (name, table) in file.providers.iter() {
+pub(crate) fn refuse_keys_of_other_providers(context: &mut Context<'_, '_>) {
+    let report = &mut *context.report;
+    for (name, table) in context.file.providers.iter() {
         let Some(kind) = table.kind else { continue };
+        let table = ["providers", name];
         if kind != ProviderKind::Gce {
-            let help = "move it to a provider with `kind = \"gce\"`";
-            refuse("providers", name, GceProviderKeys::keys(), GOOGLE, help);
+            let help = "move the key to a provider with `kind = \"gce\"`";
+            report.refuse_keys(&table, GceProviderKeys::keys(), GOOGLE, help);
         }
         if kind != ProviderKind::OpenStack {
-            let help = "move it to a provider with `kind = \"openstack\"`";
-            refuse("providers", name, OpenStackKeys::keys(), "OpenStack", help);
+            let help = "move the key to a provider with `kind = \"openstack\"`";
+            report.refuse_keys(&table, OpenStackKeys::keys(), "OpenStack", help);
         }
         if matches!(kind, ProviderKind::Sandbox | ProviderKind::Ssh) {
-            let help = "move it to a provider of kind `gce` or `openstack`";
-            refuse(
-                "providers",
-                name,
-                CloudProviderKeys::keys(),
-                "a cloud",
-                help,
-            );
+            let help = "move the key to a provider of kind `gce` or `openstack`";
+            report.refuse_keys(&table, CloudProviderKeys::keys(), "a cloud", help);
         }
     }
-    let mut refuse_on = |table, name, help| {
-        refuse(table, name, GceMachineKeys::keys(), GOOGLE, help);
-        if !cluster.provider.is_cloud() {
-            refuse(table, name, CloudMachineKeys::keys(), "a cloud", help);
-        }
+    let cluster = context.cluster;
+    let help = match cluster.provider {
+        Provider::Ssh(_) => "remove the key; only a nodeset on a `gce` provider can have it here",
+        Provider::OpenStack(_) => "remove the key; the provider is OpenStack",
+        Provider::Gce(_) | Provider::Sandbox { .. } => return,
     };
-    match cluster.provider {
-        Provider::Ssh(_) => {
-            for name in file.hosts.names() {
-                refuse_on("hosts", name, "remove it; this host is reached over SSH");
-            }
-            for set in cluster.nodesets.iter().filter(|set| !set.is_on_cloud) {
-                let help = "remove it, or give the nodeset a `provider` of kind `gce`";
-                refuse_on("nodesets", &set.name, help);
-            }
+    let is_site = !cluster.provider.is_cloud();
+    let hosts = context.file.hosts.names().map(|name| ["hosts", name]);
+    let nodesets = cluster
+        .nodesets
+        .iter()
+        .filter(|set| !(is_site && set.is_on_cloud));
+    for table in hosts.chain(nodesets.map(|set| ["nodesets", &set.name])) {
+        report.refuse_keys(&table, GceMachineKeys::keys(), GOOGLE, help);
+        if is_site {
+            report.refuse_keys(&table, CloudMachineKeys::keys(), "a cloud", help);
         }
-        Provider::OpenStack(_) => {
-            let hosts = file.hosts.names().map(|name| ("hosts", name));
-            for (table, name) in
-                hosts.chain(file.nodesets.names().map(|nodeset| ("nodesets", nodeset)))
-            {
-                refuse_on(table, name, "remove it; this is on OpenStack");
-            }
-        }
-        Provider::Gce(_) | Provider::Sandbox { .. } => {}
     }
 }
 
@@ -281,14 +255,14 @@ pub(super) fn refuse_addresses([table, name]: [&str; 2], cloud: &str, report: &m
     let keys = "address addresses internal_address internal_addresses fabric.addresses";
     for key in keys.split(' ') {
         let path = Vec::from_iter([table, name].into_iter().chain(key.split('.')));
-        if report.has(&path) && !report.is_spoiled(&path) {
-            let message = format!("{cloud} gives its machines their addresses");
-            report.key(&path, message, "remove it");
+        if report.has(&path) && !report.is_invalid(&path) {
+            let message = format!("`{key}` can't be set, because {cloud} assigns addresses");
+            report.key(&path, message, "remove the key");
         }
     }
 }
 
-/// That of the network which is made, of whose addresses the cloud keeps four for itself.
+/// The address range of the network that slurmyard creates. The cloud reserves four of its addresses.
 pub(super) fn own_range(
     (name, table): (&str, &ProviderTable),
     context: &mut Context<'_, '_>,
@@ -301,8 +275,8 @@ pub(super) fn own_range(
         .filter(|count| (8..=1 << 24).contains(count))
     {
         None => {
-            let help = "give an IPv4 range from /8 to /29, like \"10.64.0.0/16\"";
-            let message = "a subnetwork can't have this range";
+            let help = "use an IPv4 range from /8 to /29, like \"10.64.0.0/16\"";
+            let message = "invalid range for a subnetwork";
             context.report.value(&path, message, help);
         }
         Some(count) if count - 4 < machines => {
@@ -314,22 +288,19 @@ pub(super) fn own_range(
     range
 }
 
-/// Refuses a key that describes the network which is made, beside the name of one that exists.
+/// Refuses a key that configures a new network, for a provider that names an existing network.
 pub(super) fn refuse_with_existing(provider: &str, key: &str, report: &mut Report<'_>) {
     let path = ["providers", provider, key];
-    if report.has(&path) && !report.is_spoiled(&path) {
-        let message = format!("`{key}` is for a network that slurmyard makes");
-        report.key(&path, message, "an existing subnetwork has its own");
+    if report.has(&path) && !report.is_invalid(&path) {
+        let message = format!("`{key}` is only for a network that slurmyard creates");
+        report.key(&path, message, "remove the key, or remove `network`");
     }
 }
 
 fn ranges(path: &[&str], given: &List<Range>, report: &mut Report<'_>) -> Vec<String> {
     if given.iter().any(|range| range.address().is_ipv6()) {
-        report.value(
-            path,
-            "the cluster's network has no IPv6",
-            "give IPv4 ranges",
-        );
+        let help = "list only IPv4 ranges";
+        report.value(path, "the cluster's network has no IPv6", help);
     }
     given.iter().map(ToString::to_string).collect()
 }

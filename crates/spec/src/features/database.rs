@@ -24,7 +24,8 @@ table! {
         pub name: Option<Label>,
         /// A user of that server with all privileges on the database. Default: `"slurm"`.
         pub user: Option<Label>,
-        /// The user's password, in ASCII without spaces, quotes, backslashes or `#`. With `host`, it must be given. Default: generated.
+        /// The user's password, in ASCII without spaces, quotes, backslashes or `#`. Required with `host`. Default:
+        /// generated.
         pub password: Option<SecretSource>,
     }
 }
@@ -52,13 +53,17 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<ExternalDatabase>
         report.missing(
             &["database"],
             "password",
-            "say where it is, like `password = { env = \"DB_PASSWORD\" }`",
+            "set its source, like `password = { env = \"DB_PASSWORD\" }`",
         );
     }
     let name = table.name.as_deref().unwrap_or("slurm_acct_db");
     if name.contains(['.', '-']) {
         let help = "use letters, digits and `_`";
-        report.value(&["database", "name"], "slurmdbd can't use this name", help);
+        report.value(
+            &["database", "name"],
+            "invalid name for slurmdbd's database",
+            help,
+        );
     }
     Some(ExternalDatabase {
         host: host.into(),

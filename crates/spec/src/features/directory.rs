@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use toml::de::DeValue;
 
 use super::Context;
-use crate::read::{List, Named, Scalar, table};
+use crate::read::{List, Named, table};
 use crate::report::{Mistake, Report, quoted};
 use crate::resolve::system;
-use crate::values::{AccountingName, Duration, Folder, check_address, choose, only, string_type};
+use crate::values::{
+    AccountingName, Duration, Folder, check_address, check_chars, choices, string_type,
+};
 use crate::{SecretForm, SecretSource};
 
 /// With `bind_dn`, its password is the secret `directory.password`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Directory {
     pub uris: Vec<String>,
-    /// May hold spaces; likewise the next, the names of groups, and the values in `sssd`.
+    /// May contain spaces, as may `bind_dn`, the group names and the values in `sssd`.
     pub base: String,
     pub bind_dn: Option<String>,
     pub tls: bool,
@@ -39,28 +40,13 @@ pub enum Schema {
     Ad,
 }
 
-impl Schema {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rfc2307 => "rfc2307",
-            Self::Rfc2307bis => "rfc2307bis",
-            Self::Ad => "ad",
-        }
-    }
-}
-
-impl Scalar for Schema {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let all = [Self::Rfc2307, Self::Rfc2307bis, Self::Ad];
-        choose(value, "schema", &all.map(|schema| (schema.name(), schema)))
-    }
-}
+choices!(Schema, "schema": Rfc2307 = "rfc2307", Rfc2307bis = "rfc2307bis", Ad = "ad");
 
 table! {
     pub struct DirectoryTable {
         /// The LDAP servers, tried in this order. Default: no directory.
         pub uris: List<LdapUri>,
-        /// Where users and groups are searched for. With `uris`, it must be given.
+        /// The search base for users and groups. Required with `uris`.
         pub base: Option<DistinguishedName>,
         /// The DN that machines bind as to read the directory. Default: an anonymous bind.
         pub bind_dn: Option<DistinguishedName>,
@@ -75,8 +61,7 @@ table! {
         /// `"rfc2307"` has `memberUid` in groups, `"rfc2307bis"` has `member`, and `"ad"` is
         /// Active Directory. Default: `"rfc2307"`.
         pub schema: Option<Schema>,
-        /// Puts every home in this folder, under the user's name. Default: where the directory
-        /// says, else in `/home`.
+        /// The parent folder of every user's home. Default: the home in the user's LDAP entry, else `/home`.
         pub homes: Option<Folder>,
         /// The groups whose members may log in. Default: all of the directory's users.
         pub login_groups: List<DirectoryGroup>,
@@ -102,7 +87,7 @@ string_type! {
         Some(_) => Ok(text.trim_end_matches('/').to_owned()),
         None => Err(Mistake::new(
             format!("{} is not the URI of an LDAP server", quoted(text)),
-            "write it like \"ldaps://ldap.example.org\", with a port if you like, and no path",
+            "write it like \"ldaps://ldap.example.org\", with an optional port and no path",
         )),
     }
 }
@@ -127,7 +112,7 @@ string_type! {
     DistinguishedName, |text| {
         let help = "write it like \"dc=example,dc=org\"";
         // sssd would take what follows `?` for a scope and a filter.
-        only("a distinguished name", text, |c| !c.is_control() && c != '?', help)?;
+        check_chars("a distinguished name", text, |c| !c.is_control() && c != '?', help)?;
         match text.trim() {
             name if name.contains('=') && name.starts_with(char::is_alphanumeric) => Ok(name.to_owned()),
             _ => Err(Mistake::new(format!("{} is not a distinguished name", quoted(text)), help)),
@@ -138,12 +123,12 @@ string_type! {
 string_type! {
     /// Letters, digits, spaces and `-_.`, with a letter among them.
     DirectoryGroup, |text| {
-        let help = "give the group's own name, like \"hpc-users\", not its number or its DN";
-        only("a group's name", text, |c| c.is_ascii_alphanumeric() || " -_.".contains(c), help)?;
+        let help = "use the group's name, like \"hpc-users\", not its gid or DN";
+        check_chars("a group name", text, |c| c.is_ascii_alphanumeric() || " -_.".contains(c), help)?;
         let has_letter = text.contains(|c: char| c.is_ascii_alphabetic());
         match has_letter && !text.starts_with(['-', ' ']) && !text.ends_with(' ') {
             true => Ok(text.to_owned()),
-            false => Err(Mistake::new(format!("{} is not a group's name", quoted(text)), help)),
+            false => Err(Mistake::new(format!("{} is not a group name", quoted(text)), help)),
         }
     }
 }
@@ -152,11 +137,11 @@ string_type! {
     /// A key of sssd.conf: lower-case letters, digits and `_`.
     SssdKey, |text| {
         let help = "write it like `ldap_user_search_base`";
-        only("a key of sssd's", text, |c| matches!(c, 'a'..='z' | '0'..='9' | '_'), help)?;
+        check_chars("an sssd.conf key", text, |c| matches!(c, 'a'..='z' | '0'..='9' | '_'), help)?;
         match text {
-            "" => Err(Mistake::new("this key is empty", help)),
+            "" => Err(Mistake::new("an sssd.conf key can't be empty", help)),
             "ldap_default_authtok" => Err(Mistake::new(
-                "the file says where a secret is, and never holds it",
+                "a secret can't be written in the cluster file",
                 "use `password` in `[directory]`",
             )),
             _ => Ok(text.to_owned()),
@@ -167,25 +152,24 @@ string_type! {
 string_type! {
     /// One line of text.
     SssdValue, |text| {
-        only("a value for sssd", text, |c| !c.is_control(), "write it on one line")?;
+        check_chars("a value for sssd", text, |c| !c.is_control(), "write it on one line")?;
         Ok(text.trim().to_owned())
     }
 }
 
-/// Reads the authority that `ca_file` of this table names.
+/// Reads the CA certificates from the file that the key at `path` names.
 pub(super) fn authority(
     context: &mut Context<'_, '_>,
-    table: &str,
+    path: [&str; 2],
     source: Option<&str>,
 ) -> Option<Arc<[u8]>> {
-    let path = [table, "ca_file"];
     let bytes = context.sources.read(&path, source?, context.report)?;
     let text = String::from_utf8_lossy(&bytes);
-    let help = "name a file with only the authority's certificates, in PEM form";
+    let help = "name a PEM file that contains only the CA's certificates";
     if text.contains("PRIVATE KEY") {
-        (context.report).value(&path, "this file holds a private key", help);
+        (context.report).value(&path, "the CA file contains a private key", help);
     } else if !text.contains("-----BEGIN CERTIFICATE-----") {
-        (context.report).value(&path, "this file holds no certificate", help);
+        (context.report).value(&path, "the CA file contains no certificate", help);
     }
     Some(bytes)
 }
@@ -207,7 +191,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Directory> {
     let accounts = table.accounts.iter();
     let sssd = table.sssd.iter();
     Some(Directory {
-        ca: authority(context, "directory", table.ca_file.as_deref()),
+        ca: authority(context, ["directory", "ca_file"], table.ca_file.as_deref()),
         uris: table.uris.strings(),
         base: table.base.as_deref()?.into(),
         bind_dn: table.bind_dn.as_deref().map(Into::into),
@@ -216,59 +200,38 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Directory> {
         homes: table.homes.as_deref().map(Into::into),
         login_groups: table.login_groups.strs().map(group).collect(),
         accounts: (accounts.map(|(name, list)| (group(name), list.strings()))).collect(),
-        every_seconds: table
-            .every
-            .map_or(300, |interval| interval.0.as_secs().max(1)),
+        every_seconds: table.every.map_or(300, Duration::seconds),
         sssd: (sssd.filter_map(|(key, value)| Some((key.into(), value.as_deref()?.into()))))
             .collect(),
     })
 }
 
 fn check(table: &DirectoryTable, report: &mut Report<'_>) {
-    let (has_dn, has_password) = (table.bind_dn.is_some(), table.password.is_some());
-    let needed = [
-        (
-            table.uris.is_empty(),
-            "uris",
-            "name the server, like `uris = [\"ldaps://ldap.example.org\"]`",
-        ),
-        (
-            table.base.is_none(),
-            "base",
-            "say where to search, like `base = \"dc=example,dc=org\"`",
-        ),
-        (
-            has_password && !has_dn,
-            "bind_dn",
-            "say whose password it is",
-        ),
-        (
-            has_dn && !has_password,
-            "password",
-            "say where it is, like `password = { env = \"LDAP_PASSWORD\" }`",
-        ),
-    ];
-    for (_, key, help) in needed.into_iter().filter(|(is_missing, ..)| *is_missing) {
-        report.missing(&["directory"], key, help);
+    if table.uris.is_empty() {
+        let help = "name the server, like `uris = [\"ldaps://ldap.example.org\"]`";
+        report.missing(&["directory"], "uris", help);
     }
+    if table.base.is_none() {
+        let help = "set the search base, like `base = \"dc=example,dc=org\"`";
+        report.missing(&["directory"], "base", help);
+    }
+    let login = (table.bind_dn.is_some(), table.password.is_some());
+    report.require_full_login("directory", "bind_dn", login);
     if let Some(homes) = (table.homes.as_deref()).filter(|folder| system::is_system_folder(folder))
     {
-        let message = format!("{} belongs to the system", quoted(homes));
+        let message = format!("{} is a system folder", quoted(homes));
         report.value(&["directory", "homes"], message, "use \"/home\" or a share");
     }
     let groups = ["directory", "login_groups"];
     if report.is_empty_list(&groups) {
-        let help = "name a group, or leave the key out to let all users in";
-        report.value(&groups, "this list is empty", help);
+        let help = "list a group, or remove the key to let all users log in";
+        report.value(&groups, "`login_groups` is empty", help);
     }
     for group in table.accounts.names() {
         let path = ["directory", "accounts", group];
         if report.is_empty_list(&path) {
-            report.value(
-                &path,
-                "this list is empty",
-                "name an account, or remove the group",
-            );
+            let help = "list an account, or remove the group";
+            report.value(&path, "the group's list of accounts is empty", help);
         }
     }
 }
@@ -323,14 +286,17 @@ mod tests {
         for (line, words) in [
             (
                 r#"bind_dn = "cn=a\nldap_uri = x""#,
-                "can't hold a line break",
+                "can't contain a line break",
             ),
-            ("login_groups = ['a,b']", "can't hold `,`"),
+            ("login_groups = ['a,b']", "can't contain `,`"),
             ("login_groups = []", "is empty"),
-            ("accounts.1000 = 'lab'", "is not a group's name"),
-            ("homes = '/etc/homes'", "belongs to the system"),
-            ("ca_file = 'Cargo.toml'", "holds no certificate"),
-            ("sssd.ldap_default_authtok = 'x'", "never holds it"),
+            ("accounts.1000 = 'lab'", "is not a group name"),
+            ("homes = '/etc/homes'", "is a system folder"),
+            ("ca_file = 'Cargo.toml'", "contains no certificate"),
+            (
+                "sssd.ldap_default_authtok = 'x'",
+                "a secret can't be written",
+            ),
         ] {
             refused(&format!("{LDAP}{line} #!!"), words);
         }

@@ -4,15 +4,19 @@ use schemars::JsonSchema;
 use toml::de::DeValue;
 
 use super::Context;
-use crate::MAX_NODES;
 use crate::read::{Scalar, table};
 use crate::report::{Mistake, Report};
-use crate::values::{Duration, Int};
+use crate::resolve::settings::is_among;
+use crate::values::{Duration, Int, number};
+use crate::{MAX_NODES, Nodeset};
 
-/// Of a nodeset whose machines the fleet keeps.
+const POWER_SAVING_KEYS: &str =
+    "ResumeProgram ResumeFailProgram SuspendProgram SuspendTime ResumeTimeout";
+
+/// The autoscaling settings of a nodeset whose machines slurmyard creates.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Elastic {
-    /// How many of its nodes, the last ones, exist only while jobs need them.
+    /// The number of burst nodes, which come last in the nodeset and exist only while jobs need them.
     pub burst: usize,
     pub idle_seconds: u64,
     pub boot_seconds: u64,
@@ -40,17 +44,12 @@ pub struct Money(f64);
 
 impl Scalar for Money {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let amount = match value {
-            DeValue::Float(number) => number.as_str().parse().ok(),
-            DeValue::Integer(number) if number.radix() == 10 => number.as_str().parse().ok(),
-            _ => None,
-        };
-        let amount = amount
+        let amount = number(value)
             .filter(|amount| (0.0..1e15).contains(amount))
             .map(Self);
         amount.ok_or_else(|| {
             Mistake::new(
-                "this is not an amount of money",
+                "expected an amount of money",
                 "write a number with no currency, like `0.38`",
             )
         })
@@ -95,132 +94,79 @@ table! {
     }
 }
 
-/// `None` for machines that exist already.
+/// `None` for a site's existing machines.
 pub(crate) fn of_nodeset(
     name: &str,
     keys: &ElasticKeys,
-    is_made: bool,
+    is_created: bool,
     nodes: usize,
     report: &mut Report<'_>,
 ) -> Option<Elastic> {
-    if !is_made {
-        for key in ["burst", "idle_timeout", "boot_timeout", "price_per_hour"] {
-            if report.has(&["nodesets", name, key]) {
-                let help = "remove it, or give the nodeset the `provider` of a cloud";
-                report.key(
-                    &["nodesets", name, key],
-                    format!("`{key}` is for machines that slurmyard makes"),
-                    help,
-                );
-            }
-        }
+    if !is_created {
+        let keys = ["burst", "idle_timeout", "boot_timeout", "price_per_hour"];
+        let help = "remove the key, or set the nodeset's `provider` to a cloud";
+        let scope = "machines that slurmyard creates";
+        report.refuse_keys(&["nodesets", name], keys, scope, help);
         return None;
     }
-    let seconds = |given: Option<Duration>, usual| {
-        given.map_or(usual, |duration| duration.0.as_secs().max(1))
-    };
-    let boot_seconds = seconds(keys.boot_timeout, 600);
+    let boot_seconds = keys.boot_timeout.map_or(600, Duration::seconds);
     if !(10..=4 * 3600).contains(&boot_seconds) {
-        report.value(
-            &["nodesets", name, "boot_timeout"],
-            "this is too short or too long",
-            "give from 10 seconds to 4 hours",
-        );
+        report.out_of_range(&["nodesets", name, "boot_timeout"], "10 seconds to 4 hours");
     }
     Some(Elastic {
         burst: keys
             .burst
             .map_or(0, |burst| burst.u32() as usize)
             .min(nodes),
-        idle_seconds: seconds(keys.idle_timeout, 300).min(365 * 86_400),
+        idle_seconds: keys
+            .idle_timeout
+            .map_or(300, Duration::seconds)
+            .min(365 * 86_400),
         price_per_hour: keys.price_per_hour.map(|price| price.0),
         boot_seconds,
     })
 }
 
 pub(crate) fn resolve(context: &mut Context<'_, '_>) -> FleetRules {
-    let (fleet, budget, report) = (
-        &context.file.fleet,
-        &context.file.budget,
-        &mut *context.report,
-    );
+    let Context { file, cluster, .. } = *context;
+    let (fleet, budget, report) = (&file.fleet, &file.budget, &mut *context.report);
     let mut seconds = |key, given: Option<Duration>| {
-        let seconds = given.map_or(180, |duration| duration.0.as_secs());
+        let seconds = given.map_or(180, Duration::seconds);
         if !(10..=86_400).contains(&seconds) {
-            report.value(
-                &["fleet", key],
-                "this is too short or too long",
-                "give from 10 seconds to a day",
-            );
+            report.out_of_range(&["fleet", key], "10 seconds to 1 day");
         }
         seconds
     };
-    let (hung_seconds, shortage_seconds) = (
-        seconds("replace_after", fleet.replace_after),
-        seconds("retry_after", fleet.retry_after),
-    );
-    if budget.monthly.is_none() && budget.warn_at.is_some() {
-        report.missing(
-            &["budget"],
-            "monthly",
-            "say where bursting stops, like `monthly = 5000`",
-        );
+    let hung_seconds = seconds("replace_after", fleet.replace_after);
+    let shortage_seconds = seconds("retry_after", fleet.retry_after);
+    match (budget.warn_at, budget.monthly) {
+        (Some(_), None) => {
+            let help = "set the spending limit, like `monthly = 5000`";
+            report.missing(&["budget"], "monthly", help);
+        }
+        (Some(warn_at), Some(monthly)) if warn_at.0 > monthly.0 => {
+            let message = "`warn_at` would warn only after bursting has stopped";
+            let help = "set `warn_at` below `monthly`";
+            report.value(&["budget", "warn_at"], message, help);
+        }
+        _ => {}
     }
-    if budget
-        .warn_at
-        .zip(budget.monthly)
-        .is_some_and(|(warn_at, monthly)| warn_at.0 > monthly.0)
-    {
-        report.value(
-            &["budget", "warn_at"],
-            "this would warn only after bursting has stopped",
-            "give less than `monthly`",
-        );
-    }
-    if context
-        .cluster
-        .nodesets
-        .iter()
-        .any(|set| set.pushed() < set.nodes.len())
-    {
-        let ours = [
-            "ResumeProgram",
-            "ResumeFailProgram",
-            "SuspendProgram",
-            "SuspendTime",
-            "ResumeTimeout",
-        ];
-        for key in context
-            .file
-            .slurm
-            .conf
-            .names()
-            .filter(|key| ours.iter().any(|own| own.eq_ignore_ascii_case(key)))
-        {
-            let help = "remove it; a nodeset has `idle_timeout` and `boot_timeout`";
-            report.key(
-                &["slurm", "conf", key],
-                "slurmyard starts and stops this cluster's nodes",
-                help,
-            );
+    let is_autoscaled = |set: &Nodeset| set.pushed() < set.nodes.len();
+    if cluster.nodesets.iter().any(is_autoscaled) {
+        let is_owned = |key: &&str| is_among(POWER_SAVING_KEYS, key);
+        for key in file.slurm.conf.names().filter(is_owned) {
+            let message = format!("`{key}` can't be set: slurmyard starts and stops the nodes");
+            let help = "remove the key, and set the nodeset's `idle_timeout` or `boot_timeout`";
+            report.key(&["slurm", "conf", key], message, help);
         }
     }
-    for set in context
-        .cluster
-        .nodesets
-        .iter()
-        .filter(|_| budget.monthly.is_some())
-    {
-        if set
-            .elastic
-            .as_ref()
-            .is_some_and(|nodeset| nodeset.burst > 0 && nodeset.price_per_hour.is_none())
+    for set in &cluster.nodesets {
+        if let Some(elastic) = set.elastic.as_ref().filter(|_| budget.monthly.is_some())
+            && elastic.burst > 0
+            && elastic.price_per_hour.is_none()
         {
-            report.missing(
-                &["nodesets", &set.name],
-                "price_per_hour",
-                "`[budget]` must know what burst nodes cost",
-            );
+            let help = "add the price, since `[budget]` must know what burst nodes cost";
+            report.missing(&["nodesets", &set.name], "price_per_hour", help);
         }
     }
     FleetRules {
@@ -250,8 +196,8 @@ mod tests {
             "burst = 1\n[slurm.conf]\nresumeprogram = '/x' #!!",
             "starts and stops",
         );
-        refused("price_per_hour = '$1' #!!", "not an amount");
-        refused("price_per_hour = nan #!!", "not an amount");
+        refused("price_per_hour = '$1' #!!", "an amount of money");
+        refused("price_per_hour = nan #!!", "an amount of money");
         refused("[budget]\nmonthly = 1\nwarn_at = 2 #!!", "only after");
         refused(
             "[nodesets.b] #!!\nburst = 1\n[budget]\nmonthly = 1",

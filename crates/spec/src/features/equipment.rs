@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::read::{List, table};
 use crate::report::{Mistake, Report, quoted};
 use crate::resolve::nodesets;
-use crate::values::{Hostlist, Int, Package, only, string_type};
+use crate::values::{Hostlist, Int, Package, check_chars, string_type};
 use crate::{JobScript, Nodeset, ScriptScope};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Equipment {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Module {
-    /// With `_` for `-`, as the kernel has it.
+    /// With `_` in place of `-`, as the kernel spells it.
     pub name: String,
     /// May be empty, or hold spaces.
     pub options: String,
@@ -63,15 +63,16 @@ string_type! {
 }
 
 fn word(noun: &str, text: &str, marks: &str, longest: usize, help: &str) -> Result<(), Mistake> {
-    only(
+    check_chars(
         noun,
         text,
         |c| c.is_ascii_alphanumeric() || marks.contains(c),
         help,
     )?;
     if !text.starts_with(char::is_alphanumeric) || text.len() > longest {
-        let message =
-            format!("{noun} starts with a letter or a digit, and has at most {longest} characters");
+        let message = format!(
+            "{noun} must start with a letter or a digit, and have at most {longest} characters"
+        );
         return Err(Mistake::new(message, help));
     }
     Ok(())
@@ -84,9 +85,9 @@ table! {
         /// Whether to install NVIDIA's driver, and load it before slurmd starts. Default: `false`, unless
         /// there is `nvidia_packages`.
         pub nvidia_driver: Option<bool>,
-        /// The driver's packages. Default: a set that is usual on the node's system.
+        /// The driver's packages. Default: the standard driver packages of the node's operating system.
         pub nvidia_packages: List<Package>,
-        /// The fast network, which MPI is told to use.
+        /// The high-speed network, which MPI is configured to use.
         pub fabric: FabricTable,
     }
 }
@@ -95,7 +96,7 @@ table! {
     pub struct FabricTable {
         /// The fabric's network interface on each node, like `"ib0"`. Required.
         pub interface: Option<Interface>,
-        /// Each node's address on the fabric, like `"10.1.0.[1-128]"`. Default: the site sets the interface up.
+        /// Each node's address on the fabric, like `"10.1.0.[1-128]"`. Default: the site configures the interface.
         pub addresses: List<Hostlist>,
         /// The prefix length of those addresses: the `16` of `10.1.0.0/16`. Default: `24`, or `64` for IPv6.
         pub prefix_length: Option<Int<1, 128>>,
@@ -118,8 +119,8 @@ pub(crate) fn resolve(
         let (module, options) = text.split_once(' ').unwrap_or((text, ""));
         let module = module.replace('-', "_");
         if modules.iter().any(|earlier| earlier.name == module) {
-            let message = format!("{} is in this list twice", quoted(&module));
-            let help = "give all of its options in one place";
+            let message = format!("the kernel module {} is listed twice", quoted(&module));
+            let help = "list the module once, with all of its options";
             report.item(&[table, name, "kernel_modules"], text, message, help);
         }
         modules.push(Module {
@@ -155,11 +156,10 @@ fn fabric(
     for key in ["prefix_length", "mtu"] {
         if report.has(&path(key))
             && table.addresses.is_empty()
-            && !report.is_spoiled(&path("addresses"))
+            && !report.is_invalid(&path("addresses"))
         {
-            let message =
-                format!("without `addresses` the site sets the interface up, and its `{key}` too");
-            report.key(&path(key), message, "give `addresses`, or remove this");
+            let message = format!("`{key}` has no effect without `addresses`");
+            report.key(&path(key), message, "set `addresses`, or remove the key");
         }
     }
     let is_ipv4 = addresses.iter().any(IpAddr::is_ipv4);
@@ -171,22 +171,18 @@ fn fabric(
         report.value(
             &path("prefix_length"),
             "an IPv4 address has only 32 bits",
-            "give a number like 16",
+            "use a prefix length of at most 32, like 16",
         );
     } else if let Some([one, other]) = addresses
         .array_windows()
         .find(|[a, b]| network(a) != network(b))
-        && !report.is_spoiled(&path("prefix_length"))
+        && !report.is_invalid(&path("prefix_length"))
     {
-        let message = format!("{one} and {other} are not on one network of {prefix_length} bits");
-        report.value(
-            &path("addresses"),
-            message,
-            "give a smaller `prefix_length`",
-        );
+        let message = format!("{one} and {other} are not on one /{prefix_length} network");
+        report.value(&path("addresses"), message, "set a smaller `prefix_length`");
     }
     let Some(interface) = table.interface.as_deref() else {
-        report.missing(&at, "interface", "name it, like `interface = \"ib0\"`");
+        report.missing(&at, "interface", "add it, like `interface = \"ib0\"`");
         return None;
     };
     Some(Fabric {
@@ -203,18 +199,18 @@ fn ip_addresses(given: &[String]) -> Result<Vec<IpAddr>, Mistake> {
     let parse = |text: &String| match text.parse() {
         Ok(address) if seen.insert(address) => Ok(address),
         Ok(address) => Err(Mistake::new(
-            format!("two nodes would have {address}"),
-            "give each its own",
+            format!("two nodes have the address {address}"),
+            "give each node its own address",
         )),
         Err(_) => Err(Mistake::new(
             format!("{} is not an IP address", quoted(text)),
-            "write them like \"10.1.0.[1-128]\"",
+            "write the addresses like \"10.1.0.[1-128]\"",
         )),
     };
     given.iter().map(parse).collect()
 }
 
-/// Names the fabric in each task's environment, which any build of these libraries reads. A user's choice stands.
+/// Task prologs that point MPI and NCCL at the fabric, through environment variables that the user has not set.
 pub(crate) fn task_prologs(nodesets: &[Nodeset]) -> impl Iterator<Item = JobScript> {
     nodesets.iter().filter_map(|nodeset| {
         let Fabric {
@@ -270,7 +266,7 @@ mod tests {
 
     #[test]
     fn mistakes() {
-        refused("kernel_modules = '-r nfs' #!!", "starts with a letter");
+        refused("kernel_modules = '-r nfs' #!!", "must start with a letter");
         refused(
             "kernel_modules = \"a b=1\\ninstall a x\" #!!",
             "a line break",
@@ -280,11 +276,11 @@ mod tests {
             "fabric = { rdma_device = 'mlx5_0:1' } #!!",
             "has no `interface`",
         );
-        refused("fabric.interface = 'ib0; true' #!!", "can't hold `;`");
+        refused("fabric.interface = 'ib0; true' #!!", "can't contain `;`");
         for (keys, words) in [
             ("addresses = '10.1.0.[1-3]'", "3 addresses for 2 nodes"),
             ("addresses = 'n[1-2]-ib'", "not an IP address"),
-            ("addresses = '10.1.[0-1].1'", "not on one network"),
+            ("addresses = '10.1.[0-1].1'", "not on one /24 network"),
             (
                 "addresses = '10.1.0.[1-2]', prefix_length = 64",
                 "only 32 bits",

@@ -23,23 +23,20 @@ table! {
 }
 
 pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Failover> {
-    let (table, cluster, report) = (
-        &context.file.failover,
-        context.cluster,
-        &mut *context.report,
-    );
+    let Context { file, cluster, .. } = *context;
+    let (table, report) = (&file.failover, &mut *context.report);
     let controllers: Vec<&str> = cluster.hosts_with(Role::Control).collect();
     let Some(backup) = controllers.get(1) else {
         // An environment may have one controller where another has two.
         return None;
     };
     let Some(name) = table.share.as_deref() else {
-        if !report.is_spoiled(&["failover", "share"]) {
-            let help = "name a share for it, like `[failover]` with `share = \"state\"`";
+        if !report.is_invalid(&["failover", "share"]) {
+            let help = "add `[failover]`, and name a share in it, like `share = \"state\"`";
             report.item(
                 &["hosts", backup, "roles"],
                 "control",
-                "a second controller must share the first one's state",
+                "a backup controller needs a share for Slurm's state",
                 help,
             );
         }
@@ -47,7 +44,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Failover> {
     };
     let path = ["failover", "share"];
     let Some(share) = cluster.shares.iter().find(|share| share.name == name) else {
-        if !report.is_spoiled(&["shares", name, "path"]) {
+        if !report.is_invalid(&["shares", name, "path"]) {
             let names = cluster.shares.iter().map(|share| share.name.as_str());
             let help = report.suggest(name, names, format!("declare it as `[shares.{name}]`"));
             report.value(&path, format!("there is no share {}", quoted(name)), help);
@@ -61,7 +58,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Failover> {
     };
     if let Some(server) = server.filter(|server| controllers.contains(server)) {
         let message = format!(
-            "this share is served by the controller {}, and would fail with it",
+            "the controller {} serves this share, so the share would fail with that host",
             quoted(server)
         );
         report.value(
@@ -70,13 +67,9 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Failover> {
             "give another host the `storage` role, or use an external share",
         );
     }
-    let after_seconds = table.after.map_or(120, |after| after.0.as_secs());
+    let after_seconds = table.after.map_or(120, Duration::seconds);
     if !(5..=65_533).contains(&after_seconds) {
-        report.value(
-            &["failover", "after"],
-            "Slurm can't wait this long, or this briefly",
-            "give from 5 seconds to 18 hours",
-        );
+        report.out_of_range(&["failover", "after"], "5 seconds to 18 hours");
     }
     Some(Failover {
         share: share.path.clone(),

@@ -12,14 +12,14 @@ use crate::file::SelectorKeys;
 use crate::read::{List, Named, Scalar, table};
 use crate::report::{Mistake, Report, quoted};
 use crate::resolve::hosts::Machines;
-use crate::values::{Name, choose, integer, string};
+use crate::values::{Name, choices, integer, string};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Firewall {
     pub ssh_ports: Vec<Ports>,
-    /// To the hosts where users log in.
+    /// The networks that may use SSH on the login hosts.
     pub ssh_from: Vec<Network>,
-    /// To every machine.
+    /// The networks that may use SSH on every machine.
     pub admin_from: Vec<Network>,
     pub rest_from: Vec<Network>,
     pub portal_from: Vec<Network>,
@@ -99,7 +99,10 @@ impl Scalar for Network {
         match whole == network {
             true => Ok(Self(network)),
             false => Err(Mistake::new(
-                format!("{} is not the start of a network", quoted(text)),
+                format!(
+                    "{} has host bits set, so it is not a network address",
+                    quoted(text)
+                ),
                 format!("write \"{whole}\", or \"{address}\" for that address alone"),
             )),
         }
@@ -130,10 +133,10 @@ impl Scalar for Ports {
         };
         let one = integer(value).and_then(|port| port.try_into().ok());
         let ports = one.map(Self::one).or_else(range);
-        let help = "give a number from 1 to 65535, or a range like \"8000-8010\"";
+        let help = "use a number from 1 to 65535, or a range like \"8000-8010\"";
         ports
             .filter(|ports| ports.0 > 0 && ports.0 <= ports.1)
-            .ok_or_else(|| Mistake::new("this is not a port or a range of ports", help))
+            .ok_or_else(|| Mistake::new("invalid port or port range", help))
     }
 }
 
@@ -146,15 +149,12 @@ impl fmt::Display for Ports {
     }
 }
 
-impl Scalar for Protocol {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        choose(value, "protocol", &[("tcp", Self::Tcp), ("udp", Self::Udp)])
-    }
-}
+choices!(Protocol, "protocol": Tcp = "tcp", Udp = "udp");
 
 table! {
     pub struct FirewallTable {
-        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if the table is there.
+        /// Set to `false` to turn off the firewall, for example in an environment's overlay. Default: `true`, if the
+        /// table is present.
         pub enabled: Option<bool>,
         /// The networks that may connect to SSH on the login hosts, or on the controller if there is no login host.
         /// Default: anyone.
@@ -180,7 +180,7 @@ table! {
     pub struct OpeningTable {
         /// The ports. Required.
         pub ports: List<Ports>,
-        /// Their protocol. Default: `"tcp"`.
+        /// The ports' protocol. Default: `"tcp"`.
         pub protocol: Option<Protocol>,
         /// The networks that may connect to these ports. Default: anyone.
         pub from: List<Network>,
@@ -196,14 +196,11 @@ pub(crate) fn resolve(
     let opening = |(name, table)| opening(name, table, machines, report);
     let openings = table.open.iter().filter_map(opening).collect();
     if report.is_empty_list(&["firewall", "ssh_ports"]) {
-        let help = "give sshd's port, or leave the key out for 22";
-        report.value(
-            &["firewall", "ssh_ports"],
-            "this would shut everybody out",
-            help,
-        );
+        let message = "an empty `ssh_ports` would lock everybody out";
+        let help = "list sshd's port, or remove the key to use 22";
+        report.value(&["firewall", "ssh_ports"], message, help);
     }
-    // An empty list is nobody, so only a missing one has a default.
+    // An empty list allows nobody, so only an absent key takes the default.
     let sources = |key, given: &[Network], default: &[Network]| match report.has(&["firewall", key])
     {
         true => given.to_vec(),
@@ -232,7 +229,7 @@ fn opening(
 ) -> Option<Opening> {
     let at = ["firewall", "open", name];
     if table.ports.is_empty() {
-        report.missing(&at, "ports", "say which, like `ports = [3000]`");
+        report.missing(&at, "ports", "list the ports, like `ports = [3000]`");
     }
     Some(Opening {
         on: machines.select(at, &table.on, report)?,
@@ -270,10 +267,10 @@ mod tests {
             ("trusted = 'office.example'", "not an IP address"),
             ("trusted = '192.0.2.0/33'", "not an IP address"),
             ("trusted = '192.0.2.7/24'", "\"192.0.2.0/24\""),
-            ("ssh_ports = []", "shut everybody out"),
-            ("ssh_ports = 0", "not a port"),
-            ("open.web.ports = '90-80'", "not a port"),
-            ("open.web.ports = 65536", "not a port"),
+            ("ssh_ports = []", "lock everybody out"),
+            ("ssh_ports = 0", "invalid port"),
+            ("open.web.ports = '90-80'", "invalid port"),
+            ("open.web.ports = 65536", "invalid port"),
             ("open.web.from = '192.0.2.1'", "has no `ports`"),
             ("open.web = { ports = 80, protocol = 'icmp' }", "protocol"),
             ("open.web = { ports = 80, nodesets = 'cpy' }", "`cpu`"),

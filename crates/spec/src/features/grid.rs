@@ -3,21 +3,20 @@
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
-use toml::de::DeValue;
 
-use super::secrets::Supplied;
+use super::secrets::SecretList;
 use crate::file::{AssociationKeys, File};
-use crate::read::{Fields, Scalar, table};
-use crate::report::{Mistake, Report};
-use crate::values::choose;
+use crate::read::{Fields, table};
+use crate::report::Report;
+use crate::values::choices;
 use crate::{Nodeset, Role, SecretForm, SecretSource};
 
 /// The key of the demand API's token among the secrets.
 pub const TOKEN: &str = "grid.token";
 
-const SLURMS_TABLES: &str = "partitions switches accounts qos prolog epilog database failover secrets backup install \
+const SLURM_TABLES: &str = "partitions switches accounts qos prolog epilog database failover secrets backup install \
     directory software mail rest tenants job_labels monitor logs portal verify health slurm";
-const SLURMS_NODE_KEYS: &str = "idle_timeout reserved_memory gres features weight slurm topology";
+const SLURM_NODE_KEYS: &str = "idle_timeout reserved_memory gres features weight slurm topology";
 const ROLES: [Role; 3] = [Role::Control, Role::Storage, Role::Login];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,7 +25,7 @@ pub struct Grid {
     pub ready_when_running: BTreeSet<String>,
 }
 
-/// What gives the machines their work.
+/// The scheduler that runs work on the machines.
 #[derive(Clone, Copy, PartialEq, JsonSchema)]
 #[schemars(rename_all = "lowercase")]
 pub enum Scheduler {
@@ -42,25 +41,8 @@ pub enum ReadyWhen {
     Running,
 }
 
-impl Scalar for Scheduler {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        choose(
-            value,
-            "scheduler",
-            &[("slurm", Self::Slurm), ("none", Self::None)],
-        )
-    }
-}
-
-impl Scalar for ReadyWhen {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        choose(
-            value,
-            "moment",
-            &[("set-up", Self::SetUp), ("running", Self::Running)],
-        )
-    }
-}
+choices!(Scheduler, "scheduler": Slurm = "slurm", None = "none");
+choices!(ReadyWhen, "`ready_when` value": SetUp = "set-up", Running = "running");
 
 table! {
     pub struct GridTable {
@@ -87,36 +69,27 @@ impl File {
 pub(crate) fn resolve(
     file: &File,
     nodesets: &[Nodeset],
-    secrets: &mut Supplied,
+    secrets: &mut SecretList,
     report: &mut Report<'_>,
 ) -> Option<Grid> {
     if file.has_slurm() {
-        let of_nodesets = file
-            .nodesets
-            .names()
-            .map(|name| vec!["nodesets", name, "ready_when"]);
-        for path in of_nodesets.chain([vec!["grid"]]) {
-            if report.has(&path) && !report.is_spoiled(&["cluster", "scheduler"]) {
-                let message = format!("`{}` is for a cluster without Slurm", path[path.len() - 1]);
-                report.key(
-                    &path,
-                    message,
-                    "remove it, or put `scheduler = \"none\"` in `[cluster]`",
-                );
+        if !report.is_invalid(&["cluster", "scheduler"]) {
+            let scope = "a cluster without Slurm";
+            let help = "remove the key, or set `scheduler = \"none\"` in `[cluster]`";
+            report.refuse_keys(&[], ["grid"], scope, help);
+            for name in file.nodesets.names() {
+                report.refuse_keys(&["nodesets", name], ["ready_when"], scope, help);
             }
         }
         return None;
     }
-    refuse_slurms_keys(file, report);
-    refuse_slurms_hosts(file, report);
+    refuse_slurm_keys(file, report);
+    refuse_slurm_hosts(file, report);
     for set in nodesets.iter().filter(|set| set.elastic.is_none()) {
         if report.has(&["nodesets", &set.name]) {
-            let message = "without Slurm, a nodeset's machines must be ones that slurmyard makes";
-            report.key(
-                &["nodesets", &set.name],
-                message,
-                "give it the `provider` of a cloud",
-            );
+            let message = "a cluster without Slurm can use only machines that slurmyard creates";
+            let help = "set the nodeset's `provider` to a cloud";
+            report.key(&["nodesets", &set.name], message, help);
         }
     }
     secrets.add(&["grid", "token"], &file.grid.token, SecretForm::Word);
@@ -129,12 +102,12 @@ pub(crate) fn resolve(
     })
 }
 
-fn refuse_slurms_keys(file: &File, report: &mut Report<'_>) {
-    let mut paths = Vec::from_iter(SLURMS_TABLES.split_whitespace().map(|table| vec![table]));
+fn refuse_slurm_keys(file: &File, report: &mut Report<'_>) {
+    let mut paths = Vec::from_iter(SLURM_TABLES.split_whitespace().map(|table| vec![table]));
     paths.push(vec!["fleet", "span_sites"]);
     for name in file.nodesets.names() {
         paths.extend(
-            SLURMS_NODE_KEYS
+            SLURM_NODE_KEYS
                 .split(' ')
                 .map(|key| vec!["nodesets", name, key]),
         );
@@ -151,12 +124,12 @@ fn refuse_slurms_keys(file: &File, report: &mut Report<'_>) {
             "`{}` needs Slurm, and this cluster has `scheduler = \"none\"`",
             path[path.len() - 1]
         );
-        report.key(&path, message, "remove it");
-        report.spoil(&path);
+        report.key(&path, message, "remove the key");
+        report.mark_invalid(&path);
     }
 }
 
-fn refuse_slurms_hosts(file: &File, report: &mut Report<'_>) {
+fn refuse_slurm_hosts(file: &File, report: &mut Report<'_>) {
     let mut has_control = false;
     for (name, host) in file.hosts.iter() {
         let path = ["hosts", name, "roles"];

@@ -6,14 +6,14 @@ use crate::read::{List, Named, table};
 use crate::report::quoted;
 use crate::values::{Duration, Folder, Int, Label, Memory, Name};
 
-/// A cluster without this still has its nodes' shares checked.
+/// Without these settings, nodes still check their shares.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Health {
     pub every_seconds: u64,
-    /// Beside those that Slurm needs.
+    /// In addition to the folders that Slurm needs.
     pub disks: Vec<String>,
     pub min_free_mib: u64,
-    /// Beside the fabric's.
+    /// In addition to the fabric's interface.
     pub links: Vec<String>,
     pub min_link_mbps: Option<u64>,
     pub max_clock_skew_seconds: u64,
@@ -39,11 +39,11 @@ table! {
         pub enabled: Option<bool>,
         /// How often each node checks itself. Default: `"1m"`.
         pub every: Option<Duration>,
-        /// Folders that must be writable and have room, beside Slurm's spool and the jobs' `/tmp`.
+        /// Folders that must be writable and have free space, in addition to Slurm's spool and the jobs' `/tmp`.
         pub disks: List<Folder>,
         /// How much free space each of those folders must have. Default: `"64MiB"`.
         pub min_free_disk: Option<Memory>,
-        /// Network interfaces that must be up on every node, beside its nodeset's `fabric`.
+        /// Network interfaces that must be up on every node, in addition to the nodeset's `fabric`.
         pub links: List<Interface>,
         /// The lowest speed allowed for each of those interfaces, in Mbit/s. Default: any.
         pub min_link_speed: Option<Int<1, 100_000_000>>,
@@ -74,28 +74,24 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Health> {
     let table = &context.file.health;
     let scripts = table.scripts.iter();
     let health = Health {
-        every_seconds: seconds(table.every, EVERY_SECONDS),
+        every_seconds: table.every.map_or(EVERY_SECONDS, Duration::seconds),
         disks: table.disks.strings(),
         min_free_mib: table.min_free_disk.map_or(64, |size| size.mib),
         links: table.links.strings(),
         min_link_mbps: table.min_link_speed.map(Int::u64),
-        max_clock_skew_seconds: seconds(table.max_clock_skew, 60),
-        replace_after_seconds: seconds(table.replace_after, 300),
+        max_clock_skew_seconds: table.max_clock_skew.map_or(60, Duration::seconds),
+        replace_after_seconds: table.replace_after.map_or(300, Duration::seconds),
         scripts: Vec::from_iter(scripts.map(|(name, table)| script(context, name, table))),
     };
     (table.enabled != Some(false)).then_some(health)
 }
 
-fn seconds(given: Option<Duration>, usual: u64) -> u64 {
-    given.map_or(usual, |duration| duration.0.as_secs().max(1))
-}
-
 fn script(context: &mut Context<'_, '_>, name: &str, table: &HealthScriptTable) -> HealthScript {
     let path = |key| ["health", "scripts", name, key];
-    let help = "give the commands, like `run = \"/usr/local/sbin/check-ecc\"`";
+    let help = "set the commands, like `run = \"/usr/local/sbin/check-ecc\"`";
     match table.run.as_deref().map(str::trim) {
         None => context.report.missing(&path("")[..3], "run", help),
-        Some("") => (context.report).value(&path("run"), "this script is empty", help),
+        Some("") => (context.report).value(&path("run"), "the script is empty", help),
         Some(_) => {}
     }
     for nodeset in table.nodesets.strs() {
@@ -107,12 +103,12 @@ fn script(context: &mut Context<'_, '_>, name: &str, table: &HealthScriptTable) 
         name: name.into(),
         run: crate::input::to_unix(table.run.as_deref().unwrap_or_default()).to_string(),
         nodesets: table.nodesets.strings(),
-        timeout_seconds: seconds(table.timeout, 20),
+        timeout_seconds: table.timeout.map_or(20, Duration::seconds),
         before_jobs: table.before_jobs != Some(false),
     }
 }
 
-/// The complaint and its help, if the cluster has no such nodeset.
+/// The error message and its help, if the cluster has no such nodeset.
 pub(super) fn unknown_nodeset(context: &Context<'_, '_>, name: &str) -> Option<(String, String)> {
     let known = context.cluster.nodesets.iter().map(|set| set.name.as_str());
     known.clone().all(|nodeset| nodeset != name).then(|| {

@@ -12,14 +12,14 @@ use crate::{Hook, HookTime, Machine, Os, Selector, SiteFile};
 
 const PREFIX: &str = "slurmyard-";
 const DIGITS: usize = 12;
-/// The starts of the paths that a build empties, or that each machine has its own of.
+/// The prefixes of the paths that a build empties, or that are specific to each machine.
 const NOT_KEPT: &str = "/run/ /var/run/ /tmp/ /var/tmp/ /var/log/ /etc/hostname /etc/machine-id /etc/resolv.conf \
     /etc/ssh/ssh_host_ /usr/sbin/policy-rc.d";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Image {
     pub revision: Option<String>,
-    /// Root's, with no secret, and no two at one path.
+    /// Owned by root. None is a secret, and no two have the same path.
     pub files: Vec<SiteFile>,
     /// In the order they run.
     pub hooks: Vec<Hook>,
@@ -34,7 +34,7 @@ table! {
         pub packages: List<Package>,
         /// Any word, such as a date. Changing it makes `image build` build a new image, with current packages.
         pub revision: Option<Label>,
-        /// Files that `image build` puts in the image. They belong to root, and can't hold a secret.
+        /// Files that `image build` puts in the image. They belong to root, and can't contain a secret.
         pub files: Named<Label, ImageFileTable>,
         /// Scripts that `image build` runs as root in the image, after its packages and files are there.
         pub hooks: Named<Label, ImageHookTable>,
@@ -63,7 +63,7 @@ table! {
 }
 
 impl Image {
-    /// The name of the built image that it boots from.
+    /// The name of the built image that the machine boots from.
     pub fn of(&self, machine: &Machine<'_>) -> Option<&str> {
         let name = match machine.host {
             Some(host) => self.of_hosts.get(&host.name),
@@ -79,12 +79,12 @@ impl Image {
     }
 }
 
-/// What an image is called, from its system and the digest of its inputs.
+/// An image's name, from its operating system and the digest of its inputs.
 pub fn name(os: Os, digest: &str) -> String {
     format!("{PREFIX}{}-{digest:.DIGITS$}", os.name())
 }
 
-/// The system of a built image. `None` if this is not the name of one.
+/// The operating system of a built image. `None` for any other image.
 pub fn os_of(name: &str) -> Option<Os> {
     let (system, digest) = name.strip_prefix(PREFIX)?.rsplit_once('-')?;
     let is_digit = |c: char| matches!(c, '0'..='9' | 'a'..='f');
@@ -138,18 +138,18 @@ fn built(
             )
         }
     };
-    // Another project's is given by its path.
+    // An image of another project is given by its path.
     let image = given.rsplit('/').next()?;
     let (found, wanted) = (os_of(image)?, os.or(file.cluster.os).unwrap_or_default());
-    if found != wanted && !context.report.is_spoiled(&path) {
+    if found != wanted && !context.report.is_invalid(&path) {
         let message = format!(
-            "this is {}, and {name} runs {}",
+            "the image is {}, but {name} runs {}",
             found.name(),
             wanted.name()
         );
         let help = format!("set `os = \"{}\"`, or build another image", found.name());
         context.report.value(&path, message, help);
-        context.report.spoil(&path);
+        context.report.mark_invalid(&path);
     }
     Some(image.into())
 }
@@ -178,7 +178,7 @@ fn baked_files(context: &mut Context<'_, '_>) -> Vec<SiteFile> {
         let inline = ("content", table.content.as_deref());
         let content = (context.sources).content(at, inline, table.source.as_deref(), report);
         let Some(path) = table.path.as_deref() else {
-            let help = "say where it goes, like `path = \"/etc/motd\"`";
+            let help = "add it, like `path = \"/etc/motd\"`";
             report.missing(&at, "path", help);
             continue;
         };
@@ -189,10 +189,10 @@ fn baked_files(context: &mut Context<'_, '_>) -> Vec<SiteFile> {
             report.value(
                 &at_path,
                 message,
-                "give it to running machines, in `[files]`",
+                "put the file in `[files]`, which applies to running machines",
             );
         } else if let Some(other) = taken.insert(path, name) {
-            let message = format!("the file {} has this path too", quoted(other));
+            let message = format!("the file {} has the same path", quoted(other));
             report.value(&at_path, message, "keep one of them");
         }
         all.push(SiteFile {
@@ -290,7 +290,7 @@ mod tests {
             ),
             (
                 &format!("image.files.a = {file}\nfiles.b = {file}"),
-                "`b` has this path too",
+                "`b` has the same path",
             ),
             (
                 "image.files.a = { path = '/tmp/a', content = '' }",

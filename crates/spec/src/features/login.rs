@@ -4,7 +4,7 @@ use super::Context;
 use crate::read::table;
 use crate::values::{Int, Memory};
 
-/// At least one is given.
+/// At least one limit is set.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LoginLimits {
     pub cpus: Option<u32>,
@@ -31,7 +31,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<LoginLimits> {
         tasks: table.tasks.map(Int::u32),
     };
     if limits.memory_mib.is_some_and(|mib| mib < 64) {
-        let help = "give at least \"64MiB\"; a bare number is MiB";
+        let help = "use at least \"64MiB\"; a bare number is MiB";
         let message = "nobody could log in with so little memory";
         (context.report).value(&["login_limits", "memory"], message, help);
     }

@@ -1,14 +1,16 @@
 //! `[logs]` and the `logs` role: where finished jobs and the services' logs go.
 
 use super::Context;
+use super::directory::authority;
 use crate::read::table;
-use crate::report::{Mistake, quoted};
-use crate::values::{Description, Duration, FilePath, Int, Memory, Url, only, string_type};
+use crate::report::Mistake;
+use crate::resolve::hosts::limit_role;
+use crate::values::{Description, Duration, FilePath, Int, Memory, Url, check_chars, string_type};
 use crate::{Role, SecretForm, SecretSource};
 
 const DAY: u64 = 86_400;
-const SITES_KEYS: [&str; 5] = ["url", "user", "password", "api_key", "ca"];
-const ROLES_KEYS: [&str; 4] = ["port", "heap", "archive", "sha512"];
+const SITE_SERVER_KEYS: [&str; 5] = ["url", "user", "password", "api_key", "ca"];
+const ROLE_KEYS: [&str; 4] = ["port", "heap", "archive", "sha512"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Logs {
@@ -29,7 +31,7 @@ pub enum Destination {
 #[derive(Debug, Clone, PartialEq)]
 pub struct SiteServer {
     pub url: String,
-    /// Whose password is the secret `logs.password`.
+    /// The user's password is the secret `logs.password`.
     pub user: Option<String>,
     /// The key is the secret `logs.api_key`.
     pub has_api_key: bool,
@@ -41,7 +43,7 @@ pub struct OwnServer {
     pub host: String,
     pub port: u16,
     pub heap_mib: Option<u64>,
-    /// A URL, which may start with `file:`. `None` is the maker's.
+    /// A URL, which may start with `file:`. `None` means the official archive.
     pub archive: Option<String>,
     pub sha512: Option<String>,
 }
@@ -50,10 +52,10 @@ string_type! {
     /// Up to 100 lower-case letters, digits, `-` and `_`, starting with a letter or a digit.
     IndexPrefix, |text| {
         let help = "write it like \"hpc-east\"";
-        only("an index's name", text, |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_'), help)?;
+        check_chars("an index prefix", text, |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_'), help)?;
         match text.starts_with(char::is_alphanumeric) && text.len() <= 100 {
             true => Ok(text.to_owned()),
-            false => Err(Mistake::new("this must start with a letter or a digit, and have at most 100", help)),
+            false => Err(Mistake::new("an index prefix must start with a letter or digit, and be at most 100 long", help)),
         }
     }
 }
@@ -62,7 +64,7 @@ string_type! {
     /// 128 hexadecimal digits.
     Sha512, |text| match text.len() == 128 && text.chars().all(|c| c.is_ascii_hexdigit()) {
         true => Ok(text.to_ascii_lowercase()),
-        false => Err(Mistake::new("this is not a SHA-512 checksum", "give the 128 digits that `sha512sum` prints")),
+        false => Err(Mistake::new("invalid SHA-512 checksum", "use the 128 digits that `sha512sum` prints")),
     }
 }
 
@@ -81,8 +83,8 @@ impl crate::read::Scalar for Archive {
 
 table! {
     pub struct LogsTable {
-        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, with a `url` or a host
-        /// that has the `logs` role.
+        /// Set to `false` to turn off log shipping, for example in an environment's overlay. Default: `true`, with a
+        /// `url` or a host that has the `logs` role.
         pub enabled: Option<bool>,
         /// The site's own OpenSearch or Elasticsearch. Default: the server that the `logs` role runs.
         pub url: Option<Url>,
@@ -92,8 +94,8 @@ table! {
         pub password: Option<SecretSource>,
         /// An encoded Elasticsearch API key, to use in place of `user` and `password`. Default: none.
         pub api_key: Option<SecretSource>,
-        /// A file with the authority that signed the server's certificate, in PEM, relative to the cluster file.
-        /// Default: the authorities that each machine trusts.
+        /// A PEM file with the CA that signed the server's certificate, relative to the cluster file. Default: the CAs
+        /// that each machine trusts.
         pub ca: Option<String>,
         /// The prefix of each index's name. Default: `"slurmyard-"` and the cluster's name.
         pub index_prefix: Option<IndexPrefix>,
@@ -119,56 +121,31 @@ table! {
 pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Logs> {
     let (file, cluster) = (context.file, context.cluster);
     let (table, report) = (&file.logs, &mut *context.report);
-    let mut hosts = cluster.hosts_with(Role::Logs);
-    let host = hosts.next();
-    for other in hosts {
-        let help = format!("remove the role here or from {}", quoted(host?));
-        report.item(
-            &["hosts", other, "roles"],
-            "logs",
-            "only one host can have the `logs` role",
-            help,
-        );
-    }
+    let host = cluster.host_with(Role::Logs);
+    limit_role(1, &cluster.hosts, Role::Logs, report);
     if table.enabled == Some(false) || (host.is_none() && !report.has(&["logs"])) {
         return None;
     }
-    let (strangers, message, help) = match host {
-        Some(_) => (
-            &SITES_KEYS[..],
-            "is for a site's own server",
-            "remove it, or the `logs` role",
-        ),
-        None => (
-            &ROLES_KEYS[..],
-            "is for the `logs` role",
-            "remove it, or give a host that role",
-        ),
-    };
-    for key in strangers {
-        if report.has(&["logs", key]) {
-            report.key(&["logs", key], format!("`{key}` {message}"), help);
-        }
+    if host.is_some() {
+        let help = "remove the key, or remove the `logs` role";
+        report.refuse_keys(&["logs"], SITE_SERVER_KEYS, "a site's own server", help);
+    } else {
+        let help = "remove the key, or give a host the `logs` role";
+        report.refuse_keys(&["logs"], ROLE_KEYS, "the `logs` role", help);
     }
-    let seconds = |time: &Option<Duration>| time.as_ref().map(|time| time.0.as_secs());
+    let seconds = |time: &Option<Duration>| time.map(Duration::seconds);
     for (key, time) in [
         ("retention", &table.retention),
         ("job_retention", &table.job_retention),
     ] {
         if seconds(time).is_some_and(|seconds| seconds < DAY) {
-            report.value(
-                &["logs", key],
-                "this is less than a day",
-                "write it like \"30d\"",
-            );
+            let message = format!("`{key}` is less than a day");
+            report.value(&["logs", key], message, "write it like \"30d\"");
         }
     }
     if table.heap.is_some_and(|heap| heap.mib < 256) {
-        report.value(
-            &["logs", "heap"],
-            "OpenSearch can't run in this",
-            "give it 256 MiB or more",
-        );
+        let message = "the heap is too small for OpenSearch";
+        report.value(&["logs", "heap"], message, "use at least \"256MiB\"");
     }
     let destination = match host {
         Some(host) => Destination::Role(OwnServer {
@@ -180,75 +157,47 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Logs> {
         }),
         None => Destination::Site(site_server(context)?),
     };
-    let usual_prefix = || format!("slurmyard-{}", cluster.name.to_lowercase());
+    let default_prefix = || format!("slurmyard-{}", cluster.name.to_lowercase());
     Some(Logs {
         destination,
         index_prefix: table
             .index_prefix
             .as_deref()
-            .map_or_else(usual_prefix, String::from),
-        every_seconds: seconds(&table.every).unwrap_or(10).max(1),
+            .map_or_else(default_prefix, String::from),
+        every_seconds: seconds(&table.every).unwrap_or(10),
         retention_seconds: seconds(&table.retention).or(host.and(Some(30 * DAY))),
         job_retention_seconds: seconds(&table.job_retention),
     })
 }
 
 fn site_server(context: &mut Context<'_, '_>) -> Option<SiteServer> {
-    let (table, report) = (&context.file.logs, &mut *context.report);
+    let table = &context.file.logs;
+    let authority = authority(context, ["logs", "ca"], table.ca.as_deref());
+    let report = &mut *context.report;
     let secrets = &mut *context.secrets;
     let password = secrets.add(&["logs", "password"], &table.password, SecretForm::Line);
     let api_key = secrets.add(&["logs", "api_key"], &table.api_key, SecretForm::Word);
     let has_user = report.has(&["logs", "user"]);
     if api_key.is_some() && (has_user || password.is_some()) {
-        report.key(
-            &["logs", "api_key"],
-            "`api_key` stands in for `user` and `password`",
-            "give one or the other",
-        );
-    } else if has_user && password.is_none() {
-        report.missing(
-            &["logs"],
-            "password",
-            "say where it is, like `password = { env = \"LOGS_PASSWORD\" }`",
-        );
-    } else if password.is_some() && !has_user {
-        report.missing(&["logs"], "user", "say whose password it is");
-    }
-    let authority = table
-        .ca
-        .as_ref()
-        .and_then(|file| context.sources.read(&["logs", "ca"], file, report));
-    let authority = authority.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let is_certificate = |text: &String| {
-        text.contains("-----BEGIN CERTIFICATE-----") && !text.contains("PRIVATE KEY")
-    };
-    if !authority.iter().all(is_certificate) {
-        report.value(
-            &["logs", "ca"],
-            "this file does not hold just certificates",
-            "give the authority's, in PEM",
-        );
+        let message = "`api_key` can't be combined with `user` and `password`";
+        report.key(&["logs", "api_key"], message, "set one or the other");
+    } else {
+        report.require_full_login("logs", "user", (has_user, password.is_some()));
     }
     let Some(url) = table.url.as_deref() else {
-        report.missing(
-            &["logs"],
-            "url",
-            "name the site's server, or give a host the `logs` role",
-        );
+        let help = "name the site's server, or give a host the `logs` role";
+        report.missing(&["logs"], "url", help);
         return None;
     };
     if url.contains('@') {
-        report.key(
-            &["logs", "url"],
-            "this URL holds a login",
-            "give `user` and `password` instead",
-        );
+        let help = "remove the login from the URL, and set `user` and `password`";
+        report.key(&["logs", "url"], "the URL contains a login", help);
     }
     Some(SiteServer {
         url: url.trim_end_matches('/').into(),
         user: table.user.as_deref().map(String::from),
         has_api_key: api_key.is_some(),
-        authority,
+        authority: authority.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
     })
 }
 
@@ -274,11 +223,14 @@ mod tests {
         refused("[logs] #!!\nevery = '5s'", "url");
         refused(
             "[logs]\nurl = 'https://a:b@example.org' #!!",
-            "holds a login",
+            "contains a login",
         );
         refused(&format!("{SITE}heap = '1G' #!!"), "for the `logs` role");
         refused(&format!("{SITE}retention = 30 #!!"), "less than a day");
-        refused(&format!("{SITE}index_prefix = 'a*' #!!"), "can't hold `*`");
+        refused(
+            &format!("{SITE}index_prefix = 'a*' #!!"),
+            "can't contain `*`",
+        );
         refused(
             &format!("{SITE}user = 'u'\napi_key = {{ env = 'K' }} #!!"),
             "one or the other",
@@ -289,7 +241,7 @@ mod tests {
         );
         refused(
             &format!("{ROLE}[hosts.b]\nroles = ['logs'] #!!"),
-            "only one host",
+            "at most 1 host",
         );
     }
 }

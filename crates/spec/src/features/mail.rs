@@ -6,7 +6,7 @@ use super::Context;
 use super::directory::authority;
 use crate::read::table;
 use crate::report::{Mistake, quoted};
-use crate::values::{Address, Int, only, string_type};
+use crate::values::{Address, Int, check_chars, string_type};
 use crate::{SecretForm, SecretSource};
 
 /// With `user`, its password is the secret `mail.password`.
@@ -28,7 +28,7 @@ table! {
         /// The relay's port. Port 465 uses implicit TLS, and any other port uses STARTTLS. Default: `587` with a
         /// `user`, else `25`.
         pub port: Option<Int<1, 65_535>>,
-        /// The sender's address. With `relay`, it must be given.
+        /// The sender's address. Required with `relay`.
         pub from: Option<MailAddress>,
         /// The domain that is added to a recipient without `@`, such as a user name. Default: the domain of `from`.
         pub domain: Option<Address>,
@@ -47,8 +47,8 @@ table! {
 string_type! {
     /// Like `"slurm@example.org"`.
     MailAddress, |text| {
-        let help = "give the bare address, like \"slurm@example.org\"";
-        only("a mail address", text, is_plain, help)?;
+        let help = "write only the address, like \"slurm@example.org\"";
+        check_chars("a mail address", text, is_plain, help)?;
         match text.split('@').collect::<Vec<_>>()[..] {
             [name, domain] if !name.is_empty() && !domain.is_empty() => Ok(text.to_owned()),
             _ => Err(Mistake::new(format!("{} is not a mail address", quoted(text)), help)),
@@ -60,9 +60,9 @@ string_type! {
     /// Letters, digits and `-_.+@`.
     MailUser, |text| {
         let help = "use letters, digits and `-_.+@`";
-        only("a user's name", text, is_plain, help)?;
+        check_chars("a user name", text, is_plain, help)?;
         match text.is_empty() {
-            true => Err(Mistake::new("a user's name can't be empty", help)),
+            true => Err(Mistake::new("a user name can't be empty", help)),
             false => Ok(text.to_owned()),
         }
     }
@@ -78,42 +78,23 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Mail> {
         return None;
     }
     let (has_user, has_password) = (table.user.is_some(), table.password.is_some());
-    let needed = [
-        (
-            table.relay.is_none(),
-            "relay",
-            "name the server, like `relay = \"smtp.example.org\"`",
-        ),
-        (
-            table.from.is_none(),
-            "from",
-            "name the sender, like `from = \"slurm@example.org\"`",
-        ),
-        (
-            has_password && !has_user,
-            "user",
-            "say whose password it is",
-        ),
-        (
-            has_user && !has_password,
-            "password",
-            "say where it is, like `password = { env = \"SMTP_PASSWORD\" }`",
-        ),
-    ];
-    for (_, key, help) in needed.into_iter().filter(|(is_missing, ..)| *is_missing) {
-        report.missing(&["mail"], key, help);
+    if table.relay.is_none() {
+        let help = "name the server, like `relay = \"smtp.example.org\"`";
+        report.missing(&["mail"], "relay", help);
     }
+    if table.from.is_none() {
+        let help = "name the sender, like `from = \"slurm@example.org\"`";
+        report.missing(&["mail"], "from", help);
+    }
+    report.require_full_login("mail", "user", (has_user, has_password));
     let tls = table.tls.unwrap_or(true);
     if has_user && !tls {
-        let message = "the password would cross the network in the clear";
-        report.value(
-            &["mail", "tls"],
-            message,
-            "leave this key out, or `user` and `password`",
-        );
+        let message = "without TLS, the password would cross the network in the clear";
+        let help = "remove `tls`, or remove `user` and `password`";
+        report.value(&["mail", "tls"], message, help);
     }
     (context.secrets).add(&["mail", "password"], &table.password, SecretForm::Line);
-    let ca = authority(context, "mail", table.ca_file.as_deref());
+    let ca = authority(context, ["mail", "ca_file"], table.ca_file.as_deref());
     let from = table.from.as_deref()?;
     Some(Mail {
         relay: table.relay.as_deref()?.into(),
@@ -154,7 +135,7 @@ mod tests {
         );
         refused(
             "[mail]\nrelay = 'smtp'\nfrom = \"a'b@c\" #!!",
-            "can't hold `'`",
+            "can't contain `'`",
         );
         refused(&format!("{MAIL}{LOGIN}tls = false #!!"), "in the clear");
     }

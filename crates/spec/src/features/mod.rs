@@ -37,9 +37,9 @@ use crate::resolve::Sources;
 /// What a feature is checked against.
 pub(crate) struct Context<'c, 'r> {
     pub file: &'c File,
-    /// Its machines, people, partitions, shares and pass-through keys. No other feature is in it yet.
+    /// The machines, users, partitions, shares and pass-through keys. No other feature is filled in yet.
     pub cluster: &'c Cluster,
-    pub secrets: &'c mut secrets::Supplied,
+    pub secrets: &'c mut secrets::SecretList,
     pub sources: &'c mut Sources,
     pub report: &'c mut Report<'r>,
 }

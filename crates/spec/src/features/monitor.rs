@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::Context;
 use super::mail::MailAddress;
 use crate::read::{List, Named, table};
-use crate::report::{Mistake, quoted};
-use crate::values::{Duration, Memory, Name, Url, only, string_type};
+use crate::report::Mistake;
+use crate::resolve::hosts::limit_role;
+use crate::values::{Duration, Memory, Name, Url, check_chars, string_type};
 use crate::{Role, SecretForm, SecretSource};
 
 const DAY: u64 = 24 * 3600;
@@ -30,15 +31,15 @@ pub struct Receiver {
     pub is_only_critical: bool,
     pub mail: Vec<String>,
     pub webhook: Option<String>,
-    /// The key of a secret, as is the next.
+    /// This field and the next are keys of supplied secrets.
     pub token: Option<String>,
     pub slack: Option<String>,
 }
 
 table! {
     pub struct MonitorTable {
-        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if a host has the
-        /// `monitor` role.
+        /// Set to `false` to turn off monitoring, for example in an environment's overlay. Default: `true`, if a host
+        /// has the `monitor` role.
         pub enabled: Option<bool>,
         /// The time between two samples, up to a minute. Default: `"15s"`.
         pub interval: Option<Duration>,
@@ -48,7 +49,7 @@ table! {
         pub keep_size: Option<Memory>,
         /// How long the controller keeps what each job used, for `report`. Default: `"730d"`.
         pub keep_reports: Option<Duration>,
-        /// Files of Prometheus's rules, beside the cluster file, to add to the built-in ones.
+        /// Prometheus rule files, relative to the cluster file, to add to the built-in rules.
         pub rules: List<RuleFile>,
         /// The names of alerts that are not sent to any receiver.
         pub mute: List<AlertName>,
@@ -67,7 +68,7 @@ table! {
         pub token: Option<SecretSource>,
         /// The URL of one of Slack's incoming webhooks.
         pub slack: Option<SecretSource>,
-        /// Leaves out warnings. Default: `false`.
+        /// Whether to send only critical alerts, and no warnings. Default: `false`.
         pub only_critical: Option<bool>,
     }
 }
@@ -75,8 +76,8 @@ table! {
 string_type! {
     /// Like `"ClockSkew"`.
     AlertName, |text| {
-        let help = "give its name, like \"ClockSkew\"";
-        only("an alert's name", text, |c| c.is_ascii_alphanumeric() || "_:".contains(c), help)?;
+        let help = "use the alert's name, like \"ClockSkew\"";
+        check_chars("an alert's name", text, |c| c.is_ascii_alphanumeric() || "_:".contains(c), help)?;
         match text.is_empty() {
             true => Err(Mistake::new("an alert's name can't be empty", help)),
             false => Ok(text.to_owned()),
@@ -85,7 +86,7 @@ string_type! {
 }
 
 string_type! {
-    /// A path, from the cluster file's folder.
+    /// A path, relative to the cluster file.
     RuleFile, |text| Ok(text.to_owned())
 }
 
@@ -98,23 +99,17 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Monitor> {
         let message = "no host has the `monitor` role";
         let help = "add \"monitor\" to one host's `roles`";
         let mut hosts = cluster.hosts.iter();
-        let is_in_doubt = hosts.any(|host| report.is_spoiled(&["hosts", &host.name, "roles"]));
+        let is_incomplete = hosts.any(|host| report.is_invalid(&["hosts", &host.name, "roles"]));
         match cluster.host_with(Role::Grafana) {
-            _ if is_in_doubt => {}
+            _ if is_incomplete => {}
             Some(host) => report.item(&["hosts", host, "roles"], "grafana", message, help),
             None if report.has(&["monitor"]) => report.key(&["monitor"], message, help),
             None => {}
         }
         return None;
     };
-    for other in cluster.hosts_with(Role::Monitor).skip(1) {
-        let message = "at most 1 of the hosts can have the `monitor` role";
-        let help = format!("remove the role here or from {}", quoted(host));
-        report.item(&["hosts", other, "roles"], "monitor", message, help);
-    }
-    let seconds =
-        |time: Option<Duration>, usual| time.map_or(usual, |duration| duration.0.as_secs());
-    let scrape_seconds = seconds(table.interval, 15);
+    limit_role(1, &cluster.hosts, Role::Monitor, report);
+    let scrape_seconds = table.interval.map_or(15, Duration::seconds);
     if scrape_seconds > 60 {
         let message = "alerts need a sample at least once a minute";
         report.value(&["monitor", "interval"], message, "use \"60s\" or less");
@@ -127,9 +122,9 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Monitor> {
     Some(Monitor {
         host: host.into(),
         scrape_seconds,
-        keep_seconds: seconds(table.keep, 31 * DAY),
+        keep_seconds: table.keep.map_or(31 * DAY, Duration::seconds),
         keep_mib: table.keep_size.map_or(8 << 10, |size| size.mib),
-        keep_reports_seconds: seconds(table.keep_reports, 730 * DAY),
+        keep_reports_seconds: table.keep_reports.map_or(730 * DAY, Duration::seconds),
         rules,
         muted: table.mute.strings(),
         receivers: receivers
@@ -142,13 +137,13 @@ fn receiver(name: &str, table: &ReceiverTable, context: &mut Context<'_, '_>) ->
     let (report, path) = (&mut *context.report, |key| {
         ["monitor", "receivers", name, key]
     });
-    let is_given = |key| report.has(&path(key)) || report.is_spoiled(&path(key));
+    let is_given = |key| report.has(&path(key)) || report.is_invalid(&path(key));
     let (has_mail, has_webhook) = (
         is_given("mail") && !report.is_empty_list(&path("mail")),
         is_given("webhook"),
     );
     if !has_mail && !has_webhook && !is_given("slack") {
-        let help = "give it `mail`, `webhook` or `slack`";
+        let help = "set `mail`, `webhook` or `slack`";
         report.key(&path("")[..3], "this receiver has no address", help);
     }
     if has_mail && !report.has(&["mail"]) {
@@ -156,14 +151,18 @@ fn receiver(name: &str, table: &ReceiverTable, context: &mut Context<'_, '_>) ->
         report.key(&path("mail"), "there is no relay to send mail to", help);
     }
     if table.token.is_some() && !has_webhook {
-        report.key(&path("token"), "only a `webhook` takes this", "remove it");
+        report.key(
+            &path("token"),
+            "`token` is only for a `webhook`",
+            "remove the key",
+        );
     }
     let server = table
         .webhook
         .as_deref()
         .and_then(|url| url.split('/').nth(2));
     if server.is_some_and(|server| server.contains('@')) {
-        let message = "this URL holds a login, which the file must not";
+        let message = "the URL contains a login; secrets can't be written in the cluster file";
         report.key(&path("webhook"), message, "use `token`");
     }
     let mut secret = |key, source| context.secrets.add(&path(key), source, SecretForm::Word);
@@ -200,11 +199,14 @@ mod tests {
         for (more, words) in [
             ("[hosts.b]\nroles = ['monitor'] #!!", "at most 1"),
             ("[monitor]\ninterval = '2m' #!!", "once a minute"),
-            ("[monitor]\nmute = 'a|b' #!!", "can't hold `|`"),
+            ("[monitor]\nmute = 'a|b' #!!", "can't contain `|`"),
             ("[monitor]\nrules = 'absent.yml' #!!", "does not exist"),
             (&format!("{to} #!!"), "no address"),
             (&format!("{to}\nmail = 'a@b' #!!"), "no relay"),
-            (&format!("{to}\nslack = 'https://a' #!!"), "never holds it"),
+            (
+                &format!("{to}\nslack = 'https://a' #!!"),
+                "a secret can't be written",
+            ),
             (&format!("{to}\nwebhook = 'http://a:b@c' #!!"), "a login"),
             (
                 &format!("{to}\nslack.env = 'S'\ntoken.env = 'T' #!!"),

@@ -1,4 +1,4 @@
-//! OpenStack: the project's network, and the shape of each server.
+//! OpenStack: the project's network, and each machine's server settings.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ table! {
     }
 }
 
-/// The project, and how each host and nodeset is made.
+/// The project, and the server settings of each host and nodeset.
 #[derive(Debug, Clone, PartialEq)]
 pub struct OpenStack {
     /// The cloud's name in clouds.yaml.
@@ -38,7 +38,7 @@ pub struct OpenStack {
     /// The hosts that people log in to have floating IPs.
     pub is_public: bool,
     pub ssh: SshAccess,
-    /// The ranges that reach the hosts' SSH.
+    /// The ranges that may connect to SSH on the hosts.
     pub ssh_from: Vec<String>,
     /// The ranges that reach every port, as the cluster's own machines do.
     pub trusted_ranges: Vec<String>,
@@ -57,12 +57,12 @@ pub enum Network {
         nameservers: Vec<String>,
     },
     Existing {
-        /// Or its id.
+        /// The network's name or id.
         name: String,
     },
 }
 
-/// Its flavors and its image are names or ids, which may hold spaces.
+/// The flavors and the image are names or ids, which may contain spaces.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Server {
     /// Best first. Never empty; a host has one.
@@ -72,7 +72,7 @@ pub struct Server {
     pub zones: Vec<String>,
     /// The server boots from a volume of this size.
     pub boot_disk_gib: Option<u64>,
-    /// Of the volumes that outlive a host.
+    /// The type of the data volumes, which outlive a host.
     pub disk_type: Option<String>,
 }
 
@@ -94,14 +94,18 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<OpenStack> {
         let server = server(["hosts", &host.name], own, provider, report);
         if server.flavors.len() > 1 {
             let path = ["hosts", &host.name, "machine_type"];
-            report.key(&path, "a host has one machine type", "choose one");
+            report.key(
+                &path,
+                "a host can have only one machine type",
+                "list one type",
+            );
         }
         hosts.insert(host.name.clone(), server);
     }
     for (set, own) in file.nodesets.iter() {
         let server = server(["nodesets", set], &own.on_cloud, provider, report);
         if own.on_cloud.disk_type.is_some() {
-            let help = "remove it; a node's boot volume is of the cloud's default type";
+            let help = "remove the key; a node's boot volume has the cloud's default type";
             let message = "on OpenStack, `disk_type` is only for a host";
             report.key(&["nodesets", set, "disk_type"], message, help);
         }
@@ -167,12 +171,12 @@ fn server(
         (image.is_none(), "image", "image"),
     ];
     for (is_missing, own, shared) in needs {
-        if is_missing && !report.is_spoiled(&[table, name, own]) {
+        if is_missing && !report.is_invalid(&[table, name, own]) {
             let help = format!(
-                "add one that `openstack {shared} list` shows, or give {name} its own `{own}`"
+                "set `{shared}` to a name from `openstack {shared} list`, or set `{own}` on {name}"
             );
             report.missing(&["providers", provider], shared, help);
-            report.spoil(&["providers", provider, shared]);
+            report.mark_invalid(&["providers", provider, shared]);
         }
     }
     Server {
@@ -216,7 +220,7 @@ mod tests {
             ("access = 'iap' #!!", "only for Google"),
             (
                 "network = 'n'\nrange = '10.0.0.0/24' #!!",
-                "slurmyard makes",
+                "slurmyard creates",
             ),
             ("nameservers = 'dns.example.org' #!!", "not an IPv4 address"),
             (
@@ -225,7 +229,7 @@ mod tests {
             ),
             (
                 "[nodesets.a]\nstatic = 1\naddresses = 'a' #!!",
-                "their addresses",
+                "assigns addresses",
             ),
         ] {
             refused(&format!("{PROVIDER}{more}"), words);

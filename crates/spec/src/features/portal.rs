@@ -7,8 +7,9 @@ use super::secrets::{SecretForm, SecretSource};
 use crate::Role;
 use crate::read::{List, Named, table};
 use crate::report::{Mistake, quoted};
+use crate::resolve::hosts::limit_role;
 use crate::values::{self, Description, FilePath, Int, Label, Memory, Name, UnixName, Url};
-use crate::values::{only, string_type};
+use crate::values::{check_chars, string_type};
 
 pub const JUPYTER: &str = "jupyter";
 
@@ -26,12 +27,12 @@ pub struct Portal {
     pub session: Duration,
     pub history_days: u32,
     pub submit: bool,
-    /// `None` means where users may log in anyway.
+    /// `None` enables the terminal only if users may log in to the portal's host.
     pub terminal: Option<bool>,
-    /// The folders, beside a user's home, that may be browsed.
+    /// The folders that a user may browse, in addition to their home.
     pub files: Option<Vec<String>>,
     pub max_upload: u64,
-    /// What is run before JupyterLab.
+    /// The commands to run before JupyterLab.
     pub jupyter: Option<String>,
     pub apps: Vec<App>,
     pub oidc: Option<Oidc>,
@@ -59,7 +60,7 @@ pub struct Oidc {
 }
 
 impl Portal {
-    /// Its own, and that of apps.
+    /// The portal's port, and the port for apps.
     pub fn ports(&self) -> [u16; 2] {
         [self.port, self.port + 1]
     }
@@ -68,7 +69,7 @@ impl Portal {
 string_type! {
     /// Lines for bash.
     ShellText, |text| match text.trim().is_empty() || text.contains('\0') || text.len() > 65_536 {
-        true => Err(Mistake::new("this is not a script", "write up to 64 KiB of commands")),
+        true => Err(Mistake::new("the script is empty, too long or not text", "write up to 64 KiB of commands")),
         false => Ok(text.replace("\r\n", "\n")),
     }
 }
@@ -76,19 +77,19 @@ string_type! {
 string_type! {
     /// Printable ASCII without spaces.
     Word, |text| {
-        let help = "copy it from the identity provider";
-        only("this", text, |c| c.is_ascii_graphic(), help)?;
+        let help = "copy the value from the identity provider";
+        check_chars("the value", text, |c| c.is_ascii_graphic(), help)?;
         match text.len() {
             1..=500 => Ok(text.to_owned()),
-            _ => Err(Mistake::new("this must have from 1 to 500 characters", help)),
+            _ => Err(Mistake::new("the value must have 1 to 500 characters", help)),
         }
     }
 }
 
 table! {
     pub struct PortalTable {
-        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if a host has the `portal`
-        /// role.
+        /// Set to `false` to turn off the portal, for example in an environment's overlay. Default: `true`, if a host
+        /// has the `portal` role.
         pub enabled: Option<bool>,
         /// The URL at which users reach the portal, like `"https://hpc.example.org"`. Default: its host's address and
         /// `port`.
@@ -107,7 +108,7 @@ table! {
         pub min_uid: Option<Int<1, 4_000_000_000>>,
         /// How long a login lasts. Default: `"12h"`.
         pub session: Option<values::Duration>,
-        /// How many days of finished jobs it lists. Default: `30`.
+        /// How many days of finished jobs the portal lists. Default: `30`.
         pub history_days: Option<Int<1, 366>>,
         /// Whether users may submit jobs. Default: `true`.
         pub submit: Option<bool>,
@@ -115,7 +116,7 @@ table! {
         pub terminal: Option<bool>,
         /// Whether users may browse and change their files. Default: `true`.
         pub files: Option<bool>,
-        /// The folders that users may browse, beside their homes. Default: the shares.
+        /// The folders that users may browse, in addition to their homes. Default: the shares.
         pub folders: List<FilePath>,
         /// The largest file that may be uploaded. Default: `"10GiB"`.
         pub max_upload: Option<Memory>,
@@ -134,7 +135,7 @@ table! {
 
 table! {
     pub struct AppTable {
-        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`.
+        /// Set to `false` to turn off the app, for example in an environment's overlay. Default: `true`.
         pub enabled: Option<bool>,
         /// The title that users see. Default: the app's name.
         pub title: Option<Description>,
@@ -158,7 +159,7 @@ table! {
         pub client_id: Option<Word>,
         /// The client's secret. A public client has none.
         pub client_secret: Option<SecretSource>,
-        /// The scopes to request beside `openid`. Default: `["profile", "email"]`.
+        /// The scopes to request in addition to `openid`. Default: `["profile", "email"]`.
         pub scopes: List<Word>,
         /// The claim that holds the Unix user's name. Users must not be able to choose its value.
         /// Required.
@@ -176,18 +177,15 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Portal> {
         (url.strip_prefix("https://")).is_some_and(|rest| !rest.contains(['/', '@', '%', '+', '~']))
     };
     if url.is_some_and(|url| !is_origin(url)) {
-        let (message, help) = (
-            "the portal needs https, and a name of its own with no path",
-            "write it like \"https://hpc.example.org\"",
-        );
+        let message = "the portal's URL needs https, and must have no path or login";
+        let help = "write it like \"https://hpc.example.org\"";
         context.report.value(&["portal", "url"], message, help);
     }
     let session = table
         .session
         .map_or(Duration::from_secs(43_200), |duration| duration.0);
     if !(60..=30 * 86_400).contains(&session.as_secs()) {
-        let message = "a login lasts from a minute to 30 days";
-        (context.report).value(&["portal", "session"], message, "write it like \"12h\"");
+        (context.report).out_of_range(&["portal", "session"], "1 minute to 30 days");
     }
     let given_or =
         |key, given: Vec<String>, default: Vec<&String>| match context.report.has(&["portal", key])
@@ -229,22 +227,11 @@ fn host(context: &mut Context<'_, '_>) -> Option<String> {
     if context.file.portal.enabled == Some(false) {
         return None;
     }
-    let (mut hosts, report) = (
-        context.cluster.hosts_with(Role::Portal),
-        &mut *context.report,
-    );
-    let first = hosts.next();
-    if let Some(second) = hosts.next() {
-        let message = "only one host can have the `portal` role";
-        report.item(
-            &["hosts", second, "roles"],
-            "portal",
-            message,
-            "remove it here",
-        );
-    }
-    if first.is_none() && report.has(&["portal"]) && !report.is_spoiled(&["hosts"]) {
-        let help = "add it to the `roles` of a login host";
+    let (cluster, report) = (context.cluster, &mut *context.report);
+    let first = cluster.host_with(Role::Portal);
+    limit_role(1, &cluster.hosts, Role::Portal, report);
+    if first.is_none() && report.has(&["portal"]) && !report.is_invalid(&["hosts"]) {
+        let help = "add \"portal\" to the `roles` of a login host";
         report.key(&["portal"], "no host has the `portal` role", help);
     }
     first.map(str::to_owned)
@@ -262,7 +249,7 @@ fn certificate(context: &mut Context<'_, '_>) -> Option<(String, String)> {
         [None, None] => {}
         [_, key] => {
             let lacking = if key.is_none() { "key" } else { "certificate" };
-            let help = "give both `certificate` and `key`, or neither";
+            let help = "set both `certificate` and `key`, or neither";
             context.report.missing(&["portal"], lacking, help);
         }
     }
@@ -279,11 +266,11 @@ fn apps(context: &mut Context<'_, '_>) -> Vec<App> {
         let path = ["portal", "apps", name];
         if name == JUPYTER && portal.jupyter != Some(false) {
             let help = "choose another name, or set `jupyter = false` in `[portal]`";
-            let message = format!("{} is built in", quoted(name));
+            let message = format!("the app {} is built in", quoted(name));
             context.report.key(&path, message, help);
         }
         if table.script.is_none() {
-            let help = "give the commands that run it";
+            let help = "add the commands that run the app";
             context.report.missing(&path, "script", help);
         }
         apps.push(App {
@@ -305,12 +292,17 @@ fn oidc(context: &mut Context<'_, '_>) -> Option<Oidc> {
     let (issuer, client_id) = (table.issuer.as_deref(), table.client_id.as_deref());
     for (key, value) in [("issuer", issuer), ("client_id", client_id)] {
         if value.is_none() {
-            report.missing(&["portal", "oidc"], key, "the identity provider tells it");
+            report.missing(
+                &["portal", "oidc"],
+                key,
+                "copy it from the identity provider",
+            );
         }
     }
     if table.user_claim.is_none() {
-        let help = "name a claim that users can't choose, since it decides whose shell they get: `user_claim = \"email\"` \
-                    with `domain`, or `\"preferred_username\"` if only the provider's administrators can set that";
+        let help = "name a claim that users can't change, since the claim selects the Unix user: `user_claim \
+         = \"email\"` with `domain`, or `\"preferred_username\"` if only the provider's \
+         administrators can set it";
         report.missing(&["portal", "oidc"], "user_claim", help);
     }
     let is_sandbox = matches!(context.cluster.provider, crate::Provider::Sandbox { .. });
@@ -321,7 +313,7 @@ fn oidc(context: &mut Context<'_, '_>) -> Option<Oidc> {
         is_sandbox && !server.contains('@') && server.split(':').next() == Some("127.0.0.1")
     };
     if server.is_some_and(|server| !is_local(server)) {
-        let message = "without TLS, anyone on the way could log in as anybody";
+        let message = "without TLS, anyone on the network path could log in as any user";
         report.value(&["portal", "oidc", "issuer"], message, "use https");
     }
     let secret = ["portal", "oidc", "client_secret"];
@@ -361,7 +353,7 @@ mod tests {
     fn mistakes() {
         refused("[portal] #!!", "no host has the `portal` role");
         for (text, message) in [
-            ("[hosts.two]\nroles = ['portal'] #!!", "only one host"),
+            ("[hosts.two]\nroles = ['portal'] #!!", "at most 1 host"),
             ("[portal]\nurl = 'http://a.example' #!!", "needs https"),
             ("[portal]\nurl = 'https://a.example/hpc' #!!", "no path"),
             ("[portal] #!!\nkey = { file = 'k' }", "certificate"),

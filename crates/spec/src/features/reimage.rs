@@ -4,13 +4,13 @@ use super::Context;
 use crate::read::{List, table};
 use crate::values::Duration;
 
-const USUAL_SECONDS: u64 = 30 * 60;
+const DEFAULT_SECONDS: u64 = 30 * 60;
 /// The longest `ResumeTimeout`.
-const MOST_SECONDS: u64 = 65_533;
+const MAX_SECONDS: u64 = 65_533;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Reimage {
-    /// Empty if the site has none.
+    /// Empty if the site has no reinstall command.
     pub command: Vec<String>,
     pub timeout_seconds: u64,
 }
@@ -18,7 +18,7 @@ pub struct Reimage {
 table! {
     pub struct ReimageTable {
         /// A program and its arguments, which root runs on the controller to reinstall and boot the node
-        /// `$SLURMYARD_NODE`. Default: the node converges and reboots.
+        /// `$SLURMYARD_NODE`. Default: the node applies its configuration and reboots.
         pub command: List<String>,
         /// How long the command may take, and then the boot. Default: `"30m"`.
         pub timeout: Option<Duration>,
@@ -32,21 +32,15 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Reimage {
         .first()
         .is_some_and(|program| program.starts_with('/'))
         && !command.concat().contains('\0');
-    if report.has(&["reimage", "command"]) && !is_fit && !report.is_spoiled(&["reimage", "command"])
+    if report.has(&["reimage", "command"]) && !is_fit && !report.is_invalid(&["reimage", "command"])
     {
-        let help = "give its whole path on the controller first, like `[\"/usr/local/sbin/reinstall\", \"--quiet\"]`";
-        report.value(&["reimage", "command"], "this names no program", help);
+        let help = "start with the program's absolute path on the controller, like \
+         `[\"/usr/local/sbin/reinstall\", \"--quiet\"]`";
+        report.value(&["reimage", "command"], "`command` names no program", help);
     }
-    let timeout_seconds = table
-        .timeout
-        .map_or(USUAL_SECONDS, |duration| duration.0.as_secs());
-    if !(1..=MOST_SECONDS).contains(&timeout_seconds) {
-        let message = "Slurm can't wait that long for a boot, or that briefly";
-        report.value(
-            &["reimage", "timeout"],
-            message,
-            "give a time from 1s to 18h",
-        );
+    let timeout_seconds = table.timeout.map_or(DEFAULT_SECONDS, Duration::seconds);
+    if timeout_seconds > MAX_SECONDS {
+        report.out_of_range(&["reimage", "timeout"], "1 second to 18 hours");
     }
     Reimage {
         command,

@@ -9,7 +9,7 @@ use crate::values::{HostName, Int, string_type};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rest {
-    /// At least one.
+    /// Never empty.
     pub hosts: Vec<String>,
     pub listen: SocketAddr,
 }
@@ -20,14 +20,15 @@ string_type! {
         Ok(address) => Ok(address.to_string()),
         Err(_) => Err(Mistake::new(
             format!("{} is not an IP address", quoted(text)),
-            "write it like \"192.0.2.1\", or \"0.0.0.0\" for all of a host's",
+            "write it like \"192.0.2.1\", or \"0.0.0.0\" for all of a host's addresses",
         )),
     }
 }
 
 table! {
     pub struct RestTable {
-        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if the table is there.
+        /// Set to `false` to turn off slurmrestd, for example in an environment's overlay. Default: `true`, if the
+        /// table is present.
         pub enabled: Option<bool>,
         /// The hosts that run slurmrestd. Default: the controller.
         pub hosts: List<HostName>,
@@ -43,25 +44,25 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Rest> {
     let (table, report) = (&context.file.rest, &mut *context.report);
     let known = || context.cluster.hosts.iter().map(|host| host.name.as_str());
     for host in table.hosts.strs() {
-        if !known().any(|name| name == host) && !report.is_spoiled(&["hosts"]) {
-            let help = report.suggest(host, known(), "name one of `[hosts]`");
+        if !known().any(|name| name == host) && !report.is_invalid(&["hosts"]) {
+            let help = report.suggest(host, known(), "name a host from `[hosts]`");
             let message = format!("there is no host {}", quoted(host));
             report.item(&["rest", "hosts"], host, message, help);
         }
     }
     if report.is_empty_list(&["rest", "hosts"]) {
-        let help = "name some, or leave the key out for the controller";
-        report.value(&["rest", "hosts"], "this names no host", help);
+        let help = "list a host, or remove the key to use the controller";
+        report.value(&["rest", "hosts"], "`hosts` is empty", help);
     }
     let port = table.port.map_or(6820, Int::u16);
     if [3306, 6817, 6818, 6819].contains(&port) {
-        let message = "Slurm's other daemons or their database have this port";
-        report.value(&["rest", "port"], message, "choose another, like 6820");
+        let message = "a Slurm daemon or MariaDB already uses this port";
+        report.value(&["rest", "port"], message, "use another port, like 6820");
     }
     let address = table.listen.as_deref().and_then(|text| text.parse().ok());
     let address = address.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
     if table.hosts.len() > 1 && !address.is_loopback() && !address.is_unspecified() {
-        let message = "several hosts can't all have this address";
+        let message = "several hosts can't all listen on one address";
         report.value(&["rest", "listen"], message, "use \"0.0.0.0\"");
     }
     (report.has(&["rest"]) && table.enabled != Some(false)).then(|| Rest {
@@ -88,13 +89,13 @@ mod tests {
     #[test]
     fn mistakes() {
         refused("[rest]\nhosts = 'ctk' #!!", "did you mean `ctl`");
-        refused("[rest]\nhosts = [] #!!", "names no host");
+        refused("[rest]\nhosts = [] #!!", "`hosts` is empty");
         refused("[rest]\nlisten = '0.0.0.0:80' #!!", "not an IP address");
         refused("[rest]\nport = 80 #!!", "too small");
-        refused("[rest]\nport = 6817 #!!", "have this port");
+        refused("[rest]\nport = 6817 #!!", "uses this port");
         refused(
             "[hosts.in]\nroles = ['login']\n[rest]\nhosts = ['ctl', 'in']\nlisten = '192.0.2.1' #!!",
-            "can't all have",
+            "can't all listen",
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Secrets that the site supplies. The file says only where each is, so it can live in git.
+//! Secrets that the site supplies. The cluster file has only each secret's source, so the file can be kept in git.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::report::Mistake;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Secret {
-    /// The path of its key in the file, such as `database.password`.
+    /// The secret's key path in the cluster file, such as `database.password`.
     pub key: String,
     pub source: SecretSource,
     pub form: SecretForm,
@@ -19,8 +19,8 @@ pub struct Secret {
     pub folder: PathBuf,
 }
 
-/// Where a secret is: `{ file = "path" }`, `{ env = "NAME" }` or `{ command = ["pass", "show", "name"] }`.
-/// Paths and commands start from the cluster file's folder.
+/// A secret's source: `{ file = "path" }`, `{ env = "NAME" }` or `{ command = ["pass", "show", "name"] }`. Paths are
+/// relative to the cluster file's folder, and commands run there.
 #[derive(Debug, Clone, PartialEq, Eq, JsonSchema)]
 #[schemars(rename = "Secret", rename_all = "lowercase")]
 pub enum SecretSource {
@@ -29,7 +29,7 @@ pub enum SecretSource {
     Command(Vec<String>),
 }
 
-/// What a secret must be like to be safe where it is written.
+/// The format that a secret must have, to be safe in the file that it is written to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SecretForm {
     Bytes,
@@ -51,14 +51,14 @@ impl SecretForm {
             .iter()
             .all(|byte| byte.is_ascii_graphic() && !b"\"'\\#".contains(byte));
         match self {
-            _ if line.is_empty() => Err("it is empty"),
+            _ if line.is_empty() => Err("the secret is empty"),
             Self::Key if !(32..=1024).contains(&bytes.len()) => {
-                Err("a key has from 32 to 1024 bytes")
+                Err("a key must have from 32 to 1024 bytes")
             }
             Self::Bytes | Self::Key => Ok(bytes),
-            Self::Line if !is_line => Err("it must be one line of text"),
+            Self::Line if !is_line => Err("the secret must be one line of text"),
             Self::Word if !is_word => {
-                Err("it must be ASCII without spaces, quotes, backslashes or `#`")
+                Err("the secret must be ASCII without spaces, quotes, backslashes or `#`")
             }
             Self::Line | Self::Word => Ok(line),
         }
@@ -93,7 +93,7 @@ impl Scalar for SecretSource {
         };
         source().ok_or_else(|| {
             Mistake::new(
-                "the file says where a secret is, and never holds it",
+                "a secret can't be written in the cluster file",
                 r#"write `{ file = "path" }`, `{ env = "NAME" }` or `{ command = ["program", "argument"] }`"#,
             )
         })
@@ -110,12 +110,12 @@ table! {
 }
 
 /// Collects the secrets that the file names.
-pub(crate) struct Supplied {
+pub(crate) struct SecretList {
     folder: PathBuf,
     pub all: Vec<Secret>,
 }
 
-impl Supplied {
+impl SecretList {
     pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
@@ -123,7 +123,7 @@ impl Supplied {
         }
     }
 
-    /// Returns the key under which its value will be, if the file gives it.
+    /// Adds the secret if the file has a source for it, and returns the secret's key.
     pub fn add(
         &mut self,
         path: &[&str],

@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 
 use schemars::JsonSchema;
-use toml::de::DeValue;
 
-use super::secrets::Supplied;
+use super::secrets::SecretList;
 use crate::file::{File, Ownership};
-use crate::read::{Scalar, table};
+use crate::read::table;
 use crate::report::{Mistake, Report, quoted};
 use crate::resolve::people::People;
 use crate::resolve::system;
-use crate::values::{Folder, HostName, Mode, choose, only, string_type};
+use crate::values::{Folder, HostName, Mode, check_chars, choices, string_type};
 use crate::{Host, Role, SecretForm, SecretSource};
 
 const HOME_NAME: &str = "home";
@@ -37,7 +36,7 @@ pub enum Origin {
         directory: String,
     },
     External(ExternalMount),
-    /// The site mounts it.
+    /// The site mounts the share.
     Existing,
 }
 
@@ -59,25 +58,15 @@ pub enum FileSystem {
     Existing,
 }
 
-impl Scalar for FileSystem {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let kinds = [
-            ("nfs", Self::Nfs),
-            ("lustre", Self::Lustre),
-            ("cephfs", Self::Cephfs),
-            ("existing", Self::Existing),
-        ];
-        choose(value, "file system", &kinds)
-    }
-}
+choices!(FileSystem, "file system": Nfs = "nfs", Lustre = "lustre", Cephfs = "cephfs", Existing = "existing");
 
 string_type! {
     /// One field of /etc/fstab: letters, digits and `-_.,:/=@+[]`.
     MountField, |text| {
         let help = "write it as in /etc/fstab, without spaces";
-        only("this", text, |c| c.is_ascii_alphanumeric() || "-_.,:/=@+[]".contains(c), help)?;
+        check_chars("an fstab field", text, |c| c.is_ascii_alphanumeric() || "-_.,:/=@+[]".contains(c), help)?;
         match text.is_empty() || text.starts_with('-') {
-            true => Err(Mistake::new("this is empty, or starts with `-`", help)),
+            true => Err(Mistake::new("an fstab field can't be empty or start with `-`", help)),
             false => Ok(text.to_owned()),
         }
     }
@@ -109,7 +98,7 @@ table! {
 pub(crate) struct Resolver<'c, 'r> {
     pub hosts: &'c [Host],
     pub people: &'c People<'c>,
-    pub secrets: &'c mut Supplied,
+    pub secrets: &'c mut SecretList,
     pub report: &'c mut Report<'r>,
 }
 
@@ -125,11 +114,8 @@ pub(crate) fn resolve(
     if implies_home && !shares.iter().any(|share| share.path == HOME_PATH) {
         if shares.iter().any(|share| share.name == HOME_NAME) {
             let message = "the name `home` is taken by the implied share of /home";
-            resolver.report.key(
-                &["shares", HOME_NAME],
-                message,
-                "give this share another name",
-            );
+            let help = "rename this share";
+            resolver.report.key(&["shares", HOME_NAME], message, help);
         } else {
             shares.splice(0..0, resolver.share(HOME_NAME, &ShareTable::default()));
         }
@@ -142,29 +128,23 @@ fn refuse_overlaps(shares: &[Share], people: &People<'_>, report: &mut Report<'_
     let mut names = HashMap::new();
     for share in shares {
         if let Some(other) = names.insert(share.path.as_str(), &share.name) {
-            let message = format!("the share {} has this path too", quoted(other));
-            report.value(
-                &["shares", &share.name, "path"],
-                message,
-                "remove one of them",
-            );
+            let message = format!("the share {} has the same path", quoted(other));
+            let help = "remove one of the shares";
+            report.value(&["shares", &share.name, "path"], message, help);
         }
     }
     for share in shares {
         if let Some(outer) = system::parents(&share.path).find_map(|parent| names.get(parent)) {
-            let message = format!("this is inside the share {}", quoted(outer));
-            let help = "it is shared already; remove this share, or move it out";
+            let message = format!("the path is inside the share {}", quoted(outer));
+            let help = "remove this share, or move it outside the other share";
             report.value(&["shares", &share.name, "path"], message, help);
         }
     }
     for user in &people.users {
         if user.home != HOME_PATH && names.contains_key(user.home.as_str()) {
             let message = format!("{} is the top folder of a share", quoted(&user.home));
-            report.value(
-                &["users", &user.name, "home"],
-                message,
-                "use a folder inside it",
-            );
+            let help = "use a folder inside the share";
+            report.value(&["users", &user.name, "home"], message, help);
         }
     }
 }
@@ -176,11 +156,8 @@ impl Resolver<'_, '_> {
             .owners(["shares", name], &table.ownership, self.report);
         let implied = (name == HOME_NAME).then_some(HOME_PATH);
         let Some(path) = table.path.as_deref().or(implied) else {
-            self.report.missing(
-                &["shares", name],
-                "path",
-                "say where it goes, like `path = \"/data\"`",
-            );
+            let help = "set the mount point, like `path = \"/data\"`";
+            self.report.missing(&["shares", name], "path", help);
             return None;
         };
         for (key, folder) in [
@@ -188,12 +165,9 @@ impl Resolver<'_, '_> {
             ("directory", table.directory.as_deref()),
         ] {
             if let Some(folder) = folder.filter(|folder| system::is_system_folder(folder)) {
-                let message = format!("{} belongs to each machine's system", quoted(folder));
-                self.report.value(
-                    &["shares", name, key],
-                    message,
-                    "share a folder such as /data or /scratch",
-                );
+                let message = format!("{} is or contains a system folder", quoted(folder));
+                let help = "share a folder such as /data or /scratch";
+                self.report.value(&["shares", name, key], message, help);
                 return None;
             }
         }
@@ -212,12 +186,12 @@ impl Resolver<'_, '_> {
         let kind = table.r#type.unwrap_or(FileSystem::Nfs);
         if ["type", "source"]
             .iter()
-            .any(|key| self.report.is_spoiled(&["shares", name, key]))
+            .any(|key| self.report.is_invalid(&["shares", name, key]))
         {
             return Origin::Existing;
         }
         if kind != FileSystem::Cephfs {
-            self.refuse(name, "secret", "only for CephFS");
+            self.refuse(name, "secret", "CephFS");
         }
         if kind == FileSystem::Nfs && table.source.is_none() {
             let directory = table.directory.as_deref().unwrap_or(path).into();
@@ -226,17 +200,12 @@ impl Resolver<'_, '_> {
                 directory,
             };
         }
-        self.refuse(
-            name,
-            "server directory mode owner group",
-            "only for a share that the cluster serves",
-        );
+        let keys = "server directory mode owner group";
+        self.refuse(name, keys, "a share that the cluster serves");
         match (kind, table.source.as_deref()) {
-            (FileSystem::Existing, _) => self.refuse(
-                name,
-                "source options",
-                "not for a share that the site mounts",
-            ),
+            (FileSystem::Existing, _) => {
+                self.refuse(name, "source options", "a share that slurmyard mounts")
+            }
             (_, Some(source)) if source.contains(":/") || source.contains("=/") => {
                 let secret =
                     self.secrets
@@ -251,12 +220,12 @@ impl Resolver<'_, '_> {
                 let help = "write it like \"filer:/export/home\"";
                 self.report.value(
                     &["shares", name, "source"],
-                    "this names no server and path",
+                    "`source` must name a server and a path",
                     help,
                 );
             }
             (_, None) => {
-                let help = "say what to mount, like `source = \"192.0.2.9@tcp:/fs\"`";
+                let help = "set what to mount, like `source = \"192.0.2.9@tcp:/fs\"`";
                 self.report.missing(&["shares", name], "source", help);
             }
         }
@@ -273,7 +242,7 @@ impl Resolver<'_, '_> {
             return servers.next().unwrap_or_default().into();
         };
         if !servers.clone().any(|known| known == server)
-            && !self.report.is_spoiled(&["hosts", server, "roles"])
+            && !self.report.is_invalid(&["hosts", server, "roles"])
         {
             let help =
                 self.report
@@ -285,15 +254,9 @@ impl Resolver<'_, '_> {
         server.into()
     }
 
-    fn refuse(&mut self, name: &str, keys: &str, why: &str) {
-        for key in keys.split(' ') {
-            if self.report.has(&["shares", name, key]) {
-                self.report.key(
-                    &["shares", name, key],
-                    format!("`{key}` is {why}"),
-                    "remove it",
-                );
-            }
-        }
+    fn refuse(&mut self, name: &str, keys: &str, scope: &str) {
+        let (table, keys) = (["shares", name], keys.split(' '));
+        self.report
+            .refuse_keys(&table, keys, scope, "remove the key");
     }
 }

@@ -44,11 +44,8 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Software {
     let (eessi, apptainer) = (table.eessi == Some(true), table.apptainer == Some(true));
     let has_modules = !table.module_paths.is_empty() || table.spack.is_some() || eessi;
     if has_modules && table.lmod == Some(false) {
-        report.value(
-            &["software", "lmod"],
-            "a module path needs Lmod",
-            "leave the key out",
-        );
+        let help = "remove `lmod = false`";
+        report.value(&["software", "lmod"], "a module path needs Lmod", help);
     }
     if table.eessi_proxy.is_some() && table.eessi.is_none() {
         report.missing(&["software"], "eessi", "add `eessi = true`");
@@ -62,7 +59,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Software {
     for (key, package, is_needed) in foreign {
         if is_needed && !is_sandbox && !report.has(&["repositories"]) {
             let message = format!("the distribution has no package `{package}`");
-            let help = "add a `[repositories.NAME]` that has it";
+            let help = "add a `[repositories.NAME]` table for a repository that has the package";
             report.value(&["software", key], message, help);
         }
     }
@@ -86,7 +83,10 @@ mod tests {
         assert!(cluster("[software]\nspack = '/apps/spack'").software.lmod);
         assert!(!cluster("[software]\npodman = true").software.lmod);
         refused("[software]\neessi = true\nlmod = false #!!", "needs Lmod");
-        refused("[software]\nmodule_paths = '/a:$(b)' #!!", "can't hold `:`");
+        refused(
+            "[software]\nmodule_paths = '/a:$(b)' #!!",
+            "can't contain `:`",
+        );
     }
 
     #[test]

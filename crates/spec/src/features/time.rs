@@ -12,7 +12,8 @@ pub struct TimeSync {
 
 table! {
     pub struct TimeTable {
-        /// Set to `false` to turn this off, as in an environment's overlay. Default: `true`, if the table is there.
+        /// Set to `false` to turn off time sync, for example in an environment's overlay. Default: `true`, if the table
+        /// is present.
         pub enabled: Option<bool>,
         /// The NTP servers that the controller follows. The other machines follow the controller, and use these servers
         /// while the controller is down. Default: none, so the controller's clock is the cluster's.
@@ -42,7 +43,7 @@ mod tests {
     fn a_server_cannot_carry_a_directive() {
         refused(
             "[time]\nservers = ['a.example', 'b.example noselect'] #!!",
-            "can't hold a space",
+            "can't contain a space",
         );
     }
 }

@@ -10,14 +10,14 @@ use super::Context;
 use super::health::unknown_nodeset;
 use crate::read::{Named, Scalar, table, wrong_type};
 use crate::report::Mistake;
-use crate::values::{FilePath, Int, Name, integer, string_type};
+use crate::values::{FilePath, Int, Name, number, string_type};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Verify {
     pub xhpl: Option<String>,
     pub nb: u32,
     pub memory_percent: u32,
-    /// Each in per cent of what is usual among a node's or a link's peers.
+    /// Each tolerance is a percentage of the typical value among comparable nodes or links.
     pub hpl_tolerance: u32,
     pub bandwidth_tolerance: u32,
     pub latency_tolerance: u32,
@@ -28,11 +28,11 @@ pub struct Verify {
     pub transport: Option<String>,
     pub min_efficiency: Option<f64>,
     pub floors: Floors,
-    /// By nodeset, with `floors` already laid beneath.
+    /// By nodeset, with `floors` filled in as defaults.
     pub nodesets: BTreeMap<String, Floors>,
 }
 
-/// Of one node.
+/// The minimum HPL results of one node.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Floors {
     pub min_gflops: Option<f64>,
@@ -52,14 +52,10 @@ pub struct Positive(f64);
 
 impl Scalar for Positive {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let help = "give a number above zero, with no unit";
-        let number = match value {
-            DeValue::Float(digits) => digits.as_str().parse().ok(),
-            _ => integer(value).map(|whole| whole as f64),
-        };
-        match number.ok_or_else(|| wrong_type("a number", value, help))? {
+        let help = "use a number above zero, with no unit";
+        match number(value).ok_or_else(|| wrong_type("a number", value, help))? {
             number if number > 0.0 && number.is_finite() => Ok(Self(number)),
-            _ => Err(Mistake::new("this number is out of range", help)),
+            _ => Err(Mistake::new("the number is out of range", help)),
         }
     }
 }
@@ -68,7 +64,7 @@ string_type! {
     /// `"tcp"` or `"rdma"`.
     Transport, |text| match text {
         "tcp" | "rdma" => Ok(text.to_owned()),
-        _ => Err(Mistake::new("this is no transport", "give \"tcp\" or \"rdma\"")),
+        _ => Err(Mistake::new("unknown transport", "use \"tcp\" or \"rdma\"")),
     }
 }
 
@@ -78,7 +74,7 @@ table! {
         pub min_gflops: Option<Positive>,
         /// The lowest HPL result allowed on one node, in per cent of the node's theoretical peak. Default: no floor.
         pub min_peak_share: Option<Positive>,
-        /// One node's theoretical peak. Default: worked out from its cores, clock and vector units.
+        /// One node's theoretical peak, in GFLOPS. Default: computed from the node's cores, clock and vector units.
         pub peak_gflops: Option<Positive>,
     }
 }
@@ -97,11 +93,11 @@ table! {
         pub bandwidth_tolerance: Option<Int<1, 100>>,
         /// How many per cent more latency a pair of nodes may have than comparable pairs. Default: `100`.
         pub latency_tolerance: Option<Int<1, 1_000_000_000>>,
-        /// The least bandwidth between any two nodes, in MB/s. Default: no floor.
+        /// The lowest bandwidth allowed between any two nodes, in MB/s. Default: no floor.
         pub min_bandwidth: Option<Positive>,
         /// The highest latency allowed between any two nodes, in microseconds. Default: no ceiling.
         pub max_latency: Option<Positive>,
-        /// What MPI must use. Default: anything, but not TCP where nodes have an active RDMA port.
+        /// The transport that MPI must use. Default: any, except TCP on nodes that have an active RDMA port.
         pub transport: Option<Transport>,
         /// The lowest HPL result allowed across all nodes, in per cent of the sum of the single-node results. Default:
         /// no floor.
@@ -153,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_nodesets_floors_lie_over_the_general_ones() {
-        let file = "[verify]\nmin_gflops = 9\nmin_peak_share = 50\nnodesets.cpu.min_gflops = 2.5";
+        let file = "[verify]\nmin_gflops = 9\nmin_peak_share = 50\nnodesets.cpu.min_gflops = '2.5'";
         let own = cluster(file).verify.unwrap().nodesets["cpu"];
         assert_eq!(
             (own.min_gflops, own.min_peak_share),
@@ -164,7 +160,7 @@ mod tests {
     #[test]
     fn senseless_floors_are_refused() {
         refused("[verify]\nmin_gflops = nan #!!", "out of range");
-        refused("[verify]\ntransport = 'ib' #!!", "no transport");
+        refused("[verify]\ntransport = 'ib' #!!", "unknown transport");
         refused("[verify.nodesets.gpu] #!!", "no nodeset");
     }
 }

@@ -39,10 +39,10 @@ table! {
         pub nodesets: Named<SlurmName, NodesetTable>,
         /// Slurm's queues. With none, `batch` over all nodesets is implied. Every nodeset must be in one.
         pub partitions: Named<PartitionName, PartitionTable>,
-        /// The network's tree, for placing a job's nodes close together. If there is any switch,
+        /// The network topology, which Slurm uses to place a job's nodes close together. If any switch is declared,
         /// each node must be on exactly one.
         pub switches: Named<SlurmName, SwitchTable>,
-        /// People, each with a Unix group of their own name and number. System names such as `root` and `slurm` are
+        /// Unix users, each with a Unix group of their own name and number. System names such as `root` and `slurm` are
         /// refused. The keys from `fairshare` on apply to the user's association with each account.
         pub users: Named<UnixName, UserTable>,
         /// Unix groups. A group in a user's `groups` is created even without a table here.
@@ -54,9 +54,9 @@ table! {
         pub qos: Named<AccountingName, QosTable>,
         /// Folders that every machine shares. Except over SSH, `/home` is implied, under the name `home`.
         pub shares: Named<Name, ShareTable>,
-        /// What `image build` bakes into an image, beside the packages of every role and nodeset.
+        /// What `image build` puts in an image, in addition to the packages of every role and nodeset.
         pub image: crate::features::image::ImageTable,
-        /// What every machine with a role gets. A nodeset's nodes have the `compute` role.
+        /// Packages for every machine with a role. A nodeset's nodes have the `compute` role.
         pub roles: Named<Role, PackagesTable>,
         /// Files to put on machines. Paths that slurmyard writes itself and paths on a share are refused.
         pub files: Named<Label, FileTable>,
@@ -68,7 +68,7 @@ table! {
         pub epilog: Named<Label, JobScriptTable>,
         /// How slurmyard repairs the nodes that it creates.
         pub fleet: elastic::FleetTable,
-        /// What burst nodes may cost.
+        /// The spending limit for burst nodes.
         pub budget: elastic::BudgetTable,
         /// The demand API of a cluster with `scheduler = "none"`.
         pub grid: grid::GridTable,
@@ -113,7 +113,7 @@ table! {
         pub logs: logs::LogsTable,
         /// The web portal, on the host with the `portal` role.
         pub portal: portal::PortalTable,
-        /// What `verify` demands of the hardware.
+        /// The thresholds that `verify` tests the hardware against.
         pub verify: verify::VerifyTable,
         /// The checks that keep a bad node out of service.
         pub health: health::HealthTable,
@@ -121,7 +121,7 @@ table! {
         /// are checked against the Slurm version of `os`. The few that slurmyard must own, such as
         /// `SlurmctldHost` and `AuthType`, are refused.
         pub slurm: SlurmTable,
-        /// Overlays, each laid over the rest of the file by `--env NAME`.
+        /// Environments. `--env NAME` applies that environment's overlay to the rest of the file.
         pub env: Overlays,
     }
 }
@@ -161,7 +161,7 @@ table! {
     }
 }
 
-/// Keys of Slurm's own, with their values.
+/// Slurm's own configuration keys, with their values.
 pub type SlurmKeys = Named<String, Option<SlurmValue>>;
 
 table! {
@@ -177,7 +177,7 @@ table! {
     }
 }
 
-/// Holds the place of `[env]`, whose tables are laid on the tree before it is read.
+/// A placeholder for `[env]`, whose overlays are applied to the tree before the tree is read.
 #[derive(Default, JsonSchema)]
 #[schemars(inline, with = "Named<EnvName, File>")]
 pub struct Overlays;

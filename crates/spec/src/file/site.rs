@@ -6,9 +6,9 @@ use crate::{HookTime, Role, ScriptScope, SecretSource};
 
 table! {
     pub struct Ownership {
-        /// The user who owns it. Default: `"root"`.
+        /// The user that owns the path. Default: `"root"`.
         pub owner: Option<UnixName>,
-        /// The group that owns it. Default: `"root"`.
+        /// The group that owns the path. Default: `"root"`.
         pub group: Option<UnixName>,
     }
 }
@@ -51,11 +51,11 @@ table! {
 
 table! {
     pub struct ScriptKeys {
-        /// The script. Without a `#!` line it runs in `/bin/sh` with `set -e`. Give either this or `source`.
+        /// The script. Without a `#!` line, the script runs in `/bin/sh` with `set -e`. Set either `run` or `source`.
         pub run: Option<String>,
         /// A file that holds the script, relative to the cluster file.
         pub source: Option<String>,
-        /// Lower numbers run first, and equal ones in file order. Default: `50`.
+        /// Scripts with lower numbers run first, and scripts with equal numbers run in file order. Default: `50`.
         pub order: Option<Int<0, 1_000_000>>,
     }
 }

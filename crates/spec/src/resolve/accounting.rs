@@ -38,8 +38,12 @@ pub fn resolve<'f>(file: &'f File, report: &mut Report<'_>) -> Accounting<'f> {
     }
     for (name, table) in file.accounts.iter() {
         if name == ROOT {
-            let message = "`root` is Slurm's own account, above all others";
-            report.key(&["accounts", name], message, "make an account under it");
+            let message = "`root` is Slurm's built-in top-level account";
+            report.key(
+                &["accounts", name],
+                message,
+                "declare an account with another name",
+            );
             continue;
         }
         let parent = table.parent.as_deref().filter(|parent| *parent != ROOT);
@@ -69,7 +73,7 @@ pub fn resolve<'f>(file: &'f File, report: &mut Report<'_>) -> Accounting<'f> {
     }
 }
 
-/// A slip in a list would otherwise make a new account, free of the declared one's limits.
+/// A typo in a list would otherwise create a new account, without the declared account's limits.
 fn check_implied_accounts(file: &File, report: &mut Report<'_>) {
     let parents = file
         .accounts
@@ -137,15 +141,15 @@ fn association(
 ) -> Association {
     let (list, default) = ([table, name, "qos"], [table, name, "default_qos"]);
     if report.is_empty_list(&list) {
-        let help = "name a QOS, or leave the key out to inherit them";
+        let help = "list a QOS, or remove the key to inherit the parent's";
         report.value(&list, "with no QOS, no job could run", help);
-        report.spoil(&list);
+        report.mark_invalid(&list);
     }
     if !known.check_all(&list, keys.qos.strs(), report) {
-        report.spoil(&list);
+        report.mark_invalid(&list);
     }
     if !known.check_all(&default, keys.default_qos.as_deref(), report) {
-        report.spoil(&default);
+        report.mark_invalid(&default);
     }
     Association {
         fairshare: keys.fairshare.map(Int::u32),
@@ -156,7 +160,7 @@ fn association(
     }
 }
 
-/// The QOS that hold for an association, its own or inherited. `None` where a mistake hides them.
+/// An association's allowed QOS and default QOS, its own or inherited. `None` if a mistake makes them unknown.
 type Access<'w> = Option<(Rc<HashSet<&'w str>>, Option<&'w str>)>;
 
 /// Refuses cycles of parents, and a default QOS that its holder may not use.
@@ -167,7 +171,7 @@ fn check_inheritance(wanted: &Wanted, report: &mut Report<'_>) {
         descend_to(name, &wanted.accounts, &mut access, report);
     }
     for (name, user) in &wanted.users {
-        if report.is_spoiled(&["users", name, "accounts"]) {
+        if report.is_invalid(&["users", name, "accounts"]) {
             continue;
         }
         for account in &user.accounts {
@@ -194,13 +198,13 @@ fn descend_to<'w>(
         name = account.parent.as_deref().unwrap_or(ROOT);
     }
     if chain.iter().any(|(below, _)| *below == name) {
-        let message = format!("the account {} is above itself", quoted(name));
-        let help = "follow its parents, and remove one of them";
+        let message = format!("the account {} is its own ancestor", quoted(name));
+        let help = "remove one `parent` from the cycle";
         report.value(&["accounts", name, "parent"], message, help);
     }
     for (child, account) in chain.into_iter().rev() {
         let above = access.get(name).cloned().flatten();
-        let above = above.filter(|_| !report.is_spoiled(&["accounts", child, "parent"]));
+        let above = above.filter(|_| !report.is_invalid(&["accounts", child, "parent"]));
         let own = inherit(
             ["accounts", child],
             &account.association,
@@ -221,7 +225,7 @@ fn inherit<'w>(
     report: &mut Report<'_>,
 ) -> Access<'w> {
     let (list_path, default_path) = ([table, name, "qos"], [table, name, "default_qos"]);
-    if report.is_spoiled(&list_path) || report.is_spoiled(&default_path) {
+    if report.is_invalid(&list_path) || report.is_invalid(&default_path) {
         return None;
     }
     let (allowed, default) = above?;
@@ -243,9 +247,13 @@ fn inherit<'w>(
             format!("add {qos} to `qos` in this table"),
         );
     } else {
-        let message = format!("this leaves out {qos}, the default QOS that {parent} hands down");
-        report.value(&list_path, message, "add it, or set `default_qos` here");
+        let message = format!("the list omits {qos}, the default QOS inherited from {parent}");
+        report.value(
+            &list_path,
+            message,
+            "add that QOS, or set `default_qos` here",
+        );
     }
-    report.spoil(&default_path);
+    report.mark_invalid(&default_path);
     None
 }

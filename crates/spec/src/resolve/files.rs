@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::hosts::Machines;
 use super::people::People;
 use super::{Sources, system};
-use crate::features::secrets::Supplied;
+use crate::features::secrets::SecretList;
 use crate::file::File;
 use crate::report::{Mistake, Report, quoted};
 use crate::{Role, SecretForm, Selector, Share, SiteFile};
@@ -16,7 +16,7 @@ pub fn resolve(
     people: &People<'_>,
     shares: &[Share],
     sources: &mut Sources,
-    secrets: &mut Supplied,
+    secrets: &mut SecretList,
     report: &mut Report<'_>,
 ) -> Vec<SiteFile> {
     let shared: HashSet<&str> = shares.iter().map(|share| share.path.as_str()).collect();
@@ -31,17 +31,13 @@ pub fn resolve(
             sources.content(at, inline, table.source.as_deref(), report)
         } else {
             if table.content.is_some() || table.source.is_some() {
-                let message = "`secret` can't be given beside `content` or `source`";
+                let message = "`secret` can't be combined with `content` or `source`";
                 report.key(&["files", name, "secret"], message, "keep one of them");
             }
             None
         };
         let Some(path) = table.path.as_deref() else {
-            report.missing(
-                &at,
-                "path",
-                "say where it goes, like `path = \"/etc/motd\"`",
-            );
+            report.missing(&at, "path", "add it, like `path = \"/etc/motd\"`");
             continue;
         };
         if let Err(Mistake { message, help }) = check_path(path, &shared) {
@@ -69,12 +65,9 @@ pub fn check_path(path: &str, shared: &HashSet<&str>) -> Result<(), Mistake> {
     let (cause, help) = if system::is_owned(path) {
         ("is written by slurmyard", instead_of_writing(path))
     } else if system::is_unfit_for_file(path) {
-        (
-            "belongs to the system",
-            "give a file's whole path, like /etc/motd",
-        )
+        ("is a system path", "use a file's full path, like /etc/motd")
     } else if shared.contains(path) || system::parents(path).any(|up| shared.contains(up)) {
-        let help = "choose a local path, or write it from a hook with `roles = [\"storage\"]`";
+        let help = "use a local path, or write the file from a hook with `roles = [\"storage\"]`";
         ("is on a share, where every machine would write it", help)
     } else {
         return Ok(());
@@ -92,97 +85,104 @@ fn instead_of_writing(path: &str) -> &'static str {
         Some("topology.conf") => "declare the switches as `[switches.NAME]`",
         Some("plugstack.conf") => "put its lines in /etc/slurm/plugstack.conf.d/NAME.conf",
         Some("job_container.conf") => {
-            "remove it; to keep jobs' /tmp on another disk, mount that at /var/spool/slurm-job-tmp"
+            "remove the file; to keep jobs' /tmp on another disk, mount it at /var/spool/slurm-job-tmp"
         }
-        Some("mpi.conf") => "remove it; a job can set PMIx's variables in its environment",
+        Some("mpi.conf") => "remove the file; a job can set PMIx's variables in its environment",
         _ => "choose another path",
     }
 }
 
 /// A set of machines that a selector can name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place<'c> {
+enum Target<'c> {
     Everywhere,
     Role(&'static str),
     Nodeset(&'c str),
     Machine(&'c str),
 }
 
-/// Compares places and not machines, since a place can hold a million of those.
+/// Compares targets instead of machines, since one target can have a million machines.
 fn refuse_overlaps(files: &[SiteFile], machines: &Machines<'_>, report: &mut Report<'_>) {
     let role_sets: HashSet<_> = machines.hosts.values().map(|host| &host.roles).collect();
-    // The first file at each path that fills a place, and the first that reaches into it.
+    // For each path and target, the first file that selects the target, and the first that overlaps it.
     let mut filled = HashMap::new();
     let mut reached = HashMap::new();
     for file in files {
         let path = file.path.as_str();
-        let own = places(&file.on);
+        let own = targets(&file.on);
         let around = own
             .iter()
-            .flat_map(|place| places_met(*place, machines, &role_sets));
-        let around: Vec<Place<'_>> = around.collect();
-        let other = (own.iter().find_map(|place| reached.get(&(path, *place))))
-            .or_else(|| around.iter().find_map(|place| filled.get(&(path, *place))));
+            .flat_map(|target| overlapping(*target, machines, &role_sets));
+        let around: Vec<Target<'_>> = around.collect();
+        let other = (own.iter().find_map(|target| reached.get(&(path, *target)))).or_else(|| {
+            around
+                .iter()
+                .find_map(|target| filled.get(&(path, *target)))
+        });
         if let Some(other) = other.copied() {
             let message = format!(
-                "the file {} has this path on the same machine",
+                "the file {} has the same path on the same machine",
                 quoted(other)
             );
-            let help = "keep them apart with `roles`, `nodesets` or `hosts`";
+            let help =
+                "select different machines for the two files with `roles`, `nodesets` or `hosts`";
             report.value(&["files", &file.name, "path"], message, help);
             continue;
         }
-        filled.extend(own.iter().map(|place| ((path, *place), file.name.as_str())));
+        filled.extend(
+            own.iter()
+                .map(|target| ((path, *target), file.name.as_str())),
+        );
         reached.extend(
             around
                 .iter()
-                .map(|place| ((path, *place), file.name.as_str())),
+                .map(|target| ((path, *target), file.name.as_str())),
         );
     }
 }
 
-fn places(selector: &Selector) -> Vec<Place<'_>> {
+fn targets(selector: &Selector) -> Vec<Target<'_>> {
     if *selector == Selector::default() {
-        return vec![Place::Everywhere];
+        return vec![Target::Everywhere];
     }
-    let roles = selector.roles.iter().map(|role| Place::Role(role.name()));
-    let nodesets = selector.nodesets.iter().map(|name| Place::Nodeset(name));
-    let hosts = selector.hosts.iter().map(|name| Place::Machine(name));
+    let roles = selector.roles.iter().map(|role| Target::Role(role.name()));
+    let nodesets = selector.nodesets.iter().map(|name| Target::Nodeset(name));
+    let hosts = selector.hosts.iter().map(|name| Target::Machine(name));
     roles.chain(nodesets).chain(hosts).collect()
 }
 
-/// The places of its own kind or a wider one that have a machine in common with this one.
-fn places_met<'c>(
-    place: Place<'c>,
+/// The targets of the same kind or a wider kind that share a machine with this target.
+fn overlapping<'c>(
+    target: Target<'c>,
     machines: &Machines<'c>,
     role_sets: &HashSet<&BTreeSet<Role>>,
-) -> Vec<Place<'c>> {
-    let as_place = |role: &Role| Place::Role(role.name());
-    let mut met = vec![place, Place::Everywhere];
-    match place {
-        Place::Everywhere => {}
-        Place::Role(_) => {
+) -> Vec<Target<'c>> {
+    let as_target = |role: &Role| Target::Role(role.name());
+    let mut met = vec![target, Target::Everywhere];
+    match target {
+        Target::Everywhere => {}
+        Target::Role(_) => {
             let has_role =
-                |roles: &&&BTreeSet<Role>| roles.iter().map(as_place).any(|p| p == place);
+                |roles: &&&BTreeSet<Role>| roles.iter().map(as_target).any(|p| p == target);
             met.extend(
                 role_sets
                     .iter()
                     .filter(has_role)
                     .copied()
                     .flatten()
-                    .map(as_place),
+                    .map(as_target),
             );
         }
-        Place::Nodeset(name) | Place::Machine(name) => {
+        Target::Nodeset(name) | Target::Machine(name) => {
             match machines.hosts.get(name) {
-                Some(host) => met.extend(host.roles.iter().map(as_place)),
-                None => met.push(as_place(&Role::Compute)),
+                Some(host) => met.extend(host.roles.iter().map(as_target)),
+                None => met.push(as_target(&Role::Compute)),
             }
             met.extend(
                 machines
                     .nodes
                     .get(name)
-                    .map(|nodeset| Place::Nodeset(nodeset)),
+                    .map(|nodeset| Target::Nodeset(nodeset)),
             );
         }
     }

@@ -10,14 +10,22 @@ use crate::{Host, Nodeset, Role, Selector};
 
 const IMPLIED_CONTROLLER: &str = "ctl";
 
-pub fn resolve(file: &File, makes_hosts: bool, report: &mut Report<'_>) -> Vec<Host> {
+pub fn resolve(file: &File, creates_hosts: bool, report: &mut Report<'_>) -> Vec<Host> {
     let mut hosts = Vec::new();
     for (name, table) in file.hosts.iter() {
         if table.roles.is_empty() {
-            let help = "say what it runs, like `roles = [\"login\"]`";
+            let help = "list the host's roles, like `roles = [\"login\"]`";
             report.missing(&["hosts", name], "roles", help);
-        } else if !table.roles.contains(&Role::Compute) {
-            refuse_hardware(name, report);
+        } else if !table.roles.contains(&Role::Compute)
+            && !report.is_invalid(&["hosts", name, "roles"])
+        {
+            let help = "remove the key, or add \"compute\" to `roles`";
+            report.refuse_keys(
+                &["hosts", name],
+                Hardware::keys(),
+                "a host that runs jobs",
+                help,
+            );
         }
         hosts.push(Host {
             name: name.to_owned(),
@@ -27,11 +35,11 @@ pub fn resolve(file: &File, makes_hosts: bool, report: &mut Report<'_>) -> Vec<H
             os: table.os,
         });
     }
-    refuse_past(2, &hosts, Role::Control, report);
-    refuse_past(1, &hosts, Role::Accounting, report);
+    limit_role(2, &hosts, Role::Control, report);
+    limit_role(1, &hosts, Role::Accounting, report);
     if !any_has(&hosts, Role::Control) {
-        if !makes_hosts && !are_roles_in_doubt(file, report) {
-            let help = "add one, like `[hosts.head]` with `roles = [\"control\"]`";
+        if !creates_hosts && !has_invalid_roles(file, report) {
+            let help = "add a controller, like `[hosts.head]` with `roles = [\"control\"]`";
             report.key(&["providers"], "no host has the `control` role", help);
         }
         imply_controller(file, &mut hosts, report);
@@ -51,32 +59,24 @@ fn any_has(hosts: &[Host], role: Role) -> bool {
 }
 
 /// Whether a mistake that was reported may hide a role, and with it a controller or a nodeset.
-pub fn are_roles_in_doubt(file: &File, report: &Report<'_>) -> bool {
+pub fn has_invalid_roles(file: &File, report: &Report<'_>) -> bool {
     let mut hosts = file.hosts.iter();
-    report.is_spoiled(&["hosts"])
+    report.is_invalid(&["hosts"])
         || hosts.any(|(name, host)| {
-            host.roles.is_empty() || report.is_spoiled(&["hosts", name, "roles"])
+            host.roles.is_empty() || report.is_invalid(&["hosts", name, "roles"])
         })
 }
 
-fn refuse_hardware(host: &str, report: &mut Report<'_>) {
-    for key in Hardware::keys() {
-        let path = ["hosts", host, key];
-        if report.has(&path) && !report.is_spoiled(&["hosts", host, "roles"]) {
-            let message = format!("`{key}` is only for a host that runs jobs");
-            report.key(&path, message, "remove it, or add \"compute\" to `roles`");
-        }
-    }
-}
-
-fn refuse_past(most: usize, hosts: &[Host], role: Role, report: &mut Report<'_>) {
+/// Reports each host with this role after the first `most`.
+pub fn limit_role(most: usize, hosts: &[Host], role: Role, report: &mut Report<'_>) {
     let holders = hosts.iter().filter(|host| host.roles.contains(&role));
     let Some(first) = holders.clone().next() else {
         return;
     };
     for host in holders.skip(most) {
         let role = role.name();
-        let message = format!("at most {most} of the hosts can have the `{role}` role");
+        let noun = if most == 1 { "host" } else { "hosts" };
+        let message = format!("at most {most} {noun} can have the `{role}` role");
         let help = format!("remove the role here or from {}", quoted(&first.name));
         report.item(&["hosts", &host.name, "roles"], role, message, help);
     }
@@ -96,9 +96,9 @@ fn imply_controller(file: &File, hosts: &mut Vec<Host>, report: &mut Report<'_>)
                 os: None,
             },
         );
-    } else if !are_roles_in_doubt(file, report) {
+    } else if !has_invalid_roles(file, report) {
         let message = "no host has the `control` role, and the name `ctl` is taken";
-        let help = "add \"control\" to these roles, or to another host's";
+        let help = "add \"control\" to the `roles` of this host or of another host";
         report.value(&["hosts", IMPLIED_CONTROLLER, "roles"], message, help);
     }
 }
@@ -110,7 +110,7 @@ pub struct Machines<'c> {
     /// Each node's nodeset. A compute host is a node too.
     pub nodes: HashMap<&'c str, &'c str>,
     /// Whether a mistake that was reported has left some machines out, or named them wrongly.
-    pub is_in_doubt: bool,
+    pub is_incomplete: bool,
 }
 
 impl<'c> Machines<'c> {
@@ -123,7 +123,7 @@ impl<'c> Machines<'c> {
     ) -> Self {
         // A host whose roles were refused may have been meant to be a nodeset.
         let doubtful = file.hosts.names();
-        let doubtful = doubtful.filter(|name| report.is_spoiled(&["hosts", name, "roles"]));
+        let doubtful = doubtful.filter(|name| report.is_invalid(&["hosts", name, "roles"]));
         let names = nodesets.iter().map(|set| set.name.as_str());
         let mut machines = Self {
             nodesets: Names::new("nodeset", "nodesets", names.chain(doubtful)),
@@ -132,7 +132,7 @@ impl<'c> Machines<'c> {
                 .map(|host| (host.name.as_str(), host))
                 .collect(),
             nodes: HashMap::with_capacity(nodesets.iter().map(|set| set.nodes.len()).sum()),
-            is_in_doubt: false,
+            is_incomplete: false,
         };
         let (of_hosts, declared) = nodesets.split_at(nodesets.len() - file.nodesets.iter().len());
         let compute_hosts = of_hosts.iter().map(|set| (&*set.name, &*set.name));
@@ -148,9 +148,9 @@ impl<'c> Machines<'c> {
                 report.key(&["nodesets", name], message, "rename one of them");
             }
         }
-        let is_unsized = |set: &Nodeset| report.is_spoiled(&["nodesets", &set.name, "names"]);
-        machines.is_in_doubt = report.is_spoiled(&["nodesets"])
-            || are_roles_in_doubt(file, report)
+        let is_unsized = |set: &Nodeset| report.is_invalid(&["nodesets", &set.name, "names"]);
+        machines.is_incomplete = report.is_invalid(&["nodesets"])
+            || has_invalid_roles(file, report)
             || declared.iter().any(is_unsized);
         machines
     }
@@ -170,8 +170,8 @@ impl<'c> Machines<'c> {
         if let Some((node, holder)) = first_clash {
             let path = ["nodesets", &set.name, "names"];
             let message = format!("{} is already the name of {holder}", quoted(node));
-            report.value(&path, message, "give every machine a name of its own");
-            report.spoil(&path);
+            report.value(&path, message, "give every machine a unique name");
+            report.mark_invalid(&path);
         }
     }
 
@@ -179,7 +179,7 @@ impl<'c> Machines<'c> {
         self.hosts.contains_key(name) || self.nodes.contains_key(name)
     }
 
-    /// The machines that the table at this path picks, or `None` if it has a mistake.
+    /// The machines that the table at this path selects, or `None` if the table has a mistake.
     pub fn select<const N: usize>(
         &self,
         table: [&str; N],
@@ -187,13 +187,13 @@ impl<'c> Machines<'c> {
         report: &mut Report<'_>,
     ) -> Option<Selector> {
         let path = |key| [&table[..], &[key]].concat();
-        let mut is_sound =
+        let mut is_valid =
             (self.nodesets).check_all(&path("nodesets"), keys.nodesets.strs(), report);
         for host in keys.hosts.strs().filter(|host| !self.has(host)) {
-            is_sound = false;
-            if !self.is_in_doubt {
+            is_valid = false;
+            if !self.is_incomplete {
                 let known = self.hosts.keys().chain(self.nodes.keys()).copied();
-                let help = report.suggest(host, known, "name one of `[hosts]`, or a node");
+                let help = report.suggest(host, known, "name a host from `[hosts]`, or a node");
                 let message = format!("there is no host or node {}", quoted(host));
                 report.item(&path("hosts"), host, message, help);
             }
@@ -205,13 +205,13 @@ impl<'c> Machines<'c> {
             hosts: keys.hosts.strings(),
         };
         for key in SelectorKeys::keys() {
-            is_sound &= !report.is_spoiled(&path(key));
-            if is_sound && selector == Selector::default() && report.is_empty_list(&path(key)) {
-                is_sound = false;
-                let help = "name some, or leave the key out to pick every machine";
-                report.value(&path(key), "this picks no machine", help);
+            is_valid &= !report.is_invalid(&path(key));
+            if is_valid && selector == Selector::default() && report.is_empty_list(&path(key)) {
+                is_valid = false;
+                let help = "add to the list, or remove the key to select every machine";
+                report.value(&path(key), "an empty list selects no machine", help);
             }
         }
-        is_sound.then_some(selector)
+        is_valid.then_some(selector)
     }
 }

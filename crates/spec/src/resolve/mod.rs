@@ -10,13 +10,13 @@ mod partitions;
 pub mod people;
 mod provider;
 pub mod scripts;
-mod settings;
+pub mod settings;
 
 mod sources;
 mod switches;
 pub mod system;
 
-pub use settings::misfits;
+pub use settings::unsupported_keys;
 pub use sources::Sources;
 
 use std::collections::HashSet;
@@ -37,14 +37,14 @@ pub fn cluster(
     let name = cluster_name(file.cluster.name.as_deref(), env, report);
     let provider = provider::resolve(file, &sources.folder, report);
     let is_sandbox = matches!(provider, Provider::Sandbox { .. });
-    let makes_hosts = !matches!(provider, Provider::Ssh(_));
-    let hosts = hosts::resolve(file, makes_hosts, report);
+    let creates_hosts = !matches!(provider, Provider::Ssh(_));
+    let hosts = hosts::resolve(file, creates_hosts, report);
     let controller = hosts
         .iter()
         .find(|host| host.roles.contains(&Role::Control));
     let os = controller.and_then(|host| host.os).or(file.cluster.os);
     let version = features::packages::slurm_version(file, os.unwrap_or_default());
-    let mut secrets = features::secrets::Supplied::new(&sources.folder);
+    let mut secrets = features::secrets::SecretList::new(&sources.folder);
     let nodesets = nodesets::resolve(file, &name, &provider, version, report);
     let grid = features::grid::resolve(file, &nodesets, &mut secrets, report);
     let machines = hosts::Machines::index(file, &hosts, &nodesets, report);
@@ -66,7 +66,7 @@ pub fn cluster(
         secrets: &mut secrets,
         report,
     };
-    let shares = shares::resolve(file, makes_hosts && grid.is_none(), resolver);
+    let shares = shares::resolve(file, creates_hosts && grid.is_none(), resolver);
     let mut prologs = scripts::job_scripts("prolog", &file.prolog, &machines, sources, report);
     if !is_sandbox {
         prologs.splice(0..0, features::equipment::task_prologs(&nodesets));
@@ -135,7 +135,7 @@ pub fn cluster(
         report,
     };
     features::secrets::resolve(context);
-    features::cloud::refuse_strays(context);
+    features::cloud::refuse_keys_of_other_providers(context);
     Cluster {
         gce: features::gce::resolve(context),
         openstack: features::openstack::resolve(context),
@@ -163,7 +163,7 @@ pub fn cluster(
     }
 }
 
-/// The name with the environment's suffix, or a stand-in if there is a mistake in it.
+/// The name with the environment's suffix, or a placeholder if the name has a mistake.
 pub fn cluster_name(name: Option<&str>, env: Option<&str>, report: &mut Report<'_>) -> String {
     let Some(name) = name else {
         let help = "start the file with `[cluster]` and a line like `name = \"demo\"`";
@@ -224,7 +224,7 @@ impl<'f> Names<'f> {
         self.names.contains(name)
     }
 
-    /// Reports each of the names at this path that dangles, and says whether none does.
+    /// Reports each name at this path that is not declared. Returns whether all are declared.
     fn check_all<'n>(
         &self,
         path: &[&str],
@@ -234,9 +234,9 @@ impl<'f> Names<'f> {
         let mut are_known = true;
         for name in names.into_iter().filter(|name| !self.has(name)) {
             are_known = false;
-            if !report.is_spoiled(&[self.table]) {
+            if !report.is_invalid(&[self.table]) {
                 let header = quoted(&format!("[{}.{name}]", self.table));
-                let declare = format!("declare it as {header}, or remove it here");
+                let declare = format!("declare it as {header}, or remove the reference");
                 let help = report.suggest(name, self.names.iter().copied(), declare);
                 let message = format!("there is no {} {}", self.noun, quoted(name));
                 report.item(path, name, message, help);

@@ -6,16 +6,16 @@ use super::{hosts, settings};
 use crate::features::isolation::{self, JobLabel};
 use crate::features::{elastic, equipment};
 use crate::file::{self, File, Hardware, NodesetTable};
-use crate::read::{ITS_NAME, List};
+use crate::read::{ENTRY_NAME, List};
 use crate::report::{Mistake, Report, quoted};
 use crate::values::{Hostlist, Int, ProviderKind, bad_hostlist, check_address, check_host_name};
 use crate::{Gpus, MAX_NODES, Nodeset, Provider, Role};
 
 /// Less than this can't run slurmd, and is most likely a number of GiB without its unit.
-const LEAST_MEMORY_MIB: u64 = 64;
+const MIN_MEMORY_MIB: u64 = 64;
 
-/// Those of compute hosts, then one for each of `[nodesets]`. A nodeset whose nodes could not be
-/// named has none, and its `names` is spoiled.
+/// The nodesets of compute hosts, and then those of `[nodesets]`. A nodeset whose nodes could not be named has no
+/// nodes, and its `names` is marked invalid.
 pub fn resolve(
     file: &File,
     cluster: &str,
@@ -39,25 +39,22 @@ pub fn resolve(
 
     let sizes = sizes(file, nodesets.len(), report);
     let is_empty = nodesets.is_empty() && sizes.iter().all(|size| *size == Some(0));
-    if is_empty && !report.is_spoiled(&["nodesets"]) && !hosts::are_roles_in_doubt(file, report) {
+    if is_empty && !report.is_invalid(&["nodesets"]) && !hosts::has_invalid_roles(file, report) {
         let first = file.nodesets.names().next().unwrap_or_default();
-        let help = "give it a nodeset such as `[nodesets.cpu]`, with `static = 2`";
-        report.value(
-            &["nodesets", first, "static"],
-            "the cluster has no nodes",
-            help,
-        );
+        let help = "add a nodeset, like `[nodesets.cpu]` with `static = 2`";
+        let path = ["nodesets", first, "static"];
+        report.value(&path, "the cluster has no nodes", help);
     }
     for ((name, table), size) in file.nodesets.iter().zip(sizes) {
         let nodes = size.and_then(|size| node_names(cluster, name, table, size, report));
         if nodes.is_none() {
-            report.spoil(&["nodesets", name, "names"]);
+            report.mark_invalid(&["nodesets", name, "names"]);
         }
         let nodes = nodes.unwrap_or_default();
         let is_on_cloud = provider.is_cloud()
             || super::provider::kind(file, table.provider.as_deref()) == Some(ProviderKind::Gce);
-        let is_made = is_on_cloud || matches!(provider, Provider::Sandbox { .. });
-        let elastic = elastic::of_nodeset(name, &table.elastic, is_made, nodes.len(), report);
+        let is_created = is_on_cloud || matches!(provider, Provider::Sandbox { .. });
+        let elastic = elastic::of_nodeset(name, &table.elastic, is_created, nodes.len(), report);
         let mut one_each =
             |key, lists| addresses(&["nodesets", name, key], lists, nodes.len(), report);
         nodesets.push(Nodeset {
@@ -84,7 +81,7 @@ pub fn addresses(
     report: &mut Report<'_>,
 ) -> Vec<String> {
     let given = count(lists);
-    if given == 0 || nodes == 0 || report.is_spoiled(path) {
+    if given == 0 || nodes == 0 || report.is_invalid(path) {
         return Vec::new();
     }
     let checked = match given == nodes as u64 {
@@ -94,8 +91,8 @@ pub fn addresses(
                 .and(Ok(all))
         }),
         false => Err(Mistake::new(
-            format!("this gives {given} addresses for {nodes} nodes"),
-            "give one for each node, in the order of their names",
+            format!("the list has {given} addresses for {nodes} nodes"),
+            "list one address for each node, in the order of the node names",
         )),
     };
     checked
@@ -115,8 +112,9 @@ fn sizes(file: &File, compute_hosts: usize, report: &mut Report<'_>) -> Vec<Opti
             } else {
                 "names"
             };
-            let message = format!("this takes the cluster past the limit of {MAX_NODES} nodes");
-            report.value(&["nodesets", name, key], message, "ask for fewer nodes");
+            let message =
+                format!("this nodeset takes the cluster past the limit of {MAX_NODES} nodes");
+            report.value(&["nodesets", name, key], message, "declare fewer nodes");
             return vec![None; file.nodesets.iter().len()];
         };
         room = left;
@@ -128,13 +126,14 @@ fn sizes(file: &File, compute_hosts: usize, report: &mut Report<'_>) -> Vec<Opti
 fn size(name: &str, table: &NodesetTable, report: &mut Report<'_>) -> Option<u64> {
     let burst = table.elastic.burst.map(Int::u64);
     let stated = table.r#static.map(|count| count.u64() + burst.unwrap_or(0));
-    if report.is_spoiled(&["nodesets", name, "names"]) {
+    if report.is_invalid(&["nodesets", name, "names"]) {
         return None;
     }
     if table.names.is_empty() {
         let stated = stated.or(burst);
-        if stated.is_none() && !report.is_spoiled(&["nodesets", name, "burst"]) {
-            let help = "give its size, like `static = 2`, or its nodes, like `names = \"cn[1-2]\"`";
+        if stated.is_none() && !report.is_invalid(&["nodesets", name, "burst"]) {
+            let help =
+                "set a size, like `static = 2`, or list the nodes, like `names = \"cn[1-2]\"`";
             report.missing(&["nodesets", name], "static", help);
         }
         return stated;
@@ -147,18 +146,15 @@ fn size(name: &str, table: &NodesetTable, report: &mut Report<'_>) -> Option<u64
             } else {
                 "`static`"
             };
-            let message = format!("{keys} is {stated}, but `names` gives {named}");
-            let help = "make them agree, or leave `static` out";
+            let message = format!("{keys} is {stated}, but `names` lists {named}");
+            let help = "correct the count, or remove `static`";
             report.value(&["nodesets", name, "static"], message, help);
             None
         }
         None if burst > Some(named) => {
-            let message = format!("`names` gives only {named} nodes");
-            report.value(
-                &["nodesets", name, "burst"],
-                message,
-                "name the burst nodes too, after the static ones",
-            );
+            let message = format!("`burst` is more than the {named} nodes in `names`");
+            let help = "list the burst nodes in `names` too, after the static nodes";
+            report.value(&["nodesets", name, "burst"], message, help);
             None
         }
         _ => Some(named),
@@ -205,7 +201,7 @@ fn node_names(
             .map_err(|bad| report.value(&path, bad.message, bad.help))
             .ok();
     }
-    if report.is_spoiled(&["nodesets", name, ITS_NAME]) {
+    if report.is_invalid(&["nodesets", name, ENTRY_NAME]) {
         return None;
     }
     let node = |index: usize| format!("{cluster}-{name}-{index}");
@@ -214,9 +210,9 @@ fn node_names(
         report.key(&["nodesets", name], mistake.message, help);
         return None;
     }
-    if report.is_spoiled(&["cluster", "name"]) {
+    if report.is_invalid(&["cluster", "name"]) {
         // What refers to these nodes can't be checked until the cluster has its name.
-        report.spoil(&["nodesets", name, "names"]);
+        report.mark_invalid(&["nodesets", name, "names"]);
     }
     Some((0..size).map(node).collect())
 }
@@ -231,15 +227,15 @@ fn nodeset(
     let memory_mib = hardware.memory.map(|memory| memory.mib);
     let reserved_memory_mib = hardware.reserved_memory.map(|memory| memory.mib);
     match (memory_mib, reserved_memory_mib) {
-        (Some(memory), _) if memory < LEAST_MEMORY_MIB => {
+        (Some(memory), _) if memory < MIN_MEMORY_MIB => {
             let message = format!("{memory} MiB is too little memory for a node");
-            let help = "a bare number is MiB; give a unit, like \"2GiB\"";
+            let help = "a bare number is MiB; add a unit, like \"2GiB\"";
             report.value(&[table, name, "memory"], message, help);
         }
         (Some(memory), Some(reserved)) if reserved >= memory => {
             let help = format!("reserve less than the node's {memory} MiB");
             let path = [table, name, "reserved_memory"];
-            report.value(&path, "this leaves no memory for jobs", help);
+            report.value(&path, "`reserved_memory` leaves no memory for jobs", help);
         }
         _ => {}
     }
@@ -247,11 +243,8 @@ fn nodeset(
     for gres in hardware.gres.names() {
         if gres.eq_ignore_ascii_case("gpu") {
             let help = "write `gpus = 2`, or `gpus = { count = 2, model = \"a100\" }`";
-            report.key(
-                &[table, name, "gres", gres],
-                "GPUs have a key of their own",
-                help,
-            );
+            let path = [table, name, "gres", gres];
+            report.key(&path, "GPUs can't be declared in `gres`", help);
         }
     }
     let gres = hardware.gres.iter();
@@ -284,7 +277,7 @@ fn gpus(path: &[&str], gpus: &file::Gpus, report: &mut Report<'_>) -> Option<Gpu
         file::Gpus::Table(table) => (table.count, table.model.as_deref()),
     };
     if count.is_none() {
-        report.missing(path, "count", "add the GPUs in each node, like `count = 2`");
+        report.missing(path, "count", "add the GPUs per node, like `count = 2`");
     }
     let count = count?.u32();
     let model = model.map(str::to_owned);

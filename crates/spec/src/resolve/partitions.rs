@@ -33,17 +33,17 @@ pub fn resolve(
         }];
     }
 
-    let mut are_members_sound = !report.is_spoiled(&["partitions"]);
+    let mut are_members_valid = !report.is_invalid(&["partitions"]);
     let mut partitions = Vec::new();
     for (name, table) in file.partitions.iter() {
-        are_members_sound &= check_members(name, table, known, report);
+        are_members_valid &= check_members(name, table, known, report);
         check_access(file, name, table, known, report);
         let partition = partition(name, table, version, report);
         check_limits(&partition, report);
         partitions.push(partition);
     }
     choose_default(file, &mut partitions, report);
-    if are_members_sound {
+    if are_members_valid {
         refuse_unused(nodesets, &partitions, report);
     }
     partitions
@@ -90,7 +90,7 @@ fn check_members(
     known
         .nodesets
         .check_all(&path, table.nodesets.strs(), report)
-        && !report.is_spoiled(&path)
+        && !report.is_invalid(&path)
 }
 
 fn check_access(
@@ -122,18 +122,14 @@ fn check_limits(partition: &Partition, report: &mut Report<'_>) {
         && default > max
     {
         let message = "`default_time` is longer than `max_time`, so such jobs would never start";
-        report.value(
-            &path("default_time"),
-            message,
-            format!("give at most {max}"),
-        );
+        report.value(&path("default_time"), message, format!("use at most {max}"));
     }
     if let Some(default) = partition.default_memory_per_cpu_mib
         && let Some(max) = partition.max_memory_per_cpu_mib
         && (1..default).contains(&max)
     {
         let message = "`default_memory_per_cpu` is more than `max_memory_per_cpu`";
-        let help = format!("give at most {max} MiB");
+        let help = format!("use at most {max} MiB");
         report.value(&path("default_memory_per_cpu"), message, help);
     }
 }
@@ -152,17 +148,17 @@ fn choose_default(file: &File, partitions: &mut [Partition], report: &mut Report
     if let Some((first, _)) = tables.find(|(_, (_, table))| table.default.is_none()) {
         first.default = true;
     } else if let Some(name) = file.partitions.names().next() {
+        let help = "set `default = true` on one partition";
         let path = ["partitions", name, "default"];
-        report.value(
-            &path,
-            "no partition is the default",
-            "set `default = true` on one",
-        );
+        report.value(&path, "no partition is the default", help);
     }
 }
 
 fn refuse_unused(nodesets: &[Nodeset], partitions: &[Partition], report: &mut Report<'_>) {
-    let used: HashSet<&String> = partitions.iter().flat_map(|one| &one.nodesets).collect();
+    let used: HashSet<&String> = partitions
+        .iter()
+        .flat_map(|partition| &partition.nodesets)
+        .collect();
     for set in nodesets.iter().filter(|set| !used.contains(&set.name)) {
         let is_declared = report.has(&["nodesets", &set.name]);
         let table = if is_declared { "nodesets" } else { "hosts" };

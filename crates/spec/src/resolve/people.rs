@@ -13,7 +13,7 @@ pub(super) mod near_miss;
 pub struct People<'f> {
     pub users: Vec<User>,
     pub groups: Vec<Group>,
-    /// With the system's own; likewise the next.
+    /// This field and the next include the system's own names.
     user_names: Names<'f>,
     pub group_names: Names<'f>,
 }
@@ -90,18 +90,15 @@ fn check_homes(users: &[User], report: &mut Report<'_>) {
     let mut owners = HashMap::new();
     for User { name, home, .. } in users {
         let cause = if home == "/home" || system::is_system_folder(home) {
-            "belongs to the system".to_owned()
+            "is a system folder".to_owned()
         } else if let Some(other) = owners.insert(home, name) {
             format!("is already the home of {}", quoted(other))
         } else {
             continue;
         };
         let message = format!("{} {cause}", quoted(home));
-        report.value(
-            &["users", name, "home"],
-            message,
-            "give the user a folder of their own",
-        );
+        let help = "set `home` to a folder for this user alone";
+        report.value(&["users", name, "home"], message, help);
     }
 }
 
@@ -112,17 +109,17 @@ fn check_renames(users: &[User], groups: &[Group], report: &mut Report<'_>) {
     let of_groups = (groups.iter()).map(|group| ("groups", &group.name, &group.renamed_from));
     let all: Vec<_> = of_users.chain(of_groups).collect();
     let names: HashSet<&String> = all.iter().map(|(_, name, _)| *name).collect();
-    let mut heirs = HashMap::new();
+    let mut new_names = HashMap::new();
     for (table, name, old) in all {
         let Some(old) = old else { continue };
         let (cause, help) = if system::is_system_name(old) {
-            ("belongs to the system".to_owned(), "remove this key")
+            ("is a system user or group".to_owned(), "remove this key")
         } else if names.contains(old) {
             let help = "replace the old name throughout the file, or remove this key if the rename is done";
             ("is still a user or a group in this file".to_owned(), help)
-        } else if let Some(other) = heirs.insert(old, name) {
+        } else if let Some(other) = new_names.insert(old, name) {
             let cause = format!("is already renamed to {}", quoted(other));
-            (cause, "keep only one of the two")
+            (cause, "remove one `renamed_from`")
         } else {
             continue;
         };
@@ -138,12 +135,7 @@ fn groups<'f>(file: &'f File, ids: &mut Ids<'f>, report: &mut Report<'_>) -> Vec
         if system::is_system_name(group) {
             Some(system_name(group))
         } else {
-            let message = || {
-                format!(
-                    "{} is the own group of the user of that name",
-                    quoted(group)
-                )
-            };
+            let message = || format!("{} is already a user's private group", quoted(group));
             users.contains(group).then(message)
         }
     };
@@ -195,7 +187,7 @@ fn groups<'f>(file: &'f File, ids: &mut Ids<'f>, report: &mut Report<'_>) -> Vec
     groups
 }
 
-/// Who has each id, as a table and a name. Users and groups share them, since a uid is a gid too.
+/// The owner of each id, as a table and a name. Users and groups share the ids, since each uid is also a gid.
 #[derive(Default)]
 struct Ids<'f>(HashMap<u32, (&'f str, &'f str)>);
 
@@ -212,7 +204,7 @@ impl<'f> Ids<'f> {
         if holder != (table, name) {
             let (kind, other) = (holder.0.trim_end_matches('s'), quoted(holder.1));
             let message = format!("the id {id} already belongs to the {kind} {other}");
-            report.value(&path, message, format!("give it a `{key}` of its own"));
+            report.value(&path, message, format!("set a different `{key}`"));
         }
         Some(id)
     }
@@ -228,7 +220,7 @@ impl<'f> Ids<'f> {
         let chosen = choose_ids(&names, self.0.into_keys().collect());
         for ((name, ([table, key], place)), id) in names.iter().zip(places).zip(chosen) {
             let Some(id) = id else {
-                let help = format!("give it a `{key}` of its own");
+                let help = format!("set `{key}` to an id outside that range");
                 return report.key(&[table, name], "no id from 30000 to 59999 is left", help);
             };
             *place = id;

@@ -35,7 +35,7 @@ pub fn resolve(file: &File, folder: &Path, report: &mut Report<'_>) -> Provider 
         .map(|(table, name, provider)| (table, name, provider.as_deref()))
         .collect();
     let is_kind = |name, wanted| kind(file, name) == Some(wanted);
-    // A site that bursts names the cloud on some nodesets, and need not name itself.
+    // A site that bursts names the cloud provider on some nodesets, and need not name the SSH provider.
     let bursts_to = named
         .iter()
         .find(|(table, _, provider)| *table == "nodesets" && is_kind(*provider, ProviderKind::Gce))
@@ -66,12 +66,12 @@ pub fn resolve(file: &File, folder: &Path, report: &mut Report<'_>) -> Provider 
             && provider != used
             && !is_burst
         {
-            let help = "use one for all machines, or one of kind `ssh` and one of kind `gce` for some nodesets";
+            let help = "use one provider for all machines, or an `ssh` provider with some nodesets on `gce`";
             report.value(&path, "these two providers can't share a cluster", help);
         }
     }
     if let Some(second) = file.providers.names().nth(1).filter(|_| used.is_none())
-        && !report.is_spoiled(&["cluster", "provider"])
+        && !report.is_invalid(&["cluster", "provider"])
     {
         let site = file
             .providers
@@ -144,7 +144,7 @@ fn check_sandbox_os(cluster: &Cluster, report: &mut Report<'_>) {
         .map(|set| ("nodesets", &set.name, set.os));
     for (table, name, own) in of_hosts.chain(of_nodesets) {
         if own.is_some_and(|own| own != os) {
-            let message = "all of a sandbox's machines run one system";
+            let message = "all of a sandbox's machines must run the same operating system";
             report.value(&[table, name, "os"], message, "set `os` in `[cluster]`");
         }
     }
@@ -169,7 +169,7 @@ fn refuse_shared_addresses(cluster: &Cluster, report: &mut Report<'_>) {
         report.value(
             &path,
             message,
-            "give each its own; one machine can have several roles",
+            "use distinct addresses; to share a machine, give one host several roles",
         );
     }
 }

@@ -50,8 +50,8 @@ pub fn job_scripts(
                 report.key(&path, message, "remove `nodesets`, or change `scope`");
             }
         } else if report.is_empty_list(&path) {
-            let help = "name some, or leave the key out to pick every node";
-            report.value(&path, "this picks no node", help);
+            let help = "list a nodeset, or remove the key to select every node";
+            report.value(&path, "an empty list selects no node", help);
         } else {
             machines
                 .nodesets
@@ -82,18 +82,16 @@ pub fn script<const N: usize>(
     let key = if keys.run.is_some() { "run" } else { "source" };
     let path = [&at[..], &[key]].concat();
     let Ok(text) = input::decode(&bytes) else {
-        let help = "save it as UTF-8; put a compiled program in `[files]` and call it from here";
-        report.value(&path, "this script is not text", help);
+        let help =
+            "save the script as UTF-8; put a compiled program in `[files]`, and call it from here";
+        report.value(&path, "the script is not text", help);
         return None;
     };
     let text = input::to_unix(&text);
     let text = text.trim_start();
     if text.is_empty() {
-        report.value(
-            &path,
-            "this script is empty",
-            "write it, or remove the table",
-        );
+        let help = "add commands, or remove the table";
+        report.value(&path, "the script is empty", help);
         return None;
     }
     let start = if text.starts_with("#!") {

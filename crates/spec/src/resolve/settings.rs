@@ -1,4 +1,4 @@
-//! Keys passed through to Slurm: spelt as Slurm does, known to its version, and not ours to set.
+//! Checks the keys that are passed through to Slurm: each must exist in that release, and not be set by slurmyard.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +9,7 @@ use crate::file::{File, SlurmKeys};
 use crate::report::{MAX_FINDINGS, Mistake, Report, did_you_mean, quoted};
 use crate::{Cluster, JobScript, PassThrough, Role, ScriptScope, Setting};
 
-const OURS: &str = "remove it: the cluster's services depend on slurmyard's value";
+const OURS: &str = "remove the key: the cluster's services depend on slurmyard's value";
 const CONTROL: &str = "give a host the `control` role";
 const ACCOUNTING: &str = "give a host the `accounting` role";
 
@@ -79,7 +79,7 @@ const PARTITION_KEYS: &[(&str, &str)] = &[
     ("qos", "QOS"),
 ];
 
-fn is_among(keys: &str, key: &str) -> bool {
+pub fn is_among(keys: &str, key: &str) -> bool {
     keys.split(' ')
         .any(|listed| listed.eq_ignore_ascii_case(key))
 }
@@ -103,7 +103,7 @@ pub fn pass_through(
                 && let Some(written) = tables.conf.names().find(|name| is_among(&key, name))
             {
                 let other = quoted(&format!("[{table}.{}]", script.name));
-                let message = format!("`{key}` is already set, to run {other}");
+                let message = format!("`{key}` is already set by slurmyard, to run {other}");
                 let help = format!("call this program from another `[{table}.NAME]`");
                 report.key(&["slurm", "conf", written], message, help);
             }
@@ -178,7 +178,7 @@ fn settings(
             report.key(
                 &path,
                 message,
-                "keep one, spelt the same in every environment",
+                "keep one spelling, and use it in every environment",
             );
         }
         let Some(value) = value else { continue };
@@ -211,7 +211,7 @@ fn canonical(
         Lookup::Unknown => Err(unknown(file, key, version, report)),
         // The version that the user meant is not known.
         Lookup::TooNew { name, .. } | Lookup::Removed { name, .. }
-            if report.is_spoiled(&["cluster", "os"]) =>
+            if report.is_invalid(&["cluster", "os"]) =>
         {
             Ok(name)
         }
@@ -222,14 +222,17 @@ fn canonical(
 
 fn too_new(key: &str, since: Version, version: Version) -> Mistake {
     let message = format!("`{key}` needs Slurm {since}, and the cluster has {version}");
-    Mistake::new(message, "remove it, or choose an `os` with a newer Slurm")
+    Mistake::new(
+        message,
+        "remove the key, or choose a newer Slurm with `os` or `[install]`",
+    )
 }
 
 fn removed(key: &str, since: Version, version: Version) -> Mistake {
     let message = format!("`{key}` was removed in Slurm {since}, and the cluster has {version}");
     Mistake::new(
         message,
-        format!("remove it; Slurm {since}'s release notes say what replaces it"),
+        format!("remove the key; the Slurm {since} release notes name its replacement"),
     )
 }
 
@@ -256,9 +259,11 @@ fn unknown(file: ConfFile, key: &str, version: Version, report: &Report<'_>) -> 
     let place = place.map_or("", |(_, place, _)| place);
     let has_key = |other| matches!(keys::lookup(other, key, version), Lookup::Known(_));
     let help = match PLACES.iter().find(|(other, ..)| has_key(*other)) {
-        Some((_, _, table)) => format!("it belongs in `{table}`"),
-        None => (report.closest(key, keys::names(file, version)))
-            .map_or_else(|| "look it up in Slurm's manual".to_owned(), did_you_mean),
+        Some((_, _, table)) => format!("move the key to `{table}`"),
+        None => (report.closest(key, keys::names(file, version))).map_or_else(
+            || "check the key in Slurm's manual".to_owned(),
+            did_you_mean,
+        ),
     };
     Mistake::new(
         format!("Slurm {version} has no key {} in {place}", quoted(key)),
@@ -267,14 +272,14 @@ fn unknown(file: ConfFile, key: &str, version: Version, report: &Report<'_>) -> 
 }
 
 /// A pass-through key that some version of Slurm would refuse.
-pub struct Misfit<'c> {
+pub struct UnsupportedKey<'c> {
     /// The path of its table.
     pub table: Vec<&'c str>,
     pub key: &'c str,
     pub mistake: Mistake,
 }
 
-pub fn misfits(cluster: &Cluster, version: Version) -> Vec<Misfit<'_>> {
+pub fn unsupported_keys(cluster: &Cluster, version: Version) -> Vec<UnsupportedKey<'_>> {
     let slurm = &cluster.slurm;
     let mut tables = vec![
         (vec!["slurm", "conf"], ConfFile::Slurm, &slurm.conf),
@@ -308,28 +313,28 @@ pub fn misfits(cluster: &Cluster, version: Version) -> Vec<Misfit<'_>> {
         tables.push((path, ConfFile::PartitionLine, &partition.slurm));
     }
 
-    let misfits = tables.iter().flat_map(|(table, file, settings)| {
+    let unsupported_keys = tables.iter().flat_map(|(table, file, settings)| {
         settings
             .chunk_by(|a, b| a.key == b.key)
             .filter_map(move |lines| {
                 let key = lines.first()?.key.as_str();
-                Some(Misfit {
-                    mistake: misfit(*file, key, lines.len(), version)?,
+                Some(UnsupportedKey {
+                    mistake: unsupported(*file, key, lines.len(), version)?,
                     table: table.clone(),
                     key,
                 })
             })
     });
-    misfits.take(MAX_FINDINGS).collect()
+    unsupported_keys.take(MAX_FINDINGS).collect()
 }
 
-fn misfit(file: ConfFile, key: &str, lines: usize, version: Version) -> Option<Mistake> {
+fn unsupported(file: ConfFile, key: &str, lines: usize, version: Version) -> Option<Mistake> {
     match keys::lookup(file, key, version) {
         Lookup::TooNew { name, since } => Some(too_new(name, since, version)),
         Lookup::Removed { name, since } => Some(removed(name, since, version)),
         _ if lines > 1 && !keys::is_repeatable_in(file, key, version) => {
             let message = format!("Slurm {version} takes only one `{key}`");
-            Some(Mistake::new(message, "give one value"))
+            Some(Mistake::new(message, "list only one value"))
         }
         Lookup::Known(_) | Lookup::Unknown => None,
     }

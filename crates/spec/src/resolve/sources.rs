@@ -35,12 +35,12 @@ impl Sources {
             (Some(text), None) => return Some(text.as_bytes().into()),
             (None, Some(source)) => return self.read(&path, source, report),
             (Some(_), Some(_)) => {
-                let message = format!("`source` and `{inline_key}` can't both be given");
+                let message = format!("`source` and `{inline_key}` can't both be set");
                 report.key(&path, message, "remove one of them");
             }
-            (None, None) if report.is_spoiled(&path) => {}
+            (None, None) if report.is_invalid(&path) => {}
             (None, None) => {
-                let help = format!("give its text as `{inline_key}`, or name a file as `source`");
+                let help = format!("set `{inline_key}` to the text, or set `source` to a file");
                 report.missing(&at, inline_key, help);
             }
         }
@@ -57,7 +57,7 @@ impl Sources {
         if !self.files.contains_key(source) {
             let bytes = input::read_file(&self.folder.join(source)).map_err(|error| {
                 let cause = match error.kind() {
-                    ErrorKind::NotFound => "it does not exist".to_owned(),
+                    ErrorKind::NotFound => "the file does not exist".to_owned(),
                     _ => error.to_string(),
                 };
                 let message = format!("can't read {}: {cause}", quoted(source));

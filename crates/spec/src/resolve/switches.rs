@@ -28,11 +28,11 @@ pub fn resolve(
             .collect(),
         switch_of: HashMap::with_capacity(machines.nodes.len()),
         names_left: 2 * machines.nodes.len() as u64 + 10_000,
-        is_sound: !machines.is_in_doubt && !report.is_spoiled(&["switches"]),
+        is_valid: !machines.is_incomplete && !report.is_invalid(&["switches"]),
     };
     let mut switches = Vec::new();
     for (name, table) in file.switches.iter() {
-        leaves.is_sound &= check_shape(name, table, report);
+        leaves.is_valid &= check_shape(name, table, report);
         switches.push(Switch {
             name: name.to_owned(),
             nodes: leaves.nodes_on(name, table, report),
@@ -45,9 +45,12 @@ pub fn resolve(
     let left_out: Vec<&String> = nodes
         .filter(|node| !leaves.switch_of.contains_key(node.as_str()))
         .collect();
-    if leaves.is_sound && !left_out.is_empty() {
-        let message = format!("no switch has {}", quoted(&hostlist::fold(&left_out)));
-        let help = "with switches, every node must be in the `nodes` or `nodesets` of one";
+    if leaves.is_valid && !left_out.is_empty() {
+        let message = format!(
+            "the nodes {} are on no switch",
+            quoted(&hostlist::fold(&left_out))
+        );
+        let help = "add these nodes to the `nodes` or `nodesets` of a switch";
         report.key(&["switches", first], message, help);
     }
     without_empty(switches)
@@ -56,18 +59,18 @@ pub fn resolve(
 /// Whether the switch has nodes or switches, and not both.
 fn check_shape(name: &str, table: &SwitchTable, report: &mut Report<'_>) -> bool {
     let mut keys = SwitchTable::keys().into_iter();
-    if keys.any(|key| report.is_spoiled(&["switches", name, key])) {
+    if keys.any(|key| report.is_invalid(&["switches", name, key])) {
         return false;
     }
     let has_nodes = !table.nodes.is_empty() || !table.nodesets.is_empty();
     let (message, help) = match (has_nodes, !table.switches.is_empty()) {
         (true, true) => (
             "a switch can't have both nodes and switches",
-            "put its nodes on a new switch under it",
+            "move the nodes to a new switch under this switch",
         ),
         (false, false) => (
-            "this switch has nothing on it",
-            "give it `nodesets`, `nodes` or `switches`",
+            "the switch has no nodes or switches",
+            "set `nodesets`, `nodes` or `switches`",
         ),
         _ => return true,
     };
@@ -80,10 +83,10 @@ struct Leaves<'a> {
     machines: &'a Machines<'a>,
     nodesets: HashMap<&'a str, &'a Nodeset>,
     switch_of: HashMap<&'a str, &'a str>,
-    /// How many more names hostlists may expand to, so that wrong ones can't cost much.
+    /// How many more names the hostlists may expand to, which bounds the cost of a mistaken range.
     names_left: u64,
-    /// Whether every switch's nodes are known, and so those left out.
-    is_sound: bool,
+    /// Whether every switch's nodes are known, so that nodes without a switch can be reported.
+    is_valid: bool,
 }
 
 impl<'a> Leaves<'a> {
@@ -94,8 +97,8 @@ impl<'a> Leaves<'a> {
         report: &mut Report<'_>,
     ) -> Vec<String> {
         let path = ["switches", name, "nodesets"];
-        self.is_sound &= (self.machines.nodesets).check_all(&path, table.nodesets.strs(), report);
-        if self.machines.is_in_doubt {
+        self.is_valid &= (self.machines.nodesets).check_all(&path, table.nodesets.strs(), report);
+        if self.machines.is_incomplete {
             return Vec::new();
         }
         let mut nodes = Vec::new();
@@ -112,7 +115,7 @@ impl<'a> Leaves<'a> {
         {
             Ok(named) => nodes.extend(named),
             Err(mistake) => {
-                self.is_sound = false;
+                self.is_valid = false;
                 report.value(&["switches", name, "nodes"], mistake.message, mistake.help);
             }
         }
@@ -154,7 +157,7 @@ impl<'a> Leaves<'a> {
                     ),
                 },
             };
-            self.is_sound = false;
+            self.is_valid = false;
             return Err(mistake);
         }
         Ok(())
@@ -173,8 +176,12 @@ fn check_trees(file: &File, report: &mut Report<'_>) {
         for child in table.switches.strs().filter(|child| known.has(child)) {
             let parent = *parents.entry(child).or_insert(name);
             if parent != name {
-                let message = format!("{} is already under {}", quoted(child), quoted(parent));
-                report.item(&path, child, message, "put each switch under one other");
+                let message = format!(
+                    "the switch {} is already under {}",
+                    quoted(child),
+                    quoted(parent)
+                );
+                report.item(&path, child, message, "give each switch at most one parent");
             }
         }
     }
@@ -190,14 +197,14 @@ fn check_trees(file: &File, report: &mut Report<'_>) {
             if trails.get(parent) == Some(&start) {
                 let message = format!("the switch {} is under itself", quoted(name));
                 let path = ["switches", parent, "switches"];
-                report.item(&path, name, message, "switches must form a tree");
+                report.item(&path, name, message, "remove one switch from the cycle");
             }
             name = parent;
         }
     }
 }
 
-/// Drops the switches that only nodesets of size 0 are under, which Slurm would refuse.
+/// Drops the switches that have no nodes beneath them, which Slurm would reject.
 fn without_empty(mut switches: Vec<Switch>) -> Vec<Switch> {
     let children = switches.iter().flat_map(|switch| {
         let children = switch.switches.iter();

@@ -40,7 +40,7 @@ pub fn is_system_folder(path: &str) -> bool {
 }
 
 pub fn is_owned(path: &str) -> bool {
-    // Our files in other programs' folders all carry our name.
+    // slurmyard's files in other programs' folders all have `slurmyard` in their names.
     let name = path.rsplit('/').next().unwrap_or_default();
     (path.starts_with("/etc/") && name.contains("slurmyard"))
         || OWNED.split(' ').any(|owned| is_within(path, owned))

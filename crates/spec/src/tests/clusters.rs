@@ -19,7 +19,7 @@ fn roles(cluster: &Cluster) -> Vec<String> {
 fn settings(settings: &[Setting]) -> Vec<String> {
     settings
         .iter()
-        .map(|one| format!("{}={}", one.key, one.value))
+        .map(|setting| format!("{}={}", setting.key, setting.value))
         .collect()
 }
 

@@ -75,7 +75,7 @@ fn misreadings(example: &str) -> Option<Problems> {
 #[test]
 fn a_cluster_name_stays_inside_its_quotes() {
     let text = templates::render("minimal", "a\"\n[image]").unwrap();
-    assert!(problems(&text)[0].contains("a cluster's name can't hold `\"`"));
+    assert!(problems(&text)[0].contains("a cluster's name can't contain `\"`"));
 }
 
 #[test]

@@ -37,14 +37,14 @@ fn other_encodings_and_line_ends_give_the_same_cluster() {
 fn what_is_not_a_small_file_is_refused_at_once() {
     with_file("", |path| {
         assert!(refusal(&path.with_file_name("none")).contains("`slurmyard init`"));
-        assert!(refusal(path.parent().unwrap()).contains("it is a folder"));
+        assert!(refusal(path.parent().unwrap()).contains("is a folder"));
         assert!(refusal(Path::new("/dev/zero")).contains("not a regular file"));
 
         let pipe = path.with_file_name("pipe");
         mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
         assert!(refusal(&pipe).contains("has no `name`"));
         fs::write(path, format!("{BASE}[hooks.h]\nsource = 'pipe'")).unwrap();
-        assert!(refusal(path).starts_with("6: can't read `pipe`: it is not a regular file"));
+        assert!(refusal(path).starts_with("6: can't read `pipe`: the path is not a regular file"));
 
         let file = fs::File::create(path).unwrap();
         file.set_len(MAX_FILE_BYTES as u64 + 1).unwrap();
@@ -80,6 +80,20 @@ fn the_name_is_read_from_a_half_edited_file() {
     assert!(name("[cluster]\nname = \"demo\n", None).unwrap_err()[0].starts_with("2: "));
     assert!(name("[cluster]\nname = '../x'", None).is_err());
     assert!(name("[cluster]", None).is_err());
+}
+
+#[test]
+fn a_mistake_never_makes_a_cloud_cluster_pass_for_a_sandbox() {
+    let is_sandbox = |more: &str| {
+        with_file(format!("{BASE}{more}"), |path| {
+            load_identity(path, None).unwrap().is_sandbox
+        })
+    };
+    assert!(is_sandbox("statc = 1\n[partitions.\n"));
+    assert!(is_sandbox("[providers.local]\nkind = 'sandbox'\nmiror = 1"));
+    assert!(!is_sandbox("[provider.google]\nkind = 'gce'"));
+    assert!(!is_sandbox("[providers.google\nkind = 'gce'"));
+    assert!(!is_sandbox("[providers.google]\nkind = 'gec'"));
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn every_kind_of_mistake_comes_in_one_run_in_file_order() {
         [
             "7: there is no nodeset `cpus`; did you mean `cpu`?",
             "8: expected true or false, found a number; write `true` or `false`",
-            "12: the id 2001 already belongs to the user `a`; give it a `uid` of its own",
+            "12: the id 2001 already belongs to the user `a`; set a different `uid`",
             "13: unknown key `shel` in `[users.b]`; did you mean `shell`?",
         ]
     );
@@ -86,7 +86,7 @@ fn one_mistake_does_not_cascade() {
         "did you mean `compute`?",
     );
     let bad_name = file("[nodesets.cpu]\nstatic = 1").replace("'demo'", "'Demo' #!!");
-    refused_alone(&bad_name, "can't hold `D`");
+    refused_alone(&bad_name, "can't contain `D`");
 }
 
 #[test]
@@ -107,13 +107,13 @@ fn machines() {
     let long = "n".repeat(57);
     refused(
         &format!("[nodesets.{long}] #!!\nstatic = 1"),
-        "can have 63 characters",
+        "can have at most 63 characters",
     );
     refused(
         "[nodesets.big_mem] #!!\nstatic = 1",
         "can't be named `demo-big_mem-0`",
     );
-    refused("[nodesets.ALL] #!!\nstatic = 1", "meaning of its own");
+    refused("[nodesets.ALL] #!!\nstatic = 1", "reserved by Slurm");
     refused("[nodesets.b] #!!", "has no `static`");
     refused(
         "[nodesets.b]\nnames = 'n[1-99999999999]' #!!",
@@ -124,10 +124,7 @@ fn machines() {
         "limit of 1000000 nodes",
     );
     refused("[nodesets.b]\nnames = 'n[3-1]' #!!", "runs backwards");
-    refused(
-        "[nodesets.b]\nnames = 'localhost' #!!",
-        "meaning of its own",
-    );
+    refused("[nodesets.b]\nnames = 'localhost' #!!", "reserved by Slurm");
     refused(
         "[nodesets.b]\nnames = 'demo-cpu-[0-1]' #!!",
         "already the name of a node of `cpu`",
@@ -138,7 +135,7 @@ fn machines() {
     );
     refused(
         "[nodesets.b]\nstatic = 1 #!!\nnames = 'n[1-3]'",
-        "`names` gives 3",
+        "`names` lists 3",
     );
     refused(
         "[nodesets.ctl] #!!\nstatic = 1",
@@ -189,15 +186,15 @@ fn partitions() {
 #[test]
 fn people() {
     refused("[users.slurm] #!!", "system user or group");
-    refused("[users.u]\nuid = 999 #!!", "kept for the system");
-    refused("[users.u]\nuid = 65534 #!!", "kept for the system");
+    refused("[users.u]\nuid = 999 #!!", "reserved for the system");
+    refused("[users.u]\nuid = 65534 #!!", "reserved for the system");
     refused("[users.u]\ngroups = 'sudo' #!!", "`sudo = true`");
-    refused("[users.u]\nhome = '/etc' #!!", "belongs to the system");
+    refused("[users.u]\nhome = '/etc' #!!", "is a system folder");
     refused(
         "[users.u]\n[users.v]\nhome = '/home/u' #!!",
         "already the home of `u`",
     );
-    refused("[users.u]\n[groups.u] #!!", "own group");
+    refused("[users.u]\n[groups.u] #!!", "private group");
     refused(
         "[users.u]\nuid = 2001\n[groups.g]\ngid = 2001 #!!",
         "belongs to the user `u`",
@@ -244,12 +241,12 @@ fn a_near_miss_of_a_declared_name_is_not_taken_for_a_new_one() {
 
 #[test]
 fn accounting() {
-    refused("[accounts.Lab] #!!", "can't hold `L`");
-    refused("[accounts.root] #!!", "Slurm's own account");
+    refused("[accounts.Lab] #!!", "can't contain `L`");
+    refused("[accounts.root] #!!", "top-level account");
     refused("[accounts.a]\nparent = 'b' #!!", "there is no account `b`");
     refused(
         "[accounts.a]\nparent = 'b' #!!\n[accounts.b]\nparent = 'a'",
-        "above itself",
+        "its own ancestor",
     );
     refused(
         "[accounts.a]\nqos = 'x' #!!\ndefault_qos = 'normal'",
@@ -263,7 +260,7 @@ fn accounting() {
     let inherits = "[qos.x]\n[accounts.a]\nqos = 'x'\ndefault_qos = 'x'\n[accounts.b]\nparent = 'a'\n\
                     [users.u]\naccounts = 'b'\n";
     cluster(&format!("{inherits}default_qos = 'x'"));
-    refused(&format!("{inherits}qos = 'normal' #!!"), "leaves out `x`");
+    refused(&format!("{inherits}qos = 'normal' #!!"), "omits `x`");
 }
 
 #[test]
@@ -271,12 +268,12 @@ fn shares_files_and_scripts() {
     for path in ["/", "/etc", "/usr", "/var", "/var/lib/x", "/tmp", "/run/x"] {
         refused(
             &format!("[shares.s]\npath = '{path}' #!!"),
-            "each machine's system",
+            "a system folder",
         );
     }
     refused(
         "[shares.a]\npath = '/d'\n[shares.b]\npath = '/d/' #!!",
-        "has this path too",
+        "has the same path",
     );
     refused(
         "[shares.a]\npath = '/home/a' #!!",
@@ -290,18 +287,18 @@ fn shares_files_and_scripts() {
     let file = |path| format!("[files.f]\ncontent = ''\npath = '{path}' #!!");
     refused(&file("/etc/slurm//slurm.conf"), "written by slurmyard");
     refused(&file("/etc/munge/munge.key"), "written by slurmyard");
-    refused(&file("/etc/slurm"), "belongs to the system");
+    refused(&file("/etc/slurm"), "is a system path");
     refused(&file("/home/u/x"), "is on a share");
 
     refused("[hooks.h] #!!", "has no `run`");
     refused(
         "[hooks.h]\nrun = 'a'\nsource = 'b' #!!",
-        "can't both be given",
+        "can't both be set",
     );
     refused("[hooks.h]\nsource = 'no/such/file' #!!", "does not exist");
     refused(
         "[hooks.h]\nrun = 'a'\nnodesets = [] #!!",
-        "picks no machine",
+        "selects no machine",
     );
     refused(
         "[hooks.h]\nrun = 'a'\nhosts = 'clt' #!!",
@@ -318,7 +315,7 @@ fn switches() {
     let with = |more: &str| format!("[switches.a]\nnodesets = 'cpu'\n[switches.b]\n{more}");
     refused(
         "[switches.a] #!!\nnodes = 'demo-cpu-0'",
-        "no switch has `demo-cpu-1`",
+        "`demo-cpu-1` are on no switch",
     );
     refused(
         &with("nodes = 'demo-cpu-1' #!!"),
@@ -343,7 +340,7 @@ fn slurm_keys() {
     refused(&conf("MaxArraySze = 1"), "did you mean `MaxArraySize`?");
     refused(
         &conf("ConstrainCores = true"),
-        "it belongs in `[slurm.cgroup]`",
+        "move the key to `[slurm.cgroup]`",
     );
     refused(&conf("MaxArraySize = 1\nmaxarraysize = 2"), "the same key");
     refused(&conf("clustername = 'x'"), "set `name` in `[cluster]`");

@@ -27,7 +27,7 @@ fn a_mistake_is_reported_once_and_names_its_environment() {
     assert_eq!(
         problems(&text),
         [
-            "5: this number is too small; give a whole number from 1 to 65533",
+            "5: the number is too small; use a whole number from 1 to 65533",
             "7: unknown key `statc` in `[nodesets.cpu]` (with `--env a`); did you mean `static`?",
         ]
     );
@@ -44,7 +44,7 @@ fn an_unknown_environment_is_refused() {
 #[test]
 fn overlays_are_tables_with_short_names() {
     refused("[env]\nstaging = 1 #!!", "expected a table");
-    refused("[env.a.env.b] #!!", "can't hold others");
+    refused("[env.a.env.b] #!!", "can't be nested");
     refused(
         &format!("[env.{}] #!!", "e".repeat(36)),
         "over 40 characters",

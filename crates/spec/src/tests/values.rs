@@ -73,7 +73,7 @@ fn lists_and_paths_are_tidied() {
     assert_eq!(cluster.shares[1].path, "/data/x");
     refused(
         "[shares.data]\npath = '/data/../etc' #!!",
-        "can't hold `.` or `..`",
+        "can't contain `.` or `..`",
     );
     refused("[shares.data]\npath = 'data' #!!", "not an absolute path");
 }
@@ -120,7 +120,7 @@ fn no_name_takes_a_character_that_could_end_its_word() {
         for bad in " \n\r\0\"'`\\$;#=,|&*(é".chars() {
             let escape = format!("\\u{:04x}", u32::from(bad));
             let found = problems(&format!("{BASE}{}", place.replace("{}", &escape)));
-            let is_right = matches!(&found[..], [one] if one.contains("can't hold"));
+            let is_right = matches!(&found[..], [one] if one.contains("can't contain"));
             assert!(is_right, "{place} with {bad:?}: {found:?}");
         }
     }
@@ -144,14 +144,14 @@ fn free_text_stays_on_its_line() {
     for bad in ["\\n", "\\\"", "'", "\\\\", "\\u0000", "\\u2028"] {
         refused(
             &format!("[slurm.conf]\nMailProg = \"a{bad}b\" #!!"),
-            "can't hold",
+            "can't contain",
         );
         refused(
             &format!("[qos.q]\ndescription = \"a{bad}b\" #!!"),
-            "can't hold",
+            "can't contain",
         );
     }
-    refused("[slurm.conf]\nMailProg = 'a#b' #!!", "can't hold `#`");
+    refused("[slurm.conf]\nMailProg = 'a#b' #!!", "can't contain `#`");
     refused(
         "packages = '--purge' #!!",
         "must start with a letter or a digit",

@@ -27,67 +27,37 @@ pub enum AdminLevel {
     Administrator,
 }
 
-impl Scalar for ProviderKind {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        choose(
-            value,
-            "provider kind",
-            &[
-                ("sandbox", Self::Sandbox),
-                ("ssh", Self::Ssh),
-                ("gce", Self::Gce),
-                ("openstack", Self::OpenStack),
-            ],
-        )
-    }
-}
+/// Gives an enum a `name` method, and parses the enum from those names.
+macro_rules! choices {
+    ($type:ty, $noun:literal: $($variant:ident = $name:literal),+) => {
+        impl $type {
+            /// The value's spelling in the cluster file.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
 
-impl Scalar for AdminLevel {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let levels = [
-            ("none", Self::None),
-            ("operator", Self::Operator),
-            ("administrator", Self::Administrator),
-        ];
-        choose(value, "admin level", &levels)
-    }
+        impl $crate::read::Scalar for $type {
+            fn parse(value: &toml::de::DeValue<'_>) -> Result<Self, $crate::report::Mistake> {
+                let all = [$(Self::$variant),+].map(|choice| (choice.name(), choice));
+                $crate::values::choose(value, $noun, &all)
+            }
+        }
+    };
 }
+pub(crate) use choices;
 
-impl Scalar for Os {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let systems = Os::ALL.map(|os| (os.name(), os));
-        choose(value, "operating system", &systems)
-    }
-}
-
-impl Scalar for Role {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        use Role::*;
-        let roles = [
-            Control, Accounting, Storage, Login, Compute, Monitor, Grafana, Logs, Portal,
-        ]
-        .map(|role| (role.name(), role));
-        choose(value, "role", &roles)
-    }
-}
-
-impl Scalar for HookTime {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let times = [("before", Self::Before), ("after", Self::After)];
-        choose(value, "time for a hook", &times)
-    }
-}
-
-impl Scalar for ScriptScope {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let scopes = [
-            ("node", Self::Node),
-            ("task", Self::Task),
-            ("controller", Self::Controller),
-        ];
-        choose(value, "scope", &scopes)
-    }
-}
+choices!(ProviderKind, "provider kind": Sandbox = "sandbox", Ssh = "ssh", Gce = "gce", OpenStack = "openstack");
+choices!(AdminLevel, "admin level": None = "none", Operator = "operator", Administrator = "administrator");
+choices!(HookTime, "time for a hook": Before = "before", After = "after");
+choices!(ScriptScope, "scope": Node = "node", Task = "task", Controller = "controller");
+choices!(Os, "operating system":
+    Debian13 = "debian-13", Debian12 = "debian-12", Ubuntu2404 = "ubuntu-24.04", Rocky9 = "rocky-9");
+choices!(Role, "role":
+    Control = "control", Accounting = "accounting", Storage = "storage", Login = "login", Compute = "compute",
+    Monitor = "monitor", Grafana = "grafana", Logs = "logs", Portal = "portal");
 
 impl Scalar for bool {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {

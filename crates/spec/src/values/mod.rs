@@ -42,8 +42,8 @@ pub(crate) use string_type;
 
 pub fn string<'v>(value: &'v DeValue<'_>) -> Result<&'v str, Mistake> {
     let help = match value {
-        DeValue::Array(_) | DeValue::Table(_) => "give one value, in quotes",
-        _ => "put it in quotes",
+        DeValue::Array(_) | DeValue::Table(_) => "write one value, in quotes",
+        _ => "put the value in quotes",
     };
     value
         .as_str()
@@ -51,7 +51,7 @@ pub fn string<'v>(value: &'v DeValue<'_>) -> Result<&'v str, Mistake> {
 }
 
 /// Refuses the first character that is not allowed.
-pub fn only(
+pub fn check_chars(
     noun: &str,
     text: &str,
     allowed: impl Fn(char) -> bool,
@@ -67,5 +67,5 @@ pub fn only(
         _ if bad.is_ascii_graphic() || bad.is_alphanumeric() => format!("`{bad}`"),
         _ => format!("the character U+{:04X}", u32::from(bad)),
     };
-    Err(Mistake::new(format!("{noun} can't hold {bad}"), help))
+    Err(Mistake::new(format!("{noun} can't contain {bad}"), help))
 }

@@ -1,6 +1,6 @@
 //! Names of things, each from an allow-list of characters.
 
-use super::{only, string_type};
+use super::{check_chars, string_type};
 use crate::report::{Mistake, quoted};
 
 /// Slurm makes database table names, of at most 64 characters, from the cluster's name.
@@ -66,7 +66,10 @@ pub fn check_host_name(text: &str) -> Result<(), Mistake> {
     refuse_slurm_word(text)?;
     HOST.allows(text)?;
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
-        let message = format!("{} would be taken for an address", quoted(text));
+        let message = format!(
+            "the host name {} would be read as an IP address",
+            quoted(text)
+        );
         return Err(Mistake::new(message, "put a letter in the host name"));
     }
     Ok(())
@@ -78,7 +81,7 @@ fn refuse_slurm_word(text: &str) -> Result<(), Mistake> {
 
 fn refuse_words(text: &str, words: &[&str]) -> Result<(), Mistake> {
     if words.iter().any(|word| word.eq_ignore_ascii_case(text)) {
-        let message = format!("{} has a meaning of its own to Slurm", quoted(text));
+        let message = format!("{} is reserved by Slurm", quoted(text));
         return Err(Mistake::new(message, "choose another name"));
     }
     Ok(())
@@ -154,7 +157,7 @@ const PACKAGE: Rule = Rule {
     has_capitals: true,
     punctuation: "+-._",
     longest: 128,
-    help: "give the bare name of a package, such as \"gfortran\"",
+    help: "write only the package's name, like \"gfortran\"",
     ..HOST
 };
 
@@ -171,12 +174,13 @@ impl Rule {
                 || self.has_capitals && c.is_ascii_uppercase()
                 || self.punctuation.contains(c)
         };
-        only(noun, text, is_allowed, self.help)?;
+        check_chars(noun, text, is_allowed, self.help)?;
         let (message, help) = if text.is_empty() {
             (format!("{noun} can't be empty"), self.help)
         } else if text.len() > *longest {
             let length = text.len();
-            let message = format!("{noun} can have {longest} characters, and this has {length}");
+            let message =
+                format!("{noun} can have at most {longest} characters, and this one has {length}");
             (message, "choose a shorter name")
         } else if self.starts_with_letter && !text.starts_with(char::is_alphabetic) {
             (
@@ -185,7 +189,7 @@ impl Rule {
             )
         } else if !text.starts_with(char::is_alphanumeric) {
             let message = format!("{noun} must start with a letter or a digit");
-            (message, "remove its first character")
+            (message, "remove the first character")
         } else if text.ends_with('-') {
             // No host name may, and apt would take it as an order to remove the package.
             (format!("{noun} can't end in `-`"), "remove the last `-`")

@@ -33,12 +33,12 @@ impl<const MIN: u64, const MAX: u64> Int<MIN, MAX> {
 
 impl<const MIN: u64, const MAX: u64> Scalar for Int<MIN, MAX> {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let help = || format!("give a whole number from {MIN} to {MAX}");
+        let help = || format!("use a whole number from {MIN} to {MAX}");
         let number = integer(value).ok_or_else(|| wrong_type("a whole number", value, help()))?;
         match u64::try_from(number) {
             Ok(number) if (MIN..=MAX).contains(&number) => Ok(Self(number)),
-            _ if number < MIN.into() => Err(Mistake::new("this number is too small", help())),
-            _ => Err(Mistake::new("this number is too large", help())),
+            _ if number < MIN.into() => Err(Mistake::new("the number is too small", help())),
+            _ => Err(Mistake::new("the number is too large", help())),
         }
     }
 }
@@ -68,6 +68,15 @@ pub fn integer(value: &DeValue<'_>) -> Option<i128> {
     }
 }
 
+/// A number with or without a fraction, in quotes or not.
+pub fn number(value: &DeValue<'_>) -> Option<f64> {
+    match value {
+        DeValue::Float(digits) => digits.as_str().parse().ok(),
+        DeValue::String(text) => text.trim().parse().ok(),
+        _ => integer(value).map(|whole| whole as f64),
+    }
+}
+
 /// What may be written as text or as a bare number.
 #[derive(JsonSchema)]
 #[schemars(untagged, inline)]
@@ -91,15 +100,15 @@ pub struct Id(pub u32);
 
 impl Scalar for Id {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let help = "give a number from 1000 to 59999, or from 65536 to 2147483647";
+        let help = "use a number from 1000 to 59999, or from 65536 to 2147483647";
         let number = integer(value).ok_or_else(|| wrong_type("a whole number", value, help))?;
         match u32::try_from(number) {
             Ok(id @ (1000..=59_999 | 65_536..=0x7fff_ffff)) => Ok(Self(id)),
             Ok(id @ ..=65_535) => {
-                let message = format!("the id {id} is kept for the system");
+                let message = format!("the id {id} is reserved for the system");
                 Err(Mistake::new(message, help))
             }
-            _ => Err(Mistake::new("this id is out of range", help)),
+            _ => Err(Mistake::new("the id is out of range", help)),
         }
     }
 }
@@ -164,7 +173,7 @@ impl Scalar for Mode {
             DeValue::Integer(number) if number.radix() == 8 => number.as_str(),
             DeValue::Integer(_) => {
                 return Err(Mistake::new(
-                    "a mode is octal, and this number is not",
+                    "a mode is octal, but TOML reads this number as decimal",
                     help,
                 ));
             }
@@ -192,7 +201,7 @@ impl Scalar for TimeLimit {
         let text = text_or_number(value, "a length of time", TIME_HELP)?;
         let limit = text.parse().map_err(|error| bad_time(&text, &error))?;
         if limit == slurm::TimeLimit::Minutes(0) {
-            let help = "give at least a minute, or \"unlimited\"";
+            let help = "use at least a minute, or \"unlimited\"";
             return Err(Mistake::new("a time limit can't be zero", help));
         }
         Ok(Self(limit))
@@ -205,12 +214,19 @@ impl Scalar for TimeLimit {
 #[schemars(with = "TextOrNumber")]
 pub struct Duration(pub std::time::Duration);
 
+impl Duration {
+    /// In whole seconds, and at least 1.
+    pub fn seconds(self) -> u64 {
+        self.0.as_secs().max(1)
+    }
+}
+
 impl Scalar for Duration {
     fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
         let text = text_or_number(value, "a length of time", TIME_HELP)?;
         let duration = slurm::parse_duration(&text).map_err(|error| bad_time(&text, &error))?;
         if duration.is_zero() {
-            return Err(Mistake::new("this length of time can't be zero", TIME_HELP));
+            return Err(Mistake::new("a duration can't be zero", TIME_HELP));
         }
         Ok(Self(duration))
     }

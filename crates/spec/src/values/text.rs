@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use toml::de::DeValue;
 
-use super::{integer, only, string, string_type};
+use super::{check_chars, integer, string, string_type};
 use crate::read::{Scalar, wrong_type};
 use crate::report::{Mistake, quoted};
 
@@ -21,9 +21,9 @@ string_type! {
 }
 
 string_type! {
-    /// Like a folder, but it can't end in `/`.
+    /// An absolute path of letters, digits and `-_.+@`, without `.` or `..` parts, that does not end in `/`.
     FilePath, |text| match text.ends_with('/') {
-        true => Err(Mistake::new("this is the path of a folder", "add the file's name")),
+        true => Err(Mistake::new("a file's path can't end in `/`", "add the file's name")),
         false => absolute_path(text),
     }
 }
@@ -31,10 +31,10 @@ string_type! {
 fn absolute_path(text: &str) -> Result<String, Mistake> {
     if !text.starts_with('/') {
         let message = format!("{} is not an absolute path", quoted(text));
-        return Err(Mistake::new(message, "start it with `/`"));
+        return Err(Mistake::new(message, "start the path with `/`"));
     }
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/-_.+@".contains(c);
-    only(
+    check_chars(
         "a path",
         text,
         is_allowed,
@@ -43,13 +43,13 @@ fn absolute_path(text: &str) -> Result<String, Mistake> {
     let parts: Vec<&str> = text.split('/').filter(|part| !part.is_empty()).collect();
     if parts.iter().any(|part| matches!(*part, "." | "..")) {
         return Err(Mistake::new(
-            "a path can't hold `.` or `..`",
-            "write it out in full",
+            "a path can't contain `.` or `..`",
+            "write the path in full",
         ));
     }
     if text.len() > 1024 || parts.iter().any(|part| part.len() > 200) {
-        let help = "keep it to 1024 characters, and each part to 200";
-        return Err(Mistake::new("this path is too long", help));
+        let help = "use at most 1024 characters, and at most 200 between slashes";
+        return Err(Mistake::new("the path is too long", help));
     }
     Ok(format!("/{}", parts.join("/")))
 }
@@ -68,8 +68,8 @@ string_type! {
 }
 
 pub fn check_address(text: &str) -> Result<(), Mistake> {
-    let help = "give a host name or an IP address; a user or a port goes in your SSH configuration";
-    only(
+    let help = "use a host name or an IP address; set a user or a port in your SSH configuration";
+    check_chars(
         "an address",
         text,
         |c| c.is_ascii_alphanumeric() || "-._:".contains(c),
@@ -89,7 +89,7 @@ pub fn check_address(text: &str) -> Result<(), Mistake> {
 pub fn bad_hostlist(error: &slurm::hostlist::Error) -> Mistake {
     let cause: String = error.to_string().chars().take(200).collect();
     let help = "write it like \"cn[001-128]\" or \"a1,b[1-4,7]\"";
-    Mistake::new(format!("this is not a valid hostlist: {cause}"), help)
+    Mistake::new(format!("invalid hostlist: {cause}"), help)
 }
 
 string_type! {
@@ -101,7 +101,7 @@ string_type! {
             let message = format!("{} is not an http or https URL", quoted(text));
             return Err(Mistake::new(message, help));
         }
-        only("a URL", text, |c| c.is_ascii_alphanumeric() || "-._~:/%+@".contains(c), help)?;
+        check_chars("a URL", text, |c| c.is_ascii_alphanumeric() || "-._~:/%+@".contains(c), help)?;
         Ok(text.to_owned())
     }
 }
@@ -110,33 +110,33 @@ string_type! {
     /// One line of up to 200 characters, without quotes or backslashes.
     Description, |text| {
         let help = "write one short line, without quotes or backslashes";
-        only("this text", text, |c| is_plain(c) && c != '`', help)?;
+        check_chars("the text", text, |c| is_plain(c) && c != '`', help)?;
         match text.trim().chars().count() {
-            0 => Err(Mistake::new("this text is empty", "leave the key out")),
+            0 => Err(Mistake::new("the text is empty", "remove the key")),
             1..=200 => Ok(text.trim().to_owned()),
-            _ => Err(Mistake::new("this text is longer than 200 characters", help)),
+            _ => Err(Mistake::new("the text is longer than 200 characters", help)),
         }
     }
 }
 
-/// Whether a character can stand between quotes, in any language that we write.
+/// Whether a character is safe between quotes in every file format that slurmyard writes.
 fn is_plain(c: char) -> bool {
     !c.is_control() && !"\"'\\\u{2028}\u{2029}".contains(c)
 }
 
 string_type! {
-    /// One line of `authorized_keys`: what a `.pub` file holds, with options before it if you like.
+    /// One line of `authorized_keys`: the contents of a `.pub` file, optionally preceded by options.
     SshKey, |text| {
         let help = "paste the one line of a `.pub` file, like \"ssh-ed25519 AAAA... me@laptop\"";
         if text.contains("PRIVATE KEY") {
-            return Err(Mistake::new("this is a private key", help));
+            return Err(Mistake::new("expected a public key, found a private key", help));
         }
         let text = text.trim();
-        only("an SSH key", text, |c| c == '\t' || !c.is_control(), help)?;
+        check_chars("an SSH key", text, |c| c == '\t' || !c.is_control(), help)?;
         let words: Vec<&str> = text.split_whitespace().collect();
         match !text.starts_with('#') && words.array_windows().any(|[kind, blob]| is_key(kind, blob)) {
             true => Ok(text.to_owned()),
-            false => Err(Mistake::new("this is not an SSH public key", help)),
+            false => Err(Mistake::new("the value is not an SSH public key", help)),
         }
     }
 }
@@ -165,8 +165,8 @@ impl Scalar for SlurmValue {
 fn slurm_word(value: &DeValue<'_>) -> Result<String, Mistake> {
     let word = match value {
         DeValue::String(text) => {
-            let help = "Slurm's files have no way to escape it; leave it out";
-            only("a value for Slurm", text, |c| is_plain(c) && c != '#', help)?;
+            let help = "remove the character, which Slurm's files can't escape";
+            check_chars("a value for Slurm", text, |c| is_plain(c) && c != '#', help)?;
             Some(text.trim().to_owned())
         }
         DeValue::Boolean(true) => Some("YES".to_owned()),
@@ -182,8 +182,8 @@ fn slurm_word(value: &DeValue<'_>) -> Result<String, Mistake> {
             return Err(wrong_type("text, a number, true or false", value, help));
         }
     };
-    let help = "give a smaller one, or a word such as \"UNLIMITED\" in quotes";
-    word.ok_or_else(|| Mistake::new("Slurm can't hold this number", help))
+    let help = "use a smaller number, or a word such as \"UNLIMITED\" in quotes";
+    word.ok_or_else(|| Mistake::new("the number is too large for Slurm", help))
 }
 
 impl JsonSchema for SlurmValue {

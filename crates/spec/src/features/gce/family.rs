@@ -1,4 +1,4 @@
-//! What a machine type's name tells. A family that is not listed is refused nothing.
+//! What GCE's machine families support. A family that is not listed here is assumed to support everything.
 
 /// The `n2` of `n2-standard-4`.
 pub fn of(machine_type: &str) -> &str {
@@ -24,19 +24,19 @@ pub fn comes_with_gpus(machine_type: &str) -> bool {
     is_among(machine_type, "a2 a3 a4 a4x g2 g4")
 }
 
-/// Each of its CPUs is a whole core.
+/// Whether each vCPU is a whole core.
 pub fn has_whole_cores(machine_type: &str) -> bool {
     is_arm(machine_type) || is_among(machine_type, "t2d h3 h4d")
 }
 
-/// It is stopped for maintenance, never moved.
+/// Whether the VM is stopped for host maintenance, instead of being live-migrated.
 pub fn cannot_migrate(machine_type: &str) -> bool {
     comes_with_gpus(machine_type)
         || is_among(machine_type, "h3 h4d x4")
         || machine_type.ends_with("-metal")
 }
 
-/// It can only be moved, unless it is a Spot VM.
+/// Flex-start needs a VM that can be stopped for maintenance, and an E2 VM can only be live-migrated.
 pub(super) fn cannot_be_queued(machine_type: &str) -> bool {
     is_among(machine_type, "e2")
 }

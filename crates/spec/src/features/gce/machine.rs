@@ -1,9 +1,9 @@
-//! How one host or nodeset is made, with the provider's defaults filled in.
+//! The VM settings of one host or nodeset, with the provider's defaults filled in.
 
 use std::collections::BTreeMap;
 
 use super::keys::{GceMachineKeys, GceProviderKeys};
-use super::values::{GceImage, GceName, strict};
+use super::values::{GceImage, GceName, valid_names};
 use super::{Engine, family, rules};
 use crate::features::cloud::CloudMachineKeys;
 use crate::report::Report;
@@ -13,9 +13,9 @@ use crate::{Cluster, Host, Nodeset, Role};
 pub struct Vm {
     /// Best first. Never empty; a host has one.
     pub machine_types: Vec<String>,
-    /// A path from `projects/` on. `None` means the stock image of its system.
+    /// A path that starts with `projects/`. `None` means the stock image of the VM's operating system.
     pub image: Option<String>,
-    /// Best first. Empty means all of the region's.
+    /// In order of preference. Empty means all of the region's zones.
     pub zones: Vec<String>,
     pub spot: bool,
     pub spot_fallback: bool,
@@ -51,7 +51,7 @@ pub struct Disk {
     pub is_preserved: bool,
 }
 
-/// What the provider's table gives each of its machines.
+/// The provider's defaults for its VMs.
 pub(super) struct Defaults<'d> {
     pub keys: &'d GceProviderKeys,
     pub region: &'d str,
@@ -117,29 +117,30 @@ fn fill(
     [table, name]: [&str; 2],
     (shared, keys): Keys<'_>,
     provider: &Defaults<'_>,
-    usual_type: &str,
+    default_type: &str,
     report: &mut Report<'_>,
 ) -> Vm {
     let project = provider.keys.project.as_deref().unwrap_or_default();
     let path = |key| [table, name, key];
-    let zones = strict::<GceName>(&path("zones"), &*shared.zones, report);
-    let mut machine_types = strict::<GceName>(&path("machine_type"), &*shared.machine_type, report);
-    let image = strict::<GceImage>(&path("image"), &shared.image, report).pop();
-    let disk_type = strict::<GceName>(&path("disk_type"), &shared.disk_type, report).pop();
+    let zones = valid_names::<GceName>(&path("zones"), &*shared.zones, report);
+    let mut machine_types =
+        valid_names::<GceName>(&path("machine_type"), &*shared.machine_type, report);
+    let image = valid_names::<GceImage>(&path("image"), &shared.image, report).pop();
+    let disk_type = valid_names::<GceName>(&path("disk_type"), &shared.disk_type, report).pop();
     rules::check_zones(&path("zones"), &zones, provider.region, report);
     rules::check_labels(&path("labels"), &keys.labels, report);
     rules::check_machine_types(&path("machine_type"), &machine_types, report);
     if machine_types.is_empty() {
-        machine_types.push(usual_type.into());
+        machine_types.push(default_type.into());
     }
-    let usual_disk = match machine_types
+    let default_disk = match machine_types
         .iter()
         .any(|name| family::needs_hyperdisk(name))
     {
         true => "hyperdisk-balanced",
         false => "pd-balanced",
     };
-    let disk_type = disk_type.as_deref().unwrap_or(usual_disk);
+    let disk_type = disk_type.as_deref().unwrap_or(default_disk);
     let mut disks = Vec::new();
     for (disk, given) in keys.disks.iter() {
         if given.size.is_none() {

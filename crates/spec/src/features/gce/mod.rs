@@ -1,4 +1,4 @@
-//! Google Compute Engine: the project, and the shape of each machine.
+//! Google Compute Engine: the project, the network and each machine's VM settings.
 
 pub mod family;
 mod keys;
@@ -16,7 +16,7 @@ pub use self::values::Engine;
 pub use super::cloud::Access;
 
 use self::machine::Defaults;
-use self::values::{GceImage, GceName, GceNetwork, strict};
+use self::values::{GceImage, GceName, GceNetwork, valid_names};
 use super::Context;
 use super::cloud::{self, CloudMachineKeys, Common};
 use crate::SshAccess;
@@ -29,7 +29,7 @@ pub const CREDENTIALS: &str = "gce.credentials";
 
 const IAP_RANGE: &str = "35.235.240.0/20";
 
-/// The project, and how each host and nodeset that is there is made.
+/// The project, and the VM settings of each host and nodeset on GCE.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Gce {
     pub project: String,
@@ -37,17 +37,17 @@ pub struct Gce {
     pub network: Network,
     pub access: Access,
     pub ssh: SshAccess,
-    /// The ranges that reach the hosts' SSH.
+    /// The ranges that may connect to SSH on the hosts.
     pub ssh_from: Vec<String>,
     /// The ranges that reach every port, as the cluster's own machines do.
     pub trusted_ranges: Vec<String>,
     /// There is a secret [`CREDENTIALS`].
     pub has_credentials: bool,
-    /// Stands for Google's, and is sent no credentials.
+    /// An emulator's URL, in place of Google's. No credentials are sent to it.
     pub endpoint: Option<String>,
     pub state_disk_gib: u64,
     pub home_disk_gib: u64,
-    /// Empty if the hosts are a site's.
+    /// Empty if the hosts are on premises.
     pub hosts: BTreeMap<String, Vm>,
     pub nodesets: BTreeMap<String, Vm>,
 }
@@ -80,7 +80,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Gce> {
         }
     }
     let project = keys.project.as_deref().unwrap_or_default();
-    let region = strict::<GceName>(&path("region"), &shared.region, report).pop();
+    let region = valid_names::<GceName>(&path("region"), &shared.region, report).pop();
     let region = region.as_deref().unwrap_or_default();
     if let Some((proper, _)) = region
         .rsplit_once('-')
@@ -88,14 +88,14 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Gce> {
     {
         report.value(
             &path("region"),
-            "this is a zone",
+            "`region` names a zone",
             format!("write `region = \"{proper}\"`, and name the zone in `zones`"),
         );
     }
     let defaults = Defaults {
         has_slurm: cluster.has_slurm(),
-        zones: strict::<GceName>(&path("zones"), &*shared.zones, report),
-        image: strict::<GceImage>(&path("image"), &shared.image, report).pop(),
+        zones: valid_names::<GceName>(&path("zones"), &*shared.zones, report),
+        image: valid_names::<GceImage>(&path("image"), &shared.image, report).pop(),
         has_credentials: shared.credentials.is_some(),
         keys,
         region,
@@ -151,7 +151,8 @@ fn network(
     let (keys, report) = (&table.gce, &mut *context.report);
     let path = |key| ["providers", name, key];
     let project = keys.project.as_deref().unwrap_or_default();
-    let network = strict::<GceNetwork>(&path("network"), &table.on_cloud.network, report).pop();
+    let network =
+        valid_names::<GceNetwork>(&path("network"), &table.on_cloud.network, report).pop();
     let network = network
         .as_deref()
         .map(|network| match network.contains('/') {
@@ -160,8 +161,9 @@ fn network(
         });
     // An automatic network has a subnetwork of its own name in each region.
     let Some(given) = keys.subnetwork.as_deref().or(network.as_deref()) else {
-        if !context.cluster.provider.is_cloud() && !report.is_spoiled(&path("network")) {
-            let help = "name the one that the site's VPN reaches, like `subnetwork = \"hpc\"`";
+        if !context.cluster.provider.is_cloud() && !report.is_invalid(&path("network")) {
+            let help =
+                "name the subnetwork that the site's VPN reaches, like `subnetwork = \"hpc\"`";
             report.missing(&["providers", name], "subnetwork", help);
         }
         let range = cloud::own_range(provider, context);
@@ -171,8 +173,12 @@ fn network(
     let subnetwork = match given.split('/').collect::<Vec<_>>()[..] {
         [_, _, "regions", own, ..] => {
             if own != region && !region.is_empty() {
-                let message = format!("this is not in the region {}", quoted(region));
-                report.value(&path("subnetwork"), message, "name one that is");
+                let message = format!("the subnetwork is not in the region {}", quoted(region));
+                report.value(
+                    &path("subnetwork"),
+                    message,
+                    "name one in the provider's `region`",
+                );
             }
             given.to_owned()
         }

@@ -1,31 +1,28 @@
-//! What Google, or Slurm on Google, would refuse.
+//! Checks for settings that GCE, or Slurm on GCE, would reject.
 
 use super::keys::Labels;
 use super::values::is_name;
 use super::{Engine, Gce, Vm, family};
 use crate::features::cloud;
-use crate::read::ITS_NAME;
+use crate::read::ENTRY_NAME;
 use crate::report::{Report, quoted};
 use crate::{Cluster, Nodeset, Origin};
 
-/// Google allows 64. The provider and a machine may each have this many, and the rest are marks.
-const MOST_LABELS: usize = 28;
+/// GCE allows 64. The provider and a machine may each set this many, and the rest are for ownership labels.
+const MAX_LABELS: usize = 28;
 
 /// A template's or a group's name adds up to 16 characters to `CLUSTER-NODESET`.
-const LONGEST_PREFIX: usize = 47;
+const MAX_PREFIX_LENGTH: usize = 47;
 
-const MOST_COMPACT: usize = 1500;
+const MAX_COMPACT: usize = 1500;
 
 /// Slurm's longest `ResumeTimeout` is 18 hours, and a machine must boot within it too.
-const LONGEST_WAIT: u64 = 12 * 3600;
+const MAX_WAIT_SECONDS: u64 = 12 * 3600;
 
 pub fn check_zones(path: &[&str], zones: &[String], region: &str, report: &mut Report<'_>) {
     if report.is_empty_list(path) {
-        report.value(
-            path,
-            "this names no zone",
-            "name some, or leave the key out for all",
-        );
+        let help = "list a zone, or remove the key to use every zone of the region";
+        report.value(path, "`zones` is empty", help);
     }
     for zone in zones.iter().filter(|_| !region.is_empty()) {
         if zone.rsplit_once('-').is_none_or(|(own, _)| own != region) {
@@ -38,25 +35,18 @@ pub fn check_zones(path: &[&str], zones: &[String], region: &str, report: &mut R
 pub fn check_machine_types(path: &[&str], types: &[String], report: &mut Report<'_>) {
     let help = "write it like \"n2-standard-4\"";
     if report.is_empty_list(path) {
-        report.value(path, "this names no machine type", help);
+        report.value(path, "`machine_type` is empty", help);
     }
-    for odd in types
-        .iter()
-        .filter(|machine_type| !machine_type.contains('-'))
-    {
-        report.item(
-            path,
-            odd,
-            format!("{} is not a machine type", quoted(odd)),
-            help,
-        );
+    for name in types.iter().filter(|name| !name.contains('-')) {
+        let message = format!("{} is not a machine type", quoted(name));
+        report.item(path, name, message, help);
     }
 }
 
 pub fn check_labels(path: &[&str], labels: &Labels, report: &mut Report<'_>) {
-    if labels.iter().len() > MOST_LABELS {
-        let help = format!("give at most {MOST_LABELS} here");
-        report.key(path, "a VM can't have this many labels", help);
+    if labels.iter().len() > MAX_LABELS {
+        let help = format!("set at most {MAX_LABELS} labels here");
+        report.key(path, "too many labels for a VM", help);
     }
 }
 
@@ -68,17 +58,18 @@ pub fn attached_gpus(
 ) -> Option<(String, u32)> {
     let gpus = set.gpus.as_ref().filter(|gpus| gpus.count > 0)?;
     let (path, types) = ([table, name, "gpus"], || vm.machine_types.iter());
-    if report.is_spoiled(&[table, name, "machine_type"]) {
+    if report.is_invalid(&[table, name, "machine_type"]) {
         return None;
     }
     if let Some(bare) = types().find(|machine_type| family::cannot_have_gpus(machine_type)) {
-        let help = "set `machine_type` to one that comes with them, like \"g2-standard-8\", or to an N1 type";
+        let help =
+            "set `machine_type` to a type with GPUs, like \"g2-standard-8\", or to an N1 type";
         report.value(&path, format!("{} can't have GPUs", quoted(bare)), help);
         return None;
     }
     types().find(|machine_type| family::of(machine_type) == "n1")?;
     if types().any(|machine_type| family::of(machine_type) != "n1") {
-        let message = "GPUs are attached to N1 types, and come with the others";
+        let message = "a nodeset with GPUs can't mix N1 machine types with other types";
         report.value(&[table, name, "machine_type"], message, "use two nodesets");
     }
     let model = gpus.model.as_deref().unwrap_or_default();
@@ -89,7 +80,7 @@ pub fn attached_gpus(
             let help = "write it like `gpus = { count = 1, model = \"t4\" }`";
             report.value(
                 &path,
-                "an N1 type takes `t4`, `p4`, `p100` or `v100` GPUs",
+                "an N1 machine type needs the GPU model `t4`, `p4`, `p100` or `v100`",
                 help,
             );
             return None;
@@ -102,26 +93,26 @@ pub fn attached_gpus(
     Some((format!("nvidia-tesla-{model}"), gpus.count))
 }
 
-/// Refuses the keys of one table.
-struct Judge<'j, 'r> {
+/// Reports invalid keys of one host or nodeset, each at most once.
+struct KeyChecker<'j, 'r> {
     table: [&'j str; 2],
     report: &'j mut Report<'r>,
 }
 
-impl Judge<'_, '_> {
+impl KeyChecker<'_, '_> {
     fn has(&self, key: &str) -> bool {
         self.report.has(&[self.table[0], self.table[1], key])
     }
 
-    fn is_sound(&self, key: &str) -> bool {
-        !self.report.is_spoiled(&[self.table[0], self.table[1], key])
+    fn is_valid(&self, key: &str) -> bool {
+        !self.report.is_invalid(&[self.table[0], self.table[1], key])
     }
 
     fn refuse_if(&mut self, is_wrong: bool, key: &str, message: &str, help: &str) {
-        if is_wrong && self.is_sound(key) {
+        if is_wrong && self.is_valid(key) {
             let path = [self.table[0], self.table[1], key];
             self.report.key(&path, message, help);
-            self.report.spoil(&path);
+            self.report.mark_invalid(&path);
         }
     }
 
@@ -149,21 +140,21 @@ impl Judge<'_, '_> {
         }
         let is_reserved = vm.reservation.is_some();
         self.refuse_if(
-            is_reserved && vm.zones.len() != 1 && self.is_sound("zones"),
+            is_reserved && vm.zones.len() != 1 && self.is_valid("zones"),
             "reservation",
-            "a reservation is in one zone",
-            "name that zone alone in `zones`",
+            "`reservation` needs exactly one zone",
+            "set `zones` to the reservation's zone",
         );
         let [table, name] = self.table;
         for disk in &vm.disks {
             let path = [table, name, "disks", &disk.name];
             if disk.is_preserved && (vm.engine != Engine::Mig || vm.flex_start.is_some()) {
-                let message = "only a managed instance group's repair preserves a disk";
+                let message = "`preserve` applies only when a managed instance group repairs a VM";
                 let help = "remove `preserve`, or use static nodes with `engine = \"mig\"`";
                 self.report.key(&path, message, help);
             }
             if disk.name.starts_with("slurmyard-") {
-                let message = "disks whose names start with `slurmyard-` are slurmyard's own";
+                let message = "disk names that start with `slurmyard-` are reserved";
                 self.report.key(&path, message, "choose another name");
             }
         }
@@ -172,27 +163,22 @@ impl Judge<'_, '_> {
 
 pub fn check_host(name: &str, vm: &Vm, report: &mut Report<'_>) {
     let table = ["hosts", name];
-    let mut judge = Judge { table, report };
+    let mut checker = KeyChecker { table, report };
     let keys =
         "spot spot_fallback engine flex_start flex_start_wait compact topology health_check_port";
     for key in keys.split(' ') {
         let message = format!("`{key}` is only for a nodeset");
-        judge.refuse_if(judge.has(key), key, &message, "remove it");
+        checker.refuse_if(checker.has(key), key, &message, "remove the key");
     }
-    let is_ranked = vm.machine_types.len() > 1;
-    judge.refuse_if(
-        is_ranked,
-        "machine_type",
-        "a host has one machine type",
-        "choose one",
-    );
-    judge.check_any(vm);
+    let (message, help) = ("a host can have only one machine type", "list one type");
+    checker.refuse_if(vm.machine_types.len() > 1, "machine_type", message, help);
+    checker.check_any(vm);
 }
 
 pub fn check_nodeset(set: &Nodeset, vm: &Vm, has_slurm: bool, report: &mut Report<'_>) {
     let table = ["nodesets", &set.name];
-    let mut judge = Judge { table, report };
-    judge.check_any(vm);
+    let mut checker = KeyChecker { table, report };
+    checker.check_any(vm);
     let (is_mig, is_queued) = (vm.engine == Engine::Mig, vm.flex_start.is_some());
     let (is_ranked, is_reserved) = (vm.machine_types.len() > 1, vm.reservation.is_some());
     let (name, burst) = (&set.name, set.nodes.len() - set.statics());
@@ -200,10 +186,10 @@ pub fn check_nodeset(set: &Nodeset, vm: &Vm, has_slurm: bool, report: &mut Repor
         "use `engine = \"bulk\"`, or pair two nodesets: keep `static` here, add `[nodesets.{name}-burst]` with \
          `burst = {burst}` and `engine = \"bulk\"`, and give one partition `nodesets = [\"{name}\", \"{name}-burst\"]`"
     );
-    judge.refuse_if(
-        has_slurm && is_mig && !is_queued && burst > 0 && judge.is_sound("flex_start"),
+    checker.refuse_if(
+        has_slurm && is_mig && !is_queued && burst > 0 && checker.is_valid("flex_start"),
         "burst",
-        "under Slurm, `engine = \"mig\"` is for static nodes",
+        "with Slurm, `engine = \"mig\"` supports only static nodes",
         &pairing,
     );
     let clashes = [
@@ -229,8 +215,8 @@ pub fn check_nodeset(set: &Nodeset, vm: &Vm, has_slurm: bool, report: &mut Repor
         (vm.compact && is_ranked, "compact", "several machine types"),
     ];
     for (is_wrong, key, other) in clashes {
-        let message = format!("`{key}` can't go with {other}");
-        judge.refuse_if(is_wrong, key, &message, "remove one of them");
+        let message = format!("`{key}` can't be combined with {other}");
+        checker.refuse_if(is_wrong, key, &message, "remove one of them");
     }
     let needs = [
         (
@@ -240,7 +226,7 @@ pub fn check_nodeset(set: &Nodeset, vm: &Vm, has_slurm: bool, report: &mut Repor
             " = true",
         ),
         (
-            judge.has("flex_start_wait") && !is_queued,
+            checker.has("flex_start_wait") && !is_queued,
             "flex_start_wait",
             "flex_start",
             "",
@@ -254,61 +240,55 @@ pub fn check_nodeset(set: &Nodeset, vm: &Vm, has_slurm: bool, report: &mut Repor
     ];
     for (is_wrong, key, other, value) in needs {
         let message = format!("`{key}` needs `{other}{value}`");
-        let help = format!("add that, or remove `{key}`");
-        judge.refuse_if(is_wrong && judge.is_sound(other), key, &message, &help);
+        let help = format!("add `{other}{value}`, or remove `{key}`");
+        checker.refuse_if(is_wrong && checker.is_valid(other), key, &message, &help);
     }
-    judge.refuse_if(
+    checker.refuse_if(
         is_mig && is_ranked && vm.has_gpus(),
         "machine_type",
         "a managed instance group with GPUs can't have several machine types",
-        "choose one, or use `engine = \"bulk\"`",
+        "list one machine type, or use `engine = \"bulk\"`",
     );
     if let Some(flex) = vm.flex_start {
-        let message = "this is too short or too long";
-        let is_wrong = !(600..=7 * 86_400).contains(&flex.run_seconds);
-        judge.refuse_if(
-            is_wrong,
-            "flex_start",
-            message,
-            "give from 10 minutes to 7 days",
-        );
-        let is_wrong = !(10..=LONGEST_WAIT).contains(&flex.wait_seconds);
-        judge.refuse_if(
-            is_wrong,
-            "flex_start_wait",
-            message,
-            "give from 10 seconds to 12 hours",
-        );
-        judge.refuse_types(vm, "flex_start", family::cannot_be_queued, "be queued for");
+        let path = |key| ["nodesets", name, key];
+        if !(600..=7 * 86_400).contains(&flex.run_seconds) && checker.is_valid("flex_start") {
+            checker
+                .report
+                .out_of_range(&path("flex_start"), "10 minutes to 7 days");
+        }
+        if !(10..=MAX_WAIT_SECONDS).contains(&flex.wait_seconds)
+            && checker.is_valid("flex_start_wait")
+        {
+            checker
+                .report
+                .out_of_range(&path("flex_start_wait"), "10 seconds to 12 hours");
+        }
+        checker.refuse_types(vm, "flex_start", family::cannot_be_queued, "use Flex-start");
     }
     if vm.compact {
-        judge.refuse_types(
+        checker.refuse_types(
             vm,
             "compact",
             family::cannot_be_compact,
             "be placed compactly",
         );
-        let message = format!("at most {MOST_COMPACT} VMs can be placed together");
-        judge.refuse_if(
-            set.nodes.len() > MOST_COMPACT,
+        let message = format!("a compact placement policy can have at most {MAX_COMPACT} VMs");
+        checker.refuse_if(
+            set.nodes.len() > MAX_COMPACT,
             "compact",
             &message,
             "split the nodeset",
         );
     }
     let is_mixed = |is: fn(&str) -> bool| {
-        let count = vm
-            .machine_types
-            .iter()
-            .filter(|machine_type| is(machine_type))
-            .count();
+        let count = vm.machine_types.iter().filter(|name| is(name)).count();
         count > 0 && count < vm.machine_types.len()
     };
-    judge.refuse_if(
-        is_mixed(family::needs_hyperdisk) && !judge.has("disk_type"),
+    checker.refuse_if(
+        is_mixed(family::needs_hyperdisk) && !checker.has("disk_type"),
         "machine_type",
-        "only some of these types need Hyperdisks",
-        "set `disk_type` to one that all of them take, or use two nodesets",
+        "only some of these machine types need Hyperdisks",
+        "set a `disk_type` that all of them support, or use two nodesets",
     );
 }
 
@@ -324,13 +304,13 @@ pub fn check_cluster(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
         types.partition(|(_, machine_type)| family::is_arm(machine_type));
     if let Some(((path, arm), (_, x86))) = arm.first().zip(x86.first()) {
         let message = format!("{} is an Arm type, and {} is not", quoted(arm), quoted(x86));
-        let help = "give all machines one architecture, since all run the controller's binary";
+        let help = "use one architecture for all machines, since they all run the same binary";
         report.value(path, message, help);
     }
     if let Some((name, _)) = gce.nodesets.iter().find(|(_, vm)| vm.topology)
         && !cluster.switches.is_empty()
     {
-        let message = "`topology` can't go with `[switches]`";
+        let message = "`topology` can't be combined with `[switches]`";
         report.key(
             &["nodesets", name, "topology"],
             message,
@@ -342,11 +322,12 @@ pub fn check_cluster(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
 fn check_names(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
     let prefix = &cluster.name;
     let mut check = |table, name: &str, full: String, longest: usize| {
-        if (!is_name(&full) || full.len() > longest) && !report.is_spoiled(&[table, name, ITS_NAME])
+        if (!is_name(&full) || full.len() > longest)
+            && !report.is_invalid(&[table, name, ENTRY_NAME])
         {
-            let message = format!("GCE can't name anything {}", quoted(&full));
+            let message = format!("{} is not a valid GCE resource name", quoted(&full));
             let help = format!(
-                "use lower-case letters, digits and `-`, and keep the whole to {longest} characters"
+                "use lower-case letters, digits and `-`, and at most {longest} characters in all"
             );
             report.key(&[table, name], message, help);
         }
@@ -355,7 +336,12 @@ fn check_names(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
         check("hosts", name, format!("{prefix}-{name}"), 63);
     }
     for name in gce.nodesets.keys() {
-        check("nodesets", name, format!("{prefix}-{name}"), LONGEST_PREFIX);
+        check(
+            "nodesets",
+            name,
+            format!("{prefix}-{name}"),
+            MAX_PREFIX_LENGTH,
+        );
     }
     for share in cluster.shares.iter().filter(|_| !gce.hosts.is_empty()) {
         if matches!(share.origin, Origin::Served { .. }) {
@@ -363,7 +349,7 @@ fn check_names(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
             check("shares", name, format!("{prefix}-share-{name}"), 53);
         }
     }
-    let is_a_hosts = |node: &str| {
+    let is_host_vm = |node: &str| {
         let rest = node
             .strip_prefix(prefix)
             .and_then(|rest| rest.strip_prefix('-'));
@@ -375,7 +361,7 @@ fn check_names(cluster: &Cluster, gce: &Gce, report: &mut Report<'_>) {
         if let Some(node) = nodes.clone().find(|node| !is_name(node)) {
             let message = format!("a VM can't be named {}", quoted(node));
             report.value(&path, message, "start each name with a letter");
-        } else if let Some(node) = nodes.find(|node| is_a_hosts(node)) {
+        } else if let Some(node) = nodes.find(|node| is_host_vm(node)) {
             let message = format!("{} is the name of a host's VM", quoted(node));
             report.value(&path, message, "rename the node or the host");
         }

@@ -72,14 +72,17 @@ fn what_google_refuses_is_refused() {
             "engine = 'mig'\nburst = 3 #!!",
             "`nodesets = [\"cpu\", \"cpu-burst\"]`",
         ),
-        ("spot = true\nflex_start = '1h' #!!", "can't go with `spot`"),
+        (
+            "spot = true\nflex_start = '1h' #!!",
+            "can't be combined with `spot`",
+        ),
         (
             "engine = 'bulk'\nflex_start = '1h' #!!",
-            "can't go with `engine",
+            "can't be combined with `engine",
         ),
         ("flex_start = '8d' #!!", "7 days"),
         ("spot_fallback = true #!!", "needs `spot = true`"),
-        ("reservation = 'r' #!!", "in one zone"),
+        ("reservation = 'r' #!!", "exactly one zone"),
         (
             "zones = 'us-central1-a'\nspot = true\nreservation = 'r' #!!",
             "`spot`",
@@ -88,7 +91,7 @@ fn what_google_refuses_is_refused() {
         ("health_check_port = 22 #!!", "needs `engine"),
         (
             "disks.d = { size = '10G', preserve = true } #!!",
-            "preserves",
+            "`preserve` applies only",
         ),
         ("boot_disk_size = 50 #!!", "with its unit"),
         ("gpus = 1 #!!", "can't have GPUs"),
@@ -119,12 +122,15 @@ fn what_google_refuses_is_refused() {
         ),
         ("machine_type = 't2a-standard-4' #!!", "Arm"),
         ("labels.Team = 'a' #!!", "a label's key"),
-        ("labels.slurmyard_id = 'a' #!!", "mark"),
+        ("labels.slurmyard_id = 'a' #!!", "are reserved"),
         ("image = 'a/b' #!!", "not an image"),
         ("names = '1n[1-2]' #!!", "can't be named"),
         ("names = 'demo-ctl,n1' #!!", "a host's VM"),
-        ("addresses = '10.0.0.[1-2]' #!!", "gives its machines"),
-        ("[nodesets.Big_a] #!!\nnames = 'b1'", "can't name"),
+        ("addresses = '10.0.0.[1-2]' #!!", "GCE assigns addresses"),
+        (
+            "[nodesets.Big_a] #!!\nnames = 'b1'",
+            "not a valid GCE resource name",
+        ),
         (
             "[hosts.login]\nroles = 'login'\nspot = true #!!",
             "only for a nodeset",
@@ -136,7 +142,7 @@ fn what_google_refuses_is_refused() {
         ("range = '10.0.0.0/30' #!!", "/29"),
         (
             "network = 'n'\nrange = '10.0.0.0/16' #!!",
-            "slurmyard makes",
+            "slurmyard creates",
         ),
         ("ssh_from = '::/0' #!!", "IPv6"),
         (
@@ -188,13 +194,13 @@ fn a_site_bursts_into_an_existing_network_with_its_own_credentials() {
 #[test]
 fn lists_that_name_nothing_or_everything_are_refused() {
     for (provider, nodeset, why) in [
-        ("zones = [] #!!", "", "names no zone"),
+        ("zones = [] #!!", "", "`zones` is empty"),
         (
             "trusted_ranges = ['0.0.0.0/0'] #!!",
             "",
             "the whole internet",
         ),
-        ("", "machine_type = [] #!!", "names no machine type"),
+        ("", "machine_type = [] #!!", "`machine_type` is empty"),
         (
             "",
             "machine_type = 'n2standard4' #!!",

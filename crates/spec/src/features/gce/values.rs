@@ -9,9 +9,9 @@ use toml::de::DeValue;
 use crate::features::cloud::CloudName;
 use crate::read::Scalar;
 use crate::report::{Mistake, Report, quoted};
-use crate::values::{choose, string_type};
+use crate::values::{choices, string_type};
 
-/// How a nodeset's VMs are made.
+/// How a nodeset's VMs are created.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
@@ -20,25 +20,10 @@ pub enum Engine {
     Bulk,
 }
 
-impl Engine {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Mig => "mig",
-            Self::Bulk => "bulk",
-        }
-    }
-}
+choices!(Engine, "engine": Auto = "auto", Mig = "mig", Bulk = "bulk");
 
-impl Scalar for Engine {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        let engines = [Self::Auto, Self::Mig, Self::Bulk].map(|engine| (engine.name(), engine));
-        choose(value, "engine", &engines)
-    }
-}
-
-/// Those of the names which Google takes as a `T`. The rest are reported.
-pub fn strict<'n, T: Scalar + Deref<Target = str>>(
+/// Returns the names that are valid as a `T`, and reports the rest.
+pub fn valid_names<'n, T: Scalar + Deref<Target = str>>(
     path: &[&str],
     names: impl IntoIterator<Item = &'n CloudName>,
     report: &mut Report<'_>,
@@ -49,7 +34,7 @@ pub fn strict<'n, T: Scalar + Deref<Target = str>>(
             Ok(name) => taken.push((*name).to_owned()),
             Err(mistake) => {
                 report.item(path, name, mistake.message, mistake.help);
-                report.spoil(path);
+                report.mark_invalid(path);
             }
         }
     }
@@ -60,14 +45,14 @@ string_type! {
     /// Lower-case letters, digits and `-`, starting with a letter; at most 63 characters.
     GceName, |text| {
         let help = "use up to 63 lower-case letters, digits and `-`, starting with a letter";
-        accept(text, is_name(text), "a name that GCE takes", help)
+        accept(text, is_name(text), "a valid GCE name", help)
     }
 }
 
 string_type! {
     /// A project's id, not its name or number.
     GceProject, |text| {
-        let help = "give the id that `gcloud projects list` shows, like \"my-project\"";
+        let help = "use the id that `gcloud projects list` shows, like \"my-project\"";
         accept(text, is_project(text), "a project's id", help)
     }
 }
@@ -92,12 +77,12 @@ string_type! {
 }
 
 string_type! {
-    /// A reservation's name, or that of a shared one: `"projects/P/reservations/NAME"`.
+    /// A reservation's name, or the path of a shared reservation: `"projects/P/reservations/NAME"`.
     GceReservation, |text| path(text, "a reservation", &["projects/P/reservations/NAME"])
 }
 
 string_type! {
-    /// A service account's email address, or `"default"` for the project's default one.
+    /// A service account's email address, or `"default"` for the project's default account.
     GceServiceAccount, |text| {
         let is_part = |part: &str| {
             !part.is_empty() && part.chars().all(|c| is_label_char(c) || c == '.')
@@ -112,7 +97,7 @@ string_type! {
     /// Up to 63 lower-case letters, digits, `-` and `_`, starting with a letter but not with `slurmyard_`.
     GceLabelKey, |text| {
         if text.starts_with("slurmyard_") {
-            let message = "labels that start with `slurmyard_` mark what slurmyard owns";
+            let message = "labels that start with `slurmyard_` are reserved";
             return Err(Mistake::new(message, "choose another key"));
         }
         let is_key = is_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase());
@@ -176,9 +161,6 @@ fn path(text: &str, noun: &str, forms: &[&str]) -> Result<String, Mistake> {
                 _ => wanted == part,
             })
     };
-    let help = format!(
-        "give its name, or write it like \"{}\"",
-        forms.join("\" or \"")
-    );
+    let help = format!("use a name, or a path like \"{}\"", forms.join("\" or \""));
     accept(text, is_name(text) || forms.iter().any(fits), noun, &help)
 }

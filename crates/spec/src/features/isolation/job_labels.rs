@@ -11,8 +11,8 @@ use crate::values::Int;
 
 /// More jobs than a node runs at once.
 const MANY: u64 = 10_000;
-/// Slurm gives these a meaning.
-const SLURMS: [&str; 6] = ["gpu", "mps", "shard", "nic", "none", "help"];
+/// GRES names that Slurm reserves.
+const RESERVED_NAMES: [&str; 6] = ["gpu", "mps", "shard", "nic", "none", "help"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct JobLabel {
@@ -41,12 +41,12 @@ impl JobLabel {
         self.pool() / self.max_per_node
     }
 
-    /// The least that does not fit beside one carrier.
+    /// The smallest amount that does not fit on a node with one carrier.
     pub fn avoiders_share(&self) -> u64 {
         self.pool() - self.carriers_share() + 1
     }
 
-    /// What each node has for it.
+    /// The GRES that each node gets for this label.
     pub(crate) fn gres(&self) -> [(String, u64); 2] {
         [
             (self.name.clone(), self.max_per_node),
@@ -77,8 +77,8 @@ pub(super) fn check(context: &mut Context<'_, '_>) {
             "does not start with a letter"
         } else if name.starts_with("no_") {
             "starts with `no_`, which is how a job avoids a label"
-        } else if SLURMS.iter().any(is_taken) {
-            "has a meaning of its own to Slurm"
+        } else if RESERVED_NAMES.iter().any(is_taken) {
+            "is reserved by Slurm"
         } else if declared.iter().any(is_taken) {
             "is also a resource in a node's `gres`"
         } else {

@@ -1,4 +1,5 @@
-//! Settings under which Slurm would let two tenants onto a node, or leave one's things behind.
+//! Refuses settings under which Slurm would let two tenants share a node, or leave a tenant's files or processes
+//! behind.
 
 use super::{Isolate, SITE_SCRIPTS, SUBMIT_SCRIPT};
 use crate::features::Context;
@@ -6,7 +7,7 @@ use crate::file::SlurmKeys;
 use crate::report::quoted;
 use crate::{Partition, Role, Setting};
 
-const REMOVE: &str = "remove it, or take `isolate` out of the partitions";
+const REMOVE: &str = "remove the setting, or remove `isolate` from the partitions";
 
 /// The key as the file spells it.
 fn written<'k>(keys: &'k SlurmKeys, key: &'k str) -> &'k str {
@@ -21,7 +22,7 @@ fn entries(setting: &Setting) -> Vec<String> {
         .collect()
 }
 
-/// Slurm runs one Lua script, and whatever runs after it could undo its work.
+/// Slurm runs only one Lua submit script, and any later plugin could undo that script's changes.
 pub fn refuse_other_submit_scripts(context: &mut Context<'_, '_>) {
     let Context { file, cluster, .. } = *context;
     for own in cluster
@@ -31,8 +32,8 @@ pub fn refuse_other_submit_scripts(context: &mut Context<'_, '_>) {
     {
         context.report.value(
             &["files", &own.name, "path"],
-            "this would replace the submit policy",
-            format!("put it at {SITE_SCRIPTS}site.lua, where it runs before the policy"),
+            "this file would replace slurmyard's submit policy",
+            format!("use the path {SITE_SCRIPTS}site.lua, which runs before the policy"),
         );
     }
     for setting in (cluster.slurm.conf.iter()).filter(|setting| setting.key == "JobSubmitPlugins") {
@@ -41,7 +42,7 @@ pub fn refuse_other_submit_scripts(context: &mut Context<'_, '_>) {
         if plugins.iter().position(is_lua) != plugins.len().checked_sub(1) {
             context.report.value(
                 &["slurm", "conf", written(&file.slurm.conf, &setting.key)],
-                "`lua` runs the submit policy, so it must come last, where nothing can undo its work",
+                "`lua` must come last, so that no other plugin can undo the submit policy",
                 "end the list with `lua`, or remove the key",
             );
         }
@@ -54,7 +55,7 @@ pub fn refuse(context: &mut Context<'_, '_>) {
     for setting in &cluster.slurm.conf {
         if let Some(why) = of_cluster(setting) {
             let key = written(&file.slurm.conf, &setting.key);
-            let message = format!("this would undo `isolate`: {why}");
+            let message = format!("`{key}` would defeat `isolate`: {why}");
             report.value(&["slurm", "conf", key], message, REMOVE);
         }
     }
@@ -72,7 +73,11 @@ pub fn refuse(context: &mut Context<'_, '_>) {
                     "slurm",
                     written(&table.slurm, &setting.key),
                 ];
-                report.value(&path, format!("this would undo `isolate`: {why}"), REMOVE);
+                report.value(
+                    &path,
+                    format!("this value defeats `isolate`: {why}"),
+                    REMOVE,
+                );
             }
         }
     }
@@ -87,10 +92,10 @@ pub fn refuse(context: &mut Context<'_, '_>) {
                 &["partitions", &partition.name, "nodesets"],
                 &host.name,
                 format!(
-                    "every user can log in to {}, so it can't be kept for one tenant",
+                    "every user can log in to {}, so that host can't be isolated",
                     quoted(&host.name)
                 ),
-                "leave it out of this partition, or give the `login` role to another host",
+                "remove the host from this partition, or give another host the `login` role",
             );
         }
     }
@@ -106,13 +111,15 @@ fn of_cluster(setting: &Setting) -> Option<&'static str> {
     };
     let enforces = ["associations", "limits", "qos", "safe", "wckeys", "all"];
     Some(match setting.key.as_str() {
-        "MCSPlugin" | "MCSParameters" => "it is how Slurm is told to keep tenants apart",
+        "MCSPlugin" | "MCSParameters" => "slurmyard sets it to keep tenants apart",
         "PreemptMode" => return preemption(&entries),
         "PreemptType" if !is_plugin("none") => PREEMPTS,
         "AccountingStorageEnforce" if !enforces.into_iter().any(has) => {
             "without `associations`, users can name any account"
         }
-        "AccountingStorageEnforce" if has("nojobs") => "no job would be left to audit",
+        "AccountingStorageEnforce" if has("nojobs") => {
+            "with `nojobs`, accounting has no jobs to audit"
+        }
         "SchedulerParameters"
             if entries
                 .iter()
@@ -151,17 +158,17 @@ fn of_partition(
     Some(match setting.key.as_str() {
         "PreemptMode" => return preemption(&entries(setting)),
         "OverSubscribe" | "Shared" if has_isolated_nodes && value.starts_with("force") => {
-            "forced oversubscription puts jobs on the cores of others, whatever they asked for"
+            "forced oversubscription lets jobs share cores, whatever they request"
         }
         "ExclusiveUser" | "Exclusive" if partition.isolate == Isolate::User => {
-            "`isolate = \"user\"` sets it"
+            "`isolate = \"user\"` already sets it"
         }
         "Alternate" => {
             let other = all
                 .iter()
                 .find(|partition| partition.name == setting.value)?;
             let why =
-                "Slurm moves jobs there after they have their tenant, and its `isolate` differs";
+                "Slurm moves jobs to a partition whose `isolate` differs, after labelling them";
             return (other.isolate != partition.isolate).then_some(why);
         }
         _ => return None,

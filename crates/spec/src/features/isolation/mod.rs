@@ -7,16 +7,15 @@ mod tests;
 
 use schemars::JsonSchema;
 use slurm::Version;
-use toml::de::DeValue;
 
 pub(crate) use job_labels::job_labels;
 pub use job_labels::{JobLabel, JobLabelTable};
 
 use super::Context;
 use super::directory::DirectoryGroup;
-use crate::read::{List, Scalar, table};
-use crate::report::{Mistake, quoted};
-use crate::values::{UnixName, choose};
+use crate::read::{List, table};
+use crate::report::quoted;
+use crate::values::{UnixName, choices};
 use crate::{Cluster, Partition, Role};
 
 /// The one script that Slurm runs at submit.
@@ -51,10 +50,10 @@ pub enum Isolate {
     Label,
 }
 
-/// How Slurm is made to keep tenants apart.
+/// The mechanism by which Slurm keeps tenants apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scheme {
-    /// Only by the partitions that are for one user, if there are any.
+    /// Only `ExclusiveUser`, on the partitions with `isolate = "user"`, if there are any.
     Owners,
     /// Slurm itself labels every job with its account.
     Accounts,
@@ -62,29 +61,8 @@ pub enum Scheme {
     Labels,
 }
 
-impl Isolate {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::User => "user",
-            Self::Group => "group",
-            Self::Account => "account",
-            Self::Label => "label",
-        }
-    }
-}
-
-impl Scalar for Isolate {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        use Isolate::*;
-        let all = [None, User, Group, Account, Label];
-        choose(
-            value,
-            "kind of tenant",
-            &all.map(|kind| (kind.name(), kind)),
-        )
-    }
-}
+choices!(Isolate, "kind of tenant":
+    None = "none", User = "user", Group = "group", Account = "account", Label = "label");
 
 table! {
     pub struct TenantTable {
@@ -111,7 +89,7 @@ impl Cluster {
         self.isolation.needs_script(self)
     }
 
-    /// The error has a partition that this release can't keep safe, and says why.
+    /// The error has a partition that this Slurm release can't isolate, and the reason.
     pub fn isolation_scheme(&self, version: Version) -> Result<Scheme, (&Partition, String)> {
         if version.has_free_labels() && self.isolated_partitions().next().is_some() {
             return Ok(Scheme::Labels);
@@ -169,7 +147,7 @@ fn check_version(context: &mut Context<'_, '_>) {
         .or(cluster.os);
     let version = super::packages::slurm_version(context.file, os.unwrap_or_default());
     if let Err((partition, why)) = cluster.isolation_scheme(version) {
-        let help = "use `isolate = \"user\"`, which every release can keep, or a newer Slurm";
+        let help = "use `isolate = \"user\"`, which every release supports, or a newer Slurm";
         (context.report).value(&["partitions", &partition.name, "isolate"], why, help);
     }
 }
@@ -180,7 +158,7 @@ fn tenants(context: &mut Context<'_, '_>) -> Vec<Tenant> {
     // A directory, or a site's own machines, may have any user and any group.
     let knows_all = file.directory.uris.is_empty()
         && !matches!(cluster.provider, crate::Provider::Ssh(_))
-        && !report.is_spoiled(&["users"]);
+        && !report.is_invalid(&["users"]);
     let users = Vec::from_iter(cluster.users.iter().map(|user| user.name.as_str()));
     let groups = Vec::from_iter(cluster.groups.iter().map(|group| group.name.as_str()));
     let mut tenants = Vec::new();
@@ -191,8 +169,8 @@ fn tenants(context: &mut Context<'_, '_>) -> Vec<Tenant> {
             groups: table.groups.strings(),
         };
         let is_empty = tenant.users.is_empty() && tenant.groups.is_empty();
-        if is_empty && !report.is_spoiled(&["tenants", name, "groups"]) {
-            let help = "say who may carry it, like `users = [\"u1\"]` or `groups = [\"physics\"]`";
+        if is_empty && !report.is_invalid(&["tenants", name, "groups"]) {
+            let help = "list the members, like `users = [\"u1\"]` or `groups = [\"physics\"]`";
             report.missing(&["tenants", name], "users", help);
         }
         for (key, noun, listed, known) in [
@@ -201,7 +179,11 @@ fn tenants(context: &mut Context<'_, '_>) -> Vec<Tenant> {
         ] {
             let is_unknown = |name: &&String| knows_all && !known.contains(&name.as_str());
             for unknown in listed.iter().filter(is_unknown) {
-                let help = report.suggest(unknown, known.clone(), "declare it, or remove it here");
+                let help = report.suggest(
+                    unknown,
+                    known.clone(),
+                    "declare it, or remove it from this list",
+                );
                 let message = format!("there is no {noun} {}", quoted(unknown));
                 report.item(&["tenants", name, key], unknown, message, help);
             }
@@ -213,8 +195,8 @@ fn tenants(context: &mut Context<'_, '_>) -> Vec<Tenant> {
     if let Some(partition) = by_label.filter(|_| !report.has(&["tenants"])) {
         report.value(
             &["partitions", &partition.name, "isolate"],
-            "there is no label, so no job could run here",
-            "add one, like `[tenants.project-x]` with `users = [\"u1\"]`",
+            "`[tenants]` declares no label, so no job could run in this partition",
+            "add a label, like `[tenants.project-x]` with `users = [\"u1\"]`",
         );
     }
     tenants
@@ -231,8 +213,11 @@ fn site_scripts(context: &mut Context<'_, '_>) -> Vec<String> {
             .machines()
             .filter(|machine| machine.has(Role::Control));
         if let Some(without) = controllers.find(|machine| !file.on.matches(machine)) {
-            let message = format!("{} would lack this submit script", quoted(without.name));
-            let help = "give it `roles = [\"control\"]`";
+            let message = format!(
+                "the controller {} would not get this submit script",
+                quoted(without.name)
+            );
+            let help = "set the file's `roles = [\"control\"]`";
             context.report.key(&["files", &file.name], message, help);
         }
         paths.push(file.path.clone());

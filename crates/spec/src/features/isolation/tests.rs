@@ -71,7 +71,7 @@ fn a_sites_lua_runs_before_the_policy_and_never_in_its_place() {
     let both = cluster(&(script("b") + &script("a")));
     assert!(both.has_submit_policy() && both.isolation.site_scripts[0].ends_with("/a.lua"));
     let elsewhere = script("a").replacen('\n', " #!!\nroles = ['compute']\n", 1);
-    refused(&elsewhere, "would lack this");
+    refused(&elsewhere, "would not get this");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn tenants_need_members_who_exist() {
         "did you mean `anna`",
     );
     refused("[tenants.x]\ngroups = ['lab'] #!!", "there is no group");
-    refused(&CI.replace("'user'", "'label' #!!"), "there is no label");
+    refused(&CI.replace("'user'", "'label' #!!"), "declares no label");
 }
 
 #[test]
@@ -119,6 +119,6 @@ fn carriers_fill_a_node_and_never_fit_beside_an_avoider() {
     let gres = &cluster("[job_labels.big]").nodesets[0].gres;
     assert_eq!((gres["big"], gres["no_big"]), (1, 10_000));
     refused("[job_labels.no_big] #!!", "avoids a label");
-    refused("[job_labels.gpu] #!!", "meaning of its own");
+    refused("[job_labels.gpu] #!!", "reserved by Slurm");
     refused("gres.fpga = 1\n[job_labels.fpga] #!!", "also a resource");
 }

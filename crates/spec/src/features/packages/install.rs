@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use slurm::Version;
 use toml::de::DeValue;
 
-use super::{Context, PackageVersion, open_url, release};
+use super::{Context, PackageVersion, release, url_without_login};
 use crate::read::{List, Scalar, table};
 use crate::report::{Mistake, quoted};
-use crate::values::{Url, choose, only, string_type};
+use crate::values::{Url, check_chars, choices, string_type};
 
-/// Whose Slurm a cluster runs.
+/// Where a cluster's Slurm comes from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, JsonSchema)]
 #[schemars(rename_all = "lowercase")]
 pub enum SlurmOrigin {
@@ -25,7 +25,7 @@ pub enum SlurmOrigin {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Build {
-    /// In full, and fit to be a folder's name.
+    /// The full version, which is safe as a folder name.
     pub version: String,
     pub tarball: Tarball,
     pub sha256: String,
@@ -65,16 +65,16 @@ string_type! {
     /// 64 hexadecimal digits.
     Sha256, |text| match text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         true => Ok(text.to_ascii_lowercase()),
-        false => Err(Mistake::new("this is not a SHA-256", "give the 64 digits that `sha256sum` prints")),
+        false => Err(Mistake::new("invalid SHA-256 checksum", "use the 64 digits that `sha256sum` prints")),
     }
 }
 
 string_type! {
     /// One `--enable-`, `--disable-`, `--with-` or `--without-` option, or `NAME=value`.
     ConfigureArgument, |text| {
-        let help = "give one option, like \"--with-nvml\" or \"CFLAGS=-O2 -g\"";
+        let help = "write one option, like \"--with-nvml\" or \"CFLAGS=-O2 -g\"";
         // configure and make both pass their arguments through a shell.
-        only("an argument", text, |c| c.is_ascii_alphanumeric() || " -_=+.,:/@".contains(c), help)?;
+        check_chars("an argument", text, |c| c.is_ascii_alphanumeric() || " -_=+.,:/@".contains(c), help)?;
         let is_option = ["--enable-", "--disable-", "--with-", "--without-"].iter().any(|prefix| text.starts_with(prefix));
         let is_variable = text.starts_with(|c: char| c.is_ascii_uppercase()) && text.contains('=');
         match is_option || is_variable {
@@ -84,50 +84,27 @@ string_type! {
     }
 }
 
-impl SlurmOrigin {
-    /// As the file spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Distribution => "distribution",
-            Self::OpenHpc => "openhpc",
-            Self::SchedMd => "schedmd",
-            Self::Source => "source",
-            Self::Existing => "existing",
-        }
-    }
-}
-
-impl Scalar for SlurmOrigin {
-    fn parse(value: &DeValue<'_>) -> Result<Self, Mistake> {
-        use SlurmOrigin::*;
-        let all = [Distribution, OpenHpc, SchedMd, Source, Existing];
-        choose(
-            value,
-            "origin of Slurm",
-            &all.map(|origin| (origin.name(), origin)),
-        )
-    }
-}
+choices!(SlurmOrigin, "origin of Slurm":
+    Distribution = "distribution", OpenHpc = "openhpc", SchedMd = "schedmd", Source = "source", Existing = "existing");
 
 pub(super) fn resolve(context: &mut Context<'_, '_>) -> Option<Build> {
     let (table, report) = (&context.file.install, &mut *context.report);
     let (origin, at_version) = (table.from.unwrap_or_default(), ["install", "version"]);
     let version = table.version.as_deref();
     if version.is_some() && release(version).is_none_or(|release| release < Version::OLDEST) {
-        let message = format!("this is no version of Slurm from {} on", Version::OLDEST);
+        let message = format!("`version` must be Slurm {} or later", Version::OLDEST);
         report.value(&at_version, message, "write it like \"24.11.5\"");
         return None;
     }
     if version.is_none() && !matches!(origin, SlurmOrigin::Distribution | SlurmOrigin::Existing) {
-        let help = "say which Slurm this is, like `version = \"24.11.5\"`";
+        let help = "set the Slurm version, like `version = \"24.11.5\"`";
         report.missing(&["install"], "version", help);
     }
     if origin != SlurmOrigin::Source {
-        for key in ["tarball", "sha256", "configure"] {
-            if report.has(&["install", key]) && !report.is_spoiled(&["install", "from"]) {
-                let message = format!("`{key}` is only for a build from source");
-                report.key(&["install", key], message, "add `from = \"source\"`");
-            }
+        if !report.is_invalid(&["install", "from"]) {
+            let keys = ["tarball", "sha256", "configure"];
+            let help = "remove the key, or set `from = \"source\"`";
+            report.refuse_keys(&["install"], keys, "a build from source", help);
         }
         return None;
     }
@@ -137,12 +114,15 @@ pub(super) fn resolve(context: &mut Context<'_, '_>) -> Option<Build> {
         parts.len() >= 3 && parts[2].parse::<u16>().is_ok() && !version.contains([':', '~', '+'])
     };
     if version.is_some_and(|version| !is_full(version)) {
-        let message = "a build needs the tarball's whole version";
+        let message = "a build from source needs the tarball's full version";
         report.value(&at_version, message, "write it like \"24.11.5\"");
     }
     for (key, help) in [
         ("tarball", "name the file or the URL of Slurm's source"),
-        ("sha256", "give what `sha256sum` prints for the tarball"),
+        (
+            "sha256",
+            "add the checksum that `sha256sum` prints for the tarball",
+        ),
     ] {
         if !report.has(&["install", key]) {
             report.missing(&["install"], key, help);
@@ -163,7 +143,7 @@ fn tarball(context: &mut Context<'_, '_>, text: &str) -> Option<Tarball> {
     if text.contains("://") {
         let url = Url::parse(&DeValue::String(text.into()));
         let url = url.map_err(|mistake| report.value(&path, mistake.message, mistake.help));
-        return Some(Tarball::Url(open_url(&path, &url.ok()?, report)));
+        return Some(Tarball::Url(url_without_login(&path, &url.ok()?, report)));
     }
     let file = context.sources.folder.join(text);
     if !file.is_file() {

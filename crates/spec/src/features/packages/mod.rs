@@ -13,7 +13,7 @@ pub use repositories::{Repository, RepositoryKey, RepositoryTable};
 use super::Context;
 use crate::read::{List, Named, table};
 use crate::report::{Mistake, Report};
-use crate::values::{Package, Url, only, string_type};
+use crate::values::{Package, Url, check_chars, string_type};
 use crate::{Os, Provider};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub struct Installation {
     /// Each package's version, or a prefix of the version.
     pub versions: BTreeMap<String, String>,
     pub origin: SlurmOrigin,
-    /// Slurm's, or the start of it. It names a release.
+    /// Slurm's version or a prefix of it, which includes at least the release.
     pub version: Option<String>,
     pub holds_slurm: bool,
     /// Given if the origin is `Source`.
@@ -52,12 +52,12 @@ string_type! {
     /// A package's version, or its first parts, like `"24.11"` or `"1:2.3-4"`.
     PackageVersion, |text| {
         let help = "write it like \"2.3\" or \"1:2.3-4\"";
-        only("a version", text, |c| c.is_ascii_alphanumeric() || ".+~:_-".contains(c), help)?;
+        check_chars("a version", text, |c| c.is_ascii_alphanumeric() || ".+~:_-".contains(c), help)?;
         let is_whole = text.starts_with(|c: char| c.is_ascii_digit())
             && text.ends_with(|c: char| c.is_ascii_alphanumeric() || c == '~');
         match is_whole && text.len() <= 100 {
             true => Ok(text.to_owned()),
-            false => Err(Mistake::new("this is not a version", help)),
+            false => Err(Mistake::new("invalid package version", help)),
         }
     }
 }
@@ -94,13 +94,13 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Installation {
     {
         report.key(
             &["packages", "versions", name],
-            "Slurm's packages all have one version",
-            "give it as `version` in `[install]`",
+            "Slurm's packages can't be pinned one by one",
+            "set `version` in `[install]`",
         );
     }
     let versions = table.versions.iter();
     let mut url =
-        |key, url: &Option<Url>| Some(open_url(&["packages", key], url.as_ref()?, report));
+        |key, url: &Option<Url>| Some(url_without_login(&["packages", key], url.as_ref()?, report));
     Installation {
         proxy: url("proxy", &table.proxy),
         mirror: url("mirror", &table.mirror),
@@ -129,20 +129,20 @@ fn refuse_in_sandbox(context: &mut Context<'_, '_>) {
         if context.report.has(path) {
             context.report.key(
                 path,
-                "a sandbox gets its packages and its Slurm only from its provider's `mirror`",
-                "move this into the environment that uses SSH, like `[env.production]`",
+                "a sandbox gets its packages and Slurm only from the provider's `mirror`",
+                "move the key to the environment that uses SSH, like `[env.production]`",
             );
         }
     }
 }
 
-/// A URL that plans may show and that every user may read, without a last `/`.
-fn open_url(path: &[&str], url: &str, report: &mut Report<'_>) -> String {
+/// Refuses a URL with a login, since plans show it and every user can read it. Removes a trailing `/`.
+fn url_without_login(path: &[&str], url: &str, report: &mut Report<'_>) -> String {
     if url.split('/').nth(2).is_some_and(|host| host.contains('@')) {
         report.key(
             path,
-            "this URL holds a login, which every user could read",
-            "leave it out, and keep the login in the package manager's own files on each machine",
+            "the URL contains a login, which every user could read",
+            "remove the login, and keep it in the package manager's own files on each machine",
         );
     }
     url.trim_end_matches('/').to_owned()

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Context, open_url};
+use super::{Context, url_without_login};
 use crate::Os;
 use crate::read::{List, table};
 use crate::report::Mistake;
-use crate::values::{Url, only, string_type};
+use crate::values::{Url, check_chars, string_type};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Repository {
@@ -16,14 +16,14 @@ pub struct Repository {
     pub suite: Option<String>,
     pub components: Vec<String>,
     pub key: RepositoryKey,
-    /// The systems that it serves; with none, all.
+    /// The operating systems that use the repository. Empty means all.
     pub systems: Vec<Os>,
 }
 
-/// What its packages must be signed with.
+/// The key that must have signed a repository's packages.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RepositoryKey {
-    /// Any that the machine trusts already.
+    /// Any key that the machine already trusts.
     System,
     Armored(Arc<[u8]>),
     Unsigned,
@@ -52,10 +52,10 @@ string_type! {
     /// Letters, digits and `-_./`, starting and ending with a letter or digit.
     ArchivePart, |text| {
         let help = "write one name, like \"bookworm\" or \"main\"";
-        only("this name", text, |c| c.is_ascii_alphanumeric() || "-_./".contains(c), help)?;
+        check_chars("a suite or component", text, |c| c.is_ascii_alphanumeric() || "-_./".contains(c), help)?;
         match text.starts_with(char::is_alphanumeric) && text.ends_with(char::is_alphanumeric) {
             true => Ok(text.to_owned()),
-            false => Err(Mistake::new("this name must start and end with a letter or a digit", help)),
+            false => Err(Mistake::new("a suite or component must start and end with a letter or a digit", help)),
         }
     }
 }
@@ -75,7 +75,7 @@ fn repository(
     let (at, report) = (["repositories", name], &mut *context.report);
     let at_key = ["repositories", name, "key"];
     if table.url.is_none() {
-        report.missing(&at, "url", "say where the repository is");
+        report.missing(&at, "url", "add the repository's URL");
     }
     if table.suite.is_none() && !table.components.is_empty() {
         report.missing(&at, "suite", "name the suite that has these components");
@@ -84,7 +84,7 @@ fn repository(
         (None, Some(false)) => RepositoryKey::Unsigned,
         (None, _) => RepositoryKey::System,
         (Some(_), Some(false)) => {
-            let message = "`key` and `signed = false` can't both be given";
+            let message = "`key` and `signed = false` can't both be set";
             report.key(&at_key, message, "remove one of them");
             return None;
         }
@@ -94,15 +94,19 @@ fn repository(
             if !text.contains("-----BEGIN PGP PUBLIC KEY BLOCK-----")
                 || text.contains("PRIVATE KEY")
             {
-                let message = "this file does not hold just a public key, as text";
-                report.value(&at_key, message, "make it with `gpg --export --armor`");
+                let message = "the file must contain only an ASCII-armored public key";
+                report.value(
+                    &at_key,
+                    message,
+                    "export the key with `gpg --export --armor`",
+                );
             }
             RepositoryKey::Armored(bytes)
         }
     };
     Some(Repository {
         name: name.into(),
-        url: open_url(&["repositories", name, "url"], table.url.as_ref()?, report),
+        url: url_without_login(&["repositories", name, "url"], table.url.as_ref()?, report),
         suite: table.suite.as_deref().map(String::from),
         components: match table.components.is_empty() {
             true => vec!["main".into()],

@@ -56,24 +56,24 @@ fn mistakes_point_at_their_lines() {
     for (more, words) in [
         (
             "[packages]\nproxy = 'http://me:pw@example.org' #!!".into(),
-            "holds a login",
+            "contains a login",
         ),
         (
             "[packages.versions]\ntree = '2.*' #!!".into(),
-            "can't hold `*`",
+            "can't contain `*`",
         ),
         (
             "[packages.versions]\nslurmd = '24.11' #!!".into(),
             "in `[install]`",
         ),
         ("[repositories.site] #!!".into(), "has no `url`"),
-        (repository("suite = 'a b' #!!"), "can't hold a space"),
-        (repository("key = 'Cargo.toml' #!!"), "a public key"),
+        (repository("suite = 'a b' #!!"), "can't contain a space"),
+        (repository("key = 'Cargo.toml' #!!"), "armored public key"),
         (repository("signed = false\nkey = 'k' #!!"), "can't both"),
         ("[install] #!!\nfrom = 'schedmd'".into(), "has no `version`"),
-        ("[install]\nversion = '21.08' #!!".into(), "from 22.05 on"),
+        ("[install]\nversion = '21.08' #!!".into(), "22.05 or later"),
         ("[install]\ntarball = 'x' #!!".into(), "only for a build"),
-        (build("version = '24.11' #!!"), "whole version"),
+        (build("version = '24.11' #!!"), "full version"),
         (
             source("version = '24.11.5'\ntarball = 'absent' #!!"),
             "there is no file",
@@ -83,7 +83,7 @@ fn mistakes_point_at_their_lines() {
             "not an http",
         ),
         (configure("--prefix=/usr"), "chooses the folders"),
-        (configure("CFLAGS=$(id)"), "can't hold `$`"),
+        (configure("CFLAGS=$(id)"), "can't contain `$`"),
     ] {
         refused_alone(&format!("{SITE}{more}"), words);
     }

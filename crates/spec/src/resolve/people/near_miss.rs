@@ -1,8 +1,8 @@
-//! Tells a misspelling of a declared name from a new name, in the lists that may imply one.
+//! Detects a typo of a declared name, in the lists where an unknown name would create a new group or account.
 
 use crate::report::{Report, did_you_mean, quoted};
 
-/// Reports `name`, which the list at `path` implies, if it looks like a slip for a declared one.
+/// Reports `name`, from the list at `path`, if it looks like a typo of a declared name.
 pub fn check<'d>(
     [noun, table]: [&str; 2],
     path: &[&str],
@@ -10,7 +10,7 @@ pub fn check<'d>(
     mut declared: impl Iterator<Item = &'d str>,
     report: &mut Report<'_>,
 ) {
-    if let Some(meant) = declared.find(|meant| is_slip(name.as_bytes(), meant.as_bytes())) {
+    if let Some(meant) = declared.find(|meant| is_typo(name.as_bytes(), meant.as_bytes())) {
         let header = quoted(&format!("[{table}.{name}]"));
         let message = format!("the {noun} {} is not declared", quoted(name));
         let help = format!("{} If not, declare it as {header}", did_you_mean(meant));
@@ -18,9 +18,9 @@ pub fn check<'d>(
     }
 }
 
-/// One slip of the fingers. Sites number and letter their names (`lab1`, `team-b`), and short names
-/// are often one letter apart, so those differences don't count.
-fn is_slip(name: &[u8], meant: &[u8]) -> bool {
+/// Whether the names differ by one typo. Sites number and letter their names (`lab1`, `team-b`), and short names are
+/// often one letter apart, so those differences don't count.
+fn is_typo(name: &[u8], meant: &[u8]) -> bool {
     if name.len().abs_diff(meant.len()) > 1 {
         return false;
     }
