@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 use crate::draft::Draft;
 use crate::inventory::{Inventory, Owner, Variable};
 use crate::lines::{Conf, Line};
-use crate::site::{self, Known};
+use crate::site::{self, InventoryHosts};
 use crate::{Error, Imported, Result, yaml};
 
-/// How many bytes all templates together may come to.
+/// The limit on the total size of all expanded templates, in bytes.
 const BUDGET: usize = 2 * spec::MAX_FILE_BYTES;
 const READ: [&str; 12] = [
     "slurm_config",
@@ -27,7 +27,7 @@ const READ: [&str; 12] = [
     "slurm_cluster_name",
     "slurm_acct_gather_config",
 ];
-const OF_SSH: [&str; 4] = [
+const SSH_VARIABLES: [&str; 4] = [
     "ansible_host",
     "ansible_ssh_host",
     "ansible_user",
@@ -40,13 +40,8 @@ pub fn ansible(path: &Path) -> Result<Imported> {
     let mut role = Role::new(&inventory, &mut draft);
     let mut slurm = role.lines("slurm_config", "", &mut draft);
     if let Some((place, name)) = role.text("slurm_cluster_name", &mut draft) {
-        slurm.insert(
-            0,
-            Line {
-                place,
-                pairs: vec![("ClusterName".into(), name)],
-            },
-        );
+        let pairs = vec![("ClusterName".into(), name)];
+        slurm.insert(0, Line { place, pairs });
     }
     for (name, opener) in [
         ("slurm_nodes", "NodeName"),
@@ -65,13 +60,13 @@ pub fn ansible(path: &Path) -> Result<Imported> {
         gres: role.lines("slurm_gres_config", "", &mut draft),
         topology: role.lines("slurm_topology_config", "SwitchName", &mut draft),
     };
-    let mut known = Known {
+    let mut known = InventoryHosts {
         controllers: role.hosts_with("controller", "slurmservers", &inventory),
         accounting: role
             .hosts_with("dbd", "slurmdbdservers", &inventory)
             .into_iter()
             .next(),
-        ..Known::default()
+        ..InventoryHosts::default()
     };
     if let Some((_, host)) = role.text("slurm_controller_host", &mut draft) {
         known.controllers = vec![host];
@@ -109,7 +104,7 @@ pub fn ansible(path: &Path) -> Result<Imported> {
 struct Role<'a> {
     /// For each name, the variable that takes precedence.
     chosen: BTreeMap<&'a str, &'a Variable>,
-    /// What a template can name.
+    /// The variables that a template can refer to.
     scope: Value,
     budget: usize,
 }
@@ -130,7 +125,7 @@ impl<'a> Role<'a> {
             if let Owner::Host(host) = owner {
                 hosts.entry(host).or_insert(json!({}))[name] = value.clone();
             }
-            let is_read = READ.contains(&name.as_str()) || OF_SSH.contains(&name.as_str());
+            let is_read = READ.contains(&name.as_str()) || SSH_VARIABLES.contains(&name.as_str());
             let is_per_host =
                 name == "slurm_roles" || name.starts_with("ansible") && name.ends_with("_host");
             let earlier = chosen
@@ -139,7 +134,9 @@ impl<'a> Role<'a> {
             if let Some(earlier) = earlier.filter(|_| is_read && !is_per_host) {
                 draft.remark(
                     &earlier.file,
-                    format!("`{name}` differs among hosts; that of {file} is taken for all"),
+                    format!(
+                        "`{name}` differs among hosts; the value in {file} is used for all hosts"
+                    ),
                 );
             }
             if !is_read && said.insert((file, name)) {
@@ -147,14 +144,12 @@ impl<'a> Role<'a> {
             }
         }
         for (file, names) in others {
-            names.chunks(8).for_each(|names| {
-                draft.remark(file, format!("not carried over: {}", names.join(", ")))
-            });
+            draft.remark_list(file, "not carried over", names);
         }
         for file in &inventory.locked {
             draft.remark(
                 &file.display().to_string(),
-                "this file is not read: it is in Ansible's vault",
+                "this file was not read, because it is encrypted with Ansible Vault",
             );
         }
         let mut scope = Value::from_iter(
@@ -192,7 +187,7 @@ impl<'a> Role<'a> {
         if text.is_none() {
             draft.remark(
                 place,
-                format!("`{key}` is left out: only Ansible can work out its value"),
+                format!("`{key}` is left out: only Ansible can evaluate its value"),
             );
         }
         text
@@ -203,7 +198,8 @@ impl<'a> Role<'a> {
         Some((file.clone(), self.word(value, file, name, draft)?))
     }
 
-    /// A table gives a line for each key, and a list a line for each table. `opener` is what its `name` is to Slurm.
+    /// A mapping gives a line for each key, and a list gives a line for each item. `opener` is the Slurm key, such as
+    /// `NodeName`, that an item's `name` becomes.
     fn lines(&mut self, name: &str, opener: &str, draft: &mut Draft) -> Vec<Line> {
         let Some(Variable { file, value, .. }) = self.chosen.get(name).copied() else {
             return Vec::new();
@@ -237,7 +233,7 @@ impl<'a> Role<'a> {
             }
             _ => draft.remark(
                 file,
-                format!("`{name}` is left out: only Ansible can work out its value"),
+                format!("`{name}` is left out: only Ansible can evaluate its value"),
             ),
         }
         let mut lines = Vec::new();
@@ -255,35 +251,31 @@ impl<'a> Role<'a> {
             let line = Line { place, pairs };
             match opener.is_empty() || line.opens(opener).is_some() {
                 true => lines.push(line),
-                false => draft.remark(&line.place, "this entry is left out: it has no name"),
+                false => draft.remark(&line.place, "this entry is left out: it has no `name`"),
             }
         }
         lines
     }
 
-    /// Why a list that no cluster can do without gave nothing.
+    /// The error for a required list that is missing or could not be evaluated.
     fn unusable(&self, name: &str, inventory: &Path) -> Error {
-        match self.chosen.get(name) {
-            None => Error::at(
-                inventory.display(),
-                format!("the inventory does not set `{name}`"),
-            ),
-            Some(variable) => Error::at(
-                &variable.file,
-                format!(
-                    "can't work out `{name}`: write it as a list of tables, each with a `name`, with no filters, facts or quotes around it"
-                ),
-            ),
-        }
+        let Some(variable) = self.chosen.get(name) else {
+            let cause = format!(
+                "the inventory does not set `{name}`; import the inventory or variables file that does"
+            );
+            return Error::at(inventory.display(), cause);
+        };
+        let help = "write a list of mappings, each with a `name`, without filters, facts or enclosing quotes";
+        Error::at(&variable.file, format!("can't evaluate `{name}`; {help}"))
     }
 
-    /// By the role's group, or by `slurm_roles`.
+    /// The hosts in the role's inventory group, and those that have the role in `slurm_roles`.
     fn hosts_with(&self, role: &str, group: &str, inventory: &Inventory) -> Vec<String> {
         let mut hosts = inventory.members(group);
-        let has_it = |variable: &&Variable| {
+        let is_match = |variable: &&Variable| {
             variable.name == "slurm_roles" && yaml::items(&variable.value).any(|item| item == role)
         };
-        for variable in inventory.variables.iter().filter(has_it) {
+        for variable in inventory.variables.iter().filter(is_match) {
             match &variable.owner {
                 Owner::All => hosts.extend(inventory.members("all")),
                 Owner::Group(group) => hosts.extend(inventory.members(group)),

@@ -6,29 +6,26 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use crate::draft::Draft;
-use crate::{Error, Imported, Result, plain_name, site, yaml};
+use crate::{Error, Imported, Result, site, valid_name, yaml};
 
 const PROVIDER: [&str; 2] = ["providers", "google"];
 const SLURM: &str = "schedmd-slurm-gcp-v6-";
 
-/// One module's settings, each taken out as it is carried over.
+/// One module's settings. Each is removed when it is converted, so the rest can be listed as left out.
 struct Module<'a> {
     id: &'a str,
     kind: &'a str,
     uses: Vec<&'a str>,
     place: String,
     settings: Map<String, Value>,
-    /// They stand for the settings that a module leaves out.
+    /// The blueprint's `vars`, which are the defaults for a module's settings.
     globals: &'a Value,
     asked: HashSet<String>,
 }
 
 pub fn blueprint(path: &Path) -> Result<Imported> {
-    let (document, whole, mut draft) = (
-        yaml::load(path)?,
-        path.display().to_string(),
-        Draft::default(),
-    );
+    let (document, whole) = (yaml::load(path)?, path.display().to_string());
+    let mut draft = Draft::default();
     let mut budget = spec::MAX_FILE_BYTES;
     let mut expand = |table: &Value, place: &str, draft: &mut Draft| -> Map<String, Value> {
         let look_up =
@@ -46,7 +43,7 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
                 if value.is_none() {
                     draft.remark(
                         place,
-                        format!("`{key}` is left out: only Cluster Toolkit can work out its value"),
+                        format!("`{key}` is left out: only Cluster Toolkit can evaluate its value"),
                     );
                 }
                 Some((key.clone(), value?))
@@ -64,21 +61,11 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
     {
         let id = module["id"]
             .as_str()
-            .ok_or_else(|| Error::at(&whole, "a module has no `id`"))?;
-        let source = module["source"]
-            .as_str()
-            .unwrap_or_default()
-            .split('?')
-            .next()
-            .unwrap_or_default();
-        let (kind, place) = (
-            source
-                .trim_end_matches('/')
-                .rsplit('/')
-                .next()
-                .unwrap_or_default(),
-            format!("{whole}: {id}"),
-        );
+            .ok_or_else(|| Error::at(&whole, "a module has no `id`; add one"))?;
+        let source = module["source"].as_str().unwrap_or_default();
+        let source = source.split('?').next().unwrap_or_default();
+        let kind = source.trim_end_matches('/').rsplit('/').next();
+        let (kind, place) = (kind.unwrap_or_default(), format!("{whole}: {id}"));
         let settings = expand(&module["settings"], &place, &mut draft);
         let uses = yaml::items(&module["use"])
             .filter_map(Value::as_str)
@@ -93,26 +80,15 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
             asked: HashSet::new(),
         });
     }
-    if modules
-        .iter()
-        .filter(|module| module.kind == "controller")
-        .count()
-        != 1
-    {
-        return Err(Error::at(
-            whole,
-            format!("the blueprint needs exactly one module {SLURM}controller"),
-        ));
+    let controllers = modules.iter().filter(|module| module.kind == "controller");
+    if controllers.count() != 1 {
+        let cause = format!("the blueprint needs exactly one module {SLURM}controller");
+        return Err(Error::at(whole, cause));
     }
-
     // In the order of a cluster file.
     let order = ["controller", "login", "nodeset", "partition"];
-    modules.sort_by_key(|module| {
-        order
-            .iter()
-            .position(|kind| *kind == module.kind)
-            .unwrap_or(order.len())
-    });
+    let rank = |module: &Module<'_>| order.iter().position(|kind| *kind == module.kind);
+    modules.sort_by_key(|module| rank(module).unwrap_or(order.len()));
     let mut nodesets = HashMap::new();
     for module in &mut modules {
         match module.kind {
@@ -124,36 +100,21 @@ pub fn blueprint(path: &Path) -> Result<Imported> {
             "pre-existing-vpc" => module.network(&mut draft),
             "filestore" | "nfs-server" | "pre-existing-network-storage" => module.share(&mut draft),
             kind => {
-                draft.remark(&module.place, format!("this module, {kind}, is left out"));
+                draft.remark(
+                    &module.place,
+                    format!("this module is left out: slurmyard has no equivalent of {kind}"),
+                );
                 continue;
             }
         }
-        if !module.settings.is_empty() {
-            let left = Vec::from_iter(module.settings.keys().map(String::as_str));
-            left.chunks(8).for_each(|left| {
-                draft.remark(
-                    &module.place,
-                    format!("not carried over: {}", left.join(", ")),
-                )
-            });
-        }
+        let left = module.settings.keys().map(String::as_str);
+        draft.remark_list(&module.place, "not carried over", left);
     }
     let is_unused = |key: &&String| modules.iter().all(|module| !module.asked.contains(*key));
-    let unused = Vec::from_iter(
-        yaml::fields(&globals)
-            .map(|entry| entry.0)
-            .filter(is_unused)
-            .map(String::as_str),
-    );
-    for unused in unused.chunks(8) {
-        draft.remark(
-            &format!("{whole}: vars"),
-            format!(
-                "carried over only where a setting names them: {}",
-                unused.join(", ")
-            ),
-        );
-    }
+    let names = yaml::fields(&globals).map(|entry| entry.0);
+    let unused = names.filter(is_unused).map(String::as_str);
+    let label = "carried over only where a setting refers to them";
+    draft.remark_list(&format!("{whole}: vars"), label, unused);
     if document.get("terraform_backend_defaults").is_some() {
         draft.remark(
             &whole,
@@ -180,12 +141,12 @@ impl Module<'_> {
             Ok(value) => drop(draft.table(table, &self.place).set(key, value, &self.place)),
             Err(_) => draft.remark(
                 &self.place,
-                format!("`{key}` is left out: it has an empty value"),
+                format!("`{key}` is left out: its value is empty"),
             ),
         }
     }
 
-    /// Each pair is their name and ours.
+    /// Each pair is the blueprint's name for a setting, and the cluster file's.
     fn copy(&mut self, table: &[&str], keys: &[(&str, &str)], draft: &mut Draft) {
         for (theirs, ours) in keys {
             if let Some(value) = self.take(theirs) {
@@ -214,7 +175,8 @@ impl Module<'_> {
             self.set(table, "boot_disk_size", &format!("{size}GiB").into(), draft);
         }
         if self.take("instance_image").is_some() {
-            draft.remark(&self.place, "`instance_image` is left out: it has Slurm-GCP in it, and slurmyard starts from a stock image");
+            let text = "`instance_image` is left out: slurmyard starts from a stock image, without Slurm-GCP";
+            draft.remark(&self.place, text);
         }
     }
 
@@ -228,14 +190,8 @@ impl Module<'_> {
 
     fn controller(&mut self, draft: &mut Draft) {
         let deployment = self.text("deployment_name");
-        site::name_cluster(
-            &self
-                .text("slurm_cluster_name")
-                .or(deployment)
-                .unwrap_or("cluster".into()),
-            &self.place,
-            draft,
-        );
+        let name = self.text("slurm_cluster_name").or(deployment);
+        site::name_cluster(&name.unwrap_or_default(), &self.place, draft);
         self.set(&PROVIDER, "kind", &"gce".into(), draft);
         for (theirs, ours, stand_in) in [
             ("project_id", "project", "my-project"),
@@ -244,7 +200,7 @@ impl Module<'_> {
             let value = self.take(theirs).unwrap_or_else(|| {
                 draft.remark(
                     &self.place,
-                    format!("`{theirs}` is not set, so the file has {stand_in}"),
+                    format!("`{theirs}` is not set; replace the placeholder {stand_in} in the cluster file"),
                 );
                 stand_in.into()
             });
@@ -281,7 +237,7 @@ impl Module<'_> {
             match is_fleets {
                 true => draft.remark(
                     &self.place,
-                    format!("`{key}` is left out: the daemon starts and stops nodes its own way"),
+                    format!("`{key}` is left out: slurmyard's daemon starts and stops the nodes"),
                 ),
                 false => self.set(
                     &["slurm", "conf"],
@@ -294,7 +250,7 @@ impl Module<'_> {
     }
 
     fn login(&mut self, draft: &mut Draft) {
-        let name = plain_name(&self.text("name_prefix").unwrap_or(self.id.into()));
+        let name = valid_name(&self.text("name_prefix").unwrap_or(self.id.into()));
         let count = self
             .take("num_instances")
             .and_then(|count| count.as_u64())
@@ -303,7 +259,10 @@ impl Module<'_> {
             self.set(&PROVIDER, "access", &"public".into(), draft);
         }
         if count > 100 {
-            draft.remark(&self.place, "only 100 of its hosts are carried over");
+            draft.remark(
+                &self.place,
+                "only the first 100 login hosts are carried over",
+            );
         }
         let settings = self.settings.clone();
         for number in 1..=count.min(100) {
@@ -322,7 +281,7 @@ impl Module<'_> {
     }
 
     fn nodeset(&mut self, draft: &mut Draft) -> String {
-        let name = plain_name(&self.text("name").unwrap_or(self.id.replace("_nodeset", "")));
+        let name = valid_name(&self.text("name").unwrap_or(self.id.replace("_nodeset", "")));
         let table = ["nodesets", &name];
         for (theirs, ours, usual) in [
             ("node_count_static", "static", 0),
@@ -384,7 +343,8 @@ impl Module<'_> {
         self.copy(&table, &[("is_default", "default")], draft);
         if self.take("exclusive") != Some(false.into()) {
             self.set(&table, "exclusive", &true.into(), draft);
-            draft.remark(&self.place, "a job still gets whole nodes, but their VMs stay for the next job until `idle_timeout`");
+            let text = "jobs still get whole nodes, but each VM is kept for the next job until `idle_timeout`";
+            draft.remark(&self.place, text);
         }
         for (theirs, ours) in [
             ("suspend_time", "idle_timeout"),
@@ -420,7 +380,7 @@ impl Module<'_> {
             .or(self.text("local_mounts"))
             .unwrap_or(usual.unwrap_or("/mnt").into());
         for path in paths.split(',') {
-            let table = ["shares", &plain_name(path.trim_matches('/'))];
+            let table = ["shares", &valid_name(path.trim_matches('/'))];
             self.set(&table, "path", &path.into(), draft);
             if is_theirs {
                 let [server, folder] =
@@ -437,7 +397,9 @@ impl Module<'_> {
                     draft,
                 );
             } else {
-                draft.remark(&self.place, format!("{path} is served by the controller, and starts empty; to keep today's data, give the share its `source`"));
+                let help = "to keep the existing data, set the share's `source`";
+                let text = format!("{path} becomes an empty share on the controller; {help}");
+                draft.remark(&self.place, text);
             }
         }
     }

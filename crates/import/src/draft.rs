@@ -5,12 +5,15 @@ use std::path::Path;
 
 use toml::Value;
 
-use crate::{Error, Imported, Remark, Result, harmless};
+use crate::{Error, Imported, Remark, Result, printable};
 
 /// `check` shows a hundred mistakes at a time.
-const MOST_ROUNDS: usize = 30;
-/// Without one of these, its table means nothing.
-const VITAL: [&str; 6] = ["names", "nodesets", "roles", "path", "source", "run"];
+const MAX_ROUNDS: usize = 30;
+/// A table that loses one of these keys is dropped whole.
+const REQUIRED_KEYS: [&str; 6] = ["names", "nodesets", "roles", "path", "source", "run"];
+
+/// The index of a table, and of an entry unless the table's header is meant.
+type Origin = (usize, Option<usize>);
 
 #[derive(Default)]
 pub struct Draft {
@@ -78,15 +81,27 @@ impl Draft {
 
     pub fn remark(&mut self, place: &str, text: impl AsRef<str>) {
         self.remarks.push(Remark {
-            place: harmless(place),
-            text: harmless(text.as_ref()),
+            place: printable(place),
+            text: printable(text.as_ref()),
         });
     }
 
-    /// Takes out what `check` refuses, until it passes.
+    /// Lists the names after a label, eight to a remark.
+    pub fn remark_list<'n>(
+        &mut self,
+        place: &str,
+        label: &str,
+        names: impl IntoIterator<Item = &'n str>,
+    ) {
+        for names in Vec::from_iter(names).chunks(8) {
+            self.remark(place, format!("{label}: {}", names.join(", ")));
+        }
+    }
+
+    /// Removes whatever `check` rejects, until the draft passes.
     pub fn finish(mut self, source: &Path) -> Result<Imported> {
-        let mut why = String::from("too much of it is refused");
-        for _ in 0..MOST_ROUNDS {
+        let mut why = String::from("`check` rejects too many of its settings");
+        for _ in 0..MAX_ROUNDS {
             let (text, origins) = self.render();
             let Err(problems) = spec::parse(&text, Path::new("cluster.toml"), None) else {
                 return Ok(self.with_remarks(&text));
@@ -101,36 +116,33 @@ impl Draft {
                     refused.entry(origin).or_insert(problem.message.as_str());
                 }
             }
-            if !self.take_out(&refused) {
+            if !self.remove_rejected(&refused) {
                 break;
             }
         }
-        let first = self
-            .remarks
-            .last()
-            .map(|remark| format!("; {}: {}", remark.place, remark.text));
+        let last = self.remarks.last();
+        let last = last.map(|remark| format!("; {}: {}", remark.place, remark.text));
+        let cause = format!("can't convert this to a valid cluster file: {why}");
         Err(Error::at(
             source.display(),
-            format!(
-                "no cluster can be made of it: {why}{}",
-                first.unwrap_or_default()
-            ),
+            cause + &last.unwrap_or_default(),
         ))
     }
 
-    /// Says whether anything went. The keys are a table's index, and an entry's unless the header is meant.
-    fn take_out(&mut self, refused: &BTreeMap<(usize, Option<usize>), &str>) -> bool {
+    /// Returns whether anything was removed.
+    fn remove_rejected(&mut self, refused: &BTreeMap<Origin, &str>) -> bool {
         let (mut gone, mut remarks) = (Vec::new(), Vec::new());
         for (&(table, entry), why) in refused.iter().rev() {
             let table = &mut self.tables[table];
-            let entry = entry.filter(|index| !VITAL.contains(&table.entries[*index].key.as_str()));
+            let entry =
+                entry.filter(|index| !REQUIRED_KEYS.contains(&table.entries[*index].key.as_str()));
             match entry {
                 _ if table.path == ["cluster"] => {}
                 Some(index) => {
                     let Entry { key, place, .. } = table.entries.remove(index);
                     // The reason may quote the value.
                     let why = if key.to_lowercase().contains("pass") {
-                        "slurmyard keeps passwords its own way"
+                        "slurmyard manages passwords itself"
                     } else {
                         why
                     };
@@ -157,9 +169,8 @@ impl Draft {
         !remarks.is_empty()
     }
 
-    /// With the origin of each line.
-    #[allow(clippy::type_complexity)]
-    fn render(&self) -> (String, Vec<Option<(usize, Option<usize>)>>) {
+    /// The file's text, and the origin of each of its lines.
+    fn render(&self) -> (String, Vec<Option<Origin>>) {
         let (mut text, mut origins) = (String::new(), Vec::new());
         for (index, table) in self
             .tables
@@ -183,7 +194,7 @@ impl Draft {
         self.remarks
             .retain(|remark| seen.insert((remark.place.clone(), remark.text.clone())));
         let mut file = String::from(
-            "# Made by `slurmyard import`. Where it is silent, slurmyard's defaults hold: see `slurmyard render`.\n",
+            "# Made by `slurmyard import`. Other settings have slurmyard's defaults: see `slurmyard render`.\n",
         );
         if !self.remarks.is_empty() {
             file += "#\n# Left out or changed:\n";
@@ -199,17 +210,14 @@ impl Draft {
 }
 
 fn bare(key: &str) -> String {
-    match !key.is_empty()
-        && key
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-    {
+    let is_bare = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    match !key.is_empty() && key.chars().all(is_bare) {
         true => key.into(),
-        false => Value::from(harmless(key)).to_string(),
+        false => Value::from(printable(key)).to_string(),
     }
 }
 
-/// A number if the text is one, and nothing is lost by that.
+/// A number if the text round-trips as one, and text otherwise.
 pub fn number_or_text(text: &str) -> Value {
     let number = text
         .parse::<i64>()

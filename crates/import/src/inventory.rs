@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::{Error, Result, read, yaml};
 
-const USUAL_NAMES: [&str; 8] = [
+const DEFAULT_NAMES: [&str; 8] = [
     "hosts",
     "hosts.ini",
     "hosts.yml",
@@ -17,16 +17,16 @@ const USUAL_NAMES: [&str; 8] = [
     "inventory.yml",
     "inventory.yaml",
 ];
-const MOST_HOSTS: usize = 100_000;
-const LONGEST_PATTERN: usize = 300;
+const MAX_HOSTS: usize = 100_000;
+const MAX_PATTERN_LENGTH: usize = 300;
 
 #[derive(Default)]
 pub struct Inventory {
     hosts: BTreeMap<String, Vec<String>>,
     children: BTreeMap<String, BTreeSet<String>>,
-    /// Each with its group or host, and its file, in the order read.
+    /// In the order in which they were read.
     pub variables: Vec<Variable>,
-    /// Files that only Ansible's vault can open.
+    /// The files that are encrypted with Ansible Vault.
     pub locked: Vec<PathBuf>,
 }
 
@@ -59,7 +59,7 @@ impl Inventory {
         let (folder, file) = match path.is_dir() {
             true => (
                 path,
-                USUAL_NAMES
+                DEFAULT_NAMES
                     .iter()
                     .map(|name| path.join(name))
                     .find(|path| path.is_file()),
@@ -130,9 +130,9 @@ impl Inventory {
         file: &Path,
     ) -> std::result::Result<(), String> {
         let names = expand(pattern).map_err(|why| format!("{pattern}: {why}"))?;
-        if self.hosts.values().map(Vec::len).sum::<usize>() + self.variables.len() > 10 * MOST_HOSTS
+        if self.hosts.values().map(Vec::len).sum::<usize>() + self.variables.len() > 10 * MAX_HOSTS
         {
-            return Err("the inventory has over a million entries".into());
+            return Err("the inventory has over a million entries; import a smaller one".into());
         }
         names
             .iter()
@@ -178,16 +178,20 @@ impl Inventory {
             } else if let Some(header) = line.strip_prefix('[') {
                 let (header, _) = header
                     .split_once(']')
-                    .ok_or_else(|| wrong("the `[` is never closed"))?;
+                    .ok_or_else(|| wrong("the section's `[` is never closed"))?;
                 (name, kind) = header.split_once(':').unwrap_or((header, ""));
                 continue;
             }
-            let words = words(line);
+            if kind == "vars" {
+                self.add(&group(name), &Map::from_iter([pair(line)?]).into(), file);
+                continue;
+            }
+            // Ansible splits these lines as a shell does.
+            let words = shlex::split(line).ok_or_else(|| wrong("a quote is never closed"))?;
             let Some((first, rest)) = words.split_first() else {
                 continue;
             };
             match kind {
-                "vars" => self.add(&group(name), &Map::from_iter([pair(line)?]).into(), file),
                 "children" => self
                     .children
                     .entry(name.into())
@@ -201,11 +205,7 @@ impl Inventory {
                     self.add_hosts(name, first, &variables.into(), file)
                         .map_err(|why| wrong(&why))?;
                 }
-                _ => {
-                    return Err(wrong(
-                        "its section is neither hosts, `:vars` nor `:children`",
-                    ));
-                }
+                _ => return Err(wrong("a section's suffix must be `:vars` or `:children`")),
             }
         }
         Ok(())
@@ -220,7 +220,7 @@ impl Inventory {
             .collect()
     }
 
-    /// With its children's, each once.
+    /// The hosts of a group and of its children, each once.
     pub fn members(&self, group: &str) -> Vec<&str> {
         let (mut groups, mut done, mut seen) = (vec![group], 0, BTreeSet::from([group]));
         if group == "all" {
@@ -264,10 +264,10 @@ fn listing(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The names in `r[a:c]n[01:20]:2222`, less the port.
+/// The host names in a pattern such as `r[a:c]n[01:20]:2222`, without the port.
 fn expand(pattern: &str) -> std::result::Result<Vec<String>, &'static str> {
-    if pattern.len() > LONGEST_PATTERN {
-        return Err("it is too long for a name");
+    if pattern.len() > MAX_PATTERN_LENGTH {
+        return Err("the host pattern is over 300 characters");
     }
     let port = pattern
         .rsplit_once(':')
@@ -277,8 +277,8 @@ fn expand(pattern: &str) -> std::result::Result<Vec<String>, &'static str> {
         let (inside, after) = later.split_once(']').ok_or("the `[` is never closed")?;
         let items =
             range(inside).ok_or("expected a range such as `[01:16]`, `[a:f]` or `[1:9:2]`")?;
-        if names.len().saturating_mul(items.len()) > MOST_HOSTS {
-            return Err("it has too many hosts");
+        if names.len().saturating_mul(items.len()) > MAX_HOSTS {
+            return Err("the host pattern expands to over 100000 hosts");
         }
         let longer = |name| {
             items
@@ -290,7 +290,7 @@ fn expand(pattern: &str) -> std::result::Result<Vec<String>, &'static str> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-/// Of `FIRST:LAST` or `FIRST:LAST:STEP`. It ends soon after there are too many.
+/// Expands `FIRST:LAST` or `FIRST:LAST:STEP`. Stops just past the limit on hosts.
 fn range(text: &str) -> Option<Vec<String>> {
     let (first, last, step) = match Vec::from_iter(text.split(':'))[..] {
         [first, last] => (first, last, 1),
@@ -305,28 +305,11 @@ fn range(text: &str) -> Option<Vec<String>> {
         }
         None => {
             let numbers = format!("0{first}").parse::<u64>().ok()?..=last.parse().ok()?;
-            let numbers = numbers.step_by(step).take(MOST_HOSTS + 1);
+            let numbers = numbers.step_by(step).take(MAX_HOSTS + 1);
             Vec::from_iter(numbers.map(|number| format!("{number:0width$}", width = first.len())))
         }
     };
     Some(items).filter(|items| !items.is_empty())
-}
-
-/// Split at spaces outside quotes, up to a comment.
-fn words(line: &str) -> Vec<String> {
-    let (mut all, mut word, mut quote) = (Vec::new(), String::new(), None);
-    for character in line.chars().chain([' ']) {
-        match (character, quote) {
-            ('#', None) if word.is_empty() => break,
-            ('"' | '\'', None) => quote = Some(character),
-            (_, Some(open)) if open == character => quote = None,
-            (' ' | '\t', None) => {
-                all.extend(Some(std::mem::take(&mut word)).filter(|word| !word.is_empty()))
-            }
-            _ => word.push(character),
-        }
-    }
-    all
 }
 
 #[cfg(test)]

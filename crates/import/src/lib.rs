@@ -39,7 +39,7 @@ pub struct Remark {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {}", harmless(.place), harmless(.cause))]
+#[error("{}: {}", printable(.place), printable(.cause))]
 pub struct Error {
     pub place: String,
     pub cause: String,
@@ -62,13 +62,13 @@ fn read(path: &Path) -> Result<String> {
 }
 
 /// One short line, fit for a terminal or a comment.
-fn harmless(text: &str) -> String {
+fn printable(text: &str) -> String {
     let visible = |c: char| if c.is_control() { '\u{fffd}' } else { c };
     text.chars().take(400).map(visible).collect()
 }
 
-/// As a host or a cluster may be named.
-fn plain_name(name: &str) -> String {
+/// The name with only the characters that a host or a cluster name may have.
+fn valid_name(name: &str) -> String {
     name.to_ascii_lowercase()
         .replace(|c: char| !c.is_ascii_alphanumeric(), "-")
 }

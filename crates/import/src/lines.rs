@@ -19,7 +19,7 @@ pub struct Line {
 }
 
 impl Line {
-    /// Its first key's value, if that is this key.
+    /// The value of the line's first key, if that key is `key`.
     pub fn opens(&self, key: &str) -> Option<&str> {
         let (first, value) = self.pairs.first()?;
         first.eq_ignore_ascii_case(key).then_some(value)
@@ -30,14 +30,18 @@ impl Line {
         Some(&pairs.find(|(own, _)| own.eq_ignore_ascii_case(key))?.1)
     }
 
-    /// Empty if it lacks the key.
+    /// Expands the hostlist at `key`. Empty if the line lacks the key.
     pub fn hosts(&self, key: &str) -> Result<Vec<String>> {
         slurm::hostlist::expand(self.get(key).unwrap_or_default(), spec::MAX_NODES)
-            .map_err(|error| Error::at(&self.place, format!("{key}: {error}")))
+            .map_err(|error| self.error(format!("{key}: {error}")))
+    }
+
+    pub fn error(&self, cause: impl ToString) -> Error {
+        Error::at(&self.place, cause)
     }
 }
 
-/// The lines that open with this key, each with what the `DEFAULT` lines before it give, and each key once.
+/// The lines that start with this key, each with the values of the `DEFAULT` lines before it, and each key once.
 pub fn with_defaults(lines: &[Line], key: &str) -> Vec<Line> {
     let (mut defaults, mut all) = (Vec::<(String, String)>::new(), Vec::new());
     for line in lines {

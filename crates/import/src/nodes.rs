@@ -8,12 +8,12 @@ use toml::Value;
 
 use crate::draft::{Draft, number_or_text};
 use crate::lines::{Line, with_defaults};
-use crate::site::{Hosts, Known, spelling};
-use crate::{Error, Result, plain_name};
+use crate::site::{Hosts, InventoryHosts, spelling};
+use crate::{Result, valid_name};
 
 /// Over all partitions and NodeSets together.
-const MOST_MEMBERS: usize = 4 * spec::MAX_NODES;
-const OF_ONE_NODE: [&str; 3] = ["NodeName", "NodeAddr", "NodeHostname"];
+const MAX_MEMBERS: usize = 4 * spec::MAX_NODES;
+const PER_NODE_KEYS: [&str; 3] = ["NodeName", "NodeAddr", "NodeHostname"];
 
 pub struct Nodes {
     lines: Vec<Line>,
@@ -26,7 +26,7 @@ struct Node {
     name: String,
     line: usize,
     address: Option<String>,
-    /// Their indexes. A node with none is left out.
+    /// Indexes into `Nodes::partitions`. A node in no partition is left out.
     partitions: Vec<usize>,
 }
 
@@ -47,25 +47,17 @@ impl Nodes {
             };
             let addresses = line.hosts(key)?;
             if addresses.len() > 1 && addresses.len() != names.len() {
-                let cause = format!(
-                    "it has {} nodes, and {key} has {}",
-                    names.len(),
-                    addresses.len()
-                );
-                return Err(Error::at(&line.place, cause));
+                let (nodes, addresses) = (names.len(), addresses.len());
+                let cause = format!("NodeName has {nodes} nodes, but {key} has {addresses}");
+                return Err(line.error(cause + "; list one address for each node"));
             }
-            for (name, address) in names.into_iter().zip(
-                addresses
-                    .iter()
-                    .map(Some)
-                    .cycle()
-                    .chain(std::iter::repeat(None)),
-            ) {
+            let addresses = addresses.iter().map(Some).cycle();
+            for (name, address) in names
+                .into_iter()
+                .zip(addresses.chain(std::iter::repeat(None)))
+            {
                 if this.by_name.insert(name.clone(), this.all.len()).is_some() {
-                    return Err(Error::at(
-                        &line.place,
-                        format!("the node {name} is declared twice"),
-                    ));
+                    return Err(line.error(format!("the node {name} is declared twice")));
                 }
                 this.all.push(Node {
                     name,
@@ -75,10 +67,7 @@ impl Nodes {
                 });
             }
             if this.all.len() > spec::MAX_NODES {
-                return Err(Error::at(
-                    &line.place,
-                    format!("there are over {} nodes", spec::MAX_NODES),
-                ));
+                return Err(line.error(format!("there are over {} nodes", spec::MAX_NODES)));
             }
         }
         this.join_partitions(conf)?;
@@ -90,13 +79,10 @@ impl Nodes {
         let (mut sets, mut names, mut count) = (HashMap::new(), HashSet::new(), 0);
         let mut counted = |line: &Line, more: usize| {
             count += more;
-            let cause = || {
-                Error::at(
-                    &line.place,
-                    format!("partitions and NodeSets have over {MOST_MEMBERS} members"),
-                )
-            };
-            (count <= MOST_MEMBERS).then_some(()).ok_or_else(cause)
+            let cause = || format!("partitions and NodeSets have over {MAX_MEMBERS} members");
+            (count <= MAX_MEMBERS)
+                .then_some(())
+                .ok_or_else(|| line.error(cause()))
         };
         for (name, line) in conf
             .iter()
@@ -104,12 +90,12 @@ impl Nodes {
         {
             let mut members = self.members(line, &sets)?;
             if let Some(wanted) = line.get("Feature") {
-                let has_it = |line: &Line| {
+                let is_match = |line: &Line| {
                     line.get("Features")
                         .is_some_and(|all| all.split(',').any(|feature| feature == wanted))
                 };
                 members.extend(
-                    (0..self.all.len()).filter(|node| has_it(&self.lines[self.all[*node].line])),
+                    (0..self.all.len()).filter(|node| is_match(&self.lines[self.all[*node].line])),
                 );
                 counted(line, self.all.len())?;
             }
@@ -118,7 +104,7 @@ impl Nodes {
         }
         for (index, line) in self.partitions.iter().enumerate() {
             if !names.insert(line.get("PartitionName")) {
-                return Err(Error::at(&line.place, "this partition is declared twice"));
+                return Err(line.error("this partition is declared twice"));
             }
             let members = self.members(line, &sets)?;
             counted(line, members.len())?;
@@ -136,12 +122,7 @@ impl Nodes {
                 _ if name.eq_ignore_ascii_case("ALL") => members.extend(0..self.all.len()),
                 (_, Some(set)) => members.extend(set),
                 (Some(node), _) => members.extend([node]),
-                _ => {
-                    return Err(Error::at(
-                        &line.place,
-                        format!("there is no node or NodeSet {name}"),
-                    ));
-                }
+                _ => return Err(line.error(format!("there is no node or NodeSet {name}"))),
             }
         }
         Ok(members)
@@ -156,11 +137,11 @@ impl Nodes {
                 .to_lowercase();
             let fate = if ["cloud", "future"].contains(&&*state) {
                 node.partitions.clear();
-                "left out, with no machine yet: declare a nodeset with `burst` on a cloud"
+                "left out, because the state is CLOUD or FUTURE; declare a cloud nodeset with `burst` instead"
             } else if node.partitions.is_empty() {
-                "left out, being in no partition"
-            } else if plain_name(&node.name) != node.name {
-                "renamed, to have only lower-case letters, digits and `-`"
+                "left out, because no partition lists these nodes"
+            } else if valid_name(&node.name) != node.name {
+                "renamed, because host names may have only lower-case letters, digits and `-`"
             } else {
                 continue;
             };
@@ -189,25 +170,31 @@ impl Nodes {
         self.len() == 0
     }
 
-    /// `None` for one that is left out.
+    /// `None` for a node that is left out.
     pub fn new_name(&self, old: &str) -> Option<String> {
         let node = &self.all[*self.by_name.get(old)?];
-        (!node.partitions.is_empty()).then(|| plain_name(old))
+        (!node.partitions.is_empty()).then(|| valid_name(old))
     }
 
     /// Returns each partition's nodesets.
-    pub fn describe(&self, hosts: &Hosts, known: &Known, draft: &mut Draft) -> Vec<Vec<String>> {
+    pub fn describe(
+        &self,
+        hosts: &Hosts,
+        known: &InventoryHosts,
+        draft: &mut Draft,
+    ) -> Vec<Vec<String>> {
         let shape = |line: &Line| {
-            let shared = line
-                .pairs
-                .iter()
-                .filter(|(key, _)| !OF_ONE_NODE.iter().any(|own| own.eq_ignore_ascii_case(key)));
+            let shared = line.pairs.iter().filter(|(key, _)| {
+                !PER_NODE_KEYS
+                    .iter()
+                    .any(|own| own.eq_ignore_ascii_case(key))
+            });
             BTreeMap::from_iter(shared.map(|(key, value)| (key.to_lowercase(), value.clone())))
         };
         let shapes = Vec::from_iter(self.lines.iter().map(shape));
         let (mut groups, mut places) = (Vec::<Vec<&Node>>::new(), HashMap::new());
         for node in self.kept() {
-            let as_host = Some(plain_name(&node.name)).filter(|name| hosts.contains_key(name));
+            let as_host = Some(valid_name(&node.name)).filter(|name| hosts.contains_key(name));
             let place = *places
                 .entry((&shapes[node.line], &node.partitions, as_host))
                 .or_insert(groups.len());
@@ -226,7 +213,7 @@ impl Nodes {
         for group in groups {
             let (first, names) = (
                 group[0],
-                Vec::from_iter(group.iter().map(|node| plain_name(&node.name))),
+                Vec::from_iter(group.iter().map(|node| valid_name(&node.name))),
             );
             let line = &self.lines[first.line];
             let place = &line.place;
@@ -278,7 +265,8 @@ impl Nodes {
         of_partitions
     }
 
-    /// slurmyard writes gres.conf from each nodeset's `gpus` and `gres`, so this names the lines that say more.
+    /// slurmyard writes gres.conf from each nodeset's `gpus` and `gres`, so this lists the settings that those can't
+    /// express.
     pub fn check_gres(&self, lines: &[Line], draft: &mut Draft) -> Result<()> {
         for line in lines {
             let is_plain = |(key, value): &(String, String)| match key.to_lowercase().as_str() {
@@ -305,12 +293,14 @@ impl Nodes {
             if !line.hosts("NodeName")?.iter().all(declares) {
                 draft.remark(
                     &line.place,
-                    "this line is left out: slurm.conf gives its nodes no such resource",
+                    "this line is left out: slurm.conf does not declare this GRES for these nodes",
                 );
                 continue;
             }
             for (key, _) in line.pairs.iter().filter(|pair| !is_plain(pair)) {
-                draft.remark(&line.place, format!("`{key}` is left out: GPUs are /dev/nvidia0 and on, and other resources are only counted"));
+                let why =
+                    "slurmyard assumes GPUs at /dev/nvidia0 and up, and only counts other GRES";
+                draft.remark(&line.place, format!("`{key}` is left out: {why}"));
             }
         }
         Ok(())
@@ -350,12 +340,8 @@ fn hardware([table, name]: [&str; 2], line: &Line, draft: &mut Draft) {
     }
     for (key, what) in [("cpus", "CPUs"), ("memory", "memory")] {
         if own.iter().all(|(own, _)| *own != key) {
-            draft.remark(
-                place,
-                format!(
-                    "{name} is given the {what} that its machines have, since the line names none"
-                ),
-            );
+            let text = format!("the line sets no {what}, so {name} gets the detected {what}");
+            draft.remark(place, text);
         }
     }
     for (key, value) in &line.pairs {
@@ -414,7 +400,7 @@ fn resources(list: &str, place: &str, draft: &mut Draft) -> Vec<(&'static str, V
     if models.len() > 1 {
         draft.remark(
             place,
-            "the GPUs' models are left out: a node may have only one",
+            "the GPU models are left out: a nodeset can have only one GPU model",
         );
     }
     let others = (!counts.is_empty()).then(|| ("gres", counts.into()));

@@ -10,9 +10,9 @@ use toml::Value;
 use crate::draft::{Draft, number_or_text};
 use crate::lines::{Conf, Line};
 use crate::nodes::Nodes;
-use crate::{Error, Result, plain_name};
+use crate::{Error, Result, valid_name};
 
-/// The keys that open a line of their own kind.
+/// The keys that start a record, as opposed to a general setting.
 const RECORDS: [&str; 5] = [
     "NodeName",
     "NodeSet",
@@ -21,7 +21,7 @@ const RECORDS: [&str; 5] = [
     "FrontendName",
 ];
 /// The keys that become names and roles.
-const OF_HOSTS: [&str; 7] = [
+const HOST_KEYS: [&str; 7] = [
     "ClusterName",
     "SlurmctldHost",
     "ControlMachine",
@@ -30,8 +30,8 @@ const OF_HOSTS: [&str; 7] = [
     "BackupAddr",
     "AccountingStorageHost",
 ];
-/// Those that slurmyard sets in just this way.
-const AS_OURS: [(&str, &str); 8] = [
+/// The settings that have the same value in slurmyard's own configuration.
+const SAME_AS_BUILT_IN: [(&str, &str); 8] = [
     ("AuthType", "auth/munge"),
     ("CredType", "cred/munge"),
     ("SlurmUser", "slurm"),
@@ -42,23 +42,23 @@ const AS_OURS: [(&str, &str); 8] = [
     ("AccountingStorageType", "accounting_storage/slurmdbd"),
 ];
 
-/// What an inventory adds.
+/// What an Ansible inventory says about the hosts.
 #[derive(Default)]
-pub struct Known {
+pub struct InventoryHosts {
     /// The address to pass to `ssh` for each host.
     pub addresses: HashMap<String, String>,
     pub controllers: Vec<String>,
     pub accounting: Option<String>,
 }
 
-/// By name, with its roles.
+/// Each host's roles, by host name.
 pub type Hosts = BTreeMap<String, Vec<&'static str>>;
 
-pub fn describe(conf: &Conf, known: &Known, path: &Path, draft: &mut Draft) -> Result<()> {
+pub fn describe(conf: &Conf, known: &InventoryHosts, path: &Path, draft: &mut Draft) -> Result<()> {
     let is_record = |line: &&Line| RECORDS.iter().any(|key| line.opens(key).is_some());
     let general = Vec::from_iter(conf.slurm.iter().filter(|line| !is_record(line)));
     let whole = path.display().to_string();
-    let (place, name) = last(&general, "ClusterName").unwrap_or((&whole, "cluster"));
+    let (place, name) = last(&general, "ClusterName").unwrap_or((&whole, ""));
     name_cluster(name, place, draft);
     draft
         .table(&["providers", "site"], &whole)
@@ -67,25 +67,22 @@ pub fn describe(conf: &Conf, known: &Known, path: &Path, draft: &mut Draft) -> R
     let hosts = hosts(&general, known, &whole, draft);
     let nodes = Nodes::read(&conf.slurm, draft)?;
     if nodes.is_empty() {
-        return Err(Error::at(
-            whole,
-            "the configuration has no node that is in a partition",
-        ));
+        let cause = "the configuration has no node that is in a partition";
+        return Err(Error::at(whole, cause));
     }
     let nodesets = nodes.describe(&hosts, known, draft);
     partitions(&nodes, &nodesets, draft);
     nodes.check_gres(&conf.gres, draft)?;
     switches(&conf.topology, &nodes, draft)?;
 
-    for line in conf.slurm.iter().filter(|line| {
+    let is_state = |line: &&Line| {
         line.opens("DownNodes")
             .or(line.opens("FrontendName"))
             .is_some()
-    }) {
-        draft.remark(
-            &line.place,
-            "this line is left out; set a node's state with `scontrol update`",
-        );
+    };
+    for line in conf.slurm.iter().filter(is_state) {
+        let text = "this line is left out; set a node's state with `scontrol update`";
+        draft.remark(&line.place, text);
     }
     pass_through("conf", ConfFile::Slurm, general, draft);
     pass_through("cgroup", ConfFile::Cgroup, &conf.cgroup, draft);
@@ -100,7 +97,7 @@ pub fn describe(conf: &Conf, known: &Known, path: &Path, draft: &mut Draft) -> R
 }
 
 pub fn name_cluster(name: &str, place: &str, draft: &mut Draft) {
-    let plain = plain_name(name);
+    let plain = valid_name(name);
     let plain = format!(
         "{:.40}",
         plain.trim_start_matches(|c: char| !c.is_ascii_alphabetic())
@@ -108,8 +105,15 @@ pub fn name_cluster(name: &str, place: &str, draft: &mut Draft) {
     let plain = Some(plain.trim_end_matches('-'))
         .filter(|name| !name.is_empty())
         .unwrap_or("cluster");
-    if plain != name.to_lowercase() {
-        draft.remark(place, format!("the cluster is named {plain}, since it can't be {name}; to accounting that is another cluster"));
+    if name.is_empty() {
+        let text = "no cluster name is set; replace the placeholder `name` in `[cluster]`";
+        draft.remark(place, text);
+    } else if plain != name.to_lowercase() {
+        let text = format!("{name} is not a valid cluster name, so the file uses {plain}");
+        draft.remark(
+            place,
+            text + "; accounting will treat that as a new cluster",
+        );
     }
     draft.table(&["cluster"], place).set("name", plain, place);
 }
@@ -121,7 +125,7 @@ fn last<'a>(lines: &[&'a Line], key: &str) -> Option<(&'a str, &'a str)> {
         .find_map(|line| Some((line.place.as_str(), line.get(key)?)))
 }
 
-fn hosts(general: &[&Line], known: &Known, whole: &str, draft: &mut Draft) -> Hosts {
+fn hosts(general: &[&Line], known: &InventoryHosts, whole: &str, draft: &mut Draft) -> Hosts {
     let mut controllers = Vec::new();
     for line in general {
         for host in line
@@ -158,7 +162,7 @@ fn hosts(general: &[&Line], known: &Known, whole: &str, draft: &mut Draft) -> Ho
     {
         draft.remark(
             whole,
-            "no controller is named, so the file calls it ctl; give it its name or `address`",
+            "the configuration names no controller; rename `[hosts.ctl]`, or set its `address`",
         );
         controllers = vec![(whole, "ctl", None)];
     }
@@ -189,7 +193,7 @@ fn hosts(general: &[&Line], known: &Known, whole: &str, draft: &mut Draft) -> Ho
     {
         let name = match written.parse::<std::net::IpAddr>() {
             Ok(_) => role.into(),
-            Err(_) => plain_name(written.split('.').next().unwrap_or_default()),
+            Err(_) => valid_name(written.split('.').next().unwrap_or_default()),
         };
         let roles = hosts.entry(name.clone()).or_default();
         roles.push(role);
@@ -220,7 +224,7 @@ fn hosts(general: &[&Line], known: &Known, whole: &str, draft: &mut Draft) -> Ho
 
 fn partitions(nodes: &Nodes, nodesets: &[Vec<String>], draft: &mut Draft) {
     let is_yes = |value: &str| ["yes", "true", "1"].contains(&&*value.to_lowercase());
-    // To Slurm, the last that says so.
+    // Slurm uses the last partition with `Default=YES`.
     let default = nodes
         .partitions
         .iter()
@@ -228,7 +232,7 @@ fn partitions(nodes: &Nodes, nodesets: &[Vec<String>], draft: &mut Draft) {
     if let Some(first) = nodes.partitions.first().filter(|_| default.is_none()) {
         draft.remark(
             &first.place,
-            "no partition was the default, so the first becomes it",
+            "no partition was the default, so the first partition becomes the default",
         );
     }
     for (index, (line, nodesets)) in nodes.partitions.iter().zip(nodesets).enumerate() {
@@ -262,7 +266,7 @@ fn partitions(nodes: &Nodes, nodesets: &[Vec<String>], draft: &mut Draft) {
                 "maxnodes" if value.parse::<u32>().is_ok() => ("max_nodes", number_or_text(value)),
                 "prioritytier" => ("priority", number_or_text(value)),
                 "oversubscribe" if lower == "exclusive" => ("exclusive", true.into()),
-                // Groups, accounts and QOS are the site's, and the file's own keys would demand their tables.
+                // `AllowGroups` and the like are passed through, since the typed keys would need those groups declared.
                 _ => {
                     let key = spelling(ConfFile::PartitionLine, key);
                     draft.table(&["partitions", name, "slurm"], place).set(
@@ -311,11 +315,11 @@ fn switches(lines: &[Line], nodes: &Nodes, draft: &mut Draft) -> Result<()> {
     {
         draft.remark(
             &line.place,
-            "all switches are left out: each node must be on exactly one",
+            "all switches are left out: each node must be on exactly one switch",
         );
         return Ok(());
     }
-    // One whose nodes were all left out goes too, and then maybe the one above it.
+    // A switch whose nodes were all left out is dropped, which may leave its parent empty too.
     let mut empty = HashSet::new();
     while let Some(index) = switches.iter().position(|(.., members, below)| {
         members.is_empty() && below.iter().all(|name| empty.contains(name.as_str()))
@@ -347,9 +351,9 @@ fn pass_through<'a>(
     for Line { place, pairs } in lines {
         for (key, value) in pairs {
             let key = spelling(file, key);
-            let is_said =
-                file == ConfFile::Slurm && OF_HOSTS.iter().any(|own| own.eq_ignore_ascii_case(key));
-            if is_said || AS_OURS.contains(&(key, value)) {
+            let is_said = file == ConfFile::Slurm
+                && HOST_KEYS.iter().any(|own| own.eq_ignore_ascii_case(key));
+            if is_said || SAME_AS_BUILT_IN.contains(&(key, value)) {
                 continue;
             }
             let table = draft.table(&["slurm", table], place);
@@ -369,7 +373,7 @@ fn pass_through<'a>(
     }
 }
 
-/// As in Slurm's manual, if any release has the key.
+/// The key's spelling in Slurm's manual, if any release has the key.
 pub fn spelling(file: ConfFile, key: &str) -> &str {
     match keys::lookup(file, key, slurm::Version::NEWEST) {
         Lookup::Known(name) | Lookup::TooNew { name, .. } | Lookup::Removed { name, .. } => name,

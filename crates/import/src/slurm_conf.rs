@@ -6,9 +6,9 @@ use crate::draft::Draft;
 use crate::lines::{Conf, Line};
 use crate::{Error, Imported, Result, read, site};
 
-const MOST_FILES: usize = 1000;
-const DEEPEST: usize = 16;
-const MOST_KEYS: usize = 256;
+const MAX_FILES: usize = 1000;
+const MAX_DEPTH: usize = 16;
+const MAX_KEYS: usize = 256;
 /// Beside slurm.conf, and not read.
 const OTHERS: [&str; 10] = [
     "slurmdbd.conf",
@@ -57,9 +57,12 @@ pub fn slurm_conf(path: &Path) -> Result<Imported> {
         .iter()
         .filter(|path| path.exists())
     {
-        draft.remark(&other.display().to_string(), "this file is not read");
+        draft.remark(
+            &other.display().to_string(),
+            "this file is not imported; copy any settings that you need by hand",
+        );
     }
-    site::describe(&conf, &site::Known::default(), &path, &mut draft)?;
+    site::describe(&conf, &site::InventoryHosts::default(), &path, &mut draft)?;
     draft.finish(&path)
 }
 
@@ -76,8 +79,9 @@ impl Reader<'_> {
     fn lines(&mut self, path: &Path, depth: usize) -> Result<Vec<Line>> {
         let text = read(path)?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + text.len());
-        if depth > DEEPEST || self.files > MOST_FILES || self.bytes > spec::MAX_FILE_BYTES {
-            let cause = "it includes itself, or the includes pass 16 levels, 1000 files or 16 MiB";
+        if depth > MAX_DEPTH || self.files > MAX_FILES || self.bytes > spec::MAX_FILE_BYTES {
+            let cause =
+                "the file includes itself, or its includes exceed 16 levels, 1000 files or 16 MiB";
             return Err(Error::at(path.display(), cause));
         }
         let mut all = Vec::new();
@@ -98,7 +102,8 @@ impl Reader<'_> {
         Ok(all)
     }
 
-    /// A copy of /etc/slurm still names /etc/slurm, which on this machine may be another cluster's.
+    /// Prefers a copy beside slurm.conf: a copied /etc/slurm still refers to /etc/slurm, which here may be another
+    /// cluster's.
     fn find(&mut self, target: &str, from: &Path, place: &str) -> Result<PathBuf> {
         let written = from.with_file_name("").join(target);
         let parts = Vec::from_iter(Path::new(target).iter());
@@ -118,13 +123,13 @@ impl Reader<'_> {
             _ if written.exists() => Ok(written),
             _ => Err(Error::at(
                 place,
-                format!("it includes {target}, which is not here; copy it beside slurm.conf"),
+                format!("the included file {target} does not exist; copy it beside slurm.conf"),
             )),
         }
     }
 }
 
-/// Without comments, escapes or blank lines, and with continuations joined. Each has its first line's number.
+/// The lines without comments, escapes or blanks, and with continuations joined, each with its starting line number.
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let (mut all, mut joined, mut first) = (Vec::new(), String::new(), None);
     for (index, line) in text.lines().chain([""]).enumerate() {
@@ -189,8 +194,8 @@ fn pairs(mut rest: &str) -> std::result::Result<Vec<(String, String)>, String> {
             None => value.split_once(char::is_whitespace).unwrap_or((value, "")),
         };
         all.push((key.into(), value.into()));
-        if all.len() > MOST_KEYS {
-            return Err(format!("the line has over {MOST_KEYS} keys"));
+        if all.len() > MAX_KEYS {
+            return Err(format!("the line has over {MAX_KEYS} keys"));
         }
         rest = later.trim_start();
     }

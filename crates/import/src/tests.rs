@@ -127,10 +127,10 @@ fn a_malformed_file_gets_its_line_and_cause() {
     for (text, said) in [
         ("A=1\nB", "slurm.conf:2: expected Key=value at the start"),
         ("\nA=\"x", "slurm.conf:2: the quote of `A` is never closed"),
-        ("Include slurm.conf", "it includes itself"),
+        ("Include slurm.conf", "the file includes itself"),
         (
             "Include gone",
-            "slurm.conf:1: it includes gone, which is not here",
+            "slurm.conf:1: the included file gone does not exist",
         ),
         ("NodeName=n[3-", "slurm.conf:1: NodeName:"),
         ("NodeName=n[1-99999999999]", "slurm.conf:1: NodeName:"),
@@ -140,7 +140,7 @@ fn a_malformed_file_gets_its_line_and_cause() {
         ),
         (
             "NodeName=n[1-3] NodeAddr=a[1-2]",
-            "it has 3 nodes, and NodeAddr has 2",
+            "NodeName has 3 nodes, but NodeAddr has 2",
         ),
         (
             "NodeName=n1\nPartitionName=p Nodes=n2",
@@ -211,7 +211,7 @@ fn an_inventory_gives_roles_addresses_and_the_roles_variables() {
                 "`KillWait` is left out",
                 "`StoragePass`",
                 "slurm_upgrade",
-                "Ansible's vault",
+                "Ansible Vault",
             ],
         );
         assert!(!file.contains("hunter2"));
@@ -244,7 +244,7 @@ fn an_inventory_without_usable_nodes_is_told_why() {
         ("SLURM_NODES=", "does not set `slurm_nodes`"),
         (
             "slurm_nodes={{ found | list }}\nx=",
-            "can't work out `slurm_nodes`",
+            "can't evaluate `slurm_nodes`",
         ),
     ] {
         let failed = attempt(ansible, &[("hosts", &INI.replace("slurm_nodes=", new))]);
@@ -293,7 +293,7 @@ fn a_blueprint_becomes_a_cluster_on_gce() {
             "filer:/x",
             "size_gb",
             "`subnetwork_self_link` is left out",
-            "dashboard, is left out",
+            "no equivalent of dashboard",
             "stray",
         ],
     );
@@ -391,6 +391,13 @@ fn a_partition_may_be_named_all() {
         ),
         [("all", true)]
     );
+}
+
+#[test]
+fn a_missing_cluster_name_is_pointed_out() {
+    let conf = "SlurmctldHost=head\nNodeName=n1\nPartitionName=p Nodes=n1";
+    let (_, file) = import(slurm_conf, &[("slurm.conf", conf)]);
+    assert_has(&file, &["no cluster name is set"]);
 }
 
 #[test]

@@ -40,7 +40,8 @@ fn refuse_false_spaces(text: &str, path: &Path) -> Result<()> {
             return Err(Error::at(
                 format!("{}:{}:{}", path.display(), index + 1, key.len() + 2),
                 format!(
-                    "the space after `{name}:` is U+{:04X}, which YAML takes for a letter; replace it with a plain space",
+                    "the space after `{name}:` is U+{:04X}, which YAML reads as a letter; replace it with a \
+                     plain space",
                     u32::from(space)
                 ),
             ));
@@ -49,7 +50,7 @@ fn refuse_false_spaces(text: &str, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// As Slurm would be given it. `None` for a table, or nothing.
+/// The value as Slurm's files spell it. `None` for a mapping or null.
 pub fn text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
@@ -68,7 +69,8 @@ pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
-/// Replaces each expression between the two marks. One that is the whole text keeps its type.
+/// Replaces each expression between the two marks. An expression that is the whole string keeps its type. Returns
+/// `None` if an expression is unknown, or if the expansion is too deep or too large.
 ///
 /// `None` if any is not known, or if they lead on and on.
 pub fn expand(
