@@ -28,14 +28,14 @@ pub(crate) const JOB_PREFIX: &str = "portal:";
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Note {
+struct AppAddress {
     address: SocketAddr,
     secret: String,
     /// For the app itself to check.
     token: String,
 }
 
-impl Stored for Note {
+impl Stored for AppAddress {
     const FORMAT: u64 = 1;
 }
 
@@ -46,13 +46,13 @@ fn note_path(job: u32) -> Result<PathBuf> {
 /// Gives the app's exit code. `portal` is the portal's host, which tells which of this node's addresses to use.
 pub fn run(portal: &str, script: &str) -> Result<i32> {
     let job: u32 = std::env::var("SLURM_JOB_ID")
-        .context("this is not a job")?
+        .context("SLURM_JOB_ID is not set; the gate must run in a job")?
         .parse()?;
     let path = note_path(job)?;
     // The note of an earlier run, if the job was requeued.
     host::disk::remove_file(&path)?;
     let listener = TcpListener::bind((address_toward(portal)?.ip(), 0))?;
-    let note = Note {
+    let note = AppAddress {
         address: listener.local_addr()?,
         secret: hex(32)?,
         token: hex(24)?,
@@ -165,7 +165,10 @@ fn handshake(stream: &mut TcpStream, secret: &str, [we, they]: [u8; 2]) -> Resul
     let theirs = exchange(&ours)?;
     let proof = exchange(hmac::sign(&key, &[&[we][..], &ours, &theirs].concat()).as_ref())?;
     let verdict = hmac::verify(&key, &[&[they][..], &theirs, &ours].concat(), &proof);
-    ensure!(verdict.is_ok(), "what answers there is not your app");
+    ensure!(
+        verdict.is_ok(),
+        "the process at the app's address failed authentication"
+    );
     Ok(stream.set_read_timeout(None)?)
 }
 
@@ -175,7 +178,7 @@ pub(crate) fn is_listening(job: u32) -> bool {
 
 /// A connection to the app of one of the caller's own jobs, and the app's token.
 pub(crate) fn connect(job: u32) -> ApiResult<(UnixStream, String)> {
-    let note = Note::load(&note_path(job)?)?;
+    let note = AppAddress::load(&note_path(job)?)?;
     let note =
         note.ok_or_else(|| ApiError::unavailable("The app has not started yet, or has ended."))?;
     let stream = TcpStream::connect_timeout(&note.address, TIMEOUT);

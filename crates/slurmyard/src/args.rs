@@ -1,13 +1,13 @@
 //! The options that commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
 
 use crate::commands::Command;
 
-pub const USUAL_FILE: &str = "cluster.toml";
+pub const DEFAULT_FILE: &str = "cluster.toml";
 
 const AFTER_HELP: &str = "\
 Environment:
@@ -32,7 +32,7 @@ pub struct Args {
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// The cluster file
-    #[arg(short, long, global = true, default_value = USUAL_FILE)]
+    #[arg(short, long, global = true, default_value = DEFAULT_FILE)]
     pub file: PathBuf,
     /// Apply the file's [env.NAME] overrides, and add -NAME to the cluster's name
     #[arg(long, global = true, value_name = "NAME")]
@@ -40,7 +40,7 @@ pub struct Global {
     /// Answer yes to every question
     #[arg(short, long, global = true)]
     pub yes: bool,
-    /// Confirm a change to the protected cluster of this name; --yes does not
+    /// Confirm a change to the protected cluster with this name; --yes does not confirm one
     #[arg(long, global = true, value_name = "CLUSTER")]
     pub confirm: Option<String>,
     /// Use a local simulation of the cloud, with its own state and no credentials
@@ -57,6 +57,11 @@ pub struct Global {
 }
 
 impl Global {
+    /// Whether the options select a cluster, as opposed to the cluster of this host.
+    pub fn names_cluster(&self) -> bool {
+        self.file != Path::new(DEFAULT_FILE) || self.env.is_some() || self.rehearse
+    }
+
     pub fn log_level(&self) -> LevelFilter {
         match self.verbose {
             0 => self.log_level,
@@ -78,7 +83,7 @@ pub struct Target {
     /// The machine to use [default: the login host, else the controller]
     #[arg(long, value_name = "HOST")]
     pub on: Option<String>,
-    /// The user to run as [default: root; for `ssh` to a site's machine, you]
+    /// The user to run as [default: root; for `ssh` to a site's machine, your own user]
     #[arg(short, long)]
     pub user: Option<String>,
 }

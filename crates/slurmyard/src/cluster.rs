@@ -9,7 +9,7 @@ use crate::{
     Exit,
     args::Global,
     console::Terminal,
-    provider::{Reached, reach},
+    provider::{OpenCluster, reach},
 };
 
 pub fn load(global: &Global) -> Result<Loaded> {
@@ -17,14 +17,14 @@ pub fn load(global: &Global) -> Result<Loaded> {
 }
 
 /// For a command that needs the whole cluster file.
-pub fn open<'a>(global: &Global, terminal: &'a Terminal) -> Result<(Reached<'a>, Loaded)> {
+pub fn open<'a>(global: &Global, terminal: &'a Terminal) -> Result<(OpenCluster<'a>, Loaded)> {
     let mut loaded = load(global)?;
     let cluster = reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     Ok((cluster, loaded))
 }
 
-/// A sandbox is found by name alone, so these commands work while the cluster file is half edited.
-pub fn find<'a>(global: &Global, terminal: &'a Terminal) -> Result<Reached<'a>> {
+/// A sandbox is found by name alone, so these commands work on a sandbox while its cluster file is half edited.
+pub fn find<'a>(global: &Global, terminal: &'a Terminal) -> Result<OpenCluster<'a>> {
     let identity = spec::load_identity(&global.file, global.env.as_deref())?;
     match identity.is_sandbox {
         true => reach(identity, None, global, terminal),

@@ -162,13 +162,15 @@ impl Console for Terminal {
             ),
         };
         if answer != cluster {
-            bail!("{cluster} is protected, and {answer:?} is not its name; nothing was changed");
+            bail!(
+                "{cluster} is protected, and {answer:?} is not the cluster's name; nothing was changed"
+            );
         }
         Ok(())
     }
 }
 
-/// Text from a machine or a user, without what could steer a terminal.
+/// Replaces the control characters in text from a machine or a user, so that the text is safe on a terminal.
 pub fn harmless(text: &str) -> String {
     text.replace(
         |c: char| c.is_control() && c != '\n' && c != '\t',

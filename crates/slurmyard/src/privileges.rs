@@ -18,7 +18,7 @@ const PRESERVED_VARIABLES: [&str; 10] = [
     "no_proxy",
 ];
 
-/// Returns only if this process is root's. Otherwise runs the same command again under sudo.
+/// Returns if this process runs as root. Otherwise runs the same command again under sudo.
 pub fn become_root(secrets: &[spec::Secret]) -> Result<()> {
     if rustix::process::geteuid().is_root() {
         rustix::process::umask(0o022.into());
@@ -39,10 +39,10 @@ pub fn become_root(secrets: &[spec::Secret]) -> Result<()> {
         .arg(std::env::current_exe()?)
         .args(std::env::args_os().skip(1))
         .exec();
-    Err(error).context("the sandbox needs root, and sudo can't be run")
+    Err(error).context("the sandbox needs root, but sudo can't be run; run this command as root")
 }
 
-/// Who gave the command, as `user@host`.
+/// The user who ran the command, as `user@host`.
 pub fn operator() -> String {
     let user = ["SUDO_USER", "USER", "LOGNAME"]
         .iter()

@@ -8,15 +8,15 @@ use spec::{Cluster, Identity, Loaded, Os};
 
 use crate::{args::Global, places::places, privileges};
 
-/// A cluster, reached.
-pub struct Reached<'a> {
+/// A cluster whose provider has been opened.
+pub struct OpenCluster<'a> {
     pub identity: Identity,
     provider: Box<dyn Provider>,
     console: &'a dyn Console,
     operator: String,
 }
 
-impl Reached<'_> {
+impl OpenCluster<'_> {
     pub fn context(&self) -> deploy::Context<'_> {
         deploy::Context {
             name: &self.identity.name,
@@ -34,8 +34,8 @@ pub fn reach<'a>(
     loaded: Option<&mut Loaded>,
     global: &Global,
     console: &'a dyn Console,
-) -> Result<Reached<'a>> {
-    Ok(Reached {
+) -> Result<OpenCluster<'a>> {
+    Ok(OpenCluster {
         provider: open(&identity, loaded, global, console)?,
         identity,
         console,

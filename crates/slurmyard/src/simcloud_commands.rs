@@ -58,7 +58,7 @@ pub fn run(command: SimcloudCommand, global: &Global, terminal: &Terminal) -> Re
             false => serve::<gce::Settings>(port, &settings, log.as_deref()),
         },
         SimcloudCommand::OnRehearsal(command) => {
-            let mut cluster = spec::load(&global.file, global.env.as_deref())?.cluster;
+            let mut cluster = crate::cluster::load(global)?.cluster;
             match cluster.openstack {
                 Some(_) => on_rehearsal::<openstack::OpenStack>(command, &mut cluster, terminal),
                 None => on_rehearsal::<gce::Compute>(command, &mut cluster, terminal),
@@ -100,7 +100,7 @@ fn serve<S: Describes + DeserializeOwned>(
     }
 }
 
-/// A bare word stands for itself.
+/// Parses JSON, or a bare word as a JSON string.
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let parsed = match text.trim_start().starts_with(['{', '"']) {
         true => serde_json::from_str(text),

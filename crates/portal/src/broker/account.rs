@@ -29,7 +29,7 @@ impl Account {
         Self::find(name, config, |account| account.user.name == name)
     }
 
-    fn find(key: &str, config: &PortalConfig, is_it: impl Fn(&Self) -> bool) -> ApiResult<Self> {
+    fn find(key: &str, config: &PortalConfig, is_match: impl Fn(&Self) -> bool) -> ApiResult<Self> {
         let getent = |database| {
             Run::new(["getent", "--", database, key])
                 .timeout(TIMEOUT)
@@ -39,7 +39,7 @@ impl Account {
         if key.is_empty() || key.len() > 256 || key.contains(char::is_control) {
             return Err(unknown());
         }
-        let found = Self::parse(&getent("passwd")?.stdout).filter(is_it);
+        let found = Self::parse(&getent("passwd")?.stdout).filter(is_match);
         let account = found.ok_or_else(unknown)?;
         let shadow = Run::new(["getent", "--", "shadow", &account.user.name]).timeout(TIMEOUT);
         account.check(config.least_uid, &shadow.output()?.stdout, crate::now())?;
@@ -91,11 +91,11 @@ impl Account {
         match output.code {
             0 => Ok(()),
             PAM_FAILED => Err(ApiError::forbidden(format!(
-                "This host's rules don't let {} log in now.",
+                "This host's PAM rules don't let {} log in now.",
                 self.user.name
             ))),
             _ => Err(ApiError::unavailable(format!(
-                "A session can't be opened.{}",
+                "The portal can't open a PAM session.{}",
                 output.last_words()
             ))),
         }

@@ -47,7 +47,7 @@ pub fn verify(token: &str, keys: &Value, expected: &Expected<'_>) -> Result<Valu
         claims["nonce"] == expected.nonce,
         "the token is for another login"
     );
-    ensure!(claims["sub"].is_string(), "the token names nobody");
+    ensure!(claims["sub"].is_string(), "the token has no `sub` claim");
     let is_fresh = |expiry| expiry + SKEW > expected.now as f64;
     ensure!(
         claims["exp"].as_f64().is_some_and(is_fresh),

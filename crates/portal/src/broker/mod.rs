@@ -125,7 +125,7 @@ impl Broker {
         };
         let admission = match count(1) > MAX_WORKERS_PER_USER {
             true => Err(ApiError::unavailable(
-                "You have too many things open at once.",
+                "You have too many terminals, transfers and apps open. Close some, and try again.",
             )),
             false => Ok(()),
         };

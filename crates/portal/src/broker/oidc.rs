@@ -55,7 +55,7 @@ impl<'a> Provider<'a> {
     pub fn find(config: &'a PortalConfig) -> ApiResult<Self> {
         let settings = config.oidc.as_ref();
         let settings = settings.ok_or_else(|| ApiError::switched_off("OpenID Connect"))?;
-        Ok(Self::discover(settings).context("the identity provider can't be asked")?)
+        Ok(Self::discover(settings).context("can't query the identity provider")?)
     }
 
     fn discover(settings: &'a Oidc) -> Result<Self> {
@@ -65,7 +65,7 @@ impl<'a> Provider<'a> {
         let found: Discovery = ask(client.get(format!("{base}/.well-known/openid-configuration")))?;
         ensure!(
             found.issuer == settings.issuer,
-            "the provider calls itself {:.200}, and `issuer` must be exactly that",
+            "the provider's issuer is {:.200}; set `issuer` to exactly that",
             found.issuer
         );
         Ok(Self {
@@ -99,7 +99,7 @@ impl<'a> Provider<'a> {
     pub fn finish(&self, attempt: &Attempt, code: &str, state: &str) -> ApiResult<String> {
         if state != attempt.derive("state") {
             return Err(ApiError::unauthorized(
-                "This login was not begun in this tab. Try again.",
+                "This login was started in another tab. Try again.",
             ));
         }
         let claims = self.claims(attempt, code);
@@ -124,7 +124,7 @@ impl<'a> Provider<'a> {
         let more: Value = ask(self.client.get(endpoint).bearer_auth(tokens.access_token))?;
         ensure!(
             more["sub"] == claims["sub"],
-            "the provider told of another user"
+            "the provider's userinfo is for another user"
         );
         Ok(more)
     }
@@ -171,13 +171,13 @@ fn ask<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
         status.is_success(),
         "the provider answered {status}: {text:.200}"
     );
-    serde_json::from_slice(&body).context("can't understand the provider's answer")
+    serde_json::from_slice(&body).context("can't parse the provider's response")
 }
 
 fn user_name(settings: &Oidc, claims: &Value) -> Result<String> {
     let claim = &settings.user_claim;
     let value = claims[claim].as_str();
-    let value = value.with_context(|| format!("the provider gave no `{claim}`"))?;
+    let value = value.with_context(|| format!("the provider's token has no `{claim}` claim"))?;
     ensure!(
         claim != "email" || claims["email_verified"] == true,
         "the provider has not verified your address"
@@ -188,7 +188,7 @@ fn user_name(settings: &Oidc, claims: &Value) -> Result<String> {
     let parts = value.rsplit_once('@');
     let parts = parts.filter(|(_, own)| own.eq_ignore_ascii_case(domain));
     Ok(parts
-        .with_context(|| format!("you are not of {domain}"))?
+        .with_context(|| format!("your account is not in the domain {domain}"))?
         .0
         .into())
 }

@@ -1,4 +1,4 @@
-//! Users' apps, and the proxy to them. Not even an administrator reaches another's.
+//! Users' apps, and the proxy to them. Not even an administrator can reach another user's app.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -149,7 +149,7 @@ fn app_of<'a>(
         .apps
         .iter()
         .find(|app| Some(&*app.name) == name);
-    app.ok_or_else(|| ApiError::not_found(format!("Job {job} runs no app now.")))
+    app.ok_or_else(|| ApiError::not_found(format!("Job {job} is not running an app.")))
 }
 
 async fn forward(

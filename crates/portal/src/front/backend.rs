@@ -31,7 +31,7 @@ pub async fn receive<T: DeserializeOwned>(connection: &mut Connection) -> ApiRes
     .await??;
     proto::decode(&line)
         .ok()
-        .context("The task ended without an answer.")?
+        .context("The portal's worker exited without a reply.")?
 }
 
 async fn open<T: DeserializeOwned>(request: &Request) -> ApiResult<(T, Connection)> {

@@ -83,7 +83,7 @@ pub async fn body<T: DeserializeOwned>(request: Request) -> ApiResult<T> {
 
 pub async fn within<T>(seconds: u64, what: &str, work: impl Future<Output = T>) -> ApiResult<T> {
     let outcome = tokio::time::timeout(Duration::from_secs(seconds), work).await;
-    Ok(outcome.map_err(|_| anyhow!("Waited {seconds} s in vain for {what}."))?)
+    Ok(outcome.map_err(|_| anyhow!("Timed out after {seconds} s of waiting for {what}."))?)
 }
 
 pub fn respond(kind: &'static str, bytes: impl Into<Bytes>) -> Response {

@@ -48,6 +48,6 @@ pub async fn about(
             let (job, action) = (slurm_text::scontrol_id(&job), http::body(request).await?);
             session.ask(&Task::Steer { job, action }).await
         }
-        _ => Err(ApiError::not_found("A job has no such part.")),
+        _ => Err(ApiError::not_found("There is nothing at this address.")),
     }
 }

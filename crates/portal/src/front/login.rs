@@ -134,7 +134,7 @@ impl Logins {
             |(secret, end): &&(String, Instant)| *secret == session.secret && *end > Instant::now();
         if locked(&self.tickets.0).values().filter(is_live).count() >= MAX_TICKETS_PER_SESSION {
             return Err(ApiError::unavailable(
-                "You have too many things waiting to open.",
+                "You have too many downloads or terminals waiting to open. Try again in two minutes.",
             ));
         }
         let ticket = host::random::hex(24)?;
@@ -186,7 +186,7 @@ impl Logins {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Way {
+enum LoginMethod {
     Link(String),
     BeginOidc,
     FinishOidc {
@@ -206,16 +206,16 @@ pub async fn log_in(portal: &Portal, request: Request) -> ApiResult<Response> {
         secret,
         redirect: format!("{origin}/login/callback"),
     };
-    let way = http::body(request).await?;
+    let method = http::body(request).await?;
     let _turn = http::within(60, "a turn to log in", logins.attempts.acquire()).await?;
-    let Login { cookie, key } = match way {
-        Way::Link(token) => ask_broker(&Ask::Link(token)).await?,
-        Way::BeginOidc => {
+    let Login { cookie, key } = match method {
+        LoginMethod::Link(token) => ask_broker(&Ask::Link(token)).await?,
+        LoginMethod::BeginOidc => {
             let secret = host::random::hex(32)?;
             let url: String = ask_broker(&Ask::BeginOidc(attempt(secret.clone()))).await?;
             return http::json(&json!({"url": url, "secret": secret}));
         }
-        Way::FinishOidc {
+        LoginMethod::FinishOidc {
             secret,
             code,
             state,

@@ -10,6 +10,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -22,7 +23,13 @@ use super::http::{self, Finish, Request, Response, within};
 use super::login::Session;
 use crate::messages::{ApiError, ApiResult, Keystroke, MAX_MESSAGE_BYTES, Opened, Task, Upload};
 
-/// RFC 6455 appends it to the browser's key.
+/// What is escaped in a download's name. A percent sign in a path starts an escape already.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'%')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
+/// RFC 6455 appends this to the browser's key.
 const WEBSOCKET: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
 async fn read_chunk(from: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Option<Bytes>> {
@@ -40,18 +47,7 @@ pub async fn download(session: &Session, request: &Request) -> ApiResult<Respons
             .await?
             .map(|bytes| (Frame::data(bytes), from)))
     });
-    // A percent sign in a path starts an escape already.
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"%.-_".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    let name = String::from_iter(
-        path.rsplit('/')
-            .next()
-            .unwrap_or_default()
-            .bytes()
-            .map(escape),
-    );
+    let name = utf8_percent_encode(path.rsplit('/').next().unwrap_or_default(), ESCAPED);
     Ok(Response::new(StreamBody::new(pieces).boxed_unsync())
         .with("content-type", "application/octet-stream")
         .with("content-length", &size.to_string())
@@ -68,7 +64,8 @@ pub async fn upload(session: &Session, request: Request) -> ApiResult<Value> {
         http::text(request.headers(), "content-length").and_then(|length| length.parse().ok());
     let upload = Upload {
         path: http::required(&request, "path")?,
-        size: size.ok_or_else(|| ApiError::bad_request("An upload must say how long it is."))?,
+        size: size
+            .ok_or_else(|| ApiError::bad_request("An upload needs a Content-Length header."))?,
         replaces: http::parameter(&request, "replaces"),
     };
     let ((), mut worker) = session.begin(&Task::Upload(upload)).await?;
@@ -96,7 +93,8 @@ pub async fn terminal(
 ) -> ApiResult<Response> {
     let key = http::text(request.headers(), "sec-websocket-key");
     let key = key.filter(|_| request.headers().contains_key("upgrade"));
-    let key = key.ok_or_else(|| ApiError::bad_request("The terminal is a WebSocket."))?;
+    let key =
+        key.ok_or_else(|| ApiError::bad_request("The terminal needs a WebSocket connection."))?;
     let accept = STANDARD.encode(digest(
         &SHA1_FOR_LEGACY_USE_ONLY,
         format!("{key}{WEBSOCKET}").as_bytes(),

@@ -251,7 +251,7 @@ impl ClusterView {
             Some(row) if row.is_for(viewer) => Ok(row),
             Some(_) => Err(ApiError::forbidden(format!("Job {id} is another user's."))),
             None => Err(ApiError::not_found(format!(
-                "The portal knows no job {id:.40}."
+                "The portal has no record of job {id:.40}."
             ))),
         }
     }

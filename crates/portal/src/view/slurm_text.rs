@@ -38,31 +38,31 @@ pub fn scontrol_id(job: &JobRecord) -> String {
 /// Explanations of a pending job, by the prefix of Slurm's reason.
 #[rustfmt::skip]
 const REASONS: &[(&str, &str)] = &[
-    ("Priority", "Jobs with a higher priority are ahead of it."),
-    ("Resources", "It is next in line, and waits for running jobs to free what it needs."),
-    ("Nodes required", "The nodes that it needs are down, drained, or kept for another partition."),
-    ("ReqNodeNotAvail, Reserved", "It would not end before a reservation begins. A shorter time limit may let it start."),
-    ("ReqNodeNotAvail", "A node that it needs is down, drained or reserved."),
-    ("DependencyNeverSatisfied", "A job that it depends on ended the wrong way, so it will never start. Cancel it."),
-    ("Dependency", "It waits for another job."),
-    ("JobHeldUser", "It is held, and starts only after it is released."),
-    ("JobHeldAdmin", "An administrator holds it, and only one can release it."),
-    ("JobHoldMaxRequeue", "It was requeued too often, and is held."),
-    ("launch failed", "It failed to start on a node, and is held. Release it to try again."),
-    ("BeginTime", "Its start time has not come. A job that was requeued also waits a short while."),
-    ("JobArrayTaskLimit", "As many tasks of its array run as the array allows."),
-    ("PartitionTimeLimit", "Its time limit is longer than its partition allows. Ask for less with --time."),
-    ("PartitionNodeLimit", "It asks for more nodes than its partition allows or has. Ask for fewer with --nodes."),
-    ("PartitionConfig", "It asks for more than its partition has."),
-    ("Partition", "Its partition is not starting jobs now."),
-    ("BadConstraints", "No node has what it asks for."),
-    ("Licenses", "It waits for a license."),
-    ("Reservation", "It waits for its reservation to begin."),
-    ("InvalidAccount", "Its account does not exist, or is not yours. Change --account."),
-    ("InvalidQOS", "Its QOS does not exist, or is not yours. Change --qos."),
-    ("Cleaning", "Its last run is still being cleaned up."),
-    ("Prolog", "Its nodes are being prepared."),
-    ("None", "The scheduler has yet to look at it."),
+    ("Priority", "Jobs with a higher priority are ahead of this job."),
+    ("Resources", "The job is next in line, and waits for running jobs to free resources."),
+    ("Nodes required", "The nodes that the job needs are down, drained, or reserved for another partition."),
+    ("ReqNodeNotAvail, Reserved", "The job would not end before a reservation begins. A shorter time limit may let it start."),
+    ("ReqNodeNotAvail", "A node that the job needs is down, drained or reserved."),
+    ("DependencyNeverSatisfied", "The job's dependency can never be satisfied, so the job will never start. Cancel it."),
+    ("Dependency", "The job waits for another job."),
+    ("JobHeldUser", "The job is held. Release it to let it start."),
+    ("JobHeldAdmin", "An administrator holds the job, and only an administrator can release it."),
+    ("JobHoldMaxRequeue", "The job was requeued too often, and is held."),
+    ("launch failed", "The job failed to start on a node, and is held. Release it to try again."),
+    ("BeginTime", "The job's start time has not come. A requeued job also waits a short while."),
+    ("JobArrayTaskLimit", "The job's array is at its limit of running tasks."),
+    ("PartitionTimeLimit", "The job's time limit is longer than its partition allows. Ask for less with --time."),
+    ("PartitionNodeLimit", "The job asks for more nodes than its partition allows or has. Ask for fewer with --nodes."),
+    ("PartitionConfig", "The job asks for more resources than its partition has."),
+    ("Partition", "The job's partition is not starting jobs now."),
+    ("BadConstraints", "No node satisfies the job's constraints."),
+    ("Licenses", "The job waits for a license."),
+    ("Reservation", "The job waits for its reservation to begin."),
+    ("InvalidAccount", "The job's account does not exist, or is not yours. Change --account."),
+    ("InvalidQOS", "The job's QOS does not exist, or is not yours. Change --qos."),
+    ("Cleaning", "The job's previous run is still being cleaned up."),
+    ("Prolog", "The prolog is running on the job's nodes."),
+    ("None", "The scheduler has not considered the job yet."),
 ];
 
 pub fn why_waiting(job: &JobRecord) -> Option<String> {
@@ -78,16 +78,16 @@ pub fn why_waiting(job: &JobRecord) -> Option<String> {
     };
     let is_limit = reason.contains("Max") || reason.contains("Grp");
     let mut text = match known {
-        _ if job.state == "CONFIGURING" => "Its nodes are starting.".into(),
+        _ if job.state == "CONFIGURING" => "The job's nodes are starting.".into(),
         Some((_, text)) => String::from(*text),
         None if is_limit && reason.contains("PerJob") => {
-            format!("It asks for more than its {whose} allows one job ({reason}).")
+            format!("The job asks for more than its {whose} allows one job ({reason}).")
         }
-        None if is_limit => format!("A limit of its {whose} is reached ({reason})."),
+        None if is_limit => format!("A limit of the job's {whose} is reached ({reason})."),
         None => format!("Slurm gives the reason {reason}."),
     };
     if reason.starts_with("Dependency") {
-        text += &format!(" It depends on {}.", job.dependency);
+        text += &format!(" The job depends on {}.", job.dependency);
     }
     if let Some(note) = job.admin_comment.strip_prefix("slurmyard: ") {
         text += &format!(" The cluster adds: {note}");

@@ -132,7 +132,7 @@ fn replaceable(path: &Path, upload: &Upload) -> ApiResult<Option<Metadata>> {
     };
     match upload.replaces.as_deref() {
         _ if !old.is_file() => Err(ApiError::bad_request(
-            "Something other than a file has that name.",
+            "That name belongs to a folder or a special file. Choose another name.",
         )),
         None => Err(ApiError::conflict("A file of that name exists.")),
         Some(known) if known != "*" && known != version(&old) => Err(ApiError::conflict(

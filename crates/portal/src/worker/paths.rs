@@ -22,7 +22,7 @@ pub fn encode(name: &OsStr) -> String {
 }
 
 pub fn decode(text: &str) -> ApiResult<PathBuf> {
-    let malformed = || ApiError::bad_request("A path starts with /, and has no `..` in it.");
+    let malformed = || ApiError::bad_request("A path must start with /, and can't contain `..`.");
     let mut parts = text.split('%');
     let mut bytes = Vec::from(parts.next().unwrap_or_default());
     for part in parts {
@@ -75,7 +75,7 @@ impl Roots {
     pub fn entry(&self, path: &Path) -> ApiResult<(OpenPath, PathBuf)> {
         let parts = path.parent().zip(path.file_name());
         let (folder, name) =
-            parts.ok_or_else(|| ApiError::bad_request("That path has no name."))?;
+            parts.ok_or_else(|| ApiError::bad_request("That path has no file name."))?;
         let folder = self.hold(folder)?;
         let path = folder.path().join(name);
         Ok((folder, path))
@@ -88,7 +88,7 @@ pub fn open_plain(path: &Path) -> ApiResult<File> {
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     match file.metadata()?.is_file() {
         true => Ok(file),
-        false => Err(ApiError::bad_request("That is not a plain file.")),
+        false => Err(ApiError::bad_request("That is not a regular file.")),
     }
 }
 

@@ -49,7 +49,7 @@ pub fn submit(submission: &Submission, config: &PortalConfig) -> ApiResult<Outco
             .all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
     {
         return Err(ApiError::bad_request(
-            "A submission needs a random name, in `once`.",
+            "A submission needs an idempotency key in `once`: 16 to 64 hexadecimal digits.",
         ));
     }
     let mut options = options(submission)?;
@@ -94,7 +94,7 @@ pub fn submit(submission: &Submission, config: &PortalConfig) -> ApiResult<Outco
     }
 }
 
-/// Never a server's error, after which the page would take the outcome for unknown.
+/// A client error, because after a server error the page would treat the outcome as unknown.
 fn unsaved(error: impl Into<anyhow::Error>) -> ApiError {
     let error = error.into();
     ApiError::conflict(match error.downcast_ref().map(std::io::Error::kind) {
@@ -118,7 +118,7 @@ fn options(submission: &Submission) -> ApiResult<Vec<String>> {
         match is_known && value.len() <= 1024 && !value.contains('\0') {
             true => Ok(format!("--{name}={value}")),
             false => Err(ApiError::bad_request(format!(
-                "The option {name:.40} can't be given, or is too long."
+                "The option {name:.40} is not allowed, or is too long."
             ))),
         }
     };
@@ -134,7 +134,8 @@ fn app_script(app: &App, portal: &str) -> String {
 }
 
 fn sbatch(script: &Path, directory: &Path, options: &[String]) -> ApiResult<Outcome> {
-    // Whoever removes this file decides: the shell that sbatch runs, or this function that it never will.
+    // Either the login shell removes this marker just before it runs sbatch, or this function does, and then sbatch
+    // never runs.
     let unsent = script.with_extension("unsent");
     File::create(&unsent).map_err(unsaved)?;
     // Through a login shell, so that the job has the environment that it would have from a terminal.
@@ -245,6 +246,6 @@ mod tests {
         };
         assert!(failure(None, "mem").contains("switched off submitting"));
         assert!(failure(Some("jupyter"), "mem").contains("switched off that app"));
-        assert!(failure(Some("jupyter"), "wrap").contains("can't be given"));
+        assert!(failure(Some("jupyter"), "wrap").contains("is not allowed"));
     }
 }

@@ -55,9 +55,9 @@ export const steps = {
 
   async "a waiting job says why, and is held and released"({ u1 }) {
     await visit(u1, `/jobs/${await shell("u1", "sbatch --parsable --begin=now+1day --array=1-4%2 --wrap true")}?new=1`);
-    await sees(u1, "Its start time has not come");
+    await sees(u1, "The job's start time has not come");
     await press(u1, "Hold");
-    await sees(u1, "starts only after it is released");
+    await sees(u1, "Release it to let it start");
     await press(u1, "Release");
     await u1.getByRole("button", { name: "Hold" }).waitFor();
     await shell("u1", "scancel --me");

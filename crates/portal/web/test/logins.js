@@ -34,7 +34,7 @@ export const steps = {
     }
     assert.equal(JSON.parse((await call(tab, "me")).text).user.uid, 2002);
     await tab.goto(`${origin}/login/callback?code=a&state=b`);
-    await sees(tab, "was not begun in this tab");
+    await sees(tab, "was started in another tab");
 
     await tab.goto(origin);
     const [cookies, key] = [await tab.context().cookies(), await tab.evaluate(() => localStorage.getItem("key") ?? "")];

@@ -16,27 +16,23 @@ use crate::{
     show::counted,
 };
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Check a live cluster end to end, and name what is broken and the fix
-    Doctor {
-        /// Examine the hosts and only these nodes
-        #[arg(long, value_name = "HOSTLIST")]
-        nodes: Option<String>,
-        /// Also write a support bundle, a .tar.gz with logs and no secrets
-        #[arg(long, value_name = "FILE")]
-        bundle: Option<PathBuf>,
-    },
+#[derive(clap::Args)]
+pub struct Args {
+    /// Examine the hosts and only these nodes
+    #[arg(long, value_name = "HOSTLIST")]
+    nodes: Option<String>,
+    /// Also write a support bundle, a .tar.gz with logs and no secrets
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
 pub enum Internal {
-    /// Examines this machine, by the order on standard input
+    /// Runs the checks given on standard input on this machine
     Examine,
 }
 
-pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
-    let Command::Doctor { nodes, bundle } = command;
+pub fn run(Args { nodes, bundle }: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let nodes = slurm::hostlist::expand(&nodes.unwrap_or_default(), spec::MAX_NODES);
     let nodes = nodes.context(BadRequest(
         "--nodes is not a hostlist, such as n[1-4]".into(),
@@ -55,10 +51,12 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
     })
 }
 
-pub fn run_internal(Internal::Examine: Internal, _: &Global, _: &Terminal) -> Result<Exit> {
+pub fn run_internal(Internal::Examine: Internal) -> Result<()> {
     let checks = serde_json::from_reader(std::io::stdin())?;
-    serde_json::to_writer(std::io::stdout(), &doctor::examine(&checks)?)?;
-    Ok(Exit::Done)
+    Ok(serde_json::to_writer(
+        std::io::stdout(),
+        &doctor::examine(&checks)?,
+    )?)
 }
 
 fn words(report: &Report) -> String {
@@ -89,7 +87,7 @@ fn words(report: &Report) -> String {
     );
     if let Some(bundle) = &report.bundle {
         text += &format!(
-            "Wrote {}. It has users' and machines' names.\n",
+            "Wrote {}. The bundle contains user and machine names.\n",
             bundle.display()
         );
     }

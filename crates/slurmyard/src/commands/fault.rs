@@ -9,7 +9,7 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
     let fault = providers::Fault::from(command);
     deploy::fault(cluster.context(), fault.clone())?;
     let done = serde_json::json!({ "cluster": cluster.identity.name, "fault": fault });
-    let text = "Done. `slurmyard status` and `slurmyard explain NODE` show what follows.";
+    let text = "Done. `slurmyard status` and `slurmyard explain NODE` show the effect.";
     terminal.result(&done, |_| text.into())?;
     Ok(Exit::Done)
 }

@@ -94,7 +94,7 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
         })?;
         return Ok(Exit::Done);
     }
-    let mut loaded = spec::load(&global.file, global.env.as_deref())?;
+    let mut loaded = crate::cluster::load(global)?;
     if loaded.cluster.has_slurm() {
         let word = if matches!(command, Command::Grid(_)) {
             "grid"
@@ -102,7 +102,7 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
             "scale"
         };
         bail!(BadRequest(format!(
-            "`{word}` is for a cluster with `scheduler = \"none\"`; in {}, Slurm's jobs ask for the machines",
+            "`{word}` is for a cluster with `scheduler = \"none\"`; {} scales with its Slurm queue",
             loaded.cluster.name
         )));
     }
@@ -152,14 +152,17 @@ pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exi
             wrote(
                 &to,
                 url,
-                "Its `scripts` folder is the plug-in's `scriptPath`.",
+                "The `scripts` folder is the plug-in's `scriptPath`.",
             )?;
         }
         Command::Grid(GridCommand::Access(to)) => {
             let url = deploy::grid::write_access(&grid, &to.out, to.host.as_deref())?;
             let next = match to.host {
-                Some(_) => format!("Its certificate there is for {}.", net::tls::DAEMON_NAME),
-                None => "Whoever reads its `token` can ask for machines.".into(),
+                Some(_) => format!(
+                    "The API's certificate is for the name {}.",
+                    net::tls::DAEMON_NAME
+                ),
+                None => "Anyone who can read the `token` file can request machines.".into(),
             };
             wrote(&to, url, &next)?;
         }
@@ -191,11 +194,11 @@ fn follow(grid: &Grid<'_>, call: Call, wait: &Wait, terminal: &Terminal) -> Resu
     })
 }
 
-/// Host Factory reads a failure too from standard output, and knows only the exit codes 0 and 1.
-pub fn run_internal(command: Internal, global: &Global, _: &Terminal) -> Result<Exit> {
+/// Host Factory reads errors from standard output too, and accepts only the exit codes 0 and 1.
+pub fn run_internal(command: Internal, global: &Global) -> Result<Exit> {
     let Internal::HostFactory { conf, call } = command;
     let input =
-        Some(&*global.file).filter(|file| *file != std::path::Path::new(crate::args::USUAL_FILE));
+        Some(&*global.file).filter(|file| *file != std::path::Path::new(crate::args::DEFAULT_FILE));
     let (answer, exit) = match host_factory::answer(&conf, &call, input) {
         Ok(answer) => (answer, Exit::Done),
         Err(error) => (json!({"message": format!("{error:#}")}), Exit::Failed),

@@ -20,13 +20,6 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Build node images on this computer, and upload them
-    #[command(subcommand)]
-    Image(Verb),
-}
-
-#[derive(clap::Subcommand)]
-pub enum Verb {
     /// Build the image that the file describes, unless it has been built already
     Build {
         /// The image's format [default: the format that the cluster's provider boots]
@@ -83,16 +76,16 @@ impl From<FormatName> for Format {
     }
 }
 
-pub fn run(Command::Image(verb): Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
+pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let places = places()?;
     let store = Store::new(&places);
-    let load = || spec::load(&global.file, global.env.as_deref());
+    let load = || crate::cluster::load(global);
     let name_or_files = |given: Option<String>| match given {
         Some(name) => anyhow::Ok(name),
         None => Ok(Recipe::of(&load()?.cluster, &places.cache)?.name),
     };
-    match verb {
-        Verb::Build { format } => {
+    match command {
+        Command::Build { format } => {
             let cluster = load()?.cluster;
             let recipe = Recipe::of(&cluster, &places.cache)?;
             let format = format.map_or(Format::of(&cluster), Format::from);
@@ -100,16 +93,16 @@ pub fn run(Command::Image(verb): Command, global: &Global, terminal: &Terminal) 
             let built = image::build(&recipe, format, &places, terminal)?;
             terminal.result(&built, |built| show_built(built, terminal.seconds()))
         }
-        Verb::Name => {
+        Command::Name => {
             let name = name_or_files(None)?;
             terminal.result(&json!({ "name": name }), |_| name.clone())
         }
-        Verb::Push { name } => push(&name_or_files(name)?, &places, global, terminal),
-        Verb::List => {
+        Command::Push { name } => push(&name_or_files(name)?, &places, global, terminal),
+        Command::List => {
             let images = store.list()?;
             terminal.result(&json!({ "images": images }), |_| show_list(&images))
         }
-        Verb::Show { name, format } => {
+        Command::Show { name, format } => {
             let manifest = manifest(&store, &name_or_files(name)?, format.map(Format::from))?;
             let rows = manifest
                 .packages
@@ -117,19 +110,19 @@ pub fn run(Command::Image(verb): Command, global: &Global, terminal: &Terminal) 
                 .map(|(name, version)| [name.clone(), version.clone()]);
             terminal.result(&manifest, |_| table(["PACKAGE", "VERSION"], rows.collect()))
         }
-        Verb::Remove { names } => {
+        Command::Remove { names } => {
             privileges::become_root(&[])?;
             store.remove(&names, terminal)?;
             let said = format!("Removed {}.", counted(names.len(), "image"));
             terminal.result(&json!({ "removed": names }), |_| said)
         }
-        Verb::Prune { keep } => prune(&load()?.cluster, &global.file, keep, &places, terminal),
+        Command::Prune { keep } => prune(&load()?.cluster, &global.file, keep, &places, terminal),
     }
     .map(|()| Exit::Done)
 }
 
 fn push(name: &str, places: &Places, global: &Global, terminal: &Terminal) -> Result<()> {
-    let mut loaded = spec::load(&global.file, global.env.as_deref())?;
+    let mut loaded = crate::cluster::load(global)?;
     let format = Format::of(&loaded.cluster);
     if !loaded.cluster.nodesets.iter().any(|set| set.is_on_cloud)
         && matches!(
@@ -137,14 +130,14 @@ fn push(name: &str, places: &Places, global: &Global, terminal: &Terminal) -> Re
             spec::Provider::Sandbox { .. } | spec::Provider::Ssh(_)
         )
     {
-        let why = "this cluster is on no cloud, so there is nowhere to push to; a sandbox boots a built image where it is";
+        let why = "this cluster has no cloud provider to push to; a sandbox boots a built image without a push";
         bail!(BadRequest(why.into()));
     }
     let reached = crate::provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     let pushed = image::push(reached.context(), places, name, format)?;
     terminal.result(&pushed, |image| {
         format!(
-            "The cloud has {}. Machines boot from it with `image = \"{}\"`.",
+            "The cloud has {}. To boot machines from it, set `image = \"{}\"`.",
             image.name, image.image
         )
     })
@@ -187,7 +180,7 @@ fn prune(
     }
     store.remove(&old, terminal)?;
     let layers = store.sweep()?.unwrap_or_else(|| {
-        terminal.note("a build is running, so every layer stays");
+        terminal.note("a build is running, so no layer was removed");
         0
     });
     terminal.result(&json!({ "removed": old, "layers": layers }), |_| {
@@ -202,13 +195,15 @@ fn prune(
 fn show_built(built: &Built, seconds: f64) -> String {
     let Built { name, packages, .. } = built;
     let how = match built.made.is_empty() {
-        true => "is here already".into(),
+        true => "is already built".into(),
         false => format!("was built in {seconds:.0} s"),
     };
     let next = match built.format {
-        Format::Sandbox => format!("A host or a nodeset boots from it with `image = \"{name}\"`."),
+        Format::Sandbox => {
+            format!("To boot a host or a nodeset from it, set `image = \"{name}\"`.")
+        }
         _ => format!(
-            "It is {}; `slurmyard image push` uploads it.",
+            "The image is {}; `slurmyard image push` uploads it.",
             built.path.display()
         ),
     };
@@ -217,7 +212,7 @@ fn show_built(built: &Built, seconds: f64) -> String {
 
 fn show_list(images: &[Listed]) -> String {
     if images.is_empty() {
-        return "There is no image here; `slurmyard image build` makes one.".into();
+        return "This computer has no images; `slurmyard image build` builds one.".into();
     }
     let row = |image: &Listed| {
         [

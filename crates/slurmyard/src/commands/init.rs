@@ -26,12 +26,14 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let path = &global.file;
     let text = spec::templates::render(template, name).context("there is no such template")?;
     if spec::parse(&text, path, None)?.cluster.name != name {
-        bail!(BadRequest(format!("{name:?} can't be a cluster's name")));
+        bail!(BadRequest(format!(
+            "{name:?} is not a valid cluster name; use lower-case letters, digits and `-`"
+        )));
     }
     match OpenOptions::new().write(true).create_new(true).open(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!(BadRequest(format!(
-                "{} exists, and was left alone; name another file with -f",
+                "{} already exists; name another file with -f",
                 path.display()
             )))
         }

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use controller::autoscaler::Place;
 use providers::sandbox;
 
-use crate::{Exit, commands, console::Terminal, places::places};
+use crate::{Exit, args::Global, commands, console::Terminal, places::places};
 
 #[derive(Subcommand)]
 pub enum Internal {
@@ -109,9 +109,9 @@ pub enum Internal {
     },
 }
 
-pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal) -> Result<Exit> {
-    let never = match command {
-        Internal::Serve => return host::session::serve().map(|()| Exit::Done),
+pub fn run(command: Internal, global: &Global, terminal: &Terminal) -> Result<Exit> {
+    match command {
+        Internal::Serve => host::session::serve()?,
         Internal::Daemon {
             primary,
             backup,
@@ -122,53 +122,36 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
                 (_, true) => Place::Backup,
                 _ => Place::Only,
             };
-            return controller::autoscaler::run(place, !no_fleet).map(|()| Exit::Done);
+            controller::autoscaler::run(place, !no_fleet)?
         }
-        Internal::Agent => return node::agent::run().map(|()| Exit::Done),
-        Internal::Exports => return node::exports::run().map(|()| Exit::Done),
-        Internal::Evacuate => return node::agent::evacuate().map(|()| Exit::Done),
-        Internal::Resume { nodes } => {
-            return controller::resume(nodes.as_deref()).map(|()| Exit::Done);
-        }
+        Internal::Agent => node::agent::run()?,
+        Internal::Exports => node::exports::run()?,
+        Internal::Evacuate => node::agent::evacuate()?,
+        Internal::Resume { nodes } => controller::resume(nodes.as_deref())?,
         Internal::AskDaemon => {
-            let answer: serde_json::Value =
-                local::daemon::ask(&serde_json::from_reader(std::io::stdin())?)?;
-            return terminal
-                .result(&answer, ToString::to_string)
-                .map(|()| Exit::Done);
+            let request = serde_json::from_reader(std::io::stdin())?;
+            let answer: serde_json::Value = local::daemon::ask(&request)?;
+            terminal.result(&answer, ToString::to_string)?
         }
-        Internal::Backup { into: None, .. } => {
-            return deploy::backup::pack_to(&mut std::io::stdout()).map(|()| Exit::Done);
-        }
-        Internal::Backup {
-            into: Some(folder),
-            keep,
-        } => {
-            let file = deploy::backup::pack_into(&folder, keep)?;
-            return terminal
-                .result(&file, |file| format!("Wrote {}", file.display()))
-                .map(|()| Exit::Done);
-        }
+        Internal::Backup { into, keep } => match into {
+            None => deploy::backup::pack_to(&mut std::io::stdout())?,
+            Some(folder) => {
+                let file = deploy::backup::pack_into(&folder, keep)?;
+                terminal.result(&file, |file| format!("Wrote {}", file.display()))?
+            }
+        },
         Internal::LoadRecords { backup } => {
             let warning = deploy::backup::load_records(&backup, host::STATE_DIR.as_ref())?;
-            return terminal
-                .result(&warning, |_| String::new())
-                .map(|()| Exit::Done);
+            terminal.result(&warning, |_| String::new())?
         }
         Internal::SaveReplaced => {
             let copy = deploy::backup::pack_replaced(std::io::stdin())?;
-            return terminal
-                .result(&copy, |_| String::new())
-                .map(|()| Exit::Done);
+            terminal.result(&copy, |_| String::new())?
         }
-        Internal::SyncDirectory { user } => {
-            return node::directory_sync::sync(user.as_deref(), terminal).map(|()| Exit::Done);
-        }
-        Internal::AnswerLogin => {
-            return node::directory_sync::answer_login(terminal).map(|()| Exit::Done);
-        }
+        Internal::SyncDirectory { user } => node::directory_sync::sync(user.as_deref(), terminal)?,
+        Internal::AnswerLogin => node::directory_sync::answer_login(terminal)?,
         Internal::ReleaseDirectory { cluster } => {
-            return node::directory_sync::release(&cluster, terminal).map(|()| Exit::Done);
+            node::directory_sync::release(&cluster, terminal)?
         }
         Internal::Bare {
             sandbox,
@@ -176,55 +159,38 @@ pub fn run(command: Internal, global: &crate::args::Global, terminal: &Terminal)
             os,
             packages,
         } => {
-            let (names, os) = (
-                slurm::hostlist::expand(&hostlist, 1000)?,
-                spec::Os::of_release(&os).context("no such system")?,
-            );
-            let config = sandbox::Sandbox::new(&sandbox, places()?)?
-                .start_bare(&names, os, &packages, terminal)?;
-            return terminal.result(&config, String::clone).map(|()| Exit::Done);
+            let names = slurm::hostlist::expand(&hostlist, 1000)?;
+            let os = spec::Os::of_release(&os).context("unknown operating system")?;
+            let sandbox = sandbox::Sandbox::new(&sandbox, places()?)?;
+            let config = sandbox.start_bare(&names, os, &packages, terminal)?;
+            terminal.result(&config, String::clone)?
         }
         Internal::Connect {
             sandbox,
             host,
             port,
-        } => return simcloud::connect(&sandbox, &host, port).map(|()| Exit::Done),
-        Internal::Simcloud(command) => {
-            return crate::simcloud_commands::run(command, global, terminal).map(|()| Exit::Done);
+        } => simcloud::connect(&sandbox, &host, port)?,
+        Internal::Simcloud(command) => crate::simcloud_commands::run(command, global, terminal)?,
+        Internal::Tenants(command) => return commands::tenants::run_internal(command, terminal),
+        Internal::Grid(command) => return commands::grid::run_internal(command, global),
+        Internal::Report(command) => commands::report::run_internal(command, terminal)?,
+        Internal::Verify(command) => commands::verify::run_internal(command, terminal)?,
+        Internal::Portal(command) => commands::portal::run_internal(command)?,
+        Internal::Rollout(command) => commands::rollout::run_internal(command, terminal)?,
+        Internal::Doctor(command) => commands::doctor::run_internal(command)?,
+        Internal::Reimage(command) => commands::reimage::run_internal(command)?,
+        Internal::Logs(command) => commands::log_services::run_internal(command, terminal)?,
+        // These four return only with an error.
+        Internal::RunAs { user, argv } => match host::run_as(&user, &argv)? {},
+        Internal::Supervise { sandbox } => {
+            match sandbox::supervise(sandbox, simcloud::serve_rehearsal)? {}
         }
-        Internal::Tenants(command) => {
-            return commands::tenants::run_internal(command, global, terminal);
-        }
-        Internal::Report(command) => {
-            return commands::report::run_internal(command, global, terminal);
-        }
-        Internal::Verify(command) => {
-            return commands::verify::run_internal(command, global, terminal);
-        }
-        Internal::Portal(command) => {
-            return commands::portal::run_internal(command, global, terminal);
-        }
-        Internal::Rollout(command) => {
-            return commands::rollout::run_internal(command, global, terminal);
-        }
-        Internal::Grid(command) => return commands::grid::run_internal(command, global, terminal),
-        Internal::Doctor(command) => {
-            return commands::doctor::run_internal(command, global, terminal);
-        }
-        Internal::Reimage(command) => {
-            return commands::reimage::run_internal(command, global, terminal);
-        }
-        Internal::Logs(command) => {
-            return commands::log_services::run_internal(command, global, terminal);
-        }
-        Internal::RunAs { user, argv } => host::run_as(&user, &argv)?,
-        Internal::Supervise { sandbox } => sandbox::supervise(sandbox, simcloud::serve_rehearsal)?,
-        Internal::Launch { sandbox, machine } => sandbox::launch(sandbox, &machine)?,
+        Internal::Launch { sandbox, machine } => match sandbox::launch(sandbox, &machine)? {},
         Internal::Enter {
             leader,
             program,
             argv,
-        } => sandbox::enter(leader, program.as_deref(), &argv)?,
-    };
-    match never {}
+        } => match sandbox::enter(leader, program.as_deref(), &argv)? {},
+    }
+    Ok(Exit::Done)
 }

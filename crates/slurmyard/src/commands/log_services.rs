@@ -6,11 +6,7 @@ use anyhow::Result;
 use node::logs::{self, settings};
 use proto::logs::{GATE_SETTINGS, Hits, SEARCH_SETTINGS, SHIPPING_SETTINGS};
 
-use crate::{
-    Exit,
-    args::Global,
-    console::{Terminal, harmless},
-};
+use crate::console::{Terminal, harmless};
 
 #[derive(clap::Subcommand)]
 #[allow(clippy::enum_variant_names)]
@@ -29,7 +25,7 @@ pub enum Internal {
     SearchLogs,
 }
 
-pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) -> Result<Exit> {
+pub fn run_internal(command: Internal, terminal: &Terminal) -> Result<()> {
     match command {
         Internal::ShipLogs { last: false } => logs::ship(&settings(SHIPPING_SETTINGS)?),
         Internal::ShipLogs { last: true } => logs::ship_last_lines(&settings(SHIPPING_SETTINGS)?),
@@ -50,7 +46,6 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
             )
         }
     }
-    .map(|()| Exit::Done)
 }
 
 fn lines(hits: &Hits) -> String {

@@ -35,12 +35,12 @@ pub fn run(command: Command) -> Result<Exit> {
                 .with_context(|| format!("can't write in {}", dir.display()))?;
         }
     }
-    // A reader that has seen enough is no failure.
+    // A closed pipe, as with `| head`, is not an error.
     let _ = std::io::stdout().write_all(&text);
     Ok(Exit::Done)
 }
 
-/// Completions would offer a command that is merely hidden.
+/// The command without its hidden subcommands, which completions would otherwise offer.
 fn public() -> clap::Command {
     let all = Args::command();
     clap::Command::new("slurmyard")

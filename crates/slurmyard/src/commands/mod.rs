@@ -68,7 +68,8 @@ pub enum Command {
     Restore(restore::Args),
     /// Replace generated secrets, while jobs run
     Rotate(rotate::Args),
-    /// Delete the cluster's machines, or uninstall it from a site's; homes, shares, the queue and accounting stay
+    /// Delete the cluster's machines, or uninstall it from a site's machines; homes, shares, the queue and accounting
+    /// stay
     Down(down::Args),
     /// Show which tenant holds each node, or audit that no node was shared
     Tenants(tenants::Args),
@@ -80,16 +81,17 @@ pub enum Command {
     Verify(verify::Args),
     /// Log in to the web portal
     Portal(portal::Args),
-    #[command(flatten)]
+    /// Build node images on this computer, and upload them
+    #[command(subcommand)]
     Image(image::Command),
-    #[command(flatten)]
-    Rollout(rollout::Command),
+    /// Move nodes to the image or template that `up` last published, as their jobs end
+    Rollout(rollout::Args),
     #[command(flatten)]
     Grid(grid::Command),
-    #[command(flatten)]
-    Doctor(doctor::Command),
-    #[command(flatten)]
-    Reimage(reimage::Command),
+    /// Check a live cluster end to end, and name what is broken and the fix
+    Doctor(doctor::Args),
+    /// Reinstall hosts from their image, keeping their data and SSH host keys
+    Reimage(reimage::Args),
     #[command(flatten)]
     Manual(manual::Command),
     #[command(subcommand, hide = true)]
@@ -122,10 +124,10 @@ impl Command {
             Self::Verify(args) => verify::run(args, global, terminal),
             Self::Portal(args) => portal::run(args, global, terminal),
             Self::Image(command) => image::run(command, global, terminal),
-            Self::Rollout(command) => rollout::run(command, global, terminal),
+            Self::Rollout(args) => rollout::run(args, global, terminal),
             Self::Grid(command) => grid::run(command, global, terminal),
-            Self::Doctor(command) => doctor::run(command, global, terminal),
-            Self::Reimage(command) => reimage::run(command, global, terminal),
+            Self::Doctor(args) => doctor::run(args, global, terminal),
+            Self::Reimage(args) => reimage::run(args, global, terminal),
             Self::Manual(command) => manual::run(command),
             Self::Internal(command) => internal::run(command, global, terminal),
         }
@@ -147,17 +149,13 @@ fn refuse_without_slurm(command: &Command, global: &Global) -> Result<()> {
         _ => return Ok(()),
     };
     // A pipe can be read only once.
-    let identity = global
-        .file
-        .is_file()
-        .then(|| spec::load_identity(&global.file, global.env.as_deref()));
-    if let Some(Ok(identity)) =
-        identity.filter(|read| read.as_ref().is_ok_and(|cluster| !cluster.has_slurm))
+    if global.file.is_file()
+        && let Ok(identity) = spec::load_identity(&global.file, global.env.as_deref())
+        && !identity.has_slurm
     {
-        bail!(BadRequest(format!(
-            "`{name}` needs Slurm, and {} has `scheduler = \"none\"`",
-            identity.name
-        )));
+        let cluster = identity.name;
+        let message = format!("`{name}` needs Slurm, and {cluster} has `scheduler = \"none\"`");
+        bail!(BadRequest(message));
     }
     Ok(())
 }

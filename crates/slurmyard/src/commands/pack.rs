@@ -83,7 +83,7 @@ fn memory(text: &str) -> Result<u64> {
 
 fn length(text: &str) -> Result<Duration> {
     let length = slurm::parse_duration(text)?;
-    ensure!(!length.is_zero(), "it must be longer than 0");
+    ensure!(!length.is_zero(), "the time must be longer than 0");
     Ok(length)
 }
 
@@ -107,7 +107,7 @@ impl Args {
         let directory = std::path::absolute(self.chdir.unwrap_or(".".into()));
         Ok(Request {
             command: self.command,
-            directory: directory.context("can't tell the current directory")?,
+            directory: directory.context("can't find the current directory; pass --chdir")?,
             cpus: self.cpus,
             memory_mib: self.mem,
             time: self.time,
@@ -126,7 +126,7 @@ impl Args {
     }
 }
 
-/// Returns only with a mistake in the arguments, since any exit code may be the command's.
+/// Returns only for a mistake in the arguments. Otherwise exits with the command's own exit code.
 pub fn run(args: Args, _global: &Global, terminal: &Terminal) -> Result<Exit> {
     let failure_code = args.failure_code;
     let note = |text: &str| terminal.say(&format!("slurmyard pack: {}", harmless(text)));
@@ -135,12 +135,12 @@ pub fn run(args: Args, _global: &Global, terminal: &Terminal) -> Result<Exit> {
         Ok(Ending::Signalled(signal)) => 128 + signal,
         Ok(Ending::OutOfMemory(code, limit)) => {
             note(&format!(
-                "the command ran out of its {limit} MiB of memory; --mem gives it more"
+                "the command ran out of its {limit} MiB of memory; raise the limit with --mem"
             ));
             code.into()
         }
         Ok(Ending::OutOfTime) => {
-            note("the command ran out of time; --time gives it more");
+            note("the command ran out of time; raise the limit with --time");
             OUT_OF_TIME.into()
         }
         Err(error) => {

@@ -62,9 +62,11 @@ fn from_inside() -> Result<Link> {
 
 /// Gets a login link by running `portal login` as the user on the login host.
 fn from_outside(user: &str, global: &Global, terminal: &Terminal) -> Result<Link> {
-    let mut loaded = spec::load(&global.file, global.env.as_deref())?;
+    let mut loaded = crate::cluster::load(global)?;
     let settings = loaded.cluster.portal.clone();
-    let settings = settings.ok_or_else(|| BadRequest("no host has the `portal` role".into()))?;
+    let settings = settings.ok_or_else(|| {
+        BadRequest("no host has the `portal` role; add it to a login host's `roles`".into())
+    })?;
     let reached = crate::provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     let (context, identity) = (reached.context(), &reached.identity);
     let argv = [host::BINARY, "--json", "portal", "login"].map(String::from);
@@ -120,7 +122,7 @@ pub enum Internal {
     Gate { portal: String, script: String },
 }
 
-pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit> {
+pub fn run_internal(command: Internal) -> Result<()> {
     if matches!(command, Internal::Front | Internal::Broker) {
         std::thread::Builder::new().spawn(|| {
             local::service::wait_until_superseded();
@@ -128,12 +130,11 @@ pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit>
         })?;
     }
     match command {
-        Internal::Front => portal::front::run()?,
-        Internal::Broker => portal::broker::run()?,
-        Internal::Worker => portal::worker::run()?,
+        Internal::Front => portal::front::run(),
+        Internal::Broker => portal::broker::run(),
+        Internal::Worker => portal::worker::run(),
         Internal::Gate { portal, script } => {
             std::process::exit(portal::gate::run(&portal, &script)?)
         }
     }
-    Ok(Exit::Done)
 }

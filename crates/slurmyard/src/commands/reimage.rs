@@ -11,20 +11,17 @@ use crate::{
     console::{Terminal, harmless},
 };
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Reinstall hosts from their image, keeping their data and SSH host keys
-    Reimage {
-        /// The hosts to reinstall, by name or hostlist
-        #[arg(required = true)]
-        hosts: Vec<String>,
-        /// Allow slurmctld or slurmdbd to be down during the reinstall
-        #[arg(long)]
-        controller: bool,
-        /// How long to wait for the jobs that the reinstall would end
-        #[arg(long, value_name = "TIME", default_value = "1h", value_parser = slurm::parse_duration)]
-        drain_timeout: Duration,
-    },
+#[derive(clap::Args)]
+pub struct Args {
+    /// The hosts to reinstall, by name or hostlist
+    #[arg(required = true)]
+    hosts: Vec<String>,
+    /// Allow slurmctld or slurmdbd to be down during the reinstall
+    #[arg(long)]
+    controller: bool,
+    /// How long to wait for the jobs that the reinstall would end
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = slurm::parse_duration)]
+    drain_timeout: Duration,
 }
 
 #[derive(clap::Subcommand)]
@@ -35,27 +32,22 @@ pub enum Internal {
     Reprovision,
 }
 
-pub fn run(command: Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
-    let Command::Reimage {
-        hosts,
-        controller,
-        drain_timeout,
-    } = command;
+pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let (reached, loaded) = crate::cluster::open(global, terminal)?;
     let options = UpOptions {
-        drain_timeout,
+        drain_timeout: args.drain_timeout,
         limit: &[],
     };
-    let deployed = deploy::reimage(reached.context(), &loaded, &hosts, controller, options)?;
+    let context = reached.context();
+    let deployed = deploy::reimage(context, &loaded, &args.hosts, args.controller, options)?;
     super::up::report(&deployed, terminal)
 }
 
-pub fn run_internal(command: Internal, _: &Global, _: &Terminal) -> Result<Exit> {
+pub fn run_internal(command: Internal) -> Result<()> {
     match command {
         Internal::RebootSiteNode { node } => node::reboot::reboot_node(&node),
         Internal::Reprovision => controller::reinstall::serve(log, local::service::is_superseded),
     }
-    .map(|()| Exit::Done)
 }
 
 /// Standard error is the journal.

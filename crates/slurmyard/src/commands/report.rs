@@ -24,12 +24,10 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     tools::report::check_id(&args.job)?;
-    let names_cluster =
-        global.file != Path::new("cluster.toml") || global.env.is_some() || global.rehearse;
     // On a cluster's host, a stray cluster file does not mean that the user is the operator.
     let is_inside = Path::new("/etc/slurmyard").exists();
-    if is_inside && !names_cluster {
-        return show(&args, terminal);
+    if is_inside && !global.names_cluster() {
+        return show(&args, terminal).map(|()| Exit::Done);
     }
     let words = [host::BINARY, "internal", "report-here", &args.job].into_iter();
     let argv = Vec::from_iter(
@@ -43,7 +41,7 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
 
 #[derive(clap::Subcommand)]
 pub enum Internal {
-    /// `report`, of this machine's Slurm
+    /// Runs `report` against this machine's Slurm
     ReportHere(Args),
     /// Print a page of prometheus, alertmanager, node, agent or daemon
     AskMonitor {
@@ -57,7 +55,7 @@ pub enum Internal {
     },
 }
 
-pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) -> Result<Exit> {
+pub fn run_internal(command: Internal, terminal: &Terminal) -> Result<()> {
     match command {
         Internal::ReportHere(args) => show(&args, terminal),
         Internal::AskMonitor {
@@ -67,20 +65,18 @@ pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) ->
             at,
         } => {
             let page = tools::monitoring::get(&service, at.as_deref(), &path, &pairs)?;
-            std::io::stdout().write_all(&page)?;
-            Ok(Exit::Done)
+            Ok(std::io::stdout().write_all(&page)?)
         }
     }
 }
 
-fn show(args: &Args, terminal: &Terminal) -> Result<Exit> {
+fn show(args: &Args, terminal: &Terminal) -> Result<()> {
     let report = tools::report::report(&args.job)?;
     terminal.result(&report, words)?;
-    report
-        .notes
-        .iter()
-        .for_each(|note| host::Console::note(terminal, note));
-    Ok(Exit::Done)
+    for note in &report.notes {
+        host::Console::note(terminal, note);
+    }
+    Ok(())
 }
 
 fn words(report: &Report) -> String {
@@ -117,7 +113,7 @@ fn title(job: &JobReport) -> String {
 fn one(job: &JobReport) -> String {
     let head = format!("Job {}, {}: {}", job.shown_id, title(job), job.state);
     if job.nodes.is_empty() {
-        return head + ". It has not run.";
+        return head + ". The job has not started.";
     }
     let mut text = format!(
         "{head}, {} on {}\n\nCPU     {:8} {} of CPU time, on {}\nMemory  {:8} {} at its peak, of {}\n",
@@ -201,6 +197,6 @@ fn rows<const N: usize>(header: [&str; N], mut all: impl Iterator<Item = [String
     let first = table(header, all.by_ref().take(MAX_ROWS).collect());
     match all.count() {
         0 => first,
-        more => format!("{first}and {more} more, which --json has\n"),
+        more => format!("{first}and {more} more, which --json shows\n"),
     }
 }

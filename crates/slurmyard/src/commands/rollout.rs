@@ -16,12 +16,6 @@ use crate::{
     show::{counted, table},
 };
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Move nodes to the image or template that `up` last published, as their jobs end
-    Rollout(Args),
-}
-
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
@@ -51,7 +45,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Following {
-    /// Return at once. The daemon carries on either way
+    /// Return at once; the daemon continues the rollout
     #[arg(long)]
     detach: bool,
     /// How long to follow the rollout
@@ -65,22 +59,17 @@ pub enum Internal {
     CheckCanary { node: String, reservation: String },
 }
 
-pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal) -> Result<Exit> {
-    let mut loaded = spec::load(&global.file, global.env.as_deref())?;
-    let (wish, following) = match args.action {
+pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
+    let mut loaded = crate::cluster::load(global)?;
+    let (command, following) = match args.action {
         Some(Action::Status) => (None, None),
         Some(Action::Pause) => (Some(RolloutCommand::Pause), None),
         Some(Action::Resume(following)) => (Some(RolloutCommand::Resume), Some(following)),
         Some(Action::Rollback(following)) => (Some(RolloutCommand::Rollback), Some(following)),
         None => {
-            let is_known = |name| {
-                loaded
-                    .cluster
-                    .nodesets
-                    .iter()
-                    .any(|nodeset| nodeset.name == name)
-            };
-            if let Some(name) = args.nodesets.iter().find(|name| !is_known(name.as_str())) {
+            let nodesets = &loaded.cluster.nodesets;
+            let is_unknown = |name: &&String| nodesets.iter().all(|set| set.name != **name);
+            if let Some(name) = args.nodesets.iter().find(is_unknown) {
                 return Err(BadRequest(format!("the file has no nodeset {name:?}")).into());
             }
             let start = RolloutCommand::Start {
@@ -93,7 +82,7 @@ pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal
     };
     let reached = crate::provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     let daemon = Daemon::find(reached.context())?;
-    if wish.map(|wish| daemon.wish(wish)).transpose()? == Some(false) {
+    if command.map(|command| daemon.wish(command)).transpose()? == Some(false) {
         let text = "No node is behind. After a change to the file, run `slurmyard up` first.";
         terminal.result(&daemon.report()?, |_| text.into())?;
         return Ok(Exit::Done);
@@ -112,10 +101,10 @@ pub fn run(Command::Rollout(args): Command, global: &Global, terminal: &Terminal
     })
 }
 
-pub fn run_internal(command: Internal, _: &Global, terminal: &Terminal) -> Result<Exit> {
+pub fn run_internal(command: Internal, terminal: &Terminal) -> Result<()> {
     let Internal::CheckCanary { node, reservation } = command;
     let expectations = std::io::read_to_string(std::io::stdin())?;
-    tools::verify::canary::check(&node, &reservation, &expectations, terminal).map(|()| Exit::Done)
+    tools::verify::canary::check(&node, &reservation, &expectations, terminal)
 }
 
 /// The line that `plan`, `up` and `status` have, if any node is behind.
@@ -129,7 +118,7 @@ pub fn behind(nodes: &[String]) -> String {
     }
 }
 
-/// A cloud lists them in any order, which would not fold.
+/// Sorts the nodes first, since a cloud lists them in any order, which would not fold into a hostlist.
 fn in_order(nodes: &[String]) -> String {
     let mut nodes = Vec::from_iter(nodes);
     nodes.sort_by_key(|node| (node.trim_end_matches(char::is_numeric), node.len(), *node));
@@ -180,13 +169,20 @@ fn described(report: &Report) -> String {
     let limit = counted(report.max_unavailable.unwrap_or_default(), "node");
     let mut text = match report.state {
         None => "No rollout has been started.".into(),
-        Some(_) if report.paused => "It is paused; `slurmyard rollout resume` goes on.".into(),
-        Some(Phase::Moving) => format!("The rollout goes on, with at most {limit} out."),
-        Some(Phase::RollingBack) => format!("The rollback goes on, with at most {limit} out."),
+        Some(_) if report.paused => {
+            "The rollout is paused; `slurmyard rollout resume` continues it.".into()
+        }
+        Some(Phase::Moving) => {
+            format!("The rollout is running, with at most {limit} out of service.")
+        }
+        Some(Phase::RollingBack) => {
+            format!("The rollback is running, with at most {limit} out of service.")
+        }
         Some(Phase::Done) => "The rollout is done.".into(),
         Some(Phase::RolledBack) => "The rollout was rolled back.".into(),
         Some(Phase::Failed) => format!(
-            "The rollout has stopped, as {}.\n`slurmyard rollout resume` tries again, and `rollback` takes back the nodes that have moved.",
+            "The rollout has stopped, because {}.\n`slurmyard rollout resume` retries, and `slurmyard rollout \
+             rollback` reverts the updated nodes.",
             report.failure.as_deref().unwrap_or_default().trim_end()
         ),
     } + "\n";
@@ -208,7 +204,7 @@ fn described(report: &Report) -> String {
         ["NODESET", "FROM", "TO", "MOVED", "CANARY PASSED"],
         nodesets.collect(),
     );
-    text += &table(["NODES", "OUT AS"], activities(report));
+    text += &table(["NODES", "ACTIVITY"], activities(report));
     text += &match &report.behind[..] {
         [] => "\nNo node is behind.".into(),
         nodes => format!("\nBehind: {}", in_order(nodes)),

@@ -1,8 +1,8 @@
 //! `tenants`: shows and audits which tenant runs on which node.
 
-use std::{collections::BTreeSet, os::unix::process::CommandExt, path::Path};
+use std::{collections::BTreeSet, path::Path};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use host::disk::Stored;
 use local::LocalSlurm;
 use proto::tenants::Rules;
@@ -27,7 +27,7 @@ pub struct Args {
     /// Show only these nodes
     #[arg(long, value_name = "HOSTLIST")]
     node: Option<String>,
-    /// Look in accounting for nodes that two tenants shared, and exit with 1 if there is any
+    /// Search accounting for nodes that two tenants shared, and exit with 1 if any is found
     #[arg(long)]
     audit: bool,
     /// How far back to audit: like 12h or 7d, or like 2026-03-01T08:00 [default: all that is kept]
@@ -35,7 +35,7 @@ pub struct Args {
     since: Option<String>,
 }
 
-/// In sacct's words.
+/// Converts a span or a time to sacct's form.
 fn since(text: &str) -> Result<String, String> {
     let units = [
         ("s", "seconds"),
@@ -55,14 +55,12 @@ fn since(text: &str) -> Result<String, String> {
                 .chars()
                 .all(|c| c.is_ascii_digit() || "-:T".contains(c));
     span.or(is_slurms.then(|| text.into()))
-        .ok_or_else(|| "give a span like 12h or 7d, or a time like 2026-03-01T08:00".into())
+        .ok_or_else(|| "write a span like 12h or 7d, or a time like 2026-03-01T08:00".into())
 }
 
 pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
-    let names_cluster =
-        global.file != Path::new("cluster.toml") || global.env.is_some() || global.rehearse;
     let is_inside = Path::new(proto::tenants::RULES).exists();
-    if names_cluster || global.file.exists() && !is_inside {
+    if global.names_cluster() || global.file.exists() && !is_inside {
         ask_cluster(&args, global, terminal)
     } else {
         ask_here(args, terminal)
@@ -71,7 +69,7 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
 
 #[derive(clap::Subcommand)]
 pub enum Internal {
-    /// `tenants`, of this machine's Slurm whatever files lie about
+    /// Runs `tenants` against this machine's Slurm, ignoring any cluster file
     TenantsHere(Args),
     /// Add the isolation policy that is in force to the controller's record of policies
     RecordIsolation {
@@ -83,7 +81,7 @@ pub enum Internal {
     },
 }
 
-pub fn run_internal(command: Internal, _global: &Global, terminal: &Terminal) -> Result<Exit> {
+pub fn run_internal(command: Internal, terminal: &Terminal) -> Result<Exit> {
     match command {
         Internal::TenantsHere(args) => ask_here(args, terminal),
         Internal::RecordIsolation { rules, check } => {
@@ -116,8 +114,7 @@ fn ask_cluster(args: &Args, global: &Global, terminal: &Terminal) -> Result<Exit
         true => deploy::remote::auditing_host(context)?,
         false => None,
     };
-    let error = deploy::exec(context, host.as_deref(), "root", &argv)?.exec();
-    Err(error).context("can't reach the cluster")
+    crate::cluster::exec(deploy::exec(context, host.as_deref(), "root", &argv)?)
 }
 
 fn ask_here(args: Args, terminal: &Terminal) -> Result<Exit> {
@@ -200,14 +197,15 @@ fn findings(audit: &Audit) -> String {
     if audit.jobs_judged_by_label > 0 && !audit.isolated_partitions.is_empty() {
         let jobs = counted(audit.jobs_judged_by_label, "job");
         text += &format!(
-            "This machine has no record of the policy when {jobs} started, so only their labels count.\n"
+            "This machine has no record of the policy in force when {jobs} started, so only their labels were \
+             checked.\n"
         );
     }
     if !audit.is_up_to_date {
-        text += "Accounting may lack the latest jobs: slurmctld is behind with it, or silent.\n";
+        text += "Accounting may lack the latest jobs: slurmctld has a backlog for slurmdbd, or does not respond.\n";
     }
     if !audit.sees_all_jobs {
-        text += "These are the jobs that Slurm lets you see. Only root is sure to see all.\n";
+        text += "Only the jobs that Slurm lets you see were checked. Run the audit as root to check all jobs.\n";
     }
     text
 }

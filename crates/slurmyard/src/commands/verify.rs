@@ -28,7 +28,7 @@ pub struct Args {
     /// The tests to run; the smoke test always runs [default: all]
     #[arg(value_name = "TEST", value_parser = one_of(Test::ALL.map(|test| (test.name(), test))))]
     tests: Vec<Test>,
-    /// Test this partition [default: the one with the nodes, else the default one]
+    /// Test this partition [default: the partition of the nodes, else the default partition]
     #[arg(short, long)]
     partition: Option<String>,
     /// Test only these nodes, and start those that are powered down
@@ -46,13 +46,13 @@ pub struct Args {
     /// Use small problems, to take about a minute
     #[arg(long)]
     quick: bool,
-    /// Drain the nodes at fault, with the reason
+    /// Drain the faulty nodes, with the finding as the reason
     #[arg(long)]
     drain: bool,
     /// Write the report, with its plots, to this file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Write JUnit's XML to this file
+    /// Write the results to this file as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     /// List the saved runs
@@ -61,7 +61,7 @@ pub struct Args {
     /// Show a saved run by its id, or `last`, and run no test
     #[arg(long, value_name = "RUN", conflicts_with_all = ["tests", "drain"])]
     show: Option<String>,
-    /// Test the cluster of this host's own Slurm commands; from a cluster file, use only `[verify]`
+    /// Test the cluster that this host's Slurm commands reach; read only `[verify]` from a cluster file
     #[arg(long)]
     here: bool,
     /// A mount point that every node must have, in addition to the file's shares
@@ -83,7 +83,7 @@ pub struct Args {
     /// How long a job may wait for busy nodes
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     wait: Duration,
-    /// How long a node may be silent before it counts as hung
+    /// How long a node may send no heartbeat before it counts as hung
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
     patience: Duration,
     /// Each job's time limit [default: by its size, within the partition's]
@@ -102,7 +102,7 @@ fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
 
 fn duration(text: &str) -> Result<Duration, String> {
     match slurm::parse_duration(text).map_err(|error| error.to_string())? {
-        time if time.as_secs() > 365 * 86_400 => Err("that is over a year".into()),
+        time if time.as_secs() > 365 * 86_400 => Err("the time must be at most a year".into()),
         time => Ok(time),
     }
 }
@@ -112,14 +112,13 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
         let folder = std::path::absolute(file)?.with_file_name("");
         if file.is_dir() || !folder.is_dir() {
             bail!(BadRequest(format!(
-                "can't write {}: give a file in a folder that exists",
+                "can't write {}: name a file in a folder that exists",
                 file.display()
             )));
         }
     }
-    let is_usual_file = global.file == Path::new("cluster.toml") && global.env.is_none();
-    let has_file = global.file.exists() || !is_usual_file || global.rehearse;
-    let loaded = has_file.then(|| spec::load(&global.file, global.env.as_deref()));
+    let has_file = global.file.exists() || global.names_cluster();
+    let loaded = has_file.then(|| crate::cluster::load(global));
     let answer = match loaded.transpose()? {
         Some(mut loaded) if !args.here => {
             let identity = loaded.identity();
@@ -142,7 +141,7 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
             let path = std::env::var_os("PATH").unwrap_or_default();
             if !std::env::split_paths(&path).any(|folder| folder.join("srun").exists()) {
                 bail!(BadRequest(
-                    "this host has no `srun`; run this on a cluster, or name its file with -f"
+                    "this host has no `srun`; run `verify` on a cluster's host, or name the cluster file with -f"
                         .into()
                 ));
             }
@@ -164,7 +163,7 @@ fn order(args: &Args, mut expected: Expected) -> Result<Order> {
         None => {}
     }
     let nodes = slurm::hostlist::expand(args.nodes.as_deref().unwrap_or_default(), MAX_NODES)
-        .map_err(|error| BadRequest(format!("--nodes is no hostlist: {error}")))?;
+        .map_err(|error| BadRequest(format!("--nodes is not a hostlist: {error}")))?;
     if args.nodes.is_some() && nodes.is_empty() {
         bail!(BadRequest("--nodes names no node".into()));
     }
@@ -270,14 +269,14 @@ fn listed(runs: &[RunSummary]) -> String {
         )
     };
     match runs {
-        [] => "No run is kept.".into(),
+        [] => "No runs are saved.".into(),
         _ => harmless(&String::from_iter(runs.iter().map(line))),
     }
 }
 
 #[derive(clap::Subcommand)]
 pub enum Internal {
-    /// Carries out an operator's order from standard input
+    /// Runs the `verify` request on standard input
     Verify,
     /// Runs this node's health checks, and drains it if one fails
     CheckNode {
@@ -286,12 +285,12 @@ pub enum Internal {
     },
 }
 
-pub fn run_internal(command: Internal, _: &Global, terminal: &Terminal) -> Result<Exit> {
+pub fn run_internal(command: Internal, terminal: &Terminal) -> Result<()> {
     match command {
-        Internal::Verify => verify::serve(terminal).map(|()| Exit::Done),
+        Internal::Verify => verify::serve(terminal),
         Internal::CheckNode { occasion } => match health::check_once(occasion)? {
             Some(cause) => bail!("this node is unhealthy: {cause}"),
-            None => Ok(Exit::Done),
+            None => Ok(()),
         },
     }
 }

@@ -60,7 +60,7 @@ pub fn deployed(deployed: &Deployed, seconds: f64) -> String {
             counted(behind, "machine")
         ),
     };
-    // All that a new machine gets would drown the rest.
+    // Listing everything on a new machine would hide the other changes.
     let is_new = |planned: &PlannedChange| {
         let subject = &planned.change.subject;
         planned.change.action == Action::Add
@@ -81,7 +81,7 @@ pub fn deployed(deployed: &Deployed, seconds: f64) -> String {
     text += &crate::commands::rollout::behind(&deployed.behind);
     if is_large && !limitations.is_empty() {
         text += &format!(
-            "It lacks {}, which `slurmyard status` names.\n",
+            "The cluster lacks {}, which `slurmyard status` lists.\n",
             counted(limitations.len(), "production default")
         );
     }

@@ -80,7 +80,7 @@ fn requests(all: &[Request]) -> String {
 
 pub fn recent(all: &[Request]) -> String {
     match all {
-        [] => "There has been no request lately.".into(),
+        [] => "There are no recent requests.".into(),
         _ => harmless(requests(all).trim_start()),
     }
 }
@@ -113,7 +113,7 @@ pub fn request(request: &Request) -> String {
         request
             .setbacks
             .iter()
-            .map(|what| format!("  the cloud said: {what}\n")),
+            .map(|what| format!("  cloud error: {what}\n")),
     );
     harmless(&text)
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 
 pub use changes::{deployed, plan};
 pub use status::{explanation, status, table};
+pub use tools::verify::counted;
 
 use crate::{
     Exit,
@@ -27,7 +28,7 @@ pub fn failure(error: &anyhow::Error, terminal: &Terminal) -> Exit {
     };
     terminal.say(&problems.render(has_colour(std::io::stderr())));
     if terminal.json {
-        // The mistakes have been said, and they decide the exit code.
+        // The mistakes are already printed, and they decide the exit code.
         let _ = terminal.result(&json!({ "valid": false, "problems": problems }), |_| {
             String::new()
         });
@@ -35,7 +36,7 @@ pub fn failure(error: &anyhow::Error, terminal: &Terminal) -> Exit {
     Exit::BadInput
 }
 
-/// Machines that failed alike are named together.
+/// Prints each distinct error once, with its machines.
 pub fn failures(failures: &[Failure], terminal: &Terminal) -> Exit {
     let mut alike = std::collections::BTreeMap::<&str, Vec<&str>>::new();
     for Failure { host, error } in failures {
@@ -62,7 +63,7 @@ pub fn removed(removed: &Removed) -> String {
             "Its data stays in {}; `down --purge` deletes it.",
             path.display()
         ),
-        (None, []) if removed.borrowed => "No data that it made is left there.".into(),
+        (None, []) if removed.borrowed => "None of its data is left on them.".into(),
         (None, []) => "It has no data left.".into(),
         (None, hosts) => format!(
             "Its data stays on {}; `down --purge` deletes it.",
@@ -77,7 +78,8 @@ pub fn removed(removed: &Removed) -> String {
             "{cluster} is down: removed {machines}, and no process or cgroup remains. {data}"
         ),
         (true, 0) => format!(
-            "{cluster} is down: its services, settings and users are off {machines}, and packages stay. {data}"
+            "{cluster} is down: its services, settings and users were removed from {machines}, and packages \
+             stay. {data}"
         ),
         (true, left) => {
             format!(
@@ -89,9 +91,9 @@ pub fn removed(removed: &Removed) -> String {
 
 pub fn saved(saved: &deploy::backup::Saved) -> String {
     let secrecy = match saved.encrypted {
-        true => "It is encrypted.",
+        true => "The backup is encrypted.",
         false => {
-            "It has the cluster's secrets in the clear; `passphrase` in `[backup]` would encrypt it."
+            "The backup has the cluster's secrets in the clear; set `passphrase` in `[backup]` to encrypt it."
         }
     };
     format!(
@@ -99,8 +101,4 @@ pub fn saved(saved: &deploy::backup::Saved) -> String {
         saved.file.display(),
         saved.bytes.div_ceil(1024)
     )
-}
-
-pub fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -15,7 +15,7 @@ pub fn status(status: &Status) -> String {
             return format!("{cluster} is down, but {}.", status.problems.join(", and "));
         }
         (Health::Down, None) => {
-            return format!("{cluster} is down, and has no data. `slurmyard up` makes it.");
+            return format!("{cluster} is down, and has no data. `slurmyard up` creates it.");
         }
         (Health::Down, Some(data)) => {
             return format!(

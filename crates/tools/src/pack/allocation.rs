@@ -9,11 +9,11 @@ use slurm::client::{Client, Job, Output, Runner};
 use super::Request;
 use super::placement::Need;
 
-/// One of the user's jobs that runs `hold.sh`, or waits to. The ledger stores these.
+/// One of the user's running or pending jobs that runs `hold.sh`. The ledger stores these.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Allocation {
     pub job: u32,
-    /// Slurm's word for why the job has yet to start, or `None` if it runs.
+    /// Slurm's pending reason, or `None` if the job is running.
     pub waits_for: Option<String>,
     /// Allocated, or else asked for.
     pub cpus: u64,
@@ -51,7 +51,7 @@ impl Allocation {
         let memory_mib = amount("mem=").map_or(Some(0), slurm::client::steps::mebibytes);
         let Some((cpus, memory_mib)) = cpus.zip(memory_mib) else {
             anyhow::bail!(
-                "could not understand the size that squeue gives for job {}: {:?}",
+                "can't parse the TRES that squeue shows for job {}: {:?}",
                 job.number,
                 job.tres
             );
@@ -75,12 +75,12 @@ impl Allocation {
 
 const HOLD: &str = include_str!("hold.sh");
 
-/// The variables by which Slurm's commands are found, and find their cluster.
+/// The variables that locate Slurm's commands and their cluster.
 pub const CLUSTER_VARIABLES: [&str; 4] =
     ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER"];
 
-/// Slurm's commands as the caller has them. An allocation outlives its caller, so it never gets the
-/// rest of that environment, with its tokens.
+/// Runs Slurm's commands with the caller's paths. An allocation outlives its caller, so it never gets the rest of the
+/// caller's environment, which may have tokens.
 pub struct CallersSlurm;
 
 impl CallersSlurm {
@@ -99,7 +99,7 @@ impl Runner for CallersSlurm {
     }
 }
 
-/// Slurm refuses another job for as long as the user has this many.
+/// Slurm's refusal of a job, because the user has reached a limit on submitted jobs.
 #[derive(Debug)]
 pub struct AtLimit(String);
 
@@ -109,7 +109,7 @@ impl std::fmt::Display for AtLimit {
     }
 }
 
-/// The options in which two allocations must agree to stand in for each other.
+/// The options that must match for an allocation to be reused.
 fn job_options(request: &Request) -> JobOptions {
     JobOptions {
         partition: request.partition.clone(),
@@ -122,8 +122,8 @@ fn job_options(request: &Request) -> JobOptions {
     }
 }
 
-/// The name of the jobs that can take this request. The 1 is the version of what `hold.sh` and
-/// `step.sh` share. A job has its maker's group, which may decide its tenant.
+/// The name of the jobs that can take this request. The 1 is the version of the protocol between `hold.sh` and
+/// `step.sh`. The gid is included because it may decide the job's tenant.
 pub fn job_name(request: &Request) -> String {
     let gid = rustix::process::getgid().as_raw();
     let options = job_options(request).arguments();
@@ -153,7 +153,7 @@ pub fn make(request: &Request, need: &Need) -> Result<u32> {
         let words = output.stderr.trim();
         if output.code == 0 {
             let job = launch::submitted_number(&output.stdout);
-            return job.with_context(|| format!("sbatch gave no job id{}", output.last_words()));
+            return job.with_context(|| format!("sbatch printed no job id{}", output.last_words()));
         }
         let is_too_large =
             ["Memory", "MaxMem", "node configuration"].map(|phrase| words.contains(phrase));
@@ -163,7 +163,7 @@ pub fn make(request: &Request, need: &Need) -> Result<u32> {
         } else if need.memory_mib.is_none() || seats == 1 || !is_too_large.contains(&true) {
             bail!(refusal);
         }
-        // No node has the memory for that many, so fewer will share it.
+        // No node has the memory for that many commands, so ask for fewer.
         seats = seats * 3 / 4;
     }
 }

@@ -10,21 +10,21 @@ use rustix::process::{Pid, Signal, kill_process};
 use slurm::client::Client;
 
 use super::allocation::{Allocation, CallersSlurm};
-use super::events::{Event, Events, ends_things};
+use super::events::{Event, Events, is_terminating};
 use super::placement::Claim;
 use super::step_messages::{StepMessage, relay};
 use super::{Ending, Request, srun};
 
 /// Between SIGTERM and SIGKILL, for a command that is out of time.
 const GRACE: Duration = Duration::from_secs(10);
-/// For srun to end once it has no more to do.
+/// How long srun may take to exit after it is told to.
 const SRUN_EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub enum Outcome {
     Ended(Ending),
     Full,
-    /// The command has not run, so it is safe to try again. Says why.
+    /// The command has not run, for this reason, so a retry is safe.
     NotStarted(String),
 }
 
@@ -36,7 +36,7 @@ struct Attempt<'a> {
     step: Option<u32>,
     last_message: Option<StepMessage>,
     deadline: Instant,
-    /// How it ends, if that is our doing.
+    /// Set if `pack` itself ends the command.
     forced_ending: Option<Ending>,
     passed_on: Vec<i32>,
     is_killed: bool,
@@ -50,7 +50,7 @@ pub fn run(
     on_start: &dyn Fn(),
 ) -> Result<Outcome> {
     let mark = format!("\x1e{}:", host::random::hex(8)?);
-    // Nothing is ever accepted from it: the kernel keeps the step's connection for as long as this process lives.
+    // The lifeline is never accepted from. The kernel keeps the step's connection open while this process lives.
     let lifeline = net::listen(0)?;
     let mut srun = srun::start(
         request,
@@ -127,7 +127,7 @@ impl Attempt<'_> {
         self.last_message = Some(message);
     }
 
-    /// By way of Slurm, since srun itself passes on only a few.
+    /// Signals the step through Slurm, since srun forwards only a few signals.
     fn signal(&self, signal: i32) -> bool {
         let step = self.step.filter(|_| self.last_message.is_none());
         step.is_some_and(|step| {
@@ -139,7 +139,7 @@ impl Attempt<'_> {
 
     fn pass_on(&mut self, signal: i32) {
         self.passed_on.push(signal);
-        if !self.signal(signal) && ends_things(signal) {
+        if !self.signal(signal) && is_terminating(signal) {
             self.abort(signal);
         }
     }
@@ -197,13 +197,15 @@ impl Attempt<'_> {
                     )));
                 }
                 _ if met_limit => out_of_memory(137),
-                // It came just before the command was there to get it.
+                // The signal arrived just before the command started.
                 _ if let [signal] = self.passed_on[..]
-                    && ends_things(signal) =>
+                    && is_terminating(signal) =>
                 {
                     Ending::Signalled(signal)
                 }
-                _ => bail!("the command was killed, or lost with its node or allocation {job}"),
+                _ => bail!(
+                    "the command was killed, or its node or allocation {job} was lost; `sacct -j {job}` shows why"
+                ),
             },
         ))
     }

@@ -14,7 +14,7 @@ pub enum Event {
     StepMessage(StepMessage),
     /// Nobody reads the command's output any more.
     Unread,
-    /// srun has ended, with these last words.
+    /// srun has exited, with the end of its standard error.
     Closed(String),
 }
 
@@ -49,8 +49,8 @@ impl Events {
     }
 }
 
-/// Whether it calls off a command that has yet to start.
-pub fn ends_things(signal: i32) -> bool {
+/// Whether the signal cancels a command that has not started.
+pub fn is_terminating(signal: i32) -> bool {
     ![SIGUSR1, SIGUSR2].contains(&signal)
 }
 

@@ -34,7 +34,7 @@ pub struct LockedLedger {
 /// The ledger's stored contents. All times are from [`now`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Notes {
-    /// The last look at the queue, and when it ended.
+    /// The last listing of the queue, and when it finished.
     pub listing: Option<(Duration, Result<Vec<Allocation>, String>)>,
     /// The allocations that were made from here and have yet to start.
     pub made: Vec<u32>,
@@ -48,7 +48,7 @@ impl Stored for Notes {
     const FORMAT: u64 = 1;
 }
 
-/// A claim that others can see. It is a locked file, so it ends however its holder does.
+/// A claim that other processes can see. It is a locked file, so it ends when its holder exits or dies.
 pub struct Seat {
     pub claim: Claim,
     path: PathBuf,
@@ -57,13 +57,13 @@ pub struct Seat {
 
 pub use host::now;
 
-/// A time in the future, after the clock was set back, is as good as none.
+/// A time in the future, after the clock was set back, counts as expired.
 pub fn is_within(span: Duration, then: Duration) -> bool {
     now().checked_sub(then).is_some_and(|age| age < span)
 }
 
 impl Ledger {
-    /// Not in `TMPDIR`, of which runners give each job its own.
+    /// The ledger is not in `TMPDIR`, since CI runners give each job its own.
     pub fn open(name: &str) -> Result<Self> {
         let uid = getuid().as_raw();
         let is_private = |folder: &PathBuf| {
@@ -86,7 +86,11 @@ impl Ledger {
         let lock =
             File::create(&path).with_context(|| format!("can't create {}", path.display()))?;
         let is_ours = || !matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
-        host::wait::until_true("another `pack` to ask Slurm", LOCK_TIMEOUT, is_ours)?;
+        host::wait::until_true(
+            "another `pack` to release the ledger",
+            LOCK_TIMEOUT,
+            is_ours,
+        )?;
         let notes = Notes::load(&self.folder.join("notes.json"));
         Ok(LockedLedger {
             folder: self.folder.clone(),

@@ -23,7 +23,7 @@ use anyhow::{Context, Result, bail};
 pub use policy::Factor;
 
 use attempt::Outcome;
-use events::{Event, Events, ends_things};
+use events::{Event, Events, is_terminating};
 use placement::Need;
 use policy::{POLICY, Policy};
 use queue::{Progress, Queue};
@@ -49,7 +49,7 @@ pub struct Request {
     pub gres: Option<String>,
     pub constraint: Option<String>,
     pub queue_timeout: Duration,
-    /// This and the next two shape an allocation that has to be made.
+    /// This field and the next two apply only to a new allocation.
     pub allocation_cpus: Option<u64>,
     pub allocation_time: Option<Duration>,
     pub idle: Duration,
@@ -61,17 +61,15 @@ pub enum Ending {
     /// The exit code, and the limit in MiB that got one of its processes killed.
     OutOfMemory(u8, u64),
     OutOfTime,
-    /// A signal called it off before it could be passed on.
+    /// A signal cancelled the command before the signal could be forwarded.
     Signalled(i32),
 }
 
-/// An error is never the command's own doing. `note` gets what the user may like to know.
+/// An error is always the cluster's fault, never the command's. `note` receives messages for the user.
 pub fn run(request: &Request, note: &dyn Fn(&str)) -> Result<Ending> {
     let factor = Policy::load()?.factor(request.factor);
     if request.factor > Some(factor) {
-        note(&format!(
-            "the factor is {factor}, the most that {POLICY} allows"
-        ));
+        note(&format!("the factor is {factor}, the limit in {POLICY}"));
     }
     let need = Need {
         cpus: request.cpus,
@@ -109,7 +107,7 @@ fn run_until_done(
             }
         };
         if let Some(Event::Signal(signal)) = events.next(Instant::now() + pause)
-            && ends_things(signal)
+            && is_terminating(signal)
         {
             return Ok(Ending::Signalled(signal));
         }
@@ -139,7 +137,7 @@ fn run_until_done(
             queue.tidy()
         })? {
             Outcome::Ended(ending) => return Ok(ending),
-            Outcome::Full => queue.turned_away(allocation.job)?,
+            Outcome::Full => queue.mark_full(allocation.job)?,
             Outcome::NotStarted(why) => {
                 if queue.failed_in(allocation.job)? >= MAX_FAILURES || Instant::now() >= start_by {
                     bail!(

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Factor;
 use super::allocation::Allocation;
 
-/// An allocation that is only as long as a command takes it for this many seconds after its start.
+/// An allocation whose time limit just equals a command's still takes the command for this many seconds.
 const JUST_STARTED: u64 = 30;
 
 /// What a command asks for.
@@ -87,14 +87,14 @@ impl Need {
             .min_by_key(|(allocation, _)| rank(allocation))
     }
 
-    /// How long a new allocation is, for later commands to find time left in it.
+    /// A new allocation's time limit, which is long enough for later commands to fit too.
     pub fn minutes_to_hold(&self) -> u64 {
         let minutes = self.seconds.unwrap_or(0).div_ceil(60);
         (2 * minutes).max(120)
     }
 }
 
-/// What its commands' limits may add up to.
+/// The limit on the sum of the commands' memory limits.
 pub fn memory_of(allocation: &Allocation) -> u64 {
     match allocation.memory_mib {
         0 => u64::from(u32::MAX),

@@ -18,7 +18,7 @@ impl TryFrom<f64> for Factor {
     fn try_from(number: f64) -> Result<Self, Self::Error> {
         match (1.0..=1000.0).contains(&number) {
             true => Ok(Self((number * 100.0).round() as u64)),
-            false => Err("a factor is a number from 1 to 1000"),
+            false => Err("the factor must be a number from 1 to 1000"),
         }
     }
 }
@@ -45,7 +45,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// A file that can't be used is an error, so that a slip never lifts the cap.
+    /// An invalid file is an error, so that a typo never lifts the cap.
     pub fn load() -> Result<Self> {
         let bytes = host::disk::read(Path::new(POLICY))?.unwrap_or_default();
         let policy = toml::from_slice(&bytes).map_err(|error| anyhow!("{}", error.message()));

@@ -10,11 +10,11 @@ use super::allocation::{self, Allocation, AtLimit, CallersSlurm};
 use super::ledger::{Ledger, LockedLedger, Seat, is_within, now};
 use super::placement::{Claim, Need};
 
-/// How long a refusal, by a node or by Slurm, is taken to hold.
+/// How long to back off after a node or Slurm refuses a command.
 const REFUSAL_BACKOFF: Duration = Duration::from_secs(15);
-/// How long a caller that is already waiting bears with a controller that does not answer.
+/// How long a waiting caller tolerates a controller that does not answer.
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(120);
-/// An allocation that is cancelled, or of no use, is made again only this often.
+/// How many times an allocation that is cancelled or unusable is resubmitted.
 const MAX_RESUBMISSIONS: u32 = 5;
 
 pub enum Progress {
@@ -32,7 +32,7 @@ pub struct Queue<'a> {
     /// The allocations in which this command failed to start, once for each time.
     failed_in: Vec<u32>,
     last_answer: Option<Instant>,
-    made_in_vain: u32,
+    resubmissions: u32,
     last_made: Option<u32>,
 }
 
@@ -49,12 +49,12 @@ impl<'a> Queue<'a> {
             seat: None,
             failed_in: Vec::new(),
             last_answer: None,
-            made_in_vain: 0,
+            resubmissions: 0,
             last_made: None,
         })
     }
 
-    /// Takes the best seat there is now. Another caller's look at the queue serves, up to this age.
+    /// Claims room in the best allocation. Reuses another caller's listing of the queue, up to this age.
     pub fn advance(&mut self, max_listing_age: Duration) -> Result<Progress> {
         let (mut since, mut has_made) = (now().saturating_sub(max_listing_age), false);
         let mut locked = self.ledger.lock()?;
@@ -87,14 +87,14 @@ impl<'a> Queue<'a> {
                 .at_limit
                 .is_some_and(|at| is_within(REFUSAL_BACKOFF, at));
             if is_at_limit && self.could_use(&allocations).next().is_some() {
-                return waiting("room, since you may have no more jobs");
+                return waiting("room in an allocation, since you are at your job limit");
             } else if has_made {
                 return waiting("a new allocation");
             } else if is_new {
                 self.make(&mut locked, &allocations, had)?;
                 has_made = true;
             }
-            // Only a look of our own is good enough to make one by, or shows the one that we made.
+            // Only a fresh listing can justify a new allocation, or show the allocation that was just submitted.
             since = Duration::MAX;
         }
     }
@@ -138,9 +138,9 @@ impl<'a> Queue<'a> {
             && had.is_none_or(|had| had == last)
             && self.could_use(allocations).all(|job| job != last)
         {
-            self.made_in_vain += 1;
+            self.resubmissions += 1;
             ensure!(
-                self.made_in_vain < MAX_RESUBMISSIONS,
+                self.resubmissions < MAX_RESUBMISSIONS,
                 "new allocations keep ending, or are too small or too short; see `sacct -j {last}`"
             );
         }
@@ -154,7 +154,7 @@ impl<'a> Queue<'a> {
         Ok(())
     }
 
-    /// Lets go of what this caller waited for. Until its command starts, it may yet need that.
+    /// Cancels the pending allocations that no caller waits for any more.
     pub fn tidy(&self) {
         // An allocation that this misses ends when it falls idle.
         let _ = self
@@ -163,15 +163,15 @@ impl<'a> Queue<'a> {
             .and_then(|mut locked| withdraw_unwanted(&mut locked));
     }
 
-    /// The node had no room after all.
-    pub fn turned_away(&mut self, job: u32) -> Result<()> {
+    /// Records that the allocation's node had no room for the command.
+    pub fn mark_full(&mut self, job: u32) -> Result<()> {
         let full = &mut self.ledger.lock()?.notes.full;
         full.retain(|(_, at)| is_within(REFUSAL_BACKOFF, *at));
         full.push((job, now()));
         Ok(())
     }
 
-    /// Returns how often it has now failed to start.
+    /// Records a failure to start, and returns the number of failures so far.
     pub fn failed_in(&mut self, job: u32) -> Result<usize> {
         self.ledger.lock()?.notes.listing = None;
         self.failed_in.push(job);

@@ -13,7 +13,7 @@ use super::Request;
 use super::allocation::{Allocation, CLUSTER_VARIABLES};
 use super::placement::{Claim, memory_of};
 
-/// `lifeline` is the port by which the step tells that this host is alive.
+/// `lifeline` is the port that the step connects to, to detect that this host has died.
 pub fn start(
     request: &Request,
     allocation: &Allocation,
@@ -24,7 +24,7 @@ pub fn start(
     let program = request.command.first().map(|word| word.to_string_lossy());
     let program = program.unwrap_or_default();
     let name = program.rsplit('/').next().unwrap_or_default();
-    // For when this host dies, and a firewall kept the step from the lifeline.
+    // A time limit on the step, in case this host dies and a firewall blocked the lifeline.
     let backstop = request.time.map(|time| time.as_secs() / 60 + 2);
     let backstop = backstop.filter(|minutes| minutes * 60 < allocation.seconds_left);
     let argv = launch::srun_overlapping(allocation.job, name, claim.memory_mib, backstop);
@@ -55,7 +55,7 @@ pub fn start(
         srun.arg(OsString::from_iter([OsStr::new("+"), word]));
     }
 
-    // Those of a job that the caller is in would steer srun.
+    // The variables of a job that the caller runs in would affect srun.
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         let is_slurms = ["SLURM_", "SLURMD_", "SRUN_"]
@@ -68,7 +68,7 @@ pub fn start(
     srun.env_remove("TMPDIR");
     srun.env("SLURMYARD_PACK_STEP", include_str!("step.sh"));
     srun.env("SLURMYARD_PACK_CPUS", request.cpus.to_string());
-    // In a group of its own, since it would answer a signal meant for the command by killing that.
+    // srun gets its own process group, since it would kill the command on a signal that is meant for the command.
     srun.stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -92,7 +92,7 @@ fn end_with_this_process(srun: &mut Command) {
     unsafe { srun.pre_exec(tether) };
 }
 
-/// Input is held back until now, or an allocation that was full would have swallowed some.
+/// Input is held back until the command starts, or a full allocation would have consumed some of it.
 pub fn pass_input(mut to: ChildStdin) {
     let input = std::io::stdin();
     // Reading a terminal from the background would stop us.
@@ -101,7 +101,7 @@ pub fn pass_input(mut to: ChildStdin) {
     }
 }
 
-/// Left to itself, srun would go on for ever throwing away what nobody reads.
+/// Calls `unread` if standard output closes, since srun itself would discard the output for ever.
 pub fn pass_output(mut from: ChildStdout, unread: impl FnOnce()) {
     let (mut to, mut buffer) = (std::io::stdout(), vec![0; 64 << 10]);
     while let Ok(count @ 1..) = from.read(&mut buffer) {

@@ -10,7 +10,7 @@ const MIB: u64 = 1 << 20;
 pub fn of(jobs: &[JobReport]) -> Vec<Advice> {
     let started = jobs.iter().filter(|job| !job.nodes.is_empty());
     let last_runs = BTreeMap::from_iter(started.map(|job| (job.id, job)));
-    // The parts of a heterogeneous job each ask for their own.
+    // Each part of a heterogeneous job requests its own resources.
     let mut groups = BTreeMap::<Option<&str>, Vec<&JobReport>>::new();
     for job in last_runs.into_values() {
         let part = job.shown_id.contains('+').then_some(&*job.shown_id);
@@ -46,7 +46,7 @@ fn request(bytes: u64) -> String {
     }
 }
 
-/// A job that failed, or has only begun, has not shown what it needs.
+/// A job that failed, or has only just started, says little about what it needs.
 fn has_shown(job: &JobReport) -> bool {
     job.state == "COMPLETED" && job.seconds >= 1.0 || job.seconds >= 300.0
 }
@@ -67,7 +67,8 @@ fn cpus(jobs: &[&JobReport]) -> Found {
     let (idle, nodes) = (idle.count(), job.nodes.len());
     if idle > 0 && most > job.seconds / 4.0 {
         let text = format!(
-            "It did almost nothing on {idle} of its {nodes} nodes. Ask for --nodes={}, or start it on all of them with srun.",
+            "The job did almost nothing on {idle} of its {nodes} nodes. Ask for --nodes={}, or start the work on \
+             all nodes with srun.",
             nodes - idle
         );
         return Some(("--nodes", text));
@@ -76,7 +77,8 @@ fn cpus(jobs: &[&JobReport]) -> Found {
     let enough = (busy - 0.1).ceil().max(nodes as f64);
     (efficiency < 0.6 && enough < f64::from(job.cpus)).then(|| {
         let text = format!(
-            "It kept {busy:.1} of its {} CPUs busy. Ask for {enough} in all, with --cpus-per-task or --ntasks, or have it use more threads.",
+            "The job kept {busy:.1} of its {} CPUs busy. Ask for {enough} in all, with --cpus-per-task or \
+             --ntasks, or use more threads.",
             job.cpus
         );
         ("--cpus-per-task", text)
@@ -88,7 +90,7 @@ fn memory(jobs: &[&JobReport]) -> Found {
     if let Some(job) = jobs.iter().find(|job| job.state == "OUT_OF_MEMORY") {
         let given = each_node(job)?;
         let text = format!(
-            "It was killed for passing {} of memory on a node. Ask for more, like --mem={}.",
+            "The job was killed for exceeding {} of memory on a node. Ask for more, like --mem={}.",
             size(given),
             request(given.saturating_mul(2))
         );
@@ -107,7 +109,7 @@ fn memory(jobs: &[&JobReport]) -> Found {
         .max()?;
     let given = jobs.iter().filter_map(|job| each_node(job)).max()?;
     let (used, enough) = (
-        format!("It used {} of {} on a node.", size(peak), size(given)),
+        format!("The job used {} of {} on a node.", size(peak), size(given)),
         request(peak.saturating_add(peak / 4)),
     );
     let is_done = jobs.iter().all(|job| job.state == "COMPLETED");
@@ -138,8 +140,8 @@ fn gpus(jobs: &[&JobReport]) -> Found {
         .min_by_key(|job| idle(job))?;
     let text = match (idle(job), job.gpus.saturating_sub(idle(job))) {
         (0, _) => return None,
-        (_, 0) => "It left all its GPUs idle. Check that it can use one, or leave out --gpus and --gres=gpu.".into(),
-        (idle, used) => format!("It left {idle} of its {} GPUs idle. Ask for --gpus={used}.", job.gpus),
+        (_, 0) => "The job left all its GPUs idle. Check that it can use a GPU, or remove --gpus and --gres=gpu.".into(),
+        (idle, used) => format!("The job left {idle} of its {} GPUs idle. Ask for --gpus={used}.", job.gpus),
     };
     Some(("--gpus", text))
 }
@@ -149,7 +151,7 @@ fn time(jobs: &[&JobReport]) -> Found {
     let limit = jobs.iter().filter_map(|job| job.time_limit_seconds).max()?;
     if jobs.iter().any(|job| job.state == "TIMEOUT") {
         let text = format!(
-            "It reached its time limit. Ask for more, like --time={}.",
+            "The job reached its time limit. Ask for more, like --time={}.",
             written(2 * limit)
         );
         return Some(("--time", text));
@@ -160,7 +162,7 @@ fn time(jobs: &[&JobReport]) -> Found {
     (is_done && 3 * enough <= limit).then(|| {
         let (limit, enough) = (written(limit), written(enough));
         let text = format!(
-            "It needed little of its limit of {limit}. With --time={enough}, it could start sooner."
+            "The job needed little of its limit of {limit}. With --time={enough}, it could start sooner."
         );
         ("--time", text)
     })

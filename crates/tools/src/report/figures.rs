@@ -12,7 +12,7 @@ const SKEW_SECONDS: u64 = 300;
 /// By node, and then by when they began.
 type Measured<'a> = HashMap<&'a str, BTreeMap<u64, &'a Usage>>;
 
-/// Gives each of the agents' records to the run that it is of: an id may have been requeued or reused.
+/// Assigns each of the agents' records to its run, since a job may have been requeued, or its id reused.
 fn assign<'a>(runs: &[AccountedRun], usage: &'a [Usage]) -> Vec<Measured<'a>> {
     let mut by_id = HashMap::<u32, Vec<usize>>::new();
     for (place, run) in runs.iter().enumerate() {
@@ -30,7 +30,7 @@ fn assign<'a>(runs: &[AccountedRun], usage: &'a [Usage]) -> Vec<Measured<'a>> {
         };
         if let Some((.., place)) = places.into_iter().flatten().filter_map(distance).min() {
             let of_node = all[place].entry(&usage.node).or_default();
-            // Two controllers may each have one.
+            // Two controllers may each have a copy of the record.
             let kept = of_node.entry(usage.began_ms).or_insert(usage);
             if (usage.is_final, usage.seconds) > (kept.is_final, kept.seconds) {
                 *kept = usage;
@@ -58,9 +58,11 @@ pub fn report(runs: &[AccountedRun], usage: &[Usage]) -> Report {
         let job = job(run, &measured);
         let note = match job.source {
             _ if run.nodes.is_empty() => None,
-            Source::Accounting => Some(ROUGH),
+            Source::Accounting => Some(FROM_ACCOUNTING),
             Source::None => Some(UNKNOWN),
-            Source::Cgroups if run.ended.is_some() && !is_settled(run, &measured) => Some(CUT),
+            Source::Cgroups if run.ended.is_some() && !is_settled(run, &measured) => {
+                Some(NO_FINAL_FIGURES)
+            }
             Source::Cgroups => None,
         };
         notes.extend(note.map(String::from));
@@ -76,10 +78,11 @@ pub fn report(runs: &[AccountedRun], usage: &[Usage]) -> Report {
     }
 }
 
-const ROUGH: &str = "not every node was measured, so the totals are from Slurm's accounting, \
+const FROM_ACCOUNTING: &str = "not every node was measured, so the totals are from Slurm's accounting, \
                      whose memory is sampled and may count the page cache";
 const UNKNOWN: &str = "not every node has been measured";
-const CUT: &str = "a node never sent its last figures, so those of its last sample stand in";
+const NO_FINAL_FIGURES: &str =
+    "a node never sent its final figures, so its last sample is used instead";
 
 fn ratio(used: Option<f64>, given: Option<f64>) -> Option<f64> {
     Some(used? / given.filter(|amount| *amount > 0.0)?)
@@ -92,7 +95,7 @@ fn share(used: Option<u64>, given: Option<u64>) -> Option<f64> {
     )
 }
 
-/// Of the values that are known, each with its weight.
+/// The weighted mean of the values that are known.
 fn mean(values: impl Iterator<Item = (Option<f64>, f64)>) -> Option<f64> {
     let known = values.filter_map(|(value, weight)| Some((value? * weight, weight)));
     let (sum, weight) = known.reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
@@ -146,7 +149,7 @@ fn window(run: &AccountedRun, records: &[&Usage]) -> f64 {
     }
 }
 
-/// With the mean number of its busy CPUs.
+/// The node's report, and the mean number of its busy CPUs.
 fn node(run: &AccountedRun, place: usize, records: &[&Usage]) -> (NodeReport, Option<f64>) {
     let is_only = run.nodes.len() == 1;
     let most = |of: fn(&Usage) -> Option<u64>| records.iter().filter_map(|record| of(record)).max();
@@ -200,7 +203,7 @@ fn job(run: &AccountedRun, measured: &Measured<'_>) -> JobReport {
     let (nodes, busy): (Vec<NodeReport>, Vec<Option<f64>>) = places
         .map(|(place, name)| node(run, place, &records(name)))
         .unzip();
-    // A sum over some of its nodes would pass for a low one.
+    // A sum over only some of the nodes would look like low usage.
     let has_nodes = !nodes.is_empty();
     let cpu: Option<f64> = nodes.iter().map(|node| node.cpu_seconds).sum();
     let memory: Option<u64> = nodes.iter().map(|node| node.peak_memory_bytes).sum();

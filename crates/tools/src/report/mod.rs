@@ -32,7 +32,7 @@ pub fn check_id(job: &str) -> Result<(), BadRequest> {
     match is_number(first) && is_number(second) && first.parse() != Ok(0) {
         true => Ok(()),
         false => Err(BadRequest(format!(
-            "{:?} is not a job's id, like 7, 7_3 or 7+1",
+            "{:?} is not a job id, like 7, 7_3 or 7+1",
             format!("{job:.40}")
         ))),
     }
@@ -44,7 +44,7 @@ pub fn report(job: &str) -> Result<Report> {
     let mut runs = Client::new(&local::LocalSlurm(Duration::from_secs(30))).accounted_runs(job)?;
     ensure!(
         !runs.is_empty(),
-        "accounting has no job {job}; a new one takes some seconds to get there"
+        "accounting has no job {job}; if the job is new, try again in a few seconds"
     );
     let uid = rustix::process::geteuid().as_raw();
     let sees_all = uid == 0
@@ -72,7 +72,7 @@ pub fn report(job: &str) -> Result<Report> {
     Ok(report)
 }
 
-/// From all controllers, since each has what it was sent, and why any could not be asked.
+/// Asks every controller, since each has only the records that were sent to it. Also returns any errors.
 fn fetch(settings: &ReportSettings, runs: &[AccountedRun]) -> (Vec<Usage>, Vec<String>) {
     let started = runs.iter().filter(|run| run.started.is_some());
     let jobs = Vec::from_iter(started.map(|run| run.id));

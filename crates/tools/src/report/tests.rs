@@ -50,7 +50,7 @@ fn a_short_job_is_timed_by_its_agent() {
     );
     let Efficiency { cpu, memory, gpu } = report.efficiency;
     assert_eq!((cpu, memory, gpu), (Some(0.5), Some(0.75), None));
-    assert!(advice(&report).starts_with("It kept 1.0 of its 2 CPUs busy. Ask for 1 in all"));
+    assert!(advice(&report).starts_with("The job kept 1.0 of its 2 CPUs busy. Ask for 1 in all"));
     assert_eq!((report.advice.len(), report.notes.len()), (1, 0));
 }
 

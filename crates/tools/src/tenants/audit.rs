@@ -9,7 +9,7 @@ use slurm::client::usage::AccountedRun;
 use super::Filter;
 
 /// More are counted, and not listed.
-const MOST_LISTED: usize = 1000;
+const MAX_LISTED: usize = 1000;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Audit {
@@ -17,11 +17,11 @@ pub struct Audit {
     pub jobs: usize,
     pub nodes: usize,
     pub isolated_partitions: Vec<String>,
-    /// How many started before this machine's record of policies does, and were judged by their labels alone.
+    /// The number of jobs that started before this machine's record of policies, and were judged by their labels alone.
     pub jobs_judged_by_label: usize,
     /// If not, Slurm's privacy settings may have hidden some.
     pub sees_all_jobs: bool,
-    /// The controller has handed accounting all that it knows.
+    /// slurmctld has no backlog of messages for slurmdbd.
     pub is_up_to_date: bool,
     pub overlap_count: usize,
     pub overlaps: Vec<Overlap>,
@@ -96,7 +96,7 @@ impl Audit {
         let mut jobs = overlap.jobs.iter();
         if jobs.any(|job| filter.picks(&job.user, &job.tenant, &[])) {
             self.overlap_count += 1;
-            (self.overlaps).extend((self.overlap_count <= MOST_LISTED).then_some(overlap));
+            (self.overlaps).extend((self.overlap_count <= MAX_LISTED).then_some(overlap));
         }
     }
 }

@@ -50,7 +50,7 @@ pub fn holders(slurm: Client<'_>, filter: &Filter) -> Result<Holders> {
 pub fn audit(slurm: Client<'_>, since: Option<&str>, filter: &Filter) -> Result<Audit> {
     let named = filter.nodes()?;
     let mut backlog = None;
-    // Neither a backlog that stays nor a stopped controller keeps the past from being audited.
+    // A lasting backlog or a stopped controller must not prevent an audit of earlier jobs.
     let _ = host::wait::until_true("accounting to catch up", CATCH_UP, || {
         backlog = slurm.accounting_backlog().ok();
         backlog.is_none_or(|messages| messages == 0)
@@ -78,7 +78,7 @@ impl Filter {
     fn nodes(&self) -> Result<Option<Vec<String>>> {
         let expand = |list| {
             slurm::hostlist::expand(list, spec::MAX_NODES)
-                .map_err(|error| BadRequest(format!("--node is not a list of nodes: {error}")))
+                .map_err(|error| BadRequest(format!("--node is not a hostlist: {error}")))
         };
         Ok(self.node.as_deref().map(expand).transpose()?)
     }

@@ -13,7 +13,7 @@ use crate::verify::{self, Expected, Request};
 const TRIES: u32 = 4;
 const PAUSE: Duration = Duration::from_secs(15);
 
-/// What [`check`] is given, by way of the daemon.
+/// The expectations that the daemon passes on to [`check`].
 pub fn expectations(cluster: &Cluster) -> Result<String> {
     Ok(serde_json::to_string(&Expected {
         nodesets: Default::default(),

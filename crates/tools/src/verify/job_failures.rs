@@ -15,7 +15,7 @@ const TRIES: usize = 3;
 const DEAD_LINKS_NAMED: usize = 100;
 
 impl Suite<'_> {
-    /// Nodes whose job Slurm refused, or kept waiting. They are not at fault, but neither are they proved.
+    /// Excludes nodes whose job Slurm refused or kept waiting. These nodes are not faulty, but they are untested.
     fn skip_nodes(&mut self, nodes: Vec<String>, ending: &Ending) {
         self.leave_out(&nodes);
         let wait = self.request.wait.as_secs();
@@ -28,7 +28,7 @@ impl Suite<'_> {
         let is_minor = matches!(ending, Ending::NeverStarted(_)) && self.request.nodes.is_empty();
         match is_minor && !self.nodes.is_empty() {
             true => self.note(format!(
-                "not tested from {} on, as {problem}: {}",
+                "not tested from {} on, because {problem}: {}",
                 self.test.name(),
                 short_list(&nodes)
             )),
@@ -49,7 +49,7 @@ impl Suite<'_> {
             match result.ending {
                 Ending::Done => drop(done.insert(node, result)),
                 Ending::Lost(lost) => faults.extend(lost),
-                Ending::Failed(why) => faults.push((node, format!("its job failed: {why}"))),
+                Ending::Failed(why) => faults.push((node, format!("the job failed: {why}"))),
                 ending => match skipped.iter_mut().find(|(its, _)| *its == ending) {
                     Some((_, nodes)) => nodes.push(node),
                     None => skipped.push((ending, vec![node])),
@@ -63,11 +63,11 @@ impl Suite<'_> {
         done
     }
 
-    /// When a test fails on all of several nodes, the cause is more likely the test's, or the cluster's.
+    /// When a test fails on every one of several nodes, the cause is more likely the test or the cluster.
     fn blame_nodes_or_cluster(&mut self, faults: &[(String, String)], tried: usize) {
         let (Some((node, problem)), true) = (faults.first(), tried > 1 && faults.len() == tried)
         else {
-            return self.lose(faults);
+            return self.blame_and_exclude(faults);
         };
         let nodes = Vec::from_iter(faults.iter().map(|(node, _)| node.clone()));
         self.leave_out(&nodes);
@@ -78,15 +78,15 @@ impl Suite<'_> {
         );
     }
 
-    /// Runs a job on many nodes, and again without any that it loses. `make` gives none if too few are left.
-    /// A job that failed is returned too, for what it printed.
+    /// Runs a job on many nodes, and retries it without the nodes that fail. `make` returns `None` if too few are left.
+    /// A failed job is returned too, for its output.
     pub fn run_across_nodes(&mut self, make: &dyn Fn(&Self) -> Option<Job>) -> Option<JobResult> {
         for tries_left in (0..TRIES).rev() {
             let job = make(self)?;
             let (result, before) = (self.launcher.run(&job), self.nodes.len());
             match &result.ending {
                 Ending::Done => return Some(result),
-                Ending::Lost(lost) => self.lose(lost),
+                Ending::Lost(lost) => self.blame_and_exclude(lost),
                 Ending::Failed(_) | Ending::CutShort(_) => {
                     self.retry_each_node_alone(&job);
                     if self.nodes.len() == before
@@ -120,12 +120,12 @@ impl Suite<'_> {
                 return Some(result);
             }
         }
-        let problem = format!("its job lost nodes {TRIES} times, and was given up");
+        let problem = format!("the job lost nodes on each of {TRIES} attempts");
         self.add_finding(Culprit::Cluster, Vec::new(), problem);
         None
     }
 
-    /// Finds on which of its nodes a job fails by itself, or else which take no job at all.
+    /// Runs the job on each of its nodes alone, or else an empty job, to find the faulty nodes.
     fn retry_each_node_alone(&mut self, job: &Job) {
         self.progress("the job failed, so each of its nodes is tried alone");
         let mut alone = Job {
@@ -144,7 +144,7 @@ impl Suite<'_> {
         self.run_on_each_node(&Vec::from_iter(job.nodes.iter().map(on)), at_once);
     }
 
-    /// Whether our MPI program met any. One end of each leaves the run, or later jobs would hang there too.
+    /// Returns whether the MPI program found dead links. One end of each is excluded, or later jobs would hang too.
     fn blame_dead_links(&mut self, result: &JobResult, job_size: usize) -> bool {
         let names: HashMap<&str, &str> = result
             .lines_after("rank")
@@ -171,8 +171,8 @@ impl Suite<'_> {
         (links.iter().flatten()).for_each(|end| *counts.entry(end.clone()).or_default() += 1);
         counts.retain(|_, count| *count > 1 && *count * 2 >= job_size);
         links.retain(|ends| !ends.iter().any(|end| counts.contains_key(end)));
-        let problem = "it takes jobs, but MPI's messages to most other nodes don't arrive";
-        self.lose(&Vec::from_iter(
+        let problem = "the node takes jobs, but MPI's messages to most other nodes don't arrive";
+        self.blame_and_exclude(&Vec::from_iter(
             counts.into_keys().map(|node| (node, problem.into())),
         ));
         let ends = BTreeSet::from_iter(links.iter().map(|[_, end]| end.clone()));
@@ -184,7 +184,7 @@ impl Suite<'_> {
         if job_size > 2 && !ends.is_empty() {
             let ends = Vec::from_iter(ends);
             self.note(format!(
-                "not tested further, for a dead link: {}",
+                "not tested further, because of a dead link: {}",
                 short_list(&ends)
             ));
             self.leave_out(&ends);

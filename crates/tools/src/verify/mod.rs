@@ -57,9 +57,9 @@ pub fn here(order: &Order, console: &dyn Console) -> Result<Answer> {
             let (mut summary, plots) = run(request, console)?;
             store::compare(&mut summary, &store.list(), &request.expected.limits);
             let html = report::html(&summary, &plots);
-            // The results matter more than their copy.
+            // A failure to save must not lose the results.
             if let Err(error) = store.save(&summary, &html) {
-                console.note(&format!("this run is not kept: {error:#}"));
+                console.note(&format!("this run was not saved: {error:#}"));
             }
             (summary, html)
         }
@@ -80,8 +80,8 @@ pub fn serve(console: &dyn host::Console) -> Result<()> {
     proto::send(&mut std::io::stdout(), &answer)
 }
 
-/// Runs only the smoke test, from this host, and keeps nothing. Drained nodes take no jobs, so a node
-/// that must stay from users meanwhile belongs in a reservation.
+/// Runs only the smoke test, from this host, and saves nothing. A drained node takes no jobs, so a node that must be
+/// kept from users during the test belongs in a reservation.
 pub fn smoke(request: Request, console: &dyn Console) -> Result<RunSummary> {
     let tests = vec![Test::Smoke];
     Ok(run(&Request { tests, ..request }, console)?.0)
@@ -120,6 +120,7 @@ pub fn rounded(value: impl Into<f64>) -> String {
     format!("{value:.decimals$}")
 }
 
-fn counted(count: usize, thing: &str) -> String {
+/// Such as `1 node` or `2 nodes`.
+pub fn counted(count: usize, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -27,16 +27,20 @@ pub struct Selection {
     pub notes: Vec<String>,
 }
 
-pub fn select(request: &Request, survey: &ClusterState) -> Result<Selection, BadRequest> {
+pub fn select(request: &Request, cluster: &ClusterState) -> Result<Selection, BadRequest> {
     let reservation = request.reservation.as_ref().map(|name| {
-        let found = survey
+        let found = cluster
             .reservations
             .iter()
             .find(|reservation| reservation.name == *name);
-        found.ok_or_else(|| BadRequest(format!("there is no reservation {name:?}")))
+        found.ok_or_else(|| {
+            BadRequest(format!(
+                "there is no reservation {name:?}; see `scontrol show reservation`"
+            ))
+        })
     });
     let reservation = reservation.transpose()?;
-    let all = survey.capacities.iter();
+    let all = cluster.capacities.iter();
     within(
         request,
         "Slurm has no node",
@@ -56,7 +60,7 @@ pub fn select(request: &Request, survey: &ClusterState) -> Result<Selection, Bad
         (all.filter(|node| named.is_empty() || named.contains(&node.name))).collect();
     let given = (request.partition.as_ref())
         .or(reservation.and_then(|reservation| reservation.partition.as_ref()));
-    let partition = partition(given, &survey.partitions, &meant, !named.is_empty())?;
+    let partition = partition(given, &cluster.partitions, &meant, !named.is_empty())?;
     let (inside, outside): (Vec<&Capacity>, Vec<_>) =
         (meant.iter()).partition(|node| node.partitions.contains(&partition.name));
     let lacks = format!("the partition {} lacks", partition.name);
@@ -67,7 +71,7 @@ pub fn select(request: &Request, survey: &ClusterState) -> Result<Selection, Bad
         let why = format!("outside the partition {}", partition.name);
         left_out.insert(why, outside.iter().map(|node| &*node.name).collect());
     }
-    let states: HashMap<_, _> = survey
+    let states: HashMap<_, _> = cluster
         .states
         .iter()
         .map(|node| (&node.name, node))
@@ -88,7 +92,7 @@ pub fn select(request: &Request, survey: &ClusterState) -> Result<Selection, Bad
                 left_out.entry(why).or_default().push(&node.name)
             }
             Availability::Away(why) | Availability::Broken(why) => {
-                broken.push((node.name.clone(), format!("it is {why}")))
+                broken.push((node.name.clone(), format!("the node is {why}")))
             }
         }
     }
@@ -108,17 +112,14 @@ fn within<'a>(
     known: impl Iterator<Item = &'a String>,
 ) -> Result<(), BadRequest> {
     let known: HashSet<&String> = known.collect();
-    let strangers = Vec::from_iter(request.nodes.iter().filter(|node| !known.contains(node)));
-    match strangers.is_empty() {
+    let unknown = Vec::from_iter(request.nodes.iter().filter(|node| !known.contains(node)));
+    match unknown.is_empty() {
         true => Ok(()),
-        false => Err(BadRequest(format!(
-            "{complaint} {}",
-            short_list(&strangers)
-        ))),
+        false => Err(BadRequest(format!("{complaint} {}", short_list(&unknown)))),
     }
 }
 
-/// The given one, else one with most of the named nodes, by preference the default.
+/// The given partition, or else the partition with most of the named nodes, preferring the default.
 fn partition<'a>(
     given: Option<&String>,
     all: &'a [PartitionTerms],
@@ -142,15 +143,19 @@ fn partition<'a>(
     };
     match all.iter().find(|partition| partition.name == *name) {
         Some(found) if found.is_up => Ok(found),
-        Some(_) => Err(BadRequest(format!("the partition {name} is not up"))),
-        None => Err(BadRequest(format!("there is no partition {name:?}"))),
+        Some(_) => Err(BadRequest(format!(
+            "the partition {name} is not up; choose another with --partition"
+        ))),
+        None => Err(BadRequest(format!(
+            "there is no partition {name:?}; `sinfo` lists the partitions"
+        ))),
     }
 }
 
 pub enum Availability {
     Ready,
     Off,
-    /// By somebody's wish.
+    /// Out of service on purpose, with the reason.
     Away(String),
     Broken(String),
 }
@@ -212,7 +217,7 @@ mod tests {
             is_up: true,
             max_minutes: None,
         });
-        let survey = ClusterState {
+        let cluster = ClusterState {
             capacities: capacities.into(),
             states: states.into(),
             partitions: partitions.into(),
@@ -220,7 +225,7 @@ mod tests {
         };
         let mut request = Request::new(Default::default());
         change(&mut request);
-        select(&request, &survey)
+        select(&request, &cluster)
     }
 
     #[test]
@@ -230,7 +235,7 @@ mod tests {
             Vec::from_iter(found.nodes.iter().map(|node| &node.name)),
             ["a1"]
         );
-        let dead = ("a3".into(), "it is down (Not responding)".into());
+        let dead = ("a3".into(), "the node is down (Not responding)".into());
         assert_eq!(found.broken, [dead]);
         let notes = [
             "drained (new fan): a2",

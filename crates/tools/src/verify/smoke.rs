@@ -57,7 +57,7 @@ pub fn run(suite: &mut Suite<'_>) -> TestEnd {
     ))
 }
 
-/// This host has each uid as the cluster gave it, which the file alone can't always tell.
+/// Uses this host's uid for each user, since the cluster file alone does not always determine the uid.
 fn user_arguments(users: &[(String, u32)]) -> Vec<String> {
     let argument = |(name, of_file): &(String, u32)| {
         let here = Run::new(["id", "-u", "--", name]).stdout();
@@ -94,7 +94,7 @@ fn problems(result: &JobResult, declared_gpus: u32) -> Vec<String> {
     let mut problems = Vec::from_iter(result.lines_after("fault").map(String::from));
     if let Some(user) = result.lines_after("stranger").next() {
         problems.push(format!(
-            "the user {user} is unknown there, or has another uid"
+            "the user {user} is unknown on the node, or has another uid there"
         ));
     }
     let gpus = result
@@ -102,7 +102,9 @@ fn problems(result: &JobResult, declared_gpus: u32) -> Vec<String> {
         .filter_map(|text| text.parse::<u32>().ok());
     let gpus = gpus.max().unwrap_or(0);
     if gpus < declared_gpus {
-        problems.push(format!("a job finds {gpus} of its {declared_gpus} GPUs"));
+        problems.push(format!(
+            "a job finds {gpus} of the node's {declared_gpus} GPUs"
+        ));
     }
     let seconds = |time: SystemTime| {
         (time.duration_since(SystemTime::UNIX_EPOCH)).map_or(0, |elapsed| elapsed.as_secs())
@@ -111,20 +113,20 @@ fn problems(result: &JobResult, declared_gpus: u32) -> Vec<String> {
         .lines_after("clock")
         .find_map(|text| text.parse::<u64>().ok());
     let Some((clock, (asked, answered))) = clock.zip(result.exchange) else {
-        problems.push("its job ended without telling the time".into());
+        problems.push("the job ended without printing the node's clock".into());
         return problems;
     };
     let skews = [
         (clock.saturating_sub(seconds(answered)), "ahead of"),
         (seconds(asked).saturating_sub(clock), "behind"),
     ];
-    // The same words for each, or a wrong clock on the submitting host would be blamed on the nodes.
+    // The text must be the same for every node, so that a wrong clock on the submitting host is blamed on the cluster.
     for (_, way) in skews
         .into_iter()
         .filter(|(skew, _)| *skew > CLOCK_TOLERANCE)
     {
         problems.push(format!(
-            "its clock is over {CLOCK_TOLERANCE} s {way} the submitting host's"
+            "the node's clock is over {CLOCK_TOLERANCE} s {way} the submitting host's"
         ));
     }
     problems
@@ -170,7 +172,8 @@ fn check_accounting(suite: &mut Suite<'_>, done: &BTreeMap<String, JobResult>) {
     );
     let storage = slurm.config_value("AccountingStorageType");
     if storage.is_ok_and(|plugin| plugin.is_none_or(|name| name.ends_with("/none"))) {
-        return suite.note("this cluster keeps no accounting, so that was not checked".into());
+        return suite
+            .note("this cluster has no accounting storage, so accounting was not checked".into());
     }
     let ids = Vec::from_iter(
         done.values()
@@ -187,7 +190,7 @@ fn check_accounting(suite: &mut Suite<'_>, done: &BTreeMap<String, JobResult>) {
             let why = match known {
                 Ok(known) => match ids.iter().find(|id| !known.contains(**id)) {
                     None => return Ok(Poll::Ready(())),
-                    Some(id) => format!("it lacks job {id}"),
+                    Some(id) => format!("accounting lacks job {id}"),
                 },
                 Err(error) => format!("{:.300}", error.to_string()),
             };
@@ -219,8 +222,8 @@ mod tests {
     fn a_slow_node_has_the_right_time_and_a_wrong_clock_is_named() {
         assert!(problems(&result("clock 1015\ngpus 0\ngpus 2\n"), 2).is_empty());
         let wanted = [
-            "a job finds 1 of its 2 GPUs",
-            "its clock is over 2 s behind the submitting host's",
+            "a job finds 1 of the node's 2 GPUs",
+            "the node's clock is over 2 s behind the submitting host's",
         ];
         assert_eq!(problems(&result("clock 991\ngpus 1\n"), 2), wanted);
         assert!(problems(&result("clock 1040\n"), 0)[0].contains("over 2 s ahead"));

@@ -53,7 +53,7 @@ impl RunStore {
             .find(|run| run.id == id || id == "last");
         let complaint = || {
             BadRequest(format!(
-                "no run {id:?} is kept; `verify --list` shows those that are"
+                "there is no saved run {id:?}; `slurmyard verify --list` shows the saved runs"
             ))
         };
         let run = run.ok_or_else(complaint)?;

@@ -20,7 +20,7 @@ pub const DRAIN_REASON: &str = "slurmyard verify: ";
 #[derive(Debug, Clone, Default)]
 pub struct Node {
     pub capacity: Capacity,
-    /// Its nodeset, or else a description that it shares with its like.
+    /// The node's nodeset, or else a description that identical nodes share.
     pub kind: String,
     pub seen: NodeFacts,
 }
@@ -50,13 +50,13 @@ impl<'a> Suite<'a> {
     pub fn new(request: &'a Request, console: &'a dyn Console) -> Result<Self> {
         let runner = CallersSlurm::new();
         let slurm = runner.client();
-        let survey = ClusterState {
+        let cluster = ClusterState {
             capacities: slurm.capacities()?,
             states: slurm.partitions_nodes()?,
             partitions: slurm.partition_terms()?,
             reservations: slurm.reservations()?,
         };
-        let selection = select(request, &survey)?;
+        let selection = select(request, &cluster)?;
         let mpi = match request.mpi.clone().or(slurm.config_value("MpiDefault")?) {
             Some(name) if name != "none" || request.mpi.is_some() => name,
             _ if slurm.mpi_plugins()?.contains(&"pmix".into()) => "pmix".into(),
@@ -100,7 +100,7 @@ impl<'a> Suite<'a> {
             console,
             summary,
         };
-        suite.lose(&selection.broken);
+        suite.blame_and_exclude(&selection.broken);
         Ok(suite)
     }
 
@@ -189,7 +189,7 @@ impl<'a> Suite<'a> {
     }
 
     /// A test that was asked for by name fails when it can't run.
-    pub fn cannot(&mut self, why: &str) -> TestEnd {
+    pub fn cannot_run(&mut self, why: &str) -> TestEnd {
         if self.request.tests.contains(&self.test) {
             self.add_finding(Culprit::Cluster, Vec::new(), why.into());
         }
@@ -214,8 +214,8 @@ impl<'a> Suite<'a> {
         }
     }
 
-    /// Blames nodes, and leaves them out from here on.
-    pub fn lose(&mut self, faults: &[(String, String)]) {
+    /// Adds a finding for each node, and excludes the nodes from the remaining tests.
+    pub fn blame_and_exclude(&mut self, faults: &[(String, String)]) {
         self.blame(faults);
         self.leave_out(&Vec::from_iter(faults.iter().map(|(node, _)| node.clone())));
     }

@@ -105,7 +105,7 @@ impl Site {
                 .collect(),
             });
         let racks = Racks::new(&matrix, &Vec::from_iter(switches), &vec![(); nodes]);
-        let mut verdict = blame::settle(&mut matrix, &racks, &limits, |matrix, suspects| {
+        let mut verdict = blame::analyze(&mut matrix, &racks, &limits, |matrix, suspects| {
             for (a, b) in suspects {
                 matrix.record(*a, *b, self.measure(*a, *b, true), true);
             }

@@ -30,7 +30,7 @@ async function enter(session) {
 
 /** @param {Session} session */
 async function stop(session) {
-  if (await ask("Stop this session?", h("p", {}, "What you have not saved in it is lost."), "Stop it", "danger"))
+  if (await ask("Stop this session?", h("p", {}, "Unsaved work in the session will be lost."), "Stop it", "danger"))
     await post(`jobs/${session.id}`, "cancel");
 }
 
@@ -100,7 +100,7 @@ export function apps(page) {
   }
 
   page.root.append(
-    heading("Apps", "Each runs as a job of yours, and only you can open it"),
+    heading("Apps", "Each app runs as your own job, and only you can open it"),
     card("Your sessions", null, list),
     h("div.launchers", {}, me.apps.map(launcher)),
   );
@@ -119,7 +119,7 @@ export function apps(page) {
               rows,
               sessions.map((it) => it.id),
             )
-          : empty("You have none yet."),
+          : empty("You have no sessions yet."),
       );
     },
     failureIn(list),

@@ -36,10 +36,10 @@ export async function checks(page) {
         body,
         h("iframe.report", { title: "The report", sandbox: "", src: await ticketed("/open/check", { id: page.id }) }),
       );
-    else if (page.id) show(body, empty("No such run is kept."));
+    else if (page.id) show(body, empty("There is no such saved run."));
     else if (runs.length)
       show(body, table(["Started", "Result", "Kind", "Partition", "Nodes", "At fault", "Took#"], runs.map(row)));
-    else show(body, empty("None has run yet. Start one with ", h("code", {}, "slurmyard verify"), "."));
+    else show(body, empty("No test has run yet. Start one with ", h("code", {}, "slurmyard verify"), "."));
   } catch (/** @type {any} */ error) {
     failureIn(body)(error);
   }

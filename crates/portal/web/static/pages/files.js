@@ -22,7 +22,7 @@ function put(target, file, progress) {
     call.upload.onprogress = (event) => progress(event.loaded / event.total);
     call.onload = () =>
       call.status === 200 ? resolve(null) : reject(new Refusal(call.status, call.response?.error ?? UNREACHABLE));
-    call.onerror = () => reject(new Refusal(0, `The upload of ${file.name} was broken off.`));
+    call.onerror = () => reject(new Refusal(0, `The upload of ${file.name} was interrupted.`));
     call.send(file);
   });
 }
@@ -101,8 +101,8 @@ export function files(page) {
     const tool = (verb, glyph, onclick) =>
       h("button.tool", { title: verb, "aria-label": `${verb} ${name}`, onclick }, icon(glyph));
     const loss = entry.is_link
-      ? "Only the link goes."
-      : `It goes for good${entry.is_folder ? ", with all that is in it" : ""}.`;
+      ? "Only the link is deleted."
+      : `The ${entry.is_folder ? "whole folder" : "file"} is deleted permanently.`;
     return [
       h(
         `a.entry.${entry.is_folder ? "folder" : ""}`,

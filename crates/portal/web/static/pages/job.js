@@ -28,7 +28,7 @@ function buttons(job, refresh) {
             action === "cancel" &&
             !(await ask(
               `Cancel job ${job.shown_id}?`,
-              h("p", {}, "It stops at once, and can't be resumed."),
+              h("p", {}, "The job stops now, and can't be resumed."),
               "Cancel it",
               "danger",
             ))
@@ -118,19 +118,19 @@ function output(page, latest) {
     async () => {
       const job = latest();
       if (job.phase === "waiting" || !job.started)
-        return show(problem, empty("It has not started, so there is no output."));
+        return show(problem, empty("The job has not started, so it has no output."));
       const piece = await get(`jobs/${job.id}/output${end < 0 ? "" : `?offset=${end}`}`);
       const isAtEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 40;
       const before = piece.start === end ? text : piece.start ? "[Earlier output is left out.]\n" : "";
       [text, end] = [(before + piece.text).slice(-MOST_OUTPUT), piece.end];
       // biome-ignore lint/suspicious/noControlCharactersInRegex: colours, and lines that a progress bar has overwritten.
       show(screen, text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").replace(/(?<=^|\n)[^\n]*\r(?=[^\n])/g, ""));
-      show(problem, !text && empty("It has written nothing."));
+      show(problem, !text && empty("The job has no output."));
       screen.hidden = !text;
       if (isAtEnd) screen.scrollTop = screen.scrollHeight;
       return isSettled(job);
     },
-    (error) => show(problem, empty(`Its output can't be read. ${error.message}`)),
+    (error) => show(problem, empty(`The output can't be read. ${error.message}`)),
   );
   return card("Output", null, problem, screen);
 }
@@ -204,7 +204,7 @@ export function job(page) {
         heading(latest.name, [badge(latest), ` Job ${latest.shown_id}`], buttons(latest, refresh)),
         latest.why && notice("info", h("b", {}, "Why it waits. "), latest.why),
         latest.phase === "unknown" &&
-          notice("info", "It has left the queue. Accounting has not yet said how it ended."),
+          notice("info", "The job has left the queue. Accounting has no final state yet."),
         summary(latest),
       );
       if (isFirst) begin();

@@ -55,7 +55,7 @@ export async function node(page) {
         stat(
           "Tenant",
           tenantOf(node) ?? "None",
-          h("small", {}, node.tenant ? "Others' jobs are kept off it" : "It is kept for nobody"),
+          h("small", {}, node.tenant ? "No other tenant's jobs run here" : "No tenant holds this node"),
         ),
       ),
       !hasCharts && card("Utilisation", null, allocation(allocated, node.cpus)),
@@ -67,9 +67,9 @@ export async function node(page) {
         h("a", { href: address("/jobs", { node: node.name }) }, "All of them"),
         jobs.length
           ? jobTable(jobs.slice(0, 10), ["Job", "Name", "State", "User", "CPUs#", "Time#"])
-          : empty("None has run here."),
+          : empty("No job has run here."),
       ),
-      card("History", null, events.length ? timeline(events, false) : empty("Nothing has happened to it yet.")),
+      card("History", null, events.length ? timeline(events, false) : empty("This node has no events yet.")),
     );
   }
 

@@ -45,7 +45,7 @@ export function jobForm(page, verb, describe, done) {
 export async function submission(page) {
   const { me, query } = page;
   page.root.append(
-    heading("Submit a job", `It runs as ${me.user.name}, as if you had used sbatch on the host ${me.host}`),
+    heading("Submit a job", `The job runs as ${me.user.name}, as if you had used sbatch on the host ${me.host}`),
   );
   if (!me.submit) return page.root.append(empty("This site has switched off submitting jobs."));
   const script = codeArea("Script", sessionStorage.getItem(`draft of ${me.user.name}`) ?? EXAMPLE);

@@ -19,14 +19,14 @@ const NO_HPL: &str =
     "not every node has `xhpl` or `hpcc`; on Debian, add the packages hpcc and libopenblas0-serial";
 const WRONG: &str = "HPL's answer is wrong: the residual check failed";
 /// How often a node that seems weak is measured again.
-const SECOND_CHANCES: usize = 2;
+const RETRIES: usize = 2;
 /// For each core, in a quick run, and wherever nodes share their cores.
 const SHORT_RUN_MIB: f64 = 48.0;
 const SHORT_RUNS: usize = 5;
 /// Even a quick run on a well-built BLAS reaches more.
 const POOR_PEAK_SHARE: f64 = 25.0;
 
-/// What each of some nodes can give to HPL.
+/// The ranks and memory that HPL uses on each node of a group.
 #[derive(Clone, Copy)]
 struct Share {
     ranks: u32,
@@ -36,10 +36,10 @@ struct Share {
 
 pub fn solo(suite: &mut Suite<'_>) -> TestEnd {
     if suite.nodes.is_empty() {
-        return TestEnd::Skipped("no node is left".into());
+        return TestEnd::Skipped("no node is left to test".into());
     }
     let Some(program) = program(suite) else {
-        return suite.cannot(NO_HPL);
+        return suite.cannot_run(NO_HPL);
     };
     let (mut groups, problems) = groups(suite);
     let at_once = if suite.takes_turns() { 1 } else { JOBS_AT_ONCE };
@@ -48,7 +48,7 @@ pub fn solo(suite: &mut Suite<'_>) -> TestEnd {
         "running {program} on each of {}",
         counted(wanted.len(), "node")
     ));
-    for _ in 0..=SECOND_CHANCES {
+    for _ in 0..=RETRIES {
         let jobs = wanted.iter().filter_map(|node| {
             let (_, problem) = problems.get(node)?;
             Some(job(suite, &program, vec![node.clone()], problem))
@@ -67,7 +67,7 @@ pub fn solo(suite: &mut Suite<'_>) -> TestEnd {
                 None => faults.push((node, format!("{program} gave no result"))),
             }
         }
-        suite.lose(&faults);
+        suite.blame_and_exclude(&faults);
         groups.iter_mut().for_each(|group| group.gflops.clear());
         for node in suite.names() {
             if let Some(((group, _), gflops)) =
@@ -95,12 +95,12 @@ pub fn solo(suite: &mut Suite<'_>) -> TestEnd {
     let details = Vec::from_iter(details);
     suite.plots.peers = groups;
     match details.is_empty() {
-        true => TestEnd::Skipped("it finished on no node".into()),
+        true => TestEnd::Skipped("HPL finished on no node".into()),
         false => TestEnd::Completed(details.join("; ")),
     }
 }
 
-/// The sets of like nodes, and by node its set's index and problem.
+/// The groups of identical nodes, and each node's group index and HPL problem.
 fn groups(suite: &Suite<'_>) -> (Vec<Peers>, BTreeMap<String, (usize, Problem)>) {
     let limits = &suite.request.expected.limits;
     let mut alike = BTreeMap::<_, Vec<&Node>>::new();
@@ -136,7 +136,7 @@ fn groups(suite: &Suite<'_>) -> (Vec<Peers>, BTreeMap<String, (usize, Problem)>)
     (groups, problems)
 }
 
-/// Records what one set of nodes showed, and returns it in words.
+/// Records one group's findings and figures, and returns a summary.
 fn conclude(suite: &mut Suite<'_>, peers: &Peers) -> Option<String> {
     let (name, median) = (&peers.name, peers.median()?);
     suite.summary.findings.extend(peers.findings());
@@ -153,15 +153,14 @@ fn conclude(suite: &mut Suite<'_>, peers: &Peers) -> Option<String> {
             }
         }
         None if peers.floors.min_peak_share.is_some() => {
-            let problem =
-                format!("the peak of {name} is unknown, so give `peak_gflops` in `[verify]`");
+            let problem = format!("the peak of {name} is unknown; set `peak_gflops` in `[verify]`");
             suite.add_finding(Culprit::Cluster, Vec::new(), problem);
         }
         None => detail += ", peak unknown",
     }
     if let [(node, _)] = &peers.gflops[..] {
         suite.note(format!(
-            "{node} has no like to be compared with in hpl-solo"
+            "hpl-solo has no identical node to compare {node} with"
         ));
     }
     Some(detail)
@@ -169,10 +168,10 @@ fn conclude(suite: &mut Suite<'_>, peers: &Peers) -> Option<String> {
 
 pub fn all(suite: &mut Suite<'_>) -> TestEnd {
     if one_network(suite).len() < 2 {
-        return TestEnd::Skipped("it needs two nodes".into());
+        return TestEnd::Skipped("the test needs two nodes".into());
     }
     let Some(program) = program(suite) else {
-        return suite.cannot(NO_HPL);
+        return suite.cannot_run(NO_HPL);
     };
     suite.progress(&format!("running {program} across all nodes"));
     let result = suite.run_across_nodes(&|suite| {
@@ -183,7 +182,7 @@ pub fn all(suite: &mut Suite<'_>) -> TestEnd {
         .filter(|result| result.ending == Ending::Done)
         .zip(across(suite))
     else {
-        return TestEnd::Skipped("it did not finish".into());
+        return TestEnd::Skipped("the job did not finish".into());
     };
     note_outsiders(suite, &nodes);
     let Some(solution) = problem.solution(&result.stdout) else {
@@ -254,7 +253,7 @@ fn across(suite: &Suite<'_>) -> Option<(Vec<String>, Problem)> {
     ))
 }
 
-/// What the least of them has, so that all run the same problem.
+/// Sized for the smallest of the nodes, so that all run the same problem.
 fn share(suite: &Suite<'_>, nodes: &[&Node]) -> Share {
     // A sandbox's node may claim more cores than there are.
     let cores = nodes

@@ -18,7 +18,7 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// Of an even number, the upper: the slower of two nodes is held to the faster.
+    /// With an even count, the upper value, so that the slower of two nodes is compared with the faster.
     pub fn median(&self) -> Option<f64> {
         let mut all = Vec::from_iter(self.gflops.iter().map(|(_, gflops)| *gflops as f32));
         quantile(&mut all, 0.5).map(f64::from)

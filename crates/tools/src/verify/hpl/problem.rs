@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Far below any real machine, so that only a hang reaches the time limit.
-const SLOWEST_FLOPS_PER_RANK: f64 = 2e9;
+const MIN_FLOPS_PER_RANK: f64 = 2e9;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Problem {
@@ -11,7 +11,7 @@ pub struct Problem {
     pub nb: u64,
     pub p: u32,
     pub q: u32,
-    /// A short one is run several times, and its best counts.
+    /// A short problem is run several times, and the best result counts.
     pub times: usize,
 }
 
@@ -23,7 +23,7 @@ pub struct Solution {
 }
 
 impl Problem {
-    /// The largest whose matrix fits in so much, on the squarest grid.
+    /// The largest problem whose matrix fits in `mib`, on the squarest process grid.
     pub fn new(mib: f64, ranks: u32, nb: u32, times: usize) -> Self {
         let (ranks, nb) = (ranks.max(1), u64::from(nb.max(1)));
         let p = (1..=ranks.isqrt()).rfind(|p| ranks.is_multiple_of(*p));
@@ -40,7 +40,7 @@ impl Problem {
 
     pub fn time_limit(&self) -> Duration {
         let flops = (self.n as f64).powi(3) * 2.0 / 3.0 * self.times as f64;
-        let seconds = flops / SLOWEST_FLOPS_PER_RANK / f64::from(self.p * self.q);
+        let seconds = flops / MIN_FLOPS_PER_RANK / f64::from(self.p * self.q);
         Duration::from_secs((seconds as u64).saturating_add(900))
     }
 

@@ -68,7 +68,7 @@ pub fn follow(
                     }
                 }
                 None if stdout.len() > MAX_OUTPUT => {
-                    break Some(Ending::Failed("its output exceeded 512 MiB".into()));
+                    break Some(Ending::Failed("the job's output exceeded 512 MiB".into()));
                 }
                 None => {
                     answered = answered.or(asked.and(Some(when)));
@@ -124,7 +124,7 @@ impl Follower<'_> {
         let silence_timeout = self.launcher.silence_timeout;
         let since = match self.started {
             Some(started) if started.elapsed() > self.time_limit + silence_timeout => {
-                return Some(Ending::Failed("it ran past its time limit".into()));
+                return Some(Ending::Failed("the job ran past its time limit".into()));
             }
             Some(started) => started,
             None => match self.while_waiting(last_judged) {
@@ -142,18 +142,18 @@ impl Follower<'_> {
             .filter(|node| silence(node) > silence_timeout / 2);
         let problem = match self.started {
             Some(_) => format!(
-                "it fell silent for {} s during its job",
+                "the node fell silent for {} s during the job",
                 silence_timeout.as_secs()
             ),
             None => format!(
-                "its job did not begin within {} s",
+                "the job did not begin on the node within {} s",
                 silence_timeout.as_secs()
             ),
         };
         let lost = Vec::from_iter(silent.map(|node| (node.clone(), problem.clone())));
         // One node can hold up the start on all.
         Some(match lost.len() == nodes.len() && nodes.len() > 1 {
-            true => Ending::Failed("none of its nodes answered".into()),
+            true => Ending::Failed("none of the job's nodes answered".into()),
             false => Ending::Lost(lost),
         })
     }
@@ -167,7 +167,7 @@ impl Follower<'_> {
         let why = match own {
             None if snapshot.is_none() => "Slurm does not answer",
             Some(own) if matches!(own.state.as_str(), "PENDING" | "SUSPENDED") => &own.reason,
-            Some(own) if own.is_configuring() => "its nodes did not start",
+            Some(own) if own.is_configuring() => "the job's nodes did not start",
             _ => return None,
         };
         self.expected_since = Instant::now();
@@ -205,7 +205,7 @@ impl Follower<'_> {
             })
             .collect();
         (self.job.nodes.iter())
-            .filter_map(|node| Some((node.clone(), format!("it is {}", out.get(node)?))))
+            .filter_map(|node| Some((node.clone(), format!("the node is {}", out.get(node)?))))
             .collect()
     }
 

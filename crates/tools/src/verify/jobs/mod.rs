@@ -45,7 +45,7 @@ pub struct Job {
     /// Every task's standard input. It is sent once one has started.
     pub input: Vec<u8>,
     pub time_limit: Duration,
-    /// The arguments with which it can run on one node, to find one on which it fails.
+    /// The arguments for running the job on one node, to find the node on which it fails.
     pub args_alone: Option<Vec<String>>,
 }
 
@@ -210,7 +210,8 @@ impl Launcher {
         last.clone()
     }
 
-    /// Dismisses the guard if no job is left. Otherwise it cancels them once this is dropped.
+    /// Dismisses the guard process if no job is left. Otherwise the guard cancels the jobs when the launcher is
+    /// dropped.
     pub fn finish(mut self) {
         let slurm = self.slurm.client();
         let names = Test::ALL.map(|test| self.name(test)).join(",");

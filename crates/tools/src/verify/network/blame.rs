@@ -3,7 +3,7 @@
 use proto::health::{Culprit, Finding};
 use spec::features::verify::Verify;
 
-use super::SECOND_LOOKS;
+use super::MAX_RECHECKS;
 use super::matrix::{Cell, Matrix};
 use super::racks::Racks;
 use crate::verify::suite::finding;
@@ -23,27 +23,27 @@ pub struct Verdict {
     pub notes: Vec<String>,
 }
 
-/// What is usual among some pairs, and from where one of them is slow.
+/// The typical figures of a class of pairs, and the limits beyond which a pair is slow.
 #[derive(Clone, Copy)]
-struct Norm {
+struct Baseline {
     latency: f32,
     bandwidth: f32,
     max_latency: f32,
     min_bandwidth: f32,
 }
 
-struct Judge<'a> {
+struct FaultFinder<'a> {
     matrix: &'a Matrix,
     racks: &'a Racks,
     /// By class.
-    norms: &'a [Norm],
+    baselines: &'a [Baseline],
     /// By node: a finding explains all its pairs.
     is_explained: Vec<bool>,
     findings: Vec<Finding>,
 }
 
 /// `measure_alone` measures pairs again, and says whether it could.
-pub fn settle(
+pub fn analyze(
     matrix: &mut Matrix,
     racks: &Racks,
     limits: &Verify,
@@ -53,7 +53,7 @@ pub fn settle(
     let missed = matrix
         .medians()
         .and_then(|(latency, bandwidth)| floor_missed(latency, bandwidth, limits));
-    let norms = norms(matrix, racks, limits, missed.is_none());
+    let baselines = baselines(matrix, racks, limits, missed.is_none());
     verdict.findings.extend(missed.map(|problem| {
         let problem = format!("the typical pair has {problem}");
         finding(
@@ -63,18 +63,18 @@ pub fn settle(
             problem,
         )
     }));
-    let mut looks_left = SECOND_LOOKS;
+    let mut rechecks_left = MAX_RECHECKS;
     let (findings, unsettled) = loop {
-        let (findings, mut unsettled) = Judge::new(matrix, racks, &norms).judge();
+        let (findings, mut unsettled) = FaultFinder::new(matrix, racks, &baselines).judge();
         let count = unsettled.len();
-        // A pair that is new to the last look could not be confirmed by it.
-        unsettled.retain(|(.., cell)| usize::from(TIMES_ALONE - cell.times_alone) <= looks_left);
+        // A pair that the remaining rechecks could not confirm is skipped.
+        unsettled.retain(|(.., cell)| usize::from(TIMES_ALONE - cell.times_alone) <= rechecks_left);
         let suspects = choose(&unsettled, matrix.names.len());
         if suspects.is_empty() {
             break (findings, count);
         }
-        looks_left = if measure_alone(matrix, &suspects) {
-            looks_left - 1
+        rechecks_left = if measure_alone(matrix, &suspects) {
+            rechecks_left - 1
         } else {
             0
         };
@@ -89,7 +89,7 @@ pub fn settle(
     if racks.are_inferred && racks.names.len() > 1 {
         let groups = racks.names.len();
         verdict.notes.push(format!(
-            "Slurm knows no topology here, so the {groups} groups of nodes that are near each other were taken for racks"
+            "Slurm has no topology, so {groups} racks were inferred from the measurements"
         ));
     }
     verdict
@@ -109,8 +109,8 @@ pub fn floor_missed(latency: f32, bandwidth: f32, limits: &Verify) -> Option<Str
     low.or(high)
 }
 
-/// The better quartile is the norm, since one bad node of three, or one bad rack of three, slows most pairs.
-fn norms(matrix: &Matrix, racks: &Racks, limits: &Verify, has_floors: bool) -> Vec<Norm> {
+/// The better quartile is the baseline, since one bad node of three, or one bad rack of three, slows most pairs.
+fn baselines(matrix: &Matrix, racks: &Racks, limits: &Verify, has_floors: bool) -> Vec<Baseline> {
     let mut classes = vec![(Vec::new(), Vec::new()); racks.class_count];
     for (a, b, cell) in matrix.pairs() {
         let (latencies, bandwidths) = &mut classes[racks.class(a, b)];
@@ -118,22 +118,22 @@ fn norms(matrix: &Matrix, racks: &Racks, limits: &Verify, has_floors: bool) -> V
         bandwidths.push(cell.bandwidth);
     }
     let floor = |given: Option<f64>| given.filter(|_| has_floors).map(|limit| limit as f32);
-    let norm = |(mut latencies, mut bandwidths): (Vec<f32>, Vec<f32>)| {
+    let baseline = |(mut latencies, mut bandwidths): (Vec<f32>, Vec<f32>)| {
         let latency = quantile(&mut latencies, 0.2).unwrap_or_default();
         let bandwidth = quantile(&mut bandwidths, 0.8).unwrap_or_default();
         let max_latency = latency * (1.0 + limits.latency_tolerance as f32 / 100.0);
         let min_bandwidth = bandwidth * (1.0 - limits.bandwidth_tolerance as f32 / 100.0);
-        Norm {
+        Baseline {
             max_latency: max_latency.min(floor(limits.max_latency).unwrap_or(f32::MAX)),
             min_bandwidth: min_bandwidth.max(floor(limits.min_bandwidth).unwrap_or(0.0)),
             latency,
             bandwidth,
         }
     };
-    classes.into_iter().map(norm).collect()
+    classes.into_iter().map(baseline).collect()
 }
 
-/// The first of them, but only a few of each node's: those are enough to tell whether it is at fault.
+/// The first few pairs of each node, which are enough to tell whether that node is faulty.
 fn choose(unsettled: &[(usize, usize, Cell)], nodes: usize) -> Vec<(usize, usize)> {
     let mut taken = vec![0; nodes];
     let has_room = |&(a, b): &(usize, usize)| {
@@ -146,7 +146,7 @@ fn choose(unsettled: &[(usize, usize, Cell)], nodes: usize) -> Vec<(usize, usize
     pairs.filter(has_room).take(SUSPECTS).collect()
 }
 
-impl Norm {
+impl Baseline {
     fn is_slow(&self, cell: Cell) -> bool {
         cell.latency > self.max_latency || cell.bandwidth < self.min_bandwidth
     }
@@ -170,26 +170,26 @@ impl Norm {
     }
 }
 
-impl<'a> Judge<'a> {
-    fn new(matrix: &'a Matrix, racks: &'a Racks, norms: &'a [Norm]) -> Self {
+impl<'a> FaultFinder<'a> {
+    fn new(matrix: &'a Matrix, racks: &'a Racks, baselines: &'a [Baseline]) -> Self {
         Self {
             is_explained: vec![false; matrix.names.len()],
             findings: Vec::new(),
             matrix,
             racks,
-            norms,
+            baselines,
         }
     }
 
-    fn norm(&self, a: usize, b: usize) -> &Norm {
-        &self.norms[self.racks.class(a, b)]
+    fn baseline(&self, a: usize, b: usize) -> &Baseline {
+        &self.baselines[self.racks.class(a, b)]
     }
 
     /// The findings, and the slow pairs that are neither confirmed nor explained, the most urgent first.
     fn judge(mut self) -> (Vec<Finding>, Vec<(usize, usize, Cell)>) {
         let pairs = self.matrix.pairs();
         let mut slow =
-            Vec::from_iter(pairs.filter(|(a, b, cell)| self.norm(*a, *b).is_slow(*cell)));
+            Vec::from_iter(pairs.filter(|(a, b, cell)| self.baseline(*a, *b).is_slow(*cell)));
         let mut counts = vec![0usize; self.matrix.names.len()];
         for (a, b, _) in slow
             .iter()
@@ -202,8 +202,8 @@ impl<'a> Judge<'a> {
         self.blame_nodes(&counts);
         slow.retain(|(a, b, _)| !self.is_explained[*a] && !self.is_explained[*b]);
         let badness = |(a, b, cell): &(usize, usize, Cell)| {
-            let norm = self.norm(*a, *b);
-            (cell.latency / norm.max_latency).max(norm.min_bandwidth / cell.bandwidth)
+            let baseline = self.baseline(*a, *b);
+            (cell.latency / baseline.max_latency).max(baseline.min_bandwidth / cell.bandwidth)
         };
         slow.sort_by(|x, y| {
             (y.2.times_alone.cmp(&x.2.times_alone)).then(badness(y).total_cmp(&badness(x)))
@@ -213,7 +213,7 @@ impl<'a> Judge<'a> {
         for (a, b, cell) in slow.iter().take(LINKS_NAMED) {
             let problem = format!(
                 "{}, also when measured alone",
-                self.norm(*a, *b).describe(*cell)
+                self.baseline(*a, *b).describe(*cell)
             );
             self.find(Culprit::Link, &[*a, *b], problem);
         }
@@ -224,7 +224,7 @@ impl<'a> Judge<'a> {
         (self.findings, unsettled)
     }
 
-    /// From the top, so that a pod's uplink is not laid to each of its racks.
+    /// From the top of the tree, so that a slow uplink is not blamed on each rack beneath it.
     fn blame_switches(&mut self, confirmed: &[usize]) {
         for (name, inside) in &self.racks.switches {
             let is_open = |node: &usize| !self.is_explained[*node];
@@ -240,7 +240,10 @@ impl<'a> Judge<'a> {
             let outside =
                 Vec::from_iter(all.filter(|index| is_open(index) && !inside.contains(index)));
             let pairs = (inside.iter()).flat_map(|a| outside.iter().map(move |b| (*a, *b)));
-            if let Some(figures) = self.if_guilty(pairs, 0.8).filter(|_| outside.len() > 1) {
+            if let Some(figures) = self
+                .figures_if_faulty(pairs, 0.8)
+                .filter(|_| outside.len() > 1)
+            {
                 let names = Vec::from_iter(inside.iter().map(|index| &self.matrix.names[*index]));
                 let problem = format!(
                     "traffic between {} and the rest is slow: {figures}",
@@ -261,45 +264,50 @@ impl<'a> Judge<'a> {
         for node in nodes {
             let peers = (0..confirmed.len()).filter(|index| !self.is_explained[*index]);
             let pairs = peers.map(|peer| (node, peer));
-            // What it adds to latency may be lost in the way to other racks.
+            // The latency that the node adds may be too small to see across racks.
             let near =
                 (pairs.clone()).filter(|(a, b)| self.racks.rack_of[*a] == self.racks.rack_of[*b]);
             if let Some(figures) = self
-                .if_guilty(pairs, 0.5)
-                .or_else(|| self.if_guilty(near, 0.5))
+                .figures_if_faulty(pairs, 0.5)
+                .or_else(|| self.figures_if_faulty(near, 0.5))
             {
                 self.find(
                     Culprit::Node,
                     &[node],
-                    format!("it is slow to most other nodes: {figures}"),
+                    format!("the node is slow to most other nodes: {figures}"),
                 );
                 self.is_explained[node] = true;
             }
         }
     }
 
-    /// A typical pair's figures, if over this share of the pairs lean slow, and those measured alone bear that out.
-    fn if_guilty(&self, pairs: impl Iterator<Item = (usize, usize)>, share: f64) -> Option<String> {
+    /// A typical pair's figures, if more than this share of the pairs are at least halfway to slow, also when measured
+    /// alone.
+    fn figures_if_faulty(
+        &self,
+        pairs: impl Iterator<Item = (usize, usize)>,
+        share: f64,
+    ) -> Option<String> {
         let (mut all, mut leaning, mut alone, mut leaning_alone) = (0u32, 0u32, 0u32, 0u32);
         let mut confirmed = Vec::new();
         for (a, b) in pairs {
             let Some(cell) = self.matrix.get(a, b) else {
                 continue;
             };
-            let (norm, was_alone) = (self.norm(a, b), cell.times_alone > 0);
+            let (baseline, was_alone) = (self.baseline(a, b), cell.times_alone > 0);
             all += 1;
-            leaning += u32::from(norm.is_halfway(cell));
+            leaning += u32::from(baseline.is_halfway(cell));
             alone += u32::from(was_alone);
-            leaning_alone += u32::from(was_alone && norm.is_halfway(cell));
-            if cell.times_alone >= TIMES_ALONE && norm.is_slow(cell) {
-                confirmed.push((norm, cell));
+            leaning_alone += u32::from(was_alone && baseline.is_halfway(cell));
+            if cell.times_alone >= TIMES_ALONE && baseline.is_slow(cell) {
+                confirmed.push((baseline, cell));
             }
         }
         let is_most = |part, whole| f64::from(part) > f64::from(whole) * share;
-        let is_guilty =
+        let is_faulty =
             confirmed.len() > 1 && is_most(leaning, all) && is_most(leaning_alone, alone);
-        let (norm, cell) = confirmed.get(confirmed.len() / 2).filter(|_| is_guilty)?;
-        Some(norm.describe(*cell))
+        let (baseline, cell) = confirmed.get(confirmed.len() / 2).filter(|_| is_faulty)?;
+        Some(baseline.describe(*cell))
     }
 
     fn find(&mut self, culprit: Culprit, nodes: &[usize], problem: String) -> &mut Finding {

@@ -8,7 +8,7 @@ pub struct Matrix {
     cells: Vec<Option<Cell>>,
 }
 
-/// The best of its measurements, since noise only ever makes one worse.
+/// The best of a pair's measurements, since noise only ever makes a measurement worse.
 #[derive(Debug, Clone, Copy)]
 pub struct Cell {
     /// In microseconds.

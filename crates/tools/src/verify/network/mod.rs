@@ -19,10 +19,10 @@ use slurm::hostlist::short_list;
 
 const SOURCE: &str = include_str!("ping.c");
 const IMB: &str = "IMB-MPI1";
-const TOO_FEW: &str = "it needs two nodes";
+const TOO_FEW: &str = "the test needs two nodes";
 const NO_COMPILER: &str = "neither this host nor every node has `mpicc`";
 /// Each is one job, in which suspect pairs are measured alone.
-pub const SECOND_LOOKS: usize = 4;
+pub const MAX_RECHECKS: usize = 4;
 /// A matrix of more would not fit in the submitting host's memory.
 const MAX_NODES: usize = 4096;
 
@@ -32,7 +32,7 @@ pub fn pingpong(suite: &mut Suite<'_>) -> TestEnd {
     }
     let (uses_imb, has_own) = (all_have(suite, IMB), build(suite));
     if !uses_imb && !has_own {
-        return suite.cannot(NO_COMPILER);
+        return suite.cannot_run(NO_COMPILER);
     }
     let pair = |suite: &Suite<'_>| Some(one_network(suite).get(..2)?.to_vec());
     let own = |suite: &Suite<'_>| ping(suite, "sizes", pair(suite)?, &[]);
@@ -51,13 +51,17 @@ pub fn pingpong(suite: &mut Suite<'_>) -> TestEnd {
         .filter(|result| result.ending == Ending::Done)
         .zip(pair(suite))
     else {
-        return TestEnd::Skipped("it did not finish".into());
+        return TestEnd::Skipped("the job did not finish".into());
     };
     let curve = Curve {
         title: format!(
             "{}, by {}",
             nodes.join(" and "),
-            if uses_imb { IMB } else { "our own program" }
+            if uses_imb {
+                IMB
+            } else {
+                "the built-in benchmark"
+            }
         ),
         points: points(&result.stdout),
     };
@@ -108,8 +112,12 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
     match one_network(suite).len() {
         ..2 => return TestEnd::Skipped(TOO_FEW.into()),
         2..=MAX_NODES if build(suite) => {}
-        2..=MAX_NODES => return suite.cannot(NO_COMPILER),
-        _ => return suite.cannot(&format!("it takes at most {MAX_NODES} nodes")),
+        2..=MAX_NODES => return suite.cannot_run(NO_COMPILER),
+        _ => {
+            return suite.cannot_run(&format!(
+                "the test takes at most {MAX_NODES} nodes; select fewer with --nodes"
+            ));
+        }
     }
     let mode = if suite.takes_turns() {
         "turns"
@@ -119,7 +127,7 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
     suite.progress("measuring every pair");
     let Some(result) = suite.run_across_nodes(&|suite| ping(suite, mode, one_network(suite), &[]))
     else {
-        return TestEnd::Skipped("it did not finish".into());
+        return TestEnd::Skipped("the job did not finish".into());
     };
     let mut matrix = Matrix::new(one_network(suite));
     note_outsiders(suite, &matrix.names);
@@ -132,7 +140,7 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
                 "the job printed no figures".into(),
             );
         }
-        return TestEnd::Skipped("it did not finish".into());
+        return TestEnd::Skipped("the job did not finish".into());
     };
     let kinds: HashMap<_, _> = (suite
         .nodes
@@ -142,7 +150,7 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
     let kinds = Vec::from_iter(matrix.names.iter().map(|name| kinds.get(name)));
     let racks = Racks::new(&matrix, &suite.switches, &kinds);
     let limits = &suite.request.expected.limits;
-    let verdict = blame::settle(&mut matrix, &racks, limits, |matrix, suspects| {
+    let verdict = blame::analyze(&mut matrix, &racks, limits, |matrix, suspects| {
         measure_alone(suite, matrix, suspects)
     });
     suite.summary.findings.extend(verdict.findings);
@@ -168,7 +176,7 @@ pub fn pingmatrix(suite: &mut Suite<'_>) -> TestEnd {
     TestEnd::Completed(detail)
 }
 
-/// Whether that worked.
+/// Returns whether the pairs were measured.
 fn measure_alone(suite: &mut Suite<'_>, matrix: &mut Matrix, suspects: &[(usize, usize)]) -> bool {
     suite.progress(&format!(
         "measuring {} again, alone",
@@ -228,7 +236,7 @@ pub fn note_outsiders(suite: &mut Suite<'_>, inside: &[String]) {
     if !outside.is_empty() {
         let (test, nodes) = (suite.test.name(), short_list(&outside));
         suite.note(format!(
-            "not in {test}, as no switch joins them to the rest: {nodes}"
+            "not in {test}, because no switch joins them to the rest: {nodes}"
         ));
     }
 }
@@ -289,7 +297,7 @@ fn ping(suite: &Suite<'_>, mode: &str, nodes: Vec<String>, pairs: &[String]) -> 
     })
 }
 
-/// Returns the end of a sentence that names it.
+/// Checks the transport that MPI used, and returns a clause that names the transport.
 fn judge_transport(suite: &mut Suite<'_>, result: &JobResult) -> String {
     let used = Vec::from_iter(
         result

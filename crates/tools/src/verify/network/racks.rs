@@ -10,7 +10,7 @@ use crate::verify::quantile;
 /// Fewer nodes that are near each other are taken for chance.
 const SMALLEST_RACK: usize = 3;
 /// How much farther another rack must be.
-const LEAST_STEP: f32 = 1.1;
+const MIN_RACK_RATIO: f32 = 1.1;
 
 pub struct Racks {
     /// By node.
@@ -29,7 +29,7 @@ pub struct Racks {
 }
 
 impl Racks {
-    /// `kinds` has each node's nodeset, for they may have different cards.
+    /// `kinds` has each node's nodeset, since nodesets may have different network cards.
     pub fn new<K: Ord>(matrix: &Matrix, known: &[Switch], kinds: &[K]) -> Self {
         let places: HashMap<&String, usize> = matrix.names.iter().zip(0..).collect();
         let beneath = |switch: &Switch| {
@@ -174,5 +174,5 @@ fn near_limit(mut values: Vec<f32>) -> Option<f32> {
         (near * (count - near) * (high - low).powi(2), low, high)
     });
     let (_, low, high) = splits.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    ((high - low).exp() as f32 > LEAST_STEP).then(|| low.midpoint(high).exp() as f32)
+    ((high - low).exp() as f32 > MIN_RACK_RATIO).then(|| low.midpoint(high).exp() as f32)
 }
