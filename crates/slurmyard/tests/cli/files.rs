@@ -11,7 +11,7 @@ fn init_writes_a_valid_file_and_never_overwrites_one() {
     project.run("init --name Not_Valid").fails(2);
     project.ok("init --name lab");
     assert_eq!(project.json("check")["cluster"], "lab");
-    assert_has(&project.run("init full").fails(2), "left alone");
+    assert_has(&project.run("init full").fails(2), "already exists");
     assert_eq!(project.json("check")["nodes"], 2);
 }
 

@@ -132,7 +132,7 @@ pub fn known_loads(project: &Project) -> String {
     assert_has(&project.user(&ask), "cpu_seconds");
     assert_has(&project.shell("--user u2", &ask).ok(), r#""usage": []"#);
     assert_has(&project.run("report 99999").fails(1), "no job 99999");
-    assert_has(&project.run("report 1,2").fails(2), "not a job's id");
+    assert_has(&project.run("report 1,2").fails(2), "not a job id");
     busy
 }
 

@@ -76,7 +76,7 @@ fn a_broken_image_stops_at_the_canary(project: &Project) {
 
     let report = project.failing("rollout --max-unavailable 3");
     let failure = report["failure"].as_str().unwrap();
-    assert_has(failure, "failed its check: its clock is over");
+    assert_has(failure, "failed its check: the node's clock is over");
     assert_eq!(project.images(), ["stock"; 8]);
     let deleted = |it| {
         project
@@ -108,7 +108,7 @@ fn a_good_one_outlasts_the_daemon_and_waits_for_a_long_job(project: &Project) {
     project.ok("rollout pause");
     project.await_state("n8", "allocated");
     project.root("ctl", "systemctl restart slurmctld slurmyard-daemon");
-    assert_has(&project.ok("rollout status"), "It is paused");
+    assert_has(&project.ok("rollout status"), "The rollout is paused");
     project.finish_job(&long);
     assert_eq!(project.image_of("n8"), "stock");
 

@@ -84,7 +84,7 @@ fn works_for_a_user_with_no_file(cluster: &Project) {
     );
     let alone = cluster.user("slurmyard verify pingpong pingmatrix hpl-all -w n1");
     assert_eq!(
-        alone.matches("skipped  it needs two nodes").count(),
+        alone.matches("skipped  the test needs two nodes").count(),
         3,
         "{alone}"
     );
