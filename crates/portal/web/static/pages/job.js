@@ -203,8 +203,7 @@ export function job(page) {
         top,
         heading(latest.name, [badge(latest), ` Job ${latest.shown_id}`], buttons(latest, refresh)),
         latest.why && notice("info", h("b", {}, "Why it waits. "), latest.why),
-        latest.phase === "unknown" &&
-          notice("info", "The job has left the queue. Accounting has no final state yet."),
+        latest.phase === "unknown" && notice("info", "The job has left the queue. Accounting has no final state yet."),
         summary(latest),
       );
       if (isFirst) begin();
