@@ -1,10 +1,10 @@
 //! The disks that outlive a host, and the start-up script that mounts them. Pure.
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+
 use spec::{Cluster, Machine, Origin, Os};
 
-use super::labels;
+use super::labels::{self, Labelled};
 
 /// Each purpose has its own disk, so that data moves along with a role.
 pub struct DataDisk {
@@ -81,7 +81,7 @@ pub fn host_script(
 }
 
 /// The cluster file's OS, else the OS that wrote the data on the cluster's `state` disk.
-pub fn os(cluster: &Cluster, state: Option<&Value>) -> Result<Os> {
+pub fn os(cluster: &Cluster, state: Option<&impl Labelled>) -> Result<Os> {
     let pinned = state.and_then(|disk| {
         Os::ALL
             .into_iter()

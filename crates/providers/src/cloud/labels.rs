@@ -3,9 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use serde_json::Value;
-
-use super::text;
 
 pub const CLUSTER: &str = "slurmyard_cluster";
 pub const ID: &str = "slurmyard_id";
@@ -32,19 +29,6 @@ impl Labelled for Labels {
     }
 }
 
-impl Labelled for Value {
-    fn label(&self, key: &str) -> Option<&str> {
-        let in_description = || {
-            let mut words = text(&self["description"]).split(' ');
-            words.find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
-        };
-        let label = self["labels"][key].as_str();
-        label
-            .or(self["metadata"][key].as_str())
-            .or_else(in_description)
-    }
-}
-
 impl<T: Labelled> Labelled for &T {
     fn label(&self, key: &str) -> Option<&str> {
         T::label(self, key)
@@ -54,6 +38,12 @@ impl<T: Labelled> Labelled for &T {
 /// Empty if the resource has no such label.
 pub fn read<'r>(resource: &'r impl Labelled, key: &str) -> &'r str {
     resource.label(key).unwrap_or_default()
+}
+
+/// The first of the resources whose label has this value.
+pub fn find<'r, R: Labelled>(resources: &'r [R], key: &str, value: &str) -> Option<&'r R> {
+    let mut resources = resources.iter();
+    resources.find(|resource| resource.label(key) == Some(value))
 }
 
 pub fn has_all(resource: &impl Labelled, labels: &[(&str, &str)]) -> bool {
@@ -73,6 +63,12 @@ pub fn of_cluster(cluster: &str, id: &str, more: &[(&str, &str)]) -> Labels {
 /// For a resource that can have no labels.
 pub fn description(labels: &Labels) -> String {
     Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(" ")
+}
+
+/// Reads a label from what [`description`] wrote.
+pub fn in_description<'d>(description: &'d str, key: &str) -> Option<&'d str> {
+    let mut words = description.split(' ');
+    words.find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
 }
 
 pub fn digest(of: &impl Serialize, digits: usize) -> String {

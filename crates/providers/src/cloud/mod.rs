@@ -21,7 +21,6 @@ pub mod steps;
 pub use backend::{Backend, HostVm};
 pub use host::parallel::locked;
 pub use reconciler::Reconciler;
-pub use reply::{items, number, text};
 
 const MAX_THREADS: usize = 16;
 

@@ -9,7 +9,7 @@ pub const REGION: &str = "slurmyard_region";
 /// `bulk`, `mig`, or `queue` for a group that is filled by resize requests.
 pub const ENGINE: &str = "slurmyard_engine";
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub cluster: String,
     /// Sixteen hexadecimal digits.

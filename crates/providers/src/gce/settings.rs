@@ -122,6 +122,13 @@ pub(super) struct Group {
     pub body: Value,
 }
 
+impl Group {
+    /// A text field of the request that creates the group.
+    pub fn field(&self, key: &str) -> &str {
+        self.body[key].as_str().unwrap_or_default()
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Queue {
     pub run_seconds: u64,

@@ -3,11 +3,8 @@
 //! The volume has no name and no labels, and only the fault of the failed server tells whose it is. So that server
 //! stays until the volume is gone.
 
-use serde_json::Value;
-
-use super::api;
+use super::api::{self, Resource, Volume};
 use super::server::Server;
-use crate::cloud::{items, text};
 
 /// The volume's id, if this server failed while waiting for its boot volume.
 pub fn abandoned_by(server: &Server) -> Option<&str> {
@@ -18,18 +15,11 @@ pub fn abandoned_by(server: &Server) -> Option<&str> {
 }
 
 /// Nobody has named, labelled or attached the volume since.
-pub fn is_unclaimed(volume: &Value) -> bool {
-    text(&volume["name"]).is_empty()
-        && items(&volume["attachments"]).is_empty()
-        && volume["metadata"]
-            .as_object()
-            .is_none_or(|metadata| metadata.is_empty())
+pub fn is_unclaimed(volume: &Resource<Volume>) -> bool {
+    volume.name.is_empty() && volume.details.attachments.is_empty() && volume.metadata.is_empty()
 }
 
 /// Cinder would refuse to delete the volume now, or is doing so.
-pub fn is_changing(volume: &Value) -> bool {
-    matches!(
-        text(&volume["status"]),
-        "creating" | "downloading" | "deleting"
-    )
+pub fn is_changing(volume: &Resource<Volume>) -> bool {
+    matches!(&*volume.status, "creating" | "downloading" | "deleting")
 }

@@ -6,7 +6,6 @@ use serde_json::{Map, Value, json};
 
 use super::api::{self, Api, Method, Reply, Service};
 use super::labels::{self, Labelled, Labels};
-use crate::cloud::reply::{self, number_field, text};
 
 /// cloud-init runs this file at each boot.
 const SCRIPT: &str = "/var/lib/cloud/scripts/per-boot/slurmyard";
@@ -46,9 +45,9 @@ pub struct Server {
 #[serde(default)]
 pub struct Flavor {
     pub original_name: String,
-    #[serde(deserialize_with = "number_field")]
+
     pub vcpus: u64,
-    #[serde(deserialize_with = "number_field")]
+
     pub ram: u64,
 }
 
@@ -178,17 +177,14 @@ impl Root<'_> {
 /// The servers with all of these labels, which must be among the tagged ones.
 pub fn list(api: &Api, labels: &[(&str, &str)]) -> Reply<Vec<Server>> {
     let tags = Vec::from_iter(labels.iter().map(|(key, value)| labels::tag(key, value))).join(",");
-    let all = api.list(Service::Compute, "servers/detail", &[("tags", &tags)])?;
-    let mut all: Vec<Server> = reply::parse_all(all)?;
+    let mut all: Vec<Server> = api.list(Service::Compute, "servers/detail", &[("tags", &tags)])?;
     all.retain(|server| labels::has_all(server, labels));
     Ok(all)
 }
 
 /// Unlike a list, this finds a server that is soft-deleted.
 pub fn find(api: &Api, id: &str) -> Reply<Option<Server>> {
-    let found = api.find(Service::Compute, &format!("servers/{id}"))?;
-    let found = found.and_then(|mut body| body.get_mut("server").map(Value::take));
-    let found: Option<Server> = found.map(reply::parse).transpose()?;
+    let found: Option<Server> = api.find(Service::Compute, &format!("servers/{id}"), "server")?;
     Ok(found.filter(|server| server.status != "DELETED"))
 }
 
@@ -202,12 +198,12 @@ pub fn act(api: &Api, id: &str, action: &Value) -> Reply {
 }
 
 pub fn console(api: &Api, id: &str) -> Reply<String> {
-    let reply = act(
+    let mut reply = act(
         api,
         id,
         &json!({"os-getConsoleOutput": {"length": CONSOLE_LINES}}),
     )?;
-    Ok(text(&reply["output"]).into())
+    Ok(api::member::<Option<_>>(&mut reply, "output")?.unwrap_or_default())
 }
 
 impl Server {
@@ -294,13 +290,13 @@ mod tests {
     fn a_server_in_error_runs_while_it_has_power_and_the_root_that_was_asked_for() {
         let runs = |power: u8, image: &str| {
             let server = json!({
-                            "status": "ERROR",
-                            "OS-EXT-STS:power_state": power,
-                            "OS-SRV-USG:launched_at": "2026-01-01T00:00:00.000000",
-                            "image": {"id": image},
-                            "metadata": {labels::IMAGE_ID: "new"},
+                "status": "ERROR",
+                "OS-EXT-STS:power_state": power,
+                "OS-SRV-USG:launched_at": "2026-01-01T00:00:00.000000",
+                "image": {"id": image},
+                "metadata": {labels::IMAGE_ID: "new"},
             });
-            reply::parse::<Server>(server).unwrap().is_running()
+            api::parse::<Server>(server).unwrap().is_running()
         };
         assert_eq!(
             [runs(1, "new"), runs(4, "new"), runs(1, "old")],

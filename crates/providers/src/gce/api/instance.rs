@@ -5,24 +5,41 @@ use serde_json::{Value, json};
 
 use crate::cloud::labels::{Labelled, Labels};
 
-/// A list gives only the fields that were asked for, so any field may be absent.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+/// A list gives only the fields that were asked for, which must include [`Instance::FIELDS`].
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Instance {
     pub id: String,
     pub name: String,
-    pub self_link: String,
     pub status: String,
+    #[serde(default)]
+    pub self_link: String,
     /// A link.
+    #[serde(default)]
     pub machine_type: String,
+    #[serde(default)]
     pub labels: Labels,
     pub label_fingerprint: Option<String>,
+    #[serde(default)]
     pub creation_timestamp: String,
+    #[serde(default)]
     pub last_start_timestamp: String,
+    #[serde(default)]
     pub scheduling: Scheduling,
+    #[serde(default)]
     pub resource_status: ResourceStatus,
+    #[serde(default)]
     metadata: Metadata,
+    #[serde(default)]
     network_interfaces: Vec<NetworkInterface>,
+    #[serde(default)]
+    disks: Vec<AttachedDisk>,
+}
+
+#[derive(Deserialize)]
+struct AttachedDisk {
+    /// A link. A local SSD has none.
+    source: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,6 +94,17 @@ struct AccessConfig {
 }
 
 impl Instance {
+    pub const FIELDS: &str = "id,name,status";
+
+    pub fn has_disk(&self, name: &str) -> bool {
+        let mut links = self.disks.iter().filter_map(|disk| disk.source.as_deref());
+        links.any(|link| super::last_part(link) == name)
+    }
+
+    pub fn is_booting(&self) -> bool {
+        matches!(&*self.status, "PROVISIONING" | "STAGING" | "REPAIRING")
+    }
+
     pub fn path(&self) -> &str {
         super::relative(&self.self_link)
     }

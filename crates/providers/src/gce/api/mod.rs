@@ -4,6 +4,7 @@ mod auth;
 mod error;
 mod instance;
 mod operation;
+mod resources;
 pub mod storage;
 
 use std::path::PathBuf;
@@ -21,12 +22,14 @@ use self::auth::Auth;
 pub use self::error::ErrorList;
 pub use self::instance::{Instance, ResourceStatus};
 pub use self::operation::Operation;
+pub use self::resources::*;
 use crate::cloud::error::as_reason;
 pub use crate::cloud::error::{ApiError, Reason, Reply, absent_is_fine};
 use crate::cloud::http;
+pub use crate::cloud::map_bounded;
+use crate::cloud::reply::member;
 pub use crate::cloud::reply::{parse, parse_all};
 use crate::cloud::retry::{IDEMPOTENT_RETRIES, Throttle, retry};
-pub use crate::cloud::{items, map_bounded, number, text};
 
 const GOOGLE: &str = "https://compute.googleapis.com";
 const RESOURCE_MANAGER: &str = "https://cloudresourcemanager.googleapis.com";
@@ -36,6 +39,16 @@ const MAX_PAGES: usize = 2000;
 const RESUME_INCOMPLETE: u16 = 308;
 
 pub type Query<'q> = &'q [(&'q str, &'q str)];
+
+/// One page of a list. Google leaves out an empty list, and the last page's token.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Page<T> {
+    #[serde(default = "Vec::new", alias = "managedInstances")]
+    pub items: Vec<T>,
+    #[serde(default)]
+    next_page_token: String,
+}
 
 pub struct Api {
     endpoint: Option<String>,
@@ -62,15 +75,11 @@ impl Api {
         }
     }
 
-    pub fn get(&self, path: &str, query: Query<'_>) -> Reply {
-        self.call(Method::GET, path, query, None)
+    pub fn get<T: DeserializeOwned>(&self, path: &str, query: Query<'_>) -> Reply<T> {
+        parse(self.call(Method::GET, path, query, None)?)
     }
 
-    pub fn get_as<T: DeserializeOwned>(&self, path: &str) -> Reply<T> {
-        parse(self.get(path, &[])?)
-    }
-
-    pub fn find(&self, path: &str) -> Reply<Option<Value>> {
+    pub fn find<T: DeserializeOwned>(&self, path: &str) -> Reply<Option<T>> {
         absent_is_fine(self.get(path, &[]))
     }
 
@@ -88,23 +97,16 @@ impl Api {
     /// Reads an operation again, unless it has ended, and returns its result if it has one.
     pub fn follow(&self, operation: &mut Operation) -> Reply<Option<Reply<()>>> {
         if operation.result().is_none() {
-            *operation = self.get_as(relative(&operation.self_link))?;
+            *operation = self.get(relative(&operation.self_link), &[])?;
         }
         Ok(operation.result())
     }
 
     /// The last `bytes` that a VM has written to its serial port.
     pub fn console(&self, vm: &str, bytes: u32) -> Reply<String> {
-        #[derive(Deserialize)]
-        struct Output {
-            #[serde(default)]
-            contents: String,
-        }
-        let output = self.get(
-            &format!("{vm}/serialPort"),
-            &[("start", &format!("-{bytes}"))],
-        )?;
-        Ok(parse::<Output>(output)?.contents)
+        let start = format!("-{bytes}");
+        let mut output = self.get(&format!("{vm}/serialPort"), &[("start", &start)])?;
+        Ok(member::<Option<_>>(&mut output, "contents")?.unwrap_or_default())
     }
 
     /// The `fields` of each of a collection's items, a page at a time.
@@ -131,18 +133,9 @@ impl Api {
                 ("pageToken", &token),
             ];
             let query = Vec::from_iter(query.into_iter().filter(|(_, value)| !value.is_empty()));
-            let mut page = self.call(method.clone(), path, &query, None)?;
-            match page.get_mut(key).map(Value::take) {
-                Some(Value::Array(items)) => parse_all(items)?.into_iter().for_each(&mut take),
-                Some(_) => {
-                    return Err(ApiError::new(
-                        Reason::Unknown,
-                        format!("{path} gave no list"),
-                    ));
-                }
-                None => {}
-            }
-            token = text(&page["nextPageToken"]).into();
+            let page: Page<T> = parse(self.call(method.clone(), path, &query, None)?)?;
+            page.items.into_iter().for_each(&mut take);
+            token = page.next_page_token;
             if token.is_empty() {
                 return Ok(());
             }
@@ -169,9 +162,8 @@ impl Api {
         let base = self.endpoint.as_deref().unwrap_or(RESOURCE_MANAGER);
         let url = format!("{base}/v1/projects/{project}:testIamPermissions");
         let body = serde_json::json!({ "permissions": permissions });
-        let reply = self.send(Method::POST, &url, &[], Some(&body))?;
-        let granted = items(&reply["permissions"]).iter();
-        Ok(granted.map(|permission| text(permission).into()).collect())
+        let mut reply = self.send(Method::POST, &url, &[], Some(&body))?;
+        Ok(member::<Option<_>>(&mut reply, "permissions")?.unwrap_or_default())
     }
 
     pub fn call(
@@ -283,12 +275,4 @@ pub fn relative(link: &str) -> &str {
 /// The name of the resource that a link leads to.
 pub fn last_part(link: &str) -> &str {
     link.rsplit('/').next().unwrap_or_default()
-}
-
-pub fn path_of(link: &Value) -> &str {
-    relative(text(link))
-}
-
-pub fn name_of(link: &Value) -> &str {
-    last_part(text(link))
 }

@@ -5,22 +5,26 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{ErrorList, Reply};
-use crate::cloud::reply::number_field;
+use crate::cloud::reply::number;
 
-/// A list gives only the fields that were asked for, so any field may be absent.
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Operation {
     pub name: String,
     pub self_link: String,
     pub status: String,
+    #[serde(default)]
     pub operation_type: String,
     /// The request's id.
+    #[serde(default)]
     pub client_operation_id: String,
     /// Shared by a bulk insert and the operations of its VMs.
     pub operation_group_id: Option<String>,
+    #[serde(default)]
     pub end_time: String,
+    #[serde(default)]
     pub error: ErrorList,
+    #[serde(default)]
     instances_bulk_insert_operation_metadata: BulkInsert,
 }
 
@@ -33,13 +37,16 @@ struct BulkInsert {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct VmCounts {
-    #[serde(deserialize_with = "number_field")]
+    #[serde(deserialize_with = "number")]
     created_vm_count: u64,
-    #[serde(deserialize_with = "number_field")]
+    #[serde(deserialize_with = "number")]
     deleted_vm_count: u64,
 }
 
 impl Operation {
+    /// What a list asks for.
+    pub const FIELDS: &str = "name,selfLink,status,operationType,clientOperationId,endTime,error";
+
     /// `None` while the operation runs.
     pub fn result(&self) -> Option<Reply<()>> {
         (self.status == "DONE").then(|| self.error.most_telling().map_or(Ok(()), Err))

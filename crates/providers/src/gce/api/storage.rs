@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use reqwest::blocking::RequestBuilder;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderMap, LOCATION, RANGE};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Answer, Api, Method, Query, RESUME_INCOMPLETE, Reason, Reply, exchange, number};
+use super::{Answer, Api, Method, Query, RESUME_INCOMPLETE, Reason, Reply, exchange, parse};
+use crate::cloud::reply::number;
 use crate::cloud::retry::back_off;
 
 const NAME: &str = "Cloud Storage";
@@ -19,6 +21,12 @@ const CHUNK: u64 = 16 << 20;
 const CHUNK_DEADLINE: Duration = Duration::from_secs(600);
 /// In a row, with nothing gained.
 const MAX_FAILURES: u32 = 7;
+
+#[derive(Deserialize)]
+struct Object {
+    #[serde(deserialize_with = "number")]
+    size: u64,
+}
 
 /// How Compute Engine is told of an object.
 pub fn object_url(bucket: &str, object: &str) -> String {
@@ -89,7 +97,7 @@ impl Api {
                 other => (other?, "it kept none of a piece".into()),
             };
             if answer.status != RESUME_INCOMPLETE {
-                let stored = number(&answer.body["size"]);
+                let Object { size: stored } = parse(answer.body)?;
                 ensure!(stored == size, "Cloud Storage has {stored} of {size} bytes");
                 return Ok(());
             }

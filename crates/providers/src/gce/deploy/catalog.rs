@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use host::{Cpus, Facts};
-use serde_json::Value;
+use serde::Deserialize;
 use spec::features::gce::{Gce, Vm, family};
 
 use crate::cloud::facts;
@@ -20,6 +20,22 @@ pub struct Size {
     memory_mib: u64,
     /// Google's name for their type, and their number.
     pub gpus: Option<(String, u32)>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct MachineType {
+    guest_cpus: u32,
+    memory_mb: u32,
+    #[serde(default)]
+    accelerators: Vec<Accelerator>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Accelerator {
+    guest_accelerator_type: String,
+    guest_accelerator_count: u32,
 }
 
 impl Catalog {
@@ -48,9 +64,7 @@ impl Catalog {
         let mut catalog = Self::default();
         for (pair, found) in pairs.into_iter().zip(found) {
             let found = found.with_context(|| format!("can't read the machine type {}", pair.0))?;
-            catalog
-                .0
-                .extend(found.map(|reply| (pair, Size::of(&reply))));
+            catalog.0.extend(found.map(|reply| (pair, Size::of(reply))));
         }
         for (name, vm) in vms() {
             for machine_type in &vm.machine_types {
@@ -129,18 +143,15 @@ impl Catalog {
 }
 
 impl Size {
-    fn of(found: &Value) -> Self {
-        let count = |value, most: u32| {
-            u32::try_from(api::number(value)).map_or(most, |count| count.min(most))
-        };
-        let gpus = api::items(&found["accelerators"]).first();
+    fn of(found: MachineType) -> Self {
+        let gpus = found.accelerators.into_iter().next();
         Self {
-            cpus: count(&found["guestCpus"], 65_533),
-            memory_mib: count(&found["memoryMb"], u32::MAX).into(),
+            cpus: found.guest_cpus.min(65_533),
+            memory_mib: found.memory_mb.into(),
             gpus: gpus.map(|gpus| {
                 (
-                    api::text(&gpus["guestAcceleratorType"]).into(),
-                    count(&gpus["guestAcceleratorCount"], 1024),
+                    gpus.guest_accelerator_type,
+                    gpus.guest_accelerator_count.min(1024),
                 )
             }),
         }

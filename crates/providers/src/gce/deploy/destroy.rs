@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Google;
 use super::inventory::{Inventory, Kind};
 use super::steps::{self, Request, Step};
-use crate::gce::api::{self, Operation, Reason, text};
+use crate::gce::api::{self, Operation, Reason, ResizeRequest, Resource};
 use crate::gce::labels::{self, Owner};
 use host::Console;
 
@@ -48,8 +48,8 @@ pub fn all(google: &Google, purge: bool, console: &dyn Console) -> Result<()> {
         for stage in left.chunk_by(|one, next| one.0 == next.0) {
             // Its group would only make it again.
             let is_member =
-                |vm: &Value| matches!(labels::read(vm, labels::ENGINE), "mig" | "queue");
-            let waits = |(kind, resource): &&&(Kind, Value)| {
+                |vm: &Resource| matches!(labels::read(vm, labels::ENGINE), "mig" | "queue");
+            let waits = |(kind, resource): &&&(Kind, Resource)| {
                 *kind == Kind::Vm && is_member(resource) && !failures.is_empty()
             };
             let stage = Vec::from_iter(stage.iter().filter(|resource| !waits(resource)).copied());
@@ -59,10 +59,9 @@ pub fn all(google: &Google, purge: bool, console: &dyn Console) -> Result<()> {
             {
                 match outcome {
                     Ok(()) => drop(gone.insert(identity(resource))),
-                    Err(why) => drop(failures.insert(
-                        format!("the {} {}", kind.noun(), text(&resource["name"])),
-                        why,
-                    )),
+                    Err(why) => {
+                        drop(failures.insert(format!("the {} {}", kind.noun(), resource.name), why))
+                    }
                 }
             }
             if gone.len() > before {
@@ -96,15 +95,15 @@ pub fn all(google: &Google, purge: bool, console: &dyn Console) -> Result<()> {
     )
 }
 
-fn identity(resource: &Value) -> String {
-    format!("{} {}", resource["selfLink"], resource["id"])
+fn identity(resource: &Resource) -> String {
+    format!("{} {}", resource.path(), resource.id)
 }
 
 /// All are begun before any is waited for.
 fn delete(
     google: &Google,
     owner: &Owner,
-    stage: &[&(Kind, Value)],
+    stage: &[&(Kind, Resource)],
     console: &dyn Console,
 ) -> Result<Vec<Result<(), String>>> {
     if let Some((kind, _)) = stage.first() {
@@ -115,7 +114,7 @@ fn delete(
     }
     let round = host::random::hex(8)?;
     let begun = api::map_bounded(stage, |(kind, resource)| {
-        let step = Step::on(*kind, resource, Request::Delete);
+        let step = Step::new(*kind, resource.path(), Request::Delete);
         if *kind == Kind::Group && labels::read(resource, labels::ENGINE) == "queue" {
             cancel_requests(google, owner, &step.work.path);
         }
@@ -135,15 +134,15 @@ fn delete(
 /// If a resize request stays, Google refuses to delete its group, and says why.
 fn cancel_requests(google: &Google, owner: &Owner, group: &str) {
     let collection = format!("{group}/resizeRequests");
-    let requests: Vec<Value> = google
+    let requests: Vec<ResizeRequest> = google
         .api
-        .list(&collection, "", "name,state")
+        .list(&collection, "", ResizeRequest::FIELDS)
         .unwrap_or_default();
     for request in requests
         .iter()
-        .filter(|request| request["state"] == "ACCEPTED")
+        .filter(|request| request.state == "ACCEPTED")
     {
-        let path = format!("{collection}/{}", text(&request["name"]));
+        let path = format!("{collection}/{}", request.name);
         let _ = Step::new(Kind::Group, &path, Request::Call("cancel", Value::Null))
             .attempt(google, owner);
     }
@@ -156,11 +155,10 @@ fn wait_out(google: &Google, inventory: &Inventory) -> Result<()> {
     wait::until("operations in flight", IN_FLIGHT_DEADLINE, || {
         for scope in &scopes {
             let path = format!("projects/{}/{scope}/operations", google.gce.project);
-            let running: Vec<Operation> = google.api.list(
-                &path,
-                "status != DONE",
-                "name,operationType,clientOperationId",
-            )?;
+            let running: Vec<Operation> =
+                google
+                    .api
+                    .list(&path, "status != DONE", Operation::FIELDS)?;
             let makes = |operation: &&Operation| {
                 inventory.owner.began(operation) && operation.operation_type != "delete"
             };
@@ -179,11 +177,10 @@ fn unlisted_for(google: &Google, owner: &Owner) -> Result<Duration> {
         "projects/{}/regions/{}/operations",
         google.gce.project, owner.region
     );
-    let inserts: Vec<Operation> = google.api.list(
-        &path,
-        "operationType = \"bulkInsert\"",
-        "endTime,clientOperationId",
-    )?;
+    let inserts: Vec<Operation> =
+        google
+            .api
+            .list(&path, "operationType = \"bulkInsert\"", Operation::FIELDS)?;
     let ends = inserts.iter().filter(|insert| owner.began(insert));
     let latest = ends
         .filter_map(|insert| insert.end_time.parse::<Timestamp>().ok())

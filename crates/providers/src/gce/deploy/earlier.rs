@@ -3,28 +3,28 @@
 use std::cmp::Reverse;
 
 use fleet::{Pool, TEMPLATES_KEPT};
-use serde_json::Value;
 
-use super::inventory::{Inventory, Kind};
-use crate::gce::api::{self, text};
+use super::inventory::Inventory;
+use crate::gce::api::{Instance, InstanceTemplate, Resource};
 use crate::gce::labels;
 
-/// Their paths: those of the latest few, of any that a node has, and of the types that the nodeset has dropped.
-pub fn templates<'s>(pool: &Pool, inventory: &'s Inventory, nodes: &[Value]) -> Vec<&'s str> {
-    let shape = |template: &'s Value| labels::read(&template["properties"], labels::SHAPE);
-    let is_chosen = |template: &Value| {
-        let properties = &template["properties"];
-        let own = (
-            text(&properties["machineType"]),
-            properties["scheduling"]["provisioningModel"] == "SPOT",
-        );
-        (pool.choices.iter()).any(|choice| (&*choice.machine_type, choice.spot) == own)
+type Template = Resource<InstanceTemplate>;
+
+/// The paths of the latest few templates, of any that a node has, and of the types that the nodeset has dropped.
+pub fn templates<'s>(pool: &Pool, inventory: &'s Inventory, nodes: &[Instance]) -> Vec<&'s str> {
+    let shape =
+        |template: &'s Template| labels::read(&template.details.properties.labels, labels::SHAPE);
+    let is_chosen = |template: &Template| {
+        let properties = &template.details.properties;
+        let spot = properties.scheduling.provisioning_model == "SPOT";
+        (pool.choices.iter())
+            .any(|choice| choice.machine_type == properties.machine_type && choice.spot == spot)
     };
-    let mut old = Vec::from_iter(inventory.all(Kind::Template).filter(|template| {
+    let mut old = Vec::from_iter(inventory.templates.iter().filter(|template| {
         let is_earlier = shape(template) != pool.template || !is_chosen(template);
         pool.statics > 0 && labels::read(template, labels::POOL) == pool.name && is_earlier
     }));
-    old.sort_by_key(|template| Reverse(text(&template["creationTimestamp"])));
+    old.sort_by_key(|template| Reverse(&template.details.creation_timestamp));
     let mut latest = vec![&*pool.template];
     for template in &old {
         if latest.len() <= TEMPLATES_KEPT && !latest.contains(&shape(template)) {
@@ -37,7 +37,5 @@ pub fn templates<'s>(pool: &Pool, inventory: &'s Inventory, nodes: &[Value]) -> 
             .any(|node| labels::read(node, labels::SHAPE) == shape)
     };
     old.retain(|template| latest.contains(&shape(template)) || is_in_use(shape(template)));
-    old.iter()
-        .map(|template| api::path_of(&template["selfLink"]))
-        .collect()
+    old.into_iter().map(Resource::path).collect()
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use spec::Nodeset;
 use spec::features::gce::{Engine, Vm};
 
 use super::PlanInputs;
-use super::inventory::{Inventory, Kind};
+use super::inventory::{Inventory, Kind, named};
 use super::network::{self, Wanted};
 use super::steps::{Request, Step};
-use crate::gce::api::{self, text};
+use crate::gce::api::{self, InstanceGroup};
 use crate::gce::labels;
 use crate::gce::settings::{Group, Shard, Template};
 
@@ -146,7 +146,7 @@ pub fn stand_ins(collection: &str, shard: &Shard, path: &str) -> Vec<Step> {
 
 pub fn steps(collection: &str, shard: &Shard, inventory: &Inventory) -> Result<Vec<Step>> {
     let (mut steps, find) = (Vec::new(), |group: &Group| {
-        inventory.get(Kind::Group, &group.name)
+        named(&inventory.groups, &group.name)
     });
     for (main, stand_ins) in families(shard) {
         let was_refused =
@@ -158,25 +158,29 @@ pub fn steps(collection: &str, shard: &Shard, inventory: &Inventory) -> Result<V
         .iter()
         .filter_map(|group| Some((group, find(group)?)))
     {
-        let on = |request| Step::on(Kind::Group, found, request);
-        if labels::read(found, labels::SHAPE) != labels::read(&group.body, labels::SHAPE) {
+        let on = |request| Step::new(Kind::Group, found.path(), request);
+        let shape = |description| labels::in_description(description, labels::SHAPE);
+        if shape(&found.description) != shape(group.field("description")) {
             ensure!(
-                api::number(&found["targetSize"]) == 0,
+                found.details.target_size == 0,
                 "{} has members, so its zones, its network and `compact` can't change. {WAY_OUT}",
                 group.name
             );
             steps.extend([on(Request::Delete), insert(collection, group)]);
             continue;
         }
-        let template = &group.body["instanceTemplate"];
-        if api::path_of(&found["instanceTemplate"]) != text(template) {
+        let template = group.field("instanceTemplate");
+        if api::relative(&found.details.instance_template) != template {
             let step = on(Request::Call(
                 "setInstanceTemplate",
                 json!({"instanceTemplate": template}),
             ));
-            steps.push(step.detail(format!("new members come from {}", api::name_of(template))));
+            steps.push(step.detail(format!(
+                "new members come from {}",
+                api::last_part(template)
+            )));
         }
-        let patch = patch(found, &group.body);
+        let patch = patch(&found.details, &group.body)?;
         steps.extend(patch.map(|body| {
             on(Request::Patch(body))
                 .detail("its machine types, repairs, health check or preserved disks")
@@ -185,45 +189,32 @@ pub fn steps(collection: &str, shard: &Shard, inventory: &Inventory) -> Result<V
     Ok(steps)
 }
 
-/// A merge patch for what can change under its members, if any of that has.
-fn patch(found: &Value, wanted: &Value) -> Option<Value> {
-    let mut patch = json!({});
-    let healing = |group: &Value| {
-        let policy = &group["autoHealingPolicies"][0];
-        let check = api::path_of(&policy["healthCheck"]);
-        (!check.is_empty()).then(|| (check.to_owned(), api::number(&policy["initialDelaySec"])))
-    };
-    if healing(found) != healing(wanted) {
-        patch["autoHealingPolicies"] = api::items(&wanted["autoHealingPolicies"]).into();
+/// A merge patch for the settings that can change while a group has members, if any of them has changed.
+fn patch(found: &InstanceGroup, body: &Value) -> Result<Option<Value>> {
+    let (mut patch, wanted) = (json!({}), api::parse::<InstanceGroup>(body.clone())?);
+    if found.health_check() != wanted.health_check() {
+        let policies = body.get("autoHealingPolicies").cloned();
+        patch["autoHealingPolicies"] = policies.unwrap_or(json!([]));
     }
-    if found["instanceLifecyclePolicy"]["forceUpdateOnRepair"] == "YES" {
+    if found.instance_lifecycle_policy.force_update_on_repair == "YES" {
         patch["instanceLifecyclePolicy"] = json!({"forceUpdateOnRepair": "NO"});
     }
-    for (pointer, field) in [(SELECTIONS, "machineTypes"), (PRESERVED, "autoDelete")] {
-        let entries = |group: &Value| {
-            group
-                .pointer(pointer)
-                .and_then(Value::as_object)
-                .cloned()
-                .unwrap_or_default()
-        };
-        let gist = |group| {
-            BTreeMap::from_iter(
-                entries(group)
-                    .into_iter()
-                    .map(|(key, selection)| (key, selection[field].clone())),
-            )
-        };
-        if gist(found) != gist(wanted) {
-            let gone = entries(found)
-                .into_iter()
-                .map(|(key, _)| (key, Value::Null));
-            let place = pointer
-                .split('/')
-                .skip(1)
-                .fold(&mut patch, |place, key| &mut place[key]);
-            *place = Map::from_iter(gone.chain(entries(wanted))).into();
-        }
+    let selections = &found.instance_flexibility_policy.instance_selections;
+    if *selections != wanted.instance_flexibility_policy.instance_selections {
+        patch["instanceFlexibilityPolicy"]["instanceSelections"] =
+            replacing(selections, body.pointer(SELECTIONS));
     }
-    (patch != json!({})).then_some(patch)
+    let disks = &found.stateful_policy.preserved_state.disks;
+    if *disks != wanted.stateful_policy.preserved_state.disks {
+        patch["statefulPolicy"]["preservedState"]["disks"] =
+            replacing(disks, body.pointer(PRESERVED));
+    }
+    Ok((patch != json!({})).then_some(patch))
+}
+
+/// A merge patch that replaces a map's entries. An old key stays unless the patch sets the key to null.
+fn replacing<T>(old: &BTreeMap<String, T>, new: Option<&Value>) -> Value {
+    let gone = old.keys().map(|key| (key.clone(), Value::Null));
+    let new = new.and_then(Value::as_object).cloned().unwrap_or_default();
+    gone.chain(new).collect()
 }

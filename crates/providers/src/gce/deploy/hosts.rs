@@ -7,12 +7,12 @@ use spec::features::gce::{Access, Vm};
 use spec::{Cluster, Machine, Os, Role};
 
 use super::PlanInputs;
-use super::inventory::{Inventory, Kind, zone_of};
+use super::inventory::{Inventory, Kind, named};
 use super::network::{self, Wanted};
 use super::steps::{Request, Step};
 use super::vm::{self, VmSpec};
 use crate::cloud::disks::{self, DataDisk, os_label};
-use crate::gce::api::{self, Instance, text};
+use crate::gce::api::{self, Instance, Resource};
 use crate::gce::labels::{self, Labels};
 
 struct Host<'h> {
@@ -27,7 +27,7 @@ struct Host<'h> {
 
 /// The cluster file's OS, else the OS that wrote the cluster's data.
 pub fn os(cluster: &Cluster, inventory: &Inventory) -> Result<Os> {
-    let state = inventory.get(Kind::Disk, &format!("{}-state", cluster.name));
+    let state = named(&inventory.disks, &format!("{}-state", cluster.name));
     disks::os(cluster, state)
 }
 
@@ -37,13 +37,12 @@ pub fn steps(inputs: &PlanInputs<'_>, public_key: &str) -> Result<Vec<Step>> {
     if inputs.gce.hosts.is_empty() {
         return Ok(Vec::new());
     }
-    let network = network::wanted(inputs)?;
-    let network = network.iter().filter_map(|wanted| wanted.step(inventory));
+    let network = network::steps(&network::wanted(inputs)?, inventory)?.into_iter();
     let mut steps = Vec::from_iter(network.map(|step| step.under(cluster.control_host())));
     for machine in cluster.machines().take(cluster.hosts.len()) {
         let host = Host::new(inputs, &machine)?;
         let own = [
-            host.address(),
+            host.address()?,
             host.data_disks()?,
             host.machine(public_key)?,
         ]
@@ -69,39 +68,24 @@ pub fn steps(inputs: &PlanInputs<'_>, public_key: &str) -> Result<Vec<Step>> {
 
 /// The hosts that are starting, which need no step, only a wait.
 pub fn booting(inputs: &PlanInputs<'_>) -> Vec<(String, Change)> {
-    let is_booting = |name: &&String| {
-        let status = inputs
-            .inventory
-            .of_host(Kind::Vm, name)
-            .map(|vm| text(&vm["status"]));
-        matches!(status, Some("PROVISIONING" | "STAGING" | "REPAIRING"))
-    };
+    let is_booting = |name: &&String| inputs.inventory.vm(name).is_some_and(Instance::is_booting);
     let change = Change::new(Action::Start, Subject::Machine).detail("it is starting");
     let booting = inputs.gce.hosts.keys().filter(is_booting);
     booting.map(|name| (name.clone(), change.clone())).collect()
 }
 
 pub fn removal(inventory: &Inventory, name: &str) -> Vec<Step> {
-    let vm = inventory.of_host(Kind::Vm, name);
-    let is_data = |disk: &Value| {
-        inventory
-            .get(Kind::Disk, api::name_of(&disk["source"]))
-            .is_some()
-    };
-    let mut change = Some(
-        match vm.is_some_and(|vm| api::items(&vm["disks"]).iter().any(is_data)) {
-            true => Change::new(Action::Remove, Subject::Machine)
-                .cost(Cost::Replace)
-                .detail("its disks are kept, and move along with its roles"),
-            false => Change::new(Action::Remove, Subject::Machine),
-        },
-    );
+    let has_data = |vm: &Instance| inventory.disks.iter().any(|disk| vm.has_disk(&disk.name));
+    let mut change = Some(match inventory.vm(name).is_some_and(has_data) {
+        true => Change::new(Action::Remove, Subject::Machine)
+            .cost(Cost::Replace)
+            .detail("its disks are kept, and move along with its roles"),
+        false => Change::new(Action::Remove, Subject::Machine),
+    });
     let step = |kind| {
-        Some(Step::on(
-            kind,
-            inventory.of_host(kind, name)?,
-            Request::Delete,
-        ))
+        let found =
+            (inventory.all(kind)).find(|resource| labels::read(resource, labels::HOST) == name)?;
+        Some(Step::new(kind, found.path(), Request::Delete))
     };
     let steps = [Kind::Vm, Kind::Address].into_iter().filter_map(step);
     steps
@@ -139,7 +123,7 @@ impl<'h> Host<'h> {
         })
     }
 
-    fn address(&self) -> Vec<Step> {
+    fn address(&self) -> Result<Vec<Step>> {
         let body =
             json!({"addressType": "INTERNAL", "subnetwork": network::subnetwork(self.inputs)});
         let name = self.inputs.named(self.name);
@@ -150,7 +134,7 @@ impl<'h> Host<'h> {
             &[(labels::HOST, self.name)],
             body,
         );
-        Vec::from_iter(address.step(&self.inputs.inventory))
+        network::steps(&[address], &self.inputs.inventory)
     }
 
     fn labels(&self, own_labels: &[(&str, &str)]) -> Labels {
@@ -172,7 +156,7 @@ impl<'h> Host<'h> {
         for DataDisk { purpose, gib, .. } in &self.disks {
             let name = inputs.named(purpose);
             let labels = self.labels(&[(labels::KIND, "data"), (labels::OS, &os_label(self.os))]);
-            let Some(found) = inputs.inventory.get(Kind::Disk, &name) else {
+            let Some(found) = named(&inputs.inventory.disks, &name) else {
                 let kind = format!(
                     "projects/{}/zones/{}/diskTypes/{}",
                     inputs.gce.project, self.zone, self.vm.disk_type
@@ -186,7 +170,10 @@ impl<'h> Host<'h> {
                 steps.push(step.detail(format!("{gib} GiB")));
                 continue;
             };
-            let (size, kind) = (api::number(&found["sizeGb"]), api::name_of(&found["type"]));
+            let (size, kind) = (
+                found.details.size_gb,
+                api::last_part(&found.details.disk_type),
+            );
             ensure!(
                 size <= *gib,
                 "the disk {name} has {size} GiB, and can't shrink to {gib}; set its size back"
@@ -199,9 +186,9 @@ impl<'h> Host<'h> {
                 self.vm.disk_type
             );
             if size < *gib {
-                let step = Step::on(
+                let step = Step::new(
                     Kind::Disk,
-                    found,
+                    found.path(),
                     Request::Call("resize", json!({"sizeGb": gib.to_string()})),
                 );
                 steps.push(step.detail(format!("{size} -> {gib} GiB")));
@@ -251,12 +238,12 @@ impl<'h> Host<'h> {
             Request::Insert(self.body(&vm_spec, public_key)),
         );
         let detail = format!("{machine_type} in {}", self.zone);
-        let Some(found) = inputs.inventory.of_host(Kind::Vm, self.name) else {
+        let Some(found) = inputs.inventory.vm(self.name) else {
             return Ok(vec![insert.shown(Some(change(Action::Add).detail(detail)))]);
         };
-        let found: Instance = api::parse(found.clone())?;
+
         let on_vm = |request| Step::new(Kind::Vm, found.path(), request);
-        if labels::read(&found, labels::SHAPE) != shape || inputs.to_replace.contains(&found.id) {
+        if labels::read(found, labels::SHAPE) != shape || inputs.to_replace.contains(&found.id) {
             let old = format!(
                 "{} in {}",
                 api::last_part(&found.machine_type),
@@ -322,8 +309,8 @@ impl<'h> Host<'h> {
             [keys, vm::item("enable-guest-attributes", "TRUE")],
         );
         let interface = &mut body["networkInterfaces"][0];
-        if let Some(address) = inputs.inventory.of_host(Kind::Address, self.name) {
-            interface["networkIP"] = address["address"].clone();
+        if let Some(address) = inputs.inventory.address(self.name) {
+            interface["networkIP"] = address.into();
         }
         if inputs.gce.access == Access::Public {
             interface["accessConfigs"] =
@@ -342,14 +329,14 @@ fn zone(inputs: &PlanInputs<'_>, name: &str, vm: &Vm, disks: &[DataDisk]) -> Res
     let kept = Vec::from_iter(
         disks
             .iter()
-            .filter_map(|disk| inventory.get(Kind::Disk, &inputs.named(&disk.purpose))),
+            .filter_map(|disk| named(&inventory.disks, &inputs.named(&disk.purpose))),
     );
-    if let Some(zone) = kept.first().map(|disk| zone_of(disk)) {
+    if let Some(zone) = kept.first().map(|disk| disk.zone()) {
         let places = kept
             .iter()
-            .map(|disk| format!("{} in {}", text(&disk["name"]), zone_of(disk)));
+            .map(|disk| format!("{} in {}", disk.name, disk.zone()));
         ensure!(
-            is_possible(&zone) && kept.iter().all(|disk| zone_of(disk) == zone),
+            is_possible(&zone) && kept.iter().all(|disk| disk.zone() == zone),
             "{name} needs the disks {}, which can't move, but can be only in {}; set its `zones`, its \
              `machine_type` or its roles back",
             Vec::from_iter(places).join(" and "),
@@ -357,12 +344,9 @@ fn zone(inputs: &PlanInputs<'_>, name: &str, vm: &Vm, disks: &[DataDisk]) -> Res
         );
         return Ok(zone.into());
     }
-    let others = inventory.all(Kind::Disk).filter(|_| vm.zones.is_empty());
-    let known = inventory
-        .of_host(Kind::Vm, name)
-        .into_iter()
-        .chain(others)
-        .map(zone_of);
+    let others = inventory.disks.iter().filter(|_| vm.zones.is_empty());
+    let own = inventory.vm(name).map(Instance::zone);
+    let known = own.into_iter().chain(others.map(Resource::zone));
     let zone = known
         .chain(possible.iter().map(String::as_str))
         .find(is_possible);

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use host::wait::{self, Poll};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::{Google, steps};
 use crate::ImageFile;
-use crate::gce::api::{self, Method, Reason, storage, text};
+use crate::gce::api::{self, Method, Page, Reason, storage};
 use crate::gce::labels::{self, Owner};
 use host::Console;
 
@@ -19,6 +20,18 @@ const FROM: &str = ", from a tarball with the SHA-256 ";
 const IMPORT_DEADLINE: Duration = Duration::from_secs(1800);
 /// What Debian's kernel and the disk's boot loader can do.
 const FEATURES: [&str; 3] = ["UEFI_COMPATIBLE", "VIRTIO_SCSI_MULTIQUEUE", "GVNIC"];
+
+#[derive(Deserialize)]
+struct Image {
+    status: String,
+    #[serde(default)]
+    description: String,
+}
+
+#[derive(Deserialize)]
+struct Bucket {
+    name: String,
+}
 
 pub fn push(google: &Google, image: &ImageFile, console: &dyn Console) -> Result<String> {
     let (name, sha256) = (&image.name, host::disk::digest_of(&image.path)?);
@@ -43,7 +56,7 @@ pub fn push(google: &Google, image: &ImageFile, console: &dyn Console) -> Result
         bail!("Google took {name}, and then did not have it");
     };
     // A copy that was made by other means does not say.
-    let theirs = text(&found["description"]).split_once(FROM);
+    let theirs = found.description.split_once(FROM);
     ensure!(
         theirs.is_none_or(|(_, theirs)| theirs == sha256),
         image.clash()
@@ -56,13 +69,13 @@ fn collection(google: &Google) -> String {
 }
 
 /// Waits for one that is being made.
-fn ready(google: &Google, name: &str, console: &dyn Console) -> Result<Option<Value>> {
+fn ready(google: &Google, name: &str, console: &dyn Console) -> Result<Option<Image>> {
     let path = format!("{}/{name}", collection(google));
     wait::until(&format!("the image {name}"), IMPORT_DEADLINE, || {
-        let Some(found) = google.api.find(&path)? else {
+        let Some(found) = google.api.find::<Image>(&path)? else {
             return Ok(Poll::Ready(None));
         };
-        match text(&found["status"]) {
+        match &*found.status {
             "READY" => Ok(Poll::Ready(Some(found))),
             status @ ("PENDING" | "DELETING") => {
                 console.progress(None, &format!("waiting for {name}, which is {status}"));
@@ -134,10 +147,8 @@ fn make_bucket(google: &Google, image: &str) -> Result<String> {
 fn remove_buckets(google: &Google, image: &str) -> api::Reply<()> {
     let prefix = prefix(google, image);
     let query = [("project", &*google.gce.project), ("prefix", &prefix)];
-    let listed = google.api.storage(Method::GET, "b", &query, None)?;
-    let names = api::items(&listed["items"])
-        .iter()
-        .map(|bucket| text(&bucket["name"]));
+    let buckets: Page<Bucket> = api::parse(google.api.storage(Method::GET, "b", &query, None)?)?;
+    let names = buckets.items.iter().map(|bucket| &bucket.name);
     for name in names.filter(|name| name.starts_with(&prefix)) {
         for path in [format!("b/{name}/o/{OBJECT}"), format!("b/{name}")] {
             api::absent_is_fine(google.api.storage(Method::DELETE, &path, &[], None))?;

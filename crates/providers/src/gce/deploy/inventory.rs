@@ -3,12 +3,22 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use spec::features::gce::{Gce, Network};
 
 use super::{Google, locked};
-use crate::gce::api::{self, Instance, text};
-use crate::gce::labels::{self, Owner};
+use crate::gce::api::{
+    self, Address, Disk, Firewall, Instance, InstanceGroup, InstanceTemplate, Reply, Resource,
+    Subnetwork,
+};
+use crate::gce::labels::{self, Labelled, Owner};
+
+pub const DATA: &[(&str, &str)] = &[(labels::KIND, "data")];
+const HOSTS: &[(&str, &str)] = &[(labels::KIND, "host")];
+const TEMPLATE_FIELDS: &str =
+    "id,name,selfLink,description,creationTimestamp,properties(labels,machineType,scheduling)";
 
 /// Each kind is created after the kinds above, and deleted before them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,106 +74,132 @@ impl Kind {
     }
 }
 
+#[derive(Default)]
 pub struct Inventory {
     pub owner: Owner,
     /// All of the region's zones.
     pub zones: Vec<String>,
-    pub found: Vec<(Kind, Value)>,
+    /// Every resource. The lists below repeat the kinds whose details matter.
+    pub found: Vec<(Kind, Resource)>,
+    pub subnetworks: Vec<Resource<Subnetwork>>,
+    pub firewalls: Vec<Resource<Firewall>>,
+    pub addresses: Vec<Resource<Address>>,
+    pub disks: Vec<Resource<Disk>>,
+    pub templates: Vec<Resource<InstanceTemplate>>,
+    pub vms: Vec<Instance>,
+    pub groups: Vec<Resource<InstanceGroup>>,
     /// The site's own subnetwork, if the file names one.
-    pub subnetwork: Option<Value>,
+    pub existing: Option<Subnetwork>,
 }
 
 impl Inventory {
-    /// With `is_for_removal`, also the nodes and their disks, but only what names each.
+    /// With `is_for_removal`, also finds the nodes and their disks, but reads no details.
     pub fn read(google: &Google, is_for_removal: bool) -> Result<Self> {
-        let zones = zones(google)?;
-        let list = |(kind, ..): (Kind, _, _)| -> Result<Vec<(Kind, Value)>> {
-            let found = match kind {
-                Kind::Vm | Kind::Disk if is_for_removal => {
-                    zonal(google, kind, &[], "id,name,selfLink,labels")?
-                }
-                Kind::Vm => host_resources(google)?,
-                Kind::Disk => data_disks(google)?,
-                Kind::Template => labelled(
-                    google,
-                    kind,
-                    "id,name,selfLink,description,creationTimestamp,properties(labels,machineType,scheduling)",
-                )?,
-                _ => labelled(google, kind, "")?,
-            };
-            Ok(found.into_iter().map(|resource| (kind, resource)).collect())
+        let mut inventory = Self {
+            zones: zones(google)?,
+            ..Self::default()
         };
-        let found = host::parallel::map(KINDS, list);
-        let found = found.into_iter().collect::<Result<Vec<_>>>()?.concat();
-        let id = only_id(google, found.iter().map(|(_, resource)| resource))?;
-        let subnetwork = match &google.gce.network {
+        let list = |(kind, ..): (Kind, _, _)| match kind {
+            Kind::Vm | Kind::Disk if is_for_removal => {
+                in_zones(google, kind, &[], "id,name,selfLink,labels")
+            }
+            Kind::Vm => in_zones(google, kind, HOSTS, ""),
+            Kind::Disk => in_zones(google, kind, DATA, ""),
+            Kind::Template => list(
+                google,
+                &kind.collection(&google.gce, ""),
+                "",
+                TEMPLATE_FIELDS,
+            ),
+            _ => list(google, &kind.collection(&google.gce, ""), "", ""),
+        };
+        for ((kind, noun, _), replies) in KINDS.into_iter().zip(host::parallel::map(KINDS, list)) {
+            for reply in replies? {
+                let added = inventory.add(&google.name, kind, reply, !is_for_removal);
+                added.with_context(|| format!("can't read a {noun} of the project"))?;
+            }
+        }
+        let id = only_id(google, inventory.found.iter().map(|(_, resource)| resource))?;
+        inventory.existing = match &google.gce.network {
             Network::Existing {
                 network,
                 subnetwork,
             } if !is_for_removal => Some(existing(google, network.as_deref(), subnetwork)?),
             _ => None,
         };
-        let owner = Owner {
+        inventory.owner = Owner {
             cluster: google.name.clone(),
             id: id.unwrap_or_else(|| google.new_id.clone()),
             region: google.gce.region.clone(),
         };
-        Ok(Self {
-            owner,
-            zones,
-            found,
-            subnetwork,
-        })
+        Ok(inventory)
     }
 
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+    /// Ignores a resource that is not the cluster's.
+    fn add(&mut self, cluster: &str, kind: Kind, reply: Value, has_details: bool) -> Reply<()> {
+        let resource: Resource = api::parse(reply.clone())?;
+        if labels::read(&resource, labels::CLUSTER) != cluster {
+            return Ok(());
+        }
+        self.found.push((kind, resource));
+        match kind {
+            _ if !has_details => {}
+            Kind::Subnetwork => self.subnetworks.push(api::parse(reply)?),
+            Kind::Firewall => self.firewalls.push(api::parse(reply)?),
+            Kind::Address => self.addresses.push(api::parse(reply)?),
+            Kind::Disk => self.disks.push(api::parse(reply)?),
+            Kind::Template => self.templates.push(api::parse(reply)?),
+            Kind::Vm => self.vms.push(api::parse(reply)?),
+            Kind::Group => self.groups.push(api::parse(reply)?),
+            Kind::Network | Kind::Router | Kind::HealthCheck | Kind::Policy => {}
+        }
+        Ok(())
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
         let found = self.found.iter();
         found
             .filter(move |(own, _)| *own == kind)
             .map(|(_, resource)| resource)
     }
 
-    pub fn get(&self, kind: Kind, name: &str) -> Option<&Value> {
-        self.all(kind).find(|resource| resource["name"] == name)
+    pub fn vm(&self, host: &str) -> Option<&Instance> {
+        labels::find(&self.vms, labels::HOST, host)
     }
 
-    pub fn of_host(&self, kind: Kind, host: &str) -> Option<&Value> {
-        self.all(kind)
-            .find(|resource| labels::read(resource, labels::HOST) == host)
+    /// The host's reserved internal address.
+    pub fn address(&self, host: &str) -> Option<&str> {
+        let reserved = labels::find(&self.addresses, labels::HOST, host)?;
+        reserved.details.address.as_deref()
     }
+}
+
+pub fn named<'r, D>(resources: &'r [Resource<D>], name: &str) -> Option<&'r Resource<D>> {
+    resources.iter().find(|resource| resource.name == name)
 }
 
 pub fn hosts(google: &Google) -> Result<Vec<Instance>> {
-    Ok(api::parse_all(host_resources(google)?)?)
-}
-
-fn host_resources(google: &Google) -> Result<Vec<Value>> {
-    let vms = zonal(google, Kind::Vm, &[(labels::KIND, "host")], "")?;
+    let vms = zonal(google, Kind::Vm, HOSTS, "")?;
     only_id(google, vms.iter())?;
     Ok(vms)
 }
 
-pub fn data_disks(google: &Google) -> Result<Vec<Value>> {
-    zonal(google, Kind::Disk, &[(labels::KIND, "data")], "")
-}
-
-/// The nodes' VMs, with only their labels.
-pub fn nodes(google: &Google, owner: &Owner) -> Result<Vec<Value>> {
+/// The nodes' VMs, with little more than their labels.
+pub fn nodes(google: &Google, owner: &Owner) -> Result<Vec<Instance>> {
+    let labels = [(labels::ID, &*owner.id), (labels::KIND, "node")];
     zonal(
         google,
         Kind::Vm,
-        &[(labels::ID, &owner.id), (labels::KIND, "node")],
-        "labels",
+        &labels,
+        &format!("{},labels", Instance::FIELDS),
     )
 }
 
-/// The zone of a VM or a disk.
-pub fn zone_of(resource: &Value) -> &str {
-    let mut parts = api::path_of(&resource["selfLink"]).split('/');
-    parts.nth(3).unwrap_or_default()
-}
-
 fn zones(google: &Google) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Region {
+        zones: Vec<String>,
+    }
     let mut zones = locked(&google.zones);
     if zones.is_empty() {
         let Gce {
@@ -172,46 +208,57 @@ fn zones(google: &Google) -> Result<Vec<String>> {
         let found = google
             .api
             .get(&format!("projects/{project}/regions/{region}"), &[]);
-        let found = found
+        let found: Region = found
             .with_context(|| format!("can't read the region {region} of the project {project}"))?;
-        zones.extend(
-            api::items(&found["zones"])
-                .iter()
-                .map(|link| api::name_of(link).into()),
-        );
+        zones.extend(found.zones.iter().map(|link| api::last_part(link).into()));
         zones.sort();
         anyhow::ensure!(!zones.is_empty(), "Google names no zone in {region}");
     }
     Ok(zones.clone())
 }
 
-fn zonal(google: &Google, kind: Kind, more: &[(&str, &str)], fields: &str) -> Result<Vec<Value>> {
-    let labels = [&[(labels::CLUSTER, &*google.name)], more].concat();
-    let filter = labels::filter(&labels);
-    let list = |zone: String| {
-        google
-            .api
-            .list::<Value>(&kind.collection(&google.gce, &zone), &filter, fields)
-    };
-    let lists = host::parallel::map(zones(google)?, list).into_iter();
-    let lists = lists.collect::<Result<Vec<_>, _>>();
-    let mut found = lists
-        .with_context(|| format!("can't list the {}s", kind.noun()))?
-        .concat();
-    found.retain(|resource| labels::has_all(resource, &labels));
+/// The cluster's VMs or disks that have these labels too.
+pub fn zonal<T: DeserializeOwned + Labelled>(
+    google: &Google,
+    kind: Kind,
+    more: &[(&str, &str)],
+    fields: &str,
+) -> Result<Vec<T>> {
+    let mut found: Vec<T> = api::parse_all(in_zones(google, kind, more, fields)?)?;
+    found.retain(|resource| {
+        labels::read(resource, labels::CLUSTER) == google.name && labels::has_all(resource, more)
+    });
     Ok(found)
 }
 
-fn labelled(google: &Google, kind: Kind, fields: &str) -> Result<Vec<Value>> {
-    let (path, mut found) = (kind.collection(&google.gce, ""), Vec::new());
-    let keep = |resource: Value| {
-        found.extend((labels::read(&resource, labels::CLUSTER) == google.name).then_some(resource))
+fn in_zones(
+    google: &Google,
+    kind: Kind,
+    more: &[(&str, &str)],
+    fields: &str,
+) -> Result<Vec<Value>> {
+    let filter = labels::filter(&[&[(labels::CLUSTER, &*google.name)], more].concat());
+    let in_zone = |zone: String| {
+        list(
+            google,
+            &kind.collection(&google.gce, &zone),
+            &filter,
+            fields,
+        )
     };
-    (google.api.each(&path, "", fields, keep)).with_context(|| format!("can't list {path}"))?;
-    Ok(found)
+    let lists = host::parallel::map(zones(google)?, in_zone).into_iter();
+    Ok(lists.collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn only_id<'v>(google: &Google, found: impl Iterator<Item = &'v Value>) -> Result<Option<String>> {
+fn list(google: &Google, path: &str, filter: &str, fields: &str) -> Result<Vec<Value>> {
+    let found = google.api.list(path, filter, fields);
+    found.with_context(|| format!("can't list {path}"))
+}
+
+fn only_id<'r, R: Labelled + 'r>(
+    google: &Google,
+    found: impl Iterator<Item = &'r R>,
+) -> Result<Option<String>> {
     let owners = found.map(|resource| {
         (
             labels::read(resource, labels::ID),
@@ -241,14 +288,14 @@ fn only_id<'v>(google: &Google, found: impl Iterator<Item = &'v Value>) -> Resul
     }
 }
 
-fn existing(google: &Google, network: Option<&str>, path: &str) -> Result<Value> {
+fn existing(google: &Google, network: Option<&str>, path: &str) -> Result<Subnetwork> {
     let found = google.api.get(path, &[]);
-    let found = found.with_context(|| format!("can't read the subnetwork {path}"))?;
-    let own = api::path_of(&found["network"]);
+    let found: Subnetwork = found.with_context(|| format!("can't read the subnetwork {path}"))?;
+    let own = api::relative(&found.network);
     if let Some(network) = network.filter(|network| *network != own) {
+        let name = api::last_part(path);
         bail!(
-            "the subnetwork {} is in {own}, not in {network}",
-            text(&found["name"])
+            "the subnetwork {name} is in {own}, not in {network}; correct `network`, or remove it"
         );
     }
     Ok(found)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use fleet::{Choice, Pool};
-use serde_json::{Value, json};
+use serde_json::json;
 use spec::Nodeset;
 use spec::features::gce::{Engine, Vm};
 
@@ -15,9 +15,9 @@ use super::network::{self, Wanted};
 use super::preflight::Demand;
 use super::steps::{Request, Step};
 use super::vm::{self, VmSpec};
-use crate::gce::api::{self, text};
-use crate::gce::labels;
-use crate::gce::settings::{Queue, Recipe, Settings, Template};
+use crate::gce::api::{self, Instance};
+use crate::gce::labels::{self, Labelled};
+use crate::gce::settings::{Queue, Recipe, Settings, Shard, Template};
 
 pub struct Layout {
     pub settings: Settings,
@@ -182,15 +182,12 @@ impl Layout {
         Ok(())
     }
 
-    pub fn refuse_engine_changes(&self, inventory: &Inventory, nodes: &[Value]) -> Result<()> {
-        let filled = inventory
-            .all(Kind::Group)
-            .filter(|group| api::number(&group["targetSize"]) > 0);
-        for found in nodes.iter().chain(filled) {
-            let (pool, old) = (
-                labels::read(found, labels::POOL),
-                labels::read(found, labels::ENGINE),
-            );
+    pub fn refuse_engine_changes(&self, inventory: &Inventory, nodes: &[Instance]) -> Result<()> {
+        let filled = (inventory.groups.iter()).filter(|group| group.details.target_size > 0);
+        let filled = filled.map(|group| group as &dyn Labelled);
+        for found in nodes.iter().map(|vm| vm as &dyn Labelled).chain(filled) {
+            let label = |key| found.label(key).unwrap_or_default();
+            let (pool, old) = (label(labels::POOL), label(labels::ENGINE));
             if let Some(new) = self.engines.get(pool).filter(|new| **new != old) {
                 let said = |engine: &str| {
                     if engine == "queue" {
@@ -210,80 +207,55 @@ impl Layout {
         Ok(())
     }
 
+    fn shards(&self) -> impl Iterator<Item = &Shard> {
+        let recipes = self.settings.pools.values();
+        recipes.flat_map(|recipe| &recipe.shards)
+    }
+
     pub fn steps(&self, inventory: &Inventory) -> Result<Vec<Step>> {
-        let mut steps = Vec::from_iter(
-            self.wanted
-                .iter()
-                .filter_map(|wanted| wanted.step(inventory)),
-        );
-        for shard in self
-            .settings
-            .pools
-            .values()
-            .flat_map(|recipe| &recipe.shards)
-        {
+        let mut steps = network::steps(&self.wanted, inventory)?;
+        for shard in self.shards() {
             steps.extend(groups::steps(&self.groups, shard, inventory)?);
         }
         Ok(steps)
     }
 
-    /// What makes the groups that stand in for the one at this path.
+    /// The steps that create the groups which stand in for the group at this path.
     pub fn stand_ins(&self, path: &str) -> Vec<Step> {
-        let shards = self
-            .settings
-            .pools
-            .values()
-            .flat_map(|recipe| &recipe.shards);
-        shards
+        self.shards()
             .flat_map(|shard| groups::stand_ins(&self.groups, shard, path))
             .collect()
     }
 
-    /// A group that still has members stays, and so does what it is made from.
-    pub fn tidying(&self, inventory: &Inventory, nodes: &[Value]) -> Vec<Step> {
-        let shards = self
-            .settings
-            .pools
-            .values()
-            .flat_map(|recipe| &recipe.shards);
-        let names = BTreeSet::from_iter(
-            shards
-                .flat_map(|shard| &shard.groups)
-                .map(|group| &*group.name),
-        );
-        let old = inventory
-            .all(Kind::Group)
-            .filter(|group| !names.contains(text(&group["name"])));
+    /// A group that still has members stays, and so do its template, health check and policy.
+    pub fn tidying(&self, inventory: &Inventory, nodes: &[Instance]) -> Vec<Step> {
+        let wanted = self.shards().flat_map(|shard| &shard.groups);
+        let names = BTreeSet::from_iter(wanted.map(|group| &group.name));
+        let old = (inventory.groups.iter()).filter(|group| !names.contains(&group.name));
         let (empty, filled): (Vec<_>, Vec<_>) =
-            old.partition(|group| api::number(&group["targetSize"]) == 0);
-        let uses = filled.iter().flat_map(|group| {
-            [
-                &group["instanceTemplate"],
-                &group["autoHealingPolicies"][0]["healthCheck"],
-                &group["resourcePolicies"]["workloadPolicy"],
-            ]
-        });
-        let mut needed = BTreeSet::from_iter(uses.map(api::path_of));
-        let is_probed = filled
-            .iter()
-            .any(|group| !api::items(&group["autoHealingPolicies"]).is_empty());
-        needed.extend(self.wanted.iter().map(|wanted| &*wanted.path));
+            old.partition(|group| group.details.target_size == 0);
+        let mut needed = BTreeSet::from_iter(self.wanted.iter().map(|wanted| &*wanted.path));
+        let mut is_probed = false;
+        for group in filled.iter().map(|group| &group.details) {
+            needed.insert(api::relative(&group.instance_template));
+            needed.insert(api::relative(&group.resource_policies.workload_policy));
+            needed.extend(group.health_check().map(|(path, _)| path));
+            is_probed |= group.health_check().is_some();
+        }
         for pool in &self.pools {
             needed.extend(super::earlier::templates(pool, inventory, nodes));
         }
-        let is_spare = |(kind, resource): &&(Kind, Value)| {
-            let may_go = matches!(kind, Kind::Template | Kind::HealthCheck | Kind::Policy)
-                || *kind == Kind::Firewall && !is_probed;
-            may_go && !needed.contains(api::path_of(&resource["selfLink"]))
-        };
-        let spare = inventory
-            .found
-            .iter()
-            .filter(is_spare)
-            .map(|(kind, resource)| (*kind, resource));
-        let spare = spare.chain(empty.into_iter().map(|group| (Kind::Group, group)));
+        let found = inventory.found.iter();
+        let spare = found
+            .map(|(kind, resource)| (*kind, resource.path()))
+            .filter(|(kind, path)| {
+                let may_go = matches!(kind, Kind::Template | Kind::HealthCheck | Kind::Policy)
+                    || *kind == Kind::Firewall && !is_probed;
+                may_go && !needed.contains(path)
+            });
+        let spare = spare.chain(empty.into_iter().map(|group| (Kind::Group, group.path())));
         spare
-            .map(|(kind, resource)| Step::on(kind, resource, Request::Delete))
+            .map(|(kind, path)| Step::new(kind, path, Request::Delete))
             .collect()
     }
 }

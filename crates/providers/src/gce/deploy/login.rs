@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use host::wait::{self, Poll};
 use jiff::Timestamp;
+use serde::Deserialize;
 use spec::features::gce::Access;
 
 use super::Google;
@@ -12,11 +13,24 @@ use super::inventory::{self, Kind};
 use super::steps::{Request, Step};
 use crate::cloud::login::{self, BOOT_DEADLINE, HostAccess, Route, USUAL_DEADLINE};
 use crate::cloud::operator::Operator;
-use crate::gce::api::{self, Instance, Reason, text};
+use crate::gce::api::{self, Instance, Page, Reason};
 use crate::gce::labels::{self, Owner};
 
 /// The item of metadata with the public keys that a host has kept from before it was reinstalled.
 const KEPT_KEYS: &str = "slurmyard-host-keys";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GuestAttributes {
+    query_value: Option<Page<GuestAttribute>>,
+}
+
+#[derive(Deserialize)]
+struct GuestAttribute {
+    key: String,
+    #[serde(default)]
+    value: String,
+}
 
 impl HostAccess for Google {
     type Vm = Instance;
@@ -33,12 +47,10 @@ impl HostAccess for Google {
         let listed = find(self, machine)?
             .with_context(|| format!("there is no host {machine}; run `slurmyard up`"))?;
         wait::until(&format!("{machine} to run"), BOOT_DEADLINE, || {
-            let vm: Instance = self.api.get_as(listed.path())?;
+            let vm: Instance = self.api.get(listed.path(), &[])?;
             match &*vm.status {
                 "RUNNING" => Ok(Poll::Ready(vm)),
-                status @ ("PROVISIONING" | "STAGING" | "REPAIRING") => {
-                    Ok(Poll::Pending(format!("it is {status}")))
-                }
+                status if vm.is_booting() => Ok(Poll::Pending(format!("it is {status}"))),
                 status => bail!("{machine} is {status}; run `slurmyard up`"),
             }
         })
@@ -139,7 +151,7 @@ fn edit_metadata(
         &format!("the metadata of {}", vm.name),
         USUAL_DEADLINE,
         || {
-            let vm: Instance = google.api.get_as(vm.path())?;
+            let vm: Instance = google.api.get(vm.path(), &[])?;
             let request = Request::Call(
                 "setMetadata",
                 vm.with_metadata(key, &edit(vm.metadata(key))),
@@ -167,10 +179,12 @@ fn host_keys(google: &Google, machine: &str, vm: &Instance) -> Result<Vec<String
         &format!("{machine}'s host key"),
         login::deadline::<Google>(vm),
         || {
-            let found = api::absent_is_fine(google.api.get(&path, &[("queryPath", "hostkeys/")]))?
-                .unwrap_or_default();
-            let keys = api::items(&found["queryValue"]["items"]).iter();
-            let keys = keys.map(|item| [text(&item["key"]), text(&item["value"])]);
+            let found = google
+                .api
+                .get::<GuestAttributes>(&path, &[("queryPath", "hostkeys/")]);
+            let published = api::absent_is_fine(found)?.and_then(|found| found.query_value);
+            let keys = published.iter().flat_map(|list| &list.items);
+            let keys = keys.map(|item| [&*item.key, &*item.value]);
             let kept = vm.metadata(KEPT_KEYS).lines();
             let keys = keys.chain(kept.filter_map(|line| line.split_once(' ').map(<[_; 2]>::from)));
             let keys = keys.filter(|words| words.iter().all(is_word));

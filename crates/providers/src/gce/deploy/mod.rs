@@ -26,11 +26,11 @@ use spec::features::gce::Gce;
 use spec::{Cluster, Os};
 
 use self::catalog::Catalog;
-use self::inventory::{Inventory, Kind};
+use self::inventory::{DATA, Inventory, Kind};
 use self::layout::Layout;
 pub use self::platform::preview;
 use super::Rehearsal;
-use super::api::{self, Api, Instance};
+use super::api::{Api, Instance, Resource};
 use crate::cloud::operator::Operator;
 use crate::cloud::steps::changes;
 use crate::cloud::{Backend, HostVm, locked, retry};
@@ -194,11 +194,11 @@ impl Backend for Google {
     }
 
     fn kept_data(&self) -> Option<PathBuf> {
-        let Ok(disks) = inventory::data_disks(self) else {
+        let Ok(disks) = inventory::zonal::<Resource>(self, Kind::Disk, DATA, "") else {
             return Some(format!("projects/{}", self.gce.project).into());
         };
-        let (folder, _) = api::path_of(&disks.first()?["selfLink"]).rsplit_once('/')?;
-        let names = Vec::from_iter(disks.iter().map(|disk| api::text(&disk["name"])));
+        let (folder, _) = disks.first()?.path().rsplit_once('/')?;
+        let names = Vec::from_iter(disks.iter().map(|disk| &*disk.name));
         Some(format!("{folder}/{{{}}}", names.join(",")).into())
     }
 }

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use spec::features::gce::Network;
 
 use super::PlanInputs;
-use super::inventory::{Inventory, Kind};
+use super::inventory::{Inventory, Kind, named};
 use super::steps::{Request, Step};
-use crate::gce::api::{self, text};
+use crate::gce::api::{self, Firewall};
 
 /// Where Google's health checks come from.
 const PROBES: [&str; 2] = ["130.211.0.0/22", "35.191.0.0/16"];
@@ -34,50 +34,36 @@ impl Wanted {
         Self { kind, path, body }
     }
 
-    pub fn name(&self) -> &str {
-        text(&self.body["name"])
-    }
-
-    pub fn insert(&self) -> Step {
-        Step::new(self.kind, &self.path, Request::Insert(self.body.clone()))
-    }
-
     /// Of the kinds that come here, only a firewall rule changes under its name.
-    pub fn step(&self, inventory: &Inventory) -> Option<Step> {
-        let Some(found) = inventory.get(self.kind, self.name()) else {
-            return Some(self.insert());
-        };
-        let sorted = |list: &Value| {
-            let mut items = Vec::from_iter(api::items(list).iter().map(canonical));
-            items.sort();
-            items
-        };
-        let keys = ["sourceRanges", "sourceTags", "targetTags", "allowed"].into_iter();
-        let keys = keys.filter(|key| {
-            self.kind == Kind::Firewall && sorted(&found[key]) != sorted(&self.body[key])
+    fn step(&self, inventory: &Inventory) -> Result<Option<Step>> {
+        let (name, step) = (api::last_part(&self.path), |request| {
+            Step::new(self.kind, &self.path, request)
         });
-        let keys = Vec::from_iter(keys);
-        let patch = keys
-            .iter()
-            .map(|&key| (key.to_owned(), api::items(&self.body[key]).into()));
-        let step = Step::on(
-            self.kind,
-            found,
-            Request::Patch(Value::Object(patch.collect())),
-        );
-        (!keys.is_empty()).then(|| step.detail(keys.join(", ")))
+        if inventory.all(self.kind).all(|found| found.name != name) {
+            return Ok(Some(step(Request::Insert(self.body.clone()))));
+        }
+        let Some(rule) = named(&inventory.firewalls, name).filter(|_| self.kind == Kind::Firewall)
+        else {
+            return Ok(None);
+        };
+        let (found, wanted) = (&rule.details, api::parse::<Firewall>(self.body.clone())?);
+        let changed = [
+            ("sourceRanges", found.source_ranges != wanted.source_ranges),
+            ("sourceTags", found.source_tags != wanted.source_tags),
+            ("targetTags", found.target_tags != wanted.target_tags),
+            ("allowed", found.allowed != wanted.allowed),
+        ];
+        let keys = Vec::from_iter(changed.iter().filter(|field| field.1).map(|field| field.0));
+        let list = |key: &str| self.body.get(key).cloned().unwrap_or(json!([]));
+        let patch = Value::from_iter(keys.iter().map(|key| (*key, list(key))));
+        Ok((!keys.is_empty()).then(|| step(Request::Patch(patch)).detail(keys.join(", "))))
     }
 }
 
-fn canonical(value: &Value) -> String {
-    let mut value = value.clone();
-    value.sort_all_objects();
-    value.to_string()
-}
-
-/// A field of the site's own subnetwork.
-pub fn existing<'s>(inputs: &'s PlanInputs<'_>, field: &str) -> Option<&'s str> {
-    inputs.inventory.subnetwork.as_ref()?[field].as_str()
+/// The steps that create or correct these resources.
+pub fn steps(all: &[Wanted], inventory: &Inventory) -> Result<Vec<Step>> {
+    let steps = all.iter().map(|wanted| wanted.step(inventory));
+    steps.filter_map(Result::transpose).collect()
 }
 
 pub fn subnetwork(inputs: &PlanInputs<'_>) -> String {
@@ -88,8 +74,8 @@ pub fn subnetwork(inputs: &PlanInputs<'_>) -> String {
 }
 
 fn network(inputs: &PlanInputs<'_>) -> String {
-    match &inputs.inventory.subnetwork {
-        Some(existing) => api::path_of(&existing["network"]).into(),
+    match &inputs.inventory.existing {
+        Some(existing) => api::relative(&existing.network).into(),
         None => inputs.path(Kind::Network, &inputs.cluster.name),
     }
 }
@@ -161,16 +147,14 @@ fn rule(inputs: &PlanInputs<'_>, name: &str, mut body: Value) -> Option<Wanted> 
 
 fn refuse_moves(inputs: &PlanInputs<'_>) -> Result<()> {
     let inventory = &inputs.inventory;
-    let is_in = |kind, field, path: String| {
-        inventory
-            .all(kind)
-            .all(|resource| api::path_of(&resource[field]) == path)
-    };
-    let is_same = |subnetwork: &Value| matches!(&inputs.gce.network, Network::Own { range } if subnetwork["ipCidrRange"] == **range);
+    let (network, subnetwork) = (network(inputs), subnetwork(inputs));
+    let is_own_range =
+        |found: &str| matches!(&inputs.gce.network, Network::Own { range } if found == range);
     ensure!(
-        is_in(Kind::Firewall, "network", network(inputs))
-            && is_in(Kind::Address, "subnetwork", subnetwork(inputs))
-            && inventory.all(Kind::Subnetwork).all(is_same),
+        (inventory.firewalls.iter()).all(|rule| api::relative(&rule.details.network) == network)
+            && (inventory.addresses.iter())
+                .all(|address| api::relative(&address.details.subnetwork) == subnetwork)
+            && (inventory.subnetworks.iter()).all(|own| is_own_range(&own.details.ip_cidr_range)),
         "a cluster that is up can't change its network or its range. Set it back, or run `slurmyard down` \
          first, which keeps the data"
     );

@@ -8,30 +8,19 @@ use spec::Cluster;
 use spec::features::gce::Network;
 
 use super::catalog::Catalog;
-use super::inventory::{Inventory, Kind};
-use super::{PlanInputs, gce_of, network};
+use super::inventory::Inventory;
+use super::{PlanInputs, gce_of};
 use crate::MachinePlan;
 use crate::cloud::facts;
 use crate::gce::Rehearsal;
-use crate::gce::labels::Owner;
 
 const METADATA: (Ipv4Addr, u16) = (Ipv4Addr::new(169, 254, 169, 254), 80);
 
 pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
     let gce = gce_of(cluster)?;
-    let owner = Owner {
-        cluster: cluster.name.clone(),
-        id: String::new(),
-        region: gce.region.clone(),
-    };
     let inputs = PlanInputs {
         to_replace: Vec::new(),
-        inventory: Inventory {
-            owner,
-            zones: Vec::new(),
-            found: Vec::new(),
-            subnetwork: None,
-        },
+        inventory: Inventory::default(),
         catalog: Catalog::default(),
         os: cluster.os.unwrap_or_default(),
         is_rehearsal: false,
@@ -72,12 +61,13 @@ pub fn plan(inputs: &PlanInputs<'_>, rehearsal: Option<&Rehearsal>) -> Result<Ma
 
     let range = match &gce.network {
         Network::Own { range } => Some(range.as_str()),
-        Network::Existing { .. } => network::existing(inputs, "ipCidrRange"),
+        Network::Existing { .. } => {
+            (inputs.inventory.existing.as_ref()).map(|found| &*found.ip_cidr_range)
+        }
     };
     for (name, index) in gce.hosts.keys().zip(0..) {
-        let found = inputs.inventory.of_host(Kind::Address, name);
-        let found = found.and_then(|reserved| reserved["address"].as_str()?.parse().ok());
-
+        let found = inputs.inventory.address(name);
+        let found = found.and_then(|address| address.parse().ok());
         let address = found.unwrap_or(facts::placeholder_address(range, index));
         plan.platform
             .addresses

@@ -3,18 +3,35 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Error, Result, anyhow, ensure};
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use spec::Os;
 use spec::features::gce::{Access, Engine, Gce, Network, Vm, family};
 
 use super::inventory::Kind;
 use super::steps::{Request, Step};
 use super::{Google, PlanInputs, catalog, vm};
-use crate::gce::api::{self, ApiError, Reason, text};
+use crate::gce::api::{self, ApiError, Disk, Reason};
 use crate::gce::labels::Owner;
 use host::Console;
 
-/// What some machines take.
+/// A project or a region, of which only the quotas are asked for.
+#[derive(Deserialize)]
+struct Quotas {
+    #[serde(default)]
+    quotas: Vec<Quota>,
+}
+
+#[derive(Deserialize)]
+struct Quota {
+    metric: String,
+    /// Negative if there is no limit.
+    limit: Option<f64>,
+    #[serde(default)]
+    usage: f64,
+}
+
+/// The images and the quota that some machines need.
 #[derive(Default)]
 pub struct Demand {
     images: BTreeSet<String>,
@@ -60,25 +77,21 @@ impl Demand {
     }
 
     /// A line for each quota that is short. With `counts_usage`, what is in use is not among the demand.
-    fn shortages(&self, quotas: &[Value], counts_usage: bool) -> Vec<String> {
-        let mut needs = BTreeMap::<&str, (u64, &Value)>::new();
+    fn shortages(&self, quotas: &[Quota], counts_usage: bool) -> Vec<String> {
+        let mut needs = BTreeMap::<&str, (u64, &Quota)>::new();
         for (names, amount) in &self.amounts {
-            let find = |name: &String| quotas.iter().find(|quota| quota["metric"] == **name);
+            let find = |name: &String| quotas.iter().find(|quota| quota.metric == *name);
             // Without a quota of their own, Spot VMs use the usual one.
-            let applies = |quota: &&Value| {
-                !text(&quota["metric"]).starts_with("PREEMPTIBLE")
-                    || quota["limit"].as_f64() > Some(0.0)
+            let applies = |quota: &&Quota| {
+                !quota.metric.starts_with("PREEMPTIBLE") || quota.limit > Some(0.0)
             };
             if let Some(quota) = names.iter().filter_map(find).find(applies) {
-                needs.entry(text(&quota["metric"])).or_insert((0, quota)).0 += amount;
+                needs.entry(&quota.metric).or_insert((0, quota)).0 += amount;
             }
         }
-        let short = |(metric, (need, quota)): (&str, (u64, &Value))| {
-            let limit = quota["limit"].as_f64().filter(|limit| *limit >= 0.0)?;
-            let used = quota["usage"]
-                .as_f64()
-                .filter(|_| counts_usage)
-                .unwrap_or(0.0);
+        let short = |(metric, (need, quota)): (&str, (u64, &Quota))| {
+            let limit = quota.limit.filter(|limit| *limit >= 0.0)?;
+            let used = if counts_usage { quota.usage } else { 0.0 };
             let room = (limit - used).max(0.0);
             (need as f64 > room)
                 .then(|| format!("the quota {metric} has room for {room}, of the {need} needed"))
@@ -112,7 +125,10 @@ pub fn hosts(
             Kind::Firewall => demand.count(["FIREWALLS"], 1),
             Kind::Router => demand.count(["ROUTERS"], 1),
             Kind::Address => demand.count(["INTERNAL_ADDRESSES"], 1),
-            Kind::Disk => demand.disk(api::name_of(&body["type"]), api::number(&body["sizeGb"])),
+            Kind::Disk => {
+                let disk: Disk = api::parse(body.clone())?;
+                demand.disk(api::last_part(&disk.disk_type), disk.size_gb);
+            }
             _ => {}
         }
         let host = inputs
@@ -124,7 +140,7 @@ pub fn hosts(
             host.and_then(|host| Some((host, inputs.gce.hosts.get(&host.name)?)))
         {
             // One that is replaced gives back about as much as it takes.
-            let count = u64::from(inputs.inventory.of_host(Kind::Vm, &host.name).is_none());
+            let count = u64::from(inputs.inventory.vm(&host.name).is_none());
             demand.add(inputs, vm, host.os.unwrap_or(inputs.os), count);
             demand.count(
                 ["IN_USE_ADDRESSES"],
@@ -168,7 +184,7 @@ fn refuse(
         // The right to boot from an image does not include the right to read it.
         if google
             .api
-            .get(image, &[])
+            .get::<IgnoredAny>(image, &[])
             .is_err_and(|error| error.reason == Reason::Missing)
         {
             lacks.push(format!("there is no image {image}"));
@@ -202,7 +218,7 @@ fn refuse(
 }
 
 /// The region's quotas, then the project's.
-fn quotas(google: &Google) -> Result<Vec<Value>> {
+fn quotas(google: &Google) -> Result<Vec<Quota>> {
     let Gce {
         project, region, ..
     } = &google.gce;
@@ -211,10 +227,9 @@ fn quotas(google: &Google) -> Result<Vec<Value>> {
         format!("projects/{project}/regions/{region}"),
         format!("projects/{project}"),
     ] {
-        let found = google.api.get(&path, &[("fields", "quotas")]);
-        match found {
+        match google.api.get::<Quotas>(&path, &[("fields", "quotas")]) {
             Err(error) if error.reason == Reason::Denied => {}
-            found => quotas.extend_from_slice(api::items(&found?["quotas"])),
+            found => quotas.extend(found?.quotas),
         }
     }
     Ok(quotas)

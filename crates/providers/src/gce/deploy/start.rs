@@ -13,7 +13,7 @@ use super::steps::{self, Request, Step};
 use super::{Google, hosts, preflight};
 use crate::MachinePlan;
 use crate::cloud::steps::leaving_hosts;
-use crate::gce::api::{ApiError, Reason, text};
+use crate::gce::api::{ApiError, Reason};
 use crate::gce::labels;
 use host::Console;
 
@@ -38,10 +38,8 @@ pub fn hosts(
         inputs.inventory.owner.clone(),
     );
     let replaced = plan.replaced();
-    let vms = replaced
-        .iter()
-        .filter_map(|name| inputs.inventory.of_host(Kind::Vm, name));
-    inputs.to_replace = vms.map(|vm| text(&vm["id"]).into()).collect();
+    let vms = replaced.iter().filter_map(|name| inputs.inventory.vm(name));
+    inputs.to_replace = vms.map(|vm| vm.id.clone()).collect();
     let mut all = hosts::steps(&inputs, &key)?;
     let later = leaving_hosts(&all);
     all.retain(|step| !later.contains(&step.machine));

@@ -12,7 +12,7 @@ use super::Google;
 use super::inventory::Kind;
 use crate::cloud::locked;
 use crate::cloud::steps::{self, Outcome, Work};
-use crate::gce::api::{self, ApiError, Method, Operation, Reason, Reply};
+use crate::gce::api::{self, ApiError, Method, Operation, Reason, Reply, Resource};
 use crate::gce::labels::{self, Owner};
 
 const OPERATION_DEADLINE: Duration = Duration::from_secs(1200);
@@ -103,10 +103,6 @@ impl Step {
         )
     }
 
-    pub fn on(kind: Kind, found: &Value, request: Request) -> Self {
-        Self::new(kind, api::path_of(&found["selfLink"]), request)
-    }
-
     pub fn the_subject(&self) -> String {
         format!("the {}", self.subject)
     }
@@ -157,7 +153,7 @@ impl Step {
 
     /// `None` if no resource has the name.
     pub fn is_owned(&self, google: &Google, owner: &Owner) -> Result<Option<bool>> {
-        let found = google.api.find(&self.work.path)?;
+        let found = google.api.find::<Resource>(&self.work.path)?;
         Ok(found.map(|resource| labels::read(&resource, labels::ID) == owner.id))
     }
 }

@@ -150,7 +150,8 @@ impl Bulk {
 
     /// One taken name fails the whole request, and must not keep the others from being made.
     fn leave_out_taken(&mut self, project: &Project, error: ApiError) -> Reply<Progress> {
-        let vms: Vec<Instance> = project.in_all_zones("instances", "", "name,status,labels")?;
+        let fields = format!("{},labels", Instance::FIELDS);
+        let vms: Vec<Instance> = project.in_all_zones("instances", "", &fields)?;
         let vms: HashMap<&str, &Instance> = vms.iter().map(|vm| (&*vm.name, vm)).collect();
         let names = self.batch.names.iter().cloned();
         let (mut own, free): (Vec<_>, Vec<_>) = names.partition(|name| vms.contains_key(&**name));
@@ -184,7 +185,8 @@ impl Bulk {
         let mut done = Vec::new();
         if error.is_none() || count > Some(0) && !self.batch.all_or_none {
             let filter = labels::filter(&[(labels::ID, &project.settings.owner.id)]);
-            let vms: Vec<Instance> = project.in_all_zones("instances", &filter, "name")?;
+            let vms: Vec<Instance> =
+                project.in_all_zones("instances", &filter, Instance::FIELDS)?;
             let vms: HashSet<&str> = vms.iter().map(|vm| &*vm.name).collect();
             done.extend(
                 self.batch
@@ -251,7 +253,7 @@ fn first_failure(project: &Project, operation: &Operation) -> Reply<Option<ApiEr
         return Ok(None);
     };
     let filter = format!("operationGroupId = \"{group}\"");
-    let inserts: Vec<Operation> = project.in_all_zones("operations", &filter, "error")?;
+    let inserts: Vec<Operation> = project.in_all_zones("operations", &filter, Operation::FIELDS)?;
     let failures = inserts
         .iter()
         .filter_map(|insert| insert.error.most_telling());

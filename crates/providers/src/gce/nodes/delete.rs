@@ -93,7 +93,7 @@ impl DeleteVms {
     /// A VM's id stands for its name in a path, so a namesake is never hit.
     fn call(&self, project: &Project, deletion: &Deletion) -> Reply<Operation> {
         if let Some((operation, _)) = &deletion.operation {
-            return project.api.get_as(operation);
+            return project.api.get(operation, &[]);
         }
         if deletion.id.parse::<u64>().is_err() {
             return Err(ApiError::new(Reason::Missing, "no VM has such an id"));
@@ -116,7 +116,8 @@ impl Part for DeleteVms {
         let slow = self.ask(project, unsent);
         if self.sent.len() > MAX_FOLLOWED && self.unsent.len() < MAX_SENT {
             let filter = labels::filter(&[(labels::ID, &project.settings.owner.id)]);
-            let vms: Vec<Instance> = project.in_all_zones("instances", &filter, "id")?;
+            let vms: Vec<Instance> =
+                project.in_all_zones("instances", &filter, Instance::FIELDS)?;
             let ids: HashSet<&str> = vms.iter().map(|vm| &*vm.id).collect();
             let gone: VecDeque<Deletion>;
             (self.sent, gone) = self

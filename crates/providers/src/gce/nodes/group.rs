@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use fleet::{Choice, Progress};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::members::{self, DeleteMembers, Member};
 use super::split::Batch;
 use super::{PENDING, Part, Project, Request, STALENESS, ended};
-use crate::gce::api::{self, ApiError, Reason, Reply};
+use crate::gce::api::{self, ApiError, InstanceGroup, Reason, Reply};
 use crate::gce::settings::{Group, Recipe};
 
 /// A group tries without end. This long lets it try its other zones.
@@ -138,12 +138,12 @@ impl Join {
     fn set_template(&mut self, project: &Project) -> Reply<Option<Reply<()>>> {
         let (path, wanted) = (
             project.group(&self.group.name),
-            &self.group.body["instanceTemplate"],
+            self.group.field("instanceTemplate"),
         );
         let Some(request) = &mut self.templating else {
             return Ok(Some(Ok(())));
         };
-        let is_other = |group: Value| api::path_of(&group["instanceTemplate"]) != api::text(wanted);
+        let is_other = |group: InstanceGroup| api::relative(&group.instance_template) != wanted;
         let look =
             || api::absent_is_fine(project.api.get(&path, &[("fields", "instanceTemplate")]));
         let ending = match request.operation.is_some() || look()?.is_some_and(is_other) {

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use fleet::{Choice, Machine, MachineState};
-use serde_json::Value;
 
 use super::Project;
 use super::members::{self, Member};
-use crate::gce::api::{self, Instance, Reply, ResourceStatus, text};
+use crate::gce::api::{self, Instance, InstanceGroup, Reply, Resource, ResourceStatus};
 use crate::gce::labels;
 
 const FIELDS: &str = "id,name,status,machineType,labels,networkInterfaces/networkIP,\
     scheduling(provisioningModel,onHostMaintenance),\
     resourceStatus(physicalHost,physicalHostTopology,upcomingMaintenance/maintenanceStatus)";
+const GROUP_FIELDS: &str = "id,name,selfLink,description,targetSize,status/isStable";
 
 pub fn machines(project: &Project) -> Reply<Vec<Machine>> {
     let id = &project.settings.owner.id;
@@ -52,16 +52,12 @@ fn judged(project: &Project, mut machine: Machine) -> Machine {
 
 fn add_members(project: &Project, machines: &mut Vec<Machine>) -> Reply<()> {
     let path = project.in_region("instanceGroupManagers");
-    let mut groups: Vec<Value> =
-        project
-            .api
-            .list(&path, "", "name,description,targetSize,status/isStable")?;
+    let mut groups: Vec<Resource<InstanceGroup>> = project.api.list(&path, "", GROUP_FIELDS)?;
     groups.retain(|group| {
-        let is_empty =
-            api::number(&group["targetSize"]) == 0 && group["status"]["isStable"] == true;
+        let is_empty = group.details.target_size == 0 && group.details.status.is_stable;
         labels::read(group, labels::ID) == project.settings.owner.id && !is_empty
     });
-    let lists = api::map_bounded(&groups, |group| members::of(project, text(&group["name"])));
+    let lists = api::map_bounded(&groups, |group| members::of(project, &group.name));
     let places = machines.iter().enumerate();
     let places: HashMap<_, _> = places
         .map(|(place, machine)| ((machine.node.clone(), machine.choice.zone.clone()), place))
@@ -98,9 +94,9 @@ fn add_members(project: &Project, machines: &mut Vec<Machine>) -> Reply<()> {
     Ok(())
 }
 
-fn join(machine: &mut Machine, group: &Value, member: &Member, has_vm: bool) {
+fn join(machine: &mut Machine, group: &Resource<InstanceGroup>, member: &Member, has_vm: bool) {
     let repairs = labels::read(group, labels::ENGINE) == "mig";
-    machine.handle = text(&group["name"]).into();
+    machine.handle.clone_from(&group.name);
     machine.state = match (&*member.action, has_vm) {
         ("RECREATING" | "RESTARTING", _) => MachineState::Repairing,
         ("DELETING" | "ABANDONING", _) => MachineState::Stopped,
@@ -181,6 +177,7 @@ mod tests {
     fn only_maintenance_that_stops_a_vm_is_awaited() {
         let awaits = |policy| {
             let vm = json!({
+                "id": "1", "name": "n1", "status": "RUNNING",
                 "scheduling": {"onHostMaintenance": policy},
                 "resourceStatus": {"upcomingMaintenance": {"maintenanceStatus": "PENDING"}},
             });

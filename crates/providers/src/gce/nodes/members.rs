@@ -23,15 +23,20 @@ pub struct Member {
     pub trouble: Option<ApiError>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+/// A member that has no VM has only a name and an action.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct ManagedInstance {
     name: String,
+    current_action: String,
+    #[serde(default)]
     id: String,
     /// A link.
+    #[serde(default)]
     instance: String,
+    #[serde(default)]
     instance_status: String,
-    current_action: String,
+    #[serde(default)]
     last_attempt: LastAttempt,
 }
 

@@ -105,8 +105,7 @@ impl Cloud for Nodes {
     fn is_making(&self) -> Result<bool> {
         let Project { api, settings } = &self.project;
         let path = self.project.in_region("operations");
-        let running: Vec<Operation> =
-            api.list(&path, "status != DONE", "clientOperationId,operationType")?;
+        let running: Vec<Operation> = api.list(&path, "status != DONE", Operation::FIELDS)?;
         let deletes = |operation: &Operation| operation.operation_type.contains("delete");
         Ok(
             (running.iter())

@@ -4,39 +4,17 @@ use std::time::{Duration, Instant};
 
 use fleet::Progress;
 use jiff::Timestamp;
-use serde::Deserialize;
+
 use serde_json::{Value, json};
 
 use super::split::Batch;
 use super::{PENDING, Part, Project, Request, ended, members};
-use crate::gce::api::{self, ApiError, ErrorList, Method, Reason, Reply};
+use crate::gce::api::{ApiError, Method, Reason, Reply, ResizeRequest};
 use crate::gce::labels;
 use crate::gce::settings::{Group, Queue};
 
 /// An ended request is what tells a new process how its intent went, so it is kept this long.
 const KEPT_SECONDS: i64 = 2 * 86_400;
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ResizeRequest {
-    name: String,
-    state: String,
-    creation_timestamp: String,
-    status: ResizeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ResizeStatus {
-    error: ErrorList,
-    last_attempt: LastAttempt,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct LastAttempt {
-    error: ErrorList,
-}
 
 pub struct Queued {
     batch: Batch,
@@ -73,7 +51,7 @@ impl Queued {
     }
 
     fn sweep(&self, project: &Project) -> Reply<()> {
-        let fields = "name,state,creationTimestamp";
+        let fields = ResizeRequest::FIELDS;
         for old in project
             .api
             .list::<ResizeRequest>(&self.collection, "", fields)?
@@ -119,17 +97,17 @@ impl Part for Queued {
                 return PENDING;
             };
             let path = format!("{}/{}", self.collection, self.name);
-            if ending.is_err() && project.api.find(&path)?.is_none() {
+            if ending.is_err() && project.api.find::<ResizeRequest>(&path)?.is_none() {
                 return ended(Vec::new(), ending.err().as_ref(), &[]);
             }
             self.is_accepted = true;
         }
         let path = format!("{}/{}", self.collection, self.name);
-        let Some(request) = project.api.find(&path)? else {
+        let Some(request) = project.api.find::<ResizeRequest>(&path)? else {
             let gone = ApiError::new(Reason::Other, "its resize request was deleted");
             return ended(Vec::new(), Some(&gone), &[]);
         };
-        let request: ResizeRequest = api::parse(request)?;
+
         let attempt = request.status.last_attempt.error.most_telling();
         let waited = self
             .began

@@ -2,6 +2,7 @@
 
 mod error;
 mod profile;
+mod resources;
 mod token;
 
 use std::path::{Path, PathBuf};
@@ -12,22 +13,32 @@ use anyhow::{Context, Result, ensure};
 pub use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::profile::{Credential, Profile, Site};
 
+pub use self::resources::*;
 use self::token::Token;
 pub use self::token::{Identity, Service};
 use crate::cloud::error::as_reason;
 pub use crate::cloud::error::{ApiError, Reason, Reply, absent_is_fine, one_line};
+pub use crate::cloud::reply::{member, parse};
 use crate::cloud::retry::{IDEMPOTENT_RETRIES, Throttle, retry};
-use crate::cloud::{http, items, locked, text};
+use crate::cloud::{http, locked};
 
 /// Far more than 100,000 servers fill.
 const MAX_PAGES: usize = 5000;
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(6 * 3600);
 
 pub type Query<'q> = &'q [(&'q str, &'q str)];
+
+/// A link from a page of a list to another page.
+#[derive(Deserialize)]
+struct Link {
+    rel: String,
+}
 
 pub struct Api {
     site: Site,
@@ -101,8 +112,15 @@ impl Api {
         })
     }
 
-    pub(super) fn find(&self, service: Service, path: &str) -> Reply<Option<Value>> {
-        absent_is_fine(self.get(service, path, &[]))
+    /// Reads one resource, which the reply wraps in a member named `key`.
+    pub(super) fn find<T: DeserializeOwned>(
+        &self,
+        service: Service,
+        path: &str,
+        key: &str,
+    ) -> Reply<Option<T>> {
+        let reply = absent_is_fine(self.get(service, path, &[]))?;
+        reply.map(|mut reply| member(&mut reply, key)).transpose()
     }
 
     /// A POST that may have arrived is not sent again, since it would make a second thing.
@@ -130,7 +148,12 @@ impl Api {
     }
 
     /// Every page of a collection. Its links may name an internal host, so only the marker is taken over.
-    pub(super) fn list(&self, service: Service, path: &str, query: Query<'_>) -> Reply<Vec<Value>> {
+    pub(super) fn list<T: DeserializeOwned>(
+        &self,
+        service: Service,
+        path: &str,
+        query: Query<'_>,
+    ) -> Reply<Vec<T>> {
         let key = path
             .trim_end_matches("/detail")
             .rsplit('/')
@@ -145,23 +168,16 @@ impl Api {
                 path,
                 &Vec::from_iter(query.iter().copied().chain(after)),
             )?;
-            let links = items(&page[format!("{key}_links")]);
-            let has_more =
-                page["next"].is_string() || links.iter().any(|link| link["rel"] == "next");
-            let Some(Value::Array(found)) = page.get_mut(&key).map(Value::take) else {
-                return Err(ApiError::new(
-                    Reason::Unknown,
-                    format!("{} gave no list of {key}", service.name()),
-                ));
-            };
-            let last = found
-                .last()
-                .map(|item| text(item.get("id").unwrap_or(&item["keypair"]["name"])).to_owned());
+            let links: Option<Vec<Link>> = member(&mut page, &format!("{key}_links"))?;
+            let next: Option<String> = member(&mut page, "next")?;
+            let has_more = next.is_some() || links.iter().flatten().any(|link| link.rel == "next");
+            let found: Vec<Value> = member(&mut page, &key)?;
+            let last = found.last().cloned().map(marker_of).transpose()?;
             all.extend(found);
             match last.filter(|_| has_more) {
                 Some(last) if last == marker => break,
                 Some(last) => marker = last,
-                None => return Ok(all),
+                None => return parse(Value::Array(all)),
             }
         }
         Err(ApiError::new(
@@ -242,7 +258,7 @@ impl Api {
             };
             ApiError::new(reason, format!("can't log in to {root}: {error}"))
         })?;
-        let token = Token::new(header(&headers, "X-Subject-Token"), &body).map_err(&signed_out)?;
+        let token = Token::new(header(&headers, "X-Subject-Token"), body).map_err(&signed_out)?;
         match &self.source {
             Source::File { project, .. } if *project != token.identity.project => {
                 let why = format!(
@@ -298,8 +314,12 @@ fn header<'h>(headers: &'h HeaderMap, name: &str) -> &'h str {
     value.unwrap_or_default()
 }
 
-pub fn id(resource: &Value) -> &str {
-    text(&resource["id"])
+/// What asks for the page after this item: the item's id, or a key pair's name.
+fn marker_of(mut item: Value) -> Reply<String> {
+    match member::<Option<KeyPair>>(&mut item, "keypair")? {
+        Some(pair) => Ok(pair.name),
+        None => member(&mut item, "id"),
+    }
 }
 
 pub fn is_uuid(text: &str) -> bool {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::Site;
-use crate::cloud::{items, text};
+use super::{Site, member};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -31,9 +31,50 @@ pub struct Identity {
 pub struct Token {
     pub secret: String,
     pub identity: Identity,
-    catalog: Value,
+    catalog: Vec<CatalogEntry>,
     issued: Instant,
     life: Duration,
+}
+
+#[derive(Deserialize)]
+struct TokenReply {
+    expires_at: String,
+    issued_at: Option<String>,
+    user: Reference,
+    /// `None` if the token is unscoped.
+    project: Option<Reference>,
+    application_credential: Option<Reference>,
+    #[serde(default)]
+    catalog: Vec<CatalogEntry>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    id: String,
+}
+
+#[derive(Deserialize)]
+struct CatalogEntry {
+    #[serde(rename = "type")]
+    service_type: String,
+    #[serde(default)]
+    endpoints: Vec<Endpoint>,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    interface: String,
+    url: String,
+    region_id: Option<String>,
+    /// The older name of `region_id`.
+    region: Option<String>,
+}
+
+impl Endpoint {
+    fn region(&self) -> &str {
+        let region = self.region_id.as_deref().or(self.region.as_deref());
+        region.unwrap_or_default()
+    }
 }
 
 impl Service {
@@ -95,26 +136,30 @@ impl Service {
 }
 
 impl Token {
-    pub fn new(secret: &str, reply: &Value) -> Result<Self> {
-        let token = &reply["token"];
-        let time = |key| text(&token[key]).parse::<Timestamp>().ok();
-        let expires = time("expires_at").filter(|_| !secret.is_empty());
-        let expires = expires.context("Keystone gave no token; check `auth_url`")?;
+    pub fn new(secret: &str, mut reply: Value) -> Result<Self> {
+        const NO_TOKEN: &str = "Keystone gave no token; check `auth_url`";
+        ensure!(!secret.is_empty(), NO_TOKEN);
+        let token: TokenReply = member(&mut reply, "token").context(NO_TOKEN)?;
+        let expires: Timestamp = token.expires_at.parse().context(NO_TOKEN)?;
         // By Keystone's clock, since ours may be wrong.
-        let issued = time("issued_at").unwrap_or_else(Timestamp::now);
-        let seconds = u64::try_from(expires.as_second() - issued.as_second()).unwrap_or(0);
-        let id = |key| token[key]["id"].as_str().map(String::from);
+        let issued = token.issued_at.and_then(|time| time.parse().ok());
+        let seconds = expires.as_second() - issued.unwrap_or_else(Timestamp::now).as_second();
+        let project = token.project.context(
+            "Keystone's token is for no project; set `project_name` or `project_id` in clouds.yaml",
+        )?;
         Ok(Self {
             identity: Identity {
-                user: id("user").context("Keystone's token is of no user")?,
-                project: id("project").context("Keystone's token is of no project")?,
-                application_credential: id("application_credential"),
+                user: token.user.id,
+                project: project.id,
+                application_credential: token
+                    .application_credential
+                    .map(|credential| credential.id),
                 expires,
             },
             secret: secret.into(),
-            catalog: token["catalog"].clone(),
+            catalog: token.catalog,
             issued: Instant::now(),
-            life: Duration::from_secs(seconds),
+            life: Duration::from_secs(seconds.try_into().unwrap_or(0)),
         })
     }
 
@@ -128,31 +173,23 @@ impl Token {
         if let Some(url) = given.or(site.overrides.get(service.key())) {
             return Ok(service.root(url, project));
         }
-        let of_type = |kind| {
-            items(&self.catalog)
-                .iter()
-                .filter(move |entry| entry["type"] == kind)
-        };
+        let of_type = |kind| (self.catalog.iter()).filter(move |entry| entry.service_type == kind);
         let entries = service.types().iter().copied().flat_map(of_type);
-        let endpoints = entries.flat_map(|entry| items(&entry["endpoints"]));
+        let endpoints = entries.flat_map(|entry| &entry.endpoints);
         let mut endpoints =
-            Vec::from_iter(endpoints.filter(|endpoint| endpoint["interface"] == *site.interface));
-        let region = |endpoint: &Value| {
-            text(endpoint.get("region_id").unwrap_or(&endpoint["region"])).to_owned()
-        };
-        let regions = Vec::from_iter(BTreeSet::from_iter(
-            endpoints.iter().map(|endpoint| region(endpoint)),
-        ));
+            Vec::from_iter(endpoints.filter(|endpoint| endpoint.interface == site.interface));
+        let regions = endpoints.iter().copied().map(Endpoint::region);
+        let regions = Vec::from_iter(BTreeSet::from_iter(regions));
         let (name, all) = (service.name(), regions.join(", "));
         match &site.region {
-            Some(wanted) => endpoints.retain(|endpoint| region(endpoint) == *wanted),
+            Some(wanted) => endpoints.retain(|endpoint| endpoint.region() == wanted),
             None if regions.len() > 1 => {
                 bail!("the cloud has the regions {all}; choose one with `region`")
             }
             None => {}
         }
         match (endpoints.first(), &site.region) {
-            (Some(found), _) => Ok(service.root(text(&found["url"]), project)),
+            (Some(found), _) => Ok(service.root(&found.url, project)),
             (None, Some(wanted)) if !regions.is_empty() => {
                 bail!("{name} is in {all}, not in the region {wanted}")
             }

@@ -139,8 +139,7 @@ pub fn gives_root(step: &Step) -> bool {
 }
 
 pub fn has_data(inventory: &Inventory, server: &Server) -> bool {
-    let mut volumes = inventory.all(Kind::Volume);
-    volumes.any(|volume| server.has_volume(api::id(volume)))
+    (inventory.volumes.iter()).any(|volume| server.has_volume(&volume.id))
 }
 
 /// The next step in deleting a server. Nova deletes as a power cut does, so data calls for a shutdown first.
@@ -217,21 +216,14 @@ fn creation(host: &Host<'_>, start: &Start<'_>) -> Result<Step> {
         volumes: &volumes(host),
     });
     // Only one server can have the port, so no host can run twice.
-    let port = inputs
-        .inventory
-        .of_host(Kind::Port, host.machine.name)
-        .map(api::id);
-    body["server"]["networks"] = json!([{"port": port}]);
+    body["server"]["networks"] = json!([{"port": host.port_id()}]);
     body["server"]["key_name"] = key_name(&inputs.inventory, start.public_key).into();
     let mut step = Step::make(Stage::Boot, Kind::Server, &name, body["server"].take());
-    let own = host
+    let mut own = host
         .disks
         .iter()
-        .filter_map(|disk| inputs.inventory.get(Kind::Volume, &disk.purpose));
-    if let Some(volume) = own
-        .into_iter()
-        .find(|volume| volume["status"] == "detaching")
-    {
+        .filter_map(|disk| inputs.inventory.volume(&disk.purpose));
+    if let Some(volume) = own.find(|volume| volume.status == "detaching") {
         step.work.operation = Step::wait(Stage::Boot, Kind::Volume, volume).work.operation;
     }
     if let Some(gib) = host.server.boot_disk_gib {
@@ -311,11 +303,7 @@ fn shape(host: &Host<'_>) -> String {
         host.server,
         Vec::from_iter(host.disks.iter().map(|disk| &disk.folders)),
     );
-    let port = host
-        .inputs
-        .inventory
-        .of_host(Kind::Port, host.machine.name)
-        .map(api::id);
+
     labels::digest(
         &(
             &server.flavors,
@@ -323,7 +311,7 @@ fn shape(host: &Host<'_>) -> String {
             server.boot_disk_gib,
             volumes(host),
             folders,
-            port,
+            host.port_id(),
         ),
         12,
     )

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value;
+use serde::Deserialize;
 use spec::features::openstack::{Network, OpenStack, Server};
 
-use crate::cloud::{items, map_bounded, number, text};
-use crate::openstack::api::{self, Api, Service};
-use crate::openstack::image;
+use crate::cloud::map_bounded;
+use crate::openstack::api::{self, Api, Resource, Service, Subnet};
+use crate::openstack::image::{self, Image};
 
 const MAX_SHOWN: usize = 30;
 
@@ -17,7 +17,7 @@ const MAX_SHOWN: usize = 30;
 pub struct Catalog {
     flavors: BTreeMap<String, Flavor>,
     /// Or why nothing can be booted from it.
-    images: BTreeMap<String, Result<Value, String>>,
+    images: BTreeMap<String, Result<Image, String>>,
     /// The id of a network that exists, and its IPv4 ranges.
     pub existing: Option<(String, Vec<String>)>,
     /// Its id, if one is needed.
@@ -32,6 +32,28 @@ pub struct Flavor {
     pub memory_mib: u64,
     disk_gib: u64,
     pub is_bare_metal: bool,
+}
+
+#[derive(Deserialize)]
+struct FlavorSize {
+    vcpus: u32,
+    ram: u32,
+    disk: u64,
+    /// Nova's policy may hide these.
+    #[serde(default)]
+    extra_specs: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct NetworkSecurity {
+    /// Without Neutron's extension for this, every port is secured.
+    port_security_enabled: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Zone {
+    zone_name: String,
 }
 
 impl Catalog {
@@ -88,7 +110,7 @@ impl Catalog {
             .get(&server.image)
             .context("its image was not looked up")?;
         let image = image.as_ref().map_err(|why| anyhow!("{why}"))?;
-        let (disk, memory) = (number(&image["min_disk"]), number(&image["min_ram"]));
+        let (disk, memory) = (image.min_disk, image.min_ram);
         for (name, flavor) in server
             .flavors
             .iter()
@@ -101,37 +123,39 @@ impl Catalog {
                 server.image
             );
         }
-        Ok(api::id(image))
+        Ok(&image.id)
     }
 }
 
 impl Flavor {
-    fn of(found: &Value) -> Self {
-        let specs = &found["extra_specs"];
-        let cpus = number(&found["vcpus"]).clamp(1, 65_533) as u32;
-        let threads = number(&specs["hw:cpu_threads"]).clamp(1, 8) as u32;
+    fn of(found: &Resource<FlavorSize>) -> Self {
+        let size = &found.details;
+        let spec = |key| size.extra_specs.get(key).map(String::as_str);
+        let cpus = size.vcpus.clamp(1, 65_533);
+        let threads = spec("hw:cpu_threads").and_then(|count| count.parse::<u32>().ok());
+        let threads = threads.unwrap_or(1).clamp(1, 8);
         Self {
-            id: api::id(found).into(),
+            id: found.id.clone(),
             threads_per_core: if cpus.is_multiple_of(threads) {
                 threads
             } else {
                 1
             },
-            memory_mib: number(&found["ram"]).min(u32::MAX.into()),
-            disk_gib: number(&found["disk"]),
+            memory_mib: size.ram.into(),
+            disk_gib: size.disk,
             // Such a flavor asks for a whole node by its resource class, and for no share of one.
-            is_bare_metal: specs["resources:VCPU"] == "0",
+            is_bare_metal: spec("resources:VCPU") == Some("0"),
             cpus,
         }
     }
 }
 
 /// By its id, or by a name that only it has.
-fn pick<'a>(all: &'a [Value], noun: &str, wanted: &str) -> Result<&'a Value> {
-    let named = Vec::from_iter(all.iter().filter(|resource| resource["name"] == wanted));
+fn pick<'a, D>(all: &'a [Resource<D>], noun: &str, wanted: &str) -> Result<&'a Resource<D>> {
+    let named = Vec::from_iter(all.iter().filter(|resource| resource.name == wanted));
     match (
         &named[..],
-        all.iter().find(|resource| resource["id"] == wanted),
+        all.iter().find(|resource| resource.id == wanted),
     ) {
         (&[one], _) | (_, Some(one)) => Ok(one),
         ([], None) => bail!(
@@ -139,18 +163,14 @@ fn pick<'a>(all: &'a [Value], noun: &str, wanted: &str) -> Result<&'a Value> {
             names(all)
         ),
         (several, None) => {
-            let ids = Vec::from_iter(several.iter().map(|resource| api::id(resource))).join(", ");
+            let ids = Vec::from_iter(several.iter().map(|resource| &*resource.id)).join(", ");
             bail!("several are named `{wanted}`; give one {noun}'s id: {ids}")
         }
     }
 }
 
-fn names(all: &[Value]) -> String {
-    let mut names = Vec::from_iter(
-        all.iter()
-            .take(MAX_SHOWN)
-            .map(|resource| text(&resource["name"])),
-    );
+fn names<D>(all: &[Resource<D>]) -> String {
+    let mut names = Vec::from_iter(all.iter().take(MAX_SHOWN).map(|resource| &*resource.name));
     names.extend((all.len() > MAX_SHOWN).then_some("..."));
     names.extend(all.is_empty().then_some("none"));
     api::one_line(&names.join(", "))
@@ -160,12 +180,9 @@ fn check_zones(api: &Api, wanted: BTreeSet<&String>) -> Result<()> {
     if wanted.is_empty() {
         return Ok(());
     }
-    let all = api.get(Service::Compute, "os-availability-zone", &[])?;
-    let all = Vec::from_iter(
-        items(&all["availabilityZoneInfo"])
-            .iter()
-            .map(|zone| text(&zone["zoneName"])),
-    );
+    let mut reply = api.get(Service::Compute, "os-availability-zone", &[])?;
+    let zones: Vec<Zone> = api::member(&mut reply, "availabilityZoneInfo")?;
+    let all = Vec::from_iter(zones.iter().map(|zone| &*zone.zone_name));
     match wanted.iter().find(|zone| !all.contains(&zone.as_str())) {
         Some(zone) => bail!(
             "there is no zone `{zone}`; the cloud has {}",
@@ -176,30 +193,28 @@ fn check_zones(api: &Api, wanted: BTreeSet<&String>) -> Result<()> {
 }
 
 fn existing(api: &Api, name: &str) -> Result<(String, Vec<String>)> {
-    let all = api.list(Service::Network, "networks", &[])?;
+    let all: Vec<Resource<NetworkSecurity>> = api.list(Service::Network, "networks", &[])?;
     let network = pick(&all, "network", name)?;
     ensure!(
-        network["port_security_enabled"] != false,
+        network.details.port_security_enabled != Some(false),
         "the network `{name}` has no port security, so security groups could not keep others from NFS and Slurm"
     );
-    let subnets = api.list(
-        Service::Network,
-        "subnets",
-        &[("network_id", api::id(network))],
-    )?;
-    let ranges = subnets.iter().filter(|subnet| subnet["ip_version"] == 4);
-    let ranges = BTreeSet::from_iter(ranges.map(|subnet| text(&subnet["cidr"]).to_owned()));
+    let subnets: Vec<Subnet> =
+        api.list(Service::Network, "subnets", &[("network_id", &network.id)])?;
+    let ranges = subnets.into_iter().filter(|subnet| subnet.ip_version == 4);
+    let ranges = BTreeSet::from_iter(ranges.map(|subnet| subnet.cidr));
     // They go into the list of who may mount the shares.
     let is_plain = |word: &String| word.chars().all(|c| c.is_ascii_digit() || "./".contains(c));
     ensure!(
         !ranges.is_empty() && ranges.iter().all(is_plain),
         "the network `{name}` has no IPv4 subnet"
     );
-    Ok((api::id(network).into(), Vec::from_iter(ranges)))
+    Ok((network.id.clone(), Vec::from_iter(ranges)))
 }
 
 fn external(api: &Api, wanted: Option<&str>) -> Result<String> {
-    let all = api.list(Service::Network, "networks", &[("router:external", "true")])?;
+    let all: Vec<Resource> =
+        api.list(Service::Network, "networks", &[("router:external", "true")])?;
     let found = match (wanted, &all[..]) {
         (Some(wanted), _) => pick(&all, "external network", wanted)?,
         (None, [only]) => only,
@@ -211,5 +226,5 @@ fn external(api: &Api, wanted: Option<&str>) -> Result<String> {
             names(&all)
         ),
     };
-    Ok(api::id(found).into())
+    Ok(found.id.clone())
 }

@@ -7,17 +7,25 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use host::command::Run;
 use host::disk;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Project;
 use super::inventory::Inventory;
-use crate::cloud::{login, text};
-use crate::openstack::api::{self, Api, Credential, Method, Profile, Reason, Service};
+use crate::cloud::login;
+use crate::openstack::api::{self, Api, Credential, Method, Profile, Reason, Resource, Service};
 use crate::openstack::labels::{self, Owner};
 
 const FILE: &str = "/etc/slurmyard/openstack-credential.json";
 const WRITE: &str =
     r#"install -d "${1%/*}"; umask 077; cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
+
+/// Keystone tells the secret only when it creates the credential.
+#[derive(Deserialize)]
+struct NewCredential {
+    id: String,
+    secret: String,
+}
 
 /// What the running controllers have.
 #[derive(Default)]
@@ -115,11 +123,9 @@ fn obtain(project: &Project, owner: &Owner) -> Result<(String, Option<String>)> 
         .application_credential
         .zip(project.profile.credential.application_secret());
     match (made, own) {
-        (Ok(made), _) => {
-            let made = &made["application_credential"];
-            let secret = made["secret"].as_str().context("Keystone gave no secret")?;
-            let id = api::id(made);
-            Ok((Credential::file(id, secret), Some(id.into())))
+        (Ok(mut reply), _) => {
+            let NewCredential { id, secret } = api::member(&mut reply, "application_credential")?;
+            Ok((Credential::file(&id, &secret), Some(id)))
         }
         // An application credential may not make another, so it is handed on itself.
         (Err(error), Some((id, secret))) if error.reason == Reason::Denied => {
@@ -134,25 +140,25 @@ fn obtain(project: &Project, owner: &Owner) -> Result<(String, Option<String>)> 
 /// Deletes the credentials that this user has created for the cluster.
 pub fn revoke(project: &Project, owner: &Owner, but: Option<&str>) -> Result<()> {
     let (api, path) = (&project.api, collection(&project.api.identity()?.user));
-    let all = match api.list(Service::Identity, &path, &[]) {
+    let all: Vec<Resource> = match api.list(Service::Identity, &path, &[]) {
         // A cloud that has none, or hides them, can't have made one.
         Err(error) if matches!(error.reason, Reason::Denied | Reason::Missing) => Vec::new(),
         all => all?,
     };
-    let is_spare = |credential: &&Value| {
-        text(&credential["name"]).starts_with(&owner.prefix()) && Some(api::id(credential)) != but
+    let is_spare = |credential: &&Resource| {
+        credential.name.starts_with(&owner.prefix()) && Some(&*credential.id) != but
     };
     for spare in all.iter().filter(is_spare) {
         let deleted = api.call(
             Service::Identity,
             Method::DELETE,
-            &format!("{path}/{}", api::id(spare)),
+            &format!("{path}/{}", spare.id),
             &Value::Null,
         );
         api::absent_is_fine(deleted).with_context(|| {
             format!(
                 "can't delete {}; delete it yourself, logged in with a password",
-                text(&spare["name"])
+                spare.name
             )
         })?;
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::inventory::{Inventory, Kind};
 use super::steps::{self, Operation, Stage, Step};
 use super::{Project, boot, credential, network};
-use crate::cloud::text;
+
 use crate::openstack::api::{Method, Service};
 use host::Console;
 
@@ -57,7 +57,7 @@ fn removal(inventory: &Inventory, purge: bool) -> Vec<Step> {
     for (kind, resource) in &inventory.found {
         let delete = |stage| Step::delete(stage, *kind, resource);
         let is_changing = matches!(
-            text(&resource["status"]),
+            &*resource.status,
             "creating" | "extending" | "detaching" | "deleting"
         );
         steps.push(match kind {
@@ -74,12 +74,12 @@ fn removal(inventory: &Inventory, purge: bool) -> Vec<Step> {
     for router in inventory.all(Kind::Router) {
         for subnet in inventory
             .all(Kind::Subnet)
-            .filter(|subnet| network::is_routed(inventory, router, subnet))
+            .filter(|subnet| network::is_routed(inventory, &router.id, &subnet.id))
         {
             let call = (
                 Method::PUT,
                 "/remove_router_interface",
-                json!({"subnet_id": subnet["id"]}),
+                json!({"subnet_id": subnet.id}),
             );
             steps.push(Step::on(
                 Stage::DetachRouter,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use host::{Action, Change, Cost, Subject};
-use serde_json::{Value, json};
+use serde_json::json;
 use spec::features::openstack::Server;
 use spec::{Machine, Role};
 
@@ -12,7 +12,7 @@ use super::inventory::{Inventory, Kind};
 use super::steps::{Stage, Step};
 use super::{PlanInputs, boot, network};
 use crate::cloud::disks::{self, DataDisk};
-use crate::cloud::{items, number, text};
+
 use crate::openstack::api::Method;
 use crate::openstack::labels;
 
@@ -119,6 +119,11 @@ pub fn removal(inventory: &Inventory, name: &str) -> Vec<Step> {
 }
 
 impl Host<'_> {
+    /// `None` until the port is created.
+    pub fn port_id(&self) -> Option<&str> {
+        Some(&self.inputs.inventory.port(self.machine.name)?.id)
+    }
+
     /// Controllers are reached directly too, so that a broken login host locks no operator out.
     fn is_entrance(&self) -> bool {
         [Role::Login, Role::Portal, Role::Control]
@@ -141,16 +146,16 @@ impl Host<'_> {
         let groups = groups.into_iter().filter(|group| group.1);
         let mut groups =
             BTreeSet::from_iter(groups.map(|group| inventory.id(Kind::Group, group.0)));
-        let Some(port) = inventory.of_host(Kind::Port, self.machine.name) else {
+        let Some(port) = inventory.port(self.machine.name) else {
             let name = inputs.named(self.machine.name);
             let fields = json!({"name": name, "description": self.description(), "network_id": network::id(inputs), "security_groups": groups});
             return Some(Step::make(Stage::Ports, Kind::Port, &name, fields));
         };
-        let had = BTreeSet::from_iter(items(&port["security_groups"]).iter().map(text));
+        let had = BTreeSet::from_iter(port.details.security_groups.iter().map(String::as_str));
         // Groups that the site has added stay.
         groups.extend(
             had.iter()
-                .filter(|id| inventory.all(Kind::Group).all(|group| group["id"] != **id)),
+                .filter(|id| inventory.all(Kind::Group).all(|group| group.id != **id)),
         );
         let step = Step::update(
             Stage::Ports,
@@ -163,12 +168,9 @@ impl Host<'_> {
 
     fn floating_ip(&self) -> Option<Step> {
         let (inputs, name) = (self.inputs, self.machine.name);
-        let port = inputs
-            .inventory
-            .of_host(Kind::Port, name)
-            .map_or(&Value::Null, |port| &port["id"]);
+        let port = self.port_id();
         match (
-            inputs.inventory.of_host(Kind::FloatingIp, name),
+            labels::find(&inputs.inventory.floating_ips, labels::HOST, name),
             inputs.cloud.is_public && self.is_entrance(),
         ) {
             (None, false) => None,
@@ -186,7 +188,7 @@ impl Host<'_> {
                 Kind::FloatingIp,
                 found,
             )),
-            (Some(found), true) if found["port_id"] == *port => None,
+            (Some(found), true) if found.details.port_id.as_deref() == port => None,
             (Some(found), true) => {
                 let step = Step::update(
                     Stage::FloatingIps,
@@ -208,7 +210,7 @@ impl Host<'_> {
         );
         for DataDisk { purpose, gib, .. } in &self.disks {
             let name = inputs.named(purpose);
-            let Some(found) = inputs.inventory.get(Kind::Volume, purpose) else {
+            let Some(found) = inputs.inventory.volume(purpose) else {
                 let os = disks::os_label(self.machine.os().unwrap_or(inputs.os));
                 let labels = inputs
                     .inventory
@@ -225,8 +227,8 @@ impl Host<'_> {
                 );
                 continue;
             };
-            let size = number(&found["size"]);
-            match text(&found["status"]) {
+            let size = found.details.size;
+            match &*found.status {
                 "creating" | "extending" | "deleting" => {
                     steps.push(Step::wait(Stage::FloatingIps, Kind::Volume, found))
                 }

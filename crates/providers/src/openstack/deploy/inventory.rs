@@ -6,8 +6,10 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::Project;
-use crate::cloud::{items, map_bounded, text};
-use crate::openstack::api::{self, Reply, Service};
+use crate::cloud::map_bounded;
+use crate::openstack::api::{
+    self, FloatingIp, KeyPair, Port, Reply, Resource, SecurityGroup, Service, Subnet, Volume,
+};
 use crate::openstack::boot_volume;
 use crate::openstack::labels::{self, Owner};
 use crate::openstack::server::{self, Server};
@@ -28,12 +30,18 @@ pub enum Kind {
 pub struct Inventory {
     pub owner: Owner,
     /// The oldest first, so that the twin which a lost reply can leave is never the one that is used.
-    pub found: Vec<(Kind, Value)>,
-    /// Likewise. They are not in `found`.
+    pub found: Vec<(Kind, Resource)>,
+    /// These five lists repeat the kinds in `found` whose details matter.
+    pub subnets: Vec<Resource<Subnet>>,
+    pub groups: Vec<Resource<SecurityGroup>>,
+    pub ports: Vec<Resource<Port>>,
+    pub floating_ips: Vec<Resource<FloatingIp>>,
+    pub volumes: Vec<Resource<Volume>>,
+    /// Also the oldest first. Servers are not in `found`.
     pub servers: Vec<Server>,
     /// The project's ports that have no label, such as a router's.
-    pub other_ports: Vec<Value>,
-    unclaimed_volumes: Vec<Value>,
+    pub other_ports: Vec<Resource<Port>>,
+    unclaimed_volumes: Vec<Resource<Volume>>,
     /// The names of the cluster's key pairs, as far as they are this user's.
     pub key_pairs: Vec<String>,
 }
@@ -91,15 +99,13 @@ impl Inventory {
             || Self::of(project, &Kind::ALL, &[]),
             || api.list(Service::Compute, "os-keypairs", &[]),
         );
-        let (mut inventory, pairs) = (inventory?, pairs?);
-        let (names, prefix) = (
-            pairs.iter().map(|pair| text(&pair["keypair"]["name"])),
-            inventory.owner.prefix(),
-        );
-        inventory.key_pairs = names
-            .filter(|name| name.starts_with(&prefix))
-            .map(String::from)
-            .collect();
+        let mut inventory = inventory?;
+        for mut listed in pairs? {
+            let KeyPair { name } = api::member(&mut listed, "keypair")?;
+            if name.starts_with(&inventory.owner.prefix()) {
+                inventory.key_pairs.push(name);
+            }
+        }
         inventory.add_unlisted(project)?;
         Ok(inventory)
     }
@@ -126,27 +132,16 @@ impl Inventory {
             host::parallel::both(|| host::parallel::map(&others, list), list_servers);
         let mut inventory = Self::default();
         for (kind, list) in others.into_iter().zip(lists) {
-            for resource in list? {
-                if labels::read(&resource, labels::CLUSTER) == name
-                    && !labels::read(&resource, labels::ID).is_empty()
-                {
-                    inventory.found.push((*kind, resource));
-                } else if *kind == Kind::Port {
-                    inventory.other_ports.push(resource);
-                } else if *kind == Kind::Volume && boot_volume::is_unclaimed(&resource) {
-                    inventory.unclaimed_volumes.push(resource);
-                }
+            let parsed = |reply: Value| Ok((api::parse(reply.clone())?, reply));
+            let mut list =
+                (list?.into_iter().map(parsed)).collect::<Reply<Vec<(Resource, Value)>>>()?;
+            list.sort_by_cached_key(|(resource, _)| {
+                (resource.created_at.clone(), resource.id.clone())
+            });
+            for (resource, reply) in list {
+                inventory.add(name, *kind, resource, reply)?;
             }
         }
-        let age = |resource: &Value| {
-            (
-                text(resource.get("created_at").unwrap_or(&resource["created"])).to_owned(),
-                api::id(resource).to_owned(),
-            )
-        };
-        inventory
-            .found
-            .sort_by_cached_key(|(_, resource)| age(resource));
         inventory.servers = servers?;
         inventory
             .servers
@@ -182,28 +177,72 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Follows the ports in its security groups. A server that is soft-deleted is in no list but still
+    fn add(
+        &mut self,
+        cluster: &str,
+        kind: Kind,
+        mut resource: Resource,
+        reply: Value,
+    ) -> Reply<()> {
+        let is_own = labels::read(&resource, labels::CLUSTER) == cluster
+            && !labels::read(&resource, labels::ID).is_empty();
+        match (kind, is_own) {
+            (Kind::Port, false) => self.other_ports.push(api::parse(reply)?),
+            (Kind::Volume, false) => {
+                let volume = Some(api::parse(reply)?).filter(boot_volume::is_unclaimed);
+                self.unclaimed_volumes.extend(volume);
+            }
+            (Kind::Subnet, true) => self.subnets.push(api::parse(reply)?),
+            (Kind::Group, true) => self.groups.push(api::parse(reply)?),
+            (Kind::Port, true) => self.ports.push(api::parse(reply)?),
+            (Kind::Volume, true) => self.volumes.push(api::parse(reply)?),
+            (Kind::FloatingIp, true) => {
+                // A floating IP has no name, so plans show the address.
+                let mut floating: Resource<FloatingIp> = api::parse(reply)?;
+                floating
+                    .name
+                    .clone_from(&floating.details.floating_ip_address);
+                resource.name.clone_from(&floating.name);
+                self.floating_ips.push(floating);
+            }
+            _ => {}
+        }
+        self.found.extend(is_own.then_some((kind, resource)));
+        Ok(())
+    }
+
+    /// Follows the ports in the cluster's security groups. A server that is soft-deleted is in no list but still
     /// has its port, and Nova may leave a node's port behind.
     fn add_unlisted(&mut self, project: &Project) -> Reply<()> {
         let listed = BTreeSet::from_iter(self.servers.iter().map(|server| &*server.id));
-        let is_ours = |group: &Value| self.all(Kind::Group).any(|own| own["id"] == *group);
-        let is_stray = |port: &&Value| {
-            let (device, owner) = (text(&port["device_id"]), text(&port["device_owner"]));
-            items(&port["security_groups"]).iter().any(is_ours)
-                && (owner.is_empty() || owner.starts_with("compute:"))
-                && api::is_uuid(device)
-                && !listed.contains(device)
+        let is_ours = |group: &String| self.groups.iter().any(|own| own.id == *group);
+        let is_stray = |port: &&Resource<Port>| {
+            let Port {
+                device_id,
+                device_owner,
+                security_groups,
+                ..
+            } = &port.details;
+            security_groups.iter().any(is_ours)
+                && (device_owner.is_empty() || device_owner.starts_with("compute:"))
+                && api::is_uuid(device_id)
+                && !listed.contains(&**device_id)
         };
-        let ports = self.all(Kind::Port).chain(&self.other_ports);
-        let ports = Vec::from_iter(ports.filter(is_stray).cloned());
+        let ports = Vec::from_iter(
+            self.ports
+                .iter()
+                .chain(&self.other_ports)
+                .filter(is_stray)
+                .cloned(),
+        );
         let servers = map_bounded(&ports, |port| {
-            server::find(&project.api, text(&port["device_id"]))
+            server::find(&project.api, &port.details.device_id)
         });
         for (port, server) in ports.into_iter().zip(servers) {
             match server? {
                 Some(server) if self.owner.owns(&server) => self.servers.push(server),
                 None if labels::read(&port, labels::ID).is_empty() => {
-                    self.found.push((Kind::Port, port))
+                    self.found.push((Kind::Port, port.without_details()))
                 }
                 _ => {}
             }
@@ -211,7 +250,7 @@ impl Inventory {
         Ok(())
     }
 
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
         let found = self.found.iter();
         found
             .filter(move |entry| entry.0 == kind)
@@ -219,32 +258,33 @@ impl Inventory {
     }
 
     /// Finds a resource by its label, since anybody may rename a resource.
-    pub fn get(&self, kind: Kind, purpose: &str) -> Option<&Value> {
+    pub fn get(&self, kind: Kind, purpose: &str) -> Option<&Resource> {
         self.all(kind)
             .find(|resource| labels::read(resource, labels::KIND) == purpose)
     }
 
     /// The boot volume that Nova has left behind for this server.
-    pub fn left_volume(&self, server: &Server) -> Option<&Value> {
+    pub fn left_volume(&self, server: &Server) -> Option<&Resource<Volume>> {
         let id = boot_volume::abandoned_by(server)?;
-        self.unclaimed_volumes
-            .iter()
-            .find(|volume| api::id(volume) == id)
+        self.unclaimed_volumes.iter().find(|volume| volume.id == id)
     }
 
     /// Empty until the resource is created.
     pub fn id(&self, kind: Kind, purpose: &str) -> &str {
-        self.get(kind, purpose).map_or("", api::id)
+        self.get(kind, purpose).map_or("", |resource| &resource.id)
     }
 
-    pub fn of_all_hosts(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+    pub fn of_all_hosts(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
         self.all(kind)
             .filter(|resource| labels::read(resource, labels::KIND) == "host")
     }
 
-    pub fn of_host(&self, kind: Kind, name: &str) -> Option<&Value> {
-        self.of_all_hosts(kind)
-            .find(|resource| labels::read(resource, labels::HOST) == name)
+    pub fn port(&self, host: &str) -> Option<&Resource<Port>> {
+        labels::find(&self.ports, labels::HOST, host)
+    }
+
+    pub fn volume(&self, purpose: &str) -> Option<&Resource<Volume>> {
+        labels::find(&self.volumes, labels::KIND, purpose)
     }
 
     pub fn host_servers(&self) -> impl Iterator<Item = &Server> {
@@ -264,7 +304,7 @@ impl Inventory {
 
     /// The host's floating IP, if that is attached to a port.
     pub fn floating_ip(&self, host: &str) -> Option<&str> {
-        let found = self.of_host(Kind::FloatingIp, host);
-        found.filter(|ip| ip["port_id"].is_string())?["floating_ip_address"].as_str()
+        let found = &labels::find(&self.floating_ips, labels::HOST, host)?.details;
+        (found.port_id.is_some()).then_some(&found.floating_ip_address)
     }
 }

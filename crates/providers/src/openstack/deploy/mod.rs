@@ -35,7 +35,7 @@ use super::server::Server;
 use super::{Guests, Rehearsal, Settings, image};
 use crate::cloud::operator::Operator;
 use crate::cloud::steps::changes;
-use crate::cloud::{Backend, HostVm, disks, retry, text};
+use crate::cloud::{Backend, HostVm, disks, retry};
 use crate::{CloudSettings, FleetDetails, FleetPlan, ImageFile, MachinePlan, Places};
 
 const METADATA: (Ipv4Addr, u16) = (Ipv4Addr::new(169, 254, 169, 254), 80);
@@ -99,7 +99,7 @@ impl Project {
             host::parallel::both(|| Inventory::read(self), || Catalog::read(&self.api, cloud));
         let (inventory, guests) = (inventory?, self.guests());
         Ok(PlanInputs {
-            os: disks::os(cluster, inventory.get(Kind::Volume, "state"))?,
+            os: disks::os(cluster, inventory.volume("state"))?,
             is_rehearsal: guests.is_some(),
             metadata: guests.map_or(METADATA, |guests| guests.metadata),
             catalog: catalog?,
@@ -243,11 +243,7 @@ impl Backend for Project {
         let Ok(inventory) = Inventory::of_hosts(self, &[Kind::Volume]) else {
             return Some("volumes".into());
         };
-        let names = Vec::from_iter(
-            inventory
-                .all(Kind::Volume)
-                .map(|volume| text(&volume["name"])),
-        );
+        let names = Vec::from_iter(inventory.volumes.iter().map(|volume| &*volume.name));
         (!names.is_empty()).then(|| format!("volumes/{{{}}}", names.join(",")).into())
     }
 }

@@ -8,8 +8,8 @@ use spec::features::openstack::Network;
 use super::PlanInputs;
 use super::inventory::{Inventory, Kind};
 use super::steps::{Operation, Stage, Step};
-use crate::cloud::{items, text};
-use crate::openstack::api::{self, Method, Service};
+
+use crate::openstack::api::{Method, Resource, SecurityRule, Service, Subnet};
 use crate::openstack::labels;
 
 /// The purpose of the cluster's own network, subnet and router.
@@ -39,12 +39,10 @@ pub fn id<'s>(inputs: &'s PlanInputs<'_>) -> &'s str {
 
 pub fn steps(inputs: &PlanInputs<'_>) -> Result<Vec<Step>> {
     let (cloud, inventory) = (inputs.cloud, &inputs.inventory);
-    let is_same = |subnet: &Value| matches!(&cloud.network, Network::Own { range, .. } if subnet["cidr"] == **range);
+    let is_same = |subnet: &Resource<Subnet>| matches!(&cloud.network, Network::Own { range, .. } if subnet.details.cidr == *range);
     ensure!(
-        inventory
-            .all(Kind::Port)
-            .all(|port| port["network_id"] == id(inputs))
-            && inventory.all(Kind::Subnet).all(is_same),
+        (inventory.ports.iter()).all(|port| port.details.network_id == id(inputs))
+            && inventory.subnets.iter().all(is_same),
         "a cluster that is up can't change its network or its range. Set it back, or run `slurmyard down` \
          first, which keeps the data"
     );
@@ -101,13 +99,11 @@ fn own_network(inputs: &PlanInputs<'_>, range: &str, nameservers: &[String]) -> 
         make(Stage::Subnet, Kind::Subnet, subnet).map(|step| step.detail(range)),
     ];
     let mut steps = Vec::from_iter(made.into_iter().flatten());
-    let Some((subnet, router)) = inventory
-        .get(Kind::Subnet, OWN)
-        .zip(inventory.get(Kind::Router, OWN))
-    else {
+    let subnet = labels::find(&inventory.subnets, labels::KIND, OWN);
+    let Some((subnet, router)) = subnet.zip(inventory.get(Kind::Router, OWN)) else {
         return steps;
     };
-    if subnet["dns_nameservers"] != json!(nameservers) && !nameservers.is_empty() {
+    if subnet.details.dns_nameservers != nameservers && !nameservers.is_empty() {
         let step = Step::update(
             Stage::Subnet,
             Kind::Subnet,
@@ -116,11 +112,11 @@ fn own_network(inputs: &PlanInputs<'_>, range: &str, nameservers: &[String]) -> 
         );
         steps.push(step.detail("its DNS servers"));
     }
-    if !is_routed(inventory, router, subnet) {
+    if !is_routed(inventory, &router.id, &subnet.id) {
         let call = (
             Method::PUT,
             "/add_router_interface",
-            json!({"subnet_id": subnet["id"]}),
+            json!({"subnet_id": subnet.id}),
         );
         steps.push(
             Step::on(Stage::Ports, Kind::Router, router, "connect", call)
@@ -130,13 +126,12 @@ fn own_network(inputs: &PlanInputs<'_>, range: &str, nameservers: &[String]) -> 
     steps
 }
 
-pub fn is_routed(inventory: &Inventory, router: &Value, subnet: &Value) -> bool {
-    let ports = inventory
-        .other_ports
-        .iter()
-        .filter(|port| port["device_id"] == router["id"]);
-    let mut addresses = ports.flat_map(|port| items(&port["fixed_ips"]));
-    addresses.any(|address| address["subnet_id"] == subnet["id"])
+/// Whether the router has a port in the subnet. Both are ids.
+pub fn is_routed(inventory: &Inventory, router: &str, subnet: &str) -> bool {
+    let ports = inventory.other_ports.iter().map(|port| &port.details);
+    let ports = ports.filter(|port| port.device_id == router);
+    let mut addresses = ports.flat_map(|port| &port.fixed_ips);
+    addresses.any(|address| address.subnet_id == subnet)
 }
 
 /// Rules that others have added are left.
@@ -145,7 +140,7 @@ fn group(inputs: &PlanInputs<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
         inputs.named(purpose),
         inputs.description(&[(labels::KIND, purpose)]),
     );
-    let Some(group) = inputs.inventory.get(Kind::Group, purpose) else {
+    let Some(group) = labels::find(&inputs.inventory.groups, labels::KIND, purpose) else {
         let step = Step::make(
             Stage::Prerequisites,
             Kind::Group,
@@ -155,8 +150,8 @@ fn group(inputs: &PlanInputs<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
         // It comes with two that let all out.
         return vec![step.needs("security_group_rule", wanted.len() as i64 + 2)];
     };
-    let found = items(&group["security_group_rules"]).iter();
-    let found = Vec::from_iter(found.filter_map(|entry| Some((Rule::of(entry)?, entry))));
+    let found = group.details.security_group_rules.iter();
+    let found = Vec::from_iter(found.filter_map(|entry| Some((Rule::of(&entry.details)?, entry))));
     let step = |action, verb, rule: &Rule, call| {
         let operation = Operation::call(verb, Service::Network, call);
         Step::new(
@@ -170,7 +165,7 @@ fn group(inputs: &PlanInputs<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
         .iter()
         .filter(|rule| found.iter().all(|entry| entry.0 != **rule));
     let added = missing.map(|rule| {
-        let body = json!({"security_group_rule": rule.fields(api::id(group), &description)});
+        let body = json!({"security_group_rule": rule.fields(&group.id, &description)});
         step(
             Action::Add,
             "make",
@@ -183,7 +178,7 @@ fn group(inputs: &PlanInputs<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
         .iter()
         .filter(|(rule, entry)| inputs.inventory.owner.owns(entry) && !wanted.contains(rule));
     let removed = spare.map(|(rule, entry)| {
-        let path = format!("security-group-rules/{}", api::id(entry));
+        let path = format!("security-group-rules/{}", entry.id);
         step(
             Action::Remove,
             "delete",
@@ -196,20 +191,15 @@ fn group(inputs: &PlanInputs<'_>, purpose: &str, wanted: &[Rule]) -> Vec<Step> {
 
 impl Rule {
     /// `None` if it is of a sort that is never made here.
-    fn of(found: &Value) -> Option<Self> {
-        let port = found["port_range_min"].as_u64();
-        let is_plain = found["direction"] == "ingress"
-            && found["ethertype"] == "IPv4"
-            && found["port_range_max"].as_u64() == port
-            && text(&found["protocol"]) == port.map_or("", |_| "tcp");
-        let from = match found["remote_group_id"].as_str() {
-            Some(group) => Source::Group(group.into()),
-            None => Source::Range(
-                found["remote_ip_prefix"]
-                    .as_str()
-                    .unwrap_or("0.0.0.0/0")
-                    .into(),
-            ),
+    fn of(found: &SecurityRule) -> Option<Self> {
+        let port = found.port_range_min;
+        let is_plain = found.direction == "ingress"
+            && found.ethertype == "IPv4"
+            && found.port_range_max == port
+            && found.protocol == port.map_or("", |_| "tcp");
+        let from = match (&found.remote_group_id, &found.remote_ip_prefix) {
+            (Some(group), _) => Source::Group(group.clone()),
+            (None, range) => Source::Range(range.as_deref().unwrap_or("0.0.0.0/0").into()),
         };
         is_plain.then_some(Self { from, port })
     }

@@ -6,10 +6,10 @@ use spec::features::openstack::{Network, Server};
 use spec::{Cluster, Nodeset};
 
 use super::catalog::Catalog;
-use super::inventory::{Inventory, Kind};
+use super::inventory::Inventory;
 use super::{METADATA, PlanInputs, cloud_of, layout};
 use crate::MachinePlan;
-use crate::cloud::{facts, items};
+use crate::cloud::facts;
 use crate::openstack::Guests;
 
 pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
@@ -56,10 +56,9 @@ pub fn plan(inputs: &PlanInputs<'_>, guests: Option<&Guests>) -> Result<MachineP
     };
     let range = networks.first().map(String::as_str);
     for (name, index) in cloud.hosts.keys().zip(0..) {
-        let port = inputs.inventory.of_host(Kind::Port, name).into_iter();
-        let mut found = port.flat_map(|port| items(&port["fixed_ips"]));
-        let found = found.find_map(|ip| ip["ip_address"].as_str()?.parse().ok());
-
+        let port = inputs.inventory.port(name).into_iter();
+        let mut found = port.flat_map(|port| &port.details.fixed_ips);
+        let found = found.find_map(|fixed| fixed.ip_address.parse().ok());
         let address = found.unwrap_or(facts::placeholder_address(range, index));
         plan.platform
             .addresses

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use serde::Deserialize;
 
-use crate::openstack::api::{Api, Service};
+use crate::openstack::api::{self, Api, Reply, Service};
 
-/// Each quota's word here, the service's own, and its words for the limit and the use.
+/// Each quota's name in a step, its name in the service, and the service's names for its limit and its use.
 const NOVA: [[&str; 4]; 3] = [
     [
         "server",
@@ -27,6 +28,19 @@ const CINDER: [[&str; 4]; 2] = [
     ],
 ];
 
+/// Nova's or Cinder's limits and usage.
+#[derive(Deserialize)]
+struct Limits {
+    absolute: BTreeMap<String, i64>,
+}
+
+/// One of Neutron's quotas.
+#[derive(Deserialize)]
+struct Quota {
+    limit: i64,
+    used: i64,
+}
+
 /// A line for each quota that is too small. One that can't be read is left for the cloud to enforce.
 pub fn shortfalls(
     api: &Api,
@@ -42,23 +56,24 @@ pub fn shortfalls(
         return Ok(Vec::new());
     }
     let details = format!("quotas/{}/details", api.identity()?.project);
-    let calls = [
-        (Service::Compute, "limits"),
-        (Service::Volume, "limits"),
-        (Service::Network, &*details),
-    ];
-    let replies = host::parallel::map(calls, |(service, path)| {
-        api.get(service, path, &[]).unwrap_or_default()
-    });
+    let limits =
+        |service| -> Reply<Limits> { api::member(&mut api.get(service, "limits", &[])?, "limits") };
+    let quotas = || -> Reply<BTreeMap<String, Quota>> {
+        api::member(&mut api.get(Service::Network, &details, &[])?, "quota")
+    };
+    let (limits, neutron) = host::parallel::both(
+        || host::parallel::map([Service::Compute, Service::Volume], limits),
+        quotas,
+    );
     let shortfall = |(quota, needed): (&str, i64)| {
         let in_limits = |table: &[[&'static str; 4]], place: usize| {
             let [_, name, limit, used] = *table.iter().find(|row| row[0] == quota)?;
-            let limits = &replies.get(place)?["limits"]["absolute"];
-            Some((name, limits[limit].as_i64()?, limits[used].as_i64()?))
+            let amounts = &limits.get(place)?.as_ref().ok()?.absolute;
+            Some((name, *amounts.get(limit)?, *amounts.get(used)?))
         };
         let in_neutron = || {
-            let amounts = &replies.get(2)?["quota"][quota];
-            Some((quota, amounts["limit"].as_i64()?, amounts["used"].as_i64()?))
+            let amounts = neutron.as_ref().ok()?.get(quota)?;
+            Some((quota, amounts.limit, amounts.used))
         };
         let (name, limit, used) = in_limits(&NOVA, 0)
             .or_else(|| in_limits(&CINDER, 1))

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::Project;
 use super::inventory::{Inventory, Kind};
 use crate::cloud::steps::{self, Outcome, Work};
-use crate::cloud::text;
-use crate::openstack::api::{self, Method, Reason, Service};
+
+use crate::openstack::api::{self, Method, Reason, Resource, Service};
 use crate::openstack::labels;
 use crate::openstack::server::Server;
 
@@ -47,17 +47,17 @@ pub trait Target {
     fn state(&self) -> &str;
 }
 
-impl Target for Value {
+impl<D> Target for Resource<D> {
     fn id(&self) -> &str {
-        api::id(self)
+        &self.id
     }
 
     fn name(&self) -> &str {
-        text(self.get("floating_ip_address").unwrap_or(&self["name"]))
+        &self.name
     }
 
     fn state(&self) -> &str {
-        text(&self["status"])
+        &self.status
     }
 }
 

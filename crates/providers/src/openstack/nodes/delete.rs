@@ -4,7 +4,7 @@ use fleet::Machine;
 use serde_json::Value;
 
 use super::{NodeProgress, Nodes, Task, called, machine_id};
-use crate::openstack::api::{self, Method, Reply, Service};
+use crate::openstack::api::{self, Method, Reply, Resource, Service, Volume};
 use crate::openstack::boot_volume;
 use crate::openstack::server::Server;
 
@@ -33,12 +33,13 @@ pub fn step(nodes: &Nodes, task: &mut Task, machines: &[Machine]) -> Reply<()> {
     })
 }
 
-fn left_volume(nodes: &Nodes, server: &Server) -> Reply<Option<Value>> {
+fn left_volume(nodes: &Nodes, server: &Server) -> Reply<Option<Resource<Volume>>> {
     let Some(id) = boot_volume::abandoned_by(server) else {
         return Ok(None);
     };
-    let found = nodes.api.find(Service::Volume, &format!("volumes/{id}"))?;
-    let found = found.and_then(|mut body| body.get_mut("volume").map(Value::take));
+    let found = nodes
+        .api
+        .find(Service::Volume, &format!("volumes/{id}"), "volume")?;
     Ok(found.filter(boot_volume::is_unclaimed))
 }
 
@@ -46,7 +47,7 @@ pub fn begin(nodes: &Nodes, server: &Server) -> Reply<NodeProgress> {
     let (service, (method, path, body)) = match (left_volume(nodes, server)?, server.removal()) {
         (Some(volume), _) if boot_volume::is_changing(&volume) => return Ok(NodeProgress::Waits),
         (Some(volume), _) => {
-            let path = format!("volumes/{}", api::id(&volume));
+            let path = format!("volumes/{}", volume.id);
             (Service::Volume, (Method::DELETE, path, Value::Null))
         }
         (None, Some(call)) => (Service::Compute, call),

@@ -16,7 +16,7 @@ use fleet::{
     Cause, Choice, Cloud, Failure, Intent, Machine, MachineState, Outcome, Progress, Work,
 };
 
-use super::api::{self, Api, ApiError, Reason, Reply};
+use super::api::{Api, ApiError, Reason, Reply};
 use super::image;
 use super::labels::{self, Labels};
 use super::server::{self, Server};
@@ -87,7 +87,7 @@ impl Nodes {
             Err(error) if !error.is_transient() => Err(error.text),
             image => image?,
         };
-        Ok(image.map(|image| (recipe, api::id(&image).into())))
+        Ok(image.map(|image| (recipe, image.id)))
     }
 
     fn labels(&self, pool: &str, recipe: &Recipe, more: &[(&str, &str)]) -> Labels {
