@@ -9,23 +9,12 @@ use host::{Console, Lock};
 use spec::Cluster;
 
 use crate::cloud::{Backend, Reconciler};
+use crate::ssh::Ssh;
 use crate::{Fault, FleetPlan, ImageFile, MachineInfo, MachinePlan, Provider};
 
-struct Hybrid<B> {
-    site: Box<dyn Provider>,
-    cloud: Reconciler<B>,
-}
-
-/// The provider for a cloud, added to a site if there is one.
-pub fn provider(
-    site: Option<Box<dyn Provider>>,
-    backend: impl Backend + 'static,
-) -> Box<dyn Provider> {
-    let cloud = Reconciler(backend);
-    match site {
-        Some(site) => Box::new(Hybrid { site, cloud }),
-        None => Box::new(cloud),
-    }
+pub struct Hybrid<B> {
+    pub site: Ssh,
+    pub cloud: Reconciler<B>,
 }
 
 /// Adds what the cloud knows of its nodes and its network to the site's plan.

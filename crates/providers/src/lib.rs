@@ -129,16 +129,30 @@ pub struct MachineInfo {
 
 /// What a first `up` would find or make, as far as the file tells. Needs no privileges and no network.
 pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
-    match cluster.provider {
-        spec::Provider::Sandbox { .. } => sandbox::preview(cluster),
-        spec::Provider::Ssh(_) if cluster.gce.is_none() => ssh::preview(cluster),
-        spec::Provider::Ssh(_) => Ok(hybrid::merge(
-            ssh::preview(cluster)?,
-            gce::preview(cluster)?,
-        )),
-        spec::Provider::Gce(_) => gce::preview(cluster),
-        spec::Provider::OpenStack(_) => openstack::preview(cluster),
+    let cloud = match (&cluster.gce, &cluster.openstack) {
+        (Some(_), _) => Some(gce::preview(cluster)?),
+        (_, Some(_)) => Some(openstack::preview(cluster)?),
+        (None, None) => None,
+    };
+    match (&cluster.provider, cloud) {
+        (spec::Provider::Ssh(_), Some(cloud)) => Ok(hybrid::merge(ssh::preview(cluster)?, cloud)),
+        (spec::Provider::Ssh(_), None) => ssh::preview(cluster),
+        (_, Some(cloud)) => Ok(cloud),
+        (_, None) => sandbox::preview(cluster),
     }
+}
+
+/// The provider of a cluster that is on this cloud, or whose site bursts into this cloud.
+fn on_cloud(
+    cluster: &Cluster,
+    backend: impl cloud::Backend + 'static,
+) -> Result<Box<dyn Provider>> {
+    let cloud = cloud::Reconciler(backend);
+    let spec::Provider::Ssh(access) = &cluster.provider else {
+        return Ok(Box::new(cloud));
+    };
+    let site = ssh::Ssh::new(cluster, access, cloud.0.operator().places.binary.clone())?;
+    Ok(Box::new(hybrid::Hybrid { site, cloud }))
 }
 
 pub struct MachinePlan {

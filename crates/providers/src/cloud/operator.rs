@@ -15,7 +15,7 @@ use crate::Places;
 /// The operator's files for one cloud, and their open logins to one cluster's hosts.
 pub struct Operator<V> {
     pub(super) cluster: String,
-    pub(super) places: Places,
+    pub places: Places,
     pub(super) logins: Mutex<HashMap<String, Arc<Login<V>>>>,
     folder_name: &'static str,
 }

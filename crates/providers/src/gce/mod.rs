@@ -14,8 +14,9 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use spec::Cluster;
 
-use crate::{Bootstrap, MachinePlan, Places, Provider, hybrid};
+use crate::{Bootstrap, Places, Provider};
 
+pub(crate) use deploy::preview;
 /// Where a controller has the credentials that the file supplies, as the secret `gce.credentials`.
 pub use proto::paths::CLOUD_CREDENTIALS;
 pub use settings::Settings;
@@ -40,20 +41,15 @@ pub fn host_vm_name(cluster: &str, host: &str) -> String {
     format!("{cluster}-{host}")
 }
 
-pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
-    deploy::preview(cluster)
-}
-
-/// `site` has the hosts and the other nodes of a cluster that only bursts into the cloud.
 pub fn provider(
     cluster: &Cluster,
     places: Places,
     bootstrap: &Bootstrap,
-    site: Option<Box<dyn Provider>>,
+
     rehearsal: Option<Rehearsal>,
 ) -> Result<Box<dyn Provider>> {
     let google = deploy::Google::new(cluster, places, bootstrap, rehearsal)?;
-    Ok(hybrid::provider(site, google))
+    crate::on_cloud(cluster, google)
 }
 
 pub fn open(settings: &Settings) -> Result<Box<dyn fleet::Cloud>> {

@@ -17,9 +17,10 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use spec::Cluster;
 
-use crate::{MachinePlan, Places, Provider, hybrid};
+use crate::{Places, Provider};
 
 pub use api::{Api, ApiError, Identity, Profile, Reason, Service};
+pub(crate) use deploy::preview;
 pub use settings::{ANY_ZONE, Settings};
 
 /// A local copy of the cloud. None of the operator's own credentials are read.
@@ -42,17 +43,13 @@ pub struct Guests {
     pub shares_dir: String,
 }
 
-pub fn preview(cluster: &Cluster) -> Result<MachinePlan> {
-    deploy::preview(cluster)
-}
-
 pub fn provider(
     cluster: &Cluster,
     places: Places,
     rehearsal: Option<Rehearsal>,
 ) -> Result<Box<dyn Provider>> {
     let project = deploy::Project::new(cluster, places, rehearsal)?;
-    Ok(hybrid::provider(None, project))
+    crate::on_cloud(cluster, project)
 }
 
 pub fn open(settings: &Settings) -> Box<dyn fleet::Cloud> {

@@ -25,6 +25,9 @@ pub struct Settings {
     /// The network's id. `security_group` is an id too.
     pub(super) network: String,
     pub(super) security_group: String,
+    /// The hosts are a site's, so the project may have no server at all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_burst: bool,
     pub(super) script: String,
     pub(super) pools: BTreeMap<String, Recipe>,
 }

@@ -55,6 +55,8 @@ pub enum Fault {
     RateLimit {
         per_minute: u32,
     },
+    /// Nothing passes between the site and the servers. The APIs are still reached.
+    CutLink,
     /// Every token that has been issued is refused from now on.
     ExpireTokens,
     /// Deletes an image, as the image's owner might.
@@ -71,6 +73,8 @@ pub struct Active {
     pub image_copy_ms: Option<u64>,
     pub quotas: BTreeMap<String, u64>,
     pub deletes_fail_until: u64,
+    #[serde(default)]
+    pub link_is_cut: bool,
     stockouts: Vec<Stockout>,
     calls: Vec<Calls>,
     per_minute: Option<u32>,
@@ -119,6 +123,11 @@ impl OpenStack {
                 let id = self.server_named(&name)?.id.clone();
                 self.begin(&id, Task::Deleting, "delete", false);
             }
+            Fault::Reset(name) if let Some(machine) = self.site.get_mut(&name) => machine.reset(),
+            Fault::Hang(name) if let Some(machine) = self.site.get_mut(&name) => {
+                machine.is_hung = true
+            }
+            Fault::CutLink => self.faults.link_is_cut = true,
             Fault::Stop(name) => self.running(&name)?.halt(),
             Fault::Reset(name) => self.running(&name)?.power_on(),
             Fault::Hang(name) => self.running(&name)?.is_hung = true,
@@ -189,6 +198,9 @@ impl OpenStack {
             }
             Fault::Clear => {
                 self.faults = Active::default();
+                self.site
+                    .values_mut()
+                    .for_each(|machine| machine.is_hung = false);
                 for server in self.servers.values_mut() {
                     (server.is_hung, server.is_locked) = (false, false);
                 }

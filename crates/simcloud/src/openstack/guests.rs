@@ -8,9 +8,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::OpenStack;
 use super::keystone::PROJECT_ID;
 use super::nova::{Server, Task};
+use super::{OpenStack, site};
 use crate::http::{Request, Response, split_target};
 use crate::json::Json;
 use crate::machines::cloud_init::{self, Seed};
@@ -112,13 +112,14 @@ impl Hypervisor for OpenStack {
             .servers
             .values()
             .filter(|server| self.port_of(server).is_some());
-        placed.map(Server::guest)
+        placed.map(Server::guest).chain(self.site_guests())
     }
 
     fn guest_at(&self, internal: Ipv4Addr) -> Option<Guest> {
         let mut all = self.servers.values();
         all.find(|server| self.port_of(server).and_then(address) == Some(internal))
             .map(Server::guest)
+            .or_else(|| self.site_guest_at(internal))
     }
 
     /// Only here are security groups enforced, and only by port. A guest must log in like any other caller.
@@ -127,6 +128,9 @@ impl Hypervisor for OpenStack {
     }
 
     fn shape(&self, guest: &Guest) -> Option<Shape> {
+        if guest.is_on_site {
+            return self.site_shape(guest);
+        }
         let server = self.server_of(guest)?;
         let port = self.port_of(server)?;
         let subnet = self.document("subnets", &port["fixed_ips"][0]["subnet_id"]);
@@ -162,10 +166,13 @@ impl Hypervisor for OpenStack {
     }
 
     fn is_linked_to_site(&self) -> bool {
-        true
+        !self.faults.link_is_cut
     }
 
     fn power(&mut self, guest: &Guest) -> Option<Power> {
+        if guest.is_on_site {
+            return Some(self.site.get(guest.name())?.power());
+        }
         let server = self.server_mut(guest)?;
         let power = match server.task {
             _ if !server.is_on => Power::Off,
@@ -203,13 +210,15 @@ impl Hypervisor for OpenStack {
         }
     }
 
-    /// Many clouds have no names for their servers.
-    fn resolve(&self, _: Ipv4Addr, _: &str) -> Option<Ipv4Addr> {
-        None
+    /// Many clouds have no names for their servers, so only a site has any.
+    fn resolve(&self, asker: Ipv4Addr, name: &str) -> Option<Ipv4Addr> {
+        self.site_guest_at(asker)?;
+        self.reach_site(name.strip_suffix(site::DOMAIN)?.strip_suffix('.')?)
     }
 
-    fn resolve_back(&self, _: Ipv4Addr, _: Ipv4Addr) -> Option<String> {
-        None
+    fn resolve_back(&self, asker: Ipv4Addr, wanted: Ipv4Addr) -> Option<String> {
+        self.site_guest_at(asker)?;
+        Some(self.site_shape(&self.site_guest_at(wanted)?)?.full_name)
     }
 
     fn install_guest_files(

@@ -17,6 +17,7 @@ mod nova;
 mod quotas;
 mod schema;
 mod settings;
+mod site;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +51,9 @@ pub struct OpenStack {
     agenda: BTreeSet<(u64, String)>,
     /// By subnet, the last address that was given out.
     last_leases: BTreeMap<String, u64>,
+    /// By name, the machines of a site that bursts into this cloud.
+    #[serde(default)]
+    site: BTreeMap<String, site::Machine>,
     faults: faults::Active,
 }
 
@@ -75,7 +79,7 @@ impl Model for OpenStack {
         if settings != self.settings || self.documents.is_empty() {
             self.configure(settings);
         }
-        BTreeMap::new()
+        self.site_addresses()
     }
 
     fn advance(&mut self, now: u64) {
@@ -95,7 +99,7 @@ impl Model for OpenStack {
     }
 
     fn locate(&self, host: &str, port: u16) -> Option<Ipv4Addr> {
-        self.reach(host, port)
+        self.reach_site(host).or_else(|| self.reach(host, port))
     }
 
     fn vm_count(&self) -> usize {

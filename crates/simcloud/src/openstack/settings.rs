@@ -31,6 +31,9 @@ pub struct Settings {
     pub soft_deletes: bool,
     /// The link to a list's next page names a host that no client can reach.
     pub hides_links: bool,
+    /// The names of the machines of a site that bursts into this cloud. An earlier build's cloud refuses this key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub site: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -110,6 +113,7 @@ impl Default for Settings {
             microversion: 93,
             soft_deletes: false,
             hides_links: false,
+            site: Vec::new(),
         }
     }
 }
@@ -149,5 +153,9 @@ impl OpenStack {
             );
         }
         self.mark_seeded_since(since);
+        settings
+            .site
+            .iter()
+            .for_each(|name| self.add_site_machine(name));
     }
 }

@@ -119,7 +119,7 @@ impl<C: Hypervisor> RehearsalEnv<C> {
     }
 
     /// The API's endpoint as seen from the cloud's machines.
-    fn endpoint_inside(&self) -> String {
+    pub(super) fn endpoint_inside(&self) -> String {
         format!("http://{GATEWAY}:{API_PORT}")
     }
 

@@ -1,16 +1,14 @@
 //! Prepares a simulated Compute Engine project, and any site machines, for a cluster's rehearsal.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
-use host::{Console, disk};
-use providers::ssh::Ssh;
+use host::Console;
 use providers::{Bootstrap, Fault, Places, Provider};
 use spec::features::gce::{CREDENTIALS, Gce, Network};
-use spec::{Cluster, Role, SshAccess};
+use spec::{Cluster, Role};
 
-use super::{Hosts, RehearsalEnv, Rehearsed, Setup, build_images, no_cloud, open_env};
+use super::{Hosts, RehearsalEnv, Rehearsed, Setup, no_cloud, open_env, site};
 use crate::gce::{self, Compute, Existing, Settings};
 
 /// What an existing subnetwork is taken to have.
@@ -36,12 +34,9 @@ impl Rehearsed for Compute {
         if settings.site.is_empty() {
             env.configure(&settings)?;
             cluster.provider = spec::Provider::Gce(cloud.ssh);
-            return Ok(env);
+        } else {
+            site::start(&env, &settings, cluster, setup, console)?;
         }
-        // A site's machines are there before any `up`.
-        build_images(&env, cluster, &setup.bootstrap, console)?;
-        let addresses = env.configure(&settings)?;
-        move_site(cluster, &addresses, &env)?;
         Ok(env)
     }
 
@@ -51,14 +46,8 @@ impl Rehearsed for Compute {
         places: Places,
         bootstrap: &Bootstrap,
     ) -> Result<Box<dyn Provider>> {
-        let site: Option<Box<dyn Provider>> = match &cluster.provider {
-            spec::Provider::Ssh(access) => {
-                Some(Box::new(Ssh::new(cluster, access, places.binary.clone())?))
-            }
-            _ => None,
-        };
         let cloud = env.for_gce(&std::env::current_exe()?);
-        providers::gce::provider(cluster, places, bootstrap, site, Some(cloud))
+        providers::gce::provider(cluster, places, bootstrap, Some(cloud))
     }
 
     fn fault(fault: Fault, hosts: &Hosts) -> Result<gce::Fault> {
@@ -105,13 +94,7 @@ fn settings(cluster: &Cluster, cloud: &Gce) -> Settings {
         ]
     };
     settings.key_holders = cluster.hosts_with(Role::Control).flat_map(names).collect();
-    if matches!(cluster.provider, spec::Provider::Ssh(_)) {
-        settings.site = cluster
-            .machines()
-            .filter(spec::Machine::is_pushed)
-            .map(|machine| machine.name.into())
-            .collect();
-    }
+    settings.site = site::machines(cluster);
     if let Network::Existing {
         network,
         subnetwork,
@@ -149,45 +132,4 @@ fn settings(cluster: &Cluster, cloud: &Gce) -> Settings {
         });
     }
     settings
-}
-
-/// Replaces the site's machines with the rehearsal's.
-fn move_site(
-    cluster: &mut Cluster,
-    addresses: &BTreeMap<String, Ipv4Addr>,
-    env: &RehearsalEnv,
-) -> Result<()> {
-    let address = |name: &String| addresses.get(name).map(Ipv4Addr::to_string);
-    for host in &mut cluster.hosts {
-        (host.address, host.internal_address) = (address(&host.name), None);
-    }
-    for set in cluster.nodesets.iter_mut().filter(|set| !set.is_on_cloud) {
-        set.addresses = set.nodes.iter().filter_map(address).collect();
-        set.internal_addresses.clear();
-    }
-    let (proxy, keys) = (
-        env.proxy_command(&std::env::current_exe()?),
-        env.sandbox().keys(),
-    );
-    let key = |name| {
-        format!(
-            "\"{}\"",
-            keys.join(name).display().to_string().replace('%', "%%")
-        )
-    };
-    let text = format!(
-        "ProxyCommand {proxy}\nHostKeyAlias sandbox\nUserKnownHostsFile {}\nIdentityFile {}\n\
-         IdentitiesOnly yes\nIdentityAgent none\nUpdateHostKeys no\n",
-        key("known_hosts"),
-        key("operator"),
-    );
-    let config = keys.join("site.conf");
-    if disk::read(&config)?.as_deref() != Some(text.as_bytes()) {
-        disk::write(&config, text.as_bytes(), 0o600, None)?;
-    }
-    cluster.provider = spec::Provider::Ssh(SshAccess {
-        user: Some("root".into()),
-        config: Some(config),
-    });
-    env.await_site(addresses)
 }

@@ -3,6 +3,7 @@
 mod environment;
 mod gce;
 mod openstack;
+mod site;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -118,11 +119,10 @@ pub fn open(
     setup: Setup,
     console: &dyn Console,
 ) -> Result<Box<dyn Provider>> {
-    use spec::Provider::{Gce, OpenStack as OnOpenStack, Sandbox, Ssh};
-    match cluster.provider {
-        OnOpenStack(_) => open_on::<OpenStack>(cluster, setup, console),
-        // A site bursts only into GCE, whose rehearsal refuses a cluster with no cloud.
-        Gce(_) | Ssh(_) | Sandbox { .. } => open_on::<Compute>(cluster, setup, console),
+    match cluster.openstack {
+        Some(_) => open_on::<OpenStack>(cluster, setup, console),
+        // This also refuses a cluster that has no cloud.
+        None => open_on::<Compute>(cluster, setup, console),
     }
 }
 

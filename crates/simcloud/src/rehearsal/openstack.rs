@@ -1,12 +1,12 @@
 //! Prepares a simulated OpenStack project for a cluster's rehearsal.
 
 use anyhow::{Result, bail};
-use host::{BadRequest, Console};
+use host::{BadRequest, Console, disk};
 use providers::{Bootstrap, Fault, Places, Provider};
-use spec::Cluster;
 use spec::features::openstack::{self as file, CREDENTIALS, Network};
+use spec::{Cluster, Secret, SecretForm, SecretSource};
 
-use super::{Hosts, RehearsalEnv, Rehearsed, Setup, no_cloud, open_env};
+use super::{Hosts, RehearsalEnv, Rehearsed, Setup, no_cloud, open_env, site};
 use crate::openstack::{self, Flavor, OpenStack, Settings};
 
 impl Rehearsed for OpenStack {
@@ -19,12 +19,28 @@ impl Rehearsed for OpenStack {
         console: &dyn Console,
     ) -> Result<RehearsalEnv<Self>> {
         let cloud = cluster.openstack.as_mut().ok_or_else(no_cloud)?;
-        (cloud.cloud, cloud.has_credentials, cloud.ssh.config) = (None, false, None);
+        let is_site = cloud.hosts.is_empty();
+        (cloud.cloud, cloud.has_credentials, cloud.ssh.config) = (None, is_site, None);
         let cloud = cloud.clone();
         cluster.secrets.retain(|secret| secret.key != CREDENTIALS);
         let env: RehearsalEnv<Self> = open_env(cluster, setup, console)?;
-        env.configure(&settings(cluster, &cloud))?;
-        cluster.provider = spec::Provider::OpenStack(cloud.ssh);
+        let settings = settings(cluster, &cloud);
+        if !is_site {
+            env.configure(&settings)?;
+            cluster.provider = spec::Provider::OpenStack(cloud.ssh);
+            return Ok(env);
+        }
+        // A site's controller gets the credential that the file supplies, so the simulated cloud's takes its place.
+        let (folder, name) = (env.sandbox().data(), "controller-clouds.yaml");
+        let clouds = openstack::clouds_yaml(&env.endpoint_inside());
+        disk::write(&folder.join(name), clouds.as_bytes(), 0o600, None)?;
+        cluster.secrets.push(Secret {
+            key: CREDENTIALS.into(),
+            source: SecretSource::File(name.into()),
+            form: SecretForm::Bytes,
+            folder,
+        });
+        site::start(&env, &settings, cluster, setup, console)?;
         Ok(env)
     }
 
@@ -67,6 +83,7 @@ fn settings(cluster: &Cluster, cloud: &file::OpenStack) -> Settings {
         operation_ms: 100,
         boot_ms: 2000,
         hides_links: true,
+        site: site::machines(cluster),
         ..Settings::default()
     };
     settings.region = cloud.region.clone().unwrap_or(settings.region);

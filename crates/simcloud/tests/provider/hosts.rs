@@ -305,7 +305,6 @@ fn a_second_operator_adds_a_key_beside_the_firsts() {
         &cluster,
         rig.places("second"),
         &Default::default(),
-        None,
         Some(rehearsal),
     )
     .unwrap();

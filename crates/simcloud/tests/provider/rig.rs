@@ -81,21 +81,11 @@ impl Rig {
     }
 
     pub fn provider(&self, cluster: &Cluster) -> Box<dyn Provider> {
-        let site = match &cluster.provider {
-            spec::Provider::Ssh(access) => {
-                let site = providers::ssh::Ssh::new(cluster, access, "/nonexistent".into());
-                Some(Box::new(site.unwrap()) as Box<dyn Provider>)
-            }
-            _ => None,
-        };
-        providers::gce::provider(
-            cluster,
-            self.places("first"),
-            &Default::default(),
-            site,
-            None,
-        )
-        .unwrap()
+        self.provider_of("first", cluster)
+    }
+
+    fn provider_of(&self, operator: &str, cluster: &Cluster) -> Box<dyn Provider> {
+        providers::gce::provider(cluster, self.places(operator), &Default::default(), None).unwrap()
     }
 
     pub fn try_up(&self, cluster: &Cluster, script: &str) -> Result<Daemon> {
@@ -116,14 +106,8 @@ impl Rig {
 
     /// As an operator who has no files.
     pub fn down(&self, cluster: &Cluster, purge: bool) -> Result<()> {
-        providers::gce::provider(
-            cluster,
-            self.places("another"),
-            &Default::default(),
-            None,
-            None,
-        )?
-        .destroy(purge, &self.notes)
+        self.provider_of("another", cluster)
+            .destroy(purge, &self.notes)
     }
 
     pub fn inject(&self, fault: Fault) {

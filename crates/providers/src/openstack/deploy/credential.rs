@@ -42,9 +42,9 @@ pub struct ControllerCredentials {
 pub fn path(project: &Project) -> Result<PathBuf> {
     Ok(
         match (project.cloud.has_credentials, project.has_guests()) {
-            (true, _) => proto::paths::CLOUD_CREDENTIALS.into(),
+            (true, true) => proto::paths::CLOUD_CREDENTIALS.into(),
             (false, true) => FILE.into(),
-            (false, false) => project
+            (_, false) => project
                 .operator
                 .folder()?
                 .join(format!("{}.credential.json", project.name)),

@@ -29,7 +29,7 @@ pub fn steps(inputs: &PlanInputs<'_>, start: &boot::Start<'_>) -> Result<Vec<Ste
     let network = network::steps(inputs)?.into_iter();
     let mut steps = Vec::from_iter(network.map(|step| step.under(cluster.control_host())));
     let mut needs_key = false;
-    for machine in cluster.machines().take(cluster.hosts.len()) {
+    for machine in cluster.machines().take(cloud.hosts.len()) {
         let name = machine.name;
         let sizes = (cloud.state_disk_gib, cloud.home_disk_gib);
         let host = Host {

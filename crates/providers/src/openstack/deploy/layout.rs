@@ -69,7 +69,10 @@ impl Layout {
         };
         let (shape, existing) = (recipe.shape(), Vec::from_iter(inputs.inventory.nodes(name)));
         if let Err(why) = catalog.image(server) {
-            let is_first_up = inputs.inventory.host_servers().next().is_none();
+            let is_first_up = match inputs.is_burst() {
+                true => inputs.inventory.found.is_empty(),
+                false => inputs.inventory.host_servers().next().is_none(),
+            };
             // They would be deleted for the sake of nodes that can't be made.
             if is_first_up
                 || existing
@@ -109,6 +112,7 @@ impl Layout {
         self.pools.push(Pool {
             choices: recipe.choices,
             queue_seconds,
+            is_remote: inputs.is_burst(),
             template: shape,
             ..pool
         });

@@ -121,6 +121,11 @@ impl Project {
 }
 
 impl PlanInputs<'_> {
+    /// Whether the hosts are a site's, and only nodes are on OpenStack.
+    fn is_burst(&self) -> bool {
+        self.cloud.hosts.is_empty()
+    }
+
     fn named(&self, rest: &str) -> String {
         format!("{}-{rest}", self.cluster.name)
     }
@@ -179,6 +184,7 @@ impl Backend for Project {
             owner: inputs.inventory.owner.clone(),
             network: network::id(&inputs).into(),
             security_group: inputs.inventory.id(Kind::Group, network::INSIDE).into(),
+            is_burst: inputs.is_burst(),
             script: script.into(),
             pools: layout.recipes.clone(),
             site,

@@ -68,15 +68,13 @@ pub fn steps(inputs: &PlanInputs<'_>) -> Result<Vec<Step>> {
         .portal
         .iter()
         .flat_map(|portal| portal.ports());
-    let portal = ports
+    let portal: Vec<Rule> = ports
         .flat_map(|port| from(&cloud.ssh_from, Some(port.into())))
         .collect();
-    for (purpose, rules) in [
-        (INSIDE, inside),
-        (SSH, from(&cloud.ssh_from, Some(22))),
-        (PORTAL, portal),
-    ] {
-        steps.extend(group(inputs, purpose, &rules));
+    steps.extend(group(inputs, INSIDE, &inside));
+    if !inputs.is_burst() {
+        steps.extend(group(inputs, SSH, &from(&cloud.ssh_from, Some(22))));
+        steps.extend(group(inputs, PORTAL, &portal));
     }
     Ok(steps)
 }

@@ -16,7 +16,7 @@ use fleet::{
     Cause, Choice, Cloud, Failure, Intent, Machine, MachineState, Outcome, Progress, Work,
 };
 
-use super::api::{Api, ApiError, Reason, Reply};
+use super::api::{self, Api, ApiError, Port, Reason, Reply, Service};
 use super::image;
 use super::labels::{self, Labels};
 use super::server::{self, Server};
@@ -70,6 +70,22 @@ impl Nodes {
 
     fn servers(&self, more: (&str, &str)) -> Reply<Vec<Server>> {
         server::list(&self.api, &[(labels::ID, &self.settings.owner.id), more])
+    }
+
+    /// The ids of the servers that Neutron has a port for in the cluster's security group.
+    fn plugged_in(&self) -> Reply<HashSet<String>> {
+        let Settings {
+            network,
+            project,
+            security_group,
+            ..
+        } = &self.settings;
+        let query = [("network_id", &**network), ("project_id", project)];
+        let mut ports: Vec<Port> = self.api.list(Service::Network, "ports", &query)?;
+        ports.retain(|port| {
+            port.security_groups.contains(security_group) && api::is_uuid(&port.device_id)
+        });
+        Ok(ports.into_iter().map(|port| port.device_id).collect())
     }
 
     /// `None` if the server is gone. The server may have been rebuilt since it was listed.
@@ -152,20 +168,26 @@ impl Nodes {
 }
 
 impl Cloud for Nodes {
-    /// Nova leaves the servers of a cell that is down out of its lists, and says nothing of it. So the
-    /// controller must be there, and one that has vanished is asked after.
+    /// Nova silently leaves the servers of a cell that is down out of its lists. So a list must have the
+    /// controller, and a server that has vanished is looked up by id. A site's controller is in no list, so there
+    /// an empty list is checked against Neutron's ports.
     fn list(&self) -> Result<Vec<Machine>> {
         let mut servers = server::list(&self.api, &[(labels::ID, &self.settings.owner.id)])?;
         let is_node = |server: &Server| labels::read(server, labels::KIND) == "node";
         ensure!(
-            !servers.iter().all(is_node),
-            "Nova's list of servers lacks even the controller"
+            self.settings.is_burst || !servers.iter().all(is_node),
+            "Nova's list of servers lacks even the controller, so a cell may be down; ask the cloud's operator"
         );
+        let mut expected = locked(&self.listed).clone();
+        if servers.is_empty() {
+            expected.extend(self.plugged_in()?);
+        }
         servers.retain(is_node);
         let ids = |servers: &[Server]| servers.iter().map(|server| server.id.clone()).collect();
-        let vanished = Vec::from_iter(locked(&self.listed).difference(&ids(&servers)).cloned());
+        let vanished = Vec::from_iter(expected.difference(&ids(&servers)).cloned());
         for found in map_bounded(&vanished, |id| server::find(&self.api, id)) {
-            servers.extend(found?.filter(|server| server.status() != "SOFT_DELETED"));
+            let found = found?.filter(|server| self.settings.owner.owns(server));
+            servers.extend(found.filter(|server| server.status() != "SOFT_DELETED"));
         }
         *locked(&self.listed) = ids(&servers);
         Ok(servers.iter().map(|server| self.machine(server)).collect())

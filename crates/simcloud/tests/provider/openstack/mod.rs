@@ -3,6 +3,7 @@
 mod access;
 mod hosts;
 mod nodes;
+mod site;
 
 use anyhow::Result;
 use fleet::{Intent, Outcome, Work};
