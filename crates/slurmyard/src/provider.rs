@@ -57,18 +57,10 @@ fn open(
     }
     let cluster = loaded.map(|loaded| &loaded.cluster);
     match cluster.map(|cluster| (cluster, &cluster.provider)) {
-        Some((cluster, spec::Provider::Ssh(access))) => {
-            let site = Box::new(Ssh::new(cluster, access, places()?.binary)?);
-            match cluster.gce {
-                Some(_) => gce::provider(cluster, places()?, &bootstrap(cluster), Some(site), None),
-                None => Ok(site),
-            }
-        }
-        Some((cluster, spec::Provider::Gce(_))) => {
-            gce::provider(cluster, places()?, &bootstrap(cluster), None, None)
-        }
-        Some((cluster, spec::Provider::OpenStack(_))) => {
-            openstack::provider(cluster, places()?, None)
+        Some((cluster, spec::Provider::Ssh(access)))
+            if cluster.gce.is_none() && cluster.openstack.is_none() =>
+        {
+            Ok(Box::new(Ssh::new(cluster, access, places()?.binary)?))
         }
         Some((_, spec::Provider::Sandbox { .. })) | None => {
             privileges::become_root(cluster.map_or(&[], |cluster| &cluster.secrets))?;
@@ -76,6 +68,10 @@ fn open(
             let sandbox = Sandbox::new(&identity.name, places()?)?;
             Ok(Box::new(sandbox.with_bootstrap(bootstrap)))
         }
+        Some((cluster, _)) if cluster.openstack.is_some() => {
+            openstack::provider(cluster, places()?, None)
+        }
+        Some((cluster, _)) => gce::provider(cluster, places()?, &bootstrap(cluster), None),
     }
 }
 

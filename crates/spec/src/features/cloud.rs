@@ -194,9 +194,12 @@ pub(super) fn used_provider<'c>(
     let is_used = match cluster.provider {
         Provider::Gce(_) => kind == ProviderKind::Gce,
         Provider::OpenStack(_) => kind == ProviderKind::OpenStack,
-        Provider::Ssh(_) => {
-            kind == ProviderKind::Gce && cluster.nodesets.iter().any(|set| set.is_on_cloud)
-        }
+        Provider::Ssh(_) => file.nodesets.iter().any(|(_, set)| {
+            let mut providers = file.providers.iter();
+            providers.any(|(name, table)| {
+                set.provider.as_deref() == Some(name) && table.kind == Some(kind)
+            })
+        }),
         Provider::Sandbox { .. } => false,
     };
     let clouds = || {
@@ -214,6 +217,7 @@ pub(super) fn used_provider<'c>(
 
 /// A sandbox ignores the machines' keys, so that one file can have environments on both.
 pub(crate) fn refuse_keys_of_other_providers(context: &mut Context<'_, '_>) {
+    let uses_openstack = used_provider(context, ProviderKind::OpenStack).is_some();
     let report = &mut *context.report;
     for (name, table) in context.file.providers.iter() {
         let Some(kind) = table.kind else { continue };
@@ -233,7 +237,9 @@ pub(crate) fn refuse_keys_of_other_providers(context: &mut Context<'_, '_>) {
     }
     let cluster = context.cluster;
     let help = match cluster.provider {
-        Provider::Ssh(_) => "remove the key; only a nodeset on a `gce` provider can have it here",
+        Provider::Ssh(_) => {
+            "remove the key; here it is only for a nodeset whose `provider` is that cloud"
+        }
         Provider::OpenStack(_) => "remove the key; the provider is OpenStack",
         Provider::Gce(_) | Provider::Sandbox { .. } => return,
     };
@@ -247,6 +253,12 @@ pub(crate) fn refuse_keys_of_other_providers(context: &mut Context<'_, '_>) {
         report.refuse_keys(&table, GceMachineKeys::keys(), GOOGLE, help);
         if is_site {
             report.refuse_keys(&table, CloudMachineKeys::keys(), "a cloud", help);
+        }
+    }
+    for set in &cluster.nodesets {
+        if is_site && uses_openstack && set.is_on_cloud {
+            let table = ["nodesets", &set.name];
+            report.refuse_keys(&table, GceMachineKeys::keys(), GOOGLE, help);
         }
     }
 }

@@ -76,7 +76,7 @@ pub struct Server {
     pub disk_type: Option<String>,
 }
 
-/// `None` unless the cluster is on OpenStack.
+/// `None` unless a host or a nodeset is on OpenStack.
 pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<OpenStack> {
     let (file, cluster) = (context.file, context.cluster);
     let provider @ (name, table) = cloud::used_provider(context, ProviderKind::OpenStack)?;
@@ -86,9 +86,14 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<OpenStack> {
         let (path, help) = (["providers", name, "access"], "use `public` or `internal`");
         report.value(&path, "`iap` is only for Google Compute Engine", help);
     }
+    let has_hosts = cluster.provider.is_cloud();
+    if !has_hosts && !report.has(&["providers", name, "credentials"]) {
+        let help = "give the site's controller a clouds.yaml, like `credentials = { file = \"controller.yaml\" }`";
+        report.missing(&["providers", name], "credentials", help);
+    }
     let (mut hosts, mut nodesets) = (BTreeMap::new(), BTreeMap::new());
     let none = CloudMachineKeys::default();
-    for host in &cluster.hosts {
+    for host in cluster.hosts.iter().filter(|_| has_hosts) {
         let own = file.hosts.iter().find(|(name, _)| *name == host.name);
         let own = own.map_or(&none, |(_, table)| &table.on_cloud);
         let server = server(["hosts", &host.name], own, provider, report);
@@ -102,7 +107,9 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<OpenStack> {
         }
         hosts.insert(host.name.clone(), server);
     }
-    for (set, own) in file.nodesets.iter() {
+    let is_on_cloud =
+        |name: &str| (cluster.nodesets.iter()).any(|set| set.name == name && set.is_on_cloud);
+    for (set, own) in file.nodesets.iter().filter(|(name, _)| is_on_cloud(name)) {
         let server = server(["nodesets", set], &own.on_cloud, provider, report);
         if own.on_cloud.disk_type.is_some() {
             let help = "remove the key; a node's boot volume has the cloud's default type";
@@ -116,7 +123,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<OpenStack> {
         cloud: text(&table.openstack.cloud),
         region: text(&table.on_cloud.region),
         external_network: text(&table.openstack.external_network),
-        is_public: common.access == Access::Public,
+        is_public: has_hosts && common.access == Access::Public,
         ssh: common.ssh,
         ssh_from: common.ssh_from,
         trusted_ranges: common.trusted_ranges,
@@ -140,6 +147,11 @@ fn network(
         return Network::Existing {
             name: existing.into(),
         };
+    }
+    if !context.cluster.provider.is_cloud() && !context.report.has(&["providers", name, "network"])
+    {
+        let help = "name the network that the site reaches, like `network = \"hpc\"`";
+        (context.report).missing(&["providers", name], "network", help);
     }
     let nameservers = table.openstack.nameservers.strings();
     for odd in (nameservers.iter()).filter(|address| address.parse::<std::net::Ipv4Addr>().is_err())
@@ -193,7 +205,7 @@ fn server(
 
 #[cfg(test)]
 mod tests {
-    use crate::tests::{cluster, refused, refused_alone};
+    use crate::tests::{cluster, refused, refused_alone, valid};
 
     const PROVIDER: &str =
         "[providers.p]\nkind = 'openstack'\nflavor = 'm1.small'\nimage = 'Debian 13 (trixie)'\n";
@@ -211,6 +223,23 @@ mod tests {
             ("Debian 13 (trixie)", "AZ 1")
         );
         assert!(cluster.nodesets[0].is_on_cloud && cluster.gce.is_none());
+    }
+
+    #[test]
+    fn a_site_bursts_into_an_existing_network_with_its_own_credentials() {
+        let site = "[cluster]\nname = 'c'\n[providers.s]\nkind = 'ssh'\n[hosts.head]\nroles = 'control'\n\
+            [nodesets.near]\nnames = 'n1'\n[nodesets.far]\nprovider = 'p'\nburst = 2\n";
+        let (network, credentials) = ("network = 'n'\n", "credentials = { file = 'c.yaml' }\n");
+        let whole = format!("{PROVIDER}{network}{credentials}");
+        let cloud = valid(&format!("{site}{whole}")).cluster.openstack.unwrap();
+        assert!(cloud.hosts.is_empty() && cloud.nodesets.keys().eq(["far"]) && !cloud.is_public);
+        refused_alone(
+            &format!("{site}spot = true #!!\n{whole}"),
+            "only for Google",
+        );
+        let marked = PROVIDER.replacen('\n', " #!!\n", 1);
+        refused_alone(&format!("{site}{marked}{credentials}"), "no `network`");
+        refused_alone(&format!("{site}{marked}{network}"), "no `credentials`");
     }
 
     #[test]

@@ -52,7 +52,8 @@ pub fn resolve(
         }
         let nodes = nodes.unwrap_or_default();
         let is_on_cloud = provider.is_cloud()
-            || super::provider::kind(file, table.provider.as_deref()) == Some(ProviderKind::Gce);
+            || super::provider::kind(file, table.provider.as_deref())
+                .is_some_and(ProviderKind::is_cloud);
         let is_created = is_on_cloud || matches!(provider, Provider::Sandbox { .. });
         let elastic = elastic::of_nodeset(name, &table.elastic, is_created, nodes.len(), report);
         let mut one_each =

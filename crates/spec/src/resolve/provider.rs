@@ -38,7 +38,9 @@ pub fn resolve(file: &File, folder: &Path, report: &mut Report<'_>) -> Provider 
     // A site that bursts names the cloud provider on some nodesets, and need not name the SSH provider.
     let bursts_to = named
         .iter()
-        .find(|(table, _, provider)| *table == "nodesets" && is_kind(*provider, ProviderKind::Gce))
+        .find(|(table, _, provider)| {
+            *table == "nodesets" && kind(file, *provider).is_some_and(ProviderKind::is_cloud)
+        })
         .and_then(|entry| entry.2);
     let others: Vec<&str> = file
         .providers
@@ -66,7 +68,7 @@ pub fn resolve(file: &File, folder: &Path, report: &mut Report<'_>) -> Provider 
             && provider != used
             && !is_burst
         {
-            let help = "use one provider for all machines, or an `ssh` provider with some nodesets on `gce`";
+            let help = "use one provider for all machines, or an `ssh` provider with some nodesets on a cloud";
             report.value(&path, "these two providers can't share a cluster", help);
         }
     }

@@ -18,6 +18,12 @@ pub enum ProviderKind {
     OpenStack,
 }
 
+impl ProviderKind {
+    pub fn is_cloud(self) -> bool {
+        matches!(self, Self::Gce | Self::OpenStack)
+    }
+}
+
 /// What a user may do to Slurm beyond running jobs.
 #[derive(Clone, Copy, JsonSchema)]
 #[schemars(rename_all = "lowercase")]
