@@ -69,6 +69,12 @@ impl Log {
         Ok(log)
     }
 
+    /// Without a path, writes a file only if logs are being [`collected`].
+    pub fn at_or_collected(path: Option<&Path>) -> Result<Self> {
+        let path = path.map_or_else(collected, |path| Ok(Some(path.into())))?;
+        path.map_or_else(|| Ok(Self::default()), |path| Self::at(&path))
+    }
+
     pub fn older(path: &Path) -> PathBuf {
         path.with_extension("old.jsonl")
     }

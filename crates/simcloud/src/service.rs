@@ -27,7 +27,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// With more VMs than this, saving at every change would leave no time to answer.
 const MANY_VMS: usize = 1000;
 
-/// A cloud on a loopback port, which answers only root and the user who started the cloud.
+/// A cloud on a loopback port.
 pub struct Simcloud<C: Model = Compute> {
     pub(crate) shared: Arc<Shared<C>>,
     address: SocketAddr,
@@ -50,10 +50,24 @@ pub(crate) fn log_error(result: Result<()>) {
     }
 }
 
+/// Whether the caller is root, or the user who runs this process.
+pub(crate) fn is_owner(caller: SocketAddr, server: SocketAddr) -> bool {
+    let is_own = |uid| std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == uid);
+    http::caller_uid("thread-self", caller, server).is_some_and(|uid| uid == 0 || is_own(uid))
+}
+
 impl<C: Model> Simcloud<C> {
-    /// Starts a cloud with no machines, on any free port.
+    /// Starts a cloud for a test, with no machines, on any free port.
+    ///
+    /// The cloud answers any local user, because finding a caller's uid costs more than answering the call.
     pub fn start(settings: impl Describes<Model = C>) -> Result<Self> {
-        Self::start_on(0, settings, None)
+        Self::serve(
+            settings.cloud(),
+            0,
+            None,
+            Log::at_or_collected(None)?,
+            |_, _| true,
+        )
     }
 
     /// Starts a cloud on the given port, and writes the requests and replies to `log`.
@@ -62,9 +76,13 @@ impl<C: Model> Simcloud<C> {
         settings: impl Describes<Model = C>,
         log: Option<&Path>,
     ) -> Result<Self> {
-        let path = log.map_or_else(log::collected, |path| Ok(Some(path.into())))?;
-        let log = path.map_or_else(|| Ok(Log::default()), |path| Log::at(&path))?;
-        Self::serve(settings.cloud(), port, None, log)
+        Self::serve(
+            settings.cloud(),
+            port,
+            None,
+            Log::at_or_collected(log)?,
+            is_owner,
+        )
     }
 
     pub(crate) fn serve(
@@ -72,6 +90,7 @@ impl<C: Model> Simcloud<C> {
         port: u16,
         state_file: Option<PathBuf>,
         log: Log,
+        admits: fn(SocketAddr, SocketAddr) -> bool,
     ) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
             .with_context(|| format!("can't listen on port {port}"))?;
@@ -83,11 +102,7 @@ impl<C: Model> Simcloud<C> {
             skipped_ms: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
         });
-        let owner = std::fs::metadata("/proc/self")?.uid();
-        shared.listen(listener, true, move |caller, server| {
-            http::caller_uid("thread-self", caller, server)
-                .is_some_and(|uid| uid == 0 || uid == owner)
-        });
+        shared.listen(listener, true, admits);
         let ticking = shared.clone();
         thread::spawn(move || {
             while !ticking.is_stopped() {

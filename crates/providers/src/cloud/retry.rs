@@ -35,6 +35,11 @@ pub fn back_off(failures: u32) {
     std::thread::sleep(Duration::from_millis(100) * (1 << failures));
 }
 
+/// Pauses between two polls of something that began at `start`: briefly at first, since it may end at once.
+pub fn pause_polling(start: Instant, longest: Duration) {
+    std::thread::sleep(start.elapsed().min(longest));
+}
+
 /// Pauses calls after a rate limit. Each kind of call that a cloud counts apart has its own bucket.
 pub struct Throttle {
     pauses: Mutex<HashMap<&'static str, Pause>>,

@@ -11,7 +11,7 @@ use host::wait::{self, Poll};
 use host::{Action, Change, Console, Cost, Subject};
 
 use super::error::{ApiError, Reason};
-use super::map_bounded;
+use super::{map_bounded, retry};
 
 /// How long a call's effect may take to show, and how long a resource may stay in use.
 const LAG: Duration = Duration::from_secs(fleet::STALENESS);
@@ -159,6 +159,7 @@ pub fn run<W: Work>(
     send: impl Fn(&Step<W>) -> Outcome + Sync,
 ) -> Result<()> {
     let mut attempts = HashMap::<String, Attempts>::new();
+    let mut last_call = Instant::now();
     wait::until(W::CLOUD, W::TIMEOUT, || {
         let (mut steps, failures) = next_stage(plan()?, &mut attempts, goes_on_after);
         let Some(first) = steps.first() else {
@@ -169,11 +170,12 @@ pub fn run<W: Work>(
         let is_due = |key: String| attempts.get(&key).is_none_or(Attempts::is_due);
         steps.retain(|step| step.work.key().is_some_and(is_due));
         if steps.is_empty() {
-            std::thread::sleep(Duration::from_millis(200));
+            retry::pause_polling(last_call, Duration::from_millis(200));
         }
         for (step, outcome) in steps.iter().zip(map_bounded(&steps, &send)) {
             let key = step.work.key().unwrap_or_default();
             attempts.entry(key).or_default().record(outcome);
+            last_call = Instant::now();
         }
         Ok(Poll::Pending(progress))
     })

@@ -25,7 +25,7 @@ use crate::gce::Compute;
 use crate::http;
 use crate::log::Log;
 use crate::openstack::OpenStack;
-use crate::service::{Shared, log_error};
+use crate::service::{Shared, is_owner, log_error};
 
 pub const API_PORT: u16 = 8080;
 pub const METADATA_PORT: u16 = 80;
@@ -87,7 +87,8 @@ pub fn serve_rehearsal(guests: Guests) -> Result<()> {
 
 fn serve<C: Hypervisor>(mut model: C, guests: Guests, files: Files) -> Result<()> {
     model.expect_machines();
-    let cloud = Simcloud::serve(model, 0, Some(files.state::<C>()), Log::at(&files.log())?)?;
+    let log = Log::at(&files.log())?;
+    let cloud = Simcloud::serve(model, 0, Some(files.state::<C>()), log, is_owner)?;
     let (api, metadata, names) = guests.on_bridge(|| {
         let listen = |port| TcpListener::bind((GATEWAY, port));
         Ok((

@@ -1,7 +1,7 @@
 //! The calls that change a project on Compute Engine. Each call ends with an operation, which is awaited.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use host::wait::{self, Poll};
@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::Google;
 use super::inventory::Kind;
-use crate::cloud::locked;
 use crate::cloud::steps::{self, Outcome, Work};
+use crate::cloud::{locked, retry};
 use crate::gce::api::{self, ApiError, Method, Operation, Reason, Reply, Resource};
 use crate::gce::labels::{self, Owner};
 
@@ -164,11 +164,12 @@ pub fn finish(google: &Google, what: &str, begun: Reply<Operation>) -> Result<Re
         Ok(operation) => operation,
         Err(error) => return Ok(Err(error)),
     };
+    let start = Instant::now();
     wait::until(what, OPERATION_DEADLINE, || {
         if let Some(result) = google.api.follow(&mut operation)? {
             return Ok(Poll::Ready(result));
         }
-        std::thread::sleep(Duration::from_millis(100));
+        retry::pause_polling(start, Duration::from_millis(100));
         Ok(Poll::Pending(format!(
             "its operation is {}",
             operation.name
