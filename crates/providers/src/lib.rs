@@ -78,7 +78,9 @@ pub trait Provider: Sync {
 
     /// Uploads an image under its name, and gives what `image = ...` then takes. One that is there already is left.
     fn push_image(&self, _: &ImageFile, _: &dyn Console) -> Result<String> {
-        anyhow::bail!("only a cloud keeps images")
+        anyhow::bail!(
+            "only a cloud keeps images; push with a cluster file that has machines on GCE or OpenStack"
+        )
     }
 
     /// Has later logins to a host accept these keys too, which the reinstalled host is about to be given.
@@ -88,7 +90,9 @@ pub trait Provider: Sync {
 
     /// Breaks something on purpose.
     fn fault(&self, _: &Fault) -> Result<()> {
-        anyhow::bail!("only a sandbox or a rehearsal can be broken on purpose")
+        anyhow::bail!(
+            "only a sandbox or a rehearsal can be broken on purpose; on a cloud, add `--rehearse`"
+        )
     }
 
     /// Removes machines that the cluster no longer has.
@@ -188,7 +192,7 @@ impl ImageFile {
     /// What to say when a cloud has other bytes under its name.
     fn clash(&self) -> String {
         format!(
-            "the cloud's {} is another build than the one here; use the cloud's, or set a new `revision` in `[image]` and build again",
+            "the cloud's {} is another build than the one on this computer; use the cloud's image, or set a new `revision` in `[image]` and build again",
             self.name
         )
     }

@@ -33,7 +33,8 @@ impl FleetDetails {
 
     pub(crate) fn get<T: Any>(&self) -> Result<&T> {
         let details = self.0.as_ref().and_then(|details| details.downcast_ref());
-        details.context("this plan for the nodes is another provider's")
+        details
+            .context("the plan for the nodes comes from another provider; please report this bug")
     }
 }
 

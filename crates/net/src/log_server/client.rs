@@ -131,7 +131,7 @@ fn rejected_documents(batch: &[Document], reply: &Value) -> Result<Vec<Value>> {
                 rejected.push(json!({"error": error, "document": document.source}));
             }
             _ => bail!(
-                "the log server did not take a document: {:.300}",
+                "the log server rejected a document: {:.300}",
                 error.to_string()
             ),
         }

@@ -193,7 +193,7 @@ impl<V> Login<V> {
             let why = match status.code() {
                 Some(0) => return Ok(Poll::Ready(())),
                 Some(9) => bail!("{machine}'s start-up script failed. {}", said.trim()),
-                Some(8) => "its start-up script has not ended",
+                Some(8) => "the host's start-up script is still running",
                 _ => said.lines().last().unwrap_or_default(),
             };
             // sshd turns away an address that keeps failing to log in more often than every five seconds.

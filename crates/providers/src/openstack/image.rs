@@ -52,7 +52,7 @@ pub fn find(api: &Api, name: &str) -> Reply<Result<Image, String>> {
         (several, _) => {
             let ids = Vec::from_iter(several.iter().map(|image| &*image.id)).join(", ");
             Err(format!(
-                "several images are named `{name}`; give one's id: {ids}"
+                "several images are named `{name}`; set `image` to one of their ids: {ids}"
             ))
         }
     })
@@ -106,10 +106,13 @@ fn fill(api: &Api, id: &str, file: &ImageFile, sha512: &str) -> Result<()> {
         match &*image.status {
             "active" => Ok(Poll::Ready(image)),
             status @ ("saving" | "importing") => Ok(Poll::Pending(format!("it is {status}"))),
-            status => bail!("Glance has it as {status}"),
+            status => bail!("the image's status in Glance is {status}"),
         }
     })?;
-    ensure!(!differs(&image, sha512), "it arrived damaged");
+    ensure!(
+        !differs(&image, sha512),
+        "the uploaded image's checksum differs from the file's; push the image again"
+    );
     Ok(())
 }
 

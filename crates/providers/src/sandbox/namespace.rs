@@ -16,7 +16,7 @@ pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
     #[allow(unsafe_code)]
     let unshared = unsafe { thread::unshare_unsafe(namespaces - UnshareFlags::FILES) };
     unshared
-        .context("can't make a namespace; in a container, the sandbox needs it to be privileged")
+        .context("can't create a namespace; a container that runs the sandbox must be privileged")
 }
 
 impl Network {

@@ -256,7 +256,9 @@ pub fn fault(layout: &Layout, fault: &Fault) -> Result<()> {
             zone: None,
             machine_type: None,
         } => short.is_out_of_stock = true,
-        Fault::Stockout { .. } => bail!("a sandbox has no zones or machine types; a rehearsal has"),
+        Fault::Stockout { .. } => {
+            bail!("a sandbox has no zones or machine types; leave them out, or use a rehearsal")
+        }
         Fault::Quota(machines) => short.quota = Some(*machines),
         Fault::Clear => {
             short = Shortages::default();

@@ -122,9 +122,11 @@ pub fn changes(
     for machine in wanted {
         let change = match old.remove(&*machine.name) {
             None => change(Action::Add),
-            Some(old) if old.volumes != machine.volumes => change(Action::Change)
-                .cost(Cost::Replace)
-                .detail("it gains or loses a role that keeps data, which moves along"),
+            Some(old) if old.volumes != machine.volumes => {
+                change(Action::Change).cost(Cost::Replace).detail(
+                    "it gains or loses a role that keeps data, and the data moves with the role",
+                )
+            }
             Some(_) if !is_running(&machine.name) => {
                 change(Action::Start).drift(true).detail("it is stopped")
             }

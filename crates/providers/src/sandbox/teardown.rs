@@ -38,7 +38,7 @@ pub fn remove(layout: &Layout, tree: &Tree, names: &[String], console: &dyn Cons
             console.progress(None, &format!("waiting for {what}"));
             let stopped = || !stopping.iter().any(|name| tree.is_alive(name));
             if let Err(late) = wait::until_true(&what, patience, stopped) {
-                console.note(&format!("{late}; pulling the plug"));
+                console.note(&format!("{late}; cutting the power"));
             }
         }
         for name in wave {

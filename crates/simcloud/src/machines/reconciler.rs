@@ -99,7 +99,7 @@ impl<C: Hypervisor> Reconciler<C> {
                     Some(0) => self.turn_off(),
                     Some(code) if code != REBOOT && !self.is_settled => {
                         anyhow::bail!(
-                            "it can't boot: {}",
+                            "the machine can't boot: {}",
                             disk::read_text(self.guests.console(&self.name))?.trim()
                         )
                     }

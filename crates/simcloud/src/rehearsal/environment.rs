@@ -67,7 +67,7 @@ impl<C: Hypervisor> RehearsalEnv<C> {
         if !files.state::<C>().exists() {
             ensure!(
                 !files.state::<Compute>().exists() && !files.state::<OpenStack>().exists(),
-                "{cluster} has a rehearsal on another kind of cloud; end that first, with `down --rehearse --purge` on the file as it was"
+                "{cluster} has a rehearsal on another kind of cloud; end that rehearsal first, with `down --rehearse --purge` and the earlier cluster file"
             );
             C::default().save(&files.state::<C>())?;
         }

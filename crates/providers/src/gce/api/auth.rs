@@ -81,9 +81,12 @@ impl Source {
         self.runtime.spawn(async move {
             let _ = tell.send(credentials.headers(Default::default()).await);
         });
-        match told.recv_timeout(DEADLINE).context("no token came")?? {
+        match told
+            .recv_timeout(DEADLINE)
+            .context("Google sent no access token")??
+        {
             CacheableResource::New { data, .. } => Ok(data),
-            CacheableResource::NotModified => bail!("no token came"),
+            CacheableResource::NotModified => bail!("Google sent no access token"),
         }
     }
 }
@@ -96,9 +99,9 @@ fn from_file(path: &Path) -> Result<Credentials> {
         "authorized_user" => user_account::Builder::new(json).build(),
         "external_account" => external_account::Builder::new(json).build(),
         "impersonated_service_account" => impersonated::Builder::new(json).build(),
-        _ => bail!("it is not one of Google's JSON credentials files"),
+        _ => bail!("the file is not a Google JSON credentials file"),
     };
-    built.map_err(|_| anyhow!("it lacks a field, or has a malformed one"))
+    built.map_err(|_| anyhow!("the file has a missing or malformed field"))
 }
 
 #[cfg(test)]

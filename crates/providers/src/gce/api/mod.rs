@@ -142,7 +142,7 @@ impl Api {
         }
         Err(ApiError::new(
             Reason::Unknown,
-            format!("the list of {path} has no end"),
+            format!("the list of {path} still had more pages after {MAX_PAGES}"),
         ))
     }
 

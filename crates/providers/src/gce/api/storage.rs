@@ -72,7 +72,7 @@ impl Api {
             .get(LOCATION)
             .and_then(|header| header.to_str().ok());
         let session = session.filter(|url| url.starts_with(&format!("{endpoint}/")));
-        let session = session.context("Cloud Storage gave no address of its own to upload to")?;
+        let session = session.context("Cloud Storage's reply has no upload URL on its own host")?;
         let piece = |range: &str, bytes: Vec<u8>| -> Reply<_> {
             let request = (self.request(Method::PUT, session, &[], None)?)
                 .header(CONTENT_TYPE, "application/gzip")
@@ -83,7 +83,10 @@ impl Api {
 
         let (mut sent, mut failures) = (0, 0);
         loop {
-            ensure!(sent < size, "Cloud Storage wants more than the file has");
+            ensure!(
+                sent < size,
+                "Cloud Storage asked for bytes beyond the end of the file"
+            );
             progress(100 * sent / size);
             let end = size.min(sent + CHUNK);
             let mut bytes = vec![0; usize::try_from(end - sent)?];
@@ -94,7 +97,7 @@ impl Api {
                 Err(error) if matches!(error.reason, Reason::RateLimit | Reason::Unknown) => {
                     (self.ask_storage(|| piece("*", Vec::new()))?, error.text)
                 }
-                other => (other?, "it kept none of a piece".into()),
+                other => (other?, "Cloud Storage stored none of a chunk".into()),
             };
             if answer.status != RESUME_INCOMPLETE {
                 let Object { size: stored } = parse(answer.body)?;
@@ -105,7 +108,7 @@ impl Api {
             failures = if kept > sent { 0 } else { failures + 1 };
             ensure!(
                 failures < MAX_FAILURES,
-                "the upload gets no further: {trouble}"
+                "the upload is making no progress: {trouble}"
             );
             back_off(failures);
             sent = kept;

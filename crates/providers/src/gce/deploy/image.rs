@@ -53,7 +53,7 @@ pub fn push(google: &Google, image: &ImageFile, console: &dyn Console) -> Result
     // Another push of it may have been first, and have taken the bucket away.
     let Some(found) = ready(google, name, console)? else {
         imported.with_context(|| format!("can't push {name}"))?;
-        bail!("Google took {name}, and then did not have it");
+        bail!("Google imported {name}, but the image is gone; push the image again");
     };
     // A copy that was made by other means does not say.
     let theirs = found.description.split_once(FROM);
@@ -93,7 +93,7 @@ fn import(google: &Google, image: &ImageFile, sha256: &str, console: &dyn Consol
     let (name, path) = (&image.name, &image.path);
     let file =
         std::fs::File::open(path).with_context(|| format!("can't read {}", path.display()))?;
-    let bucket = make_bucket(google, name).context("can't make a bucket to upload it to")?;
+    let bucket = make_bucket(google, name).context("can't create a bucket for the upload")?;
     let progress = |percent| console.progress(None, &format!("uploading {name}: {percent}%"));
     google.api.upload(&file, [&bucket, OBJECT], &progress)?;
 

@@ -212,7 +212,10 @@ fn zones(google: &Google) -> Result<Vec<String>> {
             .with_context(|| format!("can't read the region {region} of the project {project}"))?;
         zones.extend(found.zones.iter().map(|link| api::last_part(link).into()));
         zones.sort();
-        anyhow::ensure!(!zones.is_empty(), "Google names no zone in {region}");
+        anyhow::ensure!(
+            !zones.is_empty(),
+            "Google lists no zone in {region}; check `region`"
+        );
     }
     Ok(zones.clone())
 }
@@ -270,7 +273,7 @@ fn only_id<'r, R: Labelled + 'r>(
         [] => Ok(None),
         [(id, _)] if id.len() != 16 || !id.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
             bail!(
-                "something in {project} is marked `{}={name}`, but has no valid `{}`",
+                "a resource in {project} has the label `{}={name}`, but no valid `{}`; delete the resource, or remove that label",
                 labels::CLUSTER,
                 labels::ID
             )
@@ -281,7 +284,7 @@ fn only_id<'r, R: Labelled + 'r>(
         ),
         ref several => bail!(
             "{project} has several clusters named {name}, so none is touched. Their resources have `{}` {} in \
-             their labels or descriptions; remove those of all but one by hand",
+             their labels or descriptions; delete the resources of all but one cluster by hand",
             labels::ID,
             Vec::from_iter(several.iter().map(|(id, _)| format!("{id:?}"))).join(" or ")
         ),

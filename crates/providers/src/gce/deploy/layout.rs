@@ -296,7 +296,7 @@ fn choices(inputs: &PlanInputs<'_>, name: &str, vm: &Vm) -> Result<Vec<Choice>> 
     }
     ensure!(
         !choices.is_empty(),
-        "no zone offers all of {name}'s machine types, as a managed instance group needs"
+        "no zone offers all of {name}'s machine types, as a managed instance group needs; list fewer types, or other `zones`"
     );
     Ok(choices)
 }

@@ -76,7 +76,7 @@ impl HostAccess for Google {
         ensure!(
             address.parse::<std::net::Ipv4Addr>().is_ok()
                 && [zone, machine].concat().chars().all(is_plain),
-            "Google gives {machine} no usable address"
+            "Google gives {machine} no usable address; check the VM's network interface"
         );
         let tunnel = || {
             format!(
@@ -192,7 +192,7 @@ fn host_keys(google: &Google, machine: &str, vm: &Instance) -> Result<Vec<String
             if keys.is_empty() {
                 std::thread::sleep(Duration::from_millis(200));
                 return Ok(Poll::Pending(
-                    "its image needs Google's guest agent, which publishes the key".into(),
+                    "the host's image needs Google's guest agent, which publishes the key".into(),
                 ));
             }
             Ok(Poll::Ready(keys))

@@ -168,7 +168,9 @@ pub fn nodes(
     console: &dyn Console,
 ) -> Result<()> {
     for shortage in demand.shortages(&quotas(google)?, false) {
-        console.note(&format!("not all static nodes can be made: {shortage}"));
+        console.note(&format!(
+            "not all static nodes can be created: {shortage}; ask Google to raise the quota"
+        ));
     }
     refuse(google, owner, demand, steps, Vec::new())
 }
@@ -201,7 +203,7 @@ fn refuse(
     {
         if matches!(is_owned, Ok(Some(false))) {
             lacks.push(format!(
-                "{} exists, and is not this cluster's; rename one of them",
+                "{} exists, and is not this cluster's; delete that resource, or rename the cluster",
                 step.the_subject()
             ));
         }

@@ -117,7 +117,10 @@ fn settle(
         let Some(step) = steps.iter().find(|step| was_taken(step)) else {
             return Ok(Poll::Ready(steps));
         };
-        let why = format!("{} is not as it should be", step.the_subject());
+        let why = format!(
+            "Google's lists don't show the change to {} yet",
+            step.the_subject()
+        );
         std::thread::sleep(Duration::from_millis(200));
         inputs.inventory = Inventory::read(google, false)?;
         Ok(Poll::Pending(why))
@@ -128,7 +131,7 @@ pub fn fleet(google: &Google, layout: &Layout, console: &dyn Console) -> Result<
     let (inventory, owner) = (Inventory::read(google, false)?, &layout.settings.owner);
     ensure!(
         inventory.owner == *owner,
-        "the cluster was made anew meanwhile; run `slurmyard up` again"
+        "the cluster was deleted and created again since this plan; run `slurmyard up` again"
     );
     let all = layout.steps(&inventory)?;
     if all.is_empty() {

@@ -171,7 +171,7 @@ pub fn finish(google: &Google, what: &str, begun: Reply<Operation>) -> Result<Re
         }
         retry::pause_polling(start, Duration::from_millis(100));
         Ok(Poll::Pending(format!(
-            "its operation is {}",
+            "the operation {} is still running",
             operation.name
         )))
     })

@@ -216,7 +216,10 @@ impl Bulk {
             self.is_for_the_rest = true;
             return self.try_again(project);
         }
-        let silent = ApiError::new(Reason::Other, "Google did not make it, and gave no reason");
+        let silent = ApiError::new(
+            Reason::Other,
+            "Google did not create the VM, and gave no reason",
+        );
         self.end(done, Some(&error.unwrap_or(silent)))
     }
 }

@@ -77,7 +77,7 @@ impl DeleteVms {
             let late = || {
                 Err(ApiError::new(
                     Reason::Other,
-                    "Google did not delete it in time",
+                    "Google did not delete the VM in time",
                 ))
             };
             match ending.or(is_late.then(late)).map(api::absent_is_fine) {

@@ -121,7 +121,10 @@ impl Join {
         let late = || {
             ApiError::new(
                 Reason::Other,
-                format!("{} made no VM for it", self.group.name),
+                format!(
+                    "the group {} created no VM within `boot_timeout`",
+                    self.group.name
+                ),
             )
         };
         let why = why.or((!is_cancelled).then(late));

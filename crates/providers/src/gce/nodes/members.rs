@@ -165,7 +165,7 @@ impl Part for DeleteMembers {
         let late = || {
             ApiError::new(
                 Reason::Other,
-                format!("{} did not delete it in time", self.group),
+                format!("the group {} did not delete the VM in time", self.group),
             )
         };
         let failure = failure

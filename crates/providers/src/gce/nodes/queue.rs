@@ -104,7 +104,7 @@ impl Part for Queued {
         }
         let path = format!("{}/{}", self.collection, self.name);
         let Some(request) = project.api.find::<ResizeRequest>(&path)? else {
-            let gone = ApiError::new(Reason::Other, "its resize request was deleted");
+            let gone = ApiError::new(Reason::Other, "the resize request was deleted");
             return ended(Vec::new(), Some(&gone), &[]);
         };
 
@@ -124,16 +124,16 @@ impl Part for Queued {
                 self.end(
                     project,
                     &[],
-                    or_else(said, Reason::Other, "its resize request failed"),
+                    or_else(said, Reason::Other, "the resize request failed"),
                 )
             }
             "CANCELLED" if is_cancelled => self.end(project, &[], None),
             "CANCELLED" if is_late => {
-                let text = "no VMs came within `flex_start_wait`";
+                let text = "Google created no VMs within `flex_start_wait`";
                 self.end(project, &[], or_else(attempt, Reason::Stockout, text))
             }
             "CANCELLED" => {
-                let text = "somebody cancelled its resize request";
+                let text = "somebody else cancelled the resize request";
                 self.end(project, &[], or_else(None, Reason::Other, text))
             }
             "ACCEPTED" if is_cancelled || is_late => self.cancel(project, &path).and(PENDING),

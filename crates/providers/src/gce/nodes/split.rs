@@ -39,7 +39,10 @@ pub fn parts(nodes: &Nodes, intent: &Intent) -> Vec<Box<dyn Part>> {
 }
 
 fn impossible(launch: &Launch) -> Box<dyn Part> {
-    let why = format!("the nodeset {} no longer makes such a machine", launch.pool);
+    let why = format!(
+        "the nodeset {} no longer has this machine type or node",
+        launch.pool
+    );
     Box::new(outcome(
         Vec::new(),
         Some(&ApiError::new(Reason::Other, why)),

@@ -182,7 +182,7 @@ impl Api {
         }
         Err(ApiError::new(
             Reason::Unknown,
-            format!("the list of {key} has no end"),
+            format!("the list of {key} still had more pages after {MAX_PAGES}, or repeated a page"),
         ))
     }
 
@@ -262,7 +262,7 @@ impl Api {
         match &self.source {
             Source::File { project, .. } if *project != token.identity.project => {
                 let why = format!(
-                    "`credentials` is of the project {}, not {project}",
+                    "`credentials` is for the project {}, not {project}; supply a credential for the cluster's project",
                     token.identity.project
                 );
                 Err(ApiError::new(Reason::SignedOut, why))

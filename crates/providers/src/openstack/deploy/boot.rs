@@ -89,7 +89,9 @@ pub fn steps(host: &Host<'_>, start: &Start<'_>) -> Result<Vec<Step>> {
         "SUSPENDED" => json!({"resume": null}),
         "SHELVED" | "SHELVED_OFFLOADED" => json!({"unshelve": null}),
         "ERROR" => json!({"reboot": {"type": "HARD"}}),
-        _ => bail!("{name} is {status} in Nova; bring it back there first"),
+        _ => bail!(
+            "{name} is {status} in Nova; make the server ACTIVE, and run `slurmyard up` again"
+        ),
     };
     let step = Step::on(
         Stage::Boot,
@@ -205,7 +207,7 @@ fn creation(host: &Host<'_>, start: &Start<'_>) -> Result<Step> {
         .first()
         .and_then(|flavor| inputs.catalog.flavor(flavor));
     let (flavor, script) = (
-        flavor.context("its flavor was not looked up")?,
+        flavor.context("the host's flavor was not looked up")?,
         script(host, start),
     );
     let mut body = root(host, start, &script, Labels::new())?.new_server(&ServerSpec {

@@ -108,7 +108,7 @@ impl Catalog {
         let image = self
             .images
             .get(&server.image)
-            .context("its image was not looked up")?;
+            .context("the server's image was not looked up")?;
         let image = image.as_ref().map_err(|why| anyhow!("{why}"))?;
         let (disk, memory) = (image.min_disk, image.min_ram);
         for (name, flavor) in server
@@ -164,7 +164,7 @@ fn pick<'a, D>(all: &'a [Resource<D>], noun: &str, wanted: &str) -> Result<&'a R
         ),
         (several, None) => {
             let ids = Vec::from_iter(several.iter().map(|resource| &*resource.id)).join(", ");
-            bail!("several are named `{wanted}`; give one {noun}'s id: {ids}")
+            bail!("several {noun}s are named `{wanted}`; use one of their ids: {ids}")
         }
     }
 }
@@ -197,7 +197,7 @@ fn existing(api: &Api, name: &str) -> Result<(String, Vec<String>)> {
     let network = pick(&all, "network", name)?;
     ensure!(
         network.details.port_security_enabled != Some(false),
-        "the network `{name}` has no port security, so security groups could not keep others from NFS and Slurm"
+        "the network `{name}` has no port security, so security groups could not protect NFS and Slurm; enable port security, or name another `network`"
     );
     let subnets: Vec<Subnet> =
         api.list(Service::Network, "subnets", &[("network_id", &network.id)])?;
@@ -207,7 +207,7 @@ fn existing(api: &Api, name: &str) -> Result<(String, Vec<String>)> {
     let is_plain = |word: &String| word.chars().all(|c| c.is_ascii_digit() || "./".contains(c));
     ensure!(
         !ranges.is_empty() && ranges.iter().all(is_plain),
-        "the network `{name}` has no IPv4 subnet"
+        "the network `{name}` has no IPv4 subnet; add a subnet, or name another `network`"
     );
     Ok((network.id.clone(), Vec::from_iter(ranges)))
 }

@@ -196,7 +196,7 @@ impl Host<'_> {
                     found,
                     json!({"port_id": port}),
                 );
-                Some(step.detail("it does not lead to its host"))
+                Some(step.detail("it is not attached to its host's port"))
             }
         }
     }
@@ -233,7 +233,7 @@ impl Host<'_> {
                     steps.push(Step::wait(Stage::FloatingIps, Kind::Volume, found))
                 }
                 status if status.starts_with("error") => bail!(
-                    "Cinder has the volume {name} as {status}; have it mended, or delete it if it has no data yet"
+                    "the volume {name} is {status} in Cinder; ask the cloud's operator to repair the volume, or delete it if it has no data yet"
                 ),
                 _ if size > *gib => bail!(
                     "the volume {name} has {size} GiB, and can't shrink to {gib}; set its size back"

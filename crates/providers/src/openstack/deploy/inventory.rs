@@ -165,7 +165,7 @@ impl Inventory {
             [] => project.new_id.clone(),
             [id] => id.into(),
             ref several => bail!(
-                "the project has several clusters named {name}, with `{}` {}; nothing is changed until only one is left",
+                "the project has several clusters named {name}, with `{}` {}; delete the resources of all but one cluster by hand",
                 labels::ID,
                 several.join(" and ")
             ),

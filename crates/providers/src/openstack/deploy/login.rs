@@ -69,7 +69,7 @@ impl HostAccess for Project {
         );
         ensure!(
             address.parse::<std::net::Ipv4Addr>().is_ok(),
-            "OpenStack gives {machine} no usable address"
+            "OpenStack gives {machine} no usable address; run `slurmyard up`"
         );
         let guests = self.guests();
         let mut route = Route {
@@ -187,15 +187,16 @@ fn host_keys(project: &Project, host: &RunningHost) -> Result<Vec<String>> {
                     Vec::new()
                 }
                 Err(error) if error.reason != Reason::Unsupported => {
-                    bail!("its console can't be read: {error}")
+                    bail!("can't read {machine}'s console log: {error}")
                 }
                 Err(error) => scan(project, inventory, server)
-                    .with_context(|| format!("its console can't be read: {error}"))?,
+                    .with_context(|| format!("can't read {machine}'s console log: {error}"))?,
             };
             if keys.is_empty() {
                 std::thread::sleep(Duration::from_millis(300));
                 return Ok(Poll::Pending(
-                    "its image needs cloud-init, which runs the script that tells it".into(),
+                    "the host's image needs cloud-init, which runs the script that prints the key"
+                        .into(),
                 ));
             }
             Ok(Poll::Ready(keys))
@@ -213,7 +214,7 @@ fn scan(project: &Project, inventory: &Inventory, server: &Server) -> Result<Vec
     let (Some(primary), Some(address)) =
         (inventory.servers.iter().find(is_primary), server.address())
     else {
-        bail!("no controller can vouch for it");
+        bail!("no other host is a primary controller that could fetch the host's key");
     };
     let name = labels::read(primary, labels::HOST);
     let session = login::session(project, name)?;

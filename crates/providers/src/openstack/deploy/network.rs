@@ -118,7 +118,7 @@ fn own_network(inputs: &PlanInputs<'_>, range: &str, nameservers: &[String]) -> 
         );
         steps.push(
             Step::on(Stage::Ports, Kind::Router, router, "connect", call)
-                .detail("its way into the subnet"),
+                .detail("its interface in the subnet"),
         );
     }
     steps

@@ -47,14 +47,14 @@ pub fn hosts(
     )?;
     ensure!(
         short.is_empty(),
-        "the project's quota is too small for the hosts: {}",
+        "the project's quota is too small for the hosts: {}; ask the cloud's operator to raise it",
         short.join("; ")
     );
     let owner = inputs.inventory.owner.clone();
     steps::take(project, None, console, |inventory| {
         ensure!(
             inventory.owner == owner,
-            "the cluster was made anew meanwhile; run `slurmyard up` again"
+            "the cluster was deleted and created again since this plan; run `slurmyard up` again"
         );
         inputs.inventory = inventory;
         due(&inputs, &start)

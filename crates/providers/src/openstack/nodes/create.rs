@@ -116,7 +116,7 @@ fn failure_of(server: &Server, age: Duration, build_seconds: u64) -> Option<(Cau
     is_late.then(|| {
         (
             Cause::Other,
-            format!("Nova did not build it within {build_seconds} s"),
+            format!("Nova did not build the server within {build_seconds} s"),
         )
     })
 }

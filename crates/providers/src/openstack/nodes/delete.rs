@@ -26,7 +26,7 @@ pub fn step(nodes: &Nodes, task: &mut Task, machines: &[Machine]) -> Reply<()> {
         if is_given_up {
             let (status, fault) = (server.status(), server.fault());
             return Ok(NodeProgress::Failed(format!(
-                "it stays, as {status}: {fault}"
+                "Nova did not delete the server, which is {status}: {fault}"
             )));
         }
         begin(nodes, &server)

@@ -21,7 +21,7 @@ pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, machines: &[Machine
     task.take_turns(machines, |task, machine| {
         let failed = |why: &str| Ok(NodeProgress::Failed(why.into()));
         let Some(server) = nodes.server_of(machine)? else {
-            return failed("its server is gone");
+            return failed("the node's server is gone");
         };
         let (status, is_begun) = (server.status(), labels::read(&server, labels::ROOT) == root);
         let allowed = nodes
@@ -33,13 +33,15 @@ pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, machines: &[Machine
         match status {
             "ERROR" if is_begun && !is_busy => return failed(&server.fault()),
             _ if is_begun && !is_busy && !server.has_its_image() => {
-                return failed("Nova kept its old root");
+                return failed("Nova kept the server's old root disk");
             }
             "ACTIVE" if is_begun && !is_busy => return Ok(NodeProgress::Done),
             _ if task.is_older_than(allowed)
                 || task.calls(&machine.node).len() >= MAX_CALLS && !is_busy =>
             {
-                return failed(&format!("it is {status}, and was not rebuilt in time"));
+                return failed(&format!(
+                    "the server is {status}, and was not rebuilt in time"
+                ));
             }
             _ if is_busy => return Ok(NodeProgress::Waits),
             // One that was stopped stays so.
@@ -53,7 +55,7 @@ pub fn step(nodes: &Nodes, task: &mut Task, intent: &Intent, machines: &[Machine
             _ => {}
         }
         if machine_id(&server) != machine.id || !nodes.machine(&server).can_rebuild {
-            return failed("it has changed in more than its image");
+            return failed("the server can't be rebuilt, because more than its image has changed");
         }
         let (recipe, image) = match recipes.get(&machine.pool) {
             Some(Ok(found)) => found,

@@ -172,7 +172,9 @@ fn resolve(server: &str) -> Result<Vec<SocketAddr>> {
     if let Ok(address) = server.parse() {
         return Ok(vec![address]);
     }
-    let (host, port) = server.rsplit_once(':').context("it has no port")?;
+    let (host, port) = server
+        .rsplit_once(':')
+        .context("the mirror's address has no port")?;
     let port: u16 = port.parse()?;
     let found = Run::new(["getent", "ahosts", "--", host])
         .timeout(CONNECT)
