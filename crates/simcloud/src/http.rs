@@ -85,20 +85,8 @@ impl Response {
 /// The path, and the query's decoded pairs.
 pub fn split_target(target: &str) -> (&str, Vec<(String, String)>) {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let pairs = query.split('&').filter(|pair| !pair.is_empty());
-    let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    (path, pairs.map(|(k, v)| (decode(k), decode(v))).collect())
-}
-
-fn decode(text: &str) -> String {
-    let (mut bytes, mut at) = (Vec::new(), 0);
-    while let Some(&byte) = text.as_bytes().get(at) {
-        let digits = text.get(at + 1..at + 3).filter(|_| byte == b'%');
-        let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
-        bytes.push(escaped.unwrap_or(if byte == b'+' { b' ' } else { byte }));
-        at += if escaped.is_some() { 3 } else { 1 };
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    (path, pairs.into_owned().collect())
 }
 
 /// Serves each connection in a separate thread. `admit` returns the connection's handler, or rejects the connection.

@@ -37,9 +37,30 @@ pub fn usable_mib(memory_mib: u64) -> u64 {
     memory_mib - (400 + memory_mib / 32).min(memory_mib / 2)
 }
 
-/// Stands for the address of the host at this index, until the cloud has chosen one and `up` plans again.
-pub fn placeholder_address(range: Option<&str>, index: u32) -> Ipv4Addr {
-    let range = range.and_then(|range| range.parse::<Ipv4Net>().ok());
+/// What the roles are told about a cloud. `shares_dir` is given in a rehearsal.
+///
+/// A host whose address the cloud has yet to choose gets a placeholder, until `up` plans again.
+pub fn platform<'h>(
+    hosts: impl Iterator<Item = (&'h String, Option<Ipv4Addr>)>,
+    cloud: proto::Cloud,
+    shares_dir: Option<&String>,
+) -> proto::Platform {
+    let range = cloud
+        .networks
+        .first()
+        .and_then(|range| range.parse::<Ipv4Net>().ok());
     let first = range.map_or(Ipv4Addr::new(10, 0, 0, 0), |range| range.addr());
-    Ipv4Addr::from_bits(first.to_bits().saturating_add(2 + index))
+    let addresses = hosts.zip(2..).map(|((name, address), offset)| {
+        let placeholder = Ipv4Addr::from_bits(first.to_bits().saturating_add(offset));
+        (name.clone(), address.unwrap_or(placeholder).to_string())
+    });
+    proto::Platform {
+        addresses: addresses.collect(),
+        cloud: Some(cloud),
+        sandbox: shares_dir.map(|dir| proto::Sandbox {
+            shares_dir: dir.clone(),
+            operator_key: None,
+        }),
+        ..Default::default()
+    }
 }

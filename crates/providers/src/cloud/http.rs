@@ -11,10 +11,20 @@ use super::error::{Reason, Reply, as_reason};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: u64 = 32 << 20;
 
-pub struct Response {
+pub struct Response<B = Vec<u8>> {
     pub status: u16,
     pub headers: HeaderMap,
-    pub body: Vec<u8>,
+    pub body: B,
+}
+
+impl Response {
+    pub fn with_body<B>(self, body: B) -> Response<B> {
+        Response {
+            status: self.status,
+            headers: self.headers,
+            body,
+        }
+    }
 }
 
 pub fn client(endpoint: &str) -> ClientBuilder {

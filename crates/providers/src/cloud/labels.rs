@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use spec::{Cluster, Machine, Role};
 
 pub const CLUSTER: &str = "slurmyard_cluster";
 pub const ID: &str = "slurmyard_id";
@@ -58,6 +59,12 @@ pub fn of_cluster(cluster: &str, id: &str, more: &[(&str, &str)]) -> Labels {
     let all = own.iter().chain(more);
     all.map(|&(key, value)| (key.into(), value.into()))
         .collect()
+}
+
+/// The value of a host's [`CONTROLS`], if the host is a controller.
+pub fn controls(cluster: &Cluster, host: &Machine<'_>) -> Option<&'static str> {
+    let is_primary = cluster.control_host() == host.name;
+    (host.has(Role::Control)).then_some(if is_primary { "primary" } else { "backup" })
 }
 
 /// For a resource that can have no labels.

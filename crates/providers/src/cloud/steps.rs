@@ -92,6 +92,23 @@ pub fn changes<W>(steps: Vec<Step<W>>) -> Vec<(String, Change)> {
     steps.into_iter().filter_map(shown).collect()
 }
 
+/// Shows the steps that delete a host as one change. A host with data must be deleted before its `disks` can move.
+pub fn host_removal<W>(
+    host: &str,
+    disks: Option<&str>,
+    steps: impl Iterator<Item = Step<W>>,
+) -> Vec<Step<W>> {
+    let mut change = Change::new(Action::Remove, Subject::Machine);
+    if let Some(disks) = disks {
+        let detail = format!("its {disks} are kept, and move along with its roles");
+        change = change.cost(Cost::Replace).detail(detail);
+    }
+    let mut change = Some(change);
+    steps
+        .map(|step| step.under(host).shown(change.take()))
+        .collect()
+}
+
 /// The hosts that leave the cluster and have no data. Their steps wait until the hosts are drained.
 pub fn leaving_hosts<W>(steps: &[Step<W>]) -> Vec<String> {
     let is_leaving = |step: &&Step<W>| {

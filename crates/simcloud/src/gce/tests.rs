@@ -106,7 +106,14 @@ fn a_crowd_that_has_shrunk_is_saved_at_once() {
     let (mut cloud, dir) = (cloud(), tempfile::tempdir().unwrap());
     cloud.post(&format!("{REGION}/instances/bulkInsert"), &bulk("a", 1001));
     let file = dir.path().join("cloud.json");
-    let server = crate::Simcloud::serve(cloud, 0, Some(file.clone()), Default::default()).unwrap();
+    let server = crate::Simcloud::serve(
+        cloud,
+        0,
+        Some(file.clone()),
+        Default::default(),
+        crate::service::is_owner,
+    )
+    .unwrap();
     let saved = || Compute::load(&file).unwrap().unwrap().vms.len();
     server.shared.durably(|_| ());
     assert_eq!(saved(), 1001);

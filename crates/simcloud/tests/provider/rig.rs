@@ -6,25 +6,44 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fleet::{Cloud, Intent, Launch, Machine, Outcome, Pool, Progress, Work};
-use host::Action;
-use host::Console;
 use host::wait::{self, Poll};
-use providers::FleetPlan;
-use providers::Places;
-use providers::Provider;
+use host::{Action, Console};
+use providers::{FleetPlan, Places, Provider};
 use serde_json::Value;
-use slurmyard_simcloud::Simcloud;
-use slurmyard_simcloud::gce::{Calls, Fault, Misbehaviour, Settings};
+use slurmyard_simcloud::gce::{Calls, Compute, Fault, Misbehaviour, Settings};
+use slurmyard_simcloud::{Describes, Model, Simcloud};
 use spec::Cluster;
 
 pub const ZONES: [&str; 3] = ["us-central1-a", "us-central1-b", "us-central1-c"];
 pub const SCRIPT: &str = "#!/bin/sh\necho joining\n";
 const DEADLINE: Duration = Duration::from_secs(300);
 
-pub struct Rig {
-    pub cloud: Simcloud,
+pub type Rig = Fixture<Compute>;
+
+pub struct Fixture<C: Model> {
+    pub cloud: Simcloud<C>,
     pub notes: Notes,
-    folder: tempfile::TempDir,
+    /// On OpenStack, the keys under `auth` in clouds.yaml.
+    pub login: String,
+    pub folder: tempfile::TempDir,
+}
+
+/// What differs between the clouds' fixtures.
+pub trait Simulated: Model {
+    fn provider(rig: &Fixture<Self>, places: Places, cluster: &Cluster) -> Box<dyn Provider>;
+
+    /// The collection of the resource that has this key in the inventory.
+    fn collection(path: &str) -> Option<&str>;
+}
+
+impl Simulated for Compute {
+    fn provider(_: &Rig, places: Places, cluster: &Cluster) -> Box<dyn Provider> {
+        providers::gce::provider(cluster, places, &Default::default(), None).unwrap()
+    }
+
+    fn collection(path: &str) -> Option<&str> {
+        path.rsplit('/').nth(1)
+    }
 }
 
 #[derive(Default)]
@@ -34,6 +53,114 @@ pub struct Notes(pub Mutex<Vec<String>>);
 pub struct Daemon {
     pub cloud: Box<dyn Cloud>,
     pub plan: FleetPlan,
+}
+
+impl<C: Simulated> Fixture<C> {
+    pub fn start(settings: impl Describes<Model = C>) -> Self {
+        Self {
+            cloud: Simcloud::start(settings).unwrap(),
+            notes: Notes::default(),
+            login: String::new(),
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    pub fn inject(&self, fault: C::Fault) {
+        self.cloud.inject(&fault).unwrap();
+    }
+
+    pub fn places(&self, operator: &str) -> Places {
+        Places {
+            state: self.folder.path().join(operator),
+            cache: self.folder.path().join("cache"),
+            binary: "/nonexistent".into(),
+        }
+    }
+
+    pub fn provider(&self, cluster: &Cluster) -> Box<dyn Provider> {
+        C::provider(self, self.places("first"), cluster)
+    }
+
+    /// Makes the calls that `up` makes.
+    pub fn try_up(&self, cluster: &Cluster, script: &str) -> Result<Daemon> {
+        let (provider, notes) = (self.provider(cluster), &self.notes);
+        provider.start(cluster, &provider.plan(cluster)?, notes)?;
+        let machines = provider.plan(cluster)?;
+        let plan = provider.plan_fleet(cluster, &machines, script)?.unwrap();
+        provider.prepare_fleet(&plan, notes)?;
+        let leaving = machines
+            .changes
+            .into_iter()
+            .filter(|(_, change)| change.action == Action::Remove);
+        provider.remove(&Vec::from_iter(leaving.map(|(name, _)| name)), notes)?;
+        provider.tidy_fleet(&plan, notes)?;
+        Ok(Daemon {
+            cloud: plan.cloud.open()?,
+            plan,
+        })
+    }
+
+    pub fn up(&self, cluster: &Cluster) -> Daemon {
+        self.try_up(cluster, SCRIPT).unwrap()
+    }
+
+    pub fn refusal(&self, cluster: &Cluster) -> String {
+        format!("{:#}", self.try_up(cluster, SCRIPT).err().unwrap())
+    }
+
+    /// What `plan` would show, as `ACTION SUBJECT COST`.
+    pub fn changes(&self, cluster: &Cluster) -> Vec<String> {
+        let provider = self.provider(cluster);
+        let machines = provider.plan(cluster).unwrap();
+        let fleet = provider
+            .plan_fleet(cluster, &machines, SCRIPT)
+            .unwrap()
+            .unwrap();
+        let all = machines
+            .changes
+            .into_iter()
+            .map(|(_, change)| change)
+            .chain(fleet.changes);
+        all.map(|change| {
+            format!(
+                "{} {} {}",
+                change.action.name(),
+                change.subject,
+                change.cost.name()
+            )
+        })
+        .collect()
+    }
+
+    /// As an operator who has no files.
+    pub fn down(&self, cluster: &Cluster, purge: bool) -> Result<()> {
+        C::provider(self, self.places("another"), cluster).destroy(purge, &self.notes)
+    }
+
+    pub fn all(&self, collection: &str) -> Vec<Value> {
+        let all = self.cloud.inventory().into_iter();
+        let own = all.filter(|(path, _)| C::collection(path) == Some(collection));
+        own.map(|(_, resource)| resource).collect()
+    }
+
+    pub fn names(&self, collection: &str) -> Vec<String> {
+        let all = self.all(collection).into_iter();
+        sorted(all.map(|resource| resource["name"].as_str().unwrap().to_owned()))
+    }
+
+    pub fn get(&self, collection: &str, name: &str) -> Value {
+        let mut all = self.all(collection).into_iter();
+        all.find(|resource| resource["name"] == name)
+            .unwrap_or_else(|| panic!("there is no {name}"))
+    }
+
+    pub fn calls(&self, method: &str) -> usize {
+        let requests = self.cloud.requests();
+        requests
+            .iter()
+            .filter(|request| request.method.ends_with(method))
+            .count()
+    }
 }
 
 impl Rig {
@@ -47,11 +174,7 @@ impl Rig {
         // Hours of calls pass in seconds here.
         settings.requests_per_minute = 1_000_000;
         change(&mut settings);
-        Self {
-            cloud: Simcloud::start(settings).unwrap(),
-            notes: Notes::default(),
-            folder: tempfile::tempdir().unwrap(),
-        }
+        Self::start(settings)
     }
 
     /// The text goes on inside the provider's table.
@@ -61,57 +184,12 @@ impl Rig {
              region = 'us-central1'\nendpoint = '{}'\n{more}",
             self.cloud.endpoint()
         );
-        let loaded = spec::parse(&text, "cluster.toml".as_ref(), None);
-        loaded
-            .unwrap_or_else(|problems| panic!("{problems}"))
-            .cluster
+        parse(&text)
     }
 
     /// A cluster with a single nodeset, `cpu`.
     pub fn nodes(&self, keys: &str) -> Cluster {
         self.file("demo", &format!("[nodesets.cpu]\n{keys}"))
-    }
-
-    pub fn places(&self, operator: &str) -> Places {
-        Places {
-            state: self.folder.path().join(operator),
-            cache: self.folder.path().join("cache"),
-            binary: "/nonexistent".into(),
-        }
-    }
-
-    pub fn provider(&self, cluster: &Cluster) -> Box<dyn Provider> {
-        self.provider_of("first", cluster)
-    }
-
-    fn provider_of(&self, operator: &str, cluster: &Cluster) -> Box<dyn Provider> {
-        providers::gce::provider(cluster, self.places(operator), &Default::default(), None).unwrap()
-    }
-
-    pub fn try_up(&self, cluster: &Cluster, script: &str) -> Result<Daemon> {
-        up(&*self.provider(cluster), cluster, script, &self.notes)
-    }
-
-    pub fn up(&self, cluster: &Cluster) -> Daemon {
-        self.try_up(cluster, SCRIPT).unwrap()
-    }
-
-    pub fn refusal(&self, cluster: &Cluster) -> String {
-        format!("{:#}", self.try_up(cluster, SCRIPT).err().unwrap())
-    }
-
-    pub fn changes(&self, cluster: &Cluster) -> Vec<String> {
-        changes(&*self.provider(cluster), cluster)
-    }
-
-    /// As an operator who has no files.
-    pub fn down(&self, cluster: &Cluster, purge: bool) -> Result<()> {
-        self.provider_of("another", cluster)
-            .destroy(purge, &self.notes)
-    }
-
-    pub fn inject(&self, fault: Fault) {
-        self.cloud.inject(&fault).unwrap();
     }
 
     pub fn misbehave(
@@ -137,31 +215,6 @@ impl Rig {
             machine_type,
             spare,
         });
-    }
-
-    pub fn all(&self, collection: &str) -> Vec<Value> {
-        let all = self.cloud.inventory().into_iter();
-        let own = all.filter(|(path, _)| path.rsplit('/').nth(1) == Some(collection));
-        own.map(|(_, resource)| resource).collect()
-    }
-
-    pub fn names(&self, collection: &str) -> Vec<String> {
-        let all = self.all(collection).into_iter();
-        sorted(all.map(|resource| resource["name"].as_str().unwrap().to_owned()))
-    }
-
-    pub fn get(&self, collection: &str, name: &str) -> Value {
-        let mut all = self.all(collection).into_iter();
-        all.find(|resource| resource["name"] == name)
-            .unwrap_or_else(|| panic!("there is no {name}"))
-    }
-
-    pub fn calls(&self, method: &str) -> usize {
-        let requests = self.cloud.requests();
-        requests
-            .iter()
-            .filter(|request| request.method.ends_with(method))
-            .count()
     }
 
     /// A request of somebody else's, from below the project.
@@ -238,49 +291,11 @@ impl Daemon {
     }
 }
 
-pub fn up(
-    provider: &dyn Provider,
-    cluster: &Cluster,
-    script: &str,
-    notes: &Notes,
-) -> Result<Daemon> {
-    provider.start(cluster, &provider.plan(cluster)?, notes)?;
-    let machines = provider.plan(cluster)?;
-    let plan = provider.plan_fleet(cluster, &machines, script)?.unwrap();
-    provider.prepare_fleet(&plan, notes)?;
-    let leaving = machines
-        .changes
-        .into_iter()
-        .filter(|(_, change)| change.action == Action::Remove);
-    provider.remove(&Vec::from_iter(leaving.map(|(name, _)| name)), notes)?;
-    provider.tidy_fleet(&plan, notes)?;
-    Ok(Daemon {
-        cloud: plan.cloud.open()?,
-        plan,
-    })
-}
-
-/// What `plan` would show, as `ACTION SUBJECT COST`.
-pub fn changes(provider: &dyn Provider, cluster: &Cluster) -> Vec<String> {
-    let machines = provider.plan(cluster).unwrap();
-    let fleet = provider
-        .plan_fleet(cluster, &machines, SCRIPT)
-        .unwrap()
-        .unwrap();
-    let all = machines
-        .changes
-        .into_iter()
-        .map(|(_, change)| change)
-        .chain(fleet.changes);
-    all.map(|change| {
-        format!(
-            "{} {} {}",
-            change.action.name(),
-            change.subject,
-            change.cost.name()
-        )
-    })
-    .collect()
+pub fn parse(text: &str) -> Cluster {
+    let loaded = spec::parse(text, "cluster.toml".as_ref(), None);
+    loaded
+        .unwrap_or_else(|problems| panic!("{problems}"))
+        .cluster
 }
 
 pub fn intent(work: Work) -> Intent {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
-use reqwest::header::HeaderMap;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -232,26 +232,14 @@ impl Api {
     }
 }
 
-struct Answer {
-    status: u16,
-    headers: HeaderMap,
-    body: Value,
-}
+type Answer = http::Response<Value>;
 
 fn exchange(request: RequestBuilder, server: &str) -> Reply<Answer> {
-    let http::Response {
-        status,
-        headers,
-        body,
-    } = http::send(request, server)?;
-    let body = serde_json::from_slice(&body).unwrap_or_default();
-    match status {
-        200..300 | RESUME_INCOMPLETE => Ok(Answer {
-            status,
-            headers,
-            body,
-        }),
-        _ => Err(error::of_reply(status, body)),
+    let response = http::send(request, server)?;
+    let body = serde_json::from_slice(&response.body).unwrap_or_default();
+    match response.status {
+        200..300 | RESUME_INCOMPLETE => Ok(response.with_body(body)),
+        status => Err(error::of_reply(status, body)),
     }
 }
 

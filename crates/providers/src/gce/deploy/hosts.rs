@@ -1,10 +1,12 @@
 //! The hosts' VMs, their fixed addresses, and the disks that outlive them. Pure.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use host::{Action, Change, Cost, Subject};
 use serde_json::{Value, json};
 use spec::features::gce::{Access, Vm};
-use spec::{Cluster, Machine, Os, Role};
+use spec::{Cluster, Machine, Os};
 
 use super::PlanInputs;
 use super::inventory::{Inventory, Kind, named};
@@ -12,6 +14,7 @@ use super::network::{self, Wanted};
 use super::steps::{Request, Step};
 use super::vm::{self, VmSpec};
 use crate::cloud::disks::{self, DataDisk, os_label};
+use crate::cloud::steps::host_removal;
 use crate::gce::api::{self, Instance, Resource};
 use crate::gce::labels::{self, Labels};
 
@@ -49,20 +52,11 @@ pub fn steps(inputs: &PlanInputs<'_>, public_key: &str) -> Result<Vec<Step>> {
         .concat();
         steps.extend(own.into_iter().map(|step| step.under(host.name)));
     }
-    let mut leaving = Vec::from_iter(
-        inventory
-            .all(Kind::Vm)
-            .chain(inventory.all(Kind::Address))
-            .map(|resource| labels::read(resource, labels::HOST)),
-    );
+    let found = inventory.all(Kind::Vm).chain(inventory.all(Kind::Address));
+    let mut leaving =
+        BTreeSet::from_iter(found.map(|resource| labels::read(resource, labels::HOST)));
     leaving.retain(|name| !inputs.gce.hosts.contains_key(*name));
-    leaving.sort_unstable();
-    leaving.dedup();
-    steps.extend(
-        leaving
-            .into_iter()
-            .flat_map(|name| removal(inventory, name)),
-    );
+    steps.extend(leaving.iter().flat_map(|name| removal(inventory, name)));
     Ok(steps)
 }
 
@@ -76,21 +70,14 @@ pub fn booting(inputs: &PlanInputs<'_>) -> Vec<(String, Change)> {
 
 pub fn removal(inventory: &Inventory, name: &str) -> Vec<Step> {
     let has_data = |vm: &Instance| inventory.disks.iter().any(|disk| vm.has_disk(&disk.name));
-    let mut change = Some(match inventory.vm(name).is_some_and(has_data) {
-        true => Change::new(Action::Remove, Subject::Machine)
-            .cost(Cost::Replace)
-            .detail("its disks are kept, and move along with its roles"),
-        false => Change::new(Action::Remove, Subject::Machine),
-    });
+    let disks = inventory.vm(name).is_some_and(has_data).then_some("disks");
     let step = |kind| {
         let found =
             (inventory.all(kind)).find(|resource| labels::read(resource, labels::HOST) == name)?;
         Some(Step::new(kind, found.path(), Request::Delete))
     };
     let steps = [Kind::Vm, Kind::Address].into_iter().filter_map(step);
-    steps
-        .map(|step| step.under(name).shown(change.take()))
-        .collect()
+    host_removal(name, disks, steps)
 }
 
 impl<'h> Host<'h> {
@@ -107,15 +94,10 @@ impl<'h> Host<'h> {
             (inputs.gce.state_disk_gib, inputs.gce.home_disk_gib),
             inputs.is_rehearsal,
         );
-        let place = if cluster.control_host() == name {
-            "primary"
-        } else {
-            "backup"
-        };
         Ok(Self {
             zone: zone(inputs, name, vm, &disks)?,
             os: machine.os().unwrap_or(inputs.os),
-            controls: machine.has(Role::Control).then_some(place),
+            controls: labels::controls(cluster, machine),
             inputs,
             name,
             vm,

@@ -46,45 +46,39 @@ pub fn plan(inputs: &PlanInputs<'_>, rehearsal: Option<&Rehearsal>) -> Result<Ma
         ..catalog.least(vm, &like)
     };
     let largest = facts::largest(gce.hosts.values().map(|vm| facts(vm, None)));
-    let mut plan = MachinePlan {
-        new_machine: largest.unwrap_or_else(|| like.clone()),
-        platform: Default::default(),
-        cloud_machines: Default::default(),
-        changes: Vec::new(),
-        os,
-    };
-    for set in &cluster.nodesets {
-        let vm = gce.nodesets.get(&set.name);
-        plan.cloud_machines
-            .extend(vm.map(|vm| (set.name.clone(), facts(vm, set.os))));
-    }
-
+    let nodesets = cluster.nodesets.iter();
+    let nodesets = nodesets.filter_map(|set| {
+        Some((
+            set.name.clone(),
+            facts(gce.nodesets.get(&set.name)?, set.os),
+        ))
+    });
     let range = match &gce.network {
         Network::Own { range } => Some(range.as_str()),
         Network::Existing { .. } => {
             (inputs.inventory.existing.as_ref()).map(|found| &*found.ip_cidr_range)
         }
     };
-    for (name, index) in gce.hosts.keys().zip(0..) {
-        let found = inputs.inventory.address(name);
-        let found = found.and_then(|address| address.parse().ok());
-        let address = found.unwrap_or(facts::placeholder_address(range, index));
-        plan.platform
-            .addresses
-            .insert(name.clone(), address.to_string());
-    }
+    let address = |name| inputs.inventory.address(name)?.parse().ok();
+    let hosts = gce.hosts.keys().map(|name| (name, address(name)));
     let waits = gce.nodesets.values().filter_map(|vm| vm.flex_start);
-    plan.platform.cloud = Some(proto::Cloud {
+    let cloud = proto::Cloud {
         networks: range.into_iter().map(String::from).collect(),
         metadata: rehearsal
             .map(|rehearsal| rehearsal.metadata)
             .or(gce.endpoint.is_none().then_some(METADATA)),
         queue_seconds: waits.map(|flex| flex.wait_seconds).max().unwrap_or(0),
         tells_topology: gce.nodesets.values().any(|vm| vm.topology),
-    });
-    plan.platform.sandbox = rehearsal.map(|rehearsal| proto::Sandbox {
-        shares_dir: rehearsal.shares_dir.clone(),
-        operator_key: None,
-    });
-    Ok(plan)
+    };
+    Ok(MachinePlan {
+        new_machine: largest.unwrap_or_else(|| like.clone()),
+        platform: facts::platform(
+            hosts,
+            cloud,
+            rehearsal.map(|rehearsal| &rehearsal.shares_dir),
+        ),
+        cloud_machines: nodesets.collect(),
+        changes: Vec::new(),
+        os,
+    })
 }

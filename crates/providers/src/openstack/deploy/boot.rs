@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, bail, ensure};
 use host::{Action, Change, Cost, Subject};
 use serde_json::json;
-use spec::Role;
 
 use super::hosts::Host;
 use super::inventory::{Inventory, Kind};
@@ -320,9 +319,5 @@ fn shape(host: &Host<'_>) -> String {
 }
 
 fn controls(host: &Host<'_>) -> &'static str {
-    match host.machine.has(Role::Control) {
-        true if host.inputs.cluster.control_host() == host.machine.name => "primary",
-        true => "backup",
-        false => "",
-    }
+    labels::controls(host.inputs.cluster, &host.machine).unwrap_or_default()
 }

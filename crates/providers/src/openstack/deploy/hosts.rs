@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use host::{Action, Change, Cost, Subject};
+use host::{Action, Change, Subject};
 use serde_json::json;
 use spec::features::openstack::Server;
 use spec::{Machine, Role};
@@ -13,6 +13,7 @@ use super::steps::{Stage, Step};
 use super::{PlanInputs, boot, network};
 use crate::cloud::disks::{self, DataDisk};
 
+use crate::cloud::steps::host_removal;
 use crate::openstack::api::Method;
 use crate::openstack::labels;
 
@@ -53,23 +54,14 @@ pub fn steps(inputs: &PlanInputs<'_>, start: &boot::Start<'_>) -> Result<Vec<Ste
     steps.extend(twins(&inputs.inventory));
     let key_pair = boot::key_pair(&inputs.inventory, start.public_key).filter(|_| needs_key);
     steps.extend(key_pair.map(|step| step.under(cluster.control_host())));
-    let found = [Kind::Port, Kind::FloatingIp].map(|kind| inputs.inventory.of_all_hosts(kind));
-    let mut found = BTreeSet::from_iter(
-        found
-            .into_iter()
-            .flatten()
-            .map(|resource| labels::read(resource, labels::HOST)),
-    );
-    found.extend(
-        inputs
-            .inventory
-            .host_servers()
-            .map(|server| labels::read(server, labels::HOST)),
-    );
-    let leaving = found
-        .into_iter()
-        .filter(|name| !cloud.hosts.contains_key(*name));
-    steps.extend(leaving.flat_map(|name| removal(&inputs.inventory, name)));
+    let inventory = &inputs.inventory;
+    let found = inventory
+        .of_all_hosts(Kind::Port)
+        .chain(inventory.of_all_hosts(Kind::FloatingIp));
+    let mut leaving = BTreeSet::from_iter(found.map(|found| labels::read(found, labels::HOST)));
+    leaving.extend((inventory.host_servers()).map(|server| labels::read(server, labels::HOST)));
+    leaving.retain(|name| !cloud.hosts.contains_key(*name));
+    steps.extend(leaving.iter().flat_map(|name| removal(inventory, name)));
     Ok(steps)
 }
 
@@ -95,27 +87,19 @@ fn twins(inventory: &Inventory) -> impl Iterator<Item = Step> {
 
 pub fn removal(inventory: &Inventory, name: &str) -> Vec<Step> {
     let server = inventory.host_server(name);
-    let mut change = Change::new(Action::Remove, Subject::Machine);
-    if server.is_some_and(|server| boot::has_data(inventory, server)) {
-        let detail = "its volumes are kept, and move along with its roles";
-        change = change.cost(Cost::Replace).detail(detail);
-    }
+    let has_data = server.is_some_and(|server| boot::has_data(inventory, server));
     let own = |stage, kind| {
         let all = inventory
             .of_all_hosts(kind)
             .filter(|resource| labels::read(resource, labels::HOST) == name);
         all.map(move |resource| Step::delete(stage, kind, resource))
     };
-    let steps = server
-        .map(|server| boot::deletion(inventory, server, boot::has_data(inventory, server)))
-        .into_iter();
-    let steps = steps
+    let deletion = server.map(|server| boot::deletion(inventory, server, has_data));
+    let steps = deletion
+        .into_iter()
         .chain(own(Stage::DeleteFloatingIps, Kind::FloatingIp))
         .chain(own(Stage::DeletePorts, Kind::Port));
-    let mut change = Some(change);
-    steps
-        .map(|step| step.under(name).shown(change.take()))
-        .collect()
+    host_removal(name, has_data.then_some("volumes"), steps)
 }
 
 impl Host<'_> {

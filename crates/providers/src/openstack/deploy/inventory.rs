@@ -142,25 +142,12 @@ impl Inventory {
                 inventory.add(name, *kind, resource, reply)?;
             }
         }
-        inventory.servers = servers?;
-        inventory
-            .servers
-            .retain(|server| !labels::read(server, labels::ID).is_empty());
-        inventory
-            .servers
-            .sort_by_cached_key(|server| (server.created.clone(), server.id.clone()));
-        let mut ids = BTreeSet::from_iter(
-            inventory
-                .found
-                .iter()
-                .map(|(_, resource)| labels::read(resource, labels::ID)),
-        );
-        ids.extend(
-            inventory
-                .servers
-                .iter()
-                .map(|server| labels::read(server, labels::ID)),
-        );
+        let mut servers = servers?;
+        servers.retain(|server| !labels::read(server, labels::ID).is_empty());
+        servers.sort_by_cached_key(|server| (server.created.clone(), server.id.clone()));
+        let found = inventory.found.iter();
+        let mut ids = BTreeSet::from_iter(found.map(|(_, found)| labels::read(found, labels::ID)));
+        ids.extend((servers.iter()).map(|server| labels::read(server, labels::ID)));
         let id = match Vec::from_iter(ids)[..] {
             [] => project.new_id.clone(),
             [id] => id.into(),
@@ -170,6 +157,7 @@ impl Inventory {
                 several.join(" and ")
             ),
         };
+        inventory.servers = servers;
         inventory.owner = Owner {
             cluster: name.into(),
             id,

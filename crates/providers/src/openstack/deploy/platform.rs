@@ -39,47 +39,38 @@ pub fn plan(inputs: &PlanInputs<'_>, guests: Option<&Guests>) -> Result<MachineP
         least(inputs, server, set, &basis)
     };
     let hosts = cloud.hosts.iter().map(|(name, server)| of(name, server));
-    let mut plan = MachinePlan {
-        os: inputs.os,
-        new_machine: facts::largest(hosts).unwrap_or_else(|| basis.clone()),
-        cloud_machines: cloud
-            .nodesets
-            .iter()
-            .map(|(name, server)| (name.clone(), of(name, server)))
-            .collect(),
-        platform: Default::default(),
-        changes: Vec::new(),
-    };
+    let nodesets = (cloud.nodesets.iter()).map(|(name, server)| (name.clone(), of(name, server)));
     let networks = match &cloud.network {
         Network::Own { range, .. } => vec![range.clone()],
         Network::Existing { .. } => catalog.existing.clone().unwrap_or_default().1,
     };
-    let range = networks.first().map(String::as_str);
-    for (name, index) in cloud.hosts.keys().zip(0..) {
-        let port = inputs.inventory.port(name).into_iter();
-        let mut found = port.flat_map(|port| &port.details.fixed_ips);
-        let found = found.find_map(|fixed| fixed.ip_address.parse().ok());
-        let address = found.unwrap_or(facts::placeholder_address(range, index));
-        plan.platform
-            .addresses
-            .insert(name.clone(), address.to_string());
-    }
+    let address = |name| {
+        let mut fixed = inputs.inventory.port(name)?.details.fixed_ips.iter();
+        fixed.find_map(|fixed| fixed.ip_address.parse().ok())
+    };
+    let addresses = cloud.hosts.keys().map(|name| (name, address(name)));
     let waits = cloud
         .nodesets
         .values()
         .filter_map(|server| layout::deploy_seconds(catalog, server));
-    plan.platform.cloud = Some(proto::Cloud {
+    let for_roles = proto::Cloud {
         queue_seconds: waits.max().unwrap_or(0),
         // Nova's has no credentials to guard, and gives no notice of anything.
         metadata: None,
         tells_topology: false,
         networks,
-    });
-    plan.platform.sandbox = guests.map(|guests| proto::Sandbox {
-        shares_dir: guests.shares_dir.clone(),
-        operator_key: None,
-    });
-    Ok(plan)
+    };
+    Ok(MachinePlan {
+        os: inputs.os,
+        new_machine: facts::largest(hosts).unwrap_or_else(|| basis.clone()),
+        cloud_machines: nodesets.collect(),
+        platform: facts::platform(
+            addresses,
+            for_roles,
+            guests.map(|guests| &guests.shares_dir),
+        ),
+        changes: Vec::new(),
+    })
 }
 
 /// What every one of its machines has at least. A flavor that was not read is taken to fit the file.

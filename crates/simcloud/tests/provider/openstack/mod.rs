@@ -5,27 +5,36 @@ mod hosts;
 mod nodes;
 mod site;
 
-use anyhow::Result;
 use fleet::{Intent, Outcome, Work};
-use providers::Places;
-use providers::Provider;
 use providers::openstack::{Profile, Rehearsal};
+use providers::{Places, Provider};
 use serde_json::Value;
-use slurmyard_simcloud::Simcloud;
+
 use slurmyard_simcloud::openstack::{self, Calls, Fault, Misbehaviour, OpenStack, Settings};
 use spec::Cluster;
 
-use crate::rig::{self, Daemon, Notes, SCRIPT, sorted};
+use crate::rig::{self, Daemon, Fixture, Simulated};
 
 const HOSTS: &str =
     "[hosts.ctl]\nroles = ['control', 'accounting', 'storage']\n[hosts.login]\nroles = ['login']\n";
 
-struct Rig {
-    cloud: Simcloud<OpenStack>,
-    notes: Notes,
-    folder: tempfile::TempDir,
-    /// The keys under `auth` in clouds.yaml.
-    login: String,
+type Rig = Fixture<OpenStack>;
+
+impl Simulated for OpenStack {
+    fn provider(rig: &Rig, places: Places, cluster: &Cluster) -> Box<dyn Provider> {
+        let (url, login) = (rig.cloud.endpoint() + "/identity", &rig.login);
+        let clouds = format!("clouds: {{c: {{auth: {{auth_url: '{url}', {login}}}}}}}");
+        let rehearsal = Rehearsal {
+            profile: Profile::parse(&clouds, None).unwrap(),
+            auth_url_inside: url,
+            guests: None,
+        };
+        providers::openstack::provider(cluster, places, Some(rehearsal)).unwrap()
+    }
+
+    fn collection(path: &str) -> Option<&str> {
+        path.split('/').next()
+    }
 }
 
 /// `provider` and `nodes` are appended to those tables, and `hosts` to the login host's table.
@@ -40,10 +49,7 @@ fn named(name: &str, more: &str) -> Cluster {
     let text = format!(
         "[cluster]\nname = '{name}'\n[providers.o]\nkind = 'openstack'\nflavor = 'm1.small'\nimage = 'debian-13'\n{more}"
     );
-    let loaded = spec::parse(&text, "cluster.toml".as_ref(), None);
-    loaded
-        .unwrap_or_else(|problems| panic!("{problems}"))
-        .cluster
+    rig::parse(&text)
 }
 
 fn plain() -> Cluster {
@@ -77,63 +83,16 @@ impl Rig {
         settings.images.push("next".into());
         change(&mut settings);
         let (user, password, project) = (openstack::USER, openstack::PASSWORD, openstack::PROJECT);
-        Self {
-            cloud: Simcloud::start(settings).unwrap(),
-            notes: Notes::default(),
-            folder: tempfile::tempdir().unwrap(),
-            login: format!("username: '{user}', password: '{password}', project_name: '{project}'"),
-        }
-    }
-
-    fn provider_of(&self, operator: &str, cluster: &Cluster) -> Box<dyn Provider> {
-        let url = self.cloud.endpoint() + "/identity";
-        let clouds = format!(
-            "clouds: {{c: {{auth: {{auth_url: '{url}', {}}}}}}}",
-            self.login
-        );
-        let rehearsal = Rehearsal {
-            profile: Profile::parse(&clouds, None).unwrap(),
-            auth_url_inside: url,
-            guests: None,
-        };
-        let places = Places {
-            state: self.folder.path().join(operator),
-            cache: self.folder.path().join("cache"),
-            binary: "/nonexistent".into(),
-        };
-        providers::openstack::provider(cluster, places, Some(rehearsal)).unwrap()
-    }
-
-    fn provider(&self, cluster: &Cluster) -> Box<dyn Provider> {
-        self.provider_of("first", cluster)
-    }
-
-    fn try_up(&self, cluster: &Cluster) -> Result<Daemon> {
-        rig::up(&*self.provider(cluster), cluster, SCRIPT, &self.notes)
-    }
-
-    fn up(&self, cluster: &Cluster) -> Daemon {
-        self.try_up(cluster).unwrap()
+        let mut rig = Self::start(settings);
+        rig.login =
+            format!("username: '{user}', password: '{password}', project_name: '{project}'");
+        rig
     }
 
     #[track_caller]
     fn refuses(&self, cluster: &Cluster, words: &str) {
-        let said = format!("{:#}", self.try_up(cluster).err().unwrap());
+        let said = self.refusal(cluster);
         assert!(said.contains(words), "{said}");
-    }
-
-    fn changes(&self, cluster: &Cluster) -> Vec<String> {
-        rig::changes(&*self.provider(cluster), cluster)
-    }
-
-    /// As an operator who has no files.
-    fn down(&self, cluster: &Cluster, purge: bool) -> Result<()> {
-        self.provider_of("another", cluster)
-            .destroy(purge, &self.notes)
-    }
-
-    fn inject(&self, fault: Fault) {
-        self.cloud.inject(&fault).unwrap();
     }
 
     fn misbehave(&self, method: &str, times: u32, how: Misbehaviour) {
@@ -163,34 +122,6 @@ impl Rig {
     /// Each as `COLLECTION/NAME/ID`.
     fn inventory(&self) -> Vec<String> {
         self.cloud.inventory().into_keys().collect()
-    }
-
-    fn all(&self, collection: &str) -> Vec<Value> {
-        let all = self.cloud.inventory().into_iter();
-        let own = all.filter(|(path, _)| path.split('/').next() == Some(collection));
-        own.map(|(_, resource)| resource).collect()
-    }
-
-    fn names(&self, collection: &str) -> Vec<String> {
-        sorted(
-            self.all(collection)
-                .iter()
-                .map(|resource| resource["name"].as_str().unwrap().to_owned()),
-        )
-    }
-
-    fn get(&self, collection: &str, name: &str) -> Value {
-        let mut all = self.all(collection).into_iter();
-        all.find(|resource| resource["name"] == name)
-            .unwrap_or_else(|| panic!("there is no {name}"))
-    }
-
-    fn calls(&self, method: &str) -> usize {
-        self.cloud
-            .requests()
-            .iter()
-            .filter(|request| request.method == method)
-            .count()
     }
 
     fn has_noted(&self, words: &str) -> bool {

@@ -280,7 +280,7 @@ fn a_dropped_flavor_is_made_again_with_the_latest_script() {
     let mut earlier = rig.up(&file("", "", "machine_type = 'm1.large'"));
     create(&earlier, 0..1);
     let cluster = file("", "", "machine_type = 'm1.medium'");
-    let latest = rig::up(&*rig.provider(&cluster), &cluster, "moved", &rig.notes).unwrap();
+    let latest = rig.try_up(&cluster, "moved").unwrap();
     earlier.catch_up(&latest);
     for daemon in [&latest, &earlier] {
         latest.delete(&latest.list());
