@@ -80,10 +80,7 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
             parked = done;
             let waiting = std::mem::take(&mut parked.waiting);
             let reservations = std::mem::take(&mut parked.reservations);
-            record(&hosts, &controllers, &mut state, |state| {
-                (state.parked_jobs, state.parked_reservations) = (waiting, reservations);
-                state.unlisted_queue_conf = None;
-            })
+            record(&hosts, &controllers, &mut state, |state| state.park(waiting, reservations))
             .or_else(|error| {
                 console.confirm(&format!(
                     "Slurm has kept its queue, but the list of its jobs can't be saved ({error:#}), so the next \
@@ -91,13 +88,13 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
                 ))
             })?;
         } else if let Some(control) = controllers.iter().find_map(|name| hosts.session(name).ok()) {
-            // So that the next `up` takes nothing away that an unknown job may need.
+            // A state that an earlier release wrote has no slurm.conf yet.
             let remember = |conf: Option<String>| {
                 record(&hosts, &controllers, &mut state, |state| {
                     state.unlisted_queue_conf = conf.or(state.unlisted_queue_conf.take())
                 })
             };
-            crate::up::last_good_conf(control).and_then(remember).or_else(|error| {
+            crate::slurm_conf::last_good(control).and_then(remember).or_else(|error| {
                 console.confirm(&format!(
                     "The next `up` can't be told that the queue is unknown ({error:#}), so it can't refuse a \
                      change that would harm its jobs. Go on?"

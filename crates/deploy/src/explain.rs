@@ -73,7 +73,7 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
             )
         }
         None => {
-            let scheduler = Scheduler::on_control(&control);
+            let scheduler = Scheduler::on(&control);
             let mut nodes = scheduler.client().nodes()?.into_iter();
             let node = nodes
                 .find(|node| node.name == name)

@@ -210,6 +210,13 @@ pub fn read(session: &Session, path: &str) -> Result<Option<String>> {
     Ok(text.strip_prefix('\n').map(String::from))
 }
 
+/// A command that puts its standard input in place as a whole file, or else changes nothing.
+pub fn write_command(path: &str, umask: &str) -> Run {
+    let script =
+        r#"umask "$2"; mkdir -p "${1%/*}"; cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
+    Run::new(["sh", "-ec", script, "sh", path, umask])
+}
+
 fn read_state(context: Context<'_>, machine: &str, session: &Session) -> Result<Option<State>> {
     match State::read(session)? {
         Some(state) if state.name != context.name => bail!(

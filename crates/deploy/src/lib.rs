@@ -18,6 +18,7 @@ mod render;
 mod scheduler;
 mod secrets;
 mod shell;
+mod slurm_conf;
 mod state;
 mod status;
 

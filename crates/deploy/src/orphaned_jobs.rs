@@ -17,17 +17,21 @@ pub fn controller_time(control: &Session) -> Result<u64> {
 
 /// Slurm would show them as running for half an hour, and then drop them. Returns notes for the operator.
 pub fn requeue(hosts: &Hosts, control: &Session, started_before: u64) -> Result<Vec<String>> {
-    let scheduler = Scheduler::on_control(control);
+    let scheduler = Scheduler::on(control);
     let slurm = scheduler.client();
     let mut old = slurm.running_jobs()?;
     old.retain(|job| !job.is_configuring() && job.started.is_some_and(|at| at <= started_before));
     // A node that does not answer may still have its job, and is left to Slurm.
     let is_gone = |job: &Job| {
-        let processes = Run::new(["scontrol", "listpids", &job.number.to_string()]);
         let is_gone_from = |machine: &String| {
-            let output = (hosts.session(machine)).and_then(|session| session.output(&processes));
-            let denials = ["no steps for job", "does not exist on"];
-            output.is_ok_and(|output| denials.iter().any(|denial| output.stderr.contains(denial)))
+            let ask = |session| {
+                Scheduler::on(session)
+                    .client()
+                    .has_local_steps(Some(job.number))
+            };
+            hosts
+                .session(machine)
+                .is_ok_and(|session| ask(session) == Ok(false))
         };
         // The host of an `srun` or `salloc` has no step even of a job that lives.
         let first_node = (job.nodes.first()).filter(|_| !job.nodes.contains(&job.host));

@@ -1,6 +1,8 @@
 //! Decides from slurmctld's nodes and partitions what keeps jobs from starting. `status` and `doctor` share these
 //! rules.
 
+use std::collections::BTreeMap;
+
 use slurm::client::{Node, PartitionState};
 
 use crate::scheduler::is_ours_to_resume;
@@ -91,4 +93,19 @@ fn for_jobs(partitions: &[PartitionState]) -> impl Iterator<Item = &PartitionSta
     partitions
         .iter()
         .filter(|partition| !partition.name.starts_with(roles::fleet::IDLE_PARTITION))
+}
+
+/// Pairs services with the output of `systemctl is-active`, which has no lines if systemd can't be asked.
+pub fn service_states(names: &[String], output: &str) -> BTreeMap<String, String> {
+    let states = output.lines().chain(std::iter::repeat("unknown"));
+    (names.iter().cloned().zip(states.map(String::from))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_service_that_systemd_says_nothing_of_is_unknown() {
+        let states = super::service_states(&["a".into(), "b".into()], "active\n");
+        assert_eq!(Vec::from_iter(states.values()), ["active", "unknown"]);
+    }
 }

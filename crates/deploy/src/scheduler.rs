@@ -2,11 +2,19 @@
 
 use anyhow::Result;
 use host::command::Run;
+use host::parallel;
 use host::session::Session;
 use proto::OUR_REASON;
-use slurm::client::{Client, Output, Runner};
+use slurm::client::{Client, Job, Node, Output, PartitionState, Reservation, Runner};
 
-pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
+/// What slurmctld says.
+#[derive(Default)]
+pub struct LiveSlurm {
+    pub nodes: Vec<Node>,
+    pub jobs: Vec<Job>,
+    pub partitions: Vec<PartitionState>,
+    pub reservations: Vec<Reservation>,
+}
 
 pub struct Scheduler<'a> {
     session: &'a Session,
@@ -14,7 +22,7 @@ pub struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn on_control(session: &'a Session) -> Self {
+    pub fn on(session: &'a Session) -> Self {
         Self {
             session,
             conf: None,
@@ -47,6 +55,20 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    pub fn snapshot(&self) -> Result<LiveSlurm> {
+        let client = self.client();
+        let ((nodes, jobs), (partitions, reservations)) = parallel::both(
+            || parallel::both(|| client.nodes(), || client.jobs()),
+            || parallel::both(|| client.partitions(), || client.reservations()),
+        );
+        Ok(LiveSlurm {
+            nodes: nodes?,
+            jobs: jobs?,
+            partitions: partitions?,
+            reservations: reservations?,
+        })
+    }
+
     /// The ids of the jobs that can't start under the cluster's `isolate`.
     pub fn held_by_audit(&self) -> Result<Vec<String>> {
         if !crate::hosts::has_any(self.session, &[proto::tenants::RULES])? {
@@ -61,8 +83,7 @@ impl<'a> Scheduler<'a> {
 
     /// Drains those of these nodes that an administrator has not already taken out.
     pub fn drain(&self, nodes: &[String], why: &str) -> Result<()> {
-        let is_free =
-            |node: &slurm::client::Node| !node.state.is_drained() && !node.state.is_down();
+        let is_free = |node: &Node| !node.state.is_drained() && !node.state.is_down();
         let free = self
             .client()
             .nodes()?
@@ -98,7 +119,7 @@ pub fn ask_daemon<T: serde::de::DeserializeOwned>(
 }
 
 /// Whether a node is out of service only because we, or a restart of its machine, took it out.
-pub fn is_ours_to_resume(node: &slurm::client::Node) -> bool {
+pub fn is_ours_to_resume(node: &Node) -> bool {
     let reason = node.reason.as_deref().unwrap_or_default();
     let was_rebooted =
         node.state.is_down() && !node.state.is_drained() && reason == "Node unexpectedly rebooted";

@@ -16,13 +16,11 @@ use roles::Inputs;
 use roles::Limitation;
 use roles::Secrets;
 use serde::{Deserialize, Serialize};
+use slurm::client::{Job, Reservation};
 use spec::{Origin, Role};
 
-pub use copies::{BadCopy, Damaged};
+pub use copies::{BadCopy, Damaged, WAYS_BACK};
 pub use ids::{Home, Ids, IdsInUse};
-
-/// What an operator can do when no copy of the state is left.
-pub const WAYS_BACK: &str = "run `slurmyard restore` with a backup, or delete the cluster and its data with `slurmyard down --purge`";
 
 /// The key in [`Applied::places`] that is no share's path.
 pub const ACCOUNTING_PLACE: &str = "Accounting";
@@ -50,10 +48,11 @@ pub struct State {
     #[serde(default, skip_serializing_if = "Ids::is_empty")]
     pub ids: Ids,
     /// The jobs that `down` left waiting, until Slurm is back to answer for them.
-    pub parked_jobs: Vec<slurm::client::Job>,
+    pub parked_jobs: Vec<Job>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub parked_reservations: Vec<slurm::client::Reservation>,
-    /// If `down` could not list the queue's jobs, the slurm.conf under which they were submitted.
+    pub parked_reservations: Vec<Reservation>,
+    /// While the queue may have jobs that `parked_jobs` lacks, the slurm.conf under which they are submitted. `up` sets
+    /// it and whatever lists the jobs clears it, so it holds even if `down` can't reach the controller.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unlisted_queue_conf: Option<String>,
     /// By name, the state of each partition that an administrator closed, while slurmctld is being replaced.
@@ -215,16 +214,20 @@ impl State {
         })
     }
 
+    fn from_copies(copies: [host::StateCopy; 2]) -> Result<Option<Self>> {
+        Ok(copies::pick::<Self>(copies)?.map(|(state, bad_copy)| Self { bad_copy, ..state }))
+    }
+
     /// The error is a [`Damaged`] if there is one, but no copy of it is whole.
     pub fn read(control: &Session) -> Result<Option<Self>> {
         let copies = control.read_state();
-        (copies.and_then(copies::pick))
+        (copies.and_then(Self::from_copies))
             .context("can't read the cluster's state on its control host")
     }
 
     /// Likewise, on the controller itself.
     pub fn load_here() -> Result<Option<Self>> {
-        copies::pick(host::read_state()).context("can't read the cluster's state")
+        Self::from_copies(host::read_state()).context("can't read the cluster's state")
     }
 
     /// By name, the address of each machine that `up` has reached, and has not given back.
@@ -236,6 +239,12 @@ impl State {
             .filter(|machine| machine.is_pushed);
         let pushed = pushed.map(|machine| (machine.name.clone(), machine.address.clone()));
         self.leaving.clone().into_iter().chain(pushed).collect()
+    }
+
+    /// Records the queue of a slurmctld that is about to go.
+    pub fn park(&mut self, jobs: Vec<Job>, reservations: Vec<Reservation>) {
+        (self.parked_jobs, self.parked_reservations) = (jobs, reservations);
+        self.unlisted_queue_conf = None;
     }
 
     /// It has taken over a Slurm, and has yet to finish a first change to it.

@@ -8,16 +8,19 @@ use std::{
 use anyhow::Result;
 use host::{command::Run, parallel, session::Session};
 use proto::daemon::{Request, Spending};
+use proto::demand::{Overview, RequestState};
 use providers::MachineInfo;
 use roles::Limitation;
 use serde::Serialize;
-use slurm::client::{Job, Node, PartitionState};
+use slurm::client::Node;
 use spec::Role;
 
 use crate::{
-    Context, hosts,
+    Context,
+    grid::describe,
+    hosts,
     readiness::{self, TakenOutBy, is_broken},
-    scheduler::{Scheduler, ask_daemon},
+    scheduler::{LiveSlurm, Scheduler, ask_daemon},
     state::{AppliedMachine, Damaged, State},
 };
 
@@ -204,13 +207,13 @@ fn look_inside(
     // With a host or a service out, this would only wait to say the same.
     if problems.is_empty()
         && !applied.is_grid
-        && let Err(error) = Scheduler::on_control(&control).client().check_job_records()
+        && let Err(error) = Scheduler::on(&control).client().check_job_records()
     {
         problems.push(format!("accounting can't read its jobs: {error}"));
     }
     let (nodes, jobs) = match slurm {
-        Ok(Some(slurm)) => {
-            problems.extend(slurm.problems());
+        Ok(Some((slurm, held_by_audit))) => {
+            problems.extend(scheduling_problems(&slurm, &held_by_audit));
             (Some(slurm.nodes), Some(slurm.jobs))
         }
         Ok(None) => (None, None),
@@ -289,7 +292,7 @@ fn look_inside(
         .transpose()?
         .flatten();
     if let Some(overview) = fleet.grid {
-        crate::grid::describe::add_to(status, overview);
+        add_grid(status, overview);
     }
     Ok(if status.problems.is_empty() {
         Health::Up
@@ -298,62 +301,41 @@ fn look_inside(
     })
 }
 
-/// What slurmctld says.
-struct Slurm {
-    nodes: Vec<Node>,
-    jobs: Vec<Job>,
-    partitions: Vec<PartitionState>,
-    held_by_audit: Vec<String>,
-}
-
-impl Slurm {
-    /// Beyond the nodes that are broken.
-    fn problems(&self) -> Vec<String> {
-        let mut problems = Vec::new();
-        let is_left = |node: &&Node| {
-            readiness::taken_out_by(node) == Some(TakenOutBy::Up) && !is_broken(node)
-        };
-        let left = Vec::from_iter(self.nodes.iter().filter(is_left).map(|node| &node.name));
-        if !left.is_empty() {
-            let nodes = slurm::hostlist::short_list(&left);
-            problems.push(format!(
-                "{nodes} takes no jobs until `slurmyard up` has finished"
-            ));
-        } else if readiness::has_no_node_in_service(&self.nodes)
-            && !self.nodes.iter().all(is_broken)
-        {
-            problems.push("no node is in service, so no job can start".into());
-        }
-        if readiness::are_all_closed(&self.partitions) {
-            problems.push("every partition is closed".into());
-        }
-        if !self.held_by_audit.is_empty() {
-            let ids = crate::job_ids::few(&self.held_by_audit);
-            problems.push(format!(
-                "the tenant audit holds job {ids}, which must be submitted again"
-            ));
-        }
-        problems
+/// What keeps jobs from starting, beyond the nodes that are broken.
+fn scheduling_problems(slurm: &LiveSlurm, held_by_audit: &[String]) -> Vec<String> {
+    let mut problems = Vec::new();
+    let is_left =
+        |node: &&Node| readiness::taken_out_by(node) == Some(TakenOutBy::Up) && !is_broken(node);
+    let left = Vec::from_iter(slurm.nodes.iter().filter(is_left).map(|node| &node.name));
+    if !left.is_empty() {
+        let nodes = slurm::hostlist::short_list(&left);
+        problems.push(format!(
+            "{nodes} takes no jobs until `slurmyard up` has finished"
+        ));
+    } else if readiness::has_no_node_in_service(&slurm.nodes) && !slurm.nodes.iter().all(is_broken)
+    {
+        problems.push("no node is in service, so no job can start".into());
     }
+    if readiness::are_all_closed(&slurm.partitions) {
+        problems.push("every partition is closed".into());
+    }
+    if !held_by_audit.is_empty() {
+        let ids = crate::job_ids::few(held_by_audit);
+        problems.push(format!(
+            "the tenant audit holds job {ids}, which must be submitted again"
+        ));
+    }
+    problems
 }
 
-/// `None` if slurmctld is stopped, which the control host's status reports.
-fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<Slurm>> {
-    let scheduler = Scheduler::on_control(control);
+/// Also gives the jobs that the audit holds. `None` if slurmctld is stopped, which the control host's status reports.
+fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<(LiveSlurm, Vec<String>)>> {
+    let scheduler = Scheduler::on(control);
     if !has_backup && !scheduler.is_running("slurmctld")? {
         return Ok(None);
     }
-    let client = scheduler.client();
-    let ((nodes, partitions), (jobs, held_by_audit)) = parallel::both(
-        || parallel::both(|| client.nodes(), || client.partitions()),
-        || parallel::both(|| client.jobs(), || scheduler.held_by_audit()),
-    );
-    Ok(Some(Slurm {
-        nodes: nodes?,
-        jobs: jobs?,
-        partitions: partitions?,
-        held_by_audit: held_by_audit?,
-    }))
+    let (live, held) = parallel::both(|| scheduler.snapshot(), || scheduler.held_by_audit());
+    Ok(Some((live?, held?)))
 }
 
 fn host_status(
@@ -361,22 +343,24 @@ fn host_status(
     host: &AppliedMachine,
     info: Option<&MachineInfo>,
 ) -> HostStatus {
-    let services = &host.services;
     let ask = || -> Result<_> {
-        let is_active = Run::new(["systemctl", "is-active"]).args(services);
+        let is_active = Run::new(["systemctl", "is-active"]).args(&host.services);
         let session = context.provider.session(&host.name)?;
         let output = session.output(&is_active.timeout(std::time::Duration::from_secs(5)))?;
-        Ok((output.stdout, session.survey()?))
+        Ok((
+            readiness::service_states(&host.services, &output.stdout),
+            session.survey()?,
+        ))
     };
-    let (state, answer, problems) = match info.filter(|info| info.running).map(|_| ask()) {
-        None => ("stopped", String::new(), Vec::new()),
-        Some(Err(_)) => ("unreachable", String::new(), Vec::new()),
-        Some(Ok((answer, survey))) => {
+    let (state, services, problems) = match info.filter(|info| info.running).map(|_| ask()) {
+        None => ("stopped", BTreeMap::new(), Vec::new()),
+        Some(Err(_)) => ("unreachable", BTreeMap::new(), Vec::new()),
+        Some(Ok((services, survey))) => {
             let (folder, free) = survey.fullest;
             let full_disk =
                 (free < readiness::FULL_DISK_MIB).then(|| format!("{folder} has {free} MiB free"));
             let problems = full_disk.into_iter().chain(survey.problems.into_values());
-            ("running", answer, problems.collect())
+            ("running", services, problems.collect())
         }
     };
     HostStatus {
@@ -385,10 +369,50 @@ fn host_status(
         address: info.map(|info| info.address.clone()),
         state,
         problems,
-        services: services
-            .iter()
-            .zip(answer.lines())
-            .map(|(name, state)| (name.to_string(), state.into()))
-            .collect(),
+        services,
     }
+}
+
+/// A grid has no Slurm, so the daemon gives each node's state.
+fn add_grid(status: &mut Status, mut overview: Overview) {
+    let machines = HashMap::<_, _>::from_iter(
+        overview
+            .machines
+            .iter()
+            .map(|machine| (&machine.name, machine)),
+    );
+    let kinds = HashMap::<_, _>::from_iter(
+        overview
+            .nodesets
+            .iter()
+            .map(|nodeset| (&nodeset.name, &nodeset.kind)),
+    );
+    for node in status
+        .nodes
+        .iter_mut()
+        .filter(|node| node.state != "stopped")
+    {
+        let (machine, kind) = (machines.get(&node.name).copied(), kinds.get(&node.nodeset));
+        (node.state, node.reason) = (
+            describe::state(machine),
+            machine.and_then(|machine| machine.reason.clone()),
+        );
+        (node.cpus, node.memory_mib) = kind.map(|kind| (kind.cpus, kind.memory_mib)).unzip();
+    }
+    let short = overview
+        .nodesets
+        .iter()
+        .filter(|nodeset| nodeset.ready + nodeset.starting < nodeset.wanted + nodeset.leased);
+    let short = short.filter_map(|nodeset| {
+        Some(format!(
+            "{} is short of machines: {}",
+            nodeset.name,
+            nodeset.obstacle.as_ref()?
+        ))
+    });
+    status.problems.extend(short.chain(overview.warnings));
+    overview
+        .requests
+        .retain(|request| request.state == RequestState::Running);
+    (status.nodesets, status.requests) = (overview.nodesets, overview.requests);
 }

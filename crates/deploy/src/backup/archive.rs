@@ -11,9 +11,9 @@ use host::disk::Stored;
 use host::session::Session;
 use roles::Secrets;
 
+use super::common::{BACKUP_TIMEOUT, Manifest, gpg};
 use super::replaced::Replaced;
 use super::staging::Staging;
-use super::{BACKUP_TIMEOUT, Manifest, gpg};
 use crate::Context;
 use crate::secrets::Supplied;
 use crate::state::{Applied, Restoring, State};

@@ -8,7 +8,7 @@ use host::session::Session;
 use roles::CLIENT_OPTIONS;
 use slurm::client::JobId;
 
-use super::BACKUP_TIMEOUT;
+use super::common::BACKUP_TIMEOUT;
 use super::history::{JobRun, Outcome, Record};
 
 /// Slurm's mark for a number that is not set.

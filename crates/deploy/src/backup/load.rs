@@ -5,11 +5,11 @@ use host::command::Run;
 use roles::CLIENT_OPTIONS;
 use spec::{Cluster, Role};
 
+use super::common::{BACKUP_TIMEOUT, script};
 use super::database::JobTable;
 use super::job_state::JobState;
 use super::replaced::{LiveQueue, Replaced};
 use super::staging::Staging;
-use super::{BACKUP_TIMEOUT, script};
 use crate::Context;
 use crate::hosts::Hosts;
 use crate::state::{Restoring, State};

@@ -5,6 +5,7 @@
 //! ([`replaced`]), loads it ([`load`]) and takes out the jobs that have ended since ([`settle`]).
 
 mod archive;
+mod common;
 mod database;
 mod history;
 pub(crate) mod job_state;
@@ -21,13 +22,12 @@ use std::fs::{self, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use host::command::{Run, wait_within};
-use host::disk::{self, Stored};
-use host::session::Session;
-use serde::{Deserialize, Serialize};
+use host::command::wait_within;
+use host::disk;
+
+use serde::Serialize;
 
 pub(crate) use archive::Archive;
 pub(crate) use load::load;
@@ -39,39 +39,10 @@ pub(crate) use reset::reset_unless_it_starts;
 pub(crate) use safety::{keep_replaced, safety_copy};
 pub(crate) use settle::{put_back_outcomes, settle};
 
+use self::common::{BACKUP_TIMEOUT, file_name};
 use crate::Context;
 use crate::hosts;
 use host::BadRequest;
-
-/// Enough to dump or load years of jobs.
-const BACKUP_TIMEOUT: Duration = Duration::from_secs(12 * 60 * 60);
-
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    cluster: String,
-    made: String,
-    /// slurmctld could not be asked for the jobs that are in its files.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    lacks_job_list: bool,
-    /// Only a restore's safety copy may.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    lacks_accounting: bool,
-}
-
-impl Manifest {
-    const TIME: &str = "%F %T UTC";
-
-    /// In seconds since 1970.
-    fn time(&self) -> Result<u64> {
-        let made = jiff::civil::DateTime::strptime(Self::TIME, &self.made)?;
-        let made = jiff::tz::Offset::UTC.to_timestamp(made)?;
-        Ok(made.as_second().try_into()?)
-    }
-}
-
-impl Stored for Manifest {
-    const FORMAT: u64 = 1;
-}
 
 #[derive(Debug, Serialize)]
 pub struct Saved {
@@ -139,57 +110,4 @@ pub fn backup(context: Context<'_>, out: &Path) -> Result<Saved> {
         file,
         encrypted,
     })
-}
-
-fn file_name(cluster: &str, encrypted: bool) -> String {
-    let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
-    format!(
-        "{cluster}-{now}.tar.gz{}",
-        if encrypted { ".gpg" } else { "" }
-    )
-}
-
-/// A bash script that fails if any part of a pipe does.
-fn script(text: &str, args: &[&str]) -> Run {
-    // An error quotes its start, which should be commands.
-    let lines = text.lines().filter(|line| !line.starts_with('#'));
-    let text = Vec::from_iter(lines).join("\n");
-    Run::new(["bash", "-euo", "pipefail", "-c", &text, "bash"])
-        .args(args)
-        .timeout(BACKUP_TIMEOUT)
-}
-
-fn read_file<T: Stored>(control: &Session, path: &str) -> Result<Option<T>> {
-    let stored = hosts::read(control, path)?.map(|text| T::decode(text.as_bytes()));
-    stored
-        .transpose()
-        .with_context(|| format!("can't use {path}"))
-}
-
-fn write_file(control: &Session, path: &str, value: &impl Stored) -> Result<()> {
-    let write = r#"umask 077; cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
-    let write = script(write, &[path]).stdin(value.encode()?.as_bytes());
-    let written = control.stdout(&write).map(drop);
-    written.with_context(|| format!("can't write {path}"))
-}
-
-/// With a home of its own, and no agent to leave behind.
-fn gpg(home: &Path, passphrase: &host::Content) -> Run {
-    Run::new([
-        "gpg",
-        "--batch",
-        "--quiet",
-        "--no-options",
-        "--no-autostart",
-        "--no-symkey-cache",
-        "--no-keyring",
-    ])
-    .args([
-        "--pinentry-mode=loopback",
-        "--passphrase-fd=0",
-        "--homedir",
-        &home.to_string_lossy(),
-    ])
-    .stdin(&passphrase.0)
-    .timeout(BACKUP_TIMEOUT)
 }

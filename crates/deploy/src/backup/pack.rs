@@ -15,9 +15,9 @@ use roles::CLIENT_OPTIONS;
 use roles::Secrets;
 use slurm::client::Client;
 
+use super::common::{Manifest, file_name, gpg, script};
 use super::job_state::{Header, JobState};
 use super::replaced::{Replaced, SAFETY_COPIES, SafetyCopy};
-use super::{Manifest, file_name, gpg, script};
 use crate::state::State;
 
 const WORK: &str = "/var/lib/slurmyard/backup";
@@ -156,7 +156,10 @@ fn pack(settings: BackupSettings, replaced: Option<Replaced>) -> Result<Packed> 
             .jobs()
             .and_then(|jobs| Ok((jobs, slurm.reservations()?)))
         {
-            Ok(both) => ((state.parked_jobs, state.parked_reservations), lists_jobs) = (both, true),
+            Ok((jobs, reservations)) => {
+                state.park(jobs, reservations);
+                lists_jobs = true;
+            }
             Err(_) if salvages => lists_jobs = false,
             Err(error) => return Err(error).context("can't list the queue's jobs"),
         }

@@ -21,7 +21,7 @@ pub fn load(archive: &Path, folder: &Path) -> Result<Option<String>> {
     disk::make_dir(&unpacked, 0o700)?;
     let paths = [archive, &unpacked].map(Path::to_string_lossy);
     let unpack = r#"if tar -tzf "$1" | grep '^daemon/' >/dev/null; then tar -xzf "$1" -C "$2" daemon; sync -f "$2"; fi"#;
-    super::script(unpack, &[&paths[0], &paths[1]]).stdout()?;
+    super::common::script(unpack, &[&paths[0], &paths[1]]).stdout()?;
     let mut warning = None;
     for (name, _) in DATABASES {
         let saved = unpacked.join("daemon").join(name);
@@ -123,7 +123,7 @@ pub fn copy(from: &Path, into: &Path) -> Result<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backup::script;
+    use crate::backup::common::script;
 
     fn count(path: &Path, table: &str) -> u32 {
         let (db, query) = (

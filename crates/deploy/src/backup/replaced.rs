@@ -7,11 +7,11 @@ use host::session::Session;
 use serde::{Deserialize, Serialize};
 use slurm::client::Job;
 
+use super::common::{BACKUP_TIMEOUT, read_file, script, write_file};
 use super::database::JobTable;
 use super::history::{History, JobRun, Outcome};
 use super::job_state::JobState;
 use super::staging::Staging;
-use super::{BACKUP_TIMEOUT, read_file, script, write_file};
 use crate::Context;
 use crate::scheduler::Scheduler;
 use crate::state::State;
@@ -47,7 +47,7 @@ pub struct LiveQueue {
 impl LiveQueue {
     /// A slurmctld that does not answer may be the very reason for the restore.
     pub fn read(context: Context<'_>, control: &Session) -> Result<Option<Self>> {
-        let scheduler = Scheduler::on_control(control);
+        let scheduler = Scheduler::on(control);
         if !scheduler.is_running("slurmctld")? {
             return Ok(None);
         }

@@ -5,8 +5,8 @@ use host::Content;
 use host::command::Run;
 use host::session::Session;
 
+use super::common::{BACKUP_TIMEOUT, script};
 use super::replaced::SAFETY_COPIES;
-use super::{BACKUP_TIMEOUT, script};
 use crate::Context;
 
 /// Does nothing if it starts. `setup` is the SQL that makes Slurm's database and login.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use host::command::Run;
 use host::session::Session;
 
-use super::BACKUP_TIMEOUT;
+use super::common::BACKUP_TIMEOUT;
 use super::replaced::SAFETY_COPIES;
 use crate::Context;
 
@@ -29,7 +29,7 @@ pub fn safety_copy(context: Context<'_>, name: &str, control: &Session) -> Resul
 pub fn keep_replaced(context: Context<'_>, name: &str, control: &Session) -> Result<()> {
     let kept = format!("{}/before-restore", host::STATE_DIR);
     let copy = r#"if [ -d "$1" ]; then mkdir -p "$2"; cp -av -- "$1/." "$2"; sync -f "$2"; fi"#;
-    match control.stdout(&super::script(copy, &[SAFETY_COPIES, &kept])) {
+    match control.stdout(&super::common::script(copy, &[SAFETY_COPIES, &kept])) {
         Ok(copied) if copied.is_empty() => {}
         Ok(_) => context.console.note(&format!(
             "what `restore` saved in {SAFETY_COPIES} is kept in {kept} on {name}"

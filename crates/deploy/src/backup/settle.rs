@@ -8,11 +8,11 @@ use host::session::Session;
 use host::wait::{self, Poll};
 use slurm::client::{Client, JobId};
 
+use super::common::{read_file, script, write_file};
 use super::database::JobTable;
 use super::history::{Corrections, History};
 use super::job_state::JobState;
 use super::staging::Staging;
-use super::{read_file, script, write_file};
 use crate::Context;
 use crate::job_ids::listed;
 use crate::scheduler::Scheduler;
@@ -35,7 +35,7 @@ pub(super) fn prepare(control: &Session, staging: &Staging, queue: &JobState<'_>
 
 /// Called once slurmctld answers. Does nothing unless a restore is under way.
 pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
-    let scheduler = Scheduler::on_control(control);
+    let scheduler = Scheduler::on(control);
     let slurm = scheduler.client();
     let path = Staging::find(control)?.history();
     if let Some(mut history) = read_file::<History>(control, &path)? {
@@ -79,7 +79,7 @@ pub fn put_back_outcomes(context: Context<'_>, control: &Session) -> Result<()> 
     let staging = Staging::find(control)?;
     let history = read_file::<History>(control, &staging.history())?.unwrap_or_default();
     if !history.records.is_empty() {
-        let scheduler = Scheduler::on_control(control);
+        let scheduler = Scheduler::on(control);
         let slurm = scheduler.client();
         wait::until("accounting to catch up", ANSWER_TIMEOUT, || {
             Ok(match slurm.accounting_backlog()? {

@@ -27,8 +27,11 @@ impl Staging {
     pub fn choose(control: &Session, backup_bytes: u64) -> Result<Self> {
         let needed = (backup_bytes.saturating_mul(EXPANSION) + MARGIN_BYTES).to_string();
         let args = [host::STATE_DIR, OVERFLOW, &needed];
-        (control.stdout(&super::script(include_str!("choose-staging.sh"), &args)))
-            .context("can't make room for the backup on the control host")?;
+        (control.stdout(&super::common::script(
+            include_str!("choose-staging.sh"),
+            &args,
+        )))
+        .context("can't make room for the backup on the control host")?;
         Self::find(control)
     }
 

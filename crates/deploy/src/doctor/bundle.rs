@@ -7,7 +7,7 @@ use host::{BadRequest, command::Run, parallel};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{Report, collector::Collector, scrub::Scrubber};
+use super::{collector::Collector, report::Report, scrub::Scrubber};
 
 /// The bundle covers every host and this many nodes. Nodes with a finding come first.
 const MAX_NODES: usize = 16;
@@ -21,12 +21,6 @@ const MACHINE_LISTINGS: [(&str, &str); 2] = [
         "journal",
         "journalctl --no-pager --output=short-iso --lines=2000 -u munge -u mariadb -u 'slurm*' -u 'chrony*'",
     ),
-];
-const SLURM_LISTINGS: [(&str, &str); 4] = [
-    ("slurm-config", "scontrol show config"),
-    ("slurm-partitions", "scontrol --all show partitions"),
-    ("slurm-nodes", "scontrol --all --oneliner show nodes"),
-    ("slurm-sdiag", "sdiag"),
 ];
 
 pub struct Bundle {
@@ -113,7 +107,7 @@ fn listings(report: &Report, collector: &Collector<'_>) -> Vec<(String, String)>
         let is_asked = machine == collector.control_name && collector.has_slurm();
         let commands = MACHINE_LISTINGS
             .iter()
-            .chain(SLURM_LISTINGS.iter().filter(|_| is_asked));
+            .chain(slurm::client::DIAGNOSTICS.iter().filter(|_| is_asked));
         parallel::map(commands, |(name, command)| {
             let text = match collector.run(machine, &["sh", "-c", command], b"") {
                 Ok((_, output)) => output.stdout + &output.stderr,

@@ -104,7 +104,7 @@ impl<'a> Collector<'a> {
         };
         self.examine(&hosts, &mut evidence);
         if evidence.controller_answers() {
-            let scheduler = Scheduler::on_control(self.control);
+            let scheduler = Scheduler::on(self.control);
             let mut ask = || -> Result<_> {
                 let nodes = registered_nodes(&scheduler, &is_chosen)?;
                 evidence.partitions = scheduler.client().partitions()?;
@@ -132,6 +132,12 @@ impl<'a> Collector<'a> {
             |node: &&AppliedMachine| is_chosen(&node.name) && (node.is_pushed || is_up(&node.name));
         let nodes = Vec::from_iter(nodes.into_iter().filter(is_wanted));
         self.examine(&nodes, &mut evidence);
+        // If the daemon does not answer now, every result stands.
+        if nodes.iter().any(|node| !node.is_pushed)
+            && let Ok(now) = ask_daemon(self.control, &Request::Status)
+        {
+            evidence.forget_replaced(&now);
+        }
         evidence
     }
 

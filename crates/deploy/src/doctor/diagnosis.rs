@@ -5,10 +5,11 @@ use std::{
     net::IpAddr,
 };
 
+use proto::daemon::Status;
 use slurm::client::{Node, PartitionState};
 
 use super::examine::{Examination, Outcome};
-use super::{Finding, Link, Severity};
+use super::report::{Finding, Link, Severity};
 use crate::readiness::{self, TakenOutBy};
 use crate::state::{BadCopy, Damaged, WAYS_BACK};
 
@@ -34,7 +35,7 @@ pub struct Evidence {
     /// `nodes` lists the whole cluster, not a selection.
     pub has_all_nodes: bool,
     pub held_by_audit: Vec<String>,
-    pub fleet: Outcome<proto::daemon::Status>,
+    pub fleet: Outcome<Status>,
     pub nodes: Outcome<Vec<Node>>,
     pub partitions: Vec<PartitionState>,
     pub machines: Vec<MachineResult>,
@@ -63,6 +64,21 @@ impl Evidence {
 
     pub fn controller_answers(&self) -> bool {
         (self.controller()).is_some_and(|reply| reply.found.controller == Some(Ok(())))
+    }
+
+    /// Drops the results of the nodes whose machine was replaced, stopped or deleted since [`Self::fleet`] was read.
+    pub fn forget_replaced(&mut self, now: &Status) {
+        let Ok(before) = &self.fleet else { return };
+        let machine = |status: &Status, node: &str| {
+            let machine = status.nodes.get(node)?.machine.as_ref()?;
+            Some((machine.id.clone(), machine.state))
+        };
+        self.machines.retain(|result| {
+            let is_host = self.addresses.contains_key(&result.name);
+            is_host
+                || machine(before, &result.name)
+                    .is_none_or(|old| machine(now, &result.name) == Some(old))
+        });
     }
 
     pub fn examined(&self) -> Vec<String> {
@@ -200,6 +216,13 @@ fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
             "move any edit that you want to keep into the cluster file, then run `slurmyard up`";
         causes.push(broken(Link::State, problem, fix));
     }
+    causes.extend(found.unreadable.iter().map(|problem| {
+        broken(
+            Link::State,
+            problem,
+            "run `slurmyard up`, which writes the file again",
+        )
+    }));
     causes.extend(found.problems.iter().map(|(service, problem)| {
         let fix = format!("see `slurmyard logs {service} --on MACHINE`");
         broken(Link::Service, problem, fix)
@@ -410,17 +433,32 @@ fn silent_daemons(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> 
         }
         return findings;
     }
-    let cut_off = examinations(evidence).filter(|(name, found)| {
-        failure(&found.controller).is_some()
-            && !known.on(name, &PREREQUISITES)
-            && !known.on(name, &[Link::Service])
-            && !known.on(control, &[Link::Munge])
-    });
-    findings.extend(cut_off.map(|(name, _)| {
-        let problem = format!("it can't reach slurmctld, which answers on {control}");
-        let fix = "check the route and the firewalls between the two";
-        broken(Link::Network, problem, fix).on(name)
-    }));
+    for (name, found) in examinations(evidence) {
+        let is_explained = known.on(name, &PREREQUISITES)
+            || known.on(name, &[Link::Service])
+            || known.on(control, &[Link::Munge]);
+        let Some(why) = failure(&found.controller).filter(|_| !is_explained) else {
+            continue;
+        };
+        // A node gets its slurm.conf from slurmctld only as slurmd registers.
+        let finding = if why.contains("configuration source") || why.contains("configuration file")
+        {
+            let fix = "if the node has just started, run `slurmyard doctor` again; else see `slurmyard logs slurmd --on MACHINE`";
+            broken(
+                Link::Slurm,
+                "Slurm's commands have no usable slurm.conf",
+                fix,
+            )
+        } else {
+            let problem = format!("the machine can't reach slurmctld, which answers on {control}");
+            broken(
+                Link::Network,
+                problem,
+                "check the route and the firewalls between the two",
+            )
+        };
+        findings.push(finding.on(name));
+    }
     findings
 }
 

@@ -14,6 +14,9 @@ use proto::health::{HEALTH_CONFIG, HealthConfig};
 use serde::{Deserialize, Serialize};
 use slurm::client::Client;
 
+use crate::readiness::service_states;
+use crate::slurm_conf::{SLURM_CONF, in_last_good};
+
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 /// The time limit of a whole examination, including the connection to the machine.
 pub const EXAMINATION_TIMEOUT: Duration = Duration::from_secs(150);
@@ -70,6 +73,9 @@ pub struct Examination {
     /// The machine's slurm.conf differs from the last version that worked.
     #[serde(default)]
     pub has_edited_conf: bool,
+    /// Each check that could not be made because a file is unreadable, and why.
+    #[serde(default)]
+    pub unreadable: Vec<String>,
 }
 
 pub fn now() -> f64 {
@@ -89,6 +95,13 @@ pub fn examine(checks: &Checks) -> Result<Examination> {
             .or_else(|_| once())
             .map_err(|error| error.to_string())
     };
+    let mut unreadable = Vec::new();
+    // Only a node's health checks know of the shares that the site mounts.
+    let health = HealthConfig::load(HEALTH_CONFIG.as_ref()).unwrap_or_else(|error| {
+        unreadable.push(format!("the site's own mounts can't be checked: {error:#}"));
+        None
+    });
+    let mounts = [applied.mounts.clone(), health.unwrap_or_default().shares].concat();
     let asks_database = checks.asks_accounting && has(roles::CLIENT_OPTIONS);
     let ((controller, accounting), (database, (shares, names))) = parallel::both(
         || {
@@ -108,7 +121,7 @@ pub fn examine(checks: &Checks) -> Result<Examination> {
         || {
             parallel::both(
                 || asks_database.then(database),
-                || parallel::both(|| shares(&applied), || addresses(&checks.names)),
+                || parallel::both(|| shares(mounts), || addresses(&checks.names)),
             )
         },
     );
@@ -121,7 +134,13 @@ pub fn examine(checks: &Checks) -> Result<Examination> {
         fullest: snapshot.fullest,
         problems: snapshot.problems,
         stuck_mails: stuck_mails()?,
-        has_edited_conf: has_edited_conf(),
+        has_edited_conf: has_edited_conf().unwrap_or_else(|error| {
+            unreadable.push(format!(
+                "slurm.conf can't be checked for edits by hand: {error:#}"
+            ));
+            false
+        }),
+        unreadable,
         is_blank: applied.files.is_empty() && !applied.needs_repair,
         services: settled_services(&applied.services)?,
         certificates: certificates
@@ -142,14 +161,10 @@ pub fn examine(checks: &Checks) -> Result<Examination> {
     })
 }
 
-fn has_edited_conf() -> bool {
-    let path = crate::scheduler::SLURM_CONF;
-    // A damaged copy is left for `up` to report, when the copy is needed.
-    let Ok(Some(last_good)) = host::Setup::load(host::LAST_GOOD.as_ref()) else {
-        return false;
-    };
-    let file = last_good.desired.files().find(|file| file.path == path);
-    file.is_some_and(|file| disk::read_text(path).ok().as_deref() != Some(&*file.content.text()))
+fn has_edited_conf() -> Result<bool> {
+    let stored = disk::read(host::LAST_GOOD.as_ref())?;
+    let last_good = stored.map_or(Ok(None), |stored| in_last_good(&stored))?;
+    Ok(last_good.is_some_and(|conf| disk::read_text(SLURM_CONF).ok() != Some(conf)))
 }
 
 fn stuck_mails() -> Result<usize> {
@@ -172,7 +187,8 @@ fn attempt(run: Run) -> Outcome {
 fn settled_services(names: &[String]) -> Result<BTreeMap<String, String>> {
     let start = std::time::Instant::now();
     loop {
-        let states = services(names)?;
+        let ask = Run::new(["systemctl", "is-active", "--"]).args(names);
+        let states = service_states(names, &ask.timeout(CHECK_TIMEOUT).output()?.stdout);
         let is_restarting =
             |state: &String| ["activating", "deactivating"].contains(&state.as_str());
         if !states.values().any(is_restarting) || start.elapsed() > RESTART_TIMEOUT {
@@ -180,13 +196,6 @@ fn settled_services(names: &[String]) -> Result<BTreeMap<String, String>> {
         }
         std::thread::sleep(Duration::from_secs(2));
     }
-}
-
-fn services(names: &[String]) -> Result<BTreeMap<String, String>> {
-    let states = Run::new(["systemctl", "is-active", "--"]).args(names);
-    let states = states.timeout(CHECK_TIMEOUT).output()?.stdout;
-    let states = states.lines().chain(std::iter::repeat("unknown"));
-    Ok((names.iter().cloned().zip(states.map(String::from))).collect())
 }
 
 fn addresses(names: &[String]) -> BTreeMap<String, Vec<String>> {
@@ -200,10 +209,7 @@ fn addresses(names: &[String]) -> BTreeMap<String, Vec<String>> {
     }))
 }
 
-fn shares(applied: &Applied) -> BTreeMap<String, Outcome> {
-    // Only a node's health checks know of the shares that the site mounts.
-    let health = HealthConfig::load(HEALTH_CONFIG.as_ref()).ok().flatten();
-    let mut paths = [applied.mounts.clone(), health.unwrap_or_default().shares].concat();
+fn shares(mut paths: Vec<String>) -> BTreeMap<String, Outcome> {
     paths.sort();
     paths.dedup();
     BTreeMap::from_iter(parallel::map(paths, |path| {

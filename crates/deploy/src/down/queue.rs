@@ -47,7 +47,7 @@ impl<'a> Queue<'a> {
     }
 
     fn on(control: &'a Session) -> Result<Option<Self>> {
-        let scheduler = Scheduler::on_control(control);
+        let scheduler = Scheduler::on(control);
         if !scheduler.is_running("slurmctld")? {
             if !has_any(control, &[host::LAST_GOOD])? {
                 return Ok(None);
@@ -65,7 +65,7 @@ impl<'a> Queue<'a> {
 
     /// A job outlives its slurmd, and a site's machine is not switched off.
     pub fn cancel_all(&self, context: Context<'_>) -> Result<()> {
-        let scheduler = Scheduler::on_control(self.control);
+        let scheduler = Scheduler::on(self.control);
         wait::until("jobs to stop", JOBS_TO_END, || {
             let jobs = scheduler.client().jobs()?;
             if jobs.is_empty() {
@@ -82,7 +82,7 @@ impl<'a> Queue<'a> {
 
     /// Asks, puts running jobs back in the queue, and sees that slurmctld has the queue on its disk.
     pub fn park(&self, context: Context<'_>) -> Result<Parked> {
-        let (scheduler, console) = (Scheduler::on_control(self.control), context.console);
+        let (scheduler, console) = (Scheduler::on(self.control), context.console);
         let slurm = scheduler.client();
         let reservations = slurm.reservations()?;
         if self.jobs.is_empty() {

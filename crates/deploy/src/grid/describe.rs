@@ -1,10 +1,6 @@
 //! Describes a grid's machines for `status` and `explain`.
 
-use std::collections::HashMap;
-
-use proto::demand::{Machine, MachineState, Overview, RequestState, word};
-
-use crate::Status;
+use proto::demand::{Machine, MachineState, word};
 
 const OFF: &str = "off";
 
@@ -42,48 +38,4 @@ pub fn why(machine: Option<&Machine>) -> String {
         Some(reason) => format!("{said}: {}.", reason.trim_end_matches('.')),
         None => said + ".",
     }
-}
-
-/// Puts the daemon's word where Slurm's would be.
-pub fn add_to(status: &mut Status, mut overview: Overview) {
-    let machines = HashMap::<_, _>::from_iter(
-        overview
-            .machines
-            .iter()
-            .map(|machine| (&machine.name, machine)),
-    );
-    let kinds = HashMap::<_, _>::from_iter(
-        overview
-            .nodesets
-            .iter()
-            .map(|nodeset| (&nodeset.name, &nodeset.kind)),
-    );
-    for node in status
-        .nodes
-        .iter_mut()
-        .filter(|node| node.state != "stopped")
-    {
-        let (machine, kind) = (machines.get(&node.name).copied(), kinds.get(&node.nodeset));
-        (node.state, node.reason) = (
-            state(machine),
-            machine.and_then(|machine| machine.reason.clone()),
-        );
-        (node.cpus, node.memory_mib) = kind.map(|kind| (kind.cpus, kind.memory_mib)).unzip();
-    }
-    let short = overview
-        .nodesets
-        .iter()
-        .filter(|nodeset| nodeset.ready + nodeset.starting < nodeset.wanted + nodeset.leased);
-    let short = short.filter_map(|nodeset| {
-        Some(format!(
-            "{} is short of machines: {}",
-            nodeset.name,
-            nodeset.obstacle.as_ref()?
-        ))
-    });
-    status.problems.extend(short.chain(overview.warnings));
-    overview
-        .requests
-        .retain(|request| request.state == RequestState::Running);
-    (status.nodesets, status.requests) = (overview.nodesets, overview.requests);
 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use host::disk::{NewerFormat, Stored};
 use host::{STATE_COPIES, StateCopy};
 
-use super::State;
+/// What an operator can do when no copy of the state is left.
+pub const WAYS_BACK: &str = "run `slurmyard restore` with a backup, or delete the cluster and its data with `slurmyard down --purge`";
 
 /// A copy that the next `up` writes again from a whole one.
 #[derive(Debug, Clone, PartialEq)]
@@ -18,13 +19,14 @@ pub struct BadCopy {
 #[derive(Debug)]
 pub struct Damaged(pub Vec<BadCopy>);
 
-pub fn pick(copies: [StateCopy; 2]) -> Result<Option<State>> {
+/// The first whole copy, and the other copy if that is bad.
+pub fn pick<T: Stored>(copies: [StateCopy; 2]) -> Result<Option<(T, Option<BadCopy>)>> {
     let (mut whole, mut bad) = (None, Vec::new());
     for (path, copy) in STATE_COPIES.into_iter().zip(copies) {
         let cause = match copy {
             StateCopy::Missing => None,
             StateCopy::Unreadable(why) => Some(why),
-            StateCopy::Text(text) => match State::decode(text.as_bytes()) {
+            StateCopy::Text(text) => match T::decode(text.as_bytes()) {
                 Ok(state) => {
                     whole.get_or_insert(state);
                     continue;
@@ -36,10 +38,7 @@ pub fn pick(copies: [StateCopy; 2]) -> Result<Option<State>> {
         bad.push(BadCopy { path, cause });
     }
     match whole {
-        Some(state) => Ok(Some(State {
-            bad_copy: bad.pop(),
-            ..state
-        })),
+        Some(state) => Ok(Some((state, bad.pop()))),
         None if bad.iter().all(|copy| copy.cause.is_none()) => Ok(None),
         None => Err(Damaged(bad).into()),
     }
@@ -78,7 +77,7 @@ impl Damaged {
 
 impl std::fmt::Display for Damaged {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}; {}", self.causes(), super::WAYS_BACK)
+        write!(f, "{}; {}", self.causes(), WAYS_BACK)
     }
 }
 
@@ -87,6 +86,7 @@ impl std::error::Error for Damaged {}
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::state::State;
     use StateCopy::{Missing, Text, Unreadable};
 
     #[test]
@@ -102,22 +102,27 @@ mod tests {
         ];
         for damage in damages {
             for copies in [[damage.clone(), whole()], [whole(), damage.clone()]] {
-                let found = pick(copies).unwrap().unwrap();
+                let found = State::from_copies(copies).unwrap().unwrap();
                 assert!(found.secrets == state.secrets && found.bad_copy.unwrap().is_damage());
             }
-            assert!(pick([damage, Missing]).err().unwrap().is::<Damaged>());
+            assert!(
+                State::from_copies([damage, Missing])
+                    .err()
+                    .unwrap()
+                    .is::<Damaged>()
+            );
         }
-        let bad_copy = |copies| pick(copies).unwrap().unwrap().bad_copy;
+        let bad_copy = |copies| State::from_copies(copies).unwrap().unwrap().bad_copy;
         assert!(bad_copy([Missing, whole()]).unwrap().is_damage());
         assert!(!bad_copy([whole(), Missing]).unwrap().is_damage());
         assert_eq!(bad_copy([whole(), whole()]), None);
-        assert!(pick([Missing, Missing]).unwrap().is_none());
+        assert!(State::from_copies([Missing, Missing]).unwrap().is_none());
     }
 
     #[test]
     fn a_newer_state_is_not_passed_over_for_an_older_spare() {
         let spare = Text(State::generate("c").unwrap().encode().unwrap());
-        let error = pick([Text(r#"{"format": 2}"#.into()), spare])
+        let error = State::from_copies([Text(r#"{"format": 2}"#.into()), spare])
             .err()
             .unwrap();
         assert!(format!("{error:#}").contains("use a newer slurmyard"));

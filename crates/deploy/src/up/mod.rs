@@ -21,7 +21,7 @@ use spec::Loaded;
 
 pub(crate) use apply::probe_job;
 pub(crate) use observe::cloud_facts;
-pub(crate) use observe::slurmctld::last_good as last_good_conf;
+
 pub use observed::Failure;
 pub use plan::{Loss, loss_lines};
 pub use reimage::reimage;

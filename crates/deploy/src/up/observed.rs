@@ -6,10 +6,11 @@ use host::{Change, Content, Cost};
 use providers::{FleetPlan, MachinePlan};
 use serde::Serialize;
 use slurm::Version;
-use slurm::client::{Job, Node, PartitionState, Reservation};
+
 use slurm::conf::Conf;
 use spec::{Cluster, Os};
 
+use crate::scheduler::LiveSlurm;
 use crate::state::{Applied, State};
 
 /// By machine, how the machine differs from the cluster file.
@@ -39,6 +40,8 @@ pub struct Observed {
     pub releases: Option<Releases>,
     /// What the state would record of this cluster file, on these machines.
     pub wanted: Applied,
+    /// The slurm.conf that this cluster file gives. `None` for a grid.
+    pub wanted_conf: Option<String>,
     /// Of each machine that answered, in the file's order.
     pub host_changes: HostChanges,
     /// Of the nodes that fetch their own set-up.
@@ -62,21 +65,16 @@ pub struct Observed {
     pub notes: Vec<String>,
 }
 
-/// What slurmctld says.
-#[derive(Default)]
-pub struct LiveSlurm {
-    pub nodes: Vec<Node>,
-    pub jobs: Vec<Job>,
-    pub partitions: Vec<PartitionState>,
-    pub reservations: Vec<Reservation>,
-}
-
 pub struct SlurmConf {
     /// `None` if the controller has none of ours, or if its queue is about to be replaced.
     pub old: Option<Conf>,
     pub new: Conf,
     /// slurmctld's settings in memory, if it answers and `old` is known.
     pub running: Option<Conf>,
+    /// systemd has no slurmctld running. One that runs may still fail to answer.
+    pub is_stopped: bool,
+    /// The paths of the state files on which slurmctld fails to start, and that have a previous save.
+    pub truncated_files: Vec<String>,
     /// The path of slurmctld's `job_state`, if that should exist and does not.
     pub missing_queue: Option<String>,
 }

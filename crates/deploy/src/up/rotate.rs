@@ -71,7 +71,7 @@ pub fn rotate(context: Context<'_>, loaded: &Loaded, named: &[Rotatable]) -> Res
     if chosen.contains(&Rotatable::Munge) {
         // Running jobs ride it out, but one that started between two keys would fail.
         let nodes = state.applied.node_names();
-        Scheduler::on_control(control).drain(&nodes, "the munge key is being rotated")?;
+        Scheduler::on(control).drain(&nodes, "the munge key is being rotated")?;
     }
     let fresh = Secrets::generate(host::random::hex)?;
     state.update(control, |state| {

@@ -3,26 +3,35 @@
 use super::records::{Format, hosts, number, present};
 use super::{Client, Job, Result};
 
-#[derive(Clone, Copy)]
-pub(super) struct Column {
-    name: &'static str,
-    read: fn(&mut Job, &str) -> Result<(), String>,
+/// A column of squeue or sacct, and how its text goes into a `T`.
+pub(super) struct Column<T> {
+    pub name: &'static str,
+    pub read: fn(&mut T, &str) -> Result<(), String>,
 }
 
-/// Declares a constant for each `CONSTANT = "squeue's name" => statement`.
+pub(super) fn read_row<T: Default>(columns: &[Column<T>], values: &[&str]) -> Result<T, String> {
+    let mut row = T::default();
+    for (column, text) in columns.iter().zip(values) {
+        (column.read)(&mut row, text)?;
+    }
+    Ok(row)
+}
+
+/// Declares a constant for each `CONSTANT = "Slurm's name" => statement`.
 macro_rules! columns {
-    (|$job:ident, $text:ident| $($constant:ident = $name:literal => $read:expr;)*) => {$(
-        pub(super) const $constant: Column = Column {
+    (|$row:ident: $type:ty, $text:ident| $($constant:ident = $name:literal => $read:expr;)*) => {$(
+        pub(super) const $constant: Column<$type> = Column {
             name: $name,
-            read: |$job, $text| {
+            read: |$row, $text| {
                 $read;
                 Ok(())
             },
         };
     )*};
 }
+pub(super) use columns;
 
-columns! { |job, text|
+columns! { |job: Job, text|
     ID = "JobArrayID" => job.id = text.into();
     NUMBER = "JobID" => job.number = number(text)?;
     UID = "UserID" => job.uid = number(text)?;
@@ -66,7 +75,7 @@ impl Client<'_> {
     pub(super) fn squeue<const N: usize>(
         &self,
         options: &[&str],
-        columns: [Column; N],
+        columns: [Column<Job>; N],
     ) -> Result<Vec<Job>> {
         Ok(self.squeue_with_stderr(options, columns)?.0)
     }
@@ -74,24 +83,21 @@ impl Client<'_> {
     pub(super) fn squeue_with_stderr<const N: usize>(
         &self,
         options: &[&str],
-        columns: [Column; N],
+        columns: [Column<Job>; N],
     ) -> Result<(Vec<Job>, String)> {
         let read = |values: [&str; N]| {
-            let mut job = Job::default();
-            for (column, text) in columns.iter().zip(values) {
-                (column.read)(&mut job, text)?;
-            }
+            let mut job = read_row(&columns, &values)?;
             // Slurm sets the flag on interactive jobs too, though it can't requeue them.
             job.can_requeue &= job.is_batch;
             Ok(job)
         };
         let argv = [&["squeue"], options].concat();
-        let names = columns.map(|column| column.name);
+        let names = columns.each_ref().map(|column| column.name);
         self.records_and_stderr(&argv, Format::Names, names, read)
     }
 }
 
-fn or_empty(text: &str) -> String {
+pub(super) fn or_empty(text: &str) -> String {
     present(text).unwrap_or_default().into()
 }
 

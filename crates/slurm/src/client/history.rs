@@ -1,10 +1,11 @@
 //! The portal's view of a job, from the queue or from sacct.
 
-use super::records::{Format, number, present};
+use super::accounted::*;
+use super::records::{Format, number};
 use super::{Client, Job, Result};
 use crate::hostlist;
 
-const ENDED: &str = "--state=BF,CA,CD,DL,F,NF,OOM,PR,TO";
+const END_STATES: &str = "--state=BF,CA,CD,DL,F,NF,OOM,PR,TO";
 
 /// A job as the portal shows it, and as the portal's feed carries it. The fields are those of [`Job`], except that
 /// `id` is the plain number and `shown_id` is the id.
@@ -64,6 +65,32 @@ impl From<&Job> for JobRecord {
     }
 }
 
+impl From<AccountedRun> for JobRecord {
+    fn from(run: AccountedRun) -> Self {
+        Self {
+            id: run.id,
+            shown_id: run.shown_id,
+            uid: run.uid,
+            user: run.user,
+            account: run.account,
+            qos: run.qos,
+            partition: run.partition,
+            state: run.state,
+            exit: format!("{}:{}", run.exit_code, run.signal),
+            nodes: hostlist::fold(&run.nodes),
+            tres: run.tres,
+            submitted: Some(run.submitted),
+            started: run.started,
+            ended: run.ended,
+            time_limit: run.time_limit,
+            name: run.name,
+            directory: run.directory,
+            output: run.output,
+            ..Self::default()
+        }
+    }
+}
+
 impl Client<'_> {
     /// Whether accounting knows where a job's output went, as it does from Slurm 24.05.
     pub fn accounts_for_output(&self) -> Result<bool> {
@@ -73,35 +100,18 @@ impl Client<'_> {
 
     /// Everybody's jobs that ended between these many seconds ago.
     pub fn ended_between(&self, from: u64, to: u64, has_output: bool) -> Result<Vec<JobRecord>> {
-        let fields = [
-            "JobIDRaw",
-            "JobID",
-            "UID",
-            "User",
-            "Account",
-            "QOS",
-            "Partition",
-            "State",
-            "ExitCode",
-            "NodeList",
-            "AllocTRES",
-            "ReqTRES",
-            "Submit",
-            "Start",
-            "End",
-            "Timelimit",
-            "JobName",
-            "WorkDir",
-            if has_output { "StdOut" } else { "Reservation" },
+        // Reading the id again changes nothing, and stands in for a column that this Slurm lacks.
+        let output = if has_output { OUTPUT } else { ID };
+        let columns = [
+            NUMBER, ID, UID, USER, ACCOUNT, QOS, PARTITION, STATE, EXIT, NODES, ALLOCATED,
+            REQUESTED, SUBMITTED, STARTED, ENDED, TIME_LIMIT, NAME, DIRECTORY, output,
         ];
         let [from, to] = [("start", from), ("end", to)].map(|(end, ago)| match ago {
             0 => format!("--{end}time=now"),
             _ => format!("--{end}time=now-{ago}seconds"),
         });
-        let argv = ["sacct", "--allusers", "--allocations", ENDED, &from, &to];
-        self.records(&argv, Format::Accounting, fields, |fields| {
-            from_sacct(fields, has_output)
-        })
+        let runs = self.sacct(&[END_STATES, &from, &to], columns)?;
+        Ok(runs.into_iter().map(JobRecord::from).collect())
     }
 
     /// The caller's own job whose batch script is this file, if there is one from the last `seconds`.
@@ -120,50 +130,4 @@ impl Client<'_> {
         }
         Ok(found.into_iter().flatten().next())
     }
-}
-
-fn from_sacct(fields: [&str; 19], has_output: bool) -> Result<JobRecord, String> {
-    let [
-        id,
-        shown_id,
-        uid,
-        user,
-        account,
-        qos,
-        partition,
-        state,
-        exit,
-        nodes,
-        allocated,
-        requested,
-        submitted,
-        started,
-        ended,
-        time_limit,
-        name,
-        directory,
-        output,
-    ] = fields;
-    Ok(JobRecord {
-        id: number(id)?,
-        shown_id: shown_id.into(),
-        uid: number(uid)?,
-        user: user.into(),
-        account: account.into(),
-        qos: qos.into(),
-        partition: partition.into(),
-        // `CANCELLED by 2001`
-        state: state.split(' ').next().unwrap_or_default().into(),
-        exit: exit.into(),
-        nodes: present(nodes).unwrap_or_default().into(),
-        tres: present(allocated).unwrap_or(requested).into(),
-        submitted: submitted.parse().ok(),
-        started: started.parse().ok(),
-        ended: ended.parse().ok(),
-        time_limit: time_limit.into(),
-        name: name.into(),
-        directory: directory.into(),
-        output: if has_output { output } else { "" }.into(),
-        ..JobRecord::default()
-    })
 }

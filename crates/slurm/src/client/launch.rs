@@ -105,6 +105,14 @@ pub fn srun_on_nodes(
     argv
 }
 
+/// An `srun` of `true` on this node, which fails unless it can start within seconds.
+pub fn srun_probe(partition: &str, node: &str) -> Vec<String> {
+    let mut argv =
+        words("srun --job-name=slurmyard-probe --immediate=5 --time=1 --ntasks=1 --mpi=none");
+    argv.extend(["--partition", partition, "--nodelist", node, "true"].map(String::from));
+    argv
+}
+
 fn words(text: &str) -> Vec<String> {
     text.split(' ').map(String::from).collect()
 }

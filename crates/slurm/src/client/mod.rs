@@ -4,13 +4,14 @@
 //! Output that can't be understood is an error, never an empty list.
 
 pub mod benchmarks;
-pub mod finished;
+
 pub mod history;
 pub mod launch;
 pub mod overrides;
 pub mod steps;
 pub mod usage;
 
+mod accounted;
 mod columns;
 mod job;
 mod job_id;
@@ -31,7 +32,16 @@ pub use job_id::JobId;
 pub use node_state::NodeState;
 pub use nodes::Node;
 pub use partitions::PartitionState;
+pub use requeue::JobAction;
 pub use reservations::Reservation;
+
+/// The commands whose output helps somebody to diagnose a cluster, each with a name for that output.
+pub const DIAGNOSTICS: [(&str, &str); 4] = [
+    ("slurm-config", "scontrol show config"),
+    ("slurm-partitions", "scontrol --all show partitions"),
+    ("slurm-nodes", "scontrol --all --oneliner show nodes"),
+    ("slurm-sdiag", "sdiag"),
+];
 
 /// How many names one argument may hold, so that it stays under Linux's limit of 128 KiB.
 pub(crate) const NAMES_PER_COMMAND: usize = 500;

@@ -4,6 +4,13 @@ use std::collections::HashSet;
 
 use super::{Client, Job, JobId, NAMES_PER_COMMAND, Result};
 
+#[derive(Clone, Copy)]
+pub enum JobAction {
+    Cancel,
+    Hold,
+    Release,
+}
+
 impl Client<'_> {
     /// Requeues jobs from [`Client::running_jobs`]. Returns the ids of those that can't be requeued, which keep running.
     ///
@@ -47,6 +54,20 @@ impl Client<'_> {
     /// Holds waiting jobs so that their owners can release them.
     pub fn hold_jobs(&self, ids: &[JobId]) -> Result<()> {
         self.each_job(ids, &["scontrol", "uhold"], "")
+    }
+
+    /// Does what a user asked for with one job. Unlike [`Self::cancel_jobs`], it fails for a job that has ended.
+    pub fn control_job(&self, id: &JobId, action: JobAction) -> Result<()> {
+        let reply = self.run_checked(&match action {
+            JobAction::Cancel => ["scancel", "--", id.as_str()],
+            JobAction::Hold => ["scontrol", "uhold", id.as_str()],
+            JobAction::Release => ["scontrol", "release", id.as_str()],
+        })?;
+        // scancel reports some failures with an exit code of 0.
+        match reply.output.stderr.contains("error") {
+            true => Err(reply.failure()),
+            false => Ok(()),
+        }
     }
 
     /// `setting` is as `scontrol update` takes it, such as `StartTime=now`.

@@ -1,4 +1,4 @@
-//! What `pack` needs beside the queue: time limits, signals to steps, and Slurm's sizes.
+//! Job steps, and what `pack` needs beside the queue: time limits and Slurm's sizes.
 
 use super::records::Format;
 use super::{Client, Result};
@@ -19,6 +19,25 @@ impl Client<'_> {
         let limits = self.records(&["sinfo"], Format::Letters, ["%P", "%l"], read)?;
         let shortest = limits.into_iter().flatten().min();
         Ok(shortest.unwrap_or(TimeLimit::Unlimited))
+    }
+
+    /// Whether the machine that runs the command has a step of this job, or of any job. slurmctld is not asked.
+    pub fn has_local_steps(&self, job: Option<u32>) -> Result<bool> {
+        let mut argv = vec!["scontrol".to_owned(), "listpids".to_owned()];
+        argv.extend(job.map(|number| number.to_string()));
+        let reply = self.run(&argv)?;
+        let denials = [
+            "No job steps exist",
+            "no steps for job",
+            "does not exist on",
+        ];
+        match denials
+            .iter()
+            .any(|denial| reply.output.stderr.contains(denial))
+        {
+            true => Ok(false),
+            false => reply.checked().map(|_| true),
+        }
     }
 
     /// Sends a signal to every process of a step.
@@ -52,7 +71,22 @@ pub fn mebibytes(text: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::tests::Canned;
     use super::*;
+
+    #[test]
+    fn only_slurms_own_denial_means_that_a_machine_has_no_steps() {
+        let ask = |code, stderr| {
+            let slurm = Canned::default().exits("listpids", code, "", stderr);
+            Client::new(&slurm).has_local_steps(None).ok()
+        };
+        assert_eq!(ask(0, ""), Some(true));
+        assert_eq!(ask(1, "No job steps exist on this node."), Some(false));
+        assert_eq!(
+            ask(1, "fatal: Could not establish a configuration source"),
+            None
+        );
+    }
 
     #[test]
     fn sizes() {

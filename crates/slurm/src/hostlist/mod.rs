@@ -56,9 +56,18 @@ pub fn expand(expr: &str, limit: usize) -> Result<Vec<String>, Error> {
     Ok(names)
 }
 
-/// Names as a hostlist, cut short if that is still long.
+/// Names as a hostlist for a message: merged whatever their order, and cut short if that is still long.
 pub fn short_list<S: AsRef<str>>(names: &[S]) -> String {
-    let folded = fold(names);
+    let mut prefixes = std::collections::HashMap::new();
+    let mut sorted = Vec::from_iter(names.iter().map(|name| {
+        let name = name.as_ref();
+        let prefix = name.trim_end_matches(|last: char| last.is_ascii_digit());
+        // Different prefixes keep the order in which they first appear.
+        let next = prefixes.len();
+        (*prefixes.entry(prefix).or_insert(next), name.len(), name)
+    }));
+    sorted.sort_unstable();
+    let folded = fold(&Vec::from_iter(sorted.into_iter().map(|(.., name)| name)));
     match folded.len() > 100 {
         true => format!("{folded:.80}... ({} in all)", names.len()),
         false => folded,

@@ -116,3 +116,9 @@ fn any_names_survive_folding() {
         assert_eq!(expand(&folded, names.len()), Ok(names), "{folded}");
     }
 }
+
+#[test]
+fn a_message_merges_names_whatever_their_order() {
+    let names = ["login", "n2", "g1", "n10", "n1", "g2", "n3"];
+    assert_eq!(short_list(&names), "login,n[1-3,10],g[1-2]");
+}

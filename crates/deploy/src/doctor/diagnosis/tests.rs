@@ -231,3 +231,41 @@ fn what_could_not_be_asked_is_broken() {
         ["Broken Machine n1", "Broken Fleet ctl", "Broken Slurm ctl"]
     );
 }
+
+#[test]
+fn a_check_that_could_not_be_made_is_no_health() {
+    let mut evidence = healthy();
+    let error = crate::slurm_conf::in_last_good(b"{").unwrap_err();
+    reply(&mut evidence, 0).found.unreadable = vec![error.to_string()];
+    assert_eq!(verdict(&evidence), ["Broken State ctl"]);
+}
+
+#[test]
+fn the_network_is_not_blamed_for_a_node_that_is_new_or_was_just_replaced() {
+    let status = |id: &str| {
+        let machine = ::fleet::Machine {
+            id: id.into(),
+            ..Default::default()
+        };
+        let report = proto::daemon::NodeReport {
+            machine: Some(machine),
+            ..Default::default()
+        };
+        Status {
+            nodes: [("n2".into(), report)].into(),
+            ..Status::default()
+        }
+    };
+    let mut evidence = Evidence {
+        fleet: Ok(status("old")),
+        ..healthy()
+    };
+    let unconfigured = "fatal: Could not establish a configuration source";
+    reply(&mut evidence, 2).found.controller = Some(Err(unconfigured.into()));
+    assert_eq!(verdict(&evidence), ["Broken Slurm n2"]);
+    reply(&mut evidence, 2).found.controller = Some(Err("DOWN".into()));
+    evidence.forget_replaced(&status("old"));
+    assert_eq!(verdict(&evidence), ["Broken Network n2"]);
+    evidence.forget_replaced(&status("new"));
+    assert_eq!(verdict(&evidence), [""; 0]);
+}

@@ -42,7 +42,7 @@ impl Accounts<'_> {
             .filter_map(|change| Some((change, change.removes.as_ref()?)))
             .collect();
         if !removals.is_empty() {
-            let jobs = Scheduler::on_control(self.control).client().jobs()?;
+            let jobs = Scheduler::on(self.control).client().jobs()?;
             let in_use = removals.iter().find_map(|(change, removal)| {
                 Some((change, jobs.iter().find(|job| removal.blocked_by(job))?))
             });

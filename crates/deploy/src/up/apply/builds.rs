@@ -14,7 +14,7 @@ use spec::features::packages::{Build, Tarball};
 use spec::{Cluster, Os};
 
 use crate::Context;
-use crate::hosts::Hosts;
+use crate::hosts::{Hosts, write_command};
 
 const COPY_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// Each copy is in the operator's memory several times over while it is sent.
@@ -111,7 +111,7 @@ fn distribute<'n>(
             return group.lacking.iter().map(|name| (*name, why())).collect();
         }
     };
-    let write = write_command(&recipe.archive, &archive);
+    let write = copy_command(&recipe.archive, &archive);
     let give = |name: &&'n str| {
         context
             .console
@@ -135,7 +135,7 @@ fn distribute<'n>(
 fn compile(session: &Session, cluster: &Cluster, recipe: &Recipe<'_>) -> Result<()> {
     if let Tarball::File(path) = &recipe.build.tarball {
         let bytes = disk::read(path)?.with_context(|| format!("{} has gone", path.display()))?;
-        session.stdout(&write_command(&recipe.tarball(), &bytes))?;
+        session.stdout(&copy_command(&recipe.tarball(), &bytes))?;
     }
     let output = session.output(&recipe.command(&cluster.installation))?;
     if output.code != 0 {
@@ -144,9 +144,8 @@ fn compile(session: &Session, cluster: &Cluster, recipe: &Recipe<'_>) -> Result<
     Ok(())
 }
 
-/// A command that puts a whole file in place, or nothing.
-fn write_command(path: &str, bytes: &[u8]) -> Run {
-    let script = r#"mkdir -p "${1%/*}"; cat >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#;
-    let run = Run::new(["sh", "-ec", script, "sh", path]);
-    run.stdin(bytes).timeout(COPY_TIMEOUT)
+fn copy_command(path: &str, bytes: &[u8]) -> Run {
+    write_command(path, "022")
+        .stdin(bytes)
+        .timeout(COPY_TIMEOUT)
 }

@@ -28,7 +28,7 @@ pub fn empty(
     let Some(control) = observed.control.as_deref().filter(|_| needs_queue) else {
         return Ok(false);
     };
-    let scheduler = Scheduler::on_control(hosts.session(control)?);
+    let scheduler = Scheduler::on(hosts.session(control)?);
     if observed.live.is_none() {
         // A controller that has never run on this machine has started no job that still runs.
         if !scheduler.is_running("slurmctld")?

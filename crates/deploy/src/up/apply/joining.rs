@@ -38,7 +38,7 @@ pub fn wait_for_nodes(
         return Ok(Vec::new());
     };
     let names: HashSet<&str> = pulled.iter().map(|(node, ..)| *node).collect();
-    let scheduler = Scheduler::on_control(control);
+    let scheduler = Scheduler::on(control);
     wait_until_settled(context, control, boot_seconds, |status| {
         // After the daemon has answered, so that its orders show.
         let nodes = scheduler

@@ -126,6 +126,7 @@ impl Run<'_> {
                 (false, Step::StartSlurmctld(Before::Reinstalls))
             }
             Step::StartSlurmctld(before) => {
+                slurmctld::use_previous_saves(&self.hosts, observed)?;
                 let may_answer = slurmctld::start_to_ask(context, &self.hosts, observed, plan)?;
                 (may_answer, Step::Drain(before))
             }

@@ -56,28 +56,14 @@ pub fn probe_job(
     context
         .console
         .progress(None, &format!("waiting for a probe job on {node}"));
-    let srun = Run::new([
-        "srun",
-        "--job-name=slurmyard-probe",
-        "--immediate=5",
-        "--time=1",
-        "--ntasks=1",
-    ])
-    .args([
-        "--mpi=none",
-        "--partition",
-        &partition.name,
-        "--nodelist",
-        node,
-        "true",
-    ]);
+    let srun = Run::new(slurm::client::launch::srun_probe(&partition.name, node));
     let error = match control.output(&srun.timeout(TIMEOUT)) {
         Ok(output) if output.code == 0 => return Ok(Probe::Passed { node: node.into() }),
         Ok(output) => output.last_words(),
         Err(error) => format!(" {error:#}"),
     };
 
-    let scheduler = Scheduler::on_control(control);
+    let scheduler = Scheduler::on(control);
     let nodes = scheduler
         .client()
         .nodes()

@@ -27,7 +27,7 @@ pub fn wait(
     control: &Session,
     expected: &[&str],
 ) -> Result<(Vec<Node>, Vec<Failure>)> {
-    let scheduler = Scheduler::on_control(control);
+    let scheduler = Scheduler::on(control);
     let wanted: HashSet<&str> = expected.iter().copied().collect();
     let (mut last, mut late) = (None, Vec::new());
     let outcome = wait::until("its slurmd to register", TIMEOUT, || {

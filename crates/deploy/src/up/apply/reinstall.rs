@@ -98,7 +98,7 @@ fn await_interactive_jobs(
         names.join(", ")
     );
     wait::until(&what, timeout, || {
-        let jobs = Scheduler::on_control(control).client().interactive_jobs()?;
+        let jobs = Scheduler::on(control).client().interactive_jobs()?;
         let tied = jobs.iter().filter(|(_, host)| is_there(host));
         let ids = Vec::from_iter(tied.map(|(id, _)| id.as_str()));
         if ids.is_empty() {
@@ -166,8 +166,7 @@ fn save(
     }
     // A new controller can't be asked for them.
     if let Some(live) = &observed.live {
-        state.parked_jobs = live.jobs.clone();
-        state.parked_reservations = live.reservations.clone();
+        state.park(live.jobs.clone(), live.reservations.clone());
     }
     if observed.live.is_some() && names.iter().any(|name| name == control_name) {
         state.overrides = Some(slurmctld::current_overrides(

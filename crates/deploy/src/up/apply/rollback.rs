@@ -14,8 +14,8 @@ use crate::up::observed::Observed;
 const ADVICE: [(&str, &str); 2] = [
     (
         "start with '-i'",
-        "One of slurmctld's state files is damaged. Do not start it with -i: run `slurmyard restore` with a backup, \
-         or replace that file with its `.old` copy and run `slurmyard up`",
+        "One of slurmctld's state files is damaged. Do not start it with -i: run `slurmyard up` again, which offers \
+         Slurm's previous save of a truncated file; if that fails too, run `slurmyard restore` with a backup",
     ),
     (
         "CLUSTER ID MISMATCH",
@@ -56,15 +56,12 @@ impl Rollback<'_> {
         let is_new = |node: &String| !old_nodes.contains_key(node.as_str());
         let old_partitions = observed.live.iter().flat_map(|live| &live.partitions);
         let is_old = |name: &str| old_partitions.clone().any(|old| old.name == name);
-        let is_safe = Scheduler::on_control(control)
-            .client()
-            .jobs()
-            .is_ok_and(|jobs| {
-                jobs.iter().all(|job| {
-                    !job.nodes.iter().chain(&job.named_nodes).any(is_new)
-                        && job.partitions().all(is_old)
-                })
-            });
+        let is_safe = Scheduler::on(control).client().jobs().is_ok_and(|jobs| {
+            jobs.iter().all(|job| {
+                !job.nodes.iter().chain(&job.named_nodes).any(is_new)
+                    && job.partitions().all(is_old)
+            })
+        });
         if !is_safe {
             return error;
         }
@@ -78,7 +75,14 @@ impl Rollback<'_> {
                     .and_then(|node| node.output(&restart))
                     .is_ok()
             });
-            let _ = state.update(control, |state| state.applied = before.clone());
+            let conf = observed
+                .stored
+                .as_ref()
+                .and_then(|stored| stored.unlisted_queue_conf.clone());
+            let _ = state.update(control, |state| {
+                state.applied = before.clone();
+                state.unlisted_queue_conf = conf.or(state.unlisted_queue_conf.take());
+            });
         }
         with_outcome(error, went_back)
     }

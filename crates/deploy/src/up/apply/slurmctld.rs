@@ -11,11 +11,27 @@ use spec::{Cluster, Role};
 
 use crate::Context;
 use crate::backup::job_state::JobState;
-use crate::hosts::Hosts;
-use crate::scheduler::{SLURM_CONF, Scheduler};
-use crate::up::observe::slurmctld::{last_good, on_disk, state_location};
+use crate::hosts::{Hosts, write_command};
+use crate::scheduler::Scheduler;
+use crate::slurm_conf::{SLURM_CONF, last_good, on_disk, state_location};
+
 use crate::up::observed::Observed;
 use crate::up::plan::{Plan, reconfiguration};
+
+/// Replaces the truncated state files, which the plan lists as losses.
+pub fn use_previous_saves(hosts: &Hosts, observed: &Observed) -> Result<()> {
+    if let Some((control, conf)) = observed.control.as_ref().zip(observed.slurm_conf.as_ref())
+        && !conf.truncated_files.is_empty()
+    {
+        let replace = Run::new(["sh", "-c", include_str!("use-previous-save.sh"), "sh"]);
+        let replaced = hosts
+            .session(control)?
+            .stdout(&replace.args(&conf.truncated_files));
+        replaced
+            .context("can't replace slurmctld's truncated state; check that its disk has room")?;
+    }
+    Ok(())
+}
 
 /// Before a change that could harm jobs, starts a stopped slurmctld on the configuration that it has.
 /// Says whether to ask about jobs again.
@@ -32,10 +48,10 @@ pub fn start_to_ask(
         return Ok(false);
     }
     if plan.repairs_slurm_conf(control) {
-        put_back_last_good(hosts.session(control)?)?;
+        put_back_last_good(hosts.session(control)?, plan)?;
     }
     if !plan.stopped_services(control).contains(&"slurmctld") {
-        return Scheduler::on_control(hosts.session(control)?).is_running("slurmctld");
+        return Scheduler::on(hosts.session(control)?).is_running("slurmctld");
     }
     context
         .console
@@ -60,14 +76,35 @@ pub fn start_to_ask(
 }
 
 /// Undoes an edit by hand, which may be what keeps Slurm's commands from asking slurmctld about its jobs.
-fn put_back_last_good(control: &Session) -> Result<()> {
+///
+/// A running slurmctld may have partitions that only the edited file had. They stay in slurm.conf until the next plan
+/// has checked them against the queue, since any restart would otherwise end their jobs.
+fn put_back_last_good(control: &Session, plan: &Plan) -> Result<()> {
     let Some(conf) = last_good(control)? else {
         return Ok(());
     };
-    let conf = reconfiguration::interim_conf(&conf);
-    let write = r#"umask 022; cat >"$1.new"; mv "$1.new" "$1""#;
-    let write = Run::new(["sh", "-ec", write, "sh", SLURM_CONF]).stdin(conf.as_bytes());
-    control.stdout(&write).map(drop)
+    let write = |partitions: &[&str]| {
+        let interim = reconfiguration::interim_conf(&conf, partitions)?;
+        control
+            .stdout(&write_command(SLURM_CONF, "022").stdin(interim.as_bytes()))
+            .map(drop)
+    };
+    let scheduler = Scheduler::on(control);
+    if !scheduler.is_running("slurmctld")? {
+        // The operator has agreed to lose the partitions that were added by hand.
+        return write(&[]);
+    }
+    let edited = plan.reconfiguration.iter().flat_map(|change| &change.old);
+    let mut partitions = Vec::from_iter(
+        edited
+            .flat_map(|old| old.partitions.keys())
+            .map(String::as_str),
+    );
+    write(&partitions)?;
+    // The mistake may be in a partition's own line. If slurmctld still does not answer, the next plan says so.
+    let jobs = scheduler.client().jobs().unwrap_or_default();
+    partitions.extend(jobs.iter().flat_map(|job| job.partitions()));
+    write(&partitions)
 }
 
 /// Only a slurmctld that has read a file of ours has a queue to take back from the disk.
@@ -96,7 +133,7 @@ fn refuse_unless_queue_is_saved(control: &Session, conf: &Conf) -> Result<()> {
     {
         return Ok(());
     }
-    let saved = JobState::on(control)?.await_save(Scheduler::on_control(control).client());
+    let saved = JobState::on(control)?.await_save(Scheduler::on(control).client());
     saved
         .context("slurmctld was not reconfigured, since it would lose jobs")
         .map(drop)
@@ -104,7 +141,7 @@ fn refuse_unless_queue_is_saved(control: &Session, conf: &Conf) -> Result<()> {
 
 /// Sets again what was set with `scontrol`. Gives notes for the operator.
 pub fn restore_overrides(control: &Session, overrides: &[Override]) -> Result<Vec<String>> {
-    let refused = Scheduler::on_control(control).client().put_back(overrides);
+    let refused = Scheduler::on(control).client().put_back(overrides);
     Ok(notes(refused.context(
         "can't set again what was set with scontrol; run `up` again",
     )?))
@@ -114,7 +151,7 @@ pub fn restore_overrides(control: &Session, overrides: &[Override]) -> Result<Ve
 pub fn reconfigure(control: &Session) -> Result<Vec<String>> {
     let conf = on_disk(control)?.context("the controller has no slurm.conf")?;
     refuse_unless_queue_is_saved(control, &conf)?;
-    let scheduler = Scheduler::on_control(control);
+    let scheduler = Scheduler::on(control);
     Ok(notes(
         scheduler.client().reconfigure_keeping_overrides(&conf)?,
     ))
@@ -139,6 +176,6 @@ pub fn current_overrides(
     let Some(conf) = on_disk(control)? else {
         return Ok(Vec::new());
     };
-    let running = Scheduler::on_control(control).client().running_settings()?;
+    let running = Scheduler::on(control).client().running_settings()?;
     Ok(reconfiguration::overrides_to_keep(cluster, &running, &conf))
 }

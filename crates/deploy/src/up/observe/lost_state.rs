@@ -56,7 +56,7 @@ pub fn stand_in(of_backup: &State) -> State {
         restoring: None,
         safety_copy: None,
         parked_jobs: Vec::new(),
-        unlisted_queue_conf: None,
+
         parked_reservations: Vec::new(),
         ..of_backup.clone()
     }

@@ -13,7 +13,7 @@ mod preflight;
 mod publication;
 mod resources;
 mod secrets;
-pub mod slurmctld;
+mod slurmctld;
 
 use anyhow::{Result, anyhow};
 use host::command::Run;
@@ -28,7 +28,8 @@ use super::observed::{Failure, Observed, Releases};
 use super::plan::upgrade;
 use super::request::Request;
 use crate::hosts::Hosts;
-use crate::scheduler::{SLURM_CONF, ask_daemon};
+use crate::scheduler::ask_daemon;
+use crate::slurm_conf::SLURM_CONF;
 
 /// Takes the cluster's lock, unless the request changes nothing.
 pub fn observe(request: &Request<'_>, hosts: &mut Hosts) -> Result<Observed> {
@@ -132,6 +133,7 @@ pub fn observe(request: &Request<'_>, hosts: &mut Hosts) -> Result<Observed> {
         people,
         releases,
         wanted: compared.wanted,
+        wanted_conf: compared.slurm_conf,
         host_changes,
         node_changes,
         unreachable: unreachable.collect(),

@@ -128,9 +128,7 @@ fn folders<'p>(
 
 /// The first record of a cluster that has none: the users and groups that its controller was last given.
 fn last_applied(control: &Session) -> Result<Ids> {
-    let read = Run::new(["cat", host::SETUP]);
-    let exists = control.output(&Run::new(["test", "-e", host::SETUP]))?.code == 0;
-    let text = exists.then(|| control.stdout(&read)).transpose()?;
+    let text = crate::hosts::read(control, host::SETUP)?;
     // If it is damaged, the accounts and the homes still show the ids.
     let Some(Ok(setup)) = text.map(|text| Setup::decode(text.as_bytes())) else {
         return Ok(Ids::default());

@@ -10,7 +10,7 @@ use spec::{Cluster, Loaded, Machine, Role};
 use super::inventory::Inventory;
 use super::publication::Publication;
 use crate::hosts::Hosts;
-use crate::scheduler::SLURM_CONF;
+use crate::slurm_conf;
 use crate::state::Applied;
 use crate::up::request::Request;
 
@@ -79,10 +79,9 @@ pub fn compare(
         (machine.name.to_owned(), diff(&machine))
     });
 
-    let slurm_conf = of_hosts.get(cluster.control_host()).and_then(|desired| {
-        let file = desired.files().find(|file| file.path == SLURM_CONF)?;
-        Some(file.content.text().into_owned())
-    });
+    let slurm_conf = of_hosts
+        .get(cluster.control_host())
+        .and_then(slurm_conf::within);
     let restoring = state.and_then(|state| state.restoring);
     let overwrites = restoring.is_some_and(|restoring| restoring.overwrites);
     let accounting = cluster

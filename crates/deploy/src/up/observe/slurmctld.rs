@@ -1,38 +1,25 @@
 //! Reads slurmctld's queue and nodes, and its configuration on disk and in memory.
 
-use anyhow::{Context, Result};
-use host::disk::Stored;
-use host::parallel;
+use anyhow::Result;
+use host::command::Run;
 use host::session::Session;
 use slurm::conf::Conf;
 use spec::{Cluster, Role};
 
-use crate::hosts::{self, Hosts, has_any};
-use crate::scheduler::{SLURM_CONF, Scheduler};
+use crate::hosts::{Hosts, has_any};
+use crate::scheduler::{LiveSlurm, Scheduler};
+use crate::slurm_conf::{on_disk, state_location};
 use crate::state::State;
-use crate::up::observed::{LiveSlurm, SlurmConf};
+use crate::up::observed::SlurmConf;
 
 /// `None` if slurmctld is not running.
 pub(super) fn ask(hosts: &Hosts, control: Option<&str>) -> Result<Option<LiveSlurm>> {
     let Some(control) = control else {
         return Ok(None);
     };
-    let scheduler = Scheduler::on_control(hosts.session(control)?);
-    if !scheduler.is_running("slurmctld")? {
-        return Ok(None);
-    }
-    let client = scheduler.client();
-    let ((nodes, jobs), (partitions, reservations)) = parallel::both(
-        || parallel::both(|| client.nodes(), || client.jobs()),
-        || parallel::both(|| client.partitions(), || client.reservations()),
-    );
-
-    Ok(Some(LiveSlurm {
-        nodes: nodes?,
-        jobs: jobs?,
-        partitions: partitions?,
-        reservations: reservations?,
-    }))
+    let scheduler = Scheduler::on(hosts.session(control)?);
+    let is_running = scheduler.is_running("slurmctld")?;
+    is_running.then(|| scheduler.snapshot()).transpose()
 }
 
 /// For a slurmctld that is about to read `new`.
@@ -54,66 +41,33 @@ pub(super) fn conf(
     {
         old = Some(Conf::parse(text)?);
     }
-    let ask = || Scheduler::on_control(control).client().running_settings();
-    Ok(SlurmConf {
+    let scheduler = Scheduler::on(control);
+    let ask = || scheduler.client().running_settings();
+    let mut conf = SlurmConf {
         running: (is_live && old.is_some()).then(ask).transpose()?,
-        missing_queue: match is_live {
-            true => None,
-            false => missing_queue(cluster, control, state, &new)?,
-        },
+        is_stopped: !is_live && !scheduler.is_running("slurmctld")?,
+        missing_queue: None,
+        truncated_files: Vec::new(),
         old,
         new,
-    })
-}
-
-/// For a slurmctld that is about to start. Slurm would take a missing queue for an empty one.
-fn missing_queue(
-    cluster: &Cluster,
-    control: &Session,
-    state: &State,
-    conf: &Conf,
-) -> Result<Option<String>> {
-    let controllers = state
-        .applied
-        .machines
-        .iter()
-        .filter(|machine| machine.roles.contains(&Role::Control));
-    // With a backup controller, now or before, the queue is on a share or on its way from there.
-    let stays_here = cluster.failover.is_none() && controllers.count() == 1;
-    if !stays_here || state.generation == 0 || state.restoring.is_some() {
-        return Ok(None);
-    }
-    let file = format!("{}/job_state", state_location(conf));
-    let is_lost = !has_any(control, &[&file, &format!("{file}.old")])?;
-    Ok(is_lost.then_some(file))
-}
-
-pub fn state_location(conf: &Conf) -> &str {
-    conf.general
-        .get("statesavelocation")
-        .map_or("/var/spool", String::as_str)
-}
-
-/// The configuration that slurmctld last read. A file that is missing or damaged is not that one.
-pub fn on_disk(control: &Session) -> Result<Option<Conf>> {
-    let whole = |text: &str| {
-        Conf::parse(text)
-            .ok()
-            .filter(|conf| !conf.partitions.is_empty())
     };
-    if let Some(conf) = hosts::read(control, SLURM_CONF)?.as_deref().and_then(whole) {
-        return Ok(Some(conf));
+    if !is_live && is_ours && is_only_controller(cluster, state) {
+        let folder = state_location(&conf.new);
+        // Slurm would take a missing queue for an empty one.
+        let queue = format!("{folder}/job_state");
+        let is_lost = !has_any(control, &[&queue, &format!("{queue}.old")])?;
+        conf.missing_queue = is_lost.then_some(queue);
+        if conf.is_stopped {
+            let find = Run::new(["sh", "-c", include_str!("truncated-state.sh"), "sh", folder]);
+            conf.truncated_files = control.stdout(&find)?.lines().map(String::from).collect();
+        }
     }
-    Ok(last_good(control)?.as_deref().and_then(whole))
+    Ok(conf)
 }
 
-/// The text of the last slurm.conf that an `up` finished with.
-pub fn last_good(control: &Session) -> Result<Option<String>> {
-    let Some(stored) = hosts::read(control, host::LAST_GOOD)? else {
-        return Ok(None);
-    };
-    let stored = host::Setup::decode(stored.as_bytes())
-        .with_context(|| format!("both {SLURM_CONF} and {} are damaged", host::LAST_GOOD))?;
-    let file = stored.desired.files().find(|file| file.path == SLURM_CONF);
-    Ok(file.map(|file| file.content.text().into_owned()))
+/// With a backup controller, now or before, slurmctld's state is on a share or on its way from there.
+fn is_only_controller(cluster: &Cluster, state: &State) -> bool {
+    let machines = state.applied.machines.iter();
+    let controllers = machines.filter(|machine| machine.roles.contains(&Role::Control));
+    cluster.failover.is_none() && controllers.count() == 1
 }

@@ -6,9 +6,10 @@ use host::Change;
 use spec::Cluster;
 
 use super::reconfiguration::Reconfiguration;
-use crate::scheduler::SLURM_CONF;
+use crate::scheduler::LiveSlurm;
+use crate::slurm_conf::SLURM_CONF;
 use crate::state::{Applied, State};
-use crate::up::observed::{LiveSlurm, each_change};
+use crate::up::observed::each_change;
 
 #[derive(Clone, Copy)]
 pub struct PlanInputs<'a> {

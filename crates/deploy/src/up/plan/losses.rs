@@ -31,6 +31,8 @@ pub enum Kind {
     Home,
     /// One that was made with `scontrol`.
     Setting,
+    /// One of slurmctld's state files.
+    File,
 }
 
 #[derive(Serialize)]
@@ -72,7 +74,11 @@ pub fn lines<'a>(losses: impl IntoIterator<Item = &'a Loss>) -> Vec<String> {
         groups.entry((kind, what)).or_default().push(name);
     }
     let line = |((kind, what), names): ((&Kind, &String), Vec<&str>)| {
-        format!("{} {}: {what}", kind.noun(), names.join(", "))
+        let names = match kind {
+            Kind::Host => slurm::hostlist::short_list(&names),
+            _ => names.join(", "),
+        };
+        format!("{} {names}: {what}", kind.noun())
     };
     groups.into_iter().map(line).collect()
 }
@@ -181,6 +187,21 @@ pub fn of_edit<'a>(
             .map(|name| Kind::Qos.of(name, what)),
     );
     losses.into_iter().collect()
+}
+
+/// slurmctld saves within seconds of any change to a job or a node, and saves usage every five minutes. So the
+/// previous save lacks no more than a power cut loses.
+pub fn of_truncated(path: &str) -> Loss {
+    let lost = match path.ends_with("/job_state") {
+        true => {
+            "Jobs that were submitted between the two saves are lost, and jobs that ended then may run again"
+        }
+        false => "What changed between the two saves is lost",
+    };
+    let what = format!(
+        "is truncated, so slurmctld can't start. Slurm's previous save (`.old`) replaces it, and it is kept as `.damaged`. {lost}"
+    );
+    Kind::File.of(path, what)
 }
 
 /// Splits what was set with `scontrol` into what `up` sets again, and what it can't.

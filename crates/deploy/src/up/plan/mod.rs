@@ -33,7 +33,7 @@ use self::refusals::{Queue, Refusal};
 use self::upgrade::Upgrade;
 use super::limit::Limit;
 use super::observed::{HostChanges, Observed, each_change};
-use crate::scheduler::SLURM_CONF;
+use crate::slurm_conf::SLURM_CONF;
 use crate::state::{Applied, State};
 
 #[derive(Default)]
@@ -111,6 +111,11 @@ pub fn plan(loaded: &Loaded, limit: &Limit<'_>, observed: &Observed) -> Result<P
         let (reconfiguration, lost) = Reconfiguration::of(cluster, state, conf);
         plan.reconfiguration = Some(reconfiguration);
         plan.losses.extend(lost);
+        plan.losses.extend(
+            conf.truncated_files
+                .iter()
+                .map(|path| losses::of_truncated(path)),
+        );
     }
     let inputs = PlanInputs {
         cluster,
@@ -137,12 +142,8 @@ pub fn plan(loaded: &Loaded, limit: &Limit<'_>, observed: &Observed) -> Result<P
     if !state.applied.machines.is_empty() && state.applied.is_grid == cluster.has_slurm() {
         plan.refusals.push(Refusal::SchedulerChanges);
     }
-    let withdrawn = plan.withdrawn();
-    let is_queue_unlisted =
-        state.unlisted_queue_conf.is_some() && state.restoring.is_none() && observed.live.is_none();
-    if is_queue_unlisted && !withdrawn.is_empty() {
-        plan.refusals.push(Refusal::UnlistedQueue(withdrawn));
-    }
+    plan.refusals
+        .extend(plan.refusal_of_unlisted_queue(observed, state));
     plan.questions = questions::of(observed, state);
     plan.questions
         .extend(plan.question_of_partitions_made_by_hand(observed));
@@ -232,6 +233,16 @@ short_list(&self.started_first)
         each_change(&self.host_changes).any(|change| change.is_to_file(SLURM_CONF))
             || !self.nodes.drains.is_empty()
             || !self.withdrawn().is_empty()
+    }
+
+    /// A slurmctld that runs, or that ran on this machine, is asked about its jobs later. A new machine's can't be.
+    fn refusal_of_unlisted_queue(&self, observed: &Observed, state: &State) -> Option<Refusal> {
+        let (control, withdrawn) = (observed.control.as_deref()?, self.withdrawn());
+        let is_unlisted = state.unlisted_queue_conf.is_some()
+            && state.restoring.is_none()
+            && observed.slurm_conf.as_ref()?.is_stopped
+            && !self.stopped_services(control).contains(&"slurmctld");
+        (is_unlisted && !withdrawn.is_empty()).then_some(Refusal::UnlistedQueue(withdrawn))
     }
 
     /// A stopped slurmctld is started on the last good slurm.conf, before anybody can ask it for its queue.

@@ -118,8 +118,24 @@ impl Reconfiguration {
 ///
 /// The comment keeps the file different from the wanted one. So the next plan, even a later run's, still has the
 /// repair: it is checked against the queue and reported, and slurmctld reads the file.
-pub fn interim_conf(last_good: &str) -> String {
-    format!("{last_good}\n# Put back after an edit by hand. `slurmyard up` finishes the repair.\n")
+///
+/// Those of `partitions` that `last_good` lacks get a line that keeps their jobs, and starts none.
+pub fn interim_conf(last_good: &str, partitions: &[&str]) -> anyhow::Result<String> {
+    let known = Conf::parse(last_good)?.partitions;
+    // The names come from a broken file, and must not break this one.
+    let is_name = |name: &str| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        !name.is_empty() && name.chars().all(is_plain) && !name.eq_ignore_ascii_case("default")
+    };
+    let mut conf = format!(
+        "{last_good}\n# Put back after an edit by hand. `slurmyard up` finishes the repair.\n"
+    );
+    for name in BTreeSet::from_iter(partitions) {
+        if is_name(name) && !known.contains_key(*name) {
+            conf += &format!("PartitionName={name} Nodes=ALL State=DOWN\n");
+        }
+    }
+    Ok(conf)
 }
 
 /// Of the settings in slurmctld's memory, those that a new controller with the same `conf` should be given.

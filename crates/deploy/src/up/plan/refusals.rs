@@ -48,7 +48,7 @@ pub enum Refusal {
     IdConflict(String),
     /// In the words of the plan for accounting.
     Accounting(String),
-    /// What the change takes away from a queue whose jobs `down` could not list.
+    /// What the change takes away from a queue whose jobs were not listed before the controller went.
     UnlistedQueue(Vec<String>),
     MungeKeyInUpgrade,
     MachinesLeftRunning {
@@ -91,7 +91,7 @@ impl fmt::Display for Refusal {
             Self::IdConflict(why) | Self::Accounting(why) => f.write_str(why),
             Self::UnlistedQueue(withdrawn) => write!(
                 f,
-                "`down` could not list the queue's jobs, and one of them may need {}: run `up` without this edit first",
+                "the cluster went down before its jobs could be listed, and one of them may need {}: run `up` without this edit first",
                 few(withdrawn)
             ),
             Self::MungeKeyInUpgrade => f.write_str(

@@ -18,10 +18,11 @@ use spec::{Cluster, Loaded, Os};
 
 use super::reconfiguration::interim_conf;
 use super::{Plan, loss_lines, plan};
-use crate::scheduler::SLURM_CONF;
+use crate::scheduler::LiveSlurm;
+use crate::slurm_conf::SLURM_CONF;
 use crate::state::{Applied, Restoring, State};
 use crate::up::limit::Limit;
-use crate::up::observed::{LiveSlurm, Observed, People, Releases, SlurmConf};
+use crate::up::observed::{Observed, People, Releases, SlurmConf};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,11 +43,15 @@ struct Scenario {
     limit: Vec<String>,
     /// `up` has put the last good slurm.conf back, in place of one that was broken by hand.
     conf_was_put_back: bool,
+    /// A partition that the broken slurm.conf had, and the last good one lacks.
+    partition_by_hand: String,
     /// The starts of the lines that somebody deleted from slurm.conf.
     deleted_by_hand: Vec<String>,
     added_by_hand: String,
-    /// `down` could not list the jobs.
+    /// `down` could not list the jobs, or could not reach the controller.
     queue_is_unlisted: bool,
+    /// The state files on which slurmctld fails to start.
+    truncated_files: Vec<String>,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -56,6 +61,8 @@ enum Condition {
     Live,
     /// The machines run, but slurmctld does not.
     Stopped,
+    /// slurmctld runs, but Slurm's commands fail.
+    Silent,
     /// `down` has deleted the machines.
     Off,
     /// `down` parked the jobs, and the machines have been started again.
@@ -114,6 +121,11 @@ fn describe(plan: &Plan) -> String {
     for (node, why) in &plan.nodes.drains {
         add("drain", &format!("{node}: {why}"));
     }
+    if plan.refusals.is_empty() && plan.accounting.is_none() {
+        for what in plan.withdrawn() {
+            add("ask slurmctld whether a job needs", &what);
+        }
+    }
     for node in &plan.upgrade_drains {
         add("drain before the upgrade", node);
     }
@@ -140,7 +152,7 @@ fn describe(plan: &Plan) -> String {
 impl Scenario {
     fn on_disk(&self, written: &str) -> String {
         if self.conf_was_put_back {
-            return interim_conf(written);
+            return interim_conf(written, &[&self.partition_by_hand]).unwrap();
         }
         let is_deleted = |line: &str| {
             self.deleted_by_hand
@@ -157,6 +169,8 @@ impl Scenario {
         let ((applied, old), (wanted, new)) = (render(before), render(after));
         let is_live = self.cluster_is == Condition::Live;
         let is_stopped = self.cluster_is == Condition::Stopped;
+        // The controller is the one that the last `up` set up.
+        let has_run = is_live || is_stopped || self.cluster_is == Condition::Silent;
         let installed = before
             .machines()
             .map(|machine| (machine.name.to_owned(), release(before)));
@@ -171,14 +185,13 @@ impl Scenario {
             reservations: self.reservations.iter().map(over_defaults).collect(),
             ..LiveSlurm::default()
         };
-        if !is_live && !is_stopped {
+        if !has_run {
             state.parked_jobs = live.jobs.clone();
             state.parked_reservations = live.reservations.clone();
         }
-        state.is_down = self.cluster_is == Condition::Down;
-        state.unlisted_queue_conf = self
-            .queue_is_unlisted
-            .then(|| slurm_conf(&old[before.control_host()]));
+        state.is_down = self.cluster_is == Condition::Down && !self.queue_is_unlisted;
+        state.unlisted_queue_conf =
+            (has_run || self.queue_is_unlisted).then(|| slurm_conf(&old[before.control_host()]));
         let stored = Some(state.clone());
         state.restoring = (self.cluster_is == Condition::BeingRestored).then(Restoring::default);
 
@@ -242,6 +255,7 @@ impl Scenario {
                 os: Os::Debian13,
             }),
             wanted,
+            wanted_conf: None,
             host_changes,
             node_changes: Vec::new(),
             unreachable: Vec::new(),
@@ -249,10 +263,11 @@ impl Scenario {
             live: is_live.then_some(live),
             accounting: is_live.then(Default::default),
             slurm_conf: Some(SlurmConf {
-                old: (is_live || is_stopped || self.queue_is_unlisted)
-                    .then(|| Conf::parse(&on_disk).unwrap()),
+                old: (has_run || self.queue_is_unlisted).then(|| Conf::parse(&on_disk).unwrap()),
                 new: Conf::parse(&slurm_conf(&new[after.control_host()])).unwrap(),
                 running: None,
+                is_stopped: is_stopped || !has_run,
+                truncated_files: self.truncated_files.clone(),
                 missing_queue: None,
             }),
             grid: None,
@@ -339,6 +354,5 @@ fn render(cluster: &Cluster) -> (Applied, BTreeMap<&str, Desired>) {
 }
 
 fn slurm_conf(control: &Desired) -> String {
-    let file = control.files().find(|file| file.path == SLURM_CONF);
-    file.unwrap().content.text().into_owned()
+    crate::slurm_conf::within(control).unwrap()
 }

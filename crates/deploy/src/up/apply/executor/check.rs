@@ -55,7 +55,7 @@ impl<'a> Executor<'a> {
                 self.control,
                 &fleet.pools,
             )?);
-            now = Scheduler::on_control(self.control).client().nodes()?;
+            now = Scheduler::on(self.control).client().nodes()?;
         }
         let failed: HashSet<&str> = self
             .failures

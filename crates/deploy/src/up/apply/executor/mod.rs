@@ -87,6 +87,10 @@ impl<'a> Executor<'a> {
             stored.update(self.control, |stored| stored.ids = self.state.ids.clone())?;
         }
         let probe = if self.done.is_empty() && !self.plan.has_work {
+            if self.cluster.has_slurm() && self.request.limit.includes_controller() {
+                // This writes nothing, unless the last good configuration is missing or damaged.
+                self.commit()?;
+            }
             self.notes.extend(
                 self.plan
                     .accounting
@@ -347,7 +351,7 @@ impl<'a> Executor<'a> {
         self.state.update(self.control, |state| {
             state.applied = self.plan.applied.clone();
             (state.parked_jobs, state.parked_reservations) = Default::default();
-            state.unlisted_queue_conf = None;
+            state.unlisted_queue_conf = self.observed.wanted_conf.clone();
         })
     }
 
@@ -368,7 +372,7 @@ impl<'a> Executor<'a> {
         // A restart, unlike a reconfigure, reopens the partitions that an administrator closed.
         for partition in &self.cluster.partitions {
             if let Some(state) = self.state.closed_partitions.get(&partition.name) {
-                Scheduler::on_control(self.control)
+                Scheduler::on(self.control)
                     .client()
                     .set_partition_state(&partition.name, state)?;
             }

@@ -94,7 +94,7 @@ impl<'a> Executor<'a> {
     }
 
     fn upgrade_nodes(&mut self, upgrade: &'a Upgrade, timeout: Duration) -> Result<()> {
-        let (scheduler, to) = (Scheduler::on_control(self.control), upgrade.to);
+        let (scheduler, to) = (Scheduler::on(self.control), upgrade.to);
         let changing: HashSet<&str> = self.changing.iter().copied().collect();
         let mut waiting = Vec::from_iter(upgrade.nodes.iter().map(String::as_str));
         waiting.retain(|name| changing.contains(name));

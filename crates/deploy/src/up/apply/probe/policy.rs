@@ -10,7 +10,7 @@ use crate::scheduler::Scheduler;
 
 /// Gives the revision that answered.
 pub fn probe(cluster: &Cluster, control: &Session) -> Result<String> {
-    let scheduler = Scheduler::on_control(control);
+    let scheduler = Scheduler::on(control);
     let (slurm, revision) = (scheduler.client(), revision(cluster));
     // Slurm keeps an old script that it could not replace, and says so only in its log.
     let answer = slurm.test_submission(PROBE)?;

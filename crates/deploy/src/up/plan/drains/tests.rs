@@ -2,8 +2,8 @@ use slurm::client::Node;
 use spec::Cluster;
 
 use super::*;
+use crate::scheduler::LiveSlurm;
 use crate::state::State;
-use crate::up::observed::LiveSlurm;
 use crate::up::plan::scenarios::{applied, cluster};
 
 fn actions(from: &str, to: &str, live: &LiveSlurm) -> NodeActions {
