@@ -138,7 +138,8 @@ impl<'a> Applier<'a> {
         if good.desired.resources.is_empty() {
             return crate::disk::remove_file(&path);
         }
-        if LastGood::load(&path)?.as_ref() != Some(&good) {
+        // A damaged copy is replaced too.
+        if !LastGood::load(&path).is_ok_and(|saved| saved.as_ref() == Some(&good)) {
             good.save(&path)?;
         }
         Ok(())

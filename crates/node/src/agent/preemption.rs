@@ -40,11 +40,7 @@ pub fn evacuate() -> Result<()> {
         .trim()
         == "stopping";
     // Asked of this machine alone, since the controller may be gone.
-    let is_empty = || {
-        Run::new(["scontrol", "listpids"])
-            .output()
-            .is_ok_and(|output| output.code != 0)
-    };
+    let is_empty = || local::slurm().has_local_steps(None) == Ok(false);
     if !is_stopping || is_empty() {
         return Ok(());
     }

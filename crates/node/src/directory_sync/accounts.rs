@@ -198,14 +198,8 @@ impl Accounts {
 
 /// slurmdbd tells slurmctld only after sacctmgr has returned.
 fn wait_until_known(user: &str) -> Result<()> {
-    let (patience, only) = (Duration::from_secs(5), format!("users={user}"));
-    let show = Run::new(["scontrol", "show", "assoc_mgr", "flags=assoc", &only]).timeout(patience);
-    // A closed association takes no jobs.
-    let is_open = |line: &str| {
-        line.contains(&format!("UserName={user}(")) && !line.contains("GrpSubmitJobs=0(")
-    };
+    let patience = Duration::from_secs(5);
     wait::until_true(&format!("slurmctld to know {user}"), patience, || {
-        show.stdout()
-            .is_ok_and(|text| text.split("ClusterName=").any(is_open))
+        Client::new(&local::LocalSlurm(patience)).takes_jobs_of(user) == Ok(true)
     })
 }

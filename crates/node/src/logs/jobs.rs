@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use local::LocalSlurm;
 use proto::logs::Shipping;
-use slurm::client::finished::FinishedJob;
+use slurm::client::usage::AccountedRun;
 
 use super::shipper::{Bookmark, Sender};
 use net::log_server::client::Document;
@@ -31,7 +31,7 @@ pub fn send(
         let to = now.min(from + SPAN);
         let mut documents = Vec::new();
         for job in slurm.finished_between(from, to)? {
-            documents.push(document(sender.shipping, &job)?);
+            documents.push(document(sender.shipping, &job));
         }
         seen = documents
             .iter()
@@ -49,21 +49,37 @@ pub fn send(
     Ok(())
 }
 
-fn document(shipping: &Shipping, job: &FinishedJob) -> Result<Document> {
-    let mut source = serde_json::to_value(job)?;
-    source["@timestamp"] = moment(job.ended.saturating_mul(1_000_000))
-        .to_string()
-        .into();
-    source["cluster"] = shipping.cluster.as_str().into();
-    source["waited_seconds"] = job
-        .started
-        .unwrap_or(job.ended)
-        .saturating_sub(job.submitted)
-        .into();
-    Ok(Document {
-        index: Kind::Jobs.index(&shipping.server.prefix, job.ended),
+fn document(shipping: &Shipping, job: &AccountedRun) -> Document {
+    let ended = job.ended.unwrap_or(job.submitted);
+    Document {
+        index: Kind::Jobs.index(&shipping.server.prefix, ended),
         // Job ids wrap around, and a requeue gives a job a new submit time.
-        id: format!("{}-{}-{}", shipping.cluster, job.job_id, job.submitted),
-        source,
-    })
+        id: format!("{}-{}-{}", shipping.cluster, job.id, job.submitted),
+        source: serde_json::json!({
+            "@timestamp": moment(ended.saturating_mul(1_000_000)).to_string(),
+            "cluster": shipping.cluster,
+            "job_id": job.id,
+            "shown_id": job.shown_id,
+            "user": job.user,
+            "group": job.group,
+            "account": job.account,
+            "partition": job.partition,
+            "qos": job.qos,
+            "mcs_label": job.mcs_label,
+            "state": job.state,
+            "exit_code": job.exit_code,
+            "signal": job.signal,
+            "submitted": job.submitted,
+            "started": job.started,
+            "ended": ended,
+            "waited_seconds": job.started.unwrap_or(ended).saturating_sub(job.submitted),
+            "elapsed_seconds": job.elapsed_seconds,
+            "time_limit_minutes": job.time_limit_seconds.map(|seconds| seconds / 60),
+            "cpus": job.cpus,
+            "tres": job.tres,
+            "nodes": job.nodes,
+            "name": job.name,
+            "directory": job.directory,
+        }),
+    }
 }

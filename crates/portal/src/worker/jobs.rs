@@ -4,6 +4,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde_json::{Value, json};
+use slurm::client::{Client, Error, JobAction, Output, Runner};
 
 use super::command;
 use crate::messages::{Action, ApiError, ApiResult};
@@ -33,21 +34,26 @@ pub fn output(path: &Path, offset: Option<u64>) -> ApiResult<Value> {
     Ok(json!({"start": start, "end": end, "text": String::from_utf8_lossy(&bytes)}))
 }
 
-pub fn control(job: &str, action: Action) -> ApiResult<()> {
-    let output = match action {
-        Action::Cancel => command(["scancel", "--", job]),
-        Action::Hold => command(["scontrol", "uhold", job]),
-        Action::Release => command(["scontrol", "release", job]),
-    };
-    let output = output.output()?;
-    // scancel reports some failures with an exit code of 0.
-    match output.code == 0 && !output.stderr.contains("error") {
-        true => Ok(()),
-        false => Err(ApiError::conflict(format!(
-            "Slurm said: {}",
-            output.stderr.trim()
-        ))),
+/// Runs Slurm's commands in the user's own environment.
+struct AsUser;
+
+impl Runner for AsUser {
+    fn run(&self, argv: &[String], env: &[(String, String)]) -> Result<Output, String> {
+        local::for_client(command(argv).envs(env).output())
     }
+}
+
+pub fn control(job: &str, action: Action) -> ApiResult<()> {
+    let action = match action {
+        Action::Cancel => JobAction::Cancel,
+        Action::Hold => JobAction::Hold,
+        Action::Release => JobAction::Release,
+    };
+    let outcome = Client::new(&AsUser).control_job(&job.into(), action);
+    outcome.map_err(|error| match error {
+        Error::Failed { stderr, .. } => ApiError::conflict(format!("Slurm said: {stderr}")),
+        other => ApiError::unavailable(other.to_string()),
+    })
 }
 
 pub fn report(job: &str) -> ApiResult<Value> {

@@ -145,7 +145,9 @@ impl Store {
             machine: machine.into(),
             nonce_digest: host::disk::digest(nonce.as_bytes()),
         };
-        // Without the database no node could start. Only root on that very machine can ask, so the risk is small.
+        // A failed read counts as no earlier join, since otherwise no new node could start while the disk is full or
+        // broken. Refusing would protect little: a damaged database is replaced by an empty one, and a join is
+        // taken only from root at the address of the machine that the cloud lists for this node.
         let earlier = (self.unsaved.joins.get(node).cloned())
             .or_else(|| self.database.read(|db| tables::join_of(db, node)).ok()?);
         if earlier.is_some_and(|earlier| earlier.machine == join.machine && earlier != join) {
