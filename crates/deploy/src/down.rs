@@ -84,7 +84,7 @@ pub fn down(context: Context<'_>, purge: bool) -> Result<Removed> {
             .or_else(|error| {
                 console.confirm(&format!(
                     "Slurm has kept its queue, but the list of its jobs can't be saved ({error:#}), so the next \
-                     `up` can't refuse a change that would harm them. Go on?"
+                     `up` can't check an edit against them. Go on?"
                 ))
             })?;
         } else if let Some(control) = controllers.iter().find_map(|name| hosts.session(name).ok()) {
@@ -208,7 +208,9 @@ fn park(context: Context<'_>, hosts: &Hosts, machines: &[MachineInfo]) -> Result
     let why = match Queue::find(hosts, &controllers) {
         Ok(Some(queue)) => return queue.park(context).map(Some),
         Err(error) => format!("{error:#}"),
-        Ok(None) if is_stopped && context.provider.has_cloud() => "it is not running".into(),
+        Ok(None) if is_stopped && context.provider.has_cloud() => {
+            "the controller is not running".into()
+        }
         Ok(None) => return Ok(None),
     };
     context.console.confirm(&format!(

@@ -10,7 +10,7 @@ use crate::{
     Context,
     grid::describe,
     hosts,
-    scheduler::{Scheduler, ask_daemon},
+    scheduler::{Scheduler, ask_daemon, daemon_status},
     shell::no_such_machine,
 };
 
@@ -43,10 +43,8 @@ fn short_name(name: &str) -> &str {
 pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
     let (machines, name) = (context.provider.machines()?, short_name(name));
     let (_, control, state) = hosts::any_controller(context, &machines)?;
-    let applied = state
-        .with_context(|| format!("{} is not up; run `slurmyard up`", context.name))?
-        .applied;
-    let machine = applied.machines.iter().find(|machine| machine.name == name);
+    let applied = state.with_context(|| context.not_up())?.applied;
+    let machine = applied.machine(name);
     let machine = machine.ok_or_else(|| no_such_machine(name, applied.nodes().into_keys()))?;
     let nodeset = machine.nodeset.clone().ok_or_else(|| {
         host::BadRequest(format!(
@@ -55,7 +53,7 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
     })?;
     let (mut status, history) = match applied.has_fleet {
         true => (
-            ask_daemon(&control, &Request::Status)?,
+            daemon_status(&control)?,
             ask_daemon(&control, &Request::History(name.into()))?,
         ),
         false => (Status::default(), History::default()),
@@ -77,7 +75,7 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
             let mut nodes = scheduler.client().nodes()?.into_iter();
             let node = nodes
                 .find(|node| node.name == name)
-                .context("Slurm does not have it")?;
+                .context("slurmctld does not know this node; run `slurmyard up`")?;
             let jobs = scheduler.client().jobs()?.into_iter();
             let jobs = jobs
                 .filter(|job| job.nodes.contains(&node.name))
@@ -99,7 +97,7 @@ pub fn explain(context: Context<'_>, name: &str) -> Result<Explanation> {
         }
     };
     Ok(Explanation {
-        why: with_fleets_word(said, &fleet),
+        why: with_daemons_report(said, &fleet),
         history: history.events.into_iter().map(happening).collect(),
         console: history.console,
         node: name.into(),
@@ -117,62 +115,57 @@ fn why(node: &Node) -> String {
         .reason
         .as_deref()
         .filter(|_| state.is_down() || state.is_drained());
-    match reason.map(|reason| {
-        (
-            reason.strip_prefix(proto::AUTO_DRAIN_PREFIX),
-            reason.strip_prefix(proto::REPLACE_PREFIX),
-            reason,
-        )
-    }) {
-        Some((Some(why), ..)) => format!("The fleet took it out, and will put it back: {why}."),
-        Some((_, Some(why), _)) => format!("Its machine is replaced once it has no job: {why}."),
-        Some((.., fleet::GROUP_REPAIR)) => {
-            "The cloud is making its machine again. It returns once slurmd has registered.".into()
+    let after = |prefix: &str| reason?.strip_prefix(prefix);
+    if let Some(why) = after(proto::AUTO_DRAIN_PREFIX) {
+        return format!("The autoscaler took the node out of service, and will resume it: {why}.");
+    }
+    if let Some(why) = after(proto::REPLACE_PREFIX) {
+        return format!("The node's machine is replaced once it has no job: {why}.");
+    }
+    match reason {
+Some(fleet::GROUP_REPAIR) => {
+            "The cloud is recreating the node's machine. The node returns to service once slurmd has registered.".into()
         }
-        Some((.., why)) if why.starts_with("slurmyard") => {
-            format!("It is out until this passes: {why}.")
+        Some(why) if why.starts_with("slurmyard") => {
+            format!("slurmyard keeps the node out of service until this is resolved: {why}.")
         }
-        Some((.., why)) if !state.is_drained() && why.starts_with("Not responding") => {
-            "Slurm set it down, since its slurmd does not answer.".into()
+        Some(why) if !state.is_drained() && why.starts_with("Not responding") => {
+            "Slurm set the node down, since its slurmd does not answer.".into()
         }
-        Some((.., why)) => format!(
-            "An operator or Slurm took it out, and only `scontrol update NodeName={} State=RESUME` puts it back: {why}.",
+        Some(why) => format!(
+            "An administrator or Slurm took the node out of service, and only `scontrol update NodeName={} State=RESUME` puts it back: {why}.",
             node.name
         ),
         None if state.has_flag("powering_up") => {
-            "Slurm is waiting for its machine to start.".into()
+            "Slurm is waiting for the node's machine to start.".into()
         }
         None if state.has_flag("powering_down") => {
-            "It was idle for its `idle_timeout`, so its machine is being deleted.".into()
+            "The node was idle for its `idle_timeout`, so its machine is being deleted.".into()
         }
         None if state.has_flag("powered_down") => {
-            "It is off, and gets a machine when a job needs it.".into()
+            "The node is powered down, and gets a machine when a job needs it.".into()
         }
-        None if !state.is_responding() => "Its slurmd does not answer.".into(),
-        None if state.is_busy() => "It is running jobs.".into(),
-        None => "It is ready for jobs.".into(),
+        None if !state.is_responding() => "The node's slurmd does not answer.".into(),
+        None if state.is_busy() => "The node is running jobs.".into(),
+        None => "The node is ready for jobs.".into(),
     }
 }
 
-fn with_fleets_word(said: String, report: &NodeReport) -> String {
+fn with_daemons_report(said: String, report: &NodeReport) -> String {
     let waiting = report
         .waiting_for
         .iter()
-        .map(|what| format!(" The fleet is waiting for {what}."));
+        .map(|what| format!(" The autoscaler is waiting for {what}."));
     let error = report
         .error
         .iter()
         .filter(|error| !said.contains(*error))
-        .map(|error| format!(" Its last error: {error}"));
+        .map(|error| format!(" The node's last error: {error}"));
     said.clone() + &waiting.chain(error).collect::<String>()
 }
 
 pub fn fault(context: Context<'_>, mut fault: Fault) -> Result<()> {
-    ensure!(
-        !context.provider.machines()?.is_empty(),
-        "{} is not up; run `slurmyard up`",
-        context.name
-    );
+    ensure!(!context.provider.machines()?.is_empty(), context.not_up());
     if let Fault::Kill(name) | Fault::Hang(name) | Fault::Preempt { node: name, .. } = &mut fault {
         *name = short_name(name).into();
     }

@@ -57,6 +57,10 @@ impl Context<'_> {
         Ok(())
     }
 
+    fn not_up(&self) -> String {
+        format!("{} is not up; run `slurmyard up`", self.name)
+    }
+
     /// What others are told while this command holds a lock.
     fn holder(&self, command: &str) -> String {
         let (operator, pid) = (self.operator, std::process::id());

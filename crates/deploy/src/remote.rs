@@ -35,7 +35,7 @@ pub fn verify(context: Context<'_>, order: &Order) -> Result<Answer> {
         Ok(Err((true, complaint))) => Err(BadRequest(complaint).into()),
         Ok(Err((false, error))) => bail!("on {control}: {error}"),
         Err(_) => bail!(
-            "verify ended on {control} with no result ({status}); if it has another build, run `slurmyard up`"
+            "verify ended on {control} with no result ({status}); if that host has another build of slurmyard, run `slurmyard up`"
         ),
     }
 }

@@ -118,6 +118,10 @@ pub fn ask_daemon<T: serde::de::DeserializeOwned>(
     Ok(serde_json::from_str(&output.stdout)?)
 }
 
+pub fn daemon_status(control: &Session) -> Result<proto::daemon::Status> {
+    ask_daemon(control, &proto::daemon::Request::Status)
+}
+
 /// Whether a node is out of service only because we, or a restart of its machine, took it out.
 pub fn is_ours_to_resume(node: &Node) -> bool {
     let reason = node.reason.as_deref().unwrap_or_default();

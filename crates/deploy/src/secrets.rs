@@ -56,7 +56,7 @@ impl Supplied {
             let value = match (value, stored.get(key)) {
                 (Ok(value), _) => value,
                 (Err(why), Some(stored)) => {
-                    notes.push(format!("{why}; the cluster keeps the one that it has"));
+                    notes.push(format!("{why}; the cluster keeps its current value"));
                     stored
                 }
                 (Err(why), None) => return Err(BadRequest(why.clone()).into()),
@@ -85,7 +85,7 @@ fn fetch(secret: &Secret) -> Result<Vec<u8>> {
         .read_to_end(&mut bytes)?;
     ensure!(
         bytes.len() <= MAX_FILE_BYTES,
-        "it is over {} MiB",
+        "the value is over {} MiB",
         MAX_FILE_BYTES >> 20
     );
     Ok(bytes)
@@ -111,7 +111,7 @@ fn output(argv: &[String], folder: &std::path::Path) -> Result<std::fs::File> {
     let status = host::command::wait_within(program, &mut child, COMMAND_TIME)?;
     ensure!(
         status.success(),
-        "its command exited with {}",
+        "the command exited with {}",
         host::command::exit_code(status)
     );
     output.rewind()?;

@@ -4,11 +4,10 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use host::BadRequest;
-use proto::daemon::{Request, Status};
 use slurm::hostlist::short_list;
 use spec::Role;
 
-use crate::{Context, Damaged, hosts, scheduler::ask_daemon};
+use crate::{Context, Damaged, hosts, scheduler::daemon_status};
 
 pub struct Logs<'a> {
     /// With none, all of the cluster's services on that machine.
@@ -63,7 +62,9 @@ pub fn ssh(
 pub fn logs(context: Context<'_>, on: Option<&str>, logs: &Logs<'_>) -> Result<Command> {
     let role = match logs.service {
         Some("slurmd") if on.is_none() => {
-            return Err(BadRequest("say whose slurmd, with --on NODE".into()).into());
+            return Err(
+                BadRequest("slurmd runs on every node; choose one with --on NODE".into()).into(),
+            );
         }
         Some("slurmdbd" | "mariadb") => Role::Accounting,
         _ => Role::Control,
@@ -90,11 +91,7 @@ pub fn logs(context: Context<'_>, on: Option<&str>, logs: &Logs<'_>) -> Result<C
 /// The named machine, else the host with this role, else the controller.
 fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> {
     let machines = context.provider.machines()?;
-    ensure!(
-        !machines.is_empty(),
-        "{} is not up; run `slurmyard up`",
-        context.name
-    );
+    ensure!(!machines.is_empty(), context.not_up());
     if let Some(name) = on.filter(|name| machines.iter().any(|machine| machine.name == *name)) {
         return Ok(Route::Direct(name.into()));
     }
@@ -118,18 +115,17 @@ fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> 
             known.clone().any(|machine| machine == name),
             no_such_machine(name, known)
         );
-        let report = ask_daemon::<Status>(&session, &Request::Status)?
-            .nodes
-            .remove(name);
+        let report = daemon_status(&session)?.nodes.remove(name);
         let address = report
             .and_then(|report| report.machine?.address)
-            .with_context(|| format!("{name} has no machine now"))?;
+            .with_context(|| {
+                format!("{name} has no machine now; see `slurmyard explain {name}`")
+            })?;
         return Ok(Route::Through(control.into(), hop(name, &address)));
     }
     ensure!(
         state.as_ref().is_some_and(|state| !state.is_down) || !context.provider.borrows_machines(),
-        "{} is not up; run `slurmyard up`",
-        context.name
+        context.not_up()
     );
     let holder = state
         .as_ref()

@@ -313,12 +313,17 @@ impl Applied {
         }
     }
 
+    /// The machines that have a role.
+    pub fn hosts(&self) -> impl Iterator<Item = &AppliedMachine> {
+        (self.machines.iter()).filter(|machine| !machine.roles.is_empty())
+    }
+
+    pub fn machine(&self, name: &str) -> Option<&AppliedMachine> {
+        self.machines.iter().find(|machine| machine.name == name)
+    }
+
     pub fn host_with(&self, role: Role) -> Option<&str> {
-        let machine = self
-            .machines
-            .iter()
-            .find(|machine| machine.roles.contains(&role))?;
-        Some(&machine.name)
+        Some(&self.hosts().find(|host| host.roles.contains(&role))?.name)
     }
 
     /// For a fleet, or only for the audit, the metrics or the portal.

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use host::{command::Run, parallel, session::Session};
-use proto::daemon::{Request, Spending};
+use proto::daemon::Spending;
 use proto::demand::{Overview, RequestState};
 use providers::MachineInfo;
 use roles::Limitation;
@@ -20,7 +20,7 @@ use crate::{
     grid::describe,
     hosts,
     readiness::{self, TakenOutBy, is_broken},
-    scheduler::{LiveSlurm, Scheduler, ask_daemon},
+    scheduler::{LiveSlurm, Scheduler, daemon_status},
     state::{AppliedMachine, Damaged, State},
 };
 
@@ -106,7 +106,7 @@ pub fn status(context: Context<'_>) -> Result<Status> {
     } else if !machines.is_empty() {
         let names = Vec::from_iter(machines.iter().map(|machine| &machine.name));
         status.problems.push(format!(
-            "its stopped machines still exist ({}); `slurmyard up` starts them, and `slurmyard down` deletes them",
+            "the cluster's stopped machines still exist ({}); `slurmyard up` starts them, and `slurmyard down` deletes them",
             slurm::hostlist::short_list(&names)
         ));
     }
@@ -137,7 +137,7 @@ fn look_inside(
     } = match state {
         Some(state) => state,
         None if !is_down => return Err(Damaged::missing().into()),
-        None => anyhow::bail!("the first `up` has not finished"),
+        None => anyhow::bail!("the first `up` has not finished; run `slurmyard up`"),
     };
     let has_backup = hosts::controllers(machines).len() > 1;
     let infos: HashMap<&str, &MachineInfo> = machines
@@ -145,10 +145,7 @@ fn look_inside(
         .map(|machine| (&*machine.name, machine))
         .collect();
     let info = |machine: &AppliedMachine| infos.get(&*machine.name).copied();
-    let hosts = applied
-        .machines
-        .iter()
-        .filter(|machine| !machine.roles.is_empty());
+    let hosts = applied.hosts();
     let (hosts, slurm) = parallel::both(
         || parallel::map(hosts, |host| host_status(context, host, info(host))),
         || match applied.is_grid {
@@ -160,7 +157,7 @@ fn look_inside(
     let problems = &mut status.problems;
     let can_answer =
         applied.is_grid || applied.has_daemon() && slurm.as_ref().is_ok_and(Option::is_some);
-    let fleet = can_answer.then(|| ask_daemon::<proto::daemon::Status>(&control, &Request::Status));
+    let fleet = can_answer.then(|| daemon_status(&control));
     let mut fleet = fleet
         .transpose()
         .map_err(|error| problems.push(format!("{error:#}")))
@@ -189,7 +186,7 @@ fn look_inside(
     });
     let damaged = bad_copy.filter(|copy| copy.is_damage());
     problems.extend(
-        damaged.map(|copy| format!("{copy}; `slurmyard up` writes it again from the other copy")),
+        damaged.map(|copy| format!("{copy}; `slurmyard up` rewrites the file from the other copy")),
     );
     for host in &hosts {
         problems.extend(
@@ -209,7 +206,7 @@ fn look_inside(
         && !applied.is_grid
         && let Err(error) = Scheduler::on(&control).client().check_job_records()
     {
-        problems.push(format!("accounting can't read its jobs: {error}"));
+        problems.push(format!("slurmdbd can't read its job records: {error}"));
     }
     let (nodes, jobs) = match slurm {
         Ok(Some((slurm, held_by_audit))) => {

@@ -57,7 +57,7 @@ impl Archive {
         if is_encrypted(&file)? {
             let passphrase = supplied
                 .get(Secrets::BACKUP)
-                .context("it is encrypted; set `passphrase` in `[backup]`")??;
+                .context("the backup is encrypted; set `passphrase` in `[backup]`")??;
             let plain = work.path().join("plain");
             let decrypt = [
                 "--output",
@@ -89,12 +89,13 @@ impl Archive {
             .output()?;
         ensure!(
             output.code == 0,
-            "it is damaged, or is not a backup:{}",
+            "the file is damaged, or is not a backup:{}",
             output.last_words()
         );
-        let manifest =
-            Manifest::load(&work.path().join("manifest.json"))?.context("it has no manifest")?;
-        let state = State::load(&work.path().join("state.json"))?.context("it has no state")?;
+        let manifest = Manifest::load(&work.path().join("manifest.json"))?
+            .context("the archive has no manifest.json")?;
+        let state = State::load(&work.path().join("state.json"))?
+            .context("the archive has no state.json")?;
         Ok(Self {
             file: File::open(file)?,
             manifest,
@@ -193,7 +194,7 @@ impl Archive {
         let mut child = command.stdin(file).stdout(Stdio::null()).spawn()?;
         ensure!(
             wait_within("the backup to be sent", &mut child, BACKUP_TIMEOUT)?.success(),
-            "can't send the backup to {name}"
+            "can't send the backup to {name}; check that its disk has room, and run `slurmyard restore` again"
         );
         Ok(is_database_damaged)
     }
@@ -206,6 +207,6 @@ pub fn is_encrypted(path: &Path) -> Result<bool> {
     match start[..] {
         [0x1f, 0x8b] => Ok(false),
         [0x8c | 0xc3, _] => Ok(true),
-        _ => bail!("it is neither a gzip nor a GnuPG file"),
+        _ => bail!("the file is neither a gzip nor a GnuPG file"),
     }
 }

@@ -57,7 +57,7 @@ pub fn backup(context: Context<'_>, out: &Path) -> Result<Saved> {
     let machines = context.provider.machines()?;
     let (control, _, state) = hosts::any_controller(context, &machines)?;
     let state = state.filter(|state| state.generation > 0 && !state.is_down);
-    let state = state.with_context(|| format!("{} is not up; run `slurmyard up`", context.name))?;
+    let state = state.with_context(|| context.not_up())?;
     let encrypted = state.secrets.supplied.contains_key(roles::Secrets::BACKUP);
     if out.as_os_str().as_encoded_bytes().ends_with(b"/") {
         fs::create_dir_all(out)
@@ -70,7 +70,10 @@ pub fn backup(context: Context<'_>, out: &Path) -> Result<Saved> {
     };
     ensure!(
         !file.exists(),
-        BadRequest(format!("{} exists, and was left alone", file.display()))
+        BadRequest(format!(
+            "{} exists, and was left alone; choose another name with --out",
+            file.display()
+        ))
     );
 
     let staged = disk::temporary_name(&file);

@@ -123,7 +123,8 @@ fn pack(settings: BackupSettings, replaced: Option<Replaced>) -> Result<Packed> 
     let (mut state, mut lists_jobs) = match replaced {
         Some(replaced) => (replaced.state, replaced.lists_jobs),
         None => (
-            State::load_here()?.context("the cluster has no state here")?,
+            State::load_here()?
+                .context("this machine has no state.json; run the backup on the controller")?,
             false,
         ),
     };

@@ -29,7 +29,7 @@ pub fn load(archive: &Path, folder: &Path) -> Result<Option<String>> {
             // The queue and accounting matter more, and the backup keeps these.
             Err(error) if is_disk_full(&error) => {
                 warning = Some(format!(
-                    "{} is full, so the backup's history of nodes and jobs' figures were not loaded; \
+                    "{} is full, so the backup's history of nodes and of jobs' resource use were not loaded; \
                      make room and restore again to get them",
                     folder.display()
                 ));
@@ -105,11 +105,11 @@ pub fn copy(from: &Path, into: &Path) -> Result<Vec<String>> {
         }
         let Err(error) = snapshot() else { continue };
         disk::remove_file(&target)?;
-        let mut fate = format!("the backup has its bytes as daemon/{name}.damaged");
+        let mut fate = format!("the backup has the file unchanged as daemon/{name}.damaged");
         for part in [name.to_owned(), format!("{name}-wal")] {
             let raw = fs::copy(from.join(&part), into.join(part + ".damaged"));
             if let Err(error) = disk::absent_is_fine(raw) {
-                fate = format!("nor can its bytes ({error})");
+                fate = format!("the backup has no copy of the file either ({error})");
             }
         }
         warnings.push(format!(

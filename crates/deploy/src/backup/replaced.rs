@@ -108,7 +108,9 @@ impl Replaced {
         }
         let console = context.console;
         console.progress(None, "saving the present queue and accounting");
-        let copy = self.pack(control)?.context("it is not a controller")?;
+        let copy = self
+            .pack(control)?
+            .context("the control host has no backup settings")?;
         let saved = |what: &str, place: &str| {
             console.note(&format!("saved the replaced {what} in {place}"));
         };

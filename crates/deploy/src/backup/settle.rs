@@ -40,8 +40,9 @@ pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
     let path = Staging::find(control)?.history();
     if let Some(mut history) = read_file::<History>(control, &path)? {
         let corrections = history.corrections(&slurm.known_jobs()?);
-        correct(context, slurm, &corrections)
-            .context("can't take the jobs that have ended out of the restored queue")?;
+        correct(context, slurm, &corrections).context(
+            "can't remove the jobs that have ended from the restored queue; run `slurmyard up`",
+        )?;
         history.runs.clear();
         history.records.extend(corrections.records);
         write_file(control, &path, &history)?;
@@ -49,7 +50,8 @@ pub fn settle(context: Context<'_>, control: &Session) -> Result<()> {
     }
     if !(control.stdout(&script(SCHEDULING, &["is-paused"]))?).is_empty() {
         context.console.progress(None, "waiting for slurmctld");
-        resume(control, slurm).context("can't have slurmctld start jobs again")?;
+        resume(control, slurm)
+            .context("can't resume scheduling after the restore; run `slurmyard up`")?;
     }
     Ok(())
 }
@@ -69,7 +71,7 @@ fn await_purge(context: Context<'_>, slurm: Client<'_>, cancelled: &[JobId]) {
         && let Err(late) = wait::until_true(what, PURGE_TIMEOUT, are_gone)
     {
         (context.console).note(&format!(
-            "{late}; a reconfigure before it does makes accounting show them as cancelled"
+            "{late}; if slurmctld is reconfigured before it purges them, accounting will show them as cancelled"
         ));
     }
 }
@@ -102,7 +104,7 @@ fn correct(context: Context<'_>, slurm: Client<'_>, corrections: &Corrections) -
     for (dependency, ids) in &corrections.dependencies {
         if let Err(error) = slurm.update_jobs(ids, &format!("Dependency={dependency}")) {
             note(format!(
-                "job {} may wait for ever for a job that has completed; `scontrol update JobId=ID Dependency=` frees it: {error:.300}",
+                "job {} still depends on a job that has completed, and may never start; clear that with `scontrol update JobId=ID Dependency=`: {error:.300}",
                 listed(ids),
                 error = error.to_string()
             ));

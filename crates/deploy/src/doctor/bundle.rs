@@ -34,7 +34,9 @@ impl Bundle {
         let (shown, path) = (path.display(), std::path::absolute(path)?);
         ensure!(
             !path.exists(),
-            BadRequest(format!("{shown} exists, and was left alone"))
+            BadRequest(format!(
+                "{shown} exists, and was left alone; give --bundle another name"
+            ))
         );
         let staged = NamedTempFile::new_in(path.parent().unwrap_or(&path))
             .with_context(|| BadRequest(format!("can't write {shown}")))?;
@@ -92,8 +94,7 @@ impl Bundle {
 
 /// Each listing's path in the bundle, and the listing's text.
 fn listings(report: &Report, collector: &Collector<'_>) -> Vec<(String, String)> {
-    let applied = collector.state.applied.machines.iter();
-    let hosts = applied.filter(|machine| !machine.roles.is_empty());
+    let hosts = collector.state.applied.hosts();
     let mut machines = Vec::from_iter(hosts.map(|host| &host.name));
     let most = machines.len() + MAX_NODES;
     let faulty = report.findings.iter().flat_map(|finding| &finding.machines);

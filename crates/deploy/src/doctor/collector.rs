@@ -10,7 +10,7 @@ use host::{
     disk, parallel,
     session::Session,
 };
-use proto::daemon::{Request, Status};
+use proto::daemon::Status;
 use providers::MachineInfo;
 use roles::Secrets;
 use slurm::client::Node;
@@ -21,7 +21,7 @@ use super::examine::{self, Checks, EXAMINATION_TIMEOUT, Outcome};
 use crate::{
     Context,
     readiness::{is_broken, is_off},
-    scheduler::{Scheduler, ask_daemon},
+    scheduler::{Scheduler, daemon_status},
     shell,
     state::{AppliedMachine, State},
 };
@@ -51,10 +51,7 @@ impl<'a> Collector<'a> {
         control: &'a Session,
         state: &'a State,
     ) -> Self {
-        let status = state
-            .applied
-            .has_daemon()
-            .then(|| ask_daemon(control, &Request::Status));
+        let status = state.applied.has_daemon().then(|| daemon_status(control));
         let (status, fleet) = match status.transpose() {
             Ok(status) => (status.unwrap_or_default(), Ok(())),
             Err(error) => (Status::default(), Err(format!("{error:#}"))),
@@ -134,7 +131,7 @@ impl<'a> Collector<'a> {
         self.examine(&nodes, &mut evidence);
         // If the daemon does not answer now, every result stands.
         if nodes.iter().any(|node| !node.is_pushed)
-            && let Ok(now) = ask_daemon(self.control, &Request::Status)
+            && let Ok(now) = daemon_status(self.control)
         {
             evidence.forget_replaced(&now);
         }
@@ -190,7 +187,9 @@ impl<'a> Collector<'a> {
         Ok(Reply {
             sent,
             received,
-            found: serde_json::from_str(&output.stdout).context("a bad reply")?,
+            found: serde_json::from_str(&output.stdout).context(
+                "can't understand the machine's reply; run `slurmyard up` to update its slurmyard",
+            )?,
         })
     }
 
@@ -215,7 +214,10 @@ impl<'a> Collector<'a> {
                 )
             }
             (info, _) => {
-                ensure!(info.is_none_or(|info| info.running), "it is stopped");
+                ensure!(
+                    info.is_none_or(|info| info.running),
+                    "the machine is stopped"
+                );
                 send(&self.context.provider.session(machine)?, Run::new(argv))
             }
         }

@@ -140,16 +140,22 @@ pub fn lost_image(error: &providers::sandbox::ImageDeleted) -> Finding {
 
 pub fn unreachable(machine: &str, why: &str, is_borrowed: bool) -> Finding {
     let fix = match is_borrowed {
-        true => "power it on or mend your SSH access to it, then run `slurmyard up`",
+        true => "power the machine on or repair your SSH access, then run `slurmyard up`",
         false => {
-            "run `slurmyard up`, which starts a stopped machine; the daemon replaces a node of its own"
+            "run `slurmyard up`, which starts a stopped machine; the daemon replaces a cloud or burst node by itself"
         }
     };
-    broken(Link::Machine, format!("it can't be examined: {why}"), fix).on(machine)
+    broken(
+        Link::Machine,
+        format!("the machine can't be examined: {why}"),
+        fix,
+    )
+    .on(machine)
 }
 
 pub fn failed_job(error: &anyhow::Error) -> Finding {
-    let fix = "see that node's slurmd with `slurmyard logs`, and the prolog if the file has one";
+    let fix =
+        "see `slurmyard logs slurmd --on NODE`, and check the prolog if the cluster file has one";
     broken(Link::Slurm, format!("{error:#}"), fix)
 }
 
@@ -181,11 +187,11 @@ pub fn diagnose(evidence: &Evidence) -> Vec<Finding> {
         findings.push(broken(
             Link::Slurm,
             problem,
-            "`scancel` each, and submit it again",
+            "cancel each job with `scancel`, and submit it again",
         ));
     }
     if let Some(copy) = &evidence.bad_copy {
-        let fix = "run `slurmyard up`, which writes it again from the other copy";
+        let fix = "run `slurmyard up`, which rewrites the file from the other copy";
         findings.push(broken(Link::State, copy.to_string(), fix).on(&evidence.control));
     }
     if evidence.is_unfinished {
@@ -206,7 +212,7 @@ fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
     let found = &reply.found;
     let mut causes = Vec::from_iter(disk(found).into_iter().chain(clock(evidence, reply)));
     if found.is_blank {
-        let problem = "it runs, but has not been set up";
+        let problem = "the machine is running, but has not been set up";
         causes.push(broken(Link::Machine, problem, "run `slurmyard up`"));
         return causes;
     }
@@ -228,7 +234,10 @@ fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
         broken(Link::Service, problem, fix)
     }));
     if found.stuck_mails > 0 {
-        let problem = format!("the relay has not taken {} job mail(s)", found.stuck_mails);
+        let problem = format!(
+            "the mail relay has not taken {} job mail(s)",
+            found.stuck_mails
+        );
         let fix = "see why with `slurmyard exec --on MACHINE -- journalctl -t msmtp`";
         causes.push(broken(Link::Service, problem, fix).only_if(false));
     }
@@ -238,7 +247,7 @@ fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
             broken(
                 Link::State,
                 problem,
-                "run `slurmyard up`, which rebuilds it",
+                "run `slurmyard up`, which rebuilds the file",
             )
             .only_if(false),
         );
@@ -246,7 +255,7 @@ fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
     causes.extend(names(evidence, found));
     causes.extend(certificates(evidence, found));
     if (found.munge_key.as_ref()).is_some_and(|digest| *digest != evidence.munge_key) {
-        let problem = "its munge key is missing, or is not the cluster's";
+        let problem = "the munge key is missing, or is not the cluster's";
         causes.push(broken(Link::Munge, problem, "run `slurmyard up`"));
     }
     causes.extend(found.shares.iter().filter_map(|(path, outcome)| {
@@ -254,7 +263,7 @@ fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
         let problem = format!("the share {path} {why}");
         let fix = match why.as_str() {
             super::examine::FULL => "make room",
-            _ => "check its server, then run `slurmyard up`",
+            _ => "check the file server, then run `slurmyard up`",
         };
         Some(broken(Link::Share, problem, fix))
     }));
@@ -293,8 +302,8 @@ fn clock(evidence: &Evidence, reply: &Reply) -> Option<Finding> {
         (_, behind) if behind > SKEW.0 => (behind, "behind"),
         _ => return None,
     };
-    let problem = format!("its clock is {skew:.0} s {way} {}'s", evidence.control);
-    let fix = "set it, or have `[time]` in the cluster file keep it";
+    let problem = format!("the clock is {skew:.0} s {way} {}'s", evidence.control);
+    let fix = "set the clock, or add `[time]` to the cluster file to keep the clocks in sync";
     Some(broken(Link::Clock, problem, fix).only_if(skew > SKEW.1))
 }
 
@@ -306,19 +315,23 @@ fn names<'a>(evidence: &'a Evidence, found: &'a Examination) -> impl Iterator<It
         let is_itself = |address: &String| address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
         let problem = match found.first() {
             _ if found.contains(wanted) || found.iter().any(is_itself) => return None,
-            Some(other) => format!("the name {name} gives {other}, not {wanted}"),
+            Some(other) => format!("the name {name} resolves to {other}, not {wanted}"),
             None => format!("the name {name} has no address"),
         };
-        let fix = "run `slurmyard up`, which mends its part of /etc/hosts; else look at the rest, and at /etc/nsswitch.conf";
+        let fix = "run `slurmyard up`, which repairs slurmyard's part of /etc/hosts; if that does not help, check the rest of that file and /etc/nsswitch.conf";
         Some(broken(Link::Dns, problem, fix))
     })
 }
 
 fn certificates(evidence: &Evidence, found: &Examination) -> Vec<Finding> {
     let mend = "run `slurmyard up`";
-    let renew = "if the cluster file supplies it, renew it there; then run `slurmyard up`";
+    let renew =
+        "if the cluster file supplies the certificate, renew it there; then run `slurmyard up`";
     if (found.authority.as_ref()).is_some_and(|digest| *digest != evidence.authority) {
-        let problem = format!("{} is not the cluster's authority", proto::CA_CERTIFICATE);
+        let problem = format!(
+            "{} is not the cluster's CA certificate",
+            proto::CA_CERTIFICATE
+        );
         return vec![broken(Link::Certificate, problem, mend)];
     }
     let now = found.clock.0 as i64;
@@ -389,9 +402,11 @@ fn refused_credentials(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Find
     };
     let refusal = |(name, found): (&str, &Examination)| {
         let why = found.credential.as_ref()?.as_ref().err()?;
-        let problem = format!("its munge refuses what {}'s makes: {why}", evidence.control);
-        let fix =
-            "one of the two still runs with an earlier key: `systemctl restart munge` on each";
+        let problem = format!(
+            "munge rejects the credentials of {}: {why}",
+            evidence.control
+        );
+        let fix = "munge still runs with an earlier key on this machine or on the controller: run `systemctl restart munge` on both";
         (!is_explained(name)).then(|| broken(Link::Munge, problem, fix).on(name))
     };
     examinations(evidence).filter_map(refusal).collect()
@@ -410,7 +425,10 @@ fn silent_daemons(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> 
         let mut hosts = evidence.addresses.keys();
         let is_explained = hosts.any(|host| known.on(host, &PREREQUISITES));
         let silence = match (failure(&found.database), failure(&found.accounting)) {
-            (Some(why), _) => Some((format!("the database does not let it in: {why}"), "mariadb")),
+            (Some(why), _) => Some((
+                format!("the database refuses the controller's login: {why}"),
+                "mariadb",
+            )),
             (_, Some(why)) if !is_explained => {
                 Some((format!("slurmdbd does not answer: {why}"), "slurmdbd"))
             }
@@ -418,7 +436,7 @@ fn silent_daemons(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> 
         };
         findings.extend(silence.map(|(problem, service)| {
             let fix = format!(
-                "see `slurmyard logs {service}`; `slurmyard up` restores its password and settings, and \
+                "see `slurmyard logs {service}`; `slurmyard up` restores the database's password and settings, and \
                  `slurmyard restore` a damaged database"
             );
             broken(Link::Database, problem, fix).on(control)
@@ -454,7 +472,7 @@ fn silent_daemons(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> 
             broken(
                 Link::Network,
                 problem,
-                "check the route and the firewalls between the two",
+                "check the route and the firewalls between this machine and the controller",
             )
         };
         findings.push(finding.on(name));
@@ -475,7 +493,7 @@ fn fleet(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
     let set_aside = status.damaged_files.iter().map(|path| {
         let problem = format!("the daemon found a damaged file, rebuilt it, and kept it as {path}");
         let fix =
-            format!("once you have no use for it, `slurmyard exec --on MACHINE -- rm {path}`");
+            format!("once you no longer need the damaged file, run `slurmyard exec --on MACHINE -- rm {path}`");
         broken(Link::State, problem, fix)
             .only_if(false)
             .on(&evidence.control)
@@ -506,7 +524,7 @@ fn nodes(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
     let is_stopped = evidence.has_all_nodes && readiness::has_no_node_in_service(nodes);
     let fault = |node: &Node| {
         let reason = node.reason.as_deref().unwrap_or("no reason given");
-        let problem = format!("to Slurm it is {}: {reason}", node.state);
+        let problem = format!("the node's state in Slurm is {}: {reason}", node.state);
         let is_broken = is_stopped || readiness::is_broken(node);
         let resume = "`slurmyard exec -- scontrol update NodeName=MACHINE State=RESUME`";
         let fix = match readiness::taken_out_by(node) {
@@ -518,7 +536,7 @@ fn nodes(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
                 format!("see why with `slurmyard logs slurmd --on MACHINE`, then {resume}")
             }
             Some(TakenOutBy::Administrator) if !node.state.is_down() => {
-                format!("{resume}, unless that is meant")
+                format!("{resume}, unless that state is intended")
             }
             None if readiness::is_in_maintenance(node) => {
                 "`slurmyard exec -- scontrol show reservations` says until when".into()
@@ -537,7 +555,7 @@ fn nodes(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
 fn closed(PartitionState { name, state }: &PartitionState) -> Finding {
     let problem = format!("the partition {name} is {state}");
     let fix = format!(
-        "`slurmyard exec -- scontrol update PartitionName={name} State=UP`, unless that is meant"
+        "`slurmyard exec -- scontrol update PartitionName={name} State=UP`, unless that state is intended"
     );
     broken(Link::Slurm, problem, fix)
 }

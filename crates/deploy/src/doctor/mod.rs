@@ -19,8 +19,6 @@ use spec::Cluster;
 pub use examine::examine;
 pub use report::{Finding, Link, Report, Severity};
 
-use host::BadRequest;
-
 use self::collector::Collector;
 use crate::{
     Context, Damaged, Probe,
@@ -36,8 +34,8 @@ pub fn doctor(
 ) -> Result<Report> {
     let bundle = bundle.map(bundle::Bundle::begin).transpose()?;
     let machines = context.provider.machines()?;
-    let not_up = || format!("{} is not up; run `slurmyard up`", context.name);
-    ensure!(!machines.is_empty(), not_up());
+
+    ensure!(!machines.is_empty(), context.not_up());
     let mut report = Report {
         cluster: context.name.into(),
         healthy: false,
@@ -55,7 +53,7 @@ pub fn doctor(
     let is_borrowed = context.provider.borrows_machines();
     let (name, control, state) = match found {
         Ok((name, control, Some(state))) if !state.is_down => (name, control, state),
-        Ok(_) => anyhow::bail!(not_up()),
+        Ok(_) => anyhow::bail!(context.not_up()),
         Err(error) => {
             let name = cluster.control_host();
             report.findings = vec![match (error.downcast_ref(), error.downcast_ref()) {
@@ -69,17 +67,10 @@ pub fn doctor(
             return Ok(report);
         }
     };
-    let known = || {
-        state
-            .applied
-            .machines
-            .iter()
-            .map(|machine| machine.name.as_str())
-    };
+    let known = || (state.applied.machines.iter()).map(|machine| machine.name.as_str());
     let names: HashSet<&str> = known().collect();
     if let Some(unknown) = only.iter().find(|name| !names.contains(name.as_str())) {
-        let error: BadRequest = crate::shell::no_such_machine(unknown, known());
-        return Err(error.into());
+        return Err(crate::shell::no_such_machine(unknown, known()).into());
     }
 
     let collector = Collector::begin(context, &machines, name, &control, &state);
@@ -91,7 +82,7 @@ pub fn doctor(
         findings.all(|finding| finding.severity != Severity::Broken)
     };
     if !collector.has_slurm() {
-        let reason = "it has no Slurm".into();
+        let reason = "the cluster has no Slurm".into();
         report.probe = Probe::Skipped { reason };
     } else if is_healthy(&report) {
         let idle = evidence.idle_nodes();

@@ -146,7 +146,7 @@ impl<'a> Queue<'a> {
         // Slurm would hold them back for two minutes, for the sake of nodes that will be gone.
         if let Err(error) = slurm.update_jobs(&parked.requeued, "StartTime=now") {
             console.note(&format!(
-                "a requeued job may wait two minutes to start again: {error}"
+                "a requeued job may have to wait two minutes to start again: {error}"
             ));
         }
         parked.waiting = slurm.jobs()?;

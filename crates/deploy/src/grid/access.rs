@@ -67,9 +67,8 @@ pub fn write_access(grid: &Grid<'_>, out: &Path, host: Option<&str>) -> Result<S
     refuse_foreign(out, out)?;
     let (applied, secrets) = (&grid.state.applied, &grid.state.secrets);
     let control = applied
-        .machines
-        .iter()
-        .find(|machine| machine.roles.contains(&Role::Control));
+        .hosts()
+        .find(|host| host.roles.contains(&Role::Control));
     let control = control.context("the cluster has no control host")?;
     let access = Access {
         cluster: grid.state.name.clone(),

@@ -17,22 +17,24 @@ pub fn state(machine: Option<&Machine>) -> String {
 
 pub fn why(machine: Option<&Machine>) -> String {
     let Some(machine) = machine else {
-        return "It is off, and gets a machine when one is asked for.".into();
+        return "The node is off, and gets a machine when one is requested.".into();
     };
     let said = match (machine.state, &machine.lease) {
-        (MachineState::Starting, _) => "Its machine is not ready yet".into(),
+        (MachineState::Starting, _) => "The node's machine is not ready yet".into(),
         (MachineState::Ready, Some(lease)) => {
-            format!("It is on lease to {lease}, until it is returned")
+            format!("The machine is on lease to {lease}, until it is returned")
         }
         (MachineState::Ready, None) if machine.is_busy => {
-            "It was called busy, and so is never taken".into()
+            "The machine is marked busy, so a scale-down will not delete it".into()
         }
-        (MachineState::Ready, None) => "It is ready, and nobody has called it busy".into(),
+        (MachineState::Ready, None) => "The machine is ready, and is not marked busy".into(),
         (MachineState::Outdated | MachineState::Broken, _) => {
-            "Its machine goes once it is neither busy nor on lease".into()
+            "The node's machine is deleted once it is neither busy nor on lease".into()
         }
-        (MachineState::Lost, _) => "Its machine is gone, and its name waits to be returned".into(),
-        (MachineState::Leaving, _) => "Its machine is being deleted".into(),
+        (MachineState::Lost, _) => {
+            "The node's machine is gone, and the node stays leased until it is returned".into()
+        }
+        (MachineState::Leaving, _) => "The node's machine is being deleted".into(),
     };
     match &machine.reason {
         Some(reason) => format!("{said}: {}.", reason.trim_end_matches('.')),

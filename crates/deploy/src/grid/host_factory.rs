@@ -62,7 +62,7 @@ fn read<T: DeserializeOwned>(path: Option<&Path>) -> Result<(T, Option<String>)>
         file.take(LARGEST_INPUT + 1).read_to_end(&mut text)?;
         ensure!(
             text.len() as u64 <= LARGEST_INPUT,
-            "it has over {LARGEST_INPUT} bytes"
+            "the input has over {LARGEST_INPUT} bytes"
         );
         let written = (path, about.ino(), about.ctime(), about.ctime_nsec());
         let key = match about.is_file() {

@@ -21,7 +21,11 @@ pub use access::write_access;
 use host::BadRequest;
 use slurm::hostlist::short_list;
 
-use crate::{Context, hosts, scheduler::ask_daemon, state::State};
+use crate::{
+    Context, hosts,
+    scheduler::{ask_daemon, daemon_status},
+    state::State,
+};
 
 /// The control host of a cluster without Slurm.
 pub struct Grid<'a> {
@@ -69,7 +73,9 @@ impl<'a> Grid<'a> {
             let what = request.waiting_for.as_deref().unwrap_or("the daemon");
             let progress = format!("{}; waiting for {what}", progress(&request));
             self.context.console.progress(None, &progress);
-            Ok(Poll::Pending(format!("{progress}. The request stands")))
+            Ok(Poll::Pending(format!(
+                "{progress}. The daemon keeps working on the request"
+            )))
         })
     }
 }
@@ -95,8 +101,9 @@ fn call_daemon(control: &Session, call: Call) -> Result<Request> {
 }
 
 fn overview(control: &Session) -> Result<Overview> {
-    let status: daemon::Status = ask_daemon(control, &daemon::Request::Status)?;
-    status.grid.context("the daemon keeps no demand")
+    daemon_status(control)?
+        .grid
+        .context("the daemon is not running as a grid's; run `slurmyard up`")
 }
 
 /// Before `down`: asks if that ends anybody's work, and keeps the next `up` from buying the same machines again.

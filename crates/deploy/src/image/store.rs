@@ -179,7 +179,7 @@ impl<'a> Store<'a> {
                 bail!(BadRequest(why));
             }
             if let Some(user) = self.user_of(name)? {
-                bail!("{name} is in use by {user}");
+                bail!("{name} is in use by {user}; take that cluster down first");
             }
         }
         for (name, format) in names

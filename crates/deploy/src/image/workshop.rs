@@ -38,7 +38,9 @@ impl Scratch {
         let lock = self.0.join("busy");
         if lock.exists() {
             let wait = Run::new(["flock", &lock.to_string_lossy(), "true"]);
-            wait.stdout().context("a build's processes do not end")?;
+            wait.stdout().context(
+                "an earlier build's processes are still running; wait for them or end them",
+            )?;
         }
         Ok(())
     }

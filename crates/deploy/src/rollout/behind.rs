@@ -20,7 +20,7 @@ pub struct Behind {
 
 /// With none if the daemon can't be asked, which `status` tells.
 pub fn behind(control: &Session, pools: &[Pool]) -> Behind {
-    let Ok(status) = super::ask(control) else {
+    let Ok(status) = crate::scheduler::daemon_status(control) else {
         return Behind::default();
     };
     let machines = Vec::from_iter(
@@ -53,7 +53,7 @@ pub fn behind(control: &Session, pools: &[Pool]) -> Behind {
     }
     let warning = (!dropped.is_empty()).then(|| {
         format!(
-            "{} can't keep a machine type that the file has dropped, so each is replaced as soon as it has no job, with no canary",
+            "{} can't keep a machine type that the file has dropped, so each node is replaced as soon as it has no job, with no canary",
             slurm::hostlist::short_list(&dropped)
         )
     });

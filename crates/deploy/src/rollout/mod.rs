@@ -8,13 +8,13 @@ use anyhow::{Context as _, Result, bail};
 use fleet::rollout::RolloutCommand;
 use host::session::Session;
 use host::wait::{self, Poll};
-use proto::daemon::{Request, Status};
+use proto::daemon::Request;
 use proto::rollout::Report;
 
 pub(crate) use self::behind::{Behind, behind};
 use crate::Context;
 use crate::hosts;
-use crate::scheduler::ask_daemon;
+use crate::scheduler::{ask_daemon, daemon_status};
 use crate::state::State;
 use host::BadRequest;
 
@@ -33,15 +33,16 @@ impl<'a> Daemon<'a> {
     pub fn find(context: Context<'a>) -> Result<Self> {
         let machines = context.provider.machines()?;
         let (first, mut control, state) = hosts::any_controller(context, &machines)?;
-        let state = state.context("the first `up` has not finished")?;
+        let state = state.context("the first `up` has not finished; run `slurmyard up`")?;
         if !state.applied.has_fleet {
             bail!(BadRequest(
-                "slurmyard makes none of this cluster's nodes, so it has none to roll out".into()
+                "this cluster has no cloud or burst nodes, so there is none to roll out".into()
             ));
         }
         let mut others = hosts::controllers(&machines).into_iter();
         if let Some(other) = others.find(|name| *name != first) {
-            let is_active = |session: &Session| ask(session).is_ok_and(|status| status.is_active);
+            let is_active =
+                |session: &Session| daemon_status(session).is_ok_and(|status| status.is_active);
             if !is_active(&control) {
                 control =
                     (context.provider.session(other).ok().filter(is_active)).unwrap_or(control);
@@ -57,7 +58,7 @@ impl<'a> Daemon<'a> {
     /// As of what `up` last published.
     pub fn report(&self) -> Result<Report> {
         wait::until("the daemon", Duration::from_secs(30), || {
-            Ok(match ask(&self.control) {
+            Ok(match daemon_status(&self.control) {
                 Ok(status) if status.is_current => Poll::Ready(status.rollout),
                 Ok(status) => Poll::Pending(status.problems.join("; ")),
                 Err(error) => Poll::Pending(format!("{error:#}")),
@@ -82,7 +83,7 @@ impl<'a> Daemon<'a> {
     ) -> Result<Report> {
         let (began, mut heard) = (Instant::now(), Instant::now());
         loop {
-            match ask(&self.control) {
+            match daemon_status(&self.control) {
                 Ok(status) if status.is_active && status.is_current => {
                     if status.rollout.is_at_rest() || began.elapsed() >= timeout {
                         return Ok(status.rollout);
@@ -117,8 +118,4 @@ impl<'a> Daemon<'a> {
             std::thread::sleep(POLL_INTERVAL);
         }
     }
-}
-
-fn ask(control: &Session) -> Result<Status> {
-    ask_daemon(control, &Request::Status)
 }

@@ -281,7 +281,7 @@ impl Assignment<'_> {
             .filter(|held| *held != name);
         let refusal = if let Some(own) = own.filter(is_active) {
             format!(
-                "{kind} {name} has {key} {own}, not {id}, and its files carry that number. \
+                "{kind} {name} has {key} {own}, not {id}, and files are owned by that number. \
                  Keep {own}; or remove the {kind}, run `up`, change the files' owner, and add it again"
             )
         } else if let Some(other) = holder.filter(|name| self.in_file.contains(name.as_str())) {

@@ -59,7 +59,7 @@ fn pick<'c>(cluster: &'c Cluster, limit: &[String]) -> Result<HashSet<&'c str>> 
         .or(picked.is_empty().then(String::new))
     {
         Some(name) => Err(BadRequest(format!(
-            "--limit: {name:?} is no machine, nodeset or role of this cluster"
+            "--limit: {name:?} is not a machine, nodeset or role of this cluster"
         ))
         .into()),
         None => Ok(picked),

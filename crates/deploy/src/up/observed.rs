@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use host::{Change, Content, Cost};
+use host::{Action, Change, Content, Cost, Subject};
 use providers::{FleetPlan, MachinePlan};
 use serde::Serialize;
 use slurm::Version;
@@ -110,6 +110,15 @@ pub fn replaced(changes: &[(String, Change)]) -> impl Iterator<Item = &str> {
         .iter()
         .filter(|(_, change)| change.cost == Cost::Replace);
     replacements.map(|(name, _)| name.as_str())
+}
+
+/// A change as the operator is shown it. A step can't be renamed, since that would run it again on every machine.
+pub fn shown(mut change: Change) -> Change {
+    if change.subject == Subject::Step(roles::isolation::POLICY_CHANGE.into()) {
+        change.subject = Subject::Step("tenant isolation policy".into());
+        change.action = Action::Change;
+    }
+    change
 }
 
 pub fn each_change(changes: &[(String, Vec<Change>)]) -> impl Iterator<Item = &Change> {

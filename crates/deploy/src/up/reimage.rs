@@ -22,11 +22,14 @@ pub fn reimage(
         let names = slurm::hostlist::expand(list, spec::MAX_NODES);
         reimaged.extend(names.map_err(|error| BadRequest(format!("{list:?}: {error}")))?);
     }
-    ensure!(!reimaged.is_empty(), BadRequest("name a host".into()));
+    ensure!(
+        !reimaged.is_empty(),
+        BadRequest("name a host to reimage".into())
+    );
     for name in &reimaged {
         let machine = cluster.machines().find(|machine| machine.name == name);
         let refusal = match machine {
-            None => format!("{name:?} is no host of this cluster"),
+            None => format!("{name:?} is not a host of this cluster"),
             Some(machine) if machine.host.is_none() => format!(
                 "{name} is a node, which Slurm reimages once its jobs have ended: `scontrol reboot ASAP reason=reimage {name}`"
             ),
@@ -37,7 +40,7 @@ pub fn reimage(
                 if !servers && (machine.has(Role::Control) || machine.has(Role::Accounting)) =>
             {
                 format!(
-                    "{name} runs slurmctld or slurmdbd, which would be away for the time; pass --controller to agree"
+                    "{name} runs slurmctld or slurmdbd, which would be down during the reinstall; pass --controller to accept that"
                 )
             }
             Some(_) => continue,

@@ -8,7 +8,7 @@ use serde::Serialize;
 use slurm::accounting;
 use spec::Cluster;
 
-use super::observed::{Failure, Observed};
+use super::observed::{Failure, Observed, shown};
 use super::plan::{Loss, Plan};
 
 /// A change, and the machine that it is on unless it is to Slurm's accounting.
@@ -122,7 +122,7 @@ pub fn grouped(changes: impl IntoIterator<Item = Located>) -> Vec<PlannedChange>
 pub fn on(host: &str, changes: Vec<Change>) -> impl Iterator<Item = Located> {
     changes
         .into_iter()
-        .map(move |change| (Some(host.to_owned()), change))
+        .map(move |change| (Some(host.to_owned()), shown(change)))
 }
 
 pub fn accounting_changes(plan: &accounting::Plan) -> impl Iterator<Item = Located> {

@@ -50,14 +50,16 @@ pub fn rotate(context: Context<'_>, loaded: &Loaded, named: &[Rotatable]) -> Res
         !has_work,
         "the cluster differs from its file; run `slurmyard up` first"
     );
-    let mut state = observed.state.context("the control host stopped")?;
+    let mut state = observed
+        .state
+        .context("the control host stopped; run `slurmyard up`")?;
     let is_ours = |secret: &Rotatable| {
         !state.secrets.supplied.contains_key(secret.key())
             && (*secret != Rotatable::Database || state.inherited.database.is_none())
     };
     if let Some(theirs) = named.iter().find(|secret| !is_ours(secret)) {
         let key = theirs.key();
-        return Err(BadRequest(format!("`{key}` is the site's; change it where it is kept, name that place in the file, and run `slurmyard up`")).into());
+        return Err(BadRequest(format!("`{key}` is supplied by your site, so slurmyard can't rotate it; change it at its source, point the cluster file at that source, and run `slurmyard up`")).into());
     }
     let all = [Rotatable::Munge, Rotatable::Database, Rotatable::Jwt]
         .into_iter()

@@ -161,7 +161,7 @@ fn a_wrong_clock_is_blamed_and_not_the_munge_that_it_breaks() {
     assert_eq!(verdict(&evidence), ["Broken Clock n1", "Warning Clock n2"]);
     assert_eq!(
         diagnose(&evidence)[0].problem,
-        "its clock is 400 s behind ctl's"
+        "the clock is 400 s behind ctl's"
     );
 }
 

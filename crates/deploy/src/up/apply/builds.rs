@@ -134,7 +134,8 @@ fn distribute<'n>(
 
 fn compile(session: &Session, cluster: &Cluster, recipe: &Recipe<'_>) -> Result<()> {
     if let Tarball::File(path) = &recipe.build.tarball {
-        let bytes = disk::read(path)?.with_context(|| format!("{} has gone", path.display()))?;
+        let bytes =
+            disk::read(path)?.with_context(|| format!("{} no longer exists", path.display()))?;
         session.stdout(&copy_command(&recipe.tarball(), &bytes))?;
     }
     let output = session.output(&recipe.command(&cluster.installation))?;

@@ -7,11 +7,11 @@ use anyhow::{Context as _, Result};
 use fleet::{MachineState, Pool};
 use host::session::Session;
 use host::wait::{self, Poll};
-use proto::daemon::{Request, Status};
+use proto::daemon::Status;
 use slurm::client::Node;
 
 use crate::Context;
-use crate::scheduler::{Scheduler, ask_daemon, is_ours_to_resume};
+use crate::scheduler::{Scheduler, daemon_status, is_ours_to_resume};
 use crate::up::observed::Failure;
 use crate::up::plan::grid;
 use crate::up::plan::nodes::{can_be_replaced_now, is_settled_on_cloud};
@@ -79,7 +79,8 @@ pub fn wait_for_nodes(
                 pool.queue_seconds.is_some() && !is_running && report.waiting_for.is_some();
             if is_behind || *is_static && !nodes.get(name).is_some_and(serves) {
                 let queued = report.waiting_for.filter(|_| is_queued);
-                let queued = queued.map(|awaited| format!("it is still waiting for {awaited}"));
+                let queued =
+                    queued.map(|awaited| format!("the node is still waiting for {awaited}"));
                 unsettled.push((*name, report.error.or(queued)));
             }
         }
@@ -109,23 +110,27 @@ fn wait_until_settled<'n>(
     mut look: impl FnMut(&Status) -> Result<Vec<(&'n str, Option<String>)>>,
 ) -> Result<Vec<Failure>> {
     let mut unsettled: Vec<(&str, Option<String>)> = Vec::new();
-    let outcome = wait::until("it to join", Duration::from_secs(2 * boot_seconds), || {
-        let status = current_status(context, control)?;
-        let now = look(&status)?;
-        // An error stands while the daemon tries again.
-        let mut earlier = HashMap::<_, _>::from_iter(unsettled.drain(..));
-        for (node, error) in now {
-            unsettled.push((node, error.or(earlier.remove(node).flatten())));
-        }
-        let late = unsettled.iter().filter(|(_, error)| error.is_none());
-        let late = Vec::from_iter(late.map(|(node, _)| *node));
-        if late.is_empty() {
-            return Ok(Poll::Ready(()));
-        }
-        let what = format!("waiting for {} to join and be set up", short_list(&late));
-        context.console.progress(None, &what);
-        Ok(Poll::Pending(status.problems.join("; ")))
-    });
+    let outcome = wait::until(
+        "the node to join",
+        Duration::from_secs(2 * boot_seconds),
+        || {
+            let status = current_status(context, control)?;
+            let now = look(&status)?;
+            // An error stands while the daemon tries again.
+            let mut earlier = HashMap::<_, _>::from_iter(unsettled.drain(..));
+            for (node, error) in now {
+                unsettled.push((node, error.or(earlier.remove(node).flatten())));
+            }
+            let late = unsettled.iter().filter(|(_, error)| error.is_none());
+            let late = Vec::from_iter(late.map(|(node, _)| *node));
+            if late.is_empty() {
+                return Ok(Poll::Ready(()));
+            }
+            let what = format!("waiting for {} to join and be set up", short_list(&late));
+            context.console.progress(None, &what);
+            Ok(Poll::Pending(status.problems.join("; ")))
+        },
+    );
     let of_the_late = match outcome {
         Err(error) if unsettled.is_empty() => return Err(error),
         Err(error) => format!("{error:#}"),
@@ -144,7 +149,7 @@ fn wait_until_settled<'n>(
 /// Once the daemon has taken up what `up` gave it.
 fn current_status(context: Context<'_>, control: &Session) -> Result<Status> {
     wait::until("the daemon", DAEMON_START, || {
-        let why = match ask_daemon::<Status>(control, &Request::Status) {
+        let why = match daemon_status(control) {
             Ok(status) if status.is_current => return Ok(Poll::Ready(status)),
             Ok(status) => status.problems.join("; "),
             Err(error) => format!("{error:#}"),

@@ -201,7 +201,10 @@ impl Run<'_> {
     }
 
     fn executor<'a>(&'a mut self, observed: &'a Observed, plan: &'a Plan) -> Result<Executor<'a>> {
-        let state = observed.state.clone().context("the control host stopped")?;
+        let state = observed
+            .state
+            .clone()
+            .context("the control host stopped; run `slurmyard up` again")?;
         let done = std::mem::take(&mut self.done);
         Executor::new(&self.request, &self.hosts, observed, plan, state, done)
     }

@@ -77,7 +77,9 @@ pub fn probe_job(
             scheduler.take_out(&[node.into()], &format!("the probe job failed: {reason}"))?
         }
         None if error.contains("Unable to allocate resources") => {
-            return skipped(&format!("Slurm would not start it at once:{error}"));
+            return skipped(&format!(
+                "Slurm would not start the probe job at once:{error}"
+            ));
         }
         None => {}
     }

@@ -30,7 +30,7 @@ pub fn wait(
     let scheduler = Scheduler::on(control);
     let wanted: HashSet<&str> = expected.iter().copied().collect();
     let (mut last, mut late) = (None, Vec::new());
-    let outcome = wait::until("its slurmd to register", TIMEOUT, || {
+    let outcome = wait::until("the node's slurmd to register", TIMEOUT, || {
         last = None;
         let nodes = last.insert(
             scheduler
@@ -84,7 +84,7 @@ pub fn wait(
             )
         });
         let error = format!(
-            "{error:#}; to Slurm it is {}{}",
+            "{error:#}; the node's state in Slurm is {}{}",
             state.trim(),
             slurmd_log(hosts, name)
         );

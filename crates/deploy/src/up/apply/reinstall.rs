@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result};
 use host::session::Session;
 use host::wait::{self, Poll};
 use providers::ssh::HostKeys;
+use slurm::hostlist::short_list;
 use spec::Role;
 
 use super::slurmctld;
@@ -24,13 +25,13 @@ pub fn confirm(context: Context<'_>, plan: &Plan, names: &[&str]) -> Result<()> 
         count if count == plan.applied.nodes().len() => ", once all jobs have ended".into(),
         _ => format!(
             ", once the jobs on {} have ended",
-            slurm::hostlist::short_list(&Vec::from_iter(plan.nodes.drains.keys()))
+            short_list(&Vec::from_iter(plan.nodes.drains.keys()))
         ),
     };
     context.console.confirm(&format!(
-        "This replaces {}{when}. Shares, the queue, accounting and SSH host keys are kept; all else there is lost, \
-         and its logins end. Go on?",
-        names.join(", ")
+        "This replaces {}{when}. Shares, the queue, accounting and SSH host keys are kept; everything else on the disk is lost, \
+         and users are logged out. Go on?",
+        short_list(names)
     ))
 }
 
@@ -95,7 +96,7 @@ fn await_interactive_jobs(
     };
     let what = format!(
         "the interactive jobs that were started on {}",
-        names.join(", ")
+        short_list(names)
     );
     wait::until(&what, timeout, || {
         let jobs = Scheduler::on(control).client().interactive_jobs()?;
@@ -138,7 +139,7 @@ fn save(
         && !state.applied.is_grid
     {
         state.safety_copy = Some(backup::safety_copy(context, control_name, control).context(
-            "no host was replaced, since no backup could be made. Mend that first; or run `slurmyard down` and \
+            "no host was replaced, since no backup could be made. Fix the cause first; or run `slurmyard down` and \
              `slurmyard up`, which reinstall every host and keep the data",
         )?);
     }

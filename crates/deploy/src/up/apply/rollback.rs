@@ -104,7 +104,7 @@ fn with_outcome(error: Error, went_back: Result<bool>) -> Error {
         }
         Ok(false) => error,
         Err(worse) => anyhow!(
-            "{error:#}\ngoing back to the last configuration that worked failed too: {worse:#}"
+            "{error:#}\nthe rollback to the last configuration that worked failed too: {worse:#}"
         ),
     }
 }

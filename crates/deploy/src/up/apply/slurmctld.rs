@@ -143,7 +143,7 @@ fn refuse_unless_queue_is_saved(control: &Session, conf: &Conf) -> Result<()> {
 pub fn restore_overrides(control: &Session, overrides: &[Override]) -> Result<Vec<String>> {
     let refused = Scheduler::on(control).client().put_back(overrides);
     Ok(notes(refused.context(
-        "can't set again what was set with scontrol; run `up` again",
+        "can't restore the settings that were made with scontrol; run `up` again",
     )?))
 }
 
@@ -159,7 +159,9 @@ pub fn reconfigure(control: &Session) -> Result<Vec<String>> {
 
 fn notes(refused: Vec<(Override, String)>) -> Vec<String> {
     let note = |(setting, why)| {
-        format!("{setting} was set with scontrol, and Slurm would not take it again: {why}")
+        format!(
+            "{setting} was set with scontrol, and Slurm refused it after the reconfigure: {why}"
+        )
     };
     refused.into_iter().map(note).collect()
 }

@@ -65,7 +65,7 @@ pub fn inherit(cluster: &Cluster, hosts: &Hosts, state: &mut State) -> Result<()
         value(&conf, "AccountingStorageType").is_some_and(|kind| kind.ends_with("slurmdbd"));
     ensure!(
         !had_accounting || dbd.is_some() || cluster.database.is_some(),
-        "the Slurm on {control} has accounting, but {accounting} has no slurmdbd.conf; give the `accounting` role to the host that has"
+        "the Slurm on {control} has accounting, but {accounting} has no slurmdbd.conf; give the `accounting` role to the host that runs slurmdbd"
     );
     let key = old
         .munge_key

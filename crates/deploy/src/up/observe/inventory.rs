@@ -181,7 +181,7 @@ impl Inventory {
             for (name, address) in &state.leaving {
                 context.provider.recall(name, address);
                 let change = Change::new(Action::Remove, Subject::Machine)
-                    .detail("its packages and its data stay on it");
+                    .detail("the machine keeps its packages and its data");
                 self.machines.changes.push((name.clone(), change));
             }
         }
@@ -329,10 +329,8 @@ fn add_reinstalls(names: &[String], existing: &[MachineInfo], plan: &mut Machine
             plan.changes
                 .retain(|(host, change)| host != name || change.action != Action::Start);
             let change = Change::new(Action::Change, Subject::Machine).cost(Cost::Replace);
-            plan.changes.push((
-                name.clone(),
-                change.detail("it is reinstalled from its image"),
-            ));
+            plan.changes
+                .push((name.clone(), change.detail("reinstalled from its image")));
         }
     }
 }

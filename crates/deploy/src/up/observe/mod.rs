@@ -18,7 +18,6 @@ mod slurmctld;
 use anyhow::{Result, anyhow};
 use host::command::Run;
 use host::{Change, Cost, parallel};
-use proto::daemon;
 use spec::{Cluster, Os};
 
 pub use publication::cloud_facts;
@@ -28,7 +27,7 @@ use super::observed::{Failure, Observed, Releases};
 use super::plan::upgrade;
 use super::request::Request;
 use crate::hosts::Hosts;
-use crate::scheduler::ask_daemon;
+use crate::scheduler::daemon_status;
 use crate::slurm_conf::SLURM_CONF;
 
 /// Takes the cluster's lock, unless the request changes nothing.
@@ -96,9 +95,7 @@ pub fn observe(request: &Request<'_>, hosts: &mut Hosts) -> Result<Observed> {
             )?);
         }
         if !cluster.has_slurm() {
-            grid = session()
-                .and_then(|control| ask_daemon(control, &daemon::Request::Status))
-                .ok();
+            grid = session().and_then(|control| daemon_status(control)).ok();
         }
     }
 

@@ -31,7 +31,7 @@ pub fn faults<'a>(cluster: &Cluster, id: &str, all: &[Seen<'a>]) -> Vec<(&'a str
         let twin =
             Some(*boots.entry(&seen.survey.boot_id).or_insert(name)).filter(|first| *first != name);
         let found = [
-            twin.map(|twin| format!("it is the same machine as {twin}")),
+            twin.map(|twin| format!("this is the same machine as {twin}: check its address")),
             owner(cluster, id, seen),
             system(cluster, seen, control),
             clock(cluster, seen, control),
@@ -54,13 +54,17 @@ fn owner(cluster: &Cluster, id: &str, seen: &Seen<'_>) -> Option<String> {
             "the cluster"
         };
         return Some(format!(
-            "it belongs to {which} {}, or holds its data: purge that with `down --purge`, or disown it by deleting {} there",
+            "the machine belongs to {which} {}, or holds its data: purge that with `down --purge`, or disown it by deleting {} there",
             owner.cluster,
             host::DATA_DIR
         ));
     }
-    (owner.machine != seen.machine.name)
-        .then(|| format!("it is this cluster's {}: check its address", owner.machine))
+    (owner.machine != seen.machine.name).then(|| {
+        format!(
+            "the machine is this cluster's {}: check its address",
+            owner.machine
+        )
+    })
 }
 
 fn system(cluster: &Cluster, seen: &Seen<'_>, control: &Seen<'_>) -> Option<String> {
@@ -76,10 +80,11 @@ fn system(cluster: &Cluster, seen: &Seen<'_>, control: &Seen<'_>) -> Option<Stri
             Os::ALL.map(Os::name).join(", ")
         )),
         (Some(os), Some(wanted)) if os != wanted => Some(format!(
-            "wrong OS: it runs {runs}, not {}; if that is meant, set its `os`",
+            "wrong OS: it runs {runs}, not {}; if that is intended, set `os` for this machine",
             wanted.name()
         )),
-        _ => (!seen.survey.runs_systemd).then(|| "it does not run systemd".into()),
+        _ => (!seen.survey.runs_systemd)
+            .then(|| "the machine does not run systemd, which slurmyard needs".into()),
     }
 }
 
@@ -88,7 +93,7 @@ fn clock(cluster: &Cluster, seen: &Seen<'_>, control: &Seen<'_>) -> Option<Strin
     let way = if skew > 0.0 { "ahead of" } else { "behind" };
     (skew.abs() > MOST_SKEW_SECONDS && cluster.time.is_none()).then(|| {
         format!(
-            "clock skew: it is {:.0} s {way} {}; set it, or have `[time]` keep it",
+            "clock skew: the clock is {:.0} s {way} {}; set it, or add `[time]` to the cluster file",
             skew.abs(),
             control.machine.name
         )
@@ -103,14 +108,14 @@ fn disk(seen: &Seen<'_>) -> Option<String> {
         ROOM_MIB.1
     };
     (*free < needed)
-        .then(|| format!("its disk is full: {folder} has {free} MiB free, and needs {needed}"))
+        .then(|| format!("the disk is full: {folder} has {free} MiB free, and needs {needed}"))
 }
 
 fn slurm_user(seen: &Seen<'_>, control: &Seen<'_>) -> Option<String> {
     let (own, wanted) = (seen.facts.slurm_uid?, roles::slurm_uid(control.facts));
     (own != wanted).then(|| {
         format!(
-            "uid clash: the user slurm is {own} here, and {wanted} on {}",
+            "uid clash: the user slurm is {own} here, and {wanted} on {}: give that user the same uid on both",
             control.machine.name
         )
     })

@@ -158,7 +158,7 @@ impl Publication {
     fn unknown_changes(&self, serving: Option<&Applied>) -> Result<Vec<(String, Vec<Change>)>> {
         let digest = Some(self.digest()?);
         let change = Change::new(Action::Change, Subject::Machine).cost(Cost::Drain);
-        let change = change.detail("the controller has lost the record of its last set-up");
+        let change = change.detail("the controller has lost the record of this node's last set-up");
         let changed = serving.filter(|old| old.node_setups != digest);
         let machines = changed.iter().flat_map(|old| &old.machines);
         let pulled = machines.filter(|machine| !machine.is_pushed);

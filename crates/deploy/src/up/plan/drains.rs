@@ -10,7 +10,7 @@ use spec::{Origin, Share};
 use super::inputs::PlanInputs;
 use crate::scheduler::is_ours_to_resume;
 use crate::state::Applied;
-use crate::up::observed::replaced;
+use crate::up::observed::{replaced, shown};
 
 #[derive(Default)]
 pub struct NodeActions {
@@ -27,7 +27,7 @@ pub enum DrainReason {
         new: Hardware,
     },
     /// A change on the node that its jobs would feel.
-    Change(Action, Subject),
+    Change(Change),
     Replaced,
     ServerMoves,
     FileServerReplaced,
@@ -38,13 +38,15 @@ pub enum DrainReason {
 impl fmt::Display for DrainReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Hardware { old, new } => write!(f, "it changes from {old} to {new}"),
-            Self::Change(action, subject) => write!(f, "to {} {subject}", action.name()),
-            Self::Replaced => f.write_str("its machine is replaced"),
+            Self::Hardware { old, new } => write!(f, "the node changes from {old} to {new}"),
+            Self::Change(Change {
+                action, subject, ..
+            }) => write!(f, "to {} {subject}", action.name()),
+            Self::Replaced => f.write_str("the node's machine is replaced"),
             Self::ServerMoves => f.write_str("the controller or the database moves"),
             Self::FileServerReplaced => f.write_str("the server of a share is replaced"),
             Self::PluginChanges => f.write_str("a plugin that running jobs depend on changes"),
-            Self::Leaves => f.write_str("it leaves the cluster"),
+            Self::Leaves => f.write_str("the node leaves the cluster"),
         }
     }
 }
@@ -105,10 +107,7 @@ fn drains(inputs: &PlanInputs<'_>) -> BTreeMap<String, DrainReason> {
         if old.contains_key(name.as_str())
             && let Some(change) = changes.iter().find(|change| change.cost == Cost::Drain)
         {
-            drains.insert(
-                name.clone(),
-                DrainReason::Change(change.action, change.subject.clone()),
-            );
+            drains.insert(name.clone(), DrainReason::Change(shown(change.clone())));
         }
     }
     for node in replaced(inputs.machine_changes).filter(|name| old.contains_key(name)) {
@@ -128,10 +127,7 @@ fn drains(inputs: &PlanInputs<'_>) -> BTreeMap<String, DrainReason> {
 fn reason_to_drain_all(inputs: &PlanInputs<'_>) -> Option<DrainReason> {
     let old = &inputs.state.applied;
     for host in replaced(inputs.machine_changes) {
-        let roles = |applied: &Applied| {
-            let found = applied.machines.iter().find(|machine| machine.name == host);
-            found.map(|machine| machine.roles.clone())
-        };
+        let roles = |applied: &Applied| Some(applied.machine(host)?.roles.clone());
         let serves = |share: &Share| matches!(&share.origin, Origin::Served { server, .. } if server == host);
         if roles(old).is_none_or(|old| Some(old) != roles(inputs.next)) {
             return Some(DrainReason::ServerMoves);

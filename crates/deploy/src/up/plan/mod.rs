@@ -300,7 +300,10 @@ short_list(&self.started_first)
 fn state_repair(observed: &Observed) -> Option<(String, Change)> {
     let copy = observed.stored.as_ref()?.bad_copy.as_ref()?;
     let (action, detail) = match copy.cause {
-        Some(_) => (Action::Change, "it is damaged, and the other copy is whole"),
+        Some(_) => (
+            Action::Change,
+            "this copy is damaged, and the other is intact",
+        ),
         None => (Action::Add, "from the other copy"),
     };
     let change = Change::new(action, Subject::File(copy.path.into()));
@@ -348,7 +351,7 @@ fn refuse_excluded_servers(
             && changes.iter().any(is_shared)
         {
             bail!(BadRequest(format!(
-                "this change is also to Slurm itself; add {name} to --limit"
+                "this edit also changes slurmctld, slurmdbd or the munge key; add {name} to --limit"
             )));
         }
     }

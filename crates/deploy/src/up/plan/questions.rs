@@ -71,7 +71,7 @@ impl fmt::Display for Question {
             } => {
                 let fate = match is_adopted {
                     true => {
-                        "This adopts it: its munge key, queue and accounting are kept, and its configuration is replaced"
+                        "This adopts that Slurm: its munge key, queue and accounting are kept, and its configuration is replaced"
                     }
                     false => {
                         "This replaces its configuration and its munge key, and ends any jobs that it has there"
@@ -79,7 +79,7 @@ impl fmt::Display for Question {
                 };
                 write!(
                     f,
-                    "There is a Slurm on {} that slurmyard did not install. {fate}. Each keeps a copy in {ADOPTION_COPY}",
+                    "There is a Slurm on {} that slurmyard did not install. {fate}. Each machine keeps a copy in {ADOPTION_COPY}",
                     short_list(machines)
                 )
             }
@@ -101,7 +101,7 @@ impl fmt::Display for Question {
             } => {
                 write!(
                     f,
-                    "This upgrades Slurm from {from} to {to}. The only way back is the backup that it makes first"
+                    "This upgrades Slurm from {from} to {to}. The only way back is the backup that `up` makes first"
                 )?;
                 match loses_pmix {
                     true => write!(

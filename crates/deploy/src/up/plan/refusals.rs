@@ -99,7 +99,7 @@ impl fmt::Display for Refusal {
             ),
             Self::MachinesLeftRunning { cloud } => write!(
                 f,
-                "its machines in {cloud} would be left running: keep a nodeset there, even with `static = 0`, or first run \
+                "the cluster's machines in {cloud} would be left running: keep a nodeset there, even with `static = 0`, or first run \
                  `slurmyard down` with the file as it was"
             ),
             Self::SchedulerChanges => f.write_str(
@@ -127,8 +127,8 @@ impl QueueSource {
     fn advice(self, remedy: &str) -> String {
         match self {
             Self::Live => remedy.into(),
-            Self::Parked => format!("it was kept while the cluster is down, so run `up` without this edit, then {remedy}"),
-            Self::Backup => "it is in the backup, so restore with a file that has room for it, and edit that afterwards".into(),
+            Self::Parked => format!("the job was kept while the cluster is down, so run `up` without this edit, then {remedy}"),
+            Self::Backup => "the job is in the backup, so restore with a cluster file that still has what the job needs, and make this edit afterwards".into(),
         }
     }
 }

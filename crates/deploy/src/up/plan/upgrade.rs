@@ -69,7 +69,7 @@ impl Upgrade {
         if to < newest {
             let copy = state.safety_copy.as_ref();
             bail!(
-                "Slurm can't go back from {newest} to {to}, which can't read its queue or its accounts; nothing was \
+                "Slurm can't go back from {newest} to {to}, which can't read the newer queue or accounting database; nothing was \
                  changed. Ask for {newest} again, or `slurmyard restore` a backup from the time of {to}{}",
                 copy.map_or(String::new(), |path| format!(
                     ", such as {path} on {control}"
@@ -79,7 +79,7 @@ impl Upgrade {
         if state.generation == 0 && state.applied.release.is_none() {
             ensure!(
                 from == to || !state.is_adopting(),
-                "{control} has Slurm {from}, and `[install]` asks for {to}; take the cluster over as it is, then upgrade it"
+                "{control} has Slurm {from}, and `[install]` asks for {to}; adopt the cluster as it is, then upgrade it"
             );
             return Ok(None);
         }
@@ -124,7 +124,7 @@ impl Upgrade {
                 "`up` upgrades Slurm from {from} to {to}: a backup, slurmdbd, slurmctld, then each node as its jobs end"
             ),
             false => format!(
-                "`up` gives {} Slurm {to} as its jobs end",
+                "`up` upgrades {} to Slurm {to} as each node's jobs end",
                 short_list(&self.nodes)
             ),
         }

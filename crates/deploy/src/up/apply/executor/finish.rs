@@ -40,7 +40,7 @@ impl Executor<'_> {
             let notes = parallel::map(&names, |name| {
                 let error = self.release_host(name).err()?;
                 Some(format!(
-                    "{name} has left the cluster, but still has its settings and its munge key ({error:#}); see `slurmyard rotate`"
+                    "{name} has left the cluster, but still has its settings and its munge key ({error:#}); replace the key with `slurmyard rotate munge`"
                 ))
             });
             self.notes.extend(notes.into_iter().flatten());

@@ -32,7 +32,7 @@ impl Executor<'_> {
             true => self.finish()?,
             false => self.record(self.everywhere(Stage::Finish)),
         }
-        let reason = "there is no Slurm".into();
+        let reason = "the cluster has no Slurm".into();
         Ok(Probe::Skipped { reason })
     }
 }

@@ -33,7 +33,7 @@ impl<'a> Executor<'a> {
         if upgrade.moves_servers() && (old_release_serves || self.state.safety_copy.is_none()) {
             let made = backup::safety_copy(self.context, control, self.control);
             self.state.safety_copy = Some(made.with_context(|| {
-                format!("Slurm was not upgraded from {from} to {to}, since no backup could be made; it must be up with {from} first")
+                format!("Slurm was not upgraded from {from} to {to}, since no backup could be made; bring the cluster up with {from} first")
             })?);
         }
         (self.state.unfinished, self.state.is_down) = (true, false);
@@ -50,7 +50,7 @@ impl<'a> Executor<'a> {
         self.upgrade_servers(upgrade).map_err(|error| {
             match self.state.safety_copy.as_ref().filter(|_| upgrade.moves_servers()) {
                 Some(path) => anyhow!(
-                    "{error:#}\nThe upgrade to {to} is unfinished, and no program was put back. Mend the cause and run \
+                    "{error:#}\nThe upgrade to {to} is unfinished, and was not rolled back. Fix the cause and run \
                      `up` again; {path} on {control} has the queue and accounting as {from} left them"
                 ),
                 None => error,
@@ -119,10 +119,11 @@ impl<'a> Executor<'a> {
                 return Ok(Poll::Ready(()));
             }
             let list = short_list(&waiting);
-            let what = format!("waiting for the jobs on {list} to end, to give it Slurm {to}");
+            let what =
+                format!("waiting for the jobs on {list} to end, before the upgrade to Slurm {to}");
             self.context.console.progress(None, &what);
             Ok(Poll::Pending(format!(
-                "{list} has yet to get Slurm {to}, and stays drained; the others serve. Run `up` again to go on"
+                "{list} has yet to get Slurm {to}, and stays drained; the other nodes are in service. Run `up` again to go on"
             )))
         })
     }
