@@ -56,7 +56,7 @@ impl Kind for File {
         if !same && diff.is_none() && found.is_some() {
             details.push(match self.secrecy {
                 Secrecy::None => "its binary content differs".into(),
-                _ => "its secret differs".into(),
+                _ => "the contents differ, and are secret".into(),
             });
         }
         let action = if whole.is_some() {

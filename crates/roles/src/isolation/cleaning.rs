@@ -8,6 +8,9 @@ use spec::{Cluster, JobScript, Machine, Nodeset, ScriptScope};
 use crate::identity::{ssh, users};
 use crate::{HEADER, Inputs, words};
 
+/// The name of the step that drains a node whose isolation changes. Machines record the step under this name.
+pub const POLICY_CHANGE: &str = "change of its isolation";
+
 const CLEAN: &str = "/etc/slurmyard/clean-node";
 /// Notes who has had a job since the last cleaning. Like /var/tmp, it outlives a reboot.
 const USERS: &str = "/var/spool/slurmyard-tenants";
@@ -75,7 +78,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
         // With this, the end of isolation drains the node too.
         undo: words(["true"]),
         cost: Cost::Drain,
-        ..Step::new("change of its isolation", words(["true"]))
+        ..Step::new(POLICY_CHANGE, words(["true"]))
     };
     out.add(Stage::Clients, change);
 }

@@ -12,6 +12,7 @@ use slurm::Version;
 use spec::features::isolation::{Isolate, Scheme};
 use spec::{Cluster, JobScript, Machine, Role};
 
+pub use cleaning::POLICY_CHANGE;
 pub(crate) use policy::submit_script;
 pub use policy::{PROBE, revision};
 

@@ -102,7 +102,7 @@ impl Grid {
         assert_eq!(project.json("status")["state"], "up");
         assert_has(&project.ok("doctor"), "healthy");
         assert_eq!(project.json("explain g-real-0")["state"], "ready");
-        assert_has(&project.ok("explain g-real-1"), "It is off");
+        assert_has(&project.ok("explain g-real-1"), "The node is off");
 
         let put = |body: &str, more: &str| {
             self.curl(

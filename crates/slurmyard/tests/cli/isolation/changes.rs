@@ -37,7 +37,7 @@ pub fn of_the_policy(cluster: &Tenants) {
         &plan,
         &format!("job {queued} was queued under another `isolate`"),
     );
-    assert_has(&plan, "change of its isolation");
+    assert_has(&plan, "change tenant isolation policy");
     project.write(&file);
 
     // Had it slipped in as the policy changed, the daemon would catch it.

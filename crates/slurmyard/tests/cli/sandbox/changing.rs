@@ -35,7 +35,7 @@ fn growing_and_shrinking_keeps_running_and_waiting_jobs() {
     project.edit("n[1-3]", "n[1-2]");
     assert_has(
         &project.ok("plan"),
-        "n3: drain node (it leaves the cluster) [drain]",
+        "n3: drain node (the node leaves the cluster) [drain]",
     );
     let up = project.spawn("up");
     eventually("allocated+drain", || project.node("n3", "state"));
@@ -134,7 +134,7 @@ fn hardware_users_shares_and_qos_change_in_place() {
     );
     assert_has(
         &project.ok("plan"),
-        "n[1-2]: drain node (it changes from 1 CPUs, 1024 MiB",
+        "n[1-2]: drain node (the node changes from 1 CPUs, 1024 MiB",
     );
     assert_eq!(project.json("up")["probe"]["result"], "passed");
     let job = "echo seen > /data/note; srun -p b -N2 --gpus-per-node=1 cat /data/note";

@@ -16,7 +16,7 @@ fn drift_is_reported_and_mended_with_the_least_that_is_needed() {
     let plan = project.run("plan --exit-code").fails(3);
     assert_has(
         &plan,
-        "n2: change file /etc/munge/munge.key (its secret differs) [restart, drift]",
+        "n2: change file /etc/munge/munge.key (the contents differ, and are secret) [restart, drift]",
     );
     assert_has(
         &plan,

@@ -91,7 +91,7 @@ fn a_second_up_touches_nothing_and_down_gives_the_machines_back() {
     let plan = site.ok("plan");
     assert_has(
         &plan,
-        "n2: change file /etc/munge/munge.key (its secret differs) [restart, drift]",
+        "n2: change file /etc/munge/munge.key (the contents differ, and are secret) [restart, drift]",
     );
     assert_lacks(&plan, "another-key");
     site.ok("up");
@@ -150,7 +150,7 @@ fn the_cluster_grows_and_shrinks_around_jobs_and_an_unreachable_node() {
     assert_has(&site.ok("plan"), "head,n[1,3]: add file /etc/note");
     assert_has(
         &site.run("up --limit n9").fails(2),
-        "no machine, nodeset or role",
+        "not a machine, nodeset or role",
     );
 
     let on_n3 = site.start_job("-w n3");
@@ -203,7 +203,7 @@ fn the_preflight_names_each_unfit_machine_and_the_rest_go_on() {
     for (machine, fault) in [
         ("n2", "wrong OS"),
         ("n3", "uid clash"),
-        ("n4", "its disk is full"),
+        ("n4", "the disk is full"),
         ("n5", "no sudo"),
         ("n6", "its host key is not known"),
     ] {

@@ -22,7 +22,7 @@ fn a_second_operator_needs_only_the_file_and_waits_for_the_first() {
     fs::copy(site.path("ssh.conf"), second.path("ssh.conf")).unwrap();
     assert_has(
         &second.run("plan --exit-code").fails(0),
-        "the cluster keeps the one that it has",
+        "the cluster keeps its current value",
     );
     second.append(
         "[hooks.slow]\nhosts = 'n1'\nrun = 'touch /begun; until [ -e /go ]; do sleep 0.1; done'",

@@ -26,7 +26,7 @@ fn a_sandboxs_hosts_get_new_roots_under_jobs() {
     for (request, why) in [
         ("ctl", "pass --controller"),
         ("n1", "scontrol reboot ASAP reason=reimage n1"),
-        ("nowhere", "no host of this cluster"),
+        ("nowhere", "not a host of this cluster"),
     ] {
         assert_has(
             &project.run(&format!("reimage {request} --yes")).fails(2),
