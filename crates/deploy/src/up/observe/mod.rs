@@ -95,7 +95,7 @@ pub fn observe(request: &Request<'_>, hosts: &mut Hosts) -> Result<Observed> {
             )?);
         }
         if !cluster.has_slurm() {
-            grid = session().and_then(|control| daemon_status(control)).ok();
+            grid = session().and_then(daemon_status).ok();
         }
     }
 
