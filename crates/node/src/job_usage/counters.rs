@@ -1,6 +1,8 @@
 //! Reads the kernel's CPU, memory and I/O counters of a cgroup, under cgroup v1 or v2.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::cgroups::{Cgroup, Kind, children};
@@ -22,7 +24,7 @@ pub type Traffic = [u64; 2];
 
 /// Without the calls for its size that `fs::read` makes, which are of no use here.
 fn text(folder: &Path, name: &str) -> Option<String> {
-    let (file, mut text) = (std::fs::File::open(folder.join(name)), String::new());
+    let (file, mut text) = (File::open(folder.join(name)), String::new());
     text.reserve(4096);
     file.ok()?.take(1 << 20).read_to_string(&mut text).ok()?;
     Some(text)
@@ -30,6 +32,12 @@ fn text(folder: &Path, name: &str) -> Option<String> {
 
 fn number(folder: &Path, name: &str) -> Option<u64> {
     text(folder, name)?.trim().parse().ok()
+}
+
+fn number_in(file: &File) -> Option<u64> {
+    let mut bytes = [0; 32];
+    let length = file.read_at(&mut bytes, 0).ok()?;
+    str::from_utf8(&bytes[..length]).ok()?.trim().parse().ok()
 }
 
 fn field(text: &str, name: &str) -> Option<u64> {
@@ -47,17 +55,40 @@ impl Cgroup {
         })
     }
 
-    pub fn memory(&self) -> Option<Memory> {
-        let (counters, [own, files, shared]) = match self.kind {
+    fn peak_file(&self) -> Option<&'static str> {
+        match self.kind {
+            Kind::V1Cpu => None,
+            Kind::V1Memory => Some("memory.max_usage_in_bytes"),
+            Kind::V2 => Some("memory.peak"),
+        }
+    }
+
+    /// Lowers the kernel's peak to the current usage. cgroup v2 allows this from Linux 6.12, and shows the new peak
+    /// only through the returned file. Slurm reads the peaks of the tasks' cgroups, which stay as they are.
+    pub fn reset_peak(&self) -> Option<File> {
+        let path = self.path.join(self.peak_file()?);
+        let mut options = File::options();
+        let opened = options.read(true).write(true).truncate(true).open(path);
+        let mut file = opened.ok()?;
+        file.write_all(b"0\n").ok().map(|()| file)
+    }
+
+    /// `reset_peak` is the file that [`Self::reset_peak`] last returned.
+    pub fn memory(&self, reset_peak: Option<&File>) -> Option<Memory> {
+        let (total, [own, files, shared]) = match self.kind {
             Kind::V1Cpu => return None,
             Kind::V1Memory => (
-                ["memory.max_usage_in_bytes", "memory.usage_in_bytes"],
+                "memory.usage_in_bytes",
                 ["total_rss", "total_cache", "total_shmem"],
             ),
-            Kind::V2 => (["memory.peak", "memory.current"], ["anon", "file", "shmem"]),
+            Kind::V2 => ("memory.current", ["anon", "file", "shmem"]),
         };
         // The peak first: cache that grows meanwhile must not pass for a heap.
-        let [peak, total] = counters.map(|name| number(&self.path, name));
+        let peak = match reset_peak {
+            Some(file) => number_in(file),
+            None => number(&self.path, self.peak_file()?),
+        };
+        let total = number(&self.path, total);
         let stat = text(&self.path, "memory.stat")?;
         let part = |name| field(&stat, name).unwrap_or(0);
         let (kernel_cache, rest) = match self.kind {

@@ -1,6 +1,7 @@
 //! Accumulates the samples of one job on this node into totals and a memory peak.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::Path;
 
 use proto::monitor::usage::{GpuUsage, Usage};
@@ -10,7 +11,7 @@ use super::cgroups::{Cgroup, Kind};
 use super::counters::{Memory, Traffic, step_io};
 use super::gpus::Gpu;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     /// `usage.job` is 0 while the job's id is unknown.
     pub usage: Usage,
@@ -23,6 +24,11 @@ pub struct Job {
     /// The discarded bytes of its live steps when they were last counted.
     #[serde(default)]
     discarded: u64,
+    /// The kernel's peak has been reset at least once.
+    #[serde(default)]
+    was_reset: bool,
+    #[serde(skip)]
+    reset_peak: Option<File>,
     #[serde(skip)]
     pub cgroups: Vec<Cgroup>,
     #[serde(skip)]
@@ -84,13 +90,33 @@ impl Job {
 
     /// Samples only memory, the one figure that can fall between samples.
     pub fn sample_memory(&mut self, proc: &Path) {
-        let Some(memory) = self.cgroups.iter().find_map(Cgroup::memory) else {
+        let read = |cgroup: &Cgroup| cgroup.memory(self.reset_peak.as_ref());
+        let Some(memory) = self.cgroups.iter().find_map(read) else {
             return;
         };
+        if self.was_reset && self.reset_peak.is_none() {
+            // After a restart of the agent, cgroup v2 shows the peak from before the reset, which is not new.
+            self.last.0 = self.usage.peak_memory_with_cache_bytes.unwrap_or(0);
+        }
         // Reading every process costs more, and matters only to a new peak.
         let has_new_peak = memory.peak > Some(self.last.0);
         let discarded = has_new_peak.then(|| self.newly_discarded(proc));
         self.take(memory, discarded.unwrap_or(0));
+        self.reset_stale_peak(memory);
+    }
+
+    /// A peak that counted cache which has since gone would hide every later heap that stays below that peak.
+    fn reset_stale_peak(&mut self, memory: Memory) {
+        let (peak, other) = (memory.peak.unwrap_or(0), memory.cache + memory.unlisted);
+        let explained = self.usage.peak_memory_bytes.unwrap_or(0) + other;
+        let is_judged = self.last.0 == peak;
+        if is_judged
+            && peak > explained + peak / 32
+            && let Some(file) = self.cgroups.iter().find_map(Cgroup::reset_peak)
+        {
+            (self.was_reset, self.reset_peak) = (true, Some(file));
+            self.last.0 = memory.used + other;
+        }
     }
 
     fn newly_discarded(&mut self, proc: &Path) -> u64 {

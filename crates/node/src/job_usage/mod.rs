@@ -42,7 +42,7 @@ struct Setup {
 }
 
 #[derive(Default)]
-struct Shared {
+struct Collector {
     /// `None` while the cluster is not monitored.
     setup: Mutex<Option<Arc<Setup>>>,
     tracker: Mutex<Tracker>,
@@ -70,25 +70,44 @@ fn now_ms() -> u64 {
 
 /// Runs for ever.
 pub(crate) fn serve() {
-    // A node of the fleet gets the file just before its first job.
-    while !Path::new(AGENT_SETTINGS).exists() {
-        std::thread::sleep(Duration::from_millis(500));
-    }
-    let shared = Arc::new(Shared::default());
-    *locked(&shared.tracker) = Tracker::load(SAVED.as_ref())
+    let mut tracker = Tracker::load(SAVED.as_ref())
         .ok()
         .flatten()
         .unwrap_or_default();
+    let is_monitored = || Path::new(AGENT_SETTINGS).exists();
+    if !is_monitored() && Path::new(SAVED).exists() {
+        let released = release_after_restart(&mut tracker);
+        ErrorLog::default().check("can't release the jobs' cgroups", released);
+    }
+    // A node of the fleet gets the file just before its first job.
+    while !is_monitored() {
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    let collector = Arc::new(Collector::default());
+    *locked(&collector.tracker) = tracker;
     let (sender, ended) = mpsc::channel();
-    let (one, other) = (shared.clone(), shared.clone());
+    let (sending, sampling) = (collector.clone(), collector.clone());
     let mut error_log = ErrorLog::default();
-    error_log.check("can't measure jobs", shared.load());
-    std::thread::spawn(move || one.keep_sending(&ended));
-    std::thread::spawn(move || other.keep_sampling_gpus());
-    shared.keep_tracking(&sender, error_log);
+    error_log.check("can't measure jobs", collector.load());
+    std::thread::spawn(move || sending.keep_sending(&ended));
+    std::thread::spawn(move || sampling.keep_sampling_gpus());
+    collector.keep_tracking(&sender, error_log);
 }
 
-impl Shared {
+/// Monitoring was removed while the agent was not running, so the agent may still hold cgroups.
+fn release_after_restart(tracker: &mut Tracker) -> Result<()> {
+    let node = tracker
+        .jobs
+        .values()
+        .map(|job| job.usage.node.clone())
+        .next();
+    let locations = Locations::of_this_machine(node.unwrap_or_default())?;
+    tracker.search(&locations, now_ms(), &mut |_| {});
+    tracker.release_all();
+    disk::remove_file(SAVED.as_ref())
+}
+
+impl Collector {
     fn setup(&self) -> Option<Arc<Setup>> {
         locked(&self.setup).clone()
     }
@@ -107,12 +126,7 @@ impl Shared {
                 settings,
             }));
         }
-        Ok(Some(Locations {
-            node,
-            mounts: cgroups::mounts(&disk::read_text("/proc/self/mountinfo")?),
-            notes: NOTES.into(),
-            proc: PROC.into(),
-        }))
+        Locations::of_this_machine(node).map(Some)
     }
 
     fn keep_tracking(self: &Arc<Self>, ended: &Sender<Usage>, mut error_log: ErrorLog) {
@@ -245,7 +259,7 @@ impl Setup {
     }
 }
 
-impl Handler for Shared {
+impl Handler for Collector {
     fn tls(&self) -> Option<Arc<ServerConfig>> {
         Some(self.setup()?.server.clone())
     }

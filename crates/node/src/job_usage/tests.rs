@@ -155,6 +155,40 @@ fn a_peak_between_samples_counts_and_the_page_cache_does_not() {
 }
 
 #[test]
+fn a_deleted_file_does_not_hide_a_later_peak() {
+    let (mut node, job) = (Node::new(), format!("{SCOPE}/job_7"));
+    let kernels_peak = node.path(&job).join("memory.peak");
+    let mut sample = |counters| {
+        node.job(&job, counters);
+        node.tick();
+        let is_reset = fs::read_to_string(&kernels_peak).unwrap() == "0\n";
+        let peak = node.tracker.jobs["7"].usage.peak_memory_bytes;
+        (peak.unwrap(), is_reset)
+    };
+    assert_eq!(sample([50, 900, 950]), (50, false));
+    assert_eq!(sample([50, 0, 950]), (50, true));
+    assert_eq!(sample([50, 0, 400]), (400, false));
+    let usage = &node.tracker.jobs["7"].usage;
+    assert_eq!(usage.peak_memory_with_cache_bytes, Some(950));
+}
+
+#[test]
+fn no_cgroup_is_held_after_monitoring_is_removed() {
+    let (mut node, running, ended) = (
+        Node::new(),
+        format!("{SCOPE}/job_7"),
+        format!("{SCOPE}/job_8"),
+    );
+    node.job(&running, [1, 0, 1]);
+    fs::create_dir_all(node.path(&ended).join("step_0")).unwrap();
+    node.tick();
+    fs::remove_dir(node.path(&ended).join("step_0")).unwrap();
+    node.tracker.release_all();
+    assert_eq!(cgroups::children(&node.path(&running)), ["step_0"]);
+    assert!(!node.path(&ended).exists());
+}
+
+#[test]
 fn a_file_that_came_and_went_between_samples_is_not_memory() {
     let (mut node, job) = (Node::new(), format!("{SCOPE}/job_7"));
     let mut peak_after = |kernels_peak, discarded| {

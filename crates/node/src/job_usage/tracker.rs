@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use host::disk::Stored;
-use proto::monitor::usage::Usage;
+use anyhow::Result;
+use host::disk::{self, Stored};
+use proto::monitor::usage::{NOTES, Usage};
 use serde::{Deserialize, Serialize};
 
-use super::cgroups::{Cgroup, Mount};
+use super::cgroups::{self, Cgroup, Mount};
 use super::gpus::Gpu;
 use super::job::Job;
 
@@ -37,6 +38,17 @@ pub struct Locations {
     pub mounts: Vec<Mount>,
     pub notes: PathBuf,
     pub proc: PathBuf,
+}
+
+impl Locations {
+    pub fn of_this_machine(node: String) -> Result<Self> {
+        Ok(Self {
+            node,
+            mounts: cgroups::mounts(&disk::read_text("/proc/self/mountinfo")?),
+            notes: NOTES.into(),
+            proc: super::PROC.into(),
+        })
+    }
 }
 
 impl Tracker {
@@ -155,10 +167,12 @@ impl Tracker {
         jobs.filter_map(|job| Some(&*job.cgroups.first()?.path))
     }
 
-    /// Leaves all cgroups to Slurm.
+    /// Leaves the cgroups of running jobs to Slurm, and removes those that Slurm has already left behind.
     pub fn release_all(&mut self) {
         for cgroup in self.jobs.values().flat_map(|job| &job.cgroups) {
-            cgroup.unpin();
+            if !cgroup.release() {
+                cgroup.unpin();
+            }
         }
         *self = Self::default();
     }
