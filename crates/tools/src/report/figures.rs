@@ -66,6 +66,7 @@ pub fn report(runs: &[AccountedRun], usage: &[Usage]) -> Report {
             Source::Cgroups => None,
         };
         notes.extend(note.map(String::from));
+        notes.extend(job.nodes.iter().any(may_hide_peak).then(|| HIDDEN.into()));
         jobs.push(job);
     }
     notes.sort();
@@ -83,6 +84,16 @@ const FROM_ACCOUNTING: &str = "not every node was measured, so the totals are fr
 const UNKNOWN: &str = "not every node has been measured";
 const NO_FINAL_FIGURES: &str =
     "a node never sent its final figures, so its last sample is used instead";
+const HIDDEN: &str = "the job had much page cache, which can hide a memory peak between two samples; \
+                      the true peak is at most `peak_memory_with_cache_bytes` in `--json`";
+
+/// Whether the true peak could exceed the measured peak by more than the headroom that the advice adds.
+fn may_hide_peak(node: &NodeReport) -> bool {
+    let bounds = node
+        .peak_memory_bytes
+        .zip(node.peak_memory_with_cache_bytes);
+    bounds.is_some_and(|(peak, most)| most.saturating_sub(peak) > (peak / 4).max(256 << 20))
+}
 
 fn ratio(used: Option<f64>, given: Option<f64>) -> Option<f64> {
     Some(used? / given.filter(|amount| *amount > 0.0)?)

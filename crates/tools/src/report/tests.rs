@@ -55,6 +55,19 @@ fn a_short_job_is_timed_by_its_agent() {
 }
 
 #[test]
+fn a_peak_that_the_cache_may_hide_is_noted() {
+    let notes = |with_cache| {
+        let measured = Usage {
+            peak_memory_with_cache_bytes: Some(with_cache),
+            ..usage("n1", 1000, 2.0, 2.0)
+        };
+        report(&[run("COMPLETED", &["n1"], 1000, 3)], &[measured]).notes
+    };
+    assert_eq!(notes(3 * GIB + GIB / 2), [""; 0]);
+    assert!(notes(4 * GIB)[0].contains("can hide a memory peak"));
+}
+
+#[test]
 fn an_agent_that_came_late_does_not_flatter_a_job() {
     let mut seen = usage("n1", 1900, 100.0, 1000.0);
     let cpu = |state, seen: &Usage| {
