@@ -10,7 +10,7 @@ use net::log_server::client::Document;
 use net::log_server::indices::{Kind, moment};
 
 const PAGE: usize = 1000;
-/// journald itself breaks a service's lines at 48 KiB.
+/// A longer message is sent as several documents. journald itself breaks a service's lines at 48 KiB.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 pub struct Page {
@@ -64,22 +64,20 @@ fn page(shipping: &Shipping, after: Option<&str>, text: &str) -> Result<Page> {
             page.follows_gap = false;
             continue;
         }
-        page.documents.push(document(shipping, cursor, &entry)?);
+        page.documents.extend(documents(shipping, cursor, &entry)?);
         page.last_cursor = Some(cursor.into());
     }
     Ok(page)
 }
 
-fn document(shipping: &Shipping, cursor: &str, entry: &Value) -> Result<Document> {
+fn documents(shipping: &Shipping, cursor: &str, entry: &Value) -> Result<Vec<Document>> {
     let field = |name: &str| entry[name].as_str();
     let microseconds = field("__REALTIME_TIMESTAMP").and_then(|text| text.parse().ok());
     let microseconds = microseconds.context("an entry of the journal has no time")?;
     // Anyone can write a UNIT, but systemd's own names the service that it speaks of.
     let subject = field("UNIT").filter(|_| field("_PID") == Some("1"));
     let unit = subject.or(field("_SYSTEMD_UNIT")).or(field("_TRANSPORT"));
-    let mut message = text_of(&entry["MESSAGE"]);
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    let line = Line {
+    let mut line = Line {
         time: format!("{:.6}", moment(microseconds)),
         cluster: shipping.cluster.clone(),
         host: shipping.machine.clone(),
@@ -88,14 +86,24 @@ fn document(shipping: &Shipping, cursor: &str, entry: &Value) -> Result<Document
             .and_then(|text| text.parse().ok())
             .unwrap_or(6),
         uid: field("_UID").and_then(|text| text.parse().ok()),
-        message,
+        message: String::new(),
     };
     let digest = host::disk::digest(format!("{} {cursor}", shipping.machine).as_bytes());
-    Ok(Document {
-        index: Kind::Logs.index(&shipping.server.prefix, microseconds / 1_000_000),
-        id: format!("{digest:.32}"),
-        source: serde_json::to_value(line)?,
-    })
+    let (message, mut documents) = (text_of(&entry["MESSAGE"]), Vec::new());
+    let mut rest = message.as_str();
+    while documents.is_empty() || !rest.is_empty() {
+        let (part, later) = rest.split_at(rest.floor_char_boundary(MAX_MESSAGE_BYTES));
+        (line.message, rest) = (part.into(), later);
+        documents.push(Document {
+            index: Kind::Logs.index(&shipping.server.prefix, microseconds / 1_000_000),
+            id: match documents.len() {
+                0 => format!("{digest:.32}"),
+                number => format!("{digest:.32}-{number}"),
+            },
+            source: serde_json::to_value(&line)?,
+        });
+    }
+    Ok(documents)
 }
 
 /// A field is text, or bytes if it is not printable, or a list of those if it was given twice.
@@ -134,6 +142,18 @@ mod tests {
             ["h\u{fffd}", "ssh"]
         );
         assert!(!page.follows_gap);
+    }
+
+    #[test]
+    fn a_long_message_is_sent_whole_in_parts() {
+        let message = "€".repeat(MAX_MESSAGE_BYTES / 2);
+        let entry = serde_json::json!({"__REALTIME_TIMESTAMP": "1", "MESSAGE": message});
+        let parts = documents(&Shipping::default(), "a", &entry).unwrap();
+        let text = parts
+            .iter()
+            .filter_map(|part| part.source["message"].as_str());
+        assert_eq!(String::from_iter(text), message);
+        assert_eq!(parts[1].id, format!("{}-1", parts[0].id));
     }
 
     #[test]

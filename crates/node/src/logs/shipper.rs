@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use host::disk::Stored;
+use host::problem::Reporter;
+use local::service::one_line;
 use proto::logs::Shipping;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +19,24 @@ use net::log_server::client::{Client, Document};
 use net::log_server::indices;
 
 const DAY: u64 = 86_400;
+/// The server may have been unreachable for long, and sending a document twice is harmless.
+const DAYS_AFTER_DAMAGE: u64 = 365;
 const REJECTED: &str = "/var/lib/slurmyard/logs-unfit.ndjson";
+
+/// Where a source's bookmark is stored, and how many days of history a new server gets.
+struct Source {
+    file: &'static str,
+    first_days: u64,
+}
+
+const JOURNAL: Source = Source {
+    file: "logs-journal.json",
+    first_days: 1,
+};
+const JOBS: Source = Source {
+    file: "logs-jobs.json",
+    first_days: 30,
+};
 
 /// How far one source has been sent.
 #[derive(Serialize, Deserialize)]
@@ -36,9 +55,8 @@ impl Stored for Bookmark {
 }
 
 impl Bookmark {
-    /// A new destination first gets so many days of history.
-    fn open(shipping: &Shipping, source: &str, days: u64) -> Result<Self> {
-        let path = Path::new(host::DATA_DIR).join(format!("logs-{source}.json"));
+    fn open(shipping: &Shipping, source: &Source, folder: &str) -> Result<Self> {
+        let path = Path::new(folder).join(source.file);
         let server = &shipping.server;
         let destination = format!(
             "{}/{} {}",
@@ -46,11 +64,15 @@ impl Bookmark {
             server.prefix,
             server.address.as_deref().unwrap_or_default()
         );
-        // A damaged bookmark only means resending documents that the server has.
-        let old = host::disk::read(&path)?.and_then(|bytes| Self::decode(&bytes).ok());
-        if let Some(old) = old.filter(|old| old.destination == destination) {
-            return Ok(Self { path, ..old });
-        }
+        let days = match host::disk::read(&path)?.map(|bytes| Self::decode(&bytes)) {
+            Some(Ok(old)) if old.destination == destination => return Ok(Self { path, ..old }),
+            Some(Err(error)) => {
+                let path = path.display();
+                tracing::warn!("{path} is damaged, so the last year is sent again: {error:#}");
+                DAYS_AFTER_DAMAGE
+            }
+            _ => source.first_days,
+        };
         let new = Self {
             path,
             destination,
@@ -158,10 +180,13 @@ impl<'a> Sender<'a> {
 /// Each kind of work has a thread, so that a silent slurmdbd does not hold up the lines that say why.
 pub fn ship(shipping: &Shipping) -> Result<()> {
     let (every, sender) = (shipping.every_seconds, || Sender::new(shipping));
-    let mut lines = Bookmark::open(shipping, "journal", 1)?;
+    let mut lines = Bookmark::open(shipping, &JOURNAL, host::DATA_DIR)?;
     std::thread::scope(|threads| {
         if let Some(upkeep) = &shipping.upkeep {
-            let (mut ended, mut sent) = (Bookmark::open(shipping, "jobs", 30)?, HashSet::new());
+            let (mut ended, mut sent) = (
+                Bookmark::open(shipping, &JOBS, host::DATA_DIR)?,
+                HashSet::new(),
+            );
             threads.spawn(move || {
                 sender().repeat("send jobs", 6 * every, |sender| {
                     jobs::send(sender, &mut ended, &mut sent)
@@ -173,15 +198,22 @@ pub fn ship(shipping: &Shipping) -> Result<()> {
                 })
             });
         }
+        let mut reporter = Reporter::new("slurmyard-logs");
         sender().repeat("send the journal", every, |sender| {
-            sender.send_journal(&mut lines)
+            let sent = sender.send_journal(&mut lines);
+            let problem = sent.as_ref().err().map(|error| {
+                let error = one_line(&format!("{error:#}"));
+                format!("the journal is not reaching the log server: {error}")
+            });
+            let reported = reporter.report(problem.as_deref());
+            sent.and(reported)
         })
     })
 }
 
 /// For a machine that is shutting down, and may take its disk with it.
 pub fn ship_last_lines(shipping: &Shipping) -> Result<()> {
-    let mut bookmark = Bookmark::open(shipping, "journal", 1)?;
+    let mut bookmark = Bookmark::open(shipping, &JOURNAL, host::DATA_DIR)?;
     let mut attempt = || Sender::new(shipping).send_journal(&mut bookmark);
     (0..2).fold(attempt(), |outcome, _| {
         outcome.or_else(|_| {
@@ -193,17 +225,28 @@ pub fn ship_last_lines(shipping: &Shipping) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn the_first_releases_bookmark_opens_whole() {
-        use host::disk::Stored;
-        let stored = include_str!(
-            "../../../slurmyard/tests/cli/released/c26205c/features/ctl/var/lib/slurmyard/logs-jobs.json"
-        );
-        let written = super::Bookmark::decode(stored.as_bytes())
-            .unwrap()
-            .encode()
-            .unwrap();
-        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&written), json(stored));
+        let name = "features/ctl/var/lib/slurmyard/logs-jobs.json";
+        host::released::check_round_trip::<Bookmark>(name).unwrap();
+    }
+
+    #[test]
+    fn a_damaged_bookmark_skips_nothing_that_waited_out_an_outage() {
+        let folder = tempfile::tempdir().unwrap();
+        let days_back = || {
+            let opened = Bookmark::open(
+                &Shipping::default(),
+                &JOURNAL,
+                folder.path().to_str().unwrap(),
+            );
+            let since = opened.unwrap().since;
+            (now() - since) / DAY
+        };
+        assert_eq!(days_back(), 1);
+        std::fs::write(folder.path().join(JOURNAL.file), "{").unwrap();
+        assert_eq!([days_back(), days_back()], [365, 365]);
     }
 }
