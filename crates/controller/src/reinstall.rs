@@ -209,3 +209,12 @@ fn return_to_service(name: &str) -> Result<()> {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_releases_order_opens_whole() {
+        let name = "constructed/order.json";
+        host::released::check_round_trip::<super::SavedNode>(name).unwrap();
+    }
+}

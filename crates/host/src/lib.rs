@@ -8,6 +8,7 @@ mod apply;
 mod change;
 mod desired;
 mod observe;
+pub mod released;
 mod resources;
 pub mod session;
 mod state_file;

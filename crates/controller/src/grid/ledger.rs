@@ -329,15 +329,7 @@ impl Ledger {
 mod tests {
     #[test]
     fn the_first_releases_demand_opens_whole() {
-        use host::disk::Stored;
-        let stored = include_str!(
-            "../../../slurmyard/tests/cli/released/c26205c/grid/ctl/var/lib/slurmyard/cluster/demand.json"
-        );
-        let written = super::Ledger::decode(stored.as_bytes())
-            .unwrap()
-            .encode()
-            .unwrap();
-        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&written), json(stored));
+        let name = "grid/ctl/var/lib/slurmyard/cluster/demand.json";
+        host::released::check_round_trip::<super::Ledger>(name).unwrap();
     }
 }

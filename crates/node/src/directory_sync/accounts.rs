@@ -203,3 +203,12 @@ fn wait_until_known(user: &str) -> Result<()> {
         Client::new(&local::LocalSlurm(patience)).takes_jobs_of(user) == Ok(true)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_releases_record_opens_whole() {
+        let name = "constructed/directory.json";
+        host::released::check_round_trip::<super::Record>(name).unwrap();
+    }
+}

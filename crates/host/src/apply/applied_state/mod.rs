@@ -95,26 +95,9 @@ mod tests {
 
     #[test]
     fn the_applied_states_of_the_release_c26205c_open_whole() {
-        let fixtures = concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../slurmyard/tests/cli/released/c26205c"
-        );
-        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         for machine in ["sandbox/ctl", "sandbox/n1", "sandbox/n2", "gce/ctl"] {
-            let stored = crate::disk::read_text(format!(
-                "{fixtures}/{machine}{}",
-                crate::apply::APPLIED_STATE
-            ))
-            .unwrap();
-            let written = json(
-                &AppliedState::decode(stored.as_bytes())
-                    .unwrap()
-                    .encode()
-                    .unwrap(),
-            );
-            for (key, value) in json(&stored).as_object().unwrap() {
-                assert_eq!(&written[key], value, "{key} of {machine}");
-            }
+            let name = format!("{machine}{}", crate::apply::APPLIED_STATE);
+            crate::released::check_round_trip::<AppliedState>(&name).unwrap();
         }
     }
 }
