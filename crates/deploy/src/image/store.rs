@@ -270,14 +270,7 @@ fn names_in(folder: &Path) -> Result<Vec<String>> {
 mod tests {
     #[test]
     fn the_first_releases_manifest_opens_whole() {
-        use host::disk::Stored;
-        let stored =
-            include_str!("../../../slurmyard/tests/cli/released/c26205c/features/image.json");
-        let written = super::Manifest::decode(stored.as_bytes())
-            .unwrap()
-            .encode()
-            .unwrap();
-        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&written), json(stored));
+        let name = "features/image.json";
+        host::released::check_round_trip::<super::Manifest>(name).unwrap();
     }
 }

@@ -83,15 +83,7 @@ impl Sessions {
 mod tests {
     #[test]
     fn the_first_releases_sessions_open_whole() {
-        use host::disk::Stored;
-        let stored = include_str!(
-            "../../../slurmyard/tests/cli/released/c26205c/features/ctl/var/lib/slurmyard/portal-sessions.json"
-        );
-        let written = super::Sessions::decode(stored.as_bytes())
-            .unwrap()
-            .encode()
-            .unwrap();
-        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&written), json(stored));
+        let name = "features/ctl/var/lib/slurmyard/portal-sessions.json";
+        host::released::check_round_trip::<super::Sessions>(name).unwrap();
     }
 }
