@@ -65,6 +65,9 @@ pub struct Spending {
     pub total: f64,
     pub by_account: BTreeMap<String, f64>,
     pub budget: Option<f64>,
+    /// What the total leaves out for lack of a price.
+    #[serde(default)]
+    pub unpriced: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

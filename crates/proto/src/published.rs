@@ -27,6 +27,8 @@ pub struct FleetConfig {
 pub struct Budget {
     pub monthly: f64,
     pub warn_at: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overhead_per_hour: Option<f64>,
 }
 
 /// What nodes should have. It holds secrets.

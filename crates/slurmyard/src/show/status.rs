@@ -67,6 +67,9 @@ pub fn status(status: &Status) -> String {
                 .iter()
                 .map(|(account, amount)| format!("  {account}: {amount:.2}\n")),
         );
+        for what in &spending.unpriced {
+            text += &format!("  not counted: {what}\n");
+        }
     }
     if let Some((address, port)) = status.ssh.as_ref().and_then(|ssh| ssh.rsplit_once(':')) {
         text += &format!("\nUsers with `ssh_keys` log in with: ssh -p {port} USER@{address}\n");

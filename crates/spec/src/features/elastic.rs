@@ -35,6 +35,7 @@ pub struct FleetRules {
 pub struct Budget {
     pub monthly: f64,
     pub warn_at: f64,
+    pub overhead_per_hour: Option<f64>,
 }
 
 /// An amount of money, in the currency of your prices.
@@ -91,6 +92,9 @@ table! {
         /// The month's spending at which `status` and the daemon's log begin to warn. Default: four fifths of
         /// `monthly`.
         pub warn_at: Option<Money>,
+        /// What the hosts, disks and everything else but the nodes cost for an hour. It counts towards `monthly` at
+        /// all times.
+        pub overhead_per_hour: Option<Money>,
     }
 }
 
@@ -140,7 +144,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> FleetRules {
     let hung_seconds = seconds("replace_after", fleet.replace_after);
     let shortage_seconds = seconds("retry_after", fleet.retry_after);
     match (budget.warn_at, budget.monthly) {
-        (Some(_), None) => {
+        (warn_at, None) if warn_at.or(budget.overhead_per_hour).is_some() => {
             let help = "set the spending limit, like `monthly = 5000`";
             report.missing(&["budget"], "monthly", help);
         }
@@ -176,6 +180,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> FleetRules {
         budget: budget.monthly.map(|Money(monthly)| Budget {
             monthly,
             warn_at: budget.warn_at.map_or(monthly * 0.8, |amount| amount.0),
+            overhead_per_hour: budget.overhead_per_hour.map(|amount| amount.0),
         }),
     }
 }

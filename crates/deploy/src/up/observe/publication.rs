@@ -84,6 +84,7 @@ impl Publication {
             budget: cluster.fleet.budget.map(|budget| Budget {
                 monthly: budget.monthly,
                 warn_at: budget.warn_at,
+                overhead_per_hour: budget.overhead_per_hour,
             }),
             topology: roles::fleet::daemon_keeps_topology(inputs)
                 .then(|| roles::fleet::islands(cluster)),
