@@ -6,6 +6,8 @@ use crate::{Machine, MachineState, Pool};
 
 /// Stands for an account where no job ran. No account can have this name.
 pub const IDLE: &str = "(idle)";
+/// Stands for the hosts, the disks and everything else that is not a node.
+pub const OVERHEAD: &str = "(overhead)";
 
 /// The least and the most that an hour can cost, or `None` if nothing has a price.
 pub fn hourly_range(pools: &[Pool]) -> Option<(f64, f64)> {

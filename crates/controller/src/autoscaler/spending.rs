@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 /// By node, the accounts that use it, each with its weight.
 pub type Users = HashMap<String, Vec<(String, f64)>>;
 
+/// The nodesets have the nodes' prices, and the budget has the price of everything else.
+pub type Prices<'a> = (&'a [Pool], Option<Budget>);
+
 /// After a longer gap, a machine that was not running before it may have started at any time.
 const LONGEST_GAP: u64 = 3600;
 const DAY: u64 = 24 * 3600;
@@ -29,7 +32,7 @@ impl MonthlyCosts {
     /// Charges the time since the last charge as if things had been as they are.
     pub fn charge(
         &mut self,
-        pools: &[Pool],
+        (pools, budget): Prices<'_>,
         machines: &[Machine],
         users: &Users,
         now: Time,
@@ -51,7 +54,10 @@ impl MonthlyCosts {
             running().filter(|machine| gap <= LONGEST_GAP || self.running.contains(&machine.id));
         let seconds = gap.min(into_month);
         if seconds > 0 {
-            for (account, amount) in money::charges(pools, charged, users, seconds as f64) {
+            let overhead = (budget.and_then(|budget| budget.overhead_per_hour))
+                .map(|price| (money::OVERHEAD.into(), price * seconds as f64 / 3600.0));
+            let of_nodes = money::charges(pools, charged, users, seconds as f64);
+            for (account, amount) in of_nodes.into_iter().chain(overhead) {
                 *self.by_account.entry(account).or_default() += amount;
             }
         }
@@ -60,8 +66,13 @@ impl MonthlyCosts {
         Ok(())
     }
 
-    pub fn spending(&self, budget: Option<Budget>) -> Spending {
+    pub fn spending(&self, (pools, budget): Prices<'_>) -> Spending {
+        let nodesets = (pools.iter().filter(|pool| pool.price_per_hour.is_none()))
+            .map(|pool| format!("nodeset {}, which has no `price_per_hour`", pool.name));
+        let overhead = (budget.is_none_or(|budget| budget.overhead_per_hour.is_none()))
+            .then(|| "hosts and disks, since `[budget]` has no `overhead_per_hour`".into());
         Spending {
+            unpriced: nodesets.chain(overhead).collect(),
             month: self.month.clone(),
             total: self
                 .by_account
@@ -90,7 +101,12 @@ impl MonthlyCosts {
 
 /// What to say of the budget, and whether bursting stops.
 pub fn check_budget(budget: Option<Budget>, spending: Option<&Spending>) -> Option<(String, bool)> {
-    let (Budget { monthly, warn_at }, total) = (budget?, spending?.total);
+    let (
+        Budget {
+            monthly, warn_at, ..
+        },
+        total,
+    ) = (budget?, spending?.total);
     if total >= monthly {
         return Some((
             format!("this month's budget of {monthly} is spent, so no more burst nodes start"),
@@ -123,8 +139,13 @@ mod tests {
             ..Machine::default()
         };
         let machines = Vec::from_iter(ids.iter().map(machine));
-        let charged = costs.charge(&[pool], &machines, &Users::new(), MARCH + 3600 * hours);
-        charged.map(|()| costs.spending(None).total).unwrap()
+        let charged = costs.charge(
+            (&[pool], None),
+            &machines,
+            &Users::new(),
+            MARCH + 3600 * hours,
+        );
+        charged.map(|()| costs.spending((&[], None)).total).unwrap()
     }
 
     #[test]
@@ -137,6 +158,33 @@ mod tests {
     }
 
     #[test]
+    fn hosts_and_disks_count_towards_the_budget_or_are_listed_as_unpriced() {
+        let pools = [Pool {
+            name: "cpu".into(),
+            ..Pool::default()
+        }];
+        let budget = Some(Budget {
+            monthly: 6.0,
+            warn_at: 5.0,
+            overhead_per_hour: Some(2.0),
+        });
+        let mut costs = MonthlyCosts::default();
+        for now in [MARCH, MARCH + 3 * 3600] {
+            costs
+                .charge((&pools, budget), &[], &Users::new(), now)
+                .unwrap();
+        }
+        let spending = costs.spending((&pools, budget));
+        assert_eq!(spending.by_account, [(money::OVERHEAD.into(), 6.0)].into());
+        assert!(check_budget(budget, Some(&spending)).is_some_and(|(_, stops)| stops));
+        assert_eq!(
+            spending.unpriced,
+            ["nodeset cpu, which has no `price_per_hour`"]
+        );
+        assert!(costs.spending((&[], None)).unpriced[0].starts_with("hosts and disks"));
+    }
+
+    #[test]
     fn a_controller_that_takes_over_counts_on_from_the_other() {
         let (mut primary, mut backup) = (MonthlyCosts::default(), MonthlyCosts::default());
         total_after(&mut primary, &["a"], 0);
@@ -144,6 +192,6 @@ mod tests {
         backup.take_over(primary.clone());
         assert_eq!(total_after(&mut backup, &["a"], 7), 7.0);
         backup.take_over(primary);
-        assert_eq!(backup.spending(None).total, 7.0);
+        assert_eq!(backup.spending((&[], None)).total, 7.0);
     }
 }

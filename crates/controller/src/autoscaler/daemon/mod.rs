@@ -397,17 +397,14 @@ impl Daemon {
         let (Some(listing), config) = (&self.listing, &self.published.config) else {
             return;
         };
-        self.spending = money::hourly_range(&config.pools).map(|_| {
+        let prices = (&config.pools[..], config.budget);
+        let is_counted = config.budget.is_some() || money::hourly_range(&config.pools).is_some();
+        self.spending = is_counted.then(|| {
             let (mut store, users) = (self.shared.store(), self.scheduler.users());
             let costs = store.costs_mut();
-            let charged = costs.charge(
-                &config.pools,
-                &listing.machines,
-                &users,
-                local::service::now(),
-            );
+            let charged = costs.charge(prices, &listing.machines, &users, local::service::now());
             attempt("spending can't be counted", charged);
-            costs.spending(config.budget)
+            costs.spending(prices)
         });
         let is_calm = self.fleet.state.intents.is_empty();
         let topology = is_calm.then(|| self.scheduler.update_topology(config, &listing.machines));
