@@ -242,6 +242,16 @@ impl File {
         }
     }
 
+    /// A program of root's that all may run.
+    pub fn executable(path: impl Into<String>, content: impl Into<Content>) -> Self {
+        Self::new(path, content).mode(0o755)
+    }
+
+    /// A secret that only the file's owner may read, and that no plan shows.
+    pub fn private(path: impl Into<String>, content: impl Into<Content>) -> Self {
+        Self::new(path, content).mode(0o600).secret(Secrecy::Whole)
+    }
+
     pub fn block(path: impl Into<String>, content: impl Into<Content>) -> Self {
         Self {
             placement: Placement::Block,

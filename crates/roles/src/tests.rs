@@ -286,7 +286,7 @@ pub(crate) fn on_platform(
     DesiredCluster::new(inputs).desired(&machine)
 }
 
-fn text_of(desired: &Desired, end: &str) -> String {
+pub(crate) fn text_of(desired: &Desired, end: &str) -> String {
     let files = desired.files().filter(|file| file.path.ends_with(end));
     files.map(|file| file.content.text()).collect()
 }

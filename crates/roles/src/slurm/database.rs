@@ -168,12 +168,18 @@ fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (mut conf, mut restart_on) = (tuning(inputs, machine), vec![path.clone()]);
     let is_rocky = inputs.os(machine.name) == Os::Rocky9;
     if !remote.is_empty() {
-        // Rocky's MariaDB takes one address. slurmdbd needs none, as it uses the socket.
+        // A list of addresses needs MariaDB 10.11, and Rocky has 10.5. slurmdbd needs none, as it uses the socket.
         let loopback = if is_rocky { "" } else { "127.0.0.1," };
-        conf += &match inputs.address(machine.name).parse::<IpAddr>() {
+        let own = inputs.address(machine.name);
+        conf += &match own.parse::<IpAddr>() {
             Ok(address) => format!("bind_address={loopback}{address}\n"),
-            // On the host itself, its name may stand for the loopback.
-            Err(_) => "bind_address=*\n".into(),
+            Err(_) => {
+                // MariaDB reads only the files of this folder that end in .cnf.
+                let included = format!("{folder}/slurmyard-bind-address.inc");
+                let arguments = format!("{included} '{loopback}' {own} {}", remote.join(" "));
+                restart_on.push(add_address_lookup(&arguments, out));
+                format!("!include {included}\n")
+            }
         };
         out.add(Stage::Base, wait_for_address());
     } else if is_rocky {
@@ -195,6 +201,17 @@ fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         },
     );
     out.add(Stage::Accounting, create_database(inputs, &remote));
+}
+
+/// Has each start of MariaDB look up the address to listen on. Returns the path of the drop-in.
+fn add_address_lookup(arguments: &str, out: &mut Desired) -> String {
+    const LOOKUP: &str = "/etc/slurmyard/mariadb-bind-address";
+    const DROP_IN: &str = "/etc/systemd/system/mariadb.service.d/51-slurmyard-address.conf";
+    let lookup = script::with_header(include_str!("bind-address.sh"));
+    out.add(Stage::Base, File::executable(LOOKUP, lookup));
+    let drop_in = format!("{HEADER}[Service]\nExecStartPre=+{LOOKUP} {arguments}\n");
+    out.add(Stage::Base, File::new(DROP_IN, drop_in));
+    DROP_IN.into()
 }
 
 /// MariaDB exits if it starts before the machine has its address.
@@ -284,4 +301,50 @@ fn dbd_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
     ]);
     rest::dbd_conf(inputs, &mut conf);
     conf.with_overrides(&inputs.cluster.slurm.dbd).file()
+}
+
+#[cfg(test)]
+mod tests {
+    use host::command::Run;
+
+    use crate::tests::{on_platform, server, site, text_of};
+
+    #[test]
+    fn a_host_that_is_known_by_name_does_not_listen_on_every_address() {
+        let cluster = site("[hosts.store]\nroles = ['accounting']");
+        let desired = on_platform(&cluster, &Default::default(), &server(), "store");
+        let conf = text_of(&desired, "60-slurmyard.cnf");
+        assert!(!conf.contains("bind_address") && conf.contains("!include /etc/mysql/"));
+        assert!(text_of(&desired, "-address.conf").ends_with(".inc '127.0.0.1,' store head\n"));
+    }
+
+    #[test]
+    fn the_bound_address_is_local_and_never_the_loopback_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("address");
+        // The host has 192.0.2.2 and 198.51.100.2, and reaches the controller from the second.
+        let script = r#"
+            getent() { case $2 in
+                own) echo 127.0.1.1 STREAM; echo 192.0.2.2 STREAM;; loop) echo 127.0.1.1 STREAM;;
+                nat) echo 203.0.113.2 STREAM;; head) echo 198.51.100.1 STREAM;; *) return 2;;
+            esac; }
+            ip() { case $* in
+                *'to 192.0.2.2' | *'to 127.'*) echo eth0;; *get*) echo "$4 dev eth1 src 198.51.100.2 uid 0";;
+            esac; }
+        "#.to_owned() + include_str!("bind-address.sh");
+        let bound = |name, controller| {
+            let path = file.to_str().unwrap();
+            Run::new(["sh", "-c", &script, "sh", path, "lo,", name, controller])
+                .stdout()
+                .ok()?;
+            let text = std::fs::read_to_string(&file).unwrap();
+            Some(text.replace("[mysqld]\nbind_address=", ""))
+        };
+        assert_eq!(bound("loop", "unknown"), None);
+        assert_eq!(bound("own", "head").unwrap(), "lo,192.0.2.2\n");
+        assert_eq!(bound("unknown", "unknown").unwrap(), "lo,192.0.2.2\n");
+        for name in ["loop", "nat"] {
+            assert_eq!(bound(name, "head").unwrap(), "lo,198.51.100.2\n");
+        }
+    }
 }
