@@ -45,8 +45,9 @@ impl Stored for SavedNode {
 pub fn serve(say: fn(&str), is_superseded: fn() -> bool) -> Result<()> {
     let mut working = HashMap::<String, JoinHandle<()>>::new();
     loop {
-        let settings =
-            Settings::load(SETTINGS.as_ref())?.context("the cluster has no `[reimage]` command")?;
+        let settings = Settings::load(SETTINGS.as_ref())?.context(
+            "the cluster file has no `[reimage]` command; add one, and run `slurmyard up`",
+        )?;
         // Before Slurm is asked, so that a node that has just been finished is not seen as it was.
         working.retain(|_, thread| !thread.is_finished());
         if working.is_empty() && is_superseded() {
@@ -96,8 +97,9 @@ fn reprovision(node: &str, settings: &Settings, say: &dyn Fn(&str)) -> Result<()
     let ssh = Ssh::from_controller(node)?;
     let mut saved = match SavedNode::load(&path)? {
         Some(saved) => saved,
-        None => save_node(&ssh, node)
-            .context("the controller's root can't log in to it, so it was left as it is")?,
+        None => save_node(&ssh, node).context(
+            "the node was not reinstalled, because root on the controller can't log in to it",
+        )?,
     };
     let timeout = Duration::from_secs(settings.timeout_seconds);
     if !saved.has_run {
@@ -133,7 +135,10 @@ fn reprovision(node: &str, settings: &Settings, say: &dyn Fn(&str)) -> Result<()
         })
     })?;
     let is_old = session.output(&Run::new(["test", "-e", OLD_ROOT]))?.code == 0;
-    ensure!(!is_old, "it booted its old system");
+    ensure!(
+        !is_old,
+        "the node was not reinstalled: it booted its old system; check the `[reimage]` command"
+    );
     if is_still_out(node)? {
         saved.keys.give(&session)?;
         set_up(&session, saved.setup, say)?;
@@ -195,7 +200,7 @@ fn set_up(node: &Session, setup: Setup, say: &dyn Fn(&str)) -> Result<()> {
 
 /// Slurm does that itself, unless it has tired of waiting.
 fn return_to_service(name: &str) -> Result<()> {
-    wait::until("its slurmd to register", REGISTRATION, || {
+    wait::until("the node's slurmd to register", REGISTRATION, || {
         let nodes = slurm().partitions_nodes().unwrap_or_default();
         let Some(node) = nodes.iter().find(|node| node.name == name) else {
             return Ok(Poll::Pending("slurmctld does not list the node".into()));

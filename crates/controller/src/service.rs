@@ -18,7 +18,9 @@ use crate::{audit, metrics, portal_feed};
 pub fn run(place: Place, has_fleet: bool) -> Result<()> {
     let slot = FleetSlot::default();
     let served = slot.clone();
-    problems::start("the daemon can't be asked", move || socket::serve(&served))?;
+    problems::start("the daemon can't listen on its socket", move || {
+        socket::serve(&served)
+    })?;
     start_readers(&Poller::new(place, slot.clone()))?;
     let open = || Ok((Published::load(None, &|_, _| true)?, DemandStore::open()?));
     while !local::service::is_superseded() {

@@ -287,7 +287,7 @@ impl Pass<'_> {
         self.deletes.extend(
             orphans
                 .into_iter()
-                .map(|machine| (machine, "it is an orphan".into())),
+                .map(|machine| (machine, "the machine belongs to no node".into())),
         );
     }
 }

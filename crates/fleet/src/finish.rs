@@ -43,12 +43,12 @@ impl Fleet {
                 for node in &launch.nodes {
                     if done.contains(node.as_str()) {
                         state.made.insert(node.clone(), now);
-                        tell(node, "its machine was made".into());
+                        tell(node, "its machine was created".into());
                     } else if !intent.is_cancelled {
                         if shortage.is_none() {
                             state.record_failure(node, reason, now, 0);
                         }
-                        tell(node, format!("no machine was made: {reason}"));
+                        tell(node, format!("no machine was created: {reason}"));
                     }
                 }
             }

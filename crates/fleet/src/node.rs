@@ -12,7 +12,7 @@ use crate::{
 const LAST_CHANCES: u64 = 3;
 /// How long a burst node that is out of service keeps an idle machine, for an operator to look into.
 const LONGEST_UNUSED: u64 = 24 * 3600;
-const POWERED_DOWN: &str = "it was powered down";
+const POWERED_DOWN: &str = "the node was powered down";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pending<'a> {
@@ -214,7 +214,7 @@ impl Node<'_> {
         };
         let deletes = self.machine.is_some() && self.pending.is_none();
         Verdict {
-            deletes: deletes.then(|| "it is no longer wanted".into()),
+            deletes: deletes.then(|| "the machine is no longer wanted".into()),
             ..verdict
         }
     }
@@ -231,7 +231,7 @@ impl Node<'_> {
             return match obstacle.or(stop) {
                 Some(why) if is_free => self.give_up(why),
                 _ if self.is_overdue() && self.may_give_up() => {
-                    self.give_up("the cloud did not make its machine in time")
+                    self.give_up("the cloud did not create its machine in time")
                 }
                 _ => Verdict {
                     creates: is_free,
@@ -247,7 +247,7 @@ impl Node<'_> {
             Some(why) => why,
             None if is_out && !demand.reason.is_empty() => &demand.reason,
             None if demand.power == Power::On => "its machine is gone",
-            None => "its machine is being made",
+            None => "its machine is being created",
         };
         // While the node is drained for replacement, its next machine would be too.
         let creates = self.is_static && is_free && demand.drain_state != DrainState::ToReplace;
@@ -281,8 +281,8 @@ impl Node<'_> {
             _ if demand.drain_state == DrainState::InService || demand.is_busy => None,
             _ if !self.is_static => Some(why.into()),
             // The group tries only its own way, and there may be others.
-            Some(trouble) => Some(format!("the cloud can't repair it: {trouble}")),
-            None => is_late.then(|| "the cloud did not repair it in time".into()),
+            Some(trouble) => Some(format!("the cloud can't repair the machine: {trouble}")),
+            None => is_late.then(|| "the cloud did not repair the machine in time".into()),
         };
         let verdict = match demand.power {
             Power::Starting if self.is_overdue() => self.give_up(why),
@@ -299,7 +299,7 @@ impl Node<'_> {
             let why = if self.pool.repairs_itself {
                 GROUP_REPAIR
             } else {
-                "its machine was made again"
+                "the cloud recreated its machine"
             };
             return self.set_down(why);
         }
@@ -316,7 +316,7 @@ impl Node<'_> {
         let retirement = match machine.awaits_maintenance {
             _ if demand.power == Power::Stopping && timers.has_worked => Some(POWERED_DOWN),
             _ if self.is_due => Some(ROLLING),
-            _ if self.is_outdated => Some("its machine is of an earlier kind"),
+            _ if self.is_outdated => Some("its machine is from an earlier node template"),
             true => Some("the cloud has announced maintenance"),
             // Or new jobs could keep it up for the rest of the month.
             false => self.spending_stop.filter(|_| !self.is_static),
@@ -356,7 +356,7 @@ impl Node<'_> {
                 order(OrderKind::Replace, "its machine stopped answering")
             }
             _ if demand.power == Power::Off && demand.drain_state == DrainState::InService => {
-                order(OrderKind::Drain, "its machine is being made")
+                order(OrderKind::Drain, "its machine is being created")
             }
             _ => Verdict::default(),
         }
@@ -371,7 +371,7 @@ impl Node<'_> {
                 false => Verdict::default(),
             };
             return Verdict {
-                deletes: Some("it is from before the node was stopped".into()),
+                deletes: Some("the machine predates the node's power-down".into()),
                 ..verdict
             };
         }

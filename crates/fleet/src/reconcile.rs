@@ -227,7 +227,7 @@ impl<'a> Pass<'a> {
             self.deletes.extend(
                 duplicates
                     .into_iter()
-                    .map(|duplicate| (duplicate, "it is a twin".into())),
+                    .map(|duplicate| (duplicate, "the node has another machine".into())),
             );
         }
         Some(kept)
@@ -262,11 +262,11 @@ impl<'a> Pass<'a> {
         let warnings = &mut self.out.warnings;
         if is_cut_off && unhealthy > 0 {
             warnings.push(format!(
-                "no node of {name} is heard, as when its link is down, so none is replaced"
+                "no agent of {name} responds, as when its link is down, so no machine is replaced; check the VPN"
             ));
         } else if exceeds_unhealthy_threshold {
             warnings.push(format!(
-                "{unhealthy} of {name}'s {size} machines run but don't work, so none is replaced"
+                "{unhealthy} of {name}'s {size} machines run but don't work, so none is replaced; see `slurmyard explain NODE`"
             ));
         }
         exceeds_unhealthy_threshold || is_cut_off

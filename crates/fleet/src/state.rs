@@ -164,11 +164,10 @@ impl FleetState {
         };
         open.retain(|choice| short().all(|shortage| shortage.choice != *choice));
         let Some(spot) = open.first().map(|best| best.spot) else {
-            return Err(short()
-                .next_back()
-                .map_or("no zone offers it".into(), |shortage| {
-                    shortage.backoff.reason.clone()
-                }));
+            return Err(short().next_back().map_or(
+                "no zone offers the nodeset's machine types".into(),
+                |shortage| shortage.backoff.reason.clone(),
+            ));
         };
         open.retain(|choice| choice.spot == spot);
         Ok(open)

@@ -102,7 +102,7 @@ impl NodeTimers {
         now: Time,
     ) -> Option<String> {
         if let Some(Condition::Failed(why)) = agent {
-            return Some(format!("its set-up failed: {why}"));
+            return Some(format!("configuring the machine failed: {why}"));
         }
         let queue = (pool.queue_seconds).filter(|_| machine.state == MachineState::Starting);
         let is_late = self.unhealthy_for(now)? > queue.unwrap_or(0) + pool.boot_seconds;

@@ -61,7 +61,7 @@ impl Clients {
 /// Returns only when another build has been installed.
 pub fn run() -> Result<()> {
     let config = ExportsConfig::load(ExportsConfig::PATH.as_ref())?
-        .context("this machine serves no share to a fleet")?;
+        .context("this machine exports no share to cloud nodes")?;
     let found = disk::read(ExportsConfig::EXPORTS.as_ref())?.unwrap_or_default();
     let mut clients = Clients::parse(&String::from_utf8_lossy(&found));
     let (mut link, mut exported, mut last_error) = (Link::new(None)?, None, None);
@@ -81,7 +81,7 @@ pub fn run() -> Result<()> {
         let error = outcome.err().map(|error| format!("{error:#}"));
         let problem = error
             .as_ref()
-            .map(|error| format!("new nodes can't mount its shares: {error}"));
+            .map(|error| format!("new nodes can't mount this host's shares: {error}"));
         if let Err(error) = reporter.report(problem.as_deref()) {
             tracing::warn!("{error:#}");
         }
@@ -100,8 +100,8 @@ pub fn run() -> Result<()> {
 fn ask(link: &mut Link, controllers: &[String]) -> Result<Vec<IpAddr>> {
     match link.ask(controllers, &Request::Addresses)? {
         Reply::Addresses(addresses) => Ok(addresses),
-        Reply::Refused(why) => bail!("the daemon did not name its machines: {why}"),
-        _ => bail!("the daemon's reply makes no sense"),
+        Reply::Refused(why) => bail!("the daemon did not list the nodes' addresses: {why}"),
+        _ => bail!("the daemon sent an unexpected reply"),
     }
 }
 

@@ -39,6 +39,6 @@ pub fn reboot_node(name: &str) -> Result<()> {
 
 fn converge() -> Result<()> {
     let setup = Setup::load(host::SETUP.as_ref())?
-        .context("this node has no saved set-up to apply; run `slurmyard up`")?;
+        .context("this node has no saved configuration to apply; run `slurmyard up`")?;
     host::converge(&setup.desired, &|step| tracing::info!("{step}")).map(drop)
 }

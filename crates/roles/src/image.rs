@@ -176,7 +176,7 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     Vec::from_iter(is_unused.then(|| Limitation {
         what: "no machine has the files and hooks of `[image]`".into(),
         why:
-            "they are only in what `slurmyard image build` makes, and no `image` names that".into(),
+            "only a built image has them; run `slurmyard image build`, and set `image` to the name that it prints".into(),
     }))
 }
 

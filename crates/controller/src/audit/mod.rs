@@ -23,7 +23,7 @@ pub fn start(poller: &Arc<Poller>) -> Result<()> {
         // A damaged file must not end the audit: the other file, or the jobs' labels, stand in for it.
         let (history, problems) = local::isolation_history::load();
         for problem in problems {
-            tracing::warn!("the audit goes on without a file: {problem:#}");
+            tracing::warn!("the audit goes on without one of its files: {problem:#}");
         }
         let poller = poller.clone();
         std::thread::Builder::new().spawn(move || keep_auditing(&poller, &history))?;
@@ -72,19 +72,21 @@ fn last_run(job: &Job, is_silent: &Cell<bool>) -> Option<AccountedRun> {
 /// What fails is seen again at the next poll.
 fn act(verdict: &Verdict) {
     if let Err(error) = slurm().drain(&verdict.to_drain, DRAIN_REASON) {
-        tracing::warn!("the audit can't drain a node: {error}");
+        tracing::warn!("the tenant audit can't drain a node, and will retry: {error}");
     }
     if !verdict.to_hold.is_empty() {
         let jobs =
             one_line(&Vec::from_iter(verdict.to_hold.iter().map(|id| id.as_str())).join(", "));
         match slurm().hold_jobs_as_admin(&verdict.to_hold) {
-            Ok(()) => tracing::warn!("held job {jobs}, whose tenant is from an earlier `isolate`"),
-            Err(error) => tracing::warn!("the audit can't hold job {jobs}: {error}"),
+            Ok(()) => tracing::warn!(
+                "held job {jobs}, whose tenant is from an earlier `isolate`; cancel and resubmit the job"
+            ),
+            Err(error) => tracing::warn!("the tenant audit can't hold job {jobs}: {error}"),
         }
     }
     for (comment, jobs) in &verdict.to_explain {
         if let Err(error) = slurm().set_admin_comment(jobs, comment) {
-            tracing::warn!("the audit can't tell a job why it is held: {error}");
+            tracing::warn!("the tenant audit can't set a held job's AdminComment: {error}");
         }
     }
 }

@@ -122,7 +122,7 @@ impl Server {
                         &node,
                         &machine
                     )),
-                    "this is not that machine's certificate"
+                    "the agent's certificate belongs to another machine"
                 );
                 self.beat(beat)
             }
@@ -162,7 +162,7 @@ impl Server {
         }) {
             self.shared.tell(Message::Event(Event {
                 node: beat.node.clone(),
-                text: format!("its set-up failed: {error}"),
+                text: format!("configuring the machine failed: {error}"),
             }));
         }
         if before.is_none_or(|before| before.condition != beat.condition) {

@@ -149,7 +149,7 @@ fn call(shared: &Shared, intent: &Intent, with_console: &[Machine]) {
     for machine in with_console.iter().take(MOST_CONSOLES) {
         let console = cloud
             .console(machine)
-            .unwrap_or_else(|error| format!("its console could not be read: {error:#}"));
+            .unwrap_or_else(|error| format!("can't read the machine's console: {error:#}"));
         shared.store().keep_console(&machine.node, console);
     }
     shared.tell(Message::Advanced(intent.key.clone(), cloud.advance(intent)));

@@ -106,7 +106,7 @@ impl Published {
                 .setups
                 .pools
                 .get(pool)
-                .context("the node's nodeset has no set-up")?
+                .context("the node's nodeset has no published configuration; run `slurmyard up`")?
                 .renamed(&proto::placeholder(pool), node)?,
         };
         // A controller that missed an `up` has an older file, and so can't take a node back to it.

@@ -49,7 +49,7 @@ fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
         let is_status = matches!(request, Request::Status);
         ensure!(
             is_status,
-            "the daemon keeps no fleet; `slurmyard doctor` says why"
+            "the daemon's autoscaler is not running; `slurmyard doctor` says why"
         );
         return Ok(to_value(Status {
             problems: problems::all(),
@@ -68,7 +68,7 @@ fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
             let demand_store = shared
                 .demand_store
                 .as_ref()
-                .context("Slurm decides which of this cluster's machines there are")?;
+                .context("this cluster runs Slurm, whose jobs start its machines; only a grid accepts demand")?;
             to_value(demand_store.take(&call, shared))?
         }
         Request::Status => to_value(shared.status()?)?,

@@ -109,7 +109,9 @@ pub fn check_budget(budget: Option<Budget>, spending: Option<&Spending>) -> Opti
     ) = (budget?, spending?.total);
     if total >= monthly {
         return Some((
-            format!("this month's budget of {monthly} is spent, so no more burst nodes start"),
+            format!(
+                "this month's budget of {monthly} is spent, so no more burst nodes start until you raise `monthly`"
+            ),
             true,
         ));
     }

@@ -111,7 +111,7 @@ impl Ledger {
         for (place, name) in names.iter().enumerate() {
             let node = known.get(&short_name(name)).ok_or_else(|| {
                 let why = format!(
-                    "`busy[{place}]`: {:?} is no machine of {}",
+                    "`busy[{place}]`: {:?} is not a machine of {}",
                     cut(name),
                     pool.name
                 );
@@ -171,7 +171,7 @@ impl Ledger {
                 false => Err(Refusal::new(
                     409,
                     format!(
-                        "`key` is that of {}, which asked for something else",
+                        "`key` belongs to {}, which asked for something else; use a new key",
                         first.request.id
                     ),
                 )),
@@ -225,7 +225,7 @@ impl Ledger {
             Err(name) if lease.is_none() => {
                 let item = Item {
                     result: ItemResult::Failed,
-                    message: Some("it is no machine of this cluster".into()),
+                    message: Some("this cluster has no such machine".into()),
                     ..Item::default()
                 };
                 (name, item)
@@ -265,13 +265,13 @@ impl Ledger {
         let is_meant =
             |own: Option<&String>| own.zip(lease).is_none_or(|(own, meant)| own == meant);
         let Some(slot) = self.slots.get(node).filter(|slot| is_meant(slot.lease())) else {
-            return item(ItemResult::Done, Some("it is gone already"));
+            return item(ItemResult::Done, Some("the machine is already deleted"));
         };
         let has_count = pools.iter().any(|pool| pool.name == slot.nodeset);
         if matches!(slot.holder, Holder::Static | Holder::Count) && has_count {
             return match lease {
-                Some(_) => item(ItemResult::Done, Some("it is gone already")),
-                None => item(ItemResult::Failed, Some("it is not on lease")),
+                Some(_) => item(ItemResult::Done, Some("the machine is already deleted")),
+                None => item(ItemResult::Failed, Some("the machine is not on lease")),
             };
         }
         let item = Item {
@@ -280,7 +280,7 @@ impl Ledger {
             ..Item::default()
         };
         if slot.phase != Phase::Leaving {
-            self.let_go(node, "it was returned");
+            self.let_go(node, "the machine was returned");
         }
         item
     }

@@ -265,7 +265,7 @@ impl Ledger {
         if let Some(record) = unfinished.and_then(|id| self.record(&id)) {
             record.fail(node, why);
         }
-        self.tell(node, format!("let go: {why}"));
+        self.tell(node, format!("released: {why}"));
     }
 
     /// A burst node has lost its machine, or will get none.

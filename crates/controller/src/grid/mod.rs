@@ -163,8 +163,8 @@ impl Scheduler for Grid {
 
     fn failure_messages(&self) -> [&'static str; 2] {
         [
-            "the demand can't be kept",
-            "the fleet's orders can't be kept",
+            "can't save the grid's demand",
+            "can't save the autoscaler's node updates",
         ]
     }
 }

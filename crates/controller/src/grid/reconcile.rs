@@ -192,7 +192,7 @@ impl Ledger {
             .filter(|machine| machine.id != slot.machine || !is_ready);
         if !index.places.contains_key(node) {
             if !slot.is_held() {
-                self.let_go(node, "it has left the cluster file");
+                self.let_go(node, "the node was removed from the cluster file");
             } else if index.is_clear(node) {
                 self.lose(node, "its machine is gone", now);
             }
@@ -286,7 +286,7 @@ impl Ledger {
                     obstacle.or_else(|| pool.nodes.iter().find_map(|node| index.backoff(node)));
                 let count = std::mem::take(&mut record.unnamed);
                 record.note_errors(
-                    why.unwrap_or("the nodeset has as many machines as it may"),
+                    why.unwrap_or("the nodeset is at its maximum size; raise its `burst`"),
                     count,
                 );
                 self.tally(&pool.name).failed += count as u64;
@@ -339,9 +339,9 @@ impl Ledger {
         let waiting_for = match inputs.obstacles.get(&pool.name) {
             _ if ready > wanted => format!("{} machines to stop being busy", ready - wanted),
             _ if ready == wanted => "machines to be deleted".into(),
-            Some(why) => format!("another try: {why}"),
+            Some(why) => format!("a retry: {why}"),
             None if starting => "machines to start".into(),
-            None => "a free name, or another try of machines that failed".into(),
+            None => "a free node name, or a retry of the machines that failed".into(),
         };
         (record.request.done, record.request.waiting_for) = (ready, Some(waiting_for));
         if ready == wanted && all == wanted {
@@ -350,7 +350,7 @@ impl Ledger {
     }
 
     fn conclude(&mut self, inputs: &Inputs<'_>) {
-        const GONE: &str = "its nodeset has left the cluster file";
+        const GONE: &str = "the nodeset was removed from the cluster file";
         for record in self.records.iter_mut().filter(|record| record.is_running()) {
             let nodeset = record.request.nodeset.clone();
             for what in nodeset
@@ -383,7 +383,7 @@ impl Ledger {
             }
             orphaned
                 .iter()
-                .for_each(|node| record.fail(node, "it has become a static node"));
+                .for_each(|node| record.fail(node, "the node has become a static node"));
             let with = |result| {
                 record
                     .request

@@ -333,7 +333,7 @@ fn a_failing_script_is_not_paid_for_without_a_pause() {
     world.run(50);
     assert_eq!((world.made.0, world.machines.len()), (2, 0));
     assert_eq!(
-        world.request(&request).errors["its set-up failed: exit 1"],
+        world.request(&request).errors["configuring the machine failed: exit 1"],
         2
     );
 }

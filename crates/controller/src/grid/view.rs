@@ -87,7 +87,7 @@ impl Ledger {
         });
         let unfollowed = unfollowed.filter_map(|Record { request, .. }| {
             let (nodes, id) = (held(&|slot| slot.lease() == Some(&request.id))?, &request.id);
-            Some(format!("nobody has asked after {id}, which leased {nodes}; `slurmyard grid return` deletes them"))
+            Some(format!("nobody has polled request {id}, which leased {nodes}; `slurmyard grid return` deletes them"))
         });
         let broken = held(&|slot| slot.mark == Mark::Broken);
         let broken = broken
@@ -145,9 +145,11 @@ pub fn metrics(overview: &Overview, now: Time) -> Page {
             sets.map(|set| (labels(&[("nodeset", &set.name)]), value(set) as f64)),
         );
     };
-    of_nodesets("grid_wanted", "The count last asked for", &|set| {
-        set.wanted as u64
-    });
+    of_nodesets(
+        "grid_wanted",
+        "The nodeset's latest requested count",
+        &|set| set.wanted as u64,
+    );
     of_nodesets("grid_starting", "Machines that are not ready yet", &|set| {
         set.starting as u64
     });
@@ -157,23 +159,23 @@ pub fn metrics(overview: &Overview, now: Time) -> Page {
     of_nodesets("grid_leaving", "Machines that are being deleted", &|set| {
         set.leaving as u64
     });
-    of_nodesets("grid_busy", "Machines that must not be taken", &|set| {
+    of_nodesets("grid_busy", "Machines in the latest busy list", &|set| {
         set.busy as u64
     });
     of_nodesets("grid_leased", "Machines on lease", &|set| set.leased as u64);
     of_nodesets(
         "grid_blocked",
-        "Whether no machine can be had now",
+        "Whether the nodeset can't get a machine now",
         &|set| set.obstacle.is_some().into(),
     );
     of_nodesets(
         "grid_failed_total",
-        "Times that a machine could not be had",
+        "Machines that could not be created",
         &|set| set.failed,
     );
     of_nodesets(
         "grid_lost_total",
-        "Machines that went after they were ready",
+        "Machines that were lost after they were ready",
         &|set| set.lost,
     );
 
@@ -200,25 +202,27 @@ pub fn metrics(overview: &Overview, now: Time) -> Page {
     };
     of_requests(
         "grid_request_machines",
-        "How many a request is for",
+        "Machines that the request is for",
         &|request| request.count as u64,
     );
     of_requests(
         "grid_request_done",
-        "How many of those are ready, or returned",
+        "The request's machines that are ready or returned",
         &|request| request.done as u64,
     );
     of_requests(
         "grid_request_failed",
-        "Times that one of them failed",
+        "Failures of the request's machines",
         &|request| request.failed as u64,
     );
-    of_requests("grid_request_running", "Whether it goes on", &|request| {
-        (request.state == RequestState::Running).into()
-    });
+    of_requests(
+        "grid_request_running",
+        "Whether the request is in progress",
+        &|request| (request.state == RequestState::Running).into(),
+    );
     of_requests(
         "grid_request_seconds",
-        "How long it has taken",
+        "How long the request has taken",
         &|request| request.ended.unwrap_or(now).saturating_sub(request.since),
     );
     page

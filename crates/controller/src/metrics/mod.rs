@@ -109,10 +109,13 @@ impl Exporter {
     fn report(&self, credential: &[u8]) -> Result<Batch> {
         let decoded = Run::new(["unmunge", "--keys=UID"]).stdin(credential);
         let decoded = decoded.timeout(Duration::from_secs(10)).stdout()?;
-        let (uid, question) = split_credential(&decoded).context("can't understand unmunge")?;
+        let (uid, question) = split_credential(&decoded).context("can't parse unmunge's output")?;
         let jobs = Question::decode(question.as_bytes())?.usage_of_jobs;
         let most = usage::MOST_JOBS_IN_QUESTION;
-        ensure!(jobs.len() <= most, "ask of at most {most} jobs at once");
+        ensure!(
+            jobs.len() <= most,
+            "too many jobs; ask for at most {most} at once"
+        );
         let sees_all = uid == 0 || self.settings.administrators.contains(&uid);
         let mut usage = self.store().of_jobs(&jobs)?;
         usage.retain(|record| sees_all || record.uid == Some(uid));

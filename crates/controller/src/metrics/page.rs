@@ -65,7 +65,11 @@ pub fn of(
     );
     let mixed = mixed.iter().flatten();
     let mixed = mixed.map(|node| (labels(&[("node", node)]), 1.0));
-    page.add("node_mixed_tenants", "One of those.", mixed);
+    page.add(
+        "node_mixed_tenants",
+        "A node on which the audit finds more than one tenant.",
+        mixed,
+    );
     page
 }
 
@@ -92,13 +96,17 @@ fn add_nodes(nodes: &[Node], page: &mut Page) {
     let counts = STATES.map(|state| (state, 0.0)).into_iter();
     let counts = counts.chain(nodes.iter().map(|node| (state_of(&node.state), 1.0)));
     let counts = sums(counts.map(|(state, count)| (labels(&[("state", state)]), count)));
-    page.add("nodes", "How many are in this state.", counts);
+    page.add("nodes", "Nodes by state.", counts);
     // A large cloud's nodes are mostly off.
     let nodes = nodes.iter().filter(|node| state_of(&node.state) != "off");
     let with_state =
         |node: &Node| labels(&[("node", &node.name), ("state", state_of(&node.state))]);
     let states = nodes.clone().map(|node| (with_state(node), 1.0));
-    page.add("node_state", "A node that is not off.", states);
+    page.add(
+        "node_state",
+        "The state of each node that is not powered down.",
+        states,
+    );
     let mut add = |name, help, value: fn(&Node) -> f64| {
         let sample = |node: &Node| (labels(&[("node", &node.name)]), value(node));
         page.add(name, help, nodes.clone().map(sample));
@@ -126,10 +134,14 @@ fn add_queue(jobs: &[Job], now: Time, page: &mut Page) {
     for always in ["pending", "running"] {
         states.entry(labels(&[("state", always)])).or_default();
     }
-    page.add("jobs", "How many are in this state.", states);
+    page.add("jobs", "Jobs by state.", states);
     let of_partitions =
         by(&|job| Some(labels(&[("partition", &job.partition)]) + "," + &state(job)));
-    page.add("partition_jobs", "Likewise, by partition.", of_partitions);
+    page.add(
+        "partition_jobs",
+        "Jobs by partition and state.",
+        of_partitions,
+    );
     let is_waiting = |job: &Job| job.state == "PENDING";
     let reasons = by(&|job| {
         let word = job
@@ -139,7 +151,7 @@ fn add_queue(jobs: &[Job], now: Time, page: &mut Page) {
             .filter(|_| is_waiting(job))?;
         Some(labels(&[("reason", word)]))
     });
-    page.add("waiting_jobs", "How many wait for this reason.", reasons);
+    page.add("waiting_jobs", "Pending jobs by reason.", reasons);
     let submitted = jobs.iter().filter(|job| is_waiting(job));
     let wait = submitted.map(|job| job.submitted).min();
     let wait = wait.map_or(0, |time| now.saturating_sub(time)) as f64;
@@ -177,7 +189,7 @@ fn add_fleet(fleet: &Status, page: &mut Page) {
     });
     page.add(
         "fleet_machines",
-        "How many are in this state.",
+        "Machines by nodeset and state.",
         sums(machines),
     );
     let shortages = fleet.shortages.iter().map(|shortage| {
@@ -191,7 +203,7 @@ fn add_fleet(fleet: &Status, page: &mut Page) {
     });
     page.add(
         "fleet_shortage",
-        "The cloud has lately had none of these.",
+        "A machine type and zone for which the cloud recently had no capacity.",
         sums(shortages),
     );
     let failing = fleet
@@ -202,10 +214,10 @@ fn add_fleet(fleet: &Status, page: &mut Page) {
     let spending = fleet.spending.as_ref();
     #[rustfmt::skip]
     let single = [
-        ("fleet_failing_nodes", "Those that could not be made, set up or deleted.", Some(failing as f64)),
-        ("fleet_problems", "How many `slurmyard status` lists.", Some(fleet.problems.len() as f64)),
-        ("fleet_month_spending", "The estimate for this month so far.", spending.map(|spending| spending.total)),
-        ("fleet_month_budget", "The limit on the month's estimate.", spending.and_then(|spending| spending.budget)),
+        ("fleet_failing_nodes", "Nodes whose machines could not be created, configured or deleted.", Some(failing as f64)),
+        ("fleet_problems", "Autoscaling problems that `slurmyard status` lists.", Some(fleet.problems.len() as f64)),
+        ("fleet_month_spending", "This month's spending, by the cluster file's prices.", spending.map(|spending| spending.total)),
+        ("fleet_month_budget", "The monthly budget.", spending.and_then(|spending| spending.budget)),
     ];
     for (name, help, value) in single {
         page.one(name, help, value);

@@ -77,7 +77,7 @@ impl Database {
         let found: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
         ensure!(
             found <= *format,
-            "it has format {found}; use a newer slurmyard"
+            "the database has format {found}; use a newer slurmyard"
         );
         db.execute_batch(&format!(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous}; BEGIN; {tables}; PRAGMA user_version = {format}; COMMIT;"

@@ -17,7 +17,7 @@ fn spare(path: &str) -> Spare {
 pub fn load<T: Stored>(path: &str) -> Result<T> {
     let spare = spare(path);
     let read = || {
-        let bytes = disk::read(path.as_ref())?.context("it is missing")?;
+        let bytes = disk::read(path.as_ref())?.context("the file is missing")?;
         let settings = T::decode(&bytes)?;
         if !spare.has(&bytes)
             && let Err(error) = spare.save(&bytes)

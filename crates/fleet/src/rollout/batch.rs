@@ -119,8 +119,12 @@ impl<'a> Pass<'a> {
                 continue;
             };
             let (template, purpose, text) = match candidate.is_after_canary {
-                _ if goes_back => (&moved.from, Purpose::PutBack, "its turn to go back"),
-                true => (&moved.to, Purpose::Batch, "its turn to move"),
+                _ if goes_back => (&moved.from, Purpose::PutBack, "chosen to roll back"),
+                true => (
+                    &moved.to,
+                    Purpose::Batch,
+                    "chosen to move to the new template",
+                ),
                 false if has_canary.insert(candidate.pool.into()) => {
                     (&moved.to, Purpose::Canary, "chosen as the canary")
                 }

@@ -42,7 +42,7 @@ impl FromStr for Limit {
         match (text.strip_suffix('%').map(str::parse), text.parse()) {
             (Some(Ok(percent @ 1..=100)), _) => Ok(Self::Percent(percent)),
             (_, Ok(nodes @ 1..)) => Ok(Self::Nodes(nodes)),
-            _ => Err("expected a number of nodes from 1 on, or a share from 1% to 100%"),
+            _ => Err("expected a number of nodes from 1 on, or a percentage from 1% to 100%"),
         }
     }
 }
@@ -100,7 +100,9 @@ impl FleetState {
                 let moves = self.moves(&names, pools, machines)?;
                 return self.start(moves, limit, check, pools, now);
             }
-            (_, None) => return Err("no rollout has been started".into()),
+            (_, None) => {
+                return Err("no rollout has been started; `slurmyard rollout` starts one".into());
+            }
             (_, Some(rollout)) => rollout,
         };
         let pool = |name: &String| pools.iter().find(|pool| pool.name == *name);
@@ -119,14 +121,16 @@ impl FleetState {
             (RolloutCommand::Rollback, _) => {
                 for (name, moved) in &rollout.moves {
                     if pool(name).is_some_and(|pool| !pool.can_make(&moved.from)) {
-                        return Err(format!("{name}'s earlier machines can no longer be made"));
+                        return Err(format!(
+                            "the earlier node template of {name} is no longer kept; undo the edit, and run `up` and `rollout`"
+                        ));
                     }
                 }
                 (rollout.phase, rollout.is_paused) = (Phase::RollingBack, false);
                 rollout.ended = None;
                 self.revert(now);
             }
-            _ => return Err("no rollout is under way".into()),
+            _ => return Err("no rollout is under way; see `slurmyard rollout status`".into()),
         }
         Ok(true)
     }
@@ -140,7 +144,7 @@ impl FleetState {
         if let Some(name) = (names.iter()).find(|name| pools.iter().all(|pool| pool.name != **name))
         {
             return Err(format!(
-                "slurmyard makes no machines for a nodeset {name:?}"
+                "slurmyard creates no machines for a nodeset {name:?}; check `--nodeset`"
             ));
         }
         let moved = |pool: &Pool| {
@@ -187,7 +191,9 @@ impl FleetState {
                     updates.any(|update| update.pool == *name && update.step == Step::Stuck)
                 };
                 if let Some(name) = moves.keys().next().filter(|_| !moves.keys().any(is_stuck)) {
-                    return Err(format!("a rollout without {name} is under way"));
+                    return Err(format!(
+                        "a rollout without {name} is under way; wait for it to end"
+                    ));
                 }
                 rollout.moves.append(&mut moves);
                 rollout.max_unavailable =

@@ -31,7 +31,7 @@ impl<'a> Pass<'a> {
                 })
             });
             if let Some((name, _)) = changed {
-                let why = format!("the nodeset {name} was changed meanwhile");
+                let why = format!("the nodeset {name} was changed during the rollout");
                 state.stop_rollout(why, self.now);
             }
         }
@@ -220,7 +220,7 @@ impl<'a> Pass<'a> {
         match (update.purpose, failure) {
             (Purpose::Canary, _) if serves => Transition::Continue(Step::Checking),
             (Purpose::Canary | Purpose::Batch, _) if is_held && new.is_some() => {
-                Transition::Fail(format!("it was taken out: {}", demand.reason))
+                Transition::Fail(format!("the node was drained: {}", demand.reason))
             }
             _ if serves || is_held && (new.is_some() || !update.is_reserved) => Transition::Finish,
             (Purpose::Canary | Purpose::Batch, Some(why)) => Transition::Fail(why),

@@ -60,7 +60,8 @@ impl System {
             let lines = getent("passwd", &keys)?;
             self.users.extend(keys.into_iter().map(|key| (key, None)));
             for line in lines.lines() {
-                let user = Passwd::parse(line).with_context(|| format!("getent said {line:?}"))?;
+                let user = Passwd::parse(line)
+                    .with_context(|| format!("can't parse getent's line {line:?}"))?;
                 self.users.insert(user.uid.to_string(), Some(user.clone()));
                 self.users.insert(user.name.clone(), Some(user));
             }
@@ -75,7 +76,8 @@ impl System {
             let lines = getent("group", &keys)?;
             self.groups.extend(keys.into_iter().map(|key| (key, None)));
             for line in lines.lines() {
-                let group = parse_group(line).with_context(|| format!("getent said {line:?}"))?;
+                let group = parse_group(line)
+                    .with_context(|| format!("can't parse getent's line {line:?}"))?;
                 self.groups
                     .insert(group.gid.to_string(), Some(group.clone()));
                 self.groups.insert(group.name.clone(), Some(group));

@@ -27,7 +27,7 @@ impl Kind for Binary {
                 && disk::digest_of(&installed)? == disk::digest_of(running)?);
         Ok(change(Action::Change)
             .filter(|_| !is_same)
-            .map(|change| change.detail("it is another build")))
+            .map(|change| change.detail("the machine has another build")))
     }
 
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {

@@ -31,7 +31,7 @@ pub fn permission_changes(
 
 pub fn resolve_owner(host: &mut Applier<'_>, owner: &str, group: &str) -> Result<(u32, u32)> {
     let ids = host.system.owner(owner, group)?;
-    ids.with_context(|| format!("there is no user {owner}, or no group {group}"))
+    ids.with_context(|| format!("there is no user {owner}, or no group {group}; declare them in the cluster file, or choose another owner"))
 }
 
 pub fn metadata(path: &Path) -> Result<Option<Metadata>> {

@@ -87,7 +87,7 @@ impl Leftover {
         match self {
             Leftover::Unit(name) => remove(Subject::Service, name),
             Leftover::Preexisting(name) => remove(Subject::ServiceSettings, name)
-                .detail("it was here first, and keeps running"),
+                .detail("the service predates slurmyard, and keeps running"),
             Leftover::File(path, _) => remove(Subject::File, path),
             Leftover::Mount(path) => remove(Subject::Mount, path)
                 .cost(Cost::Drain)

@@ -135,7 +135,7 @@ impl Service {
             if last_seen_alive.elapsed() > Duration::from_secs(1) {
                 host.system.forget_units();
                 if !host.system.unit(&self.name)?.is_running() {
-                    bail!("it stopped right after it started");
+                    bail!("the service stopped right after it started");
                 }
                 last_seen_alive = Instant::now();
             }

@@ -26,7 +26,9 @@ impl Kind for Step {
                 // The check's program has yet to be installed.
                 Err(error) if is_not_found(&error) => false,
                 Err(error) => {
-                    return Err(error.context(format!("can't tell if the {} is due", self.name)));
+                    return Err(
+                        error.context(format!("can't tell whether the {} must run", self.name))
+                    );
                 }
             },
         };

@@ -66,7 +66,8 @@ impl Session {
             .spawn()
             .with_context(|| format!("can't run {}", command.get_program().display()))?;
         let pipes = child.stdin.take().zip(child.stdout.take());
-        let (mut stdin, stdout) = pipes.context("no pipes to the host")?;
+        let (mut stdin, stdout) =
+            pipes.context("can't open the session's standard input and output")?;
         let pid = rustix::process::Pid::from_child(&child);
 
         // A thread of its own writes, so that a host that stops reading can't block a caller.
@@ -215,7 +216,7 @@ impl Session {
                 tracing::debug!(machine, ms, error, "{what}");
             }
         }
-        serde_json::from_value(outcome?).context("a bad reply")
+        serde_json::from_value(outcome?).context("can't parse the machine's reply")
     }
 
     /// Sends one request, and waits for its reply. Each line of progress renews the timeout.

@@ -124,7 +124,9 @@ impl Server {
 
     fn desired(&self) -> Result<Arc<Desired>> {
         let desired = locked(&self.desired);
-        desired.clone().context("nothing was planned")
+        desired
+            .clone()
+            .context("the session was asked to apply a stage before any plan")
     }
 }
 

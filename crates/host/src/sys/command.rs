@@ -28,7 +28,7 @@ pub(crate) fn abandon() {
 
 pub(crate) fn check_abandoned() -> Result<()> {
     if ABANDONED.load(Ordering::Relaxed) {
-        bail!("the operator went away");
+        bail!("the operator's connection closed");
     }
     Ok(())
 }

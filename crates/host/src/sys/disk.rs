@@ -51,7 +51,7 @@ pub fn make_dir(path: &Path, mode: u32) -> Result<()> {
         .recursive(true)
         .mode(mode)
         .create(path)
-        .with_context(|| format!("can't make {}", path.display()))
+        .with_context(|| format!("can't create {}", path.display()))
 }
 
 /// The file's content, or `None` if there is no such file.
@@ -110,7 +110,7 @@ impl std::fmt::Display for NewerFormat {
         let Self { format, known } = self;
         write!(
             f,
-            "it has format {format}, and this slurmyard reads up to {known}; use a newer slurmyard"
+            "the file has format {format}, and this slurmyard reads up to {known}; use a newer slurmyard"
         )
     }
 }
@@ -131,7 +131,7 @@ pub trait Stored: Serialize + DeserializeOwned {
     fn decode(bytes: &[u8]) -> Result<Self> {
         let value: serde_json::Value = serde_json::from_slice(bytes)?;
         let format = value.get("format").and_then(serde_json::Value::as_u64);
-        let format = format.context("it has no format version")?;
+        let format = format.context("the file has no format version")?;
         if format > Self::FORMAT {
             let known = Self::FORMAT;
             bail!(NewerFormat { format, known });

@@ -92,7 +92,7 @@ pub fn run() -> Result<()> {
     }
     let config = || {
         AgentConfig::load(proto::AGENT_CONFIG.as_ref())?
-            .context("this machine is not a node of the fleet")
+            .context("this machine has no agent configuration, so the daemon does not manage it")
     };
     let (record, first, events) = (Record::read()?, config()?, mpsc::channel());
     let sender = events.0.clone();
@@ -198,7 +198,7 @@ impl Agent {
             Reply::Stranger => self.join(controllers),
             Reply::Refused(why) => bail!("the daemon refused a heartbeat: {why}"),
             Reply::Joined(_) | Reply::Addresses(_) | Reply::Standby => {
-                bail!("the daemon's reply makes no sense")
+                bail!("the daemon sent an unexpected reply")
             }
         }
     }
@@ -234,7 +234,7 @@ impl Agent {
                 Ok(Duration::ZERO)
             }
             Reply::Refused(why) => bail!("the daemon refused to let this machine join: {why}"),
-            _ => bail!("the daemon has yet to hear of this machine from the cloud"),
+            _ => bail!("the cloud has not listed this machine to the daemon yet"),
         }
     }
 
@@ -246,7 +246,7 @@ impl Agent {
     ) -> Result<()> {
         ensure!(
             update.generation >= self.record.generation,
-            "refused a set-up that is older than this node's"
+            "refused a configuration that is older than this node's"
         );
         if self.build != daemons_build {
             let binary = self.link.fetch_binary(controllers)?;

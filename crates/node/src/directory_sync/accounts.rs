@@ -151,7 +151,7 @@ impl Accounts {
         self.apply(&plan, console)?;
         for (user, account) in &waiting {
             console.note(&format!(
-                "user {user} stays in {account} until its jobs there have ended"
+                "user {user} stays in {account} until their jobs there have ended"
             ));
         }
         if !may_remove && !plan.commands.is_empty() {

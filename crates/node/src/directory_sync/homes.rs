@@ -19,7 +19,10 @@ pub fn make(settings: &SyncSettings, user: &host::Passwd, console: &dyn Console)
         let mount = match place_of(settings, &user.home) {
             Place::Elsewhere => return Ok(()),
             _ if is_there()? => return Ok(()),
-            Place::Refused => bail!("the home is neither in {} nor on a share", settings.homes),
+            Place::Refused => bail!(
+                "the home is neither in {} nor on a share; change `homes` in `[directory]`",
+                settings.homes
+            ),
             Place::Here { mount } => mount,
         };
         if let Some(mount) = mount
@@ -31,11 +34,11 @@ pub fn make(settings: &SyncSettings, user: &host::Passwd, console: &dyn Console)
         let _lock = super::lock(&format!("home-{}.lock", disk::digest(user.home.as_bytes())))?;
         if !is_there()? {
             host::make_home(home, user.uid, user.gid)?;
-            console.note(&format!("made the home of {name}"));
+            console.note(&format!("created the home of {name}"));
         }
         Ok(())
     };
-    attempt().with_context(|| format!("can't make {home:?}, the home of {name}"))
+    attempt().with_context(|| format!("can't create {home:?}, the home of {name}"))
 }
 
 /// Whoever can change a folder above the home could lead root's writes elsewhere.
@@ -46,7 +49,7 @@ fn check_above(home: &Path) -> Result<()> {
         };
         let target = fs::metadata(folder)?;
         if itself.uid() != 0 || target.uid() != 0 || target.mode() & 0o022 != 0 {
-            bail!("others than root can change {folder:?}");
+            bail!("others than root can change {folder:?}; make root its owner, with mode 755");
         }
     }
     Ok(())

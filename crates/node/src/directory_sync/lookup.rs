@@ -110,7 +110,7 @@ pub fn everyone(
     }
     for name in &unusable {
         console.note(&format!(
-            "skipped {name:?}: it is not one of the directory's users, or Slurm can't take the name"
+            "skipped {name:?}: LDAP has no such user, or Slurm can't take the name"
         ));
     }
     Ok((Answer { members, unusable }, users))

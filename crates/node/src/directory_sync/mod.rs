@@ -26,7 +26,7 @@ const RUN: &str = "/run/slurmyard-directory";
 
 /// Syncs all users, or only adds what the named user lacks.
 pub fn sync(user: Option<&str>, console: &dyn Console) -> Result<()> {
-    let settings = settings()?.context("this machine has no part in a directory's sync")?;
+    let settings = settings()?.context("this machine has no settings for the LDAP sync")?;
     match user {
         Some(name) => {
             request::unless_recent(&settings, name, || sync_one(&settings, name, console))
@@ -37,7 +37,7 @@ pub fn sync(user: Option<&str>, console: &dyn Console) -> Result<()> {
 
 /// Serves one request from a login host, on standard input and output.
 pub fn answer_login(console: &dyn Console) -> Result<()> {
-    let settings = settings()?.context("the cluster has no directory")?;
+    let settings = settings()?.context("the cluster file has no `[directory]`")?;
     request::answer(|name| sync_one(&settings, name, console))
 }
 
@@ -90,7 +90,7 @@ fn sync_all(settings: &SyncSettings, console: &dyn Console) -> Result<()> {
         .filter(|(_, members)| members.is_empty())
     {
         faults.push(anyhow::anyhow!(
-            "the directory gave no member of {group}, so nobody loses its accounts"
+            "the directory gave no member of {group}, so nobody loses its accounts; check the group in LDAP, or remove it from `[directory.accounts]`"
         ));
     }
     let faults: Vec<String> = faults.iter().map(|fault| format!("{fault:#}")).collect();

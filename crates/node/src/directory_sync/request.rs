@@ -66,7 +66,8 @@ pub fn ask(controller: &str, user: &str) -> Result<()> {
             reply => bail!("the controller replied {reply:?}"),
         }
     };
-    attempt().with_context(|| format!("can't have {controller}, port {PORT}, set {user} up"))
+    attempt()
+        .with_context(|| format!("can't ask {controller}, on port {PORT}, to sync the user {user}"))
 }
 
 /// systemd has put the connection on standard input.
@@ -76,7 +77,8 @@ pub fn answer(serve: impl FnOnce(&str) -> Result<()>) -> Result<()> {
     let opened = Run::new(["unmunge", "--keys=UID", "--numeric"])
         .stdin(sealed.as_bytes())
         .stdout()?;
-    let outcome = serve(from_root(&opened).context("the request is not root's")?);
+    let outcome =
+        serve(from_root(&opened).context("the sync request's munge credential is not root's")?);
     let reply = outcome
         .as_ref()
         .map_or_else(|error| format!("{error:#}"), |()| DONE.into());
@@ -94,7 +96,7 @@ fn read_line(stream: &TcpStream, patience: Duration) -> Result<String> {
     stream.set_read_timeout(Some(patience))?;
     let mut line = String::new();
     let read = BufReader::new(stream.take(4096)).read_line(&mut line);
-    read.with_context(|| format!("no line came within {} s", patience.as_secs()))?;
+    read.with_context(|| format!("the peer sent no line within {} s", patience.as_secs()))?;
     Ok(line.trim_end().into())
 }
 

@@ -76,7 +76,7 @@ pub fn is_over_unhealthy_threshold(nodes: &[Node]) -> bool {
 
 /// The controller read its clock at some time within `ours`, so a slow answer is no skew.
 pub fn clock(ours: RangeInclusive<u64>, theirs: u64, max_skew: u64) -> Health {
-    let bad = |way| format!("its clock is over {max_skew} s {way} the controller's");
+    let bad = |way| format!("the node's clock is over {max_skew} s {way} the controller's");
     if ours.start().saturating_sub(theirs) > max_skew {
         Health::Bad(bad("ahead of"))
     } else if theirs.saturating_sub(*ours.end()) > max_skew {

@@ -35,7 +35,7 @@ fn memory(root: &Path, wanted_mib: u64) -> Option<String> {
         .skip_while(|word| *word != "MemTotal:");
     let mib = words.nth(1)?.parse::<u64>().ok()? / 1024;
     (mib * 100 < wanted_mib.saturating_mul(MEMORY_PERCENT))
-        .then(|| format!("it has {mib} MiB of memory, and should have {wanted_mib}"))
+        .then(|| format!("the node has {mib} MiB of memory, and should have {wanted_mib}"))
 }
 
 fn link(root: &Path, name: &str, min_mbps: Option<u64>) -> Option<String> {
@@ -80,7 +80,7 @@ fn gpus(root: &Path, files: &[String]) -> Option<String> {
             found = found.min(cards.flatten().filter(is_there).count());
         }
     }
-    (found < wanted).then(|| format!("it has {found} of its {wanted} GPUs"))
+    (found < wanted).then(|| format!("the node has {found} of its {wanted} GPUs"))
 }
 
 #[cfg(test)]

@@ -74,7 +74,7 @@ pub fn keep_checking() {
         }
         match checker.round(round) {
             Ok(()) => round += 1,
-            Err(error) => tracing::warn!("health checks: {error:#}"),
+            Err(error) => tracing::warn!("can't run the health checks: {error:#}"),
         }
         last = Instant::now();
     }
@@ -153,7 +153,9 @@ impl Checker {
             let count = self.timeouts.entry(name.clone()).or_default();
             *count = count.saturating_add(1);
             return match *count >= TIMEOUTS_TO_FAIL {
-                true => Health::Bad(format!("{name}: it does not end within {seconds} s")),
+                true => Health::Bad(format!(
+                    "{name}: the script does not end within {seconds} s"
+                )),
                 false => Health::Unknown,
             };
         };
@@ -165,7 +167,7 @@ impl Checker {
         ) {
             (0, _) => Health::Good,
             (_, Some(line)) => Health::Bad(one_line(&format!("{name}: {line}"))),
-            (code, None) => Health::Bad(format!("{name}: it exited with {code}")),
+            (code, None) => Health::Bad(format!("{name}: the script exited with {code}")),
         }
     }
 }

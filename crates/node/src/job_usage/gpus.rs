@@ -37,6 +37,7 @@ pub fn parse(text: &str) -> Result<Vec<Gpu>> {
             total_bytes: total.map(bytes),
         })
     };
-    let read = |line| gpu(line).with_context(|| format!("nvidia-smi said {line:.200}"));
+    let read =
+        |line| gpu(line).with_context(|| format!("can't parse nvidia-smi's line: {line:.200}"));
     text.lines().map(read).collect()
 }

@@ -16,7 +16,7 @@ fn float(bytes: Option<u64>) -> Option<f64> {
 const JOB_METRICS: [Metric<Job>; 7] = [
     ("job_cpu_seconds_total", "CPU time.", |job| job.usage.cpu_seconds),
     ("job_memory_bytes", "Memory in use, without the page cache.", |job| float(job.memory.map(|memory| memory.used))),
-    ("job_memory_cache_bytes", "The page cache and the kernel's.", |job| float(job.memory.map(|memory| memory.cache))),
+    ("job_memory_cache_bytes", "The page cache and the kernel's caches.", |job| float(job.memory.map(|memory| memory.cache))),
     ("job_memory_peak_bytes", "The most memory so far, without the cache.", |job| float(job.usage.peak_memory_bytes)),
     ("job_memory_limit_bytes", "The memory that the job may use.", |job| float(job.usage.memory_limit_bytes)),
     ("job_read_bytes_total", "Read from storage.", |job| float(job.usage.read_bytes)),
@@ -25,8 +25,8 @@ const JOB_METRICS: [Metric<Job>; 7] = [
 
 #[rustfmt::skip]
 const GPU_METRICS: [Metric<Gpu>; 2] = [
-    ("job_gpu_busy_ratio", "The share of time that a GPU of the job's worked.", |gpu| gpu.busy),
-    ("job_gpu_memory_bytes", "That GPU's memory in use.", |gpu| float(gpu.used_bytes)),
+    ("job_gpu_busy_ratio", "The share of time that one of the job's GPUs was busy.", |gpu| gpu.busy),
+    ("job_gpu_memory_bytes", "The memory in use on one of the job's GPUs.", |gpu| float(gpu.used_bytes)),
 ];
 
 pub fn of(tracker: &Tracker) -> Page {
@@ -42,7 +42,7 @@ pub fn of(tracker: &Tracker) -> Page {
     add(&mut page, &JOB_METRICS, &jobs);
     add(&mut page, &GPU_METRICS, &gpus);
     let unknown = tracker.unknown().count() as f64;
-    let help = "Cgroups of Slurm's whose job is not known.";
+    let help = "Slurm cgroups that the agent can't match to a job.";
     page.one("agent_unknown_cgroups", help, Some(unknown));
     page
 }

@@ -141,7 +141,9 @@ impl Collector {
                 let start = || server::start(AGENT_PORT, self.clone());
                 match &locations {
                     Some(_) if listening.is_some() => {}
-                    Some(_) => listening = port_errors.check("can't show metrics", start()),
+                    Some(_) => {
+                        listening = port_errors.check("can't serve the agent's metrics", start())
+                    }
                     // The agent has other work, and so may outlast monitoring.
                     None => listening.take().map_or((), Listening::stop),
                 }
@@ -171,7 +173,7 @@ impl Collector {
             let usage = Vec::from_iter(first.into_iter().chain(ended.try_iter().take(1000)));
             let mut batch = Batch { usage };
             if !batch.usage.is_empty() {
-                let kept = disk_errors.check("can't keep jobs' figures", outbox.add(&batch));
+                let kept = disk_errors.check("can't save job measurements", outbox.add(&batch));
                 batch.usage.retain(|_| kept.is_none());
             }
             let Some(setup) = self.setup() else {
@@ -187,7 +189,7 @@ impl Collector {
                 batch
                     .usage
                     .extend(tracker.running().map(|job| job.usage.clone()));
-                name_errors.check("a job goes unmeasured", check_names(&tracker));
+                name_errors.check("a job is not measured", check_names(&tracker));
                 let _ = tracker.save(SAVED.as_ref());
                 sweep_notes(&tracker);
             }
@@ -196,7 +198,7 @@ impl Collector {
                     .flush(|stored| setup.send(stored))
                     .and_then(|()| setup.send(&batch));
                 is_reachable = send_errors
-                    .check("can't send jobs' figures", sent)
+                    .check("can't send job measurements to the daemon", sent)
                     .is_some();
             }
         }
@@ -224,7 +226,7 @@ impl Collector {
 fn check_names(tracker: &Tracker) -> Result<()> {
     tracker.unknown().next().map_or(Ok(()), |path| {
         Err(anyhow!(
-            "no prolog told which job {} is; it may have started before monitoring did",
+            "no prolog recorded which job the cgroup {} belongs to; the job may have started before monitoring did",
             path.display()
         ))
     })

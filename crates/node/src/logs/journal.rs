@@ -56,7 +56,7 @@ fn page(shipping: &Shipping, after: Option<&str>, text: &str) -> Result<Page> {
         follows_gap: after.is_some() && !text.is_empty(),
     };
     for line in text.lines() {
-        let entry: Value = serde_json::from_str(line).context("can't understand journalctl")?;
+        let entry: Value = serde_json::from_str(line).context("can't parse journalctl's output")?;
         let cursor = entry["__CURSOR"]
             .as_str()
             .context("an entry of the journal has no cursor")?;

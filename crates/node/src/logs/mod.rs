@@ -17,7 +17,8 @@ use host::disk::Stored;
 
 pub fn settings<T: Stored>(path: impl AsRef<Path>) -> Result<T> {
     let path = path.as_ref();
-    T::load(path)?.with_context(|| format!("there is no {}", path.display()))
+    T::load(path)?
+        .with_context(|| format!("there is no {}; `slurmyard up` writes it", path.display()))
 }
 
 fn now() -> u64 {

@@ -128,7 +128,9 @@ impl<'a> Sender<'a> {
             file.sync_all()?;
             // Logged only once, or this line could itself be rejected, for ever.
             if is_first {
-                tracing::warn!("what does not fit the index's mapping is kept in {REJECTED}");
+                tracing::warn!(
+                    "documents that do not fit the index's mapping are saved in {REJECTED}"
+                );
             }
         }
         Ok(())
@@ -168,7 +170,9 @@ impl<'a> Sender<'a> {
                 bookmark.store()?;
             }
             if page.follows_gap {
-                tracing::warn!("the journal may have dropped entries before they were sent");
+                tracing::warn!(
+                    "the journal may have dropped entries before they were sent; raise SystemMaxUse in journald.conf"
+                );
             }
             if page.is_last {
                 return Ok(());
@@ -193,7 +197,7 @@ pub fn ship(shipping: &Shipping) -> Result<()> {
                 })
             });
             threads.spawn(move || {
-                sender().repeat("look after the indices", 3600, |sender| {
+                sender().repeat("delete expired indices", 3600, |sender| {
                     indices::expire(sender.client()?, upkeep, now())
                 })
             });

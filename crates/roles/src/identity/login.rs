@@ -78,7 +78,7 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
             _ if inputs.platform.sandbox.is_some() => "a sandbox's machines run no systemd-logind",
             Cgroups::V2 => return None,
             Cgroups::V1 { mountpoint } if mountpoint == "/sys/fs/cgroup" => return None,
-            _ => "its systemd has no cgroup controllers",
+            _ => "the host's systemd has no cgroup controllers",
         };
         Some(Limitation {
             what: format!("login limits are not enforced on {}", machine.name),

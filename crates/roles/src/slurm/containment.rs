@@ -67,11 +67,11 @@ impl Containment {
             let why = "the nodes have no cpuset and memory cgroup controllers";
             add(CORES, why);
             add(
-                "memory is only polled, and a job is killed some seconds after passing it",
+                "memory is only polled, so a job is killed some seconds after it exceeds its limit",
                 why,
             );
             add(
-                "an SSH session on a node is let in by a job but not ended with it",
+                "an SSH session on a node needs a job, but outlives the job",
                 why,
             );
         } else if let Some(node) = &self.oversized_node {
@@ -104,7 +104,7 @@ impl Containment {
         {
             add(
                 "GPUs are scheduled but can't compute",
-                "a sandbox has stand-in device files for them",
+                "a sandbox's GPUs are placeholder device files",
             );
         }
         all

@@ -50,7 +50,7 @@ fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
     let has_none = facts.gpu_cards == 0 && facts.gpus.is_empty();
     Vec::from_iter(
         (wants_driver && has_none && !inputs.is_container(machine.name))
-            .then(|| "it has no NVIDIA card, so the driver would not load".into()),
+            .then(|| "the node has no NVIDIA card, so the driver would not load; remove `nvidia_driver` from its nodeset".into()),
     )
 }
 
@@ -90,8 +90,8 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
                 None => "set `nvidia_driver = true`, or `gpus = 0`",
             };
             add(
-                "GPUs that Slurm is not told of",
-                format!("{node} had no driver to name them: {help}"),
+                "GPUs that slurm.conf does not declare",
+                format!("{node} had no driver to detect them: {help}"),
             );
         }
     }

@@ -96,7 +96,7 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let container = machines.find(|machine| inputs.is_container(machine.name));
     Vec::from_iter(container.map(|machine| Limitation {
         what: "chrony runs but does not set the clock".into(),
-        why: format!("{} is a container, and has its host's", machine.name),
+        why: format!("{} is a container, and has its host's clock", machine.name),
     }))
 }
 

@@ -102,7 +102,10 @@ impl Daemon {
         if self.place != Place::Only && self.is_active && !rests {
             let written = self.write_handover(changed_at);
             self.share.failed_at = written.is_err().then(Instant::now);
-            attempt("the other controller can't be told of rollouts", written);
+            attempt(
+                "can't save the rollout on the failover share for the other controller",
+                written,
+            );
         }
     }
 

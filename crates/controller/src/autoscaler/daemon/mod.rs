@@ -116,8 +116,13 @@ pub fn run_main_loop(
     };
     slot.get_or_init(|| shared.clone());
     let (user, served) = (published.config.slurm_user.clone(), shared.clone());
-    problems::start("Slurm can't call the daemon", move || socket::admit(&user))?;
-    problems::start("no node's agent is served", move || agents::serve(&served))?;
+    problems::start(
+        "can't open the daemon's socket to Slurm's resume program",
+        move || socket::admit(&user),
+    )?;
+    problems::start("the daemon can't listen for the nodes' agents", move || {
+        agents::serve(&served)
+    })?;
     let mut daemon = Daemon {
         place,
         scheduler,
@@ -213,7 +218,7 @@ impl Daemon {
                 return NextStep::DecideNow;
             }
             Message::Listed(listing) => {
-                let Some(listing) = attempt("the cloud can't be asked", listing) else {
+                let Some(listing) = attempt("can't list the cloud's machines", listing) else {
                     return NextStep::None;
                 };
                 let has_waited = |since: &mut Instant| {
@@ -270,7 +275,10 @@ impl Daemon {
     fn reload(&mut self) {
         let is_needed = |pool: &str, template: &str| self.needs_template(pool, template);
         let loaded = Published::load(Some(&self.published), &is_needed);
-        if let Some(published) = attempt("what `up` published can't be used", loaded) {
+        if let Some(published) = attempt(
+            "can't load the daemon's configuration, which `slurmyard up` rewrites",
+            loaded,
+        ) {
             self.published = Arc::new(published);
             self.shared.registry().published = self.published.clone();
         }
@@ -403,12 +411,12 @@ impl Daemon {
             let (mut store, users) = (self.shared.store(), self.scheduler.users());
             let costs = store.costs_mut();
             let charged = costs.charge(prices, &listing.machines, &users, local::service::now());
-            attempt("spending can't be counted", charged);
+            attempt("can't update the month's spending", charged);
             costs.spending(prices)
         });
         let is_calm = self.fleet.state.intents.is_empty();
         let topology = is_calm.then(|| self.scheduler.update_topology(config, &listing.machines));
-        attempt("the topology can't be kept", topology.unwrap_or(Ok(())));
+        attempt("can't update Slurm's topology", topology.unwrap_or(Ok(())));
     }
 
     /// Returns whether the current state would survive a restart.
@@ -417,7 +425,11 @@ impl Daemon {
         let mut is_stored = self.fleet.state == self.stored;
         if !is_stored {
             let saved = self.shared.store().save_state(&self.fleet.state);
-            is_stored = attempt("no machine is made", saved).is_some();
+            is_stored = attempt(
+                "can't save the daemon's state, so no machine is created",
+                saved,
+            )
+            .is_some();
             if is_stored {
                 self.stored = self.fleet.state.clone();
             }

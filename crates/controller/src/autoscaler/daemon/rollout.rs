@@ -43,8 +43,8 @@ impl Daemon {
                 let state = &mut self.fleet.state;
                 state.note_check(&node, &id, fault.as_deref(), local::service::now());
                 let text = match fault {
-                    None => "rollout: it passed its check".into(),
-                    Some(fault) => format!("rollout: it failed its check: {fault}"),
+                    None => "rollout: the canary passed its check".into(),
+                    Some(fault) => format!("rollout: the canary failed its check: {fault}"),
                 };
                 self.events.push(Event { node, text });
             }
@@ -52,10 +52,16 @@ impl Daemon {
     }
 
     fn apply_command(&mut self, command: RolloutCommand) -> Result<bool> {
-        ensure!(self.is_active, "the other controller is in charge");
+        ensure!(
+            self.is_active,
+            "the other controller is in charge; see `slurmyard status`"
+        );
         let machines = self.listing.as_ref().map(|listing| &listing.machines[..]);
         let is_blind = machines.is_none() && matches!(command, RolloutCommand::Start { .. });
-        ensure!(!is_blind, "the daemon has yet to hear from the cloud");
+        ensure!(
+            !is_blind,
+            "the daemon has not listed the cloud's machines yet; try again, or run `slurmyard doctor`"
+        );
         let (pools, machines) = (&self.published.config.pools, machines.unwrap_or_default());
         let applied =
             self.fleet
@@ -63,7 +69,7 @@ impl Daemon {
                 .apply_command(command, pools, machines, local::service::now());
         ensure!(
             self.save_state(),
-            "the daemon can save nothing, so it would forget this at a restart; see `slurmyard doctor`"
+            "the daemon can't save its state, so a restart would lose this command; see `slurmyard doctor`"
         );
         applied.map_err(|why| anyhow!(why))
     }
@@ -90,13 +96,14 @@ impl Daemon {
         let reserved = self
             .scheduler
             .reserve(&state.to_reserve().cloned().collect());
-        self.fleet.reserved = attempt("a canary can't be reserved", reserved).unwrap_or_default();
+        self.fleet.reserved =
+            attempt("can't create a canary's reservation", reserved).unwrap_or_default();
     }
 
     /// Starts the checks that a pass asked for. Runs once the pass is stored.
     pub(super) fn check_canaries(&mut self, decided: &Decisions) {
         let lifted = self.scheduler.unreserve(&decided.unreserve);
-        attempt("a canary's reservation can't be lifted", lifted);
+        attempt("can't delete a canary's reservation", lifted);
         let Some(rollout) = &self.fleet.state.rollout else {
             return;
         };

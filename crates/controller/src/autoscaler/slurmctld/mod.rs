@@ -139,7 +139,7 @@ impl Scheduler for Slurmctld {
     }
 
     fn failure_messages(&self) -> [&'static str; 2] {
-        ["Slurm can't be asked", "Slurm refused an order"]
+        ["can't query Slurm", "Slurm rejected a node update"]
     }
 
     fn would_change(&self, order: &Order, demand: &Demand) -> bool {

@@ -40,7 +40,7 @@ impl Topology {
                 Client::new(&local::LocalSlurm::USUAL).reconfigure_keeping_overrides(&conf)?;
             if let Some((setting, why)) = refused.first() {
                 anyhow::bail!(
-                    "{setting} was set with scontrol, and Slurm would not take it again: {why}"
+                    "Slurm rejected {setting} after a reconfigure; set it again with scontrol: {why}"
                 );
             }
         }

@@ -175,7 +175,7 @@ impl Store {
         let mut history = saved.unwrap_or_else(|error| History {
             events: vec![(
                 local::service::now(),
-                format!("its earlier history is unknown: {error:#}"),
+                format!("can't read the node's earlier history: {error:#}"),
             )],
             console: None,
         });

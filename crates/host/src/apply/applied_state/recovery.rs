@@ -56,8 +56,8 @@ impl AppliedState {
     /// What [`Self::repair`] would do.
     pub fn repair_needed(&self) -> Option<Change> {
         let detail = match self.fault? {
-            Fault::Missing => "it is missing, and is rebuilt",
-            Fault::Damaged => "it is damaged, and is set aside and rebuilt",
+            Fault::Missing => "the file is missing, and is rebuilt",
+            Fault::Damaged => "the file is damaged, and is set aside and rebuilt",
         };
         let subject = Subject::File(crate::apply::APPLIED_STATE.into());
         Some(Change::new(Action::Add, subject).detail(detail).drift(true))

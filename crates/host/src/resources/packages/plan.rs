@@ -81,7 +81,7 @@ impl PackagePlan {
             requests.iter().find(|request| is_theirs(&request.name))
         {
             bail!(
-                "{name} must change its version, but somebody else holds it here; lift that hold"
+                "{name} must change its version, but somebody else holds it here; release that hold with apt-mark or dnf versionlock"
             );
         }
         let unwanted = applied.held.iter().filter(|name| !held.contains(name));
@@ -118,7 +118,7 @@ impl PackagePlan {
                 let (from, to) = (request.from.as_ref()?, request.version.as_ref()?);
                 Some(format!("{} from {from} to {to}", request.name))
             });
-        let holds = [("hold", &self.holds), ("let go of", &self.lifts)].map(|(verb, names)| {
+        let holds = [("hold", &self.holds), ("unhold", &self.lifts)].map(|(verb, names)| {
             list(names.iter().map(String::as_str).collect()).map(|names| format!("{verb} {names}"))
         });
         let details: Vec<String> = moves.chain(holds.into_iter().flatten()).collect();

@@ -158,8 +158,5 @@ fn only_our_own_holds_are_lifted() {
     let change = PackagePlan::of(&suite(None), &there, &applied)
         .unwrap()
         .change(&applied);
-    assert_eq!(
-        change.unwrap().detail.unwrap(),
-        "hold suite-a; let go of ours"
-    );
+    assert_eq!(change.unwrap().detail.unwrap(), "hold suite-a; unhold ours");
 }

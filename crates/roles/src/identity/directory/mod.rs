@@ -221,7 +221,7 @@ fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
 fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let is_unused = inputs.cluster.directory.is_some() && in_use(inputs).is_none();
     Vec::from_iter(is_unused.then(|| Limitation {
-        what: "the directory's users are not here".into(),
+        what: "LDAP users can't log in".into(),
         why: "a sandbox reaches only an LDAP server on one of its own machines".into(),
     }))
 }

@@ -73,7 +73,7 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
         (
             software.eessi,
             "EESSI is not mounted",
-            "a sandbox can't reach its servers",
+            "a sandbox can't reach EESSI's servers",
         ),
         (
             software.apptainer,

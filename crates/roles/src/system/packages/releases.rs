@@ -65,7 +65,7 @@ fn origin(inputs: &Inputs<'_>, machine: &str) -> Option<String> {
         SlurmOrigin::Distribution if os != Os::Rocky9 => {
             let version = said?.strip_prefix("slurm ")?;
             Some(format!(
-                "its Slurm {version} is not the distribution's; say where it is from with `from` in `[install]`"
+                "the machine's Slurm {version} is not the distribution's; give its origin with `from` in `[install]`"
             ))
         }
         _ => None,
@@ -77,7 +77,7 @@ fn change_of_release(inputs: &Inputs<'_>, machine: &str) -> Option<String> {
     let wanted: Version = installation.version.as_ref()?.parse().ok()?;
     (found != wanted).then(|| {
         format!(
-            "it has Slurm {found}, and `[install]` asks for {wanted}; with `from = \"existing\"`, \
+            "the machine has Slurm {found}, and `[install]` asks for {wanted}; with `from = \"existing\"`, \
              the site upgrades Slurm itself"
         )
     })
@@ -99,6 +99,6 @@ fn mix(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Option<String> {
     };
     let name = inputs.cluster.control_host();
     Some(format!(
-        "Slurm {own} here does not go with {control} on {name}: {rule}"
+        "Slurm {own} here is incompatible with {control} on {name}: {rule}"
     ))
 }

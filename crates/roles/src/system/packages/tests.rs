@@ -108,7 +108,7 @@ fn mixes_that_slurm_does_not_support_are_named() {
         ["debian-12", "debian-13", "ubuntu-24.04"].map(|os| running(os, None));
     assert_eq!(
         preflight_error("", &twelve, &thirteen, "n1"),
-        "Slurm 24.11 here does not go with 22.05 on head: only slurmdbd may be newer than the controller"
+        "Slurm 24.11 here is incompatible with 22.05 on head: only slurmdbd may be newer than the controller"
     );
     assert!(
         preflight_error("", &thirteen, &twelve, "n1")
