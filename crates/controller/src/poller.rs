@@ -10,8 +10,8 @@ use anyhow::Result;
 use host::parallel::locked;
 use slurm::client::{Job, Node};
 
+use crate::autoscaler::handle::HandleSlot;
 use crate::autoscaler::place::Place;
-use crate::autoscaler::shared::FleetSlot;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -52,7 +52,7 @@ impl Findings {
 
 pub struct Poller {
     place: Place,
-    pub fleet: FleetSlot,
+    pub fleet: HandleSlot,
     pub findings: Findings,
     polled: Mutex<PollResult>,
     renewed: Condvar,
@@ -60,7 +60,7 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn new(place: Place, fleet: FleetSlot) -> Arc<Self> {
+    pub fn new(place: Place, fleet: HandleSlot) -> Arc<Self> {
         Arc::new(Self {
             place,
             fleet,
@@ -98,7 +98,10 @@ impl Poller {
         loop {
             let began = Instant::now();
             let snapshot = self.poll();
-            let fleet = self.fleet.get().and_then(|shared| shared.status().ok());
+            let fleet = self
+                .fleet
+                .get()
+                .and_then(|autoscaler| autoscaler.status().ok());
             let mut polled = self.polled();
             polled.problem = snapshot.as_ref().err().map(|error| format!("{error:#}"));
             if let Ok(snapshot) = snapshot {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::autoscaler::daemon::run_main_loop;
+use crate::autoscaler::handle::HandleSlot;
 use crate::autoscaler::place::Place;
 use crate::autoscaler::published::Published;
-use crate::autoscaler::shared::FleetSlot;
 use crate::autoscaler::socket;
 use crate::grid::store::DemandStore;
 use crate::poller::Poller;
@@ -16,7 +16,7 @@ use crate::{audit, metrics, portal_feed};
 
 /// Returns only when another build has been installed, or on an error that a restart may repair.
 pub fn run(place: Place, has_fleet: bool) -> Result<()> {
-    let slot = FleetSlot::default();
+    let slot = HandleSlot::default();
     let served = slot.clone();
     problems::start("the daemon can't listen on its socket", move || {
         socket::serve(&served)

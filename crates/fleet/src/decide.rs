@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::fence::Fence;
 use crate::launches;
-use crate::node::Pending;
+use crate::node_rules::Pending;
 use crate::rollout::Waiting;
 use crate::timers::NodeTimers;
 use crate::{

@@ -3,7 +3,7 @@
 //! The scheduler is told first, and the delete waits for a later poll that shows it. A stored delete is held against
 //! every poll, since an operator may lift a drain, and a machine that was given up may join late.
 
-use crate::node::Node;
+use crate::node_rules::Node;
 use crate::{DrainState, Machine, MachineState, OrderKind, Power};
 
 /// What becomes of a stored delete.

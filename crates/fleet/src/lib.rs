@@ -25,7 +25,7 @@ mod fence;
 mod finish;
 mod launches;
 pub mod money;
-mod node;
+mod node_rules;
 mod observed;
 mod pool;
 mod reconcile;

@@ -3,7 +3,7 @@
 use crate::decide::Pass;
 use crate::fence::Fence;
 use crate::launches::{self, Wanted};
-use crate::node::{Node, Pending};
+use crate::node_rules::{Node, Pending};
 use crate::rollout::{NodeUpdate, Purpose};
 use crate::timers::NodeTimers;
 use crate::{

@@ -16,8 +16,8 @@ use proto::agent::{Beat, GET_BINARY, Reply, Request, Update};
 use rustls::pki_types::CertificateDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
+use super::handle::Handle;
 use super::message::Message;
-use super::shared::Shared;
 
 /// Only root has a privileged port, so users can't even take up a slot. An agent tries again.
 const LIMITS: Limits = Limits {
@@ -31,20 +31,20 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 
 struct Server {
-    shared: Arc<Shared>,
+    autoscaler: Arc<Handle>,
     authority: Authority,
     tls: Arc<ServerConfig>,
     build: String,
     downloads: AtomicUsize,
 }
 
-pub fn serve(shared: &Arc<Shared>) -> Result<()> {
+pub fn serve(autoscaler: &Arc<Handle>) -> Result<()> {
     let authority = Authority::open(
         &disk::read_text(proto::CA_CERTIFICATE)?,
         &disk::read_text(proto::CA_KEY)?,
     )?;
     let server = Arc::new(Server {
-        shared: shared.clone(),
+        autoscaler: autoscaler.clone(),
         tls: authority.server()?,
         authority,
         build: local::service::build()?,
@@ -69,7 +69,10 @@ impl Server {
         let line = proto::read_line(&mut reader, MAX_REQUEST_BYTES)?;
         let stream = reader.get_mut();
         if line.starts_with(GET_BINARY.as_bytes()) {
-            ensure!(self.shared.registry().holder(from).is_some(), "a stranger");
+            ensure!(
+                self.autoscaler.registry().holder(from).is_some(),
+                "a stranger"
+            );
             // Joins and beats are brief, and stay within the limit so that few run at once.
             slot.authenticate_machine()?;
             let mut binary = File::open("/proc/self/exe")?;
@@ -101,7 +104,7 @@ impl Server {
         from: IpAddr,
         certificate: Option<&CertificateDer<'_>>,
     ) -> Result<Reply> {
-        let holder = match self.shared.registry() {
+        let holder = match self.autoscaler.registry() {
             registry if !registry.is_active => return Ok(Reply::Standby),
             registry => registry
                 .holder(from)
@@ -109,7 +112,7 @@ impl Server {
                 .cloned(),
         };
         match (request, holder) {
-            (Request::Addresses, _) => self.shared.registry().addresses().map(Reply::Addresses),
+            (Request::Addresses, _) => self.autoscaler.registry().addresses().map(Reply::Addresses),
             (Request::Join { nonce }, Some((node, machine))) => {
                 self.join(&node, &machine, &nonce, from)
             }
@@ -131,15 +134,17 @@ impl Server {
     }
 
     fn join(&self, node: &str, machine: &str, nonce: &str, from: IpAddr) -> Result<Reply> {
-        if !self.shared.store().join(node, machine, nonce)? {
+        if !self.autoscaler.store().join(node, machine, nonce)? {
             tracing::warn!("{node}: refused a second join of machine {machine}");
             anyhow::bail!("this machine has joined already");
         }
         // Slurm takes a node's address by itself only as it powers up, which a replaced static node does not.
-        if self.shared.demand_store.is_none() && !self.shared.registry().published.is_pushed(node) {
+        if self.autoscaler.demand_store.is_none()
+            && !self.autoscaler.registry().published.is_pushed(node)
+        {
             local::slurm().set_address(node, &from.to_string())?;
         }
-        self.shared.tell(Message::Event(Event {
+        self.autoscaler.tell(Message::Event(Event {
             node: node.into(),
             text: format!("machine {machine} joined from {from}"),
         }));
@@ -147,7 +152,7 @@ impl Server {
     }
 
     fn beat(&self, beat: Beat) -> Result<Reply> {
-        let mut registry = self.shared.registry();
+        let mut registry = self.autoscaler.registry();
         let (published, seconds) = (registry.published.clone(), registry.beat_seconds());
         let before = registry
             .heard
@@ -160,13 +165,13 @@ impl Server {
                 .as_ref()
                 .is_none_or(|before| before.error != beat.error)
         }) {
-            self.shared.tell(Message::Event(Event {
+            self.autoscaler.tell(Message::Event(Event {
                 node: beat.node.clone(),
                 text: format!("configuring the machine failed: {error}"),
             }));
         }
         if before.is_none_or(|before| before.condition != beat.condition) {
-            self.shared.tell(Message::Poll);
+            self.autoscaler.tell(Message::Poll);
         }
         let wanted = published.digest(&beat.node);
         let is_left_to_up = published.is_pushed(&beat.node) && beat.condition == Condition::Ready;

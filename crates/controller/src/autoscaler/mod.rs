@@ -5,12 +5,12 @@
 mod agents;
 pub(crate) mod daemon;
 mod events;
+pub(crate) mod handle;
 pub(crate) mod message;
 mod operations;
 pub(crate) mod place;
 pub(crate) mod published;
 pub(crate) mod scheduler;
-pub(crate) mod shared;
 mod slurmctld;
 pub(crate) mod socket;
 pub(crate) mod spending;

@@ -8,19 +8,22 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fleet::{Intent, Machine, Outcome, Progress, Work};
 
+use super::handle::Handle;
 use super::message::{Listing, Message};
-use super::shared::Shared;
 
 /// Creates and deletes are counted apart, so that slow deletes leave room for launches.
 const MAX_CONCURRENT_CALLS: usize = 12;
 
 /// Lists the machines for ever. It is sent `true` while the daemon is taking over, and lists at once then.
-pub fn spawn_lister(shared: &Arc<Shared>) -> Result<Sender<bool>> {
-    let (shared, (sender, asked)) = (shared.clone(), mpsc::channel());
+pub fn spawn_lister(autoscaler: &Arc<Handle>) -> Result<Sender<bool>> {
+    let (autoscaler, (sender, asked)) = (autoscaler.clone(), mpsc::channel());
     std::thread::Builder::new().spawn(move || {
         let mut is_taking_over = false;
         loop {
-            let (published, time) = (shared.registry().published.clone(), local::service::now());
+            let (published, time) = (
+                autoscaler.registry().published.clone(),
+                local::service::now(),
+            );
             let cloud = &published.cloud;
             let list = || {
                 let is_making = is_taking_over.then(|| cloud.is_making()).transpose()?;
@@ -37,9 +40,9 @@ pub fn spawn_lister(shared: &Arc<Shared>) -> Result<Sender<bool>> {
                 .as_ref()
                 .map_or(20, |listing| listing.machines.len() as u64 / 500);
             if let Ok(listing) = &listing {
-                shared.registry().set_machines(&listing.machines);
+                autoscaler.registry().set_machines(&listing.machines);
             }
-            shared.tell(Message::Listed(listing));
+            autoscaler.tell(Message::Listed(listing));
             std::thread::sleep(Duration::from_millis(250 * pages.max(1)));
             let next = asked.recv_timeout(Duration::from_millis(1750)).ok();
             is_taking_over = asked.try_iter().last().or(next).unwrap_or(is_taking_over);
@@ -68,7 +71,7 @@ impl CloudOperations {
     /// Calls the cloud for each intent that is due and may go.
     pub fn run(
         &mut self,
-        shared: &Arc<Shared>,
+        autoscaler: &Arc<Handle>,
         intents: &BTreeMap<String, Intent>,
         may_go: impl Fn(&Intent) -> bool,
     ) {
@@ -109,9 +112,9 @@ impl CloudOperations {
                     .collect(),
                 Work::Create(_) => Vec::new(),
             };
-            let (shared, intent) = (shared.clone(), intent.clone());
+            let (autoscaler, intent) = (autoscaler.clone(), intent.clone());
             if std::thread::Builder::new()
-                .spawn(move || call(&shared, &intent, &with_console))
+                .spawn(move || call(&autoscaler, &intent, &with_console))
                 .is_ok()
             {
                 operation.due = None;
@@ -142,15 +145,15 @@ impl CloudOperations {
     }
 }
 
-fn call(shared: &Shared, intent: &Intent, with_console: &[Machine]) {
+fn call(autoscaler: &Handle, intent: &Intent, with_console: &[Machine]) {
     /// Many that fail at once fail alike.
     const MOST_CONSOLES: usize = 20;
-    let cloud = shared.registry().published.cloud.clone();
+    let cloud = autoscaler.registry().published.cloud.clone();
     for machine in with_console.iter().take(MOST_CONSOLES) {
         let console = cloud
             .console(machine)
             .unwrap_or_else(|error| format!("can't read the machine's console: {error:#}"));
-        shared.store().keep_console(&machine.node, console);
+        autoscaler.store().keep_console(&machine.node, console);
     }
-    shared.tell(Message::Advanced(intent.key.clone(), cloud.advance(intent)));
+    autoscaler.tell(Message::Advanced(intent.key.clone(), cloud.advance(intent)));
 }

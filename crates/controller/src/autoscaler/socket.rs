@@ -10,12 +10,12 @@ use host::command::Run;
 use proto::daemon::{REPLY_TIMEOUT, Request, SOCKET, Status};
 use serde_json::{Value, to_value};
 
+use super::handle::{Handle, HandleSlot};
 use super::message::{Message, RolloutMessage};
-use super::shared::{FleetSlot, Shared};
 use crate::problems;
 use crate::storage::Folders;
 
-pub fn serve(fleet: &FleetSlot) -> Result<()> {
+pub fn serve(fleet: &HandleSlot) -> Result<()> {
     host::disk::remove_file(SOCKET.as_ref())?;
     let listener =
         UnixListener::bind(SOCKET).with_context(|| format!("can't listen at {SOCKET}"))?;
@@ -36,7 +36,7 @@ pub fn admit(slurm_user: &str) -> Result<()> {
     (Run::new(["chown", "--", slurm_user, SOCKET]).stdout()).map(drop)
 }
 
-fn serve_connection(fleet: &FleetSlot, mut stream: &UnixStream) -> Result<()> {
+fn serve_connection(fleet: &HandleSlot, mut stream: &UnixStream) -> Result<()> {
     stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
     stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
     let request = proto::decode(&proto::read_line(&mut BufReader::new(stream), 256 << 20)?);
@@ -44,8 +44,8 @@ fn serve_connection(fleet: &FleetSlot, mut stream: &UnixStream) -> Result<()> {
     proto::send(&mut stream, &answer.map_err(|error| format!("{error:#}")))
 }
 
-fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
-    let Some(shared) = fleet.get() else {
+fn answer(fleet: &HandleSlot, request: Request) -> Result<Value> {
+    let Some(autoscaler) = fleet.get() else {
         let is_status = matches!(request, Request::Status);
         ensure!(
             is_status,
@@ -58,26 +58,26 @@ fn answer(fleet: &FleetSlot, request: Request) -> Result<Value> {
         })?);
     };
     Ok(match request {
-        Request::Resume(nodes) if nodes.is_empty() => to_value(shared.tell(Message::Poll))?,
+        Request::Resume(nodes) if nodes.is_empty() => to_value(autoscaler.tell(Message::Poll))?,
         Request::Resume(nodes) => {
-            to_value(shared.tell(Message::Resume(nodes, std::time::Instant::now())))?
+            to_value(autoscaler.tell(Message::Resume(nodes, std::time::Instant::now())))?
         }
-        Request::History(node) => to_value(shared.store().history(&node))?,
-        Request::Rollout(command) => to_value(ask_main_loop(shared, command)?)?,
+        Request::History(node) => to_value(autoscaler.store().history(&node))?,
+        Request::Rollout(command) => to_value(ask_main_loop(autoscaler, command)?)?,
         Request::Demand(call) => {
-            let demand_store = shared
+            let demand_store = autoscaler
                 .demand_store
                 .as_ref()
                 .context("this cluster runs Slurm, whose jobs start its machines; only a grid accepts demand")?;
-            to_value(demand_store.take(&call, shared))?
+            to_value(demand_store.take(&call, autoscaler))?
         }
-        Request::Status => to_value(shared.status()?)?,
+        Request::Status => to_value(autoscaler.status()?)?,
     })
 }
 
-fn ask_main_loop(shared: &Shared, command: RolloutCommand) -> Result<bool> {
+fn ask_main_loop(autoscaler: &Handle, command: RolloutCommand) -> Result<bool> {
     let (sender, answer) = std::sync::mpsc::channel();
-    shared.tell(Message::Rollout(RolloutMessage::Command(command, sender)));
+    autoscaler.tell(Message::Rollout(RolloutMessage::Command(command, sender)));
     let answer = answer.recv_timeout(REPLY_TIMEOUT);
     answer.context("the daemon is waiting for Slurm; see `slurmyard rollout status`")?
 }

@@ -6,14 +6,14 @@ use proto::demand::{Call, Overview, Refusal, Request};
 
 use super::ledger::Ledger;
 use super::store::DemandStore;
+use crate::autoscaler::handle::Handle;
 use crate::autoscaler::message::Message;
-use crate::autoscaler::shared::Shared;
 
 impl DemandStore {
     /// A change that can't be stored is not made. Says whether there was one.
     pub(super) fn edit<T>(
         &self,
-        shared: &Shared,
+        autoscaler: &Handle,
         edit: impl FnOnce(&mut Ledger) -> T,
     ) -> Result<(T, bool)> {
         let mut stored = locked(&self.ledger);
@@ -29,26 +29,26 @@ impl DemandStore {
             let _ = self.file.save(&ledger);
         }
         if !events.is_empty() {
-            shared.tell(Message::Events(events));
+            autoscaler.tell(Message::Events(events));
         }
         Ok((outcome, is_changed))
     }
 
-    pub fn take(&self, call: &Call, shared: &Shared) -> Result<Request, Refusal> {
-        let published = shared.registry().published.clone();
-        let taken = self.edit(shared, |ledger| {
+    pub fn take(&self, call: &Call, autoscaler: &Handle) -> Result<Request, Refusal> {
+        let published = autoscaler.registry().published.clone();
+        let taken = self.edit(autoscaler, |ledger| {
             ledger.take(call, &published.config.pools, local::service::now())
         });
         let (answer, is_changed) =
             taken.map_err(|error| Refusal::new(503, format!("{error:#}")))?;
         if is_changed {
-            shared.tell(Message::Poll);
+            autoscaler.tell(Message::Poll);
         }
         answer
     }
 
-    pub fn overview(&self, shared: &Shared) -> Overview {
-        let published = shared.registry().published.clone();
+    pub fn overview(&self, autoscaler: &Handle) -> Overview {
+        let published = autoscaler.registry().published.clone();
         let obstacles = locked(&self.obstacles).clone();
         locked(&self.ledger).overview(
             &published.config.pools,

@@ -25,8 +25,8 @@ use proto::demand::NOTICE;
 use self::reconcile::Inputs;
 use self::silence::Silence;
 use self::store::DemandStore;
+use crate::autoscaler::handle::Handle;
 use crate::autoscaler::scheduler::{PollContext, Scheduler, shortage};
-use crate::autoscaler::shared::Shared;
 use crate::autoscaler::spending::Users;
 use crate::problems;
 
@@ -34,18 +34,18 @@ use crate::problems;
 const ACCOUNT: &str = "grid";
 
 pub struct Grid {
-    shared: Arc<Shared>,
+    autoscaler: Arc<Handle>,
     demand_store: Arc<DemandStore>,
     silence: Silence,
 }
 
 impl Grid {
-    pub fn start(shared: &Arc<Shared>, demand_store: &Arc<DemandStore>) -> Result<Self> {
-        let served = (shared.clone(), demand_store.clone());
+    pub fn start(autoscaler: &Arc<Handle>, demand_store: &Arc<DemandStore>) -> Result<Self> {
+        let served = (autoscaler.clone(), demand_store.clone());
         let serve = move || server::serve(&served.0, &served.1);
         problems::start("the demand API is not served", serve)?;
         Ok(Self {
-            shared: shared.clone(),
+            autoscaler: autoscaler.clone(),
             demand_store: demand_store.clone(),
             silence: Silence::default(),
         })
@@ -83,7 +83,7 @@ impl Scheduler for Grid {
         else {
             return Ok(None);
         };
-        let mut agents = self.shared.registry().agents();
+        let mut agents = self.autoscaler.registry().agents();
         self.assume_ready(machines, &mut agents);
         let obstacles = config.pools.iter().filter_map(|pool| {
             let why = known.spending_stop.or(shortage(known.state, pool, now))?;
@@ -108,7 +108,7 @@ impl Scheduler for Grid {
         };
         let (demand, _) = self
             .demand_store
-            .edit(&self.shared, |ledger| ledger.reconcile(&inputs))?;
+            .edit(&self.autoscaler, |ledger| ledger.reconcile(&inputs))?;
         *locked(&self.demand_store.obstacles) = obstacles;
         Ok(Some(demand))
     }
@@ -143,7 +143,7 @@ impl Scheduler for Grid {
     fn apply_orders(&mut self, decided: &Decisions) -> Result<()> {
         if !decided.orders.is_empty() {
             let (now, orders) = (local::service::now(), decided.orders.iter());
-            self.demand_store.edit(&self.shared, |ledger| {
+            self.demand_store.edit(&self.autoscaler, |ledger| {
                 orders.for_each(|order| ledger.apply_orders(order, now))
             })?;
         }

@@ -12,22 +12,22 @@ use serde::Serialize;
 
 use super::store::DemandStore;
 use super::view;
-use crate::autoscaler::shared::Shared;
+use crate::autoscaler::handle::Handle;
 
 struct Server {
-    shared: Arc<Shared>,
+    autoscaler: Arc<Handle>,
     demand_store: Arc<DemandStore>,
     tls: Arc<ServerConfig>,
 }
 
-pub fn serve(shared: &Arc<Shared>, demand_store: &Arc<DemandStore>) -> Result<()> {
+pub fn serve(autoscaler: &Arc<Handle>, demand_store: &Arc<DemandStore>) -> Result<()> {
     let authority = Authority::open(
         &disk::read_text(proto::CA_CERTIFICATE)?,
         &disk::read_text(proto::CA_KEY)?,
     )?;
     let server = Server {
         tls: authority.server_for_callers(&demand_store.settings.names)?,
-        shared: shared.clone(),
+        autoscaler: autoscaler.clone(),
         demand_store: demand_store.clone(),
     };
     server::start(demand::PORT, Arc::new(server)).map(drop)
@@ -74,7 +74,9 @@ impl Server {
                 "this needs a JSON body, with its Content-Length",
             ));
         }
-        let (body, overview) = (&request.body, || self.demand_store.overview(&self.shared));
+        let (body, overview) = (&request.body, || {
+            self.demand_store.overview(&self.autoscaler)
+        });
         let call = match parts[..] {
             [_, _, nodeset, "demand"] => Call::Scale(nodeset.into(), demand::parse(body)?),
             [_, _, nodeset, _] => Call::Lease(nodeset.into(), demand::parse(body)?),
@@ -90,7 +92,7 @@ impl Server {
                 )));
             }
         };
-        json(&self.demand_store.take(&call, &self.shared)?)
+        json(&self.demand_store.take(&call, &self.autoscaler)?)
     }
 }
 

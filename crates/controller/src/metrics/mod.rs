@@ -86,10 +86,10 @@ impl Exporter {
     /// The fleet's machines that `up` does not list itself, for Prometheus's discovery.
     fn targets(&self, port: u16) -> Result<Value> {
         // After an error, Prometheus keeps the list that it has.
-        let (status, shared) = (self.poller.latest().fleet)
+        let (status, autoscaler) = (self.poller.latest().fleet)
             .zip(self.poller.fleet.get())
             .context("the fleet's machines are not known yet")?;
-        let published = shared.registry().published.clone();
+        let published = autoscaler.registry().published.clone();
         let machines = status
             .nodes
             .values()

@@ -84,7 +84,7 @@ impl Daemon {
         self.share = ShareContents::default();
         if let Some(HandoverFile { handover, costs }) = self.read_share(ROLLOUT_FILES)? {
             self.fleet.state.take_over(handover);
-            self.shared.store().costs_mut().take_over(costs);
+            self.autoscaler.store().costs_mut().take_over(costs);
         }
         // The primary has seen every `up`, and the backup may be younger than a template.
         if self.place == Place::Backup
@@ -115,14 +115,14 @@ impl Daemon {
             self.share.templates = Some(self.published.stamp);
         }
         let period = self
-            .shared
+            .autoscaler
             .store()
             .costs()
             .until
             .map(|time| time / COSTS_SECONDS);
         if self.share.rollout != Some((changed_at, period)) {
             let handover = self.fleet.state.handover();
-            let costs = self.shared.store().costs().clone();
+            let costs = self.autoscaler.store().costs().clone();
             self.write_share(ROLLOUT_FILES, &HandoverFile { handover, costs })?;
             self.share.rollout = Some((changed_at, period));
         }

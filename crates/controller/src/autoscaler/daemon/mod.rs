@@ -17,12 +17,12 @@ use fleet::rollout::Phase;
 use fleet::{Demand, Event, Fleet, FleetState, Intent, Observation, Time, Work, money};
 use proto::daemon::Spending;
 
+use super::handle::{Handle, HandleSlot, MachineRegistry};
 use super::message::{Listing, Message};
 use super::operations::{self, CloudOperations};
 use super::place::Place;
 use super::published::{self, Published, Stamp};
 use super::scheduler::{PollContext, Scheduler};
-use super::shared::{FleetSlot, MachineRegistry, Shared};
 use super::slurmctld::{self, Slurmctld};
 use super::store::Store;
 use super::{agents, events, socket, spending};
@@ -51,7 +51,7 @@ struct Poll {
 
 struct Daemon {
     place: Place,
-    shared: Arc<Shared>,
+    autoscaler: Arc<Handle>,
     published: Arc<Published>,
     scheduler: Box<dyn Scheduler>,
     fleet: Fleet,
@@ -99,23 +99,23 @@ pub fn run_main_loop(
     place: Place,
     published: Arc<Published>,
     demand_store: Option<Arc<DemandStore>>,
-    slot: &FleetSlot,
+    slot: &HandleSlot,
 ) -> Result<()> {
     let store = Store::open(&Folders::of_host());
     let stored = store.state().cloned();
     let (inbox, messages) = mpsc::channel();
-    let shared = Arc::new(Shared {
+    let autoscaler = Arc::new(Handle {
         registry: Mutex::new(MachineRegistry::new(published.clone())),
         store: Mutex::new(store),
         demand_store,
         inbox,
     });
-    let scheduler: Box<dyn Scheduler> = match &shared.demand_store {
-        Some(demand_store) => Box::new(Grid::start(&shared, demand_store)?),
-        None => Box::new(Slurmctld::new(place, shared.clone())),
+    let scheduler: Box<dyn Scheduler> = match &autoscaler.demand_store {
+        Some(demand_store) => Box::new(Grid::start(&autoscaler, demand_store)?),
+        None => Box::new(Slurmctld::new(place, autoscaler.clone())),
     };
-    slot.get_or_init(|| shared.clone());
-    let (user, served) = (published.config.slurm_user.clone(), shared.clone());
+    slot.get_or_init(|| autoscaler.clone());
+    let (user, served) = (published.config.slurm_user.clone(), autoscaler.clone());
     problems::start(
         "can't open the daemon's socket to Slurm's resume program",
         move || socket::admit(&user),
@@ -132,7 +132,7 @@ pub fn run_main_loop(
                 .unwrap_or(FleetState::new(host::random::hex(8)?)),
         ),
         stored: stored.unwrap_or_default(),
-        lister: operations::spawn_lister(&shared)?,
+        lister: operations::spawn_lister(&autoscaler)?,
         operations: CloudOperations::default(),
         checks: Default::default(),
         share: Default::default(),
@@ -147,10 +147,10 @@ pub fn run_main_loop(
         spending: None,
         events: Vec::new(),
         warnings: Vec::new(),
-        shared,
+        autoscaler,
         published,
     };
-    if daemon.shared.store().has_lost_state {
+    if daemon.autoscaler.store().has_lost_state {
         daemon.await_operations();
     }
 
@@ -280,7 +280,7 @@ impl Daemon {
             loaded,
         ) {
             self.published = Arc::new(published);
-            self.shared.registry().published = self.published.clone();
+            self.autoscaler.registry().published = self.published.clone();
         }
     }
 
@@ -309,7 +309,7 @@ impl Daemon {
             self.take_charge();
         }
         let is_active = self.poll.is_some() || !has_backup;
-        (self.is_active, self.shared.registry().is_active) = (is_active, is_active);
+        (self.is_active, self.autoscaler.registry().is_active) = (is_active, is_active);
     }
 
     /// Drops the poll while what the other controller left can't be read, or its rollout would be forgotten.
@@ -359,7 +359,7 @@ impl Daemon {
         if self.taking_over.is_some() {
             self.fleet.state.distrust_lists(local::service::now());
         }
-        let (stop, mut agents) = (self.spending_stop(), self.shared.registry().agents());
+        let (stop, mut agents) = (self.spending_stop(), self.autoscaler.registry().agents());
         self.scheduler.assume_ready(&listing.machines, &mut agents);
         let observed = Observation {
             demand: &poll.demand,
@@ -408,7 +408,7 @@ impl Daemon {
         let prices = (&config.pools[..], config.budget);
         let is_counted = config.budget.is_some() || money::hourly_range(&config.pools).is_some();
         self.spending = is_counted.then(|| {
-            let (mut store, users) = (self.shared.store(), self.scheduler.users());
+            let (mut store, users) = (self.autoscaler.store(), self.scheduler.users());
             let costs = store.costs_mut();
             let charged = costs.charge(prices, &listing.machines, &users, local::service::now());
             attempt("can't update the month's spending", charged);
@@ -424,7 +424,7 @@ impl Daemon {
         let changed_at = (self.fleet.state).date_handover(&self.stored, local::service::now());
         let mut is_stored = self.fleet.state == self.stored;
         if !is_stored {
-            let saved = self.shared.store().save_state(&self.fleet.state);
+            let saved = self.autoscaler.store().save_state(&self.fleet.state);
             is_stored = attempt(
                 "can't save the daemon's state, so no machine is created",
                 saved,
@@ -450,7 +450,7 @@ impl Daemon {
                 Work::Delete(_) => is_cleared,
             }
         };
-        (self.operations).run(&self.shared, &self.fleet.state.intents, may_go);
+        (self.operations).run(&self.autoscaler, &self.fleet.state.intents, may_go);
     }
 
     fn act(&mut self) {
@@ -461,8 +461,10 @@ impl Daemon {
         let events = std::mem::take(&mut self.events);
         if !events.is_empty() {
             events::log_events(&events);
-            self.shared.store().record(events, local::service::now());
+            self.autoscaler
+                .store()
+                .record(events, local::service::now());
         }
-        self.shared.store().catch_up();
+        self.autoscaler.store().catch_up();
     }
 }

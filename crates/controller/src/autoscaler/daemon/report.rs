@@ -22,7 +22,7 @@ impl Daemon {
                 }
             }
         }
-        let registry = self.shared.registry();
+        let registry = self.autoscaler.registry();
         for machine in self.listing.iter().flat_map(|listing| &listing.machines) {
             let beat = registry
                 .heard
@@ -77,10 +77,10 @@ impl Daemon {
             is_current,
             rollout: self.rollout_report(),
             grid: self
-                .shared
+                .autoscaler
                 .demand_store
                 .as_ref()
-                .map(|demand_store| demand_store.overview(&self.shared)),
+                .map(|demand_store| demand_store.overview(&self.autoscaler)),
             problems: [problems::all(), self.warnings()].concat(),
             damaged_files: Folders::of_host().damaged_files(),
             nodes,

@@ -116,13 +116,13 @@ impl Daemon {
             if self.checks.running.contains_key(&machine.id) {
                 continue;
             }
-            let (check, shared) = (self.scheduler.canary_check(), self.shared.clone());
+            let (check, autoscaler) = (self.scheduler.canary_check(), self.autoscaler.clone());
             let (canary, expected) = (machine.clone(), rollout.check.clone());
             let run = move || {
                 let fault = check(&canary.node, &expected)
                     .err()
                     .map(|error| format!("{error:#}"));
-                shared.tell(Message::Rollout(RolloutMessage::Checked(canary, fault)));
+                autoscaler.tell(Message::Rollout(RolloutMessage::Checked(canary, fault)));
             };
             if std::thread::Builder::new().spawn(run).is_ok() {
                 self.checks.running.insert(machine.id.clone(), false);

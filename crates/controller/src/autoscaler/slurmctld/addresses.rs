@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use slurm::client::Node;
 
-use crate::autoscaler::shared::Shared;
+use crate::autoscaler::handle::Handle;
 
 /// So that the first look at a large cluster holds up no decision for long.
 const MOST_AT_ONCE: usize = 2000;
@@ -36,16 +36,16 @@ impl Addresses {
         .collect();
     }
 
-    pub fn point(&mut self, shared: &Shared) -> Result<()> {
+    pub fn point(&mut self, autoscaler: &Handle) -> Result<()> {
         if self.due.is_empty() {
             return Ok(());
         }
         let held = || {
-            let registry = shared.registry();
+            let registry = autoscaler.registry();
             let held = registry.held_addresses();
             HashMap::<_, _>::from_iter(held.map(|(node, address)| (node.clone(), address)))
         };
-        let published = shared.registry().published.clone();
+        let published = autoscaler.registry().published.clone();
         let before = held();
         let mut due = std::mem::take(&mut self.due);
         due.retain(|node| published.has(node));

@@ -16,16 +16,16 @@ use slurm::client::Job;
 
 pub use self::demand::note_resumed;
 use self::topology::Topology;
+use super::handle::Handle;
 use super::place::Place;
 use super::scheduler::{PollContext, Scheduler};
-use super::shared::Shared;
 use super::spending::Users;
 use crate::problems::attempt;
 use local::service::one_line;
 
 pub struct Slurmctld {
     place: Place,
-    shared: Arc<Shared>,
+    autoscaler: Arc<Handle>,
     /// As of the last poll.
     jobs: Vec<Job>,
     /// By job, what it was last told.
@@ -43,10 +43,10 @@ pub struct Slurmctld {
 }
 
 impl Slurmctld {
-    pub fn new(place: Place, shared: Arc<Shared>) -> Self {
+    pub fn new(place: Place, autoscaler: Arc<Handle>) -> Self {
         Self {
             place,
-            shared,
+            autoscaler,
             jobs: Vec::new(),
             told: HashMap::new(),
             configuring: HashSet::new(),
@@ -133,7 +133,7 @@ impl Scheduler for Slurmctld {
                 demand.power == Power::Off && demand.drain_state == DrainState::AutoDrained
             })
         });
-        self.shared.registry().unasked =
+        self.autoscaler.registry().unasked =
             unasked.map(|(node, _)| node).chain(off).cloned().collect();
         answer
     }
@@ -165,7 +165,7 @@ impl Scheduler for Slurmctld {
                 self.told.insert(id.clone(), why.clone());
             }
         }
-        let pointed = self.addresses.point(&self.shared);
+        let pointed = self.addresses.point(&self.autoscaler);
         let mut orders = decided.orders.clone();
         let (jobs, nodes) = heterogeneous::split_by(&orders, &self.jobs, &self.booting);
         let requeued = heterogeneous::requeue(slurm, &jobs);

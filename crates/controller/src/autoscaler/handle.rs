@@ -1,4 +1,4 @@
-//! What the daemon's threads share: which machines there are, and what their agents last said.
+//! The handle through which other threads reach the autoscaler: its inbox, its store, and its registry of machines.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -21,9 +21,9 @@ use crate::grid::store::DemandStore;
 const BEATS_A_SECOND: usize = 200;
 
 /// Empty where there is no fleet, and until the daemon can read its settings.
-pub type FleetSlot = Arc<OnceLock<Arc<Shared>>>;
+pub type HandleSlot = Arc<OnceLock<Arc<Handle>>>;
 
-pub struct Shared {
+pub struct Handle {
     pub registry: Mutex<MachineRegistry>,
     pub store: Mutex<Store>,
     /// Present only if the cluster has no Slurm.
@@ -44,7 +44,7 @@ pub struct MachineRegistry {
     pub unasked: HashSet<String>,
 }
 
-impl Shared {
+impl Handle {
     pub fn registry(&self) -> MutexGuard<'_, MachineRegistry> {
         locked(&self.registry)
     }
