@@ -209,6 +209,19 @@ impl Desired {
         self.resources.push((stage, resource.into()));
     }
 
+    pub fn add_all(&mut self, stage: Stage, all: impl IntoIterator<Item = impl Into<Resource>>) {
+        (self.resources).extend(all.into_iter().map(|resource| (stage, resource.into())));
+    }
+
+    /// Adds a file of root's that all may read.
+    pub fn add_file(&mut self, stage: Stage, path: impl Into<String>, content: impl Into<Content>) {
+        self.add(stage, File::new(path, content));
+    }
+
+    pub fn add_packages(&mut self, stage: Stage, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.add(stage, Packages::named(names));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Resource> {
         self.resources.iter().map(|(_, resource)| resource)
     }
@@ -303,6 +316,12 @@ impl Service {
             is_exclusive: true,
             ..Self::new(name)
         }
+    }
+
+    /// Adds files whose change restarts the service.
+    pub fn restart_on(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.restart_on.extend(paths.into_iter().map(Into::into));
+        self
     }
 }
 

@@ -1,12 +1,12 @@
 //! Puts the resources of all parts together for each machine, in the order in which they are applied.
 
-use host::disk::Stored;
-use host::{Content, Desired, Directory, File, Owner, Resource, Stage};
+use host::{Content, Desired, Directory, Owner, Resource, Stage};
 use spec::Machine;
 
 use crate::identity::ssh::Trust;
 use crate::identity::users;
 use crate::part::parts;
+use crate::resources::settings_file;
 use crate::slurm::adoption;
 use crate::slurm::config::SlurmFiles;
 use crate::slurm::containment::Containment;
@@ -99,10 +99,7 @@ impl<'a> DesiredCluster<'a> {
             id: self.inputs.id.into(),
             machine: machine.name.into(),
         };
-        out.add(
-            Stage::Prerequisites,
-            File::new(host::OWNER, owner.encode().unwrap_or_default()),
-        );
+        out.add(Stage::Prerequisites, settings_file(host::OWNER, &owner));
         out.add(Stage::Prerequisites, Resource::Binary);
     }
 

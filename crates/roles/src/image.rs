@@ -125,7 +125,7 @@ fn of_every_machine(cluster: &Cluster, os: Os) -> Vec<(Stage, Resource)> {
         .collect()
 }
 
-fn server(os: Os) -> Facts {
+pub(crate) fn server(os: Os) -> Facts {
     Facts {
         os: os.name().into(),
         hostname: String::new(),
@@ -173,11 +173,7 @@ fn site(cluster: &Cluster) -> Desired {
 fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let image = &inputs.cluster.image;
     let is_unused = image.files.len() + image.hooks.len() > 0 && image.named().next().is_none();
-    Vec::from_iter(is_unused.then(|| Limitation {
-        what: "no machine has the files and hooks of `[image]`".into(),
-        why:
-            "only a built image has them; run `slurmyard image build`, and set `image` to the name that it prints".into(),
-    }))
+    Vec::from_iter(is_unused.then(|| Limitation::new("no machine has the files and hooks of `[image]`", "only a built image has them; run `slurmyard image build`, and set `image` to the name that it prints")))
 }
 
 #[cfg(test)]

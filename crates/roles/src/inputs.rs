@@ -3,7 +3,7 @@
 use host::Facts;
 use proto::Platform;
 use slurm::Version;
-use spec::{Cluster, ExternalDatabase, Machine, Os};
+use spec::{Cluster, ExternalDatabase, Machine, Os, Role};
 
 use crate::part::parts;
 use crate::system::packages;
@@ -30,6 +30,12 @@ impl Inputs<'_> {
             .addresses
             .get(machine)
             .map_or(machine, String::as_str)
+    }
+
+    /// The addresses of the control hosts, the primary first.
+    pub(crate) fn controllers(&self) -> Vec<String> {
+        let names = self.cluster.hosts_with(Role::Control);
+        names.map(|name| self.address(name).into()).collect()
     }
 
     pub(crate) fn os(&self, machine: &str) -> Os {

@@ -13,6 +13,7 @@ pub mod isolation;
 mod monitoring;
 mod part;
 mod portal;
+mod resources;
 mod script;
 mod secrets;
 mod site;

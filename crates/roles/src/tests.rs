@@ -3,7 +3,7 @@
 use host::{Cgroups, Cpus, Desired, Facts};
 use proto::{Cloud, Platform, Sandbox};
 use slurm::Version;
-use spec::Cluster;
+use spec::{Cluster, Os};
 
 use crate::{DesiredCluster, Inputs, Secrets, packages, shortfalls};
 
@@ -23,17 +23,14 @@ pub(crate) fn server() -> Facts {
             restricted: false,
         },
         memory_mib: 64_000,
-        os: "debian-13".into(),
-        hostname: String::new(),
-        gpus: Vec::new(),
-        gpu_cards: 0,
-        is_container: false,
-        slurm_uid: None,
-        slurm_version: None,
-        cgroups: Cgroups::V2,
-        unlimited_memlock: true,
-        ssh_host_key: None,
+        ..crate::image::server(Os::Debian13)
     }
+}
+
+/// A `server` with another operating system.
+pub(crate) fn server_with(os: &str) -> Facts {
+    let os = os.into();
+    Facts { os, ..server() }
 }
 
 pub(crate) fn sandbox() -> Platform {
@@ -77,12 +74,8 @@ fn controller(more: &str, odd: &Facts, slurm: Version) -> Desired {
 /// The lines of the controller's slurm.conf that start with any of these.
 fn conf(more: &str, odd: &Facts, starts: &[&str]) -> Vec<String> {
     let desired = controller(more, odd, Version::new(24, 11));
-    let file = desired
-        .files()
-        .find(|file| file.path == "/etc/slurm/slurm.conf")
-        .unwrap();
-    let lines = str::from_utf8(&file.content.0).unwrap().lines();
-    lines
+    text_of(&desired, "/etc/slurm/slurm.conf")
+        .lines()
         .filter(|line| starts.iter().any(|start| line.starts_with(start)))
         .map(String::from)
         .collect()
@@ -294,13 +287,7 @@ pub(crate) fn text_of(desired: &Desired, end: &str) -> String {
 #[test]
 fn jobs_get_automounts_in_the_way_that_their_release_allows() {
     let cluster = site("[shares.home]\npath = '/home'\ntype = 'existing'");
-    let on = |os: &str, machine, file| {
-        let facts = Facts {
-            os: os.into(),
-            ..server()
-        };
-        text_of(&on_site(&cluster, &facts, machine), file)
-    };
+    let on = |os: &str, machine, file| text_of(&on_site(&cluster, &server_with(os), machine), file);
     assert!(on("debian-13", "head", "job_container.conf").contains("Shared=true"));
     assert!(!on("debian-13", "n1", "/Prolog").contains("automounts"));
     assert!(!on("debian-12", "head", "job_container.conf").contains("Shared"));
@@ -320,11 +307,10 @@ fn x11_is_left_out_where_slurm_would_refuse_it() {
 #[test]
 fn mariadb_listens_outside_only_for_another_hosts_controller() {
     let bound = |more, os: &str, machine| {
-        let facts = Facts {
-            os: os.into(),
-            ..server()
-        };
-        let text = text_of(&on_site(&site(more), &facts, machine), "-slurmyard.cnf");
+        let text = text_of(
+            &on_site(&site(more), &server_with(os), machine),
+            "-slurmyard.cnf",
+        );
         let mut lines = text.lines();
         lines.find_map(|line| line.strip_prefix("bind_address=").map(String::from))
     };
@@ -342,24 +328,15 @@ fn shares_are_never_exported_to_a_clouds_whole_network() {
     let google =
         "[providers.google]\nkind = 'gce'\nproject = 'some-project'\nregion = 'us-central1'\n";
     let cluster = parse(&format!("{google}[nodesets.cpu]\nburst = 2")).unwrap();
-    let facts = server();
     let cloud = Cloud {
         networks: vec!["10.0.0.0/16".into()],
         ..Cloud::default()
     };
-    let inputs = Inputs {
-        cluster: &cluster,
-        id: "id",
-        inherited: &Default::default(),
-        platform: &Platform {
-            cloud: Some(cloud),
-            ..Platform::default()
-        },
-        facts: &|_| &facts,
-        secrets: &Secrets::masked(),
-        slurm: Version::new(24, 11),
+    let platform = Platform {
+        cloud: Some(cloud),
+        ..Platform::default()
     };
-    let desired = DesiredCluster::new(inputs).desired(&cluster.machines().next().unwrap());
+    let desired = on_platform(&cluster, &platform, &server(), cluster.control_host());
     let exports = text_of(&desired, ".exports");
     assert!(
         exports.contains("/home ") && !exports.contains("10.0.0.0"),

@@ -62,8 +62,7 @@ impl System {
             for line in lines.lines() {
                 let user = Passwd::parse(line)
                     .with_context(|| format!("can't parse getent's line {line:?}"))?;
-                self.users.insert(user.uid.to_string(), Some(user.clone()));
-                self.users.insert(user.name.clone(), Some(user));
+                self.note_user(user);
             }
         }
         Ok(self.users.get(key).cloned().flatten())
@@ -78,9 +77,7 @@ impl System {
             for line in lines.lines() {
                 let group = parse_group(line)
                     .with_context(|| format!("can't parse getent's line {line:?}"))?;
-                self.groups
-                    .insert(group.gid.to_string(), Some(group.clone()));
-                self.groups.insert(group.name.clone(), Some(group));
+                self.note_group(group);
             }
         }
         Ok(self.groups.get(key).and_then(Option::as_ref))

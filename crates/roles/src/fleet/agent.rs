@@ -1,14 +1,13 @@
 //! The node agent, and the script that starts it on a new machine.
 
-use host::disk::Stored;
 use host::{Desired, File, Service, Stage};
 use proto::agent::{AgentConfig, Notice};
 use proto::paths::SANDBOX_NOTICE;
-use spec::{Machine, Nodeset, Role};
+use spec::{Machine, Nodeset};
 
-use super::unit;
 use crate::part::parts;
-use crate::{HEADER, Inputs, Secrets, script};
+use crate::resources::{settings_file, unit_file};
+use crate::{Inputs, Secrets, script};
 
 const AGENT: &str = "slurmyard-agent";
 
@@ -24,18 +23,9 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, set: &Nodeset, out: &mut 
         ..Service::exclusive(AGENT)
     };
     if !files.is_empty() {
-        files
-            .into_iter()
-            .for_each(|file| out.add(Stage::Base, file));
+        out.add_all(Stage::Base, files);
         out.add(Stage::Clients, service);
     }
-}
-
-fn controllers<'a>(inputs: &'a Inputs<'_>) -> impl Iterator<Item = &'a str> {
-    inputs
-        .cluster
-        .hosts_with(Role::Control)
-        .map(|name| inputs.address(name))
 }
 
 fn agent_files(inputs: &Inputs<'_>) -> [File; 3] {
@@ -45,7 +35,7 @@ fn agent_files(inputs: &Inputs<'_>) -> [File; 3] {
         .as_ref()
         .and_then(|cloud| cloud.metadata);
     let config = AgentConfig {
-        controllers: controllers(inputs).map(String::from).collect(),
+        controllers: inputs.controllers(),
         is_of_grid: !inputs.cluster.has_slurm(),
         notice: metadata.map_or(Notice::File(SANDBOX_NOTICE.into()), |(address, port)| {
             Notice::Gce(address, port)
@@ -56,7 +46,7 @@ fn agent_files(inputs: &Inputs<'_>) -> [File; 3] {
             proto::CA_CERTIFICATE,
             inputs.secrets.get(Secrets::CA_CERTIFICATE),
         ),
-        File::new(proto::AGENT_CONFIG, config.encode().unwrap_or_default()),
+        settings_file(proto::AGENT_CONFIG, &config),
         agent_unit(),
     ]
 }
@@ -69,34 +59,33 @@ fn agent_unit() -> File {
          Environment=MALLOC_ARENA_MAX=1\n\n[Install]\nWantedBy=multi-user.target\n",
         host::BINARY
     );
-    unit(AGENT, &text)
+    unit_file(&format!("{AGENT}.service"), &text)
 }
 
 /// What a new machine runs as root. The script holds no secret: the agent gets those after joining.
 pub fn startup_script(inputs: &Inputs<'_>) -> String {
-    let mut script = format!("#!/bin/sh\n{HEADER}set -eu\numask 022\nmkdir -p /etc/slurmyard\n");
-    for file in agent_files(inputs) {
-        script += &format!(
-            "[ -s {0} ] || cat >{0} <<'END'\n{1}\nEND\n",
-            file.path,
-            file.content.text().trim_end()
-        );
+    let write = |file: File| {
+        let (path, text) = (&file.path, file.content.text());
+        format!(
+            "[ -s {path} ] || cat >{path} <<'END'\n{}\nEND\n",
+            text.trim_end()
+        )
+    };
+    let files = agent_files(inputs).map(write).concat();
+    let mut controllers = inputs.controllers();
+    for ipv6 in controllers
+        .iter_mut()
+        .filter(|address| address.contains(':'))
+    {
+        *ipv6 = format!("'[{ipv6}]'");
     }
-    let controllers: Vec<String> = controllers(inputs)
-        .map(|address| {
-            if address.contains(':') {
-                format!("'[{address}]'")
-            } else {
-                address.into()
-            }
-        })
-        .collect();
     let values = [
         ("$CONTROLLERS", &*controllers.join(" ")),
         ("@CA@", proto::CA_CERTIFICATE),
         ("@PORT@", &proto::PORT.to_string()),
         ("@NAME@", proto::DAEMON_NAME),
         ("@AGENT@", AGENT),
+        ("@FILES@\n", &files),
     ];
-    script + &script::fill(include_str!("install-agent.sh"), &values)
+    script::program(&script::fill(include_str!("install-agent.sh"), &values))
 }

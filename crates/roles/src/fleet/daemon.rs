@@ -1,13 +1,13 @@
 //! slurmyard's daemon on the control hosts: its unit, and the files that it reads.
 
-use host::disk::Stored;
-use host::{Desired, File, Resource, Secrecy, Service, Stage};
+use host::{Desired, File, Resource, Service, Stage};
 use proto::FleetConfig;
 use proto::NodeSetups;
 use spec::Machine;
 
-use super::{RESUME, SUSPEND, has_fleet, unit};
+use super::{RESUME, SUSPEND, has_fleet};
 use crate::part::parts;
+use crate::resources::{private_settings, unit_file};
 use crate::{DesiredCluster, HEADER, Inputs, Secrets};
 use proto::paths::CLOUD_CREDENTIALS;
 
@@ -22,20 +22,12 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let mut restart_on = Vec::from_iter(files.iter().map(|file| file.path.clone()));
     let reads = restart_on.join(":");
     restart_on.extend([proto::CA_CERTIFICATE, proto::CA_KEY, CLOUD_CREDENTIALS].map(String::from));
-    files
-        .into_iter()
-        .for_each(|file| out.add(Stage::Base, file));
-    let secret = |path, key| {
-        File::new(path, inputs.secrets.get(key))
-            .mode(0o600)
-            .secret(Secrecy::Whole)
-    };
-    out.add(
+    out.add_all(Stage::Base, files);
+    let secret = |path, key| File::private(path, inputs.secrets.get(key));
+    out.add_file(
         Stage::Base,
-        File::new(
-            proto::CA_CERTIFICATE,
-            inputs.secrets.get(Secrets::CA_CERTIFICATE),
-        ),
+        proto::CA_CERTIFICATE,
+        inputs.secrets.get(Secrets::CA_CERTIFICATE),
     );
     out.add(Stage::Base, secret(proto::CA_KEY, Secrets::CA_KEY));
     for key in Secrets::CLOUDS {
@@ -51,7 +43,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             "#!/bin/sh\n{HEADER}exec {} internal resume{nodes}\n",
             host::BINARY
         );
-        out.add(Stage::Base, File::new(path, script).mode(0o755));
+        out.add(Stage::Base, File::executable(path, script));
     }
     let place = match cluster.failover {
         None => "",
@@ -65,15 +57,12 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
          Environment=MALLOC_ARENA_MAX=2 SLURMYARD_READS={reads}\n\n[Install]\nWantedBy=multi-user.target\n",
         host::BINARY
     );
-    let unit = unit(DAEMON, &text);
+    let unit = unit_file(&format!("{DAEMON}.service"), &text);
     restart_on.push(unit.path.clone());
     out.add(Stage::Base, unit);
     out.add(
         Stage::Clients,
-        Service {
-            restart_on,
-            ..Service::exclusive(DAEMON)
-        },
+        Service::exclusive(DAEMON).restart_on(restart_on),
     );
 }
 
@@ -82,15 +71,10 @@ pub fn publish(config: &FleetConfig, setups: &NodeSetups, out: &mut Desired) {
     let is_daemon = |resource: &Resource| matches!(resource, Resource::Service(service) if service.name == DAEMON);
     let place = out.iter().position(is_daemon).unwrap_or_default();
     let files = [
-        (proto::NODE_SETUPS, setups.encode()),
-        (proto::FLEET_CONFIG, config.encode()),
-    ]
-    .map(|(path, text)| {
-        let file = File::new(path, text.unwrap_or_default())
-            .mode(0o600)
-            .secret(Secrecy::Whole);
-        (Stage::Clients, file.into())
-    });
+        private_settings(proto::NODE_SETUPS, setups),
+        private_settings(proto::FLEET_CONFIG, config),
+    ];
+    let files = files.map(|file| (Stage::Clients, file.into()));
     out.resources.splice(place..place, files);
 }
 

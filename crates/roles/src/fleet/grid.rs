@@ -1,12 +1,12 @@
 //! The demand API's settings, for a grid: a cluster without Slurm, whose own scheduler asks for machines.
 
-use host::disk::Stored;
-use host::{File, Secrecy};
+use host::File;
 use proto::demand::{Kind, SETTINGS, Settings};
 use spec::features::grid::TOKEN;
 use spec::{Cluster, Nodeset};
 
 use crate::part::{Generated, Part};
+use crate::resources::private_settings;
 use crate::{Hardware, Inputs};
 
 pub(crate) const PART: Part = Part {
@@ -37,8 +37,7 @@ fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {
         names: crate::words([control, inputs.address(control), "localhost", "127.0.0.1"]),
         nodesets: cluster.nodesets.iter().filter_map(kind).collect(),
     };
-    let file = File::new(SETTINGS, settings.encode().unwrap_or_default());
-    vec![file.mode(0o600).secret(Secrecy::Whole)]
+    vec![private_settings(SETTINGS, &settings)]
 }
 
 fn secrets(_: &Cluster) -> Vec<(String, Generated)> {

@@ -1,7 +1,11 @@
 #!/bin/sh
-# The end of a new machine's start-up script: downloads slurmyard from a controller, and starts the agent.
+# A new machine's start-up script: writes the agent's files, downloads slurmyard from a controller, and starts the agent.
 # A cloud's templates hold the text below, so any change to it replaces machines.
 
+set -eu
+umask 022
+mkdir -p /etc/slurmyard
+@FILES@
 fetch() {
     for controller in $CONTROLLERS; do
         curl -fsS --noproxy '*' --connect-timeout 5 --max-time 600 --local-port 600-1023 --cacert @CA@ \

@@ -1,9 +1,9 @@
 //! nftables rules that let only root reach a cloud's metadata server.
 
-use host::{Desired, File, Packages, Service, Stage};
+use host::{Desired, Service, Stage};
 
-use super::unit;
 use crate::HEADER;
+use crate::resources::unit_file;
 
 const GUARD_RULES: &str = "/etc/slurmyard/metadata.nft";
 
@@ -22,9 +22,12 @@ pub fn guard((address, port): (std::net::Ipv4Addr, u16), out: &mut Desired) {
          [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/sbin/nft -f {GUARD_RULES}\nExecReload=/usr/sbin/nft -f {GUARD_RULES}\n\n\
          [Install]\nWantedBy=sysinit.target\n"
     );
-    out.add(Stage::Prerequisites, Packages::named(["nftables"]));
-    out.add(Stage::Prerequisites, File::new(GUARD_RULES, rules));
-    out.add(Stage::Prerequisites, unit("slurmyard-metadata", &text));
+    out.add_packages(Stage::Prerequisites, ["nftables"]);
+    out.add_file(Stage::Prerequisites, GUARD_RULES, rules);
+    out.add(
+        Stage::Prerequisites,
+        unit_file("slurmyard-metadata.service", &text),
+    );
     out.add(
         Stage::Prerequisites,
         Service {

@@ -7,7 +7,7 @@ mod metadata;
 pub(crate) mod power;
 pub(crate) mod reboot;
 
-use host::{Desired, File};
+use host::Desired;
 use spec::{Cluster, Machine, Role};
 
 pub use agent::startup_script;
@@ -15,8 +15,8 @@ pub use daemon::{DAEMON, node_setups, publish};
 pub(crate) use power::idle_partitions;
 pub use power::{IDLE_PARTITION, daemon_keeps_topology, islands};
 
+use crate::Inputs;
 use crate::part::Part;
-use crate::{HEADER, Inputs};
 
 const RESUME: &str = "/etc/slurmyard/slurm-resume";
 const SUSPEND: &str = "/etc/slurmyard/slurm-suspend";
@@ -25,13 +25,6 @@ pub(crate) const PART: Part = Part { add, ..Part::EMPTY };
 
 pub fn has_fleet(cluster: &Cluster) -> bool {
     cluster.nodesets.iter().any(|set| set.elastic.is_some())
-}
-
-fn unit(name: &str, text: &str) -> File {
-    File::new(
-        format!("/etc/systemd/system/{name}.service"),
-        format!("{HEADER}{text}"),
-    )
 }
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {

@@ -24,8 +24,8 @@ fn add(_: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         Some(_) => script::fill(include_str!("reboot.sh"), &[("@NODE@", node)]),
         None => format!("exec {} internal reboot-site-node {node}\n", host::BINARY),
     };
-    let script = File::new(PROGRAM, script::program(&body));
-    out.add(Stage::Base, script.mode(0o755));
+    let script = File::executable(PROGRAM, script::program(&body));
+    out.add(Stage::Base, script);
 }
 
 fn slurm_conf(_: &Inputs<'_>, conf: &mut Settings) {

@@ -1,13 +1,14 @@
 //! Login hosts: what each user may take of one, and what is done for a user who logs in.
 
-use host::{Cgroups, Desired, File, Packages, Stage};
+use host::{Cgroups, Desired, File, Stage};
 use spec::features::login::LoginLimits;
 use spec::{Cluster, Machine, Role};
 
 use crate::identity::directory;
 use crate::part::Part;
+use crate::resources::unit_file;
 use crate::site::software;
-use crate::{HEADER, Inputs, Limitation};
+use crate::{Inputs, Limitation, script};
 
 const AT_LOGIN: &str = "/etc/slurmyard/at-login";
 
@@ -28,9 +29,9 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let lines = [directory::at_login(inputs), software::at_login(inputs)];
     let lines: String = lines.into_iter().flatten().collect();
     if !lines.is_empty() {
-        let path = host::command::PATH;
-        let script = format!("#!/bin/sh\n{HEADER}export PATH={path}\numask 022\n{lines}exit 0\n");
-        out.add(Stage::Base, File::new(AT_LOGIN, script).mode(0o755));
+        let values = [("@PATH@", host::command::PATH), ("@LINES@\n", &lines)];
+        let script = script::program(&script::fill(include_str!("at-login.sh"), &values));
+        out.add(Stage::Base, File::executable(AT_LOGIN, script));
         // Optional, and each line has a deadline: whatever goes wrong, the user gets in.
         let hook = format!("session optional pam_exec.so quiet type=open_session {AT_LOGIN}\n");
         out.add(Stage::Base, File::block("/etc/pam.d/sshd", hook));
@@ -46,7 +47,7 @@ fn add_limits(inputs: &Inputs<'_>, machine: &Machine<'_>, limits: &LoginLimits, 
         let pam = inputs
             .os(machine.name)
             .pick("libpam-systemd", "systemd-pam");
-        out.add(Stage::Base, Packages::named([pam]));
+        out.add_packages(Stage::Base, [pam]);
     }
     let lines = [
         limits
@@ -60,11 +61,8 @@ fn add_limits(inputs: &Inputs<'_>, machine: &Machine<'_>, limits: &LoginLimits, 
     let lines: String = lines.into_iter().flatten().collect();
     // For root, a file of the same name in the more specific folder takes the place of the other.
     for (slice, lines) in [("user-0", ""), ("user-", &*lines)] {
-        let path = format!("/etc/systemd/system/{slice}.slice.d/50-slurmyard.conf");
-        out.add(
-            Stage::Base,
-            File::new(path, format!("{HEADER}[Slice]\n{lines}")),
-        );
+        let name = format!("{slice}.slice.d/50-slurmyard.conf");
+        out.add(Stage::Base, unit_file(&name, &format!("[Slice]\n{lines}")));
     }
 }
 
@@ -80,10 +78,10 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
             Cgroups::V1 { mountpoint } if mountpoint == "/sys/fs/cgroup" => return None,
             _ => "the host's systemd has no cgroup controllers",
         };
-        Some(Limitation {
-            what: format!("login limits are not enforced on {}", machine.name),
-            why: why.into(),
-        })
+        Some(Limitation::new(
+            format!("login limits are not enforced on {}", machine.name),
+            why,
+        ))
     };
     let hosts = cluster
         .machines()

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use host::{Content, Desired, File, Placement, Secrecy, Service, Stage, Step};
+use host::{Content, Desired, File, Placement, Service, Stage, Step};
 use spec::{Machine, Role};
 
-use crate::identity::users;
+use crate::identity::{login, users};
 use crate::part::Part;
+use crate::resources::shell_step;
 use crate::{DesiredCluster, HEADER, Inputs, Secrets, shell};
 
 const SERVER: &str = "/etc/ssh/sshd_config.d/50-slurmyard.conf";
@@ -53,22 +54,19 @@ fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut De
     let mut add = |file: File| out.add(Stage::Base, file);
 
     // Outside the homes, so that root never writes where a user could have put a link.
+    let mut with_keys = Vec::new();
     for user in cluster
         .users
         .iter()
         .filter(|user| !user.ssh_keys.is_empty())
     {
+        with_keys.push(user.name.as_str());
         add(File::new(
             format!("{KEYS}/{}", user.name),
             format!("{HEADER}{}\n", user.ssh_keys.join("\n")),
         ));
     }
     let key_files = format!("AuthorizedKeysFile .ssh/authorized_keys {KEYS}/%u");
-    let with_keys = cluster
-        .users
-        .iter()
-        .filter(|user| !user.ssh_keys.is_empty());
-    let with_keys: Vec<&str> = with_keys.map(|user| user.name.as_str()).collect();
     let key_files = match &platform.sandbox {
         Some(sandbox) => {
             let key = sandbox
@@ -98,9 +96,7 @@ fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut De
     let mut node_keys = String::new();
     if machine.nodeset.is_some_and(|set| set.is_on_cloud) {
         let (secrets, facts) = (desired_cluster.inputs.secrets, desired_cluster.inputs.facts);
-        add(File::new(HOST_KEY, secrets.get(Secrets::NODE_KEY))
-            .mode(0o600)
-            .secret(Secrecy::Whole));
+        add(File::private(HOST_KEY, secrets.get(Secrets::NODE_KEY)));
         add(File::new(
             format!("{HOST_KEY}.pub"),
             secrets.get(Secrets::NODE_PUBLIC_KEY),
@@ -124,11 +120,7 @@ fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut De
             "{HEADER}HostbasedAuthentication yes\nHostbasedUsesNameFromPacketOnly yes\n{key_command}{key_files}{node_keys}"
         ),
     ));
-    if machine.has(Role::Compute)
-        && cluster.has_slurm()
-        && !machine.has(Role::Login)
-        && machine.name != cluster.login_host()
-    {
+    if machine.has(Role::Compute) && cluster.has_slurm() && !login::takes_logins(cluster, machine) {
         add_job_gate(desired_cluster, machine, out);
     }
 
@@ -144,10 +136,10 @@ fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut De
 
 /// Admits those with a job here, and those who could become root anyway, as every operator can.
 fn add_job_gate(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    let script = format!(
-        "#!/bin/sh\n{HEADER}exec /usr/bin/sudo -n -l -U \"$PAM_USER\" /bin/sh >/dev/null 2>&1\n"
+    let script = crate::script::program(
+        "exec /usr/bin/sudo -n -l -U \"$PAM_USER\" /bin/sh >/dev/null 2>&1\n",
     );
-    out.add(Stage::Base, File::new(IS_ADMINISTRATOR, script).mode(0o755));
+    out.add(Stage::Base, File::executable(IS_ADMINISTRATOR, script));
     let administrators: Vec<&str> = ["root"]
         .into_iter()
         .chain(users::administrators(desired_cluster.inputs.cluster))
@@ -184,12 +176,10 @@ fn add_job_gate(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out
             r#"sed -i --follow-symlinks 's/^# slurmyard: //' "$1""#,
             &[file],
         ),
-        ..Step::new(
+        ..shell_step(
             "removal of pam_systemd from logins",
-            shell(
-                r#"sed -i --follow-symlinks "/$2/s/^/# slurmyard: /" "$1""#,
-                &[file, active],
-            ),
+            r#"sed -i --follow-symlinks "/$2/s/^/# slurmyard: /" "$1""#,
+            &[file, active],
         )
     };
     out.add(Stage::Base, step);

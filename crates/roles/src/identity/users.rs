@@ -4,7 +4,8 @@ use host::{Desired, File, Group, Home, Stage, Step, User};
 use spec::{Cluster, Machine, Origin};
 
 use crate::part::Part;
-use crate::{HEADER, Inputs, script, shell, words};
+use crate::resources::shell_step;
+use crate::{HEADER, Inputs, script, words};
 
 pub(crate) const ACCOUNTS: Part = Part {
     add: add_accounts,
@@ -27,7 +28,7 @@ pub fn add_slurm(inputs: &Inputs<'_>, out: &mut Desired) {
     let script = script::body(include_str!("add-slurm-user.sh"));
     let step = Step {
         unless: words(["getent", "passwd", "slurm"]),
-        ..Step::new("set-up of the user slurm", shell(script, &[&uid]))
+        ..shell_step("set-up of the user slurm", script, &[&uid])
     };
     out.add(Stage::Prerequisites, step);
 }
@@ -53,26 +54,15 @@ fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         );
     }
     for user in &cluster.users {
-        let spec::User {
-            name,
-            uid,
-            groups,
-            home,
-            shell,
-            renamed_from,
-            ..
-        } = user.clone();
-        out.add(
-            Stage::Prerequisites,
-            User {
-                name,
-                uid,
-                groups,
-                home,
-                shell,
-                renamed_from,
-            },
-        );
+        let account = User {
+            name: user.name.clone(),
+            uid: user.uid,
+            groups: user.groups.clone(),
+            home: user.home.clone(),
+            shell: user.shell.clone(),
+            renamed_from: user.renamed_from.clone(),
+        };
+        out.add(Stage::Prerequisites, account);
     }
 
     let rules: String = administrators(cluster)
@@ -87,9 +77,10 @@ fn add_accounts(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     // PAM refuses the login if it can't set a limit.
     if (inputs.facts)(machine.name).unlimited_memlock {
         let limits = format!("{HEADER}* - memlock unlimited\n");
-        out.add(
+        out.add_file(
             Stage::Base,
-            File::new("/etc/security/limits.d/50-slurmyard.conf", limits),
+            "/etc/security/limits.d/50-slurmyard.conf",
+            limits,
         );
     }
 }

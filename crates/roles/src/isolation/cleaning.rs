@@ -55,7 +55,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
         .replace("@SLURM_USER@", inputs.inherited.slurm_user())
         .replace("@IS_ADMINISTRATOR@", ssh::IS_ADMINISTRATOR);
     // Before the prolog that calls it.
-    out.add(Stage::Prerequisites, File::new(CLEAN, script).mode(0o755));
+    out.add(Stage::Prerequisites, File::executable(CLEAN, script));
     let notes = Directory {
         is_scratch: true,
         ..Directory::of("root", USERS, 0o700)
@@ -68,7 +68,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &
     for path in ["/etc/cron.allow", "/etc/at.allow"] {
         let mut own = cluster.files.iter();
         if !own.any(|file| file.path == path && file.on.matches(machine)) {
-            out.add(Stage::Base, File::new(path, allowed.as_str()));
+            out.add_file(Stage::Base, path, allowed.as_str());
         }
     }
 

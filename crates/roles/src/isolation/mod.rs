@@ -5,7 +5,6 @@ mod policy;
 #[cfg(test)]
 mod tests;
 
-use host::disk::Stored;
 use host::{Desired, File, Stage, Step};
 use proto::tenants::{HISTORY, Policy, RULES, Rules};
 use slurm::Version;
@@ -18,6 +17,7 @@ pub use policy::{PROBE, revision};
 
 use crate::Inputs;
 use crate::part::Part;
+use crate::resources::settings_file;
 use crate::slurm::config::Settings;
 
 pub(crate) const PART: Part = Part {
@@ -70,7 +70,7 @@ pub fn mcs_settings(cluster: &Cluster, version: Version) -> Vec<(&'static str, &
 }
 
 fn rules_file(cluster: &Cluster) -> File {
-    File::new(RULES, rules(cluster).encode().unwrap_or_default())
+    settings_file(RULES, &rules(cluster))
 }
 
 /// The audit judges each job by the policy of its time. A cluster that was never isolated needs no record.

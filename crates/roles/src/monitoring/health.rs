@@ -1,12 +1,12 @@
 //! What each node's health checks demand, and the script by which Slurm runs them.
 
-use host::disk::Stored;
 use host::{Desired, File, Stage};
 use proto::health::{HEALTH_CONFIG, HealthConfig, HealthScript};
 use spec::features::health::EVERY_SECONDS;
 use spec::{Cluster, Machine, Role};
 
 use crate::part::Part;
+use crate::resources::settings_file;
 use crate::slurm::config::{JOB_TMP, gpu_device};
 use crate::slurm::daemons;
 use crate::system::shares;
@@ -27,12 +27,11 @@ fn add(_: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         return;
     }
     let script = script::program(&script::fill(include_str!("check-node.sh"), &[]));
-    out.add(Stage::Base, File::new(CHECK, script).mode(0o755));
+    out.add(Stage::Base, File::executable(CHECK, script));
 }
 
 fn agent_files(inputs: &Inputs<'_>, node: &Machine<'_>) -> Vec<File> {
-    let text = config(inputs, node).encode().unwrap_or_default();
-    vec![File::new(HEALTH_CONFIG, text)]
+    vec![settings_file(HEALTH_CONFIG, &config(inputs, node))]
 }
 
 fn config(inputs: &Inputs<'_>, node: &Machine<'_>) -> HealthConfig {

@@ -5,15 +5,15 @@ mod settings;
 
 use std::time::Duration;
 
-use host::disk::Stored;
-use host::{Check, Desired, File, Secrecy, Service, Stage, Step};
+use host::{Check, Desired, File, Service, Stage};
 use proto::portal::{self as files, FeedConfig, USER};
 use spec::features::portal::Portal;
 use spec::{Cluster, Machine};
 
 use crate::identity::login::takes_logins;
 use crate::part::{Generated, Part};
-use crate::{HEADER, Inputs, Limitation, Secrets, shell, words};
+use crate::resources::{settings_file, system_user, unit_file};
+use crate::{Inputs, Limitation, Secrets, words};
 
 const FRONT: &str = "slurmyard-portal";
 const BROKER: &str = "slurmyard-portal-broker";
@@ -34,9 +34,8 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     };
     let has_users = takes_logins(inputs.cluster, machine);
     if has_users || machine.name == portal.host {
-        let entrance = settings::entrance(inputs, portal).encode();
-        let file = File::new(files::ENTRANCE, entrance.unwrap_or_default());
-        out.add(Stage::Base, file);
+        let entrance = settings::entrance(inputs, portal);
+        out.add(Stage::Base, settings_file(files::ENTRANCE, &entrance));
     }
     if has_users && portal.ondemand {
         ondemand::add(inputs, portal, machine, out);
@@ -48,8 +47,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
 
 fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {
     let file = |&Portal { history_days, .. }| {
-        let text = FeedConfig { history_days }.encode();
-        File::new(files::FEED_CONFIG, text.unwrap_or_default())
+        settings_file(files::FEED_CONFIG, &FeedConfig { history_days })
     };
     inputs.cluster.portal.iter().map(file).collect()
 }
@@ -71,12 +69,14 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let lacks_terminal = |portal: &&Portal| {
         portal.terminal.is_none() && !settings::has_terminal(inputs.cluster, portal)
     };
-    let explain = |portal: &Portal| Limitation {
-        what: "the portal has no terminal".into(),
-        why: format!(
-            "users don't log in to {}; `terminal = true` in [portal] gives them a shell there",
-            portal.host
-        ),
+    let explain = |portal: &Portal| {
+        Limitation::new(
+            "the portal has no terminal",
+            format!(
+                "users don't log in to {}; `terminal = true` in [portal] gives them a shell there",
+                portal.host
+            ),
+        )
     };
     let portal = inputs.cluster.portal.iter();
     portal.filter(lacks_terminal).map(explain).collect()
@@ -92,24 +92,11 @@ fn web_certificate(cluster: &Cluster, portal: &Portal) -> (String, String) {
 }
 
 fn add_services(inputs: &Inputs<'_>, portal: &Portal, out: &mut Desired) {
-    let useradd = r#"useradd --system -l --user-group --home-dir /nonexistent --shell /usr/sbin/nologin "$1""#;
-    let user = Step {
-        unless: words(["getent", "passwd", USER]),
-        undo: shell(r#"! getent passwd "$1" || userdel "$1""#, &[USER]),
-        ..Step::new(
-            format!("set-up of the user {USER}"),
-            shell(useradd, &[USER]),
-        )
-    };
-    out.add(Stage::Base, user);
+    out.add(Stage::Base, system_user(USER, "userdel"));
 
-    let secret = |path, key: &str| {
-        let file = File::new(path, inputs.secrets.get(key));
-        file.mode(0o600).secret(Secrecy::Whole)
-    };
+    let secret = |path, key: &str| File::private(path, inputs.secrets.get(key));
     let (certificate, key) = web_certificate(inputs.cluster, portal);
-    let config = settings::config(inputs, portal).encode();
-    let config = File::new(files::CONFIG, config.unwrap_or_default());
+    let config = settings_file(files::CONFIG, &settings::config(inputs, portal));
     let mut of_front = vec![
         config.clone(),
         File::new(
@@ -149,14 +136,12 @@ fn add_services(inputs: &Inputs<'_>, portal: &Portal, out: &mut Desired) {
         Some(Check { argv, timeout })
     };
     let broker = Service {
-        restart_on: [broker.restart_on.clone(), vec![config.path]].concat(),
         ready: check(words(["test", "-S", files::BROKER_SOCKET])),
-        ..broker
+        ..broker.restart_on([config.path])
     };
     let front = Service {
-        restart_on: [&front.restart_on, &borrowed[..]].concat(),
         ready: check(words(["bash", "-c", &connect])),
-        ..front
+        ..front.restart_on(borrowed)
     };
     out.add(Stage::Clients, broker);
     out.add(Stage::Clients, front);
@@ -171,28 +156,21 @@ fn service(
     out: &mut Desired,
 ) -> Service {
     let unit = format!(
-        "{HEADER}[Unit]\nDescription=slurmyard's {}\nAfter=network.target munge.service\nStartLimitIntervalSec=0\n\n\
+        "[Unit]\nDescription=slurmyard's {}\nAfter=network.target munge.service\nStartLimitIntervalSec=0\n\n\
          [Service]\nExecStart={} internal {command}\nRestart=always\nRestartSec=1\n{more}\n\
          [Install]\nWantedBy=multi-user.target\n",
         command.replace('-', " "),
         host::BINARY
     );
-    reads.push(File::new(
-        format!("/etc/systemd/system/{name}.service"),
-        unit,
-    ));
-    let restart_on = reads.iter().map(|file| file.path.clone()).collect();
-    for file in reads {
-        out.add(Stage::Base, file);
-    }
-    Service {
-        restart_on,
-        ..Service::exclusive(name)
-    }
+    reads.push(unit_file(&format!("{name}.service"), &unit));
+    let service = Service::exclusive(name).restart_on(reads.iter().map(|file| &file.path));
+    out.add_all(Stage::Base, reads);
+    service
 }
 
 #[cfg(test)]
 mod tests {
+    use host::disk::Stored;
     use proto::portal::PortalConfig;
 
     use super::*;

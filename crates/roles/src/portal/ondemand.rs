@@ -1,6 +1,6 @@
 //! Open OnDemand's definition of the cluster.
 
-use host::{Desired, File, Stage};
+use host::{Desired, Stage};
 use spec::Machine;
 use spec::features::portal::Portal;
 
@@ -34,5 +34,5 @@ pub fn add(inputs: &Inputs<'_>, portal: &Portal, machine: &Machine<'_>, out: &mu
 "#
     );
     let path = format!("/etc/ood/config/clusters.d/{name}.yml");
-    out.add(Stage::Base, File::new(path, text));
+    out.add_file(Stage::Base, path, text);
 }

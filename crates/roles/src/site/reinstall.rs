@@ -1,11 +1,11 @@
 //! What lets the controller reinstall a site's own nodes with the site's command.
 
-use host::disk::Stored;
-use host::{Desired, File, Service, Stage};
+use host::{Desired, Service, Stage};
 use proto::reimage::{BY_CONTROLLER, SETTINGS, Settings};
 use spec::{Cluster, Machine};
 
 use crate::part::Part;
+use crate::resources::{settings_file, unit_file};
 use crate::slurm::config;
 use crate::{HEADER, Inputs};
 
@@ -33,7 +33,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         return;
     }
     if is_plain_node(machine) {
-        out.add(Stage::Base, File::new(BY_CONTROLLER, HEADER));
+        out.add_file(Stage::Base, BY_CONTROLLER, HEADER);
     }
     if machine.name != cluster.control_host() {
         return;
@@ -44,18 +44,15 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         timeout_seconds: cluster.reimage.timeout_seconds,
         nodes: nodes.map(|node| node.name.into()).collect(),
     };
-    let settings = File::new(SETTINGS, settings.encode().unwrap_or_default());
+    let settings = settings_file(SETTINGS, &settings);
     out.add(Stage::Base, settings.mode(0o600));
     let unit = format!(
-        "{HEADER}[Unit]\nDescription=Reimaging of nodes by the site's command\nAfter=slurmctld.service\n\
+        "[Unit]\nDescription=Reimaging of nodes by the site's command\nAfter=slurmctld.service\n\
          StartLimitIntervalSec=0\n\n[Service]\nExecStart={} internal reprovision\nUser=root\nRestart=always\n\
          RestartSec=1\n\n[Install]\nWantedBy=multi-user.target\n",
         host::BINARY
     );
-    out.add(
-        Stage::Base,
-        File::new(format!("/etc/systemd/system/{SERVICE}.service"), unit),
-    );
+    out.add(Stage::Base, unit_file(&format!("{SERVICE}.service"), &unit));
     out.add(Stage::Clients, Service::exclusive(SERVICE));
 }
 

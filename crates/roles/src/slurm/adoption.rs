@@ -6,6 +6,7 @@ use host::{Content, Desired, Stage, Step};
 use serde::{Deserialize, Serialize};
 use spec::ExternalDatabase;
 
+use crate::resources::shell_step;
 use crate::{script, shell};
 
 /// On each machine, the archive of Slurm's and munge's files from before the adoption.
@@ -76,9 +77,10 @@ pub(crate) fn back_up_old_slurm(out: &mut Desired) {
             &[host::OWNER],
         ),
         timeout: std::time::Duration::from_secs(1800),
-        ..Step::new(
+        ..shell_step(
             format!("copy of the old Slurm to {ADOPTION_COPY}"),
-            shell(script, &[ADOPTION_COPY]),
+            script,
+            &[ADOPTION_COPY],
         )
     };
     out.add(Stage::Prerequisites, step);
@@ -93,9 +95,10 @@ pub(crate) fn set_aside_local_conf(out: &mut Desired) {
     let step = Step {
         unless: shell(r#"[ ! -e "$1" ]"#, &paths),
         undo: shell(r#"[ ! -e "$2" ] || mv -n "$2" "$1""#, &paths),
-        ..Step::new(
+        ..shell_step(
             "move of the node's own slurm.conf",
-            shell(r#"mv --backup=numbered "$1" "$2""#, &paths),
+            r#"mv --backup=numbered "$1" "$2""#,
+            &paths,
         )
     };
     out.add(Stage::Clients, step);

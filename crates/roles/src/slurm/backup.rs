@@ -1,16 +1,16 @@
 //! What the controller needs to make a backup, on request or on a timer.
 
 use host::disk::Stored;
-use host::{Desired, File, Packages, Service, Stage};
+use host::{Desired, Stage};
 use serde::{Deserialize, Serialize};
 use spec::{Cluster, Machine, Role};
 
 use crate::part::Part;
+use crate::resources::{add_activated, settings_file};
 use crate::slurm::database;
-use crate::{HEADER, Inputs, Secrets};
+use crate::{Inputs, Secrets};
 
 pub const BACKUP_SETTINGS: &str = "/etc/slurmyard/backup.json";
-const TIMER: &str = "/etc/systemd/system/slurmyard-backup.timer";
 
 pub(crate) const PART: Part = Part {
     applies_to: Cluster::has_slurm,
@@ -40,19 +40,13 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         slurm_user: inputs.inherited.slurm_user().into(),
         database: database::name(inputs).into(),
     };
-    out.add(
-        Stage::Base,
-        File::new(BACKUP_SETTINGS, settings.encode().unwrap_or_default()),
-    );
+    out.add(Stage::Base, settings_file(BACKUP_SETTINGS, &settings));
     if cluster
         .secrets
         .iter()
         .any(|secret| secret.key == Secrets::BACKUP)
     {
-        out.add(
-            Stage::Base,
-            Packages::named([inputs.os(machine.name).pick("gpg", "gnupg2")]),
-        );
+        out.add_packages(Stage::Base, [inputs.os(machine.name).pick("gpg", "gnupg2")]);
     }
     let Some(schedule) = cluster
         .backup
@@ -64,7 +58,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     };
     let (every, directory) = (schedule.every_seconds, &schedule.directory);
     let service = format!(
-        "{HEADER}[Unit]\nDescription=Backup of the Slurm cluster\nAfter=slurmctld.service\nRequiresMountsFor={directory}\n\n\
+        "[Unit]\nDescription=Backup of the Slurm cluster\nAfter=slurmctld.service\nRequiresMountsFor={directory}\n\n\
          [Service]\nType=oneshot\nTimeoutStartSec=12h\nNice=10\n\
          ExecStart={} internal backup --into {directory} --keep {}\n",
         host::BINARY,
@@ -72,17 +66,9 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     );
     // The first comes soon, so that a controller that is often rebooted still gets some.
     let timer = format!(
-        "{HEADER}[Timer]\nOnActiveSec={}\nOnUnitActiveSec={every}\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n",
+        "[Timer]\nOnActiveSec={}\nOnUnitActiveSec={every}\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n",
         every.min(900)
     );
-    out.add(
-        Stage::Base,
-        File::new("/etc/systemd/system/slurmyard-backup.service", service),
-    );
-    out.add(Stage::Base, File::new(TIMER, timer));
-    let timer = Service {
-        restart_on: vec![TIMER.into()],
-        ..Service::exclusive("slurmyard-backup.timer")
-    };
-    out.add(Stage::Finish, timer);
+    let service = ("slurmyard-backup.service", &*service);
+    add_activated(service, ("slurmyard-backup.timer", &timer), out);
 }

@@ -20,6 +20,13 @@ pub struct Limitation {
     pub why: String,
 }
 
+impl Limitation {
+    pub(crate) fn new(what: impl Into<String>, why: impl Into<String>) -> Self {
+        let (what, why) = (what.into(), why.into());
+        Self { what, why }
+    }
+}
+
 impl Containment {
     pub fn of(inputs: &Inputs<'_>) -> Self {
         let nodesets = inputs.cluster.nodesets.iter();
@@ -56,12 +63,7 @@ impl Containment {
 
     pub fn limitations(&self, inputs: &Inputs<'_>) -> Vec<Limitation> {
         let mut all = Vec::new();
-        let mut add = |what: &str, why: &str| {
-            all.push(Limitation {
-                what: what.into(),
-                why: why.into(),
-            })
-        };
+        let mut add = |what: &str, why: &str| all.push(Limitation::new(what, why));
         const CORES: &str = "cores are scheduled but not enforced";
         if !self.has_cgroups() {
             let why = "the nodes have no cpuset and memory cgroup controllers";

@@ -6,6 +6,7 @@ use host::{Check, Cost, Desired, Directory, File, Service, Stage, Step};
 use spec::{Cluster, Machine, Role};
 
 use crate::part::Part;
+use crate::resources::unit_file;
 use crate::slurm::config::{JOB_TMP, PMIX_TMP, gpu_device};
 use crate::slurm::{adoption, job_environment, rest};
 use crate::{DesiredCluster, HEADER, Inputs, isolation, shell, words};
@@ -23,9 +24,7 @@ fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut De
         add_controller(desired_cluster, machine, out);
     } else if !machine.has(Role::Compute) {
         // Only once the controller has taken them, so that a bad change never gets here.
-        for file in desired_cluster.slurm_files.files() {
-            out.add(Stage::Clients, file);
-        }
+        out.add_all(Stage::Clients, desired_cluster.slurm_files.files());
     }
     if machine.has(Role::Compute) {
         add_node(desired_cluster, machine, out);
@@ -52,10 +51,10 @@ pub fn drop_in(inputs: &Inputs<'_>, service: &str, after: &str, more: &str) -> F
     } else {
         ""
     };
-    File::new(
-        format!("/etc/systemd/system/{service}.service.d/50-slurmyard.conf"),
-        format!(
-            "{HEADER}[Unit]\n{condition}After=munge.service remote-fs.target {after}\nStartLimitIntervalSec=0\n\n\
+    unit_file(
+        &format!("{service}.service.d/50-slurmyard.conf"),
+        &format!(
+            "[Unit]\n{condition}After=munge.service remote-fs.target {after}\nStartLimitIntervalSec=0\n\n\
              [Service]\nRestart=on-failure\nRestartSec=5\nRuntimeDirectory={service}\n{user}{more}"
         ),
     )
@@ -79,11 +78,8 @@ fn move_state(inputs: &Inputs<'_>) -> Step {
 fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let inputs = &desired_cluster.inputs;
     let (location, user) = (&*inputs.state_location(), inputs.inherited.slurm_user());
-    let place = inputs
-        .cluster
-        .hosts_with(Role::Control)
-        .position(|name| name == machine.name);
-    if place == Some(0) {
+    let is_primary = machine.name == inputs.cluster.control_host();
+    if is_primary {
         if inputs.inherited.get("StateSaveLocation") != Some(location) {
             out.add(Stage::Base, Directory::of(user, location, 0o700));
         }
@@ -104,10 +100,7 @@ fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, o
     };
     let fallbacks = ["assoc_usage", "qos_usage"].map(fallback).concat();
     let path = "/etc/systemd/system/slurmctld.service.d/51-slurmyard-usage.conf";
-    out.add(
-        Stage::Base,
-        File::new(path, format!("{HEADER}[Service]\n{fallbacks}")),
-    );
+    out.add_file(Stage::Base, path, format!("{HEADER}[Service]\n{fallbacks}"));
     if let Some(seed) = &desired_cluster.slurm_files.topology_seed {
         let write = shell("cat >/etc/slurm/topology.conf", &[]);
         out.add(
@@ -119,9 +112,7 @@ fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, o
             },
         );
     }
-    for file in desired_cluster.slurm_files.files() {
-        out.add(Stage::Control, file);
-    }
+    out.add_all(Stage::Control, desired_cluster.slurm_files.files());
     let policy = isolation::submit_script(inputs);
     // An older slurmctld goes by the script's time, and would miss a second change within a second.
     let needs_restart = |_: &&File| !inputs.slurm.reconfigure_restarts_daemons();
@@ -129,9 +120,7 @@ fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, o
         .as_ref()
         .filter(needs_restart)
         .map(|file| file.path.clone());
-    policy
-        .into_iter()
-        .for_each(|file| out.add(Stage::Control, file));
+    out.add_all(Stage::Control, policy);
     // This takes in the site's own, such as job_submit.lua.
     let paths = out.files().map(|file| &file.path);
     let own =
@@ -139,15 +128,11 @@ fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, o
     // With a backup, `scontrol ping` fails if either is down.
     let answers = format!(
         "scontrol ping | grep -q '({}.* UP$'",
-        if place == Some(0) {
-            "primary"
-        } else {
-            "backup"
-        }
+        if is_primary { "primary" } else { "backup" }
     );
     let files = own.cloned().collect();
     // A backup in waiting is not told to read its files again.
-    let (reload_on, mut restart_on) = if place == Some(0) {
+    let (reload_on, mut restart_on) = if is_primary {
         (files, Vec::new())
     } else {
         (Vec::new(), files)
@@ -227,12 +212,10 @@ fn add_node(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &m
     let options_file = inputs
         .os(machine.name)
         .pick("/etc/default/slurmd", "/etc/sysconfig/slurmd");
-    out.add(
+    out.add_file(
         Stage::Base,
-        File::new(
-            options_file,
-            format!("{HEADER}SLURMD_OPTIONS=\"{options}\"\n"),
-        ),
+        options_file,
+        format!("{HEADER}SLURMD_OPTIONS=\"{options}\"\n"),
     );
     let cached = files
         .digests()
@@ -256,10 +239,7 @@ fn add_stand_in_gpus(desired_cluster: &DesiredCluster<'_>, count: u32, out: &mut
     let lines: String = (0..count)
         .map(|i| format!("c {prefix}{i} 0666 - - - 60:{i}\n"))
         .collect();
-    out.add(
-        Stage::Base,
-        File::new(STAND_IN_GPUS, format!("{HEADER}{lines}")),
-    );
+    out.add_file(Stage::Base, STAND_IN_GPUS, format!("{HEADER}{lines}"));
     let step = Step {
         inputs: lines.into(),
         ..Step::new(

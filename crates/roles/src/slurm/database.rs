@@ -3,11 +3,12 @@
 use proto::paths::MARIADB_DATA as DATA;
 use std::net::IpAddr;
 
-use host::{Desired, Directory, File, Packages, Secrecy, Service, Stage, Step};
+use host::{Desired, Directory, File, Secrecy, Service, Stage, Step};
 use slurm::keys::ConfFile;
 use spec::{ExternalDatabase, Machine, Os, Role};
 
 use crate::part::Part;
+use crate::resources::unit_file;
 use crate::slurm::config::Settings;
 use crate::slurm::daemons::drop_in;
 use crate::slurm::{log_files, rest};
@@ -66,9 +67,10 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         ..Service::exclusive("slurmdbd")
     };
     out.add(Stage::Accounting, slurmdbd);
-    out.add(
+    out.add_file(
         Stage::Accounting,
-        File::new(SACCTMGR_CONF, sacctmgr_conf(inputs, machine)),
+        SACCTMGR_CONF,
+        sacctmgr_conf(inputs, machine),
     );
 }
 
@@ -124,9 +126,9 @@ fn add_client(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         "{HEADER}[client]\nhost={host}\n{port}user={user}\npassword=\"{password}\"\nloose-skip-ssl-verify-server-cert\n"
     );
     let file = File::new(CLIENT_OPTIONS, options).mode(0o600);
-    out.add(
+    out.add_packages(
         Stage::Base,
-        Packages::named([inputs.os(machine.name).pick("mariadb-client", "mariadb")]),
+        [inputs.os(machine.name).pick("mariadb-client", "mariadb")],
     );
     out.add(
         Stage::Base,
@@ -186,19 +188,16 @@ fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         // As Debian's package does. It is read first, so a site's own setting still holds.
         let first = format!("{folder}/00-slurmyard.cnf");
         let local = format!("{HEADER}[mysqld]\nbind_address=127.0.0.1\n");
-        out.add(Stage::Accounting, File::new(&first, local));
+        out.add_file(Stage::Accounting, &first, local);
         restart_on.push(first);
     }
     if inputs.platform.sandbox.is_some() {
         out.add(Stage::Base, Directory::of("mysql", DATA, 0o755));
     }
-    out.add(Stage::Accounting, File::new(path, conf));
+    out.add_file(Stage::Accounting, path, conf);
     out.add(
         Stage::Accounting,
-        Service {
-            restart_on,
-            ..Service::new("mariadb")
-        },
+        Service::new("mariadb").restart_on(restart_on),
     );
     out.add(Stage::Accounting, create_database(inputs, &remote));
 }
@@ -210,18 +209,16 @@ fn add_address_lookup(arguments: &str, out: &mut Desired) -> String {
     let lookup = script::with_header(include_str!("bind-address.sh"));
     out.add(Stage::Base, File::executable(LOOKUP, lookup));
     let drop_in = format!("{HEADER}[Service]\nExecStartPre=+{LOOKUP} {arguments}\n");
-    out.add(Stage::Base, File::new(DROP_IN, drop_in));
+    out.add_file(Stage::Base, DROP_IN, drop_in);
     DROP_IN.into()
 }
 
 /// MariaDB exits if it starts before the machine has its address.
 fn wait_for_address() -> File {
-    File::new(
-        "/etc/systemd/system/mariadb.service.d/50-slurmyard.conf",
-        format!(
-            "{HEADER}[Unit]\nWants=network-online.target\nAfter=network-online.target\n\
-             StartLimitIntervalSec=0\n\n[Service]\nRestart=on-failure\nRestartSec=5\n"
-        ),
+    unit_file(
+        "mariadb.service.d/50-slurmyard.conf",
+        "[Unit]\nWants=network-online.target\nAfter=network-online.target\n\
+             StartLimitIntervalSec=0\n\n[Service]\nRestart=on-failure\nRestartSec=5\n",
     )
 }
 
@@ -299,7 +296,7 @@ fn dbd_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
         ("StorageUser", &database.user),
         ("StoragePass", &password.text()),
     ]);
-    rest::dbd_conf(inputs, &mut conf);
+    rest::slurm_conf(inputs, &mut conf);
     conf.with_overrides(&inputs.cluster.slurm.dbd).file()
 }
 

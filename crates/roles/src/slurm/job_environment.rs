@@ -4,8 +4,9 @@ use host::{Desired, File, Stage, Step};
 use spec::{Cluster, Machine, Origin, Role};
 
 use crate::part::Part;
+use crate::resources::shell_step;
 use crate::slurm::config::JOB_TMP;
-use crate::{HEADER, Inputs, shell};
+use crate::{HEADER, Inputs};
 
 /// Not /etc/slurm/plugstack.conf: slurmctld reads that to send it to the nodes, and can't follow a glob.
 pub const PLUGSTACK: &str = "/etc/slurmyard/plugstack.conf";
@@ -19,16 +20,16 @@ pub(crate) const PART: Part = Part {
 };
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    out.add(Stage::Base, File::new("/etc/slurm/plugstack.conf", HEADER));
+    out.add_file(Stage::Base, "/etc/slurm/plugstack.conf", HEADER);
     let include = format!("{HEADER}include {DROP_INS}*.conf\n");
-    out.add(Stage::Base, File::new(PLUGSTACK, include));
+    out.add_file(Stage::Base, PLUGSTACK, include);
     if !machine.has(Role::Compute) {
         return;
     }
     keep_ipc(out);
     if !inputs.slurm.jobs_see_later_mounts() {
-        let script = File::new(AUTOMOUNTS, include_str!("automounts.sh"));
-        out.add(Stage::Base, script.mode(0o755));
+        let script = File::executable(AUTOMOUNTS, include_str!("automounts.sh"));
+        out.add(Stage::Base, script);
     }
 }
 
@@ -64,11 +65,11 @@ pub fn trigger_automounts(inputs: &Inputs<'_>) -> String {
 fn keep_ipc(out: &mut Desired) {
     let conf = format!("{HEADER}[Login]\nRemoveIPC=no\n");
     let path = "/etc/systemd/logind.conf.d/90-slurmyard.conf";
-    out.add(Stage::Base, File::new(path, conf.as_str()));
+    out.add_file(Stage::Base, path, conf.as_str());
     let reload = "! systemctl -q is-active systemd-logind || systemctl kill --kill-who=main -s HUP systemd-logind";
     let step = Step {
         inputs: conf.into(),
-        ..Step::new("reload of logind's settings", shell(reload, &[]))
+        ..shell_step("reload of logind's settings", reload, &[])
     };
     out.add(Stage::Base, step);
 }

@@ -6,7 +6,7 @@ use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 use crate::monitoring::health;
 use crate::part::{Part, parts};
 use crate::slurm::job_environment;
-use crate::{HEADER, Inputs};
+use crate::{HEADER, Inputs, script};
 
 const DIR: &str = "/etc/slurmyard/job-scripts";
 
@@ -68,10 +68,8 @@ fn passed_through(cluster: &Cluster, key: &str, on_failure: &str) -> String {
         .iter()
         .filter(|setting| setting.key == key);
     let run = |setting: &spec::Setting| {
-        format!(
-            "IFS=; programs='{}'\nfor program in $programs; do \"$program\" || {on_failure}; done\n",
-            setting.value
-        )
+        let values = [("@ON_FAILURE@", on_failure), ("@PATTERN@", &setting.value)];
+        script::fill(include_str!("site-programs.sh"), &values)
     };
     settings.map(run).collect()
 }
@@ -81,7 +79,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if machine.has(Role::Compute) {
         let theirs = passed_through(cluster, "HealthCheckProgram", "exit");
         let runner = format!("#!/bin/sh\n{HEADER}{} joining\n{theirs}", health::CHECK);
-        out.add(Stage::Base, File::new(HEALTH_CHECK, runner).mode(0o755));
+        out.add(Stage::Base, File::executable(HEALTH_CHECK, runner));
     }
     for chain in chains(cluster) {
         let runs_on = match chain.scope {
@@ -115,14 +113,11 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         for script in chain.scripts.iter().filter(is_here) {
             let path = format!("{}.d/{}", chain.path(), script.name);
             runner += &format!("{path} || {on_failure}\n");
-            out.add(
-                Stage::Base,
-                File::new(path, script.script.as_str()).mode(0o755),
-            );
+            out.add(Stage::Base, File::executable(path, script.script.as_str()));
         }
         out.add(
             Stage::Base,
-            File::new(chain.path(), runner + "exit $status\n").mode(0o755),
+            File::executable(chain.path(), runner + "exit $status\n"),
         );
     }
 }

@@ -48,12 +48,9 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         let keep = if log.is_record { -1 } else { 12 };
         format!("{} {user} {keep} {}\n", log.unit, log.path)
     };
-    let script = File::new(SCRIPT, include_str!("log-files.sh")).mode(0o755);
+    let script = File::executable(SCRIPT, include_str!("log-files.sh"));
     out.add(Stage::Base, script);
-    out.add(
-        Stage::Base,
-        File::new(LIST, String::from_iter(logs.iter().map(line))),
-    );
+    out.add_file(Stage::Base, LIST, String::from_iter(logs.iter().map(line)));
     let step = Step {
         unless: words([SCRIPT, LIST, "check"]),
         undo: words(["rm", "-f", ROTATION]),
@@ -68,7 +65,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         // A log in /run is gone after a reboot, and a daemon can't make it again.
         let path = format!("/etc/systemd/system/{unit}.service.d/55-slurmyard-logs.conf");
         let text = format!("{HEADER}[Service]\nExecStartPre=-+{SCRIPT} {LIST} create\n");
-        out.add(Stage::Base, File::new(path, text));
+        out.add_file(Stage::Base, path, text);
     }
 }
 
@@ -133,9 +130,6 @@ fn add_usual(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
              for unit in slurmdbd slurmctld slurmd; do systemctl kill --kill-who=main -s USR2 $unit 2>/dev/null || true; done\n  \
              endscript\n}}\n"
         );
-        out.add(
-            Stage::Base,
-            File::new("/etc/logrotate.d/slurmyard-slurm", rotation),
-        );
+        out.add_file(Stage::Base, "/etc/logrotate.d/slurmyard-slurm", rotation);
     }
 }

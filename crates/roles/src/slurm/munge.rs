@@ -1,6 +1,6 @@
 //! munge: the shared key and the daemon that authenticate Slurm's messages.
 
-use host::{Desired, File, Secrecy, Service, Stage};
+use host::{Desired, File, Service, Stage};
 use spec::{Cluster, Machine};
 
 use crate::part::Part;
@@ -15,16 +15,8 @@ pub(crate) const PART: Part = Part {
 };
 
 fn add(inputs: &Inputs<'_>, _: &Machine<'_>, out: &mut Desired) {
-    let key = File::new(KEY, inputs.secrets.get(Secrets::MUNGE));
-    out.add(
-        Stage::Base,
-        key.mode(0o600)
-            .owned_by("munge", "munge")
-            .secret(Secrecy::Whole),
-    );
-    let service = Service {
-        restart_on: vec![KEY.into()],
-        ..Service::exclusive("munge")
-    };
+    let key = File::private(KEY, inputs.secrets.get(Secrets::MUNGE));
+    out.add(Stage::Base, key.owned_by("munge", "munge"));
+    let service = Service::exclusive("munge").restart_on([KEY]);
     out.add(Stage::Base, service);
 }

@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use host::{Check, Desired, File, Packages, Secrecy, Service, Stage, Step};
+use host::{Check, Desired, File, Service, Stage};
 use spec::{Machine, Role};
 
 use crate::part::Part;
+use crate::resources::system_user;
 use crate::slurm::config::Settings;
-use crate::{HEADER, Inputs, Secrets, shell, words};
+use crate::{HEADER, Inputs, Secrets, words};
 
 const JWT_KEY: &str = "/etc/slurmyard/jwt.key";
 const DROP_IN: &str = "/etc/systemd/system/slurmrestd.service.d/50-slurmyard.conf";
@@ -36,14 +37,11 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         return;
     }
     // Everywhere, since Slurm's commands load it wherever a user has exported a token.
-    out.add(Stage::Base, Packages::named(["slurm-wlm-jwt-plugin"]));
+    out.add_packages(Stage::Base, ["slurm-wlm-jwt-plugin"]);
     if machine.has(Role::Control) || machine.has(Role::Accounting) {
         let user = inputs.inherited.slurm_user();
-        let key = File::new(JWT_KEY, inputs.secrets.get(Secrets::JWT));
-        out.add(
-            Stage::Base,
-            key.mode(0o600).owned_by(user, user).secret(Secrecy::Whole),
-        );
+        let key = File::private(JWT_KEY, inputs.secrets.get(Secrets::JWT));
+        out.add(Stage::Base, key.owned_by(user, user));
     }
     if let Some(listen) = listen(inputs, machine) {
         add_daemon(listen, out);
@@ -51,14 +49,8 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
 }
 
 fn add_daemon(listen: SocketAddr, out: &mut Desired) {
-    out.add(Stage::Base, Packages::named(["slurmrestd"]));
-    let useradd = "useradd --system -l --user-group --home-dir /nonexistent --shell /usr/sbin/nologin slurmrestd";
-    let user = Step {
-        unless: words(["getent", "passwd", "slurmrestd"]),
-        undo: shell("! getent passwd slurmrestd || userdel slurmrestd", &[]),
-        ..Step::new("set-up of the user slurmrestd", shell(useradd, &[]))
-    };
-    out.add(Stage::Base, user);
+    out.add_packages(Stage::Base, ["slurmrestd"]);
+    out.add(Stage::Base, system_user("slurmrestd", "userdel"));
     // The packaged unit wants /etc/slurm/slurm.conf, which a configless host lacks.
     let drop_in = format!(
         "{HEADER}[Unit]\nConditionPathExists=\nAfter=slurmd.service\nStartLimitIntervalSec=0\n\n\
@@ -66,7 +58,7 @@ fn add_daemon(listen: SocketAddr, out: &mut Desired) {
          ExecStart=\nExecStart=slurmrestd -a rest_auth/jwt {listen}\nRestart=on-failure\nRestartSec=5\n\
          NoNewPrivileges=yes\nPrivateTmp=yes\nProtectHome=yes\nProtectSystem=strict\n"
     );
-    out.add(Stage::Base, File::new(DROP_IN, drop_in));
+    out.add_file(Stage::Base, DROP_IN, drop_in);
     let address = match listen.ip() {
         any if any.is_unspecified() => if any.is_ipv4() { "127.0.0.1" } else { "::1" }.into(),
         address => address.to_string(),
@@ -91,21 +83,18 @@ fn add_daemon(listen: SocketAddr, out: &mut Desired) {
     out.add(Stage::Finish, service);
 }
 
-fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
+/// slurmdbd.conf takes the same keys.
+pub(crate) fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
     if let Some(key) = key_file(inputs) {
         conf.set("AuthAltTypes", "auth/jwt");
         conf.set("AuthAltParameters", format!("jwt_key={key}"));
     }
 }
 
-pub(crate) fn dbd_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
-    slurm_conf(inputs, conf);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tests::{on_site, server, site};
+    use crate::tests::{on_site, server, site, text_of};
 
     #[test]
     fn only_the_daemons_that_check_tokens_have_the_key() {
@@ -124,10 +113,7 @@ mod tests {
     fn the_sites_parameters_add_to_the_key() {
         let cluster = site("[rest]\n[slurm.conf]\nAuthAltParameters = 'max_token_lifespan=600'");
         let desired = on_site(&cluster, &server(), "head");
-        let conf = desired
-            .files()
-            .find(|file| file.path == "/etc/slurm/slurm.conf");
         let line = format!("AuthAltParameters=jwt_key={JWT_KEY},max_token_lifespan=600\n");
-        assert!(conf.unwrap().content.text().contains(&line));
+        assert!(text_of(&desired, "/slurm.conf").contains(&line));
     }
 }

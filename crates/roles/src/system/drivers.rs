@@ -4,11 +4,12 @@
 
 use std::time::Duration;
 
-use host::{Cost, Desired, File, Packages, Service, Stage, Step};
+use host::{Cost, Desired, File, Service, Stage, Step};
 use spec::features::equipment::{Equipment, Fabric, Module};
 use spec::{Machine, Os};
 
 use crate::part::Part;
+use crate::resources::shell_step;
 use crate::{HEADER, Inputs, Limitation, script, shell, words};
 
 const NVIDIA: &str = "/etc/slurmyard/nvidia-driver";
@@ -113,15 +114,13 @@ fn add_modules(equipment: &Equipment, out: &mut Desired) {
     if names.is_empty() {
         return;
     }
-    out.add(Stage::Prerequisites, Packages::named(["kmod"]));
+    out.add_packages(Stage::Prerequisites, ["kmod"]);
     // The last file by name has the last word on an option.
     for (folder, lines) in [("modprobe.d", settings), ("modules-load.d", names)] {
-        out.add(
+        out.add_file(
             Stage::Prerequisites,
-            File::new(
-                format!("/etc/{folder}/zz-slurmyard.conf"),
-                format!("{HEADER}{lines}"),
-            ),
+            format!("/etc/{folder}/zz-slurmyard.conf"),
+            format!("{HEADER}{lines}"),
         );
     }
     for Module { name, .. } in &equipment.modules {
@@ -161,7 +160,7 @@ fn add_driver(os: Os, given: &[String], out: &mut Desired) {
     } else {
         given.to_vec()
     };
-    out.add(Stage::Prerequisites, Packages::named(&packages));
+    out.add_packages(Stage::Prerequisites, &packages);
     out.add(
         Stage::Prerequisites,
         program(NVIDIA, include_str!("nvidia.sh")),
@@ -184,15 +183,12 @@ fn add_fabric(os: Os, fabric: &Fabric, index: usize, out: &mut Desired) {
         prefix_length,
         ..
     } = fabric;
-    out.add(
-        Stage::Prerequisites,
-        Packages::named([os.pick("iproute2", "iproute")]),
-    );
+    out.add_packages(Stage::Prerequisites, [os.pick("iproute2", "iproute")]);
     let Some(address) = fabric.addresses.get(index) else {
         let is_there = r#"ip link show dev "$1""#;
         let step = Step {
             unless: shell(is_there, &[interface]),
-            ..Step::new("check of the fabric", shell(is_there, &[interface]))
+            ..shell_step("check of the fabric", is_there, &[interface])
         };
         return out.add(Stage::Prerequisites, step);
     };
@@ -216,13 +212,13 @@ fn add_fabric(os: Os, fabric: &Fabric, index: usize, out: &mut Desired) {
         Stage::Prerequisites,
         program(FABRIC, include_str!("fabric.sh")),
     );
-    out.add(Stage::Prerequisites, File::new(unit_file, unit));
+    out.add_file(Stage::Prerequisites, unit_file, unit);
     out.add(Stage::Prerequisites, step);
     out.add(Stage::Prerequisites, Service::new(FABRIC_UNIT));
 }
 
 fn program(path: &str, script: &str) -> File {
-    File::new(path, script::with_header(script)).mode(0o755)
+    File::executable(path, script::with_header(script))
 }
 
 #[cfg(test)]

@@ -5,11 +5,12 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use host::{Desired, File, Packages, Service, Stage, Step};
+use host::{Desired, Service, Stage, Step};
 use spec::features::firewall::{Firewall, Network, Ports, Protocol};
 use spec::{Machine, Role};
 
 use crate::part::Part;
+use crate::resources::shell_step;
 use crate::{HEADER, Inputs, Limitation, shell};
 
 const RULES: &str = "/etc/slurmyard/firewall.nft";
@@ -37,12 +38,13 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
          [Install]\nWantedBy=sysinit.target\n"
     );
     // In the first stage, so that a file server admits a new node before that mounts from it.
-    out.add(Stage::Prerequisites, Packages::named(["nftables"]));
-    out.add(
+    out.add_packages(Stage::Prerequisites, ["nftables"]);
+    out.add_file(
         Stage::Prerequisites,
-        File::new(RULES, rules(inputs, firewall, machine)),
+        RULES,
+        rules(inputs, firewall, machine),
     );
-    out.add(Stage::Prerequisites, File::new(UNIT, unit));
+    out.add_file(Stage::Prerequisites, UNIT, unit);
     let service = Service {
         reload_on: vec![RULES.into()],
         ..Service::exclusive("slurmyard-firewall")
@@ -54,10 +56,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             "nft list chain inet slurmyard input | grep -q 'iif \"lo\"'",
             &[],
         ),
-        ..Step::new(
-            "load of the firewall's rules",
-            shell(r#"nft -f "$1""#, &[RULES]),
-        )
+        ..shell_step("load of the firewall's rules", r#"nft -f "$1""#, &[RULES])
     };
     out.add(Stage::Prerequisites, reload);
 }
@@ -102,9 +101,11 @@ fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
 
 fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let is_left_out = inputs.cluster.firewall.is_some() && wanted(inputs).is_none();
-    Vec::from_iter(is_left_out.then(|| Limitation {
-        what: "there is no firewall".into(),
-        why: "nothing outside a sandbox has a route into it".into(),
+    Vec::from_iter(is_left_out.then(|| {
+        Limitation::new(
+            "there is no firewall",
+            "nothing outside a sandbox has a route into it",
+        )
     }))
 }
 

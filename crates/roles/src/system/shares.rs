@@ -1,11 +1,11 @@
 //! Shared file systems: each machine's mounts, and the NFS exports of the shares that the cluster serves.
 
-use host::disk::Stored;
-use host::{Desired, Directory, File, Mount, Packages, Secrecy, Service, Stage, Step};
+use host::{Desired, Directory, File, Mount, Service, Stage, Step};
 use proto::agent::ExportsConfig;
 use spec::{ExternalMount, FileSystem, Machine, Origin, Role, Share};
 
 use crate::part::Part;
+use crate::resources::{settings_file, shell_step};
 use crate::{HEADER, Inputs, Limitation, Secrets, fleet, shell, words};
 
 const EXPORTS: &str = "/etc/exports.d/slurmyard.exports";
@@ -67,9 +67,11 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
         .iter()
         .filter(|_| inputs.platform.sandbox.is_some());
     let external = shares.filter(|share| !matches!(share.origin, Origin::Served { .. }));
-    let limitation = |share: &Share| Limitation {
-        what: format!("{} is a folder of the sandbox's own", share.path),
-        why: "a sandbox can't reach the site's storage".into(),
+    let limitation = |share: &Share| {
+        Limitation::new(
+            format!("{} is a folder of the sandbox's own", share.path),
+            "a sandbox can't reach the site's storage",
+        )
     };
     external.map(limitation).collect()
 }
@@ -143,17 +145,12 @@ fn mount(
         FileSystem::Cephfs => ("ceph", Some("ceph-common")),
         FileSystem::Nfs | FileSystem::Existing => ("nfs", Some(os.pick("nfs-common", "nfs-utils"))),
     };
-    out.add(Stage::Base, Packages::named(package));
+    out.add_packages(Stage::Base, package);
     let mut options = vec!["_netdev,nofail,nosuid,nodev".to_owned()];
     if let Some(key) = secret {
         let path = format!("/etc/slurmyard/share-secrets/{}", share.name);
         options.push(format!("secretfile={path}"));
-        out.add(
-            Stage::Base,
-            File::new(path, inputs.secrets.get(&key))
-                .mode(0o600)
-                .secret(Secrecy::Whole),
-        );
+        out.add(Stage::Base, File::private(path, inputs.secrets.get(&key)));
     }
     // Version 4 needs one port, and no rpcbind.
     let names_version = share
@@ -181,9 +178,10 @@ fn expect_mounted(share: &Share) -> Step {
     );
     Step {
         unless: shell(is_mounted, &[&share.path]),
-        ..Step::new(
+        ..shell_step(
             format!("check of the share {}", share.path),
-            shell(&complain, &[&share.path]),
+            &complain,
+            &[&share.path],
         )
     }
 }
@@ -220,16 +218,13 @@ fn add_server(
             .iter()
             .map(|directory| export(inputs, machine, directory)),
     );
-    out.add(
+    out.add_packages(
         Stage::Base,
-        Packages::named([inputs
+        [inputs
             .os(machine.name)
-            .pick("nfs-kernel-server", "nfs-utils")]),
+            .pick("nfs-kernel-server", "nfs-utils")],
     );
-    out.add(
-        Stage::Prerequisites,
-        File::new(EXPORTS, format!("{HEADER}{exports}")),
-    );
+    out.add_file(Stage::Prerequisites, EXPORTS, format!("{HEADER}{exports}"));
     out.add(
         Stage::Prerequisites,
         Service {
@@ -250,9 +245,10 @@ fn start_node_exports() -> Step {
             r#"rm -f "$1"; ! systemctl -q is-active nfs-server || systemctl reload nfs-server"#,
             &[ExportsConfig::EXPORTS],
         ),
-        ..Step::new(
+        ..shell_step(
             "set-up of the exports to the cloud's nodes",
-            shell(include_str!("node-exports.sh"), &args),
+            include_str!("node-exports.sh"),
+            &args,
         )
     }
 }
@@ -279,22 +275,18 @@ fn add_node_exports(
         host::BINARY
     );
     let mut files = vec![
-        File::new(ExportsConfig::PATH, config.encode().unwrap_or_default()),
+        settings_file(ExportsConfig::PATH, &config),
         File::new("/etc/systemd/system/slurmyard-exports.service", unit),
     ];
     let paths = files.iter().map(|file| file.path.clone());
-    let service = Service {
-        restart_on: paths.chain([proto::CA_CERTIFICATE.into()]).collect(),
-        ..Service::exclusive("slurmyard-exports")
-    };
+    let service = Service::exclusive("slurmyard-exports")
+        .restart_on(paths.chain([proto::CA_CERTIFICATE.into()]));
     // The daemon's own host has the CA certificate already.
     if !machine.has(Role::Control) {
         let authority = inputs.secrets.get(Secrets::CA_CERTIFICATE);
         files.push(File::new(proto::CA_CERTIFICATE, authority));
     }
-    files
-        .into_iter()
-        .for_each(|file| out.add(Stage::Base, file));
+    out.add_all(Stage::Base, files);
     out.add(Stage::Clients, service);
 }
 

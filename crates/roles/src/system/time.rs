@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use host::{Desired, File, Packages, Service, Stage, Step};
+use host::{Desired, Service, Stage, Step};
 use spec::features::time::TimeSync;
 use spec::{Machine, Role};
 
 use crate::part::Part;
+use crate::resources::shell_step;
 use crate::{HEADER, Inputs, Limitation, script, shell};
 
 /// Beside the host's own, under a name that chrony's AppArmor profile allows.
@@ -34,16 +35,11 @@ pub(crate) fn prepare(
         false => ("", ""),
     };
     let start = format!("ExecStart=\nExecStart=!/usr/sbin/chronyd -f {CONF}{option}\n");
-    out.add(
+    out.add_file(Stage::Prerequisites, CONF, conf(inputs, time, machine));
+    out.add_file(
         Stage::Prerequisites,
-        File::new(CONF, conf(inputs, time, machine)),
-    );
-    out.add(
-        Stage::Prerequisites,
-        File::new(
-            drop_in(inputs, machine),
-            format!("{HEADER}{condition}[Service]\nType=forking\n{start}"),
-        ),
+        drop_in(inputs, machine),
+        format!("{HEADER}{condition}[Service]\nType=forking\n{start}"),
     );
     if inputs.os(machine.name).pick(true, false) {
         out.add(Stage::Prerequisites, remove_timesyncd(apt_options));
@@ -61,11 +57,9 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         _ if machine.has(Role::Control) => Stage::Control,
         _ => Stage::Clients,
     };
-    out.add(stage, Packages::named(["chrony"]));
-    let service = Service {
-        restart_on: vec![CONF.into(), drop_in(inputs, machine)],
-        ..Service::new(unit(inputs, machine))
-    };
+    out.add_packages(stage, ["chrony"]);
+    let service =
+        Service::new(unit(inputs, machine)).restart_on([CONF.into(), drop_in(inputs, machine)]);
     out.add(stage, service);
     if inputs.is_container(machine.name) {
         return;
@@ -78,9 +72,10 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         // If no server answers, the controller's own clock will do.
         let step = Step {
             inputs: time.servers.join(" ").into(),
-            ..Step::new(
+            ..shell_step(
                 "first try of the time servers",
-                shell("chronyc waitsync 15 1 0 1 || true", &[]),
+                "chronyc waitsync 15 1 0 1 || true",
+                &[],
             )
         };
         out.add(stage, step);
@@ -94,9 +89,11 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
         .iter()
         .flat_map(|_| inputs.cluster.machines());
     let container = machines.find(|machine| inputs.is_container(machine.name));
-    Vec::from_iter(container.map(|machine| Limitation {
-        what: "chrony runs but does not set the clock".into(),
-        why: format!("{} is a container, and has its host's clock", machine.name),
+    Vec::from_iter(container.map(|machine| {
+        Limitation::new(
+            "chrony runs but does not set the clock",
+            format!("{} is a container, and has its host's clock", machine.name),
+        )
     }))
 }
 
@@ -152,7 +149,7 @@ fn follow_controller(inputs: &Inputs<'_>, seconds: u64) -> Step {
     Step {
         unless: shell("chronyc waitsync 1 1", &[]),
         timeout: Duration::from_secs(seconds + 60),
-        ..Step::new("sync of the clock", shell(script, &args))
+        ..shell_step("sync of the clock", script, &args)
     }
 }
 
@@ -178,12 +175,7 @@ mod tests {
     use host::{Facts, Resource};
 
     use super::*;
-    use crate::tests::{on_site, server, site};
-
-    fn text(desired: &Desired, part: &str) -> String {
-        let file = desired.files().find(|file| file.path.contains(part));
-        file.unwrap().content.text().into()
-    }
+    use crate::tests::{on_site, server, site, text_of};
 
     fn place(desired: &Desired, name: &str) -> Option<usize> {
         desired.iter().position(|resource| match resource {
@@ -200,13 +192,13 @@ mod tests {
         let cluster = site("[time]\nservers = 'ntp.example'");
         let [head, node] = ["head", "n1"].map(|name| on_site(&cluster, &server(), name));
         assert!(
-            text(&head, CONF)
+            text_of(&head, CONF)
                 .contains("server ntp.example iburst\nlocal stratum 10\nallow 192.0.2.2\n")
         );
-        assert!(text(&node, CONF).contains("server 192.0.2.1 "));
+        assert!(text_of(&node, CONF).contains("server 192.0.2.1 "));
         let order = [CONF, "packages", "chrony", "sync of the clock", "slurmd"];
         assert!(order.map(|name| place(&node, name).unwrap()).is_sorted());
-        assert!(!text(&node, "chrony.service.d").contains(" -x"));
+        assert!(text_of(&node, "chrony.service.d/50-slurmyard.conf").ends_with(".conf\n"));
     }
 
     #[test]
@@ -217,7 +209,7 @@ mod tests {
             ..server()
         };
         let node = on_site(&site("[time]"), &facts, "n1");
-        assert!(text(&node, "chronyd.service.d").ends_with(" -x\n"));
+        assert!(text_of(&node, "chronyd.service.d/50-slurmyard.conf").ends_with(" -x\n"));
         assert_eq!(place(&node, "sync of the clock"), None);
     }
 }

@@ -10,17 +10,16 @@ mod tests;
 use std::time::Duration;
 
 use host::disk::Stored;
-use host::{Desired, File, Service, Stage, Step};
+use host::{Desired, Stage, Step};
 use proto::directory::{PORT, RECORD, SETTINGS, SyncSettings};
 use spec::features::directory::{Directory, uri_host};
 use spec::{Machine, Origin};
 
 use crate::identity::login;
 use crate::part::Part;
+use crate::resources::{add_activated, shell_step};
 use crate::slurm::config::Settings;
-use crate::{HEADER, Inputs, Limitation, shell, words};
-
-const UNITS: &str = "/etc/systemd/system";
+use crate::{Inputs, Limitation, script, shell, words};
 
 pub(crate) const PART: Part = Part {
     add,
@@ -63,7 +62,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     }
     let settings = settings(inputs, directory, is_controller);
     let settings = settings.encode().unwrap_or_default();
-    out.add(Stage::Base, File::new(SETTINGS, settings.as_str()));
+    out.add_file(Stage::Base, SETTINGS, settings.as_str());
     if is_controller {
         out.add(Stage::Base, release(inputs, Some(directory)));
         out.add(Stage::Finish, sssd::check(inputs, directory, machine));
@@ -79,10 +78,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         let first = Step {
             inputs: format!("{settings}{directory:?}").into(),
             timeout: Duration::from_secs(3600),
-            ..Step::new(
-                "sync of the directory's users",
-                shell(sync, &[host::BINARY]),
-            )
+            ..shell_step("sync of the directory's users", sync, &[host::BINARY])
         };
         out.add(Stage::Finish, first);
         add_timer(directory.every_seconds, out);
@@ -141,7 +137,7 @@ fn release(inputs: &Inputs<'_>, directory: Option<&Directory>) -> Step {
 
 fn add_timer(every: u64, out: &mut Desired) {
     let service = format!(
-        "{HEADER}[Unit]\nDescription=Homes and Slurm accounts for the directory's users\n\
+        "[Unit]\nDescription=Homes and Slurm accounts for the directory's users\n\
          After=sssd.service slurmctld.service remote-fs.target\nStartLimitIntervalSec=0\n\n\
          [Service]\nType=oneshot\nTimeoutStartSec=1h\nSyslogIdentifier=slurmyard-directory\n\
          ExecStart={} internal sync-directory\n",
@@ -149,20 +145,20 @@ fn add_timer(every: u64, out: &mut Desired) {
     );
     // The random delay keeps many nodes from asking the directory at once.
     let timer = format!(
-        "{HEADER}[Timer]\nOnActiveSec={every}\nOnUnitInactiveSec={every}\nRandomizedDelaySec={}\n\
+        "[Timer]\nOnActiveSec={every}\nOnUnitInactiveSec={every}\nRandomizedDelaySec={}\n\
          AccuracySec=1\n\n[Install]\nWantedBy=timers.target\n",
         every / 10
     );
-    add_units(
-        ("slurmyard-directory.service", service),
-        ("slurmyard-directory.timer", timer),
+    add_activated(
+        ("slurmyard-directory.service", &service),
+        ("slurmyard-directory.timer", &timer),
         out,
     );
 }
 
 fn add_listener(out: &mut Desired) {
     let service = format!(
-        "{HEADER}[Unit]\nDescription=Home and Slurm accounts for a user who is logging in\n\
+        "[Unit]\nDescription=Home and Slurm accounts for a user who is logging in\n\
          CollectMode=inactive-or-failed\n\n\
          [Service]\nStandardInput=socket\nStandardError=journal\nRuntimeMaxSec=120\n\
          SyslogIdentifier=slurmyard-directory\nExecStart={} internal answer-login\n",
@@ -170,39 +166,19 @@ fn add_listener(out: &mut Desired) {
     );
     // With a trigger limit, a burst of connections would close the socket for good.
     let socket = format!(
-        "{HEADER}[Socket]\nListenStream={PORT}\nAccept=yes\nMaxConnectionsPerSource=32\n\
+        "[Socket]\nListenStream={PORT}\nAccept=yes\nMaxConnectionsPerSource=32\n\
          TriggerLimitIntervalSec=0\n\n[Install]\nWantedBy=sockets.target\n"
     );
-    add_units(
-        ("slurmyard-logins@.service", service),
-        ("slurmyard-logins.socket", socket),
+    add_activated(
+        ("slurmyard-logins@.service", &service),
+        ("slurmyard-logins.socket", &socket),
         out,
     );
 }
 
-fn add_units(service: (&str, String), (name, trigger): (&str, String), out: &mut Desired) {
-    let path = format!("{UNITS}/{name}");
-    out.add(
-        Stage::Base,
-        File::new(format!("{UNITS}/{}", service.0), service.1),
-    );
-    out.add(Stage::Base, File::new(&path, trigger));
-    let unit = Service {
-        restart_on: vec![path],
-        ..Service::exclusive(name)
-    };
-    out.add(Stage::Finish, unit);
-}
-
 /// A line of the script that runs at each login. The machine's own users never wait for it.
 pub(crate) fn at_login(inputs: &Inputs<'_>) -> Option<String> {
-    in_use(inputs).map(|_| {
-        format!(
-            "getent -s files passwd -- \"$PAM_USER\" >/dev/null ||\n    \
-             systemd-cat -t slurmyard-directory timeout -k 1 15 {} internal sync-directory --user=\"$PAM_USER\"\n",
-            host::BINARY
-        )
-    })
+    in_use(inputs).map(|_| script::fill(include_str!("sync-at-login.sh"), &[]))
 }
 
 /// Lines of sshd's configuration.
@@ -220,8 +196,10 @@ fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
 
 fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let is_unused = inputs.cluster.directory.is_some() && in_use(inputs).is_none();
-    Vec::from_iter(is_unused.then(|| Limitation {
-        what: "LDAP users can't log in".into(),
-        why: "a sandbox reaches only an LDAP server on one of its own machines".into(),
+    Vec::from_iter(is_unused.then(|| {
+        Limitation::new(
+            "LDAP users can't log in",
+            "a sandbox reaches only an LDAP server on one of its own machines",
+        )
     }))
 }

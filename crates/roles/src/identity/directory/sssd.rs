@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use host::{Content, Desired, File, Packages, Secrecy, Service, Stage, Step};
+use host::{Content, Desired, File, Secrecy, Service, Stage, Step};
 use spec::features::directory::{Directory, Schema};
 use spec::{Machine, Os};
 
+use crate::resources::shell_step;
 use crate::{HEADER, Inputs, script, shell};
 
 const CONF: &str = "/etc/sssd/sssd.conf";
@@ -18,16 +19,13 @@ pub fn add(inputs: &Inputs<'_>, directory: &Directory, machine: &Machine<'_>, ou
         &["sssd-ldap", "sssd-tools", "libnss-sss", "libpam-sss"],
         &["sssd-ldap", "sssd-client", "authselect"],
     );
-    out.add(Stage::Base, Packages::named(packages));
+    out.add_packages(Stage::Base, packages);
     match &directory.ca {
-        Some(ca) => out.add(Stage::Base, File::new(AUTHORITY, Content(ca.clone()))),
-        None => out.add(Stage::Base, Packages::named(["ca-certificates"])),
+        Some(ca) => out.add_file(Stage::Base, AUTHORITY, Content(ca.clone())),
+        None => out.add_packages(Stage::Base, ["ca-certificates"]),
     }
     if machine.name == inputs.cluster.control_host() {
-        out.add(
-            Stage::Base,
-            Packages::named([os.pick("ldap-utils", "openldap-clients")]),
-        );
+        out.add_packages(Stage::Base, [os.pick("ldap-utils", "openldap-clients")]);
     }
     // Earlier releases insist on 0600, and the unit of 2.10 adds the group's bit at every start.
     let mode = if os == Os::Debian13 { 0o640 } else { 0o600 };
@@ -40,10 +38,7 @@ pub fn add(inputs: &Inputs<'_>, directory: &Directory, machine: &Machine<'_>, ou
     if os == Os::Rocky9 {
         out.add(Stage::Base, select_profile());
     }
-    let sssd = Service {
-        restart_on: vec![CONF.into(), AUTHORITY.into()],
-        ..Service::new("sssd")
-    };
+    let sssd = Service::new("sssd").restart_on([CONF, AUTHORITY]);
     out.add(Stage::Base, sssd);
     let Directory {
         uris,
@@ -60,9 +55,10 @@ pub fn add(inputs: &Inputs<'_>, directory: &Directory, machine: &Machine<'_>, ou
             &[],
         ),
         // It fails if nothing is cached yet.
-        ..Step::new(
+        ..shell_step(
             "expiry of sssd's cache",
-            shell("sss_cache --everything || true", &[]),
+            "sss_cache --everything || true",
+            &[],
         )
     };
     out.add(Stage::Base, expiry);
@@ -75,9 +71,10 @@ fn select_profile() -> Step {
             "authselect backup-restore slurmyard; authselect backup-remove slurmyard",
             &[],
         ),
-        ..Step::new(
+        ..shell_step(
             "set-up of PAM for sssd",
-            shell("authselect select sssd --force --backup=slurmyard", &[]),
+            "authselect select sssd --force --backup=slurmyard",
+            &[],
         )
     }
 }
@@ -163,6 +160,6 @@ pub fn check(inputs: &Inputs<'_>, directory: &Directory, machine: &Machine<'_>) 
             .map(|_| inputs.secrets.get(PASSWORD))
             .unwrap_or_default(),
         inputs: directory.ca.clone().map(Content).unwrap_or_default(),
-        ..Step::new("check of the directory", shell(script, &args))
+        ..shell_step("check of the directory", script, &args)
     }
 }

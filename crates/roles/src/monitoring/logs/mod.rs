@@ -2,8 +2,7 @@
 
 mod server;
 
-use host::disk::Stored;
-use host::{Desired, File, Packages, Secrecy, Service, Stage, Step};
+use host::{Desired, Service, Stage, Step};
 use proto::logs::{
     Login, Right, SEARCH_SETTINGS, SERVER_NAME, SHIPPING_SETTINGS, Server, Shipping, Upkeep,
 };
@@ -11,7 +10,8 @@ use spec::features::logs::{self as file, Destination};
 use spec::{Cluster, Machine, Role};
 
 use crate::part::{Generated, Part};
-use crate::{HEADER, Inputs, Limitation, Secrets, shell, words};
+use crate::resources::{private_settings, shell_step};
+use crate::{HEADER, Inputs, Limitation, Secrets, words};
 
 const CERTIFICATE: &str = "logs.certificate";
 const RIGHTS: [Right; 3] = [Right::Append, Right::Search, Right::Everything];
@@ -34,7 +34,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     match &logs.destination {
         Destination::Role(own) if own.host == machine.name => server::add(inputs, logs, own, out),
         Destination::Site(site) if site.url.starts_with("https:") && site.authority.is_none() => {
-            out.add(Stage::Base, Packages::named(["ca-certificates"]));
+            out.add_packages(Stage::Base, ["ca-certificates"]);
         }
         _ => {}
     }
@@ -42,14 +42,11 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if is_controller || machine.has(Role::Portal) {
         out.add(
             Stage::Base,
-            secret(SEARCH_SETTINGS, &connection(inputs, logs, Right::Search)),
+            private_settings(SEARCH_SETTINGS, &connection(inputs, logs, Right::Search)),
         );
     }
     if is_controller {
-        out.add(
-            Stage::Base,
-            File::new(PATTERNS, index_patterns(&logs.index_prefix)),
-        );
+        out.add_file(Stage::Base, PATTERNS, index_patterns(&logs.index_prefix));
     }
     let right = if is_controller {
         Right::Everything
@@ -96,21 +93,16 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     else {
         return Vec::new();
     };
-    Vec::from_iter(
-        (site.user.is_none() && !site.has_api_key).then(|| Limitation {
-            what: "users may be able to read the logs".into(),
-            why: format!("the machines reach {} without a login", site.url),
-        }),
-    )
+    Vec::from_iter((site.user.is_none() && !site.has_api_key).then(|| {
+        Limitation::new(
+            "users may be able to read the logs",
+            format!("the machines reach {} without a login", site.url),
+        )
+    }))
 }
 
 fn password_of(right: Right) -> String {
     format!("logs.{}_password", right.user())
-}
-
-fn secret(path: &str, settings: &impl Stored) -> File {
-    let file = File::new(path, settings.encode().unwrap_or_default());
-    file.mode(0o600).secret(Secrecy::Whole)
 }
 
 /// A site's server has one login for every right.
@@ -149,7 +141,7 @@ fn add_shipper(shipping: &Shipping, out: &mut Desired) {
     let script = "mkdir /var/log/journal; systemd-tmpfiles --create --prefix /var/log/journal; journalctl --flush";
     let lasting = Step {
         unless: words(["test", "-d", "/var/log/journal"]),
-        ..Step::new("move of the journal to disk", shell(script, &[]))
+        ..shell_step("move of the journal to disk", script, &[])
     };
     out.add(Stage::Base, lasting);
     // The shipper stops after Slurm does, and sends the last lines of a machine that is shutting down.
@@ -160,12 +152,9 @@ fn add_shipper(shipping: &Shipping, out: &mut Desired) {
          Restart=always\nRestartSec=5\nNice=10\nEnvironment=MALLOC_ARENA_MAX=1\n\n[Install]\nWantedBy=multi-user.target\n",
         host::BINARY
     );
-    out.add(Stage::Base, secret(SHIPPING_SETTINGS, shipping));
-    out.add(Stage::Base, File::new(UNIT, unit));
-    let service = Service {
-        restart_on: words([SHIPPING_SETTINGS, UNIT]),
-        ..Service::exclusive("slurmyard-logs")
-    };
+    out.add(Stage::Base, private_settings(SHIPPING_SETTINGS, shipping));
+    out.add_file(Stage::Base, UNIT, unit);
+    let service = Service::exclusive("slurmyard-logs").restart_on([SHIPPING_SETTINGS, UNIT]);
     out.add(Stage::Finish, service);
 }
 
@@ -182,6 +171,8 @@ fn index_patterns(prefix: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use host::Secrecy;
+
     use super::*;
     use crate::tests::{on_site, server, site};
 

@@ -5,12 +5,13 @@
 use proto::paths::OPENSEARCH_DATA as DATA;
 use std::time::Duration;
 
-use host::{Check, Desired, Directory, File, Packages, Secrecy, Service, Stage, Step};
+use host::{Check, Desired, Directory, File, Service, Stage, Step};
 use proto::logs::{GATE_SETTINGS, Gate, Right};
 use spec::features::logs::{Logs, OwnServer};
 
-use super::{CERTIFICATE, RIGHTS, connection, password_of, secret};
-use crate::{HEADER, Inputs, Secrets, shell, words};
+use super::{CERTIFICATE, RIGHTS, connection, password_of};
+use crate::resources::{private_settings, shell_step, system_user, unit_file};
+use crate::{Inputs, Secrets, words};
 
 const USER: &str = "slurmyard-logs";
 const HOME: &str = "/opt/slurmyard-opensearch";
@@ -21,21 +22,9 @@ const ADMIN_PASSWORD: &str = "/etc/slurmyard/logs-admin-password";
 const CHECK_SETTINGS: &str = "/etc/slurmyard/logs-check.json";
 
 pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired) {
-    let useradd = r#"useradd --system -l --user-group --home-dir /nonexistent --shell /usr/sbin/nologin "$1""#;
-    let user = Step {
-        unless: words(["getent", "passwd", USER]),
-        undo: shell(r#"! getent passwd "$1" || userdel -f "$1""#, &[USER]),
-        ..Step::new(
-            format!("set-up of the user {USER}"),
-            shell(useradd, &[USER]),
-        )
-    };
-    out.add(Stage::Base, user);
+    out.add(Stage::Base, system_user(USER, "userdel -f"));
     out.add(Stage::Base, Directory::of(USER, DATA, 0o700));
-    out.add(
-        Stage::Base,
-        Packages::named(["ca-certificates", "curl", "gzip", "tar"]),
-    );
+    out.add_packages(Stage::Base, ["ca-certificates", "curl", "gzip", "tar"]);
     let [archive, sum] =
         [&own.archive, &own.sha512].map(|value| value.as_deref().unwrap_or_default());
     let install = Step {
@@ -46,9 +35,10 @@ pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired)
         ),
         timeout: Duration::from_secs(1800),
         undo: words(["rm", "-rf", HOME]),
-        ..Step::new(
+        ..shell_step(
             "install of OpenSearch",
-            shell(include_str!("install.sh"), &[HOME, archive, sum]),
+            include_str!("install.sh"),
+            &[HOME, archive, sum],
         )
     };
     // Once shares are mounted and the site's hooks have run, either of which may bring the archive.
@@ -76,7 +66,7 @@ pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired)
         options.join(" -E ")
     );
     let unit = namespaced_unit(SERVER, "OpenSearch", GATE, &service);
-    let check = secret(CHECK_SETTINGS, &connection(inputs, logs, Right::Everything));
+    let check = private_settings(CHECK_SETTINGS, &connection(inputs, logs, Right::Everything));
     let service = Service {
         restart_on: vec![unit.path.clone()],
         restart_key: format!("{archive} {sum}"),
@@ -95,13 +85,13 @@ pub fn add(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired)
 fn namespaced_unit(name: &str, description: &str, partner: &str, service: &str) -> File {
     // Where systemd can't make a namespace it goes on without one, and the test stops that.
     let text = format!(
-        "{HEADER}[Unit]\nDescription={description}\nJoinsNamespaceOf={partner}.service\nStartLimitIntervalSec=0\n\n\
+        "[Unit]\nDescription={description}\nJoinsNamespaceOf={partner}.service\nStartLimitIntervalSec=0\n\n\
          [Service]\nUser={USER}\nPrivateNetwork=yes\nPrivateTmp=yes\nProtectHome=read-only\nProtectSystem=strict\n\
          NoNewPrivileges=yes\nRestart=always\nRestartSec=5\n\
          ExecStartPre=sh -ec 'test -e /proc/1/net/dev; test $$(stat -c %%i /proc/1/net/dev) != $$(stat -c %%i /proc/self/net/dev)'\n\
          {service}"
     );
-    File::new(format!("/etc/systemd/system/{name}.service"), text)
+    unit_file(&format!("{name}.service"), &text)
 }
 
 fn add_gate(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired) {
@@ -117,23 +107,21 @@ fn add_gate(inputs: &Inputs<'_>, logs: &Logs, own: &OwnServer, out: &mut Desired
     };
     out.add(
         Stage::Base,
-        secret(GATE_SETTINGS, &gate).owned_by(USER, USER),
+        private_settings(GATE_SETTINGS, &gate).owned_by(USER, USER),
     );
-    let password = File::new(ADMIN_PASSWORD, text(&password_of(Right::Everything)));
-    out.add(Stage::Base, password.mode(0o600).secret(Secrecy::Whole));
-    out.add(
+    let password = File::private(ADMIN_PASSWORD, text(&password_of(Right::Everything)));
+    out.add(Stage::Base, password);
+    out.add_file(
         Stage::Base,
-        File::new(
-            "/etc/slurmyard/log-server-ca.pem",
-            text(Secrets::CA_CERTIFICATE),
-        ),
+        "/etc/slurmyard/log-server-ca.pem",
+        text(Secrets::CA_CERTIFICATE),
     );
 
     // systemd listens for the gate, outside the namespace.
-    let socket = File::new(
-        format!("/etc/systemd/system/{GATE}.socket"),
-        format!(
-            "{HEADER}[Socket]\nListenStream={}\n\n[Install]\nWantedBy=sockets.target\n",
+    let socket = unit_file(
+        &format!("{GATE}.socket"),
+        &format!(
+            "[Socket]\nListenStream={}\n\n[Install]\nWantedBy=sockets.target\n",
             own.port
         ),
     );

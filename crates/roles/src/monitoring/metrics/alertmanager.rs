@@ -1,6 +1,6 @@
 //! Alertmanager: who is told of which alerts.
 
-use host::{Content, Desired, File, Packages, Service, Stage};
+use host::{Content, Desired, File, Service, Stage};
 use proto::monitor::ALERTMANAGER_PORT;
 use serde_json::{Value, json};
 use spec::features::mail::Mail;
@@ -36,11 +36,9 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
     files.sort_by(|a, b| a.path.cmp(&b.path));
     files.dedup();
     let paths = Vec::from_iter(files.iter().map(|file| file.path.clone()));
-    files
-        .into_iter()
-        .for_each(|file| out.add(Stage::Base, file));
+    out.add_all(Stage::Base, files);
     if !monitor.receivers.is_empty() {
-        out.add(Stage::Base, Packages::named(["ca-certificates"]));
+        out.add_packages(Stage::Base, ["ca-certificates"]);
     }
 
     // With no address for peers, Alertmanager listens only on the port that demands a certificate.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use host::{Desired, File, Packages, Secrecy, Service, Stage, Step};
+use host::{Desired, File, Secrecy, Service, Stage, Step};
 use proto::monitor::{Access, NAME, PROMETHEUS_PORT};
 use serde_json::json;
 use spec::Machine;
 
 use super::{dashboards, socket, yaml};
+use crate::resources::shell_step;
 use crate::{HEADER, Inputs, shell, words};
 
 pub const PASSWORD_SECRET: &str = "monitor.grafana_password";
@@ -56,12 +57,9 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, access: &Access, out: &mu
     out.add(Stage::Base, secret(password));
     out.add(Stage::Base, secret(yaml(SOURCE, &source)));
     out.add(Stage::Base, yaml(PROVIDER, &provider));
-    out.add(Stage::Base, File::new(DROP_IN, drop_in));
+    out.add_file(Stage::Base, DROP_IN, drop_in);
     if is_installed {
-        let service = Service {
-            restart_on: words([SOURCE, PROVIDER, DROP_IN]),
-            ..Service::exclusive("grafana-server")
-        };
+        let service = Service::exclusive("grafana-server").restart_on([SOURCE, PROVIDER, DROP_IN]);
         out.add(Stage::Clients, service);
     }
 }
@@ -70,11 +68,11 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, access: &Access, out: &mu
 fn install(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let installation = &inputs.cluster.installation;
     if (installation.repositories.iter()).any(|repository| repository.name == "grafana") {
-        return out.add(Stage::Base, Packages::named(["grafana"]));
+        return out.add_packages(Stage::Base, ["grafana"]);
     }
     let os = inputs.os(machine.name);
     let fetching = os.pick("curl", "ca-certificates");
-    out.add(Stage::Base, Packages::named([fetching, "ca-certificates"]));
+    out.add_packages(Stage::Base, [fetching, "ca-certificates"]);
     let script = include_str!("grafana.sh");
     let proxy = installation.proxy.iter();
     let step = Step {
@@ -84,10 +82,7 @@ fn install(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         unless: words(["test", "-d", "/usr/share/grafana"]),
         undo: shell(script, &["forget"]),
         timeout: Duration::from_secs(1800),
-        ..Step::new(
-            "install of Grafana",
-            shell(script, &[os.pick("apt", "dnf")]),
-        )
+        ..shell_step("install of Grafana", script, &[os.pick("apt", "dnf")])
     };
     out.add(Stage::Base, step);
 }

@@ -10,14 +10,14 @@ mod tests;
 use proto::paths::MONITOR_DATA as DATA;
 use std::time::Duration;
 
-use host::disk::Stored;
-use host::{Check, Content, Desired, Directory, File, Packages, Secrecy, Service, Stage};
+use host::{Check, Content, Desired, Directory, File, Secrecy, Service, Stage};
 use proto::monitor::usage::{self, AgentSettings, DaemonSettings, ReportSettings};
 use proto::monitor::{ACCESS, Access, NAME, NODE_EXPORTER_PORT};
 use serde_json::{Value, json};
 use spec::{Cluster, JobScript, Machine, Os, Role, ScriptScope};
 
 use crate::part::{Generated, Part};
+use crate::resources::{private_settings, settings_file, unit_file};
 use crate::{HEADER, Inputs, Limitation, Secrets, words};
 
 const DIR: &str = "/etc/slurmyard/monitor";
@@ -46,25 +46,24 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     };
     let report = ReportSettings {
         authority: access.authority.clone(),
-        controllers: controllers(inputs),
+        controllers: inputs.controllers(),
         administrators: administrators(inputs.cluster),
     };
-    let report = report.encode().unwrap_or_default();
-    out.add(Stage::Base, File::new(usage::REPORT_SETTINGS, report));
+    out.add(Stage::Base, settings_file(usage::REPORT_SETTINGS, &report));
     if machine.has(Role::Monitor) || machine.has(Role::Portal) {
-        out.add(Stage::Base, for_root(ACCESS, &access));
+        out.add(Stage::Base, private_settings(ACCESS, &access));
     }
     add_tls(&access, out);
     add_node_exporter(inputs, machine, out);
     if machine.has(Role::Monitor) {
         let [_, servers @ ..] = packages(inputs.os(machine.name));
-        out.add(Stage::Base, Packages::named(servers));
+        out.add_packages(Stage::Base, servers);
         out.add(Stage::Base, Directory::of(USER, DATA, 0o700));
         alertmanager::add(inputs, monitor, out);
         prometheus::add(inputs, monitor, out);
     }
     if machine.has(Role::Monitor) || machine.has(Role::Grafana) {
-        dashboards::files().for_each(|file| out.add(Stage::Base, file));
+        out.add_all(Stage::Base, dashboards::files());
     }
     if machine.has(Role::Grafana) {
         grafana::add(inputs, machine, &access, out);
@@ -88,7 +87,7 @@ fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {
             administrators: administrators(inputs.cluster),
             keep_seconds: monitor.keep_reports_seconds,
         };
-        for_root(usage::DAEMON_SETTINGS, &settings)
+        private_settings(usage::DAEMON_SETTINGS, &settings)
     }))
 }
 
@@ -103,9 +102,9 @@ fn agent_files(inputs: &Inputs<'_>, node: &Machine<'_>) -> Vec<File> {
             send_seconds: access.scrape_seconds.max(paced),
             access,
             node: node.name.into(),
-            controllers: controllers(inputs),
+            controllers: inputs.controllers(),
         };
-        for_root(usage::AGENT_SETTINGS, &settings)
+        private_settings(usage::AGENT_SETTINGS, &settings)
     }))
 }
 
@@ -121,31 +120,20 @@ fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let (Some(monitor), Some(_)) = (&inputs.cluster.monitor, &inputs.platform.sandbox) else {
         return Vec::new();
     };
-    let no_route = "a sandbox has no route out";
-    let all = [
-        (
-            true,
-            "a machine's own CPU, memory and disk metrics are the host's",
-            "a sandbox's machines share its kernel",
-        ),
-        (
-            !monitor.receivers.is_empty(),
+    let mut all = vec![Limitation::new(
+        "a machine's own CPU, memory and disk metrics are the host's",
+        "a sandbox's machines share its kernel",
+    )];
+    let offline = |what| Limitation::new(what, "a sandbox has no route out");
+    if !monitor.receivers.is_empty() {
+        all.push(offline(
             "alerts reach only receivers on the cluster's own machines",
-            no_route,
-        ),
-        (
-            inputs.cluster.host_with(Role::Grafana).is_some(),
-            "Grafana is configured but not installed",
-            no_route,
-        ),
-    ];
-    let limitation = |(holds, what, why): (bool, &str, &str)| {
-        holds.then(|| Limitation {
-            what: what.into(),
-            why: why.into(),
-        })
-    };
-    all.into_iter().filter_map(limitation).collect()
+        ));
+    }
+    if inputs.cluster.host_with(Role::Grafana).is_some() {
+        all.push(offline("Grafana is configured but not installed"));
+    }
+    all
 }
 
 /// The packages of node-exporter, Prometheus and Alertmanager.
@@ -170,11 +158,6 @@ pub(crate) fn access(inputs: &Inputs<'_>) -> Option<Access> {
     })
 }
 
-fn controllers(inputs: &Inputs<'_>) -> Vec<String> {
-    let names = inputs.cluster.hosts_with(Role::Control);
-    names.map(|name| inputs.address(name).into()).collect()
-}
-
 fn administrators(cluster: &Cluster) -> Vec<u32> {
     let of_portal = |name| {
         cluster
@@ -187,11 +170,6 @@ fn administrators(cluster: &Cluster) -> Vec<u32> {
         .iter()
         .filter(|user| user.sudo || of_portal(&user.name));
     users.map(|user| user.uid).collect()
-}
-
-fn for_root(path: &str, settings: &impl Stored) -> File {
-    let file = File::new(path, settings.encode().unwrap_or_default());
-    file.mode(0o600).secret(Secrecy::Whole)
 }
 
 fn for_services(path: &str, secret: impl Into<Content>) -> File {
@@ -214,8 +192,8 @@ fn socket(address: &str, port: u16) -> String {
 
 /// The services read these anew for each connection.
 fn add_tls(access: &Access, out: &mut Desired) {
-    out.add(Stage::Base, File::new(AUTHORITY, &*access.authority));
-    out.add(Stage::Base, File::new(CERTIFICATE, &*access.certificate));
+    out.add_file(Stage::Base, AUTHORITY, &*access.authority);
+    out.add_file(Stage::Base, CERTIFICATE, &*access.certificate);
     out.add(Stage::Base, for_services(KEY, &*access.key));
     let web = json!({"tls_server_config": {
         "cert_file": CERTIFICATE,
@@ -228,17 +206,15 @@ fn add_tls(access: &Access, out: &mut Desired) {
 
 /// Replaces a package's unit, which would serve anybody. `more` is further lines of `[Service]`.
 fn service(name: &str, command: &str, more: &str, out: &mut Desired) -> Service {
-    let path = format!("/etc/systemd/system/{name}.service");
     let unit = format!(
-        "{HEADER}[Unit]\nDescription={name}\nAfter=network.target\nStartLimitIntervalSec=0\n\n\
+        "[Unit]\nDescription={name}\nAfter=network.target\nStartLimitIntervalSec=0\n\n\
          [Service]\nUser={USER}\nExecStart={command} --web.config.file={WEB}\nRestart=on-failure\nRestartSec=5\n\
          NoNewPrivileges=yes\n{more}\n[Install]\nWantedBy=multi-user.target\n"
     );
-    out.add(Stage::Base, File::new(&path, unit));
-    Service {
-        restart_on: vec![path],
-        ..Service::exclusive(name)
-    }
+    let unit = unit_file(&format!("{name}.service"), &unit);
+    let service = Service::exclusive(name).restart_on([&unit.path]);
+    out.add(Stage::Base, unit);
+    service
 }
 
 fn is_ready(service: &str) -> Option<Check> {
@@ -251,7 +227,7 @@ fn is_ready(service: &str) -> Option<Check> {
 
 fn add_node_exporter(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let os = inputs.os(machine.name);
-    out.add(Stage::Base, Packages::named([packages(os)[0]]));
+    out.add_packages(Stage::Base, [packages(os)[0]]);
     let mut command = format!(
         "{} --web.listen-address=:{NODE_EXPORTER_PORT} --collector.systemd \
          --collector.systemd.unit-include=(slurm.*|munge|mariadb|nfs-server|sssd|prometheus.*|grafana-server)[.]service \

@@ -23,9 +23,7 @@ pub fn add(inputs: &Inputs<'_>, monitor: &Monitor, out: &mut Desired) {
     let rules = Vec::from_iter(files.iter().map(|file| file.path.clone()));
     files.push(yaml(CONFIG, &config(inputs, monitor, &rules)));
     let reload_on = files.iter().map(|file| file.path.clone()).collect();
-    files
-        .into_iter()
-        .for_each(|file| out.add(Stage::Base, file));
+    out.add_all(Stage::Base, files);
 
     let command = format!(
         "prometheus --config.file={CONFIG} --web.listen-address=:{PROMETHEUS_PORT} --storage.tsdb.path={DATA}/prometheus \

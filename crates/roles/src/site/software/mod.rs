@@ -5,7 +5,7 @@ mod podman;
 
 use std::sync::LazyLock;
 
-use host::{Desired, Packages, Stage};
+use host::{Desired, Stage};
 use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 
 use crate::identity::login;
@@ -31,7 +31,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         podman::add(inputs, machine, out);
     }
     if software.apptainer && inputs.platform.sandbox.is_none() {
-        out.add(Stage::Base, Packages::named(["apptainer"]));
+        out.add_packages(Stage::Base, ["apptainer"]);
     }
 }
 
@@ -69,47 +69,32 @@ pub(crate) fn at_login(inputs: &Inputs<'_>) -> Option<String> {
 
 fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let software = &inputs.cluster.software;
-    let all = [
-        (
-            software.eessi,
+    let is_sandbox = inputs.platform.sandbox.is_some();
+    let mut all = Vec::new();
+    if is_sandbox && software.eessi {
+        all.push(Limitation::new(
             "EESSI is not mounted",
             "a sandbox can't reach EESSI's servers",
-        ),
-        (
-            software.apptainer,
+        ));
+    }
+    if is_sandbox && software.apptainer {
+        all.push(Limitation::new(
             "Apptainer is not installed",
             "a sandbox has only Debian's packages",
-        ),
-    ];
-    let lacking = all
-        .into_iter()
-        .filter(|(is_asked, ..)| *is_asked && inputs.platform.sandbox.is_some());
-    lacking
-        .map(|(_, what, why)| Limitation {
-            what: what.into(),
-            why: why.into(),
-        })
-        .collect()
+        ));
+    }
+    all
 }
 
 #[cfg(test)]
 mod tests {
-    use host::Facts;
-
-    use crate::tests::{on_site, server, site};
+    use crate::tests::{on_site, server, server_with, site, text_of};
 
     #[test]
     fn the_module_path_is_in_the_files_order_and_for_the_machines_system() {
         let cluster = site("[software]\nmodule_paths = ['/b', '/a']\nspack = '/spack'");
-        let rocky = Facts {
-            os: "rocky-9.4".into(),
-            ..server()
-        };
-        let desired = on_site(&cluster, &rocky, "n1");
-        let profile = desired
-            .files()
-            .find(|file| file.path == super::modules::PROFILE);
-        let profile = profile.unwrap().content.text();
+        let desired = on_site(&cluster, &server_with("rocky-9.4"), "n1");
+        let profile = text_of(&desired, super::modules::PROFILE);
         assert!(
             profile.contains(" in /b /a /spack/share/spack/lmod/linux-rocky9-*/Core "),
             "{profile}"

@@ -1,8 +1,9 @@
 //! Lmod, and the trees on its path.
 
-use host::{Desired, File, Packages, Placement, Stage, Step};
+use host::{Desired, File, Placement, Stage, Step};
 use spec::{Machine, Os};
 
+use crate::resources::shell_step;
 use crate::{HEADER, Inputs, script, shell};
 
 /// The name sorts after those of Lmod's own profiles.
@@ -11,7 +12,7 @@ const EESSI_MODULES: &str = "/cvmfs/software.eessi.io/init/modules";
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (software, os) = (&inputs.cluster.software, inputs.os(machine.name));
-    out.add(Stage::Base, Packages::named([os.pick("lmod", "Lmod")]));
+    out.add_packages(Stage::Base, [os.pick("lmod", "Lmod")]);
     let (mut folders, mut commands) = (software.module_paths.clone(), String::new());
     if let Some(spack) = &software.spack {
         // Spack names its folders for the system, as in `linux-debian13-x86_64`.
@@ -26,9 +27,10 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         folders.push(EESSI_MODULES.into());
         add_eessi(software.eessi_proxy.as_deref(), out);
     }
-    out.add(
+    out.add_file(
         Stage::Base,
-        File::new(PROFILE, profile(os, &folders.join(" "), &commands)),
+        PROFILE,
+        profile(os, &folders.join(" "), &commands),
     );
     // Below sshd, `bash -c` reads this file and not BASH_ENV. Rocky's reads the profile by itself.
     if os != Os::Rocky9 {
@@ -60,25 +62,24 @@ pub fn task_prolog() -> String {
 
 /// CernVM-FS's default configuration knows EESSI's servers and keys.
 fn add_eessi(proxy: Option<&str>, out: &mut Desired) {
-    out.add(Stage::Base, Packages::named(["cvmfs"]));
+    out.add_packages(Stage::Base, ["cvmfs"]);
     // The site's default.local, if it has one, wins over this.
     let conf = format!(
         "{HEADER}CVMFS_HTTP_PROXY={}\nCVMFS_QUOTA_LIMIT=10000\n",
         proxy.unwrap_or("DIRECT")
     );
-    out.add(
+    out.add_file(
         Stage::Base,
-        File::new("/etc/cvmfs/default.d/90-slurmyard.conf", conf.as_str()),
+        "/etc/cvmfs/default.d/90-slurmyard.conf",
+        conf.as_str(),
     );
     let step = Step {
         inputs: conf.into(),
         undo: shell("cvmfs_config umount || true", &[]),
-        ..Step::new(
+        ..shell_step(
             "set-up of CernVM-FS",
-            shell(
-                "cvmfs_config setup; cvmfs_config reload; cvmfs_config probe software.eessi.io",
-                &[],
-            ),
+            "cvmfs_config setup; cvmfs_config reload; cvmfs_config probe software.eessi.io",
+            &[],
         )
     };
     out.add(Stage::Base, step);

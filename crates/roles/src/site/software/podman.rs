@@ -3,7 +3,7 @@
 //! A job has storage of its own in its private `/tmp`: jobs can't see each other's locks, and
 //! would spoil a store that they shared.
 
-use host::{Desired, Directory, File, Packages, Stage};
+use host::{Desired, Directory, File, Stage};
 use spec::{Machine, Os, Role};
 
 use crate::{HEADER, Inputs, script};
@@ -22,18 +22,14 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         Os::Debian12 | Os::Ubuntu2404 => "slirp4netns",
     };
     let ids = os.pick("uidmap", "shadow-utils");
-    out.add(
-        Stage::Base,
-        Packages::named(["podman", "ca-certificates", ids, network]),
-    );
+    out.add_packages(Stage::Base, ["podman", "ca-certificates", ids, network]);
     out.add(Stage::Base, Directory::of("root", STORES, 0o755));
 
     let script = script::with_header(include_str!("prepare-user.sh"));
     let script = script.replace("@STORES@", STORES);
-    out.add(Stage::Base, File::new(PREPARE, script).mode(0o755));
+    out.add(Stage::Base, File::executable(PREPARE, script));
     // A container's own root is an overlay, on which no other can be laid.
-    let is_container =
-        inputs.platform.sandbox.is_some() || (inputs.facts)(machine.name).is_container;
+    let is_container = inputs.is_container(machine.name);
     let driver = if is_container { "vfs" } else { "overlay" };
     let storage = |root: &str, run: &str, rootless: &str| {
         format!(
@@ -46,24 +42,22 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         "/run/containers/storage",
         &format!("{STORES}/$UID"),
     );
-    out.add(
-        Stage::Base,
-        File::new("/etc/containers/storage.conf", usual),
-    );
+    out.add_file(Stage::Base, "/etc/containers/storage.conf", usual);
 
     // With no cgroup or network of its own, a container is bound by its job or session, and has the fabric.
     let conf = format!(
         "{HEADER}[containers]\ncgroups = \"disabled\"\ncgroupns = \"host\"\nnetns = \"host\"\nkeyring = false\nlog_driver = \"k8s-file\"\n\n\
          [engine]\ncgroup_manager = \"cgroupfs\"\nevents_logger = \"file\"\n"
     );
-    out.add(
+    out.add_file(
         Stage::Base,
-        File::new("/etc/containers/containers.conf.d/50-slurmyard.conf", conf),
+        "/etc/containers/containers.conf.d/50-slurmyard.conf",
+        conf,
     );
     if machine.has(Role::Compute) {
         let store = format!("{JOB_FOLDER}/storage");
         let of_job = storage(&store, &format!("{JOB_FOLDER}/containers"), &store);
-        out.add(Stage::Base, File::new(JOB_STORAGE, of_job));
+        out.add_file(Stage::Base, JOB_STORAGE, of_job);
     }
 }
 

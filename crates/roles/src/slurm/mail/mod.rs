@@ -1,11 +1,12 @@
 //! Mail about jobs, which slurmctld hands to the site's relay through msmtp.
 
-use host::{Content, Desired, Directory, File, Packages, Secrecy, Service, Stage};
+use host::{Content, Desired, Directory, File, Stage};
 use spec::features::mail::Mail;
 use spec::{Machine, Role};
 
 use crate::identity::directory::reaches;
 use crate::part::Part;
+use crate::resources::add_activated;
 use crate::slurm::config::Settings;
 use crate::{HEADER, Inputs, Limitation, script};
 
@@ -38,7 +39,7 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     };
     out.add(
         Stage::Base,
-        File::new(PROGRAM, program(mail, &deliver)).mode(0o755),
+        File::executable(PROGRAM, program(mail, &deliver)),
     );
 }
 
@@ -65,21 +66,15 @@ fn add_queue(inputs: &Inputs<'_>, out: &mut Desired) {
     };
     out.add(Stage::Base, spool);
     let program = queue_program(SPOOL, &format!("msmtp --file={CONF}"));
-    out.add(Stage::Base, File::new(QUEUE, program).mode(0o755));
+    out.add(Stage::Base, File::executable(QUEUE, program));
     let service = format!(
-        "{HEADER}[Unit]\nDescription=Job mail that the relay has yet to take\n\
+        "[Unit]\nDescription=Job mail that the relay has yet to take\n\
          ConditionDirectoryNotEmpty={SPOOL}\n\n\
          [Service]\nType=oneshot\nUser={user}\nTimeoutStartSec=1h\nExecStart={QUEUE} flush\n"
     );
-    let timer = format!("{HEADER}[Timer]\nOnCalendar=*:0/5\n\n[Install]\nWantedBy=timers.target\n");
-    let unit = |kind| format!("/etc/systemd/system/slurmyard-mail.{kind}");
-    out.add(Stage::Base, File::new(unit("service"), service));
-    out.add(Stage::Base, File::new(unit("timer"), timer));
-    let timer = Service {
-        restart_on: vec![unit("timer")],
-        ..Service::exclusive("slurmyard-mail.timer")
-    };
-    out.add(Stage::Finish, timer);
+    let timer = "[Timer]\nOnCalendar=*:0/5\n\n[Install]\nWantedBy=timers.target\n";
+    let service = ("slurmyard-mail.service", &*service);
+    add_activated(service, ("slurmyard-mail.timer", timer), out);
 }
 
 fn add_client(inputs: &Inputs<'_>, mail: &Mail, out: &mut Desired) {
@@ -97,19 +92,19 @@ fn add_client(inputs: &Inputs<'_>, mail: &Mail, out: &mut Desired) {
         on(mail.tls),
         on(*port != 465)
     );
-    out.add(Stage::Base, Packages::named(["msmtp", "ca-certificates"]));
+    out.add_packages(Stage::Base, ["msmtp", "ca-certificates"]);
     if let Some(ca) = &mail.ca {
         conf += &format!("tls_trust_file {AUTHORITY}\n");
-        out.add(Stage::Base, File::new(AUTHORITY, Content(ca.clone())));
+        out.add_file(Stage::Base, AUTHORITY, Content(ca.clone()));
     }
     if let Some(user) = &mail.user {
         // In a file of its own, the password needs no quoting.
         conf += &format!("auth on\nuser {user}\npasswordeval cat {PASSWORD}\n");
-        let file = File::new(PASSWORD, inputs.secrets.get("mail.password")).mode(0o600);
+        let file = File::private(PASSWORD, inputs.secrets.get("mail.password"));
         let file = file.owned_by(inputs.inherited.slurm_user(), "root");
-        out.add(Stage::Base, file.secret(Secrecy::Whole));
+        out.add(Stage::Base, file);
     }
-    out.add(Stage::Base, File::new(CONF, conf));
+    out.add_file(Stage::Base, CONF, conf);
 }
 
 fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
@@ -118,9 +113,11 @@ fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
 
 fn limitations(inputs: &Inputs<'_>) -> Vec<Limitation> {
     let unsent = (inputs.cluster.mail.iter()).filter(|mail| !reaches(inputs, &mail.relay));
-    let limitation = |mail: &Mail| Limitation {
-        what: format!("job mail goes to {MAILBOX} on the controller"),
-        why: format!("a sandbox can't reach {}", mail.relay),
+    let limitation = |mail: &Mail| {
+        Limitation::new(
+            format!("job mail goes to {MAILBOX} on the controller"),
+            format!("a sandbox can't reach {}", mail.relay),
+        )
     };
     unsent.map(limitation).collect()
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use host::command::Run;
-use host::{Cost, Desired, File, Resource, Stage, Step};
+use host::{Cost, Desired, Resource, Stage, Step};
 use spec::features::packages::{Build, Installation, Tarball};
 use spec::{Machine, Os};
 
@@ -125,10 +125,7 @@ pub(super) fn add(
             service.restart_key += &recipe.id;
             let path = format!("/etc/systemd/system/{}.service", service.name);
             if !has_own.contains(&path) {
-                out.add(
-                    Stage::Base,
-                    File::new(path, unit(inputs, &recipe, &service.name)),
-                );
+                out.add_file(Stage::Base, path, unit(inputs, &recipe, &service.name));
             }
         }
     }

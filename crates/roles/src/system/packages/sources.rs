@@ -29,7 +29,7 @@ fn add_key(repository: &Repository, folder: &str, out: &mut Desired) -> Option<S
         return None;
     };
     let path = format!("{folder}/slurmyard-{}.asc", repository.name);
-    out.add(Stage::Prerequisites, File::new(&path, &key[..]));
+    out.add_file(Stage::Prerequisites, &path, &key[..]);
     Some(path)
 }
 
@@ -44,9 +44,10 @@ fn apt(
         let settings = format!(
             "{HEADER}Acquire::http::Proxy \"{proxy}\";\nAcquire::https::Proxy \"{proxy}\";\n"
         );
-        out.add(
+        out.add_file(
             Stage::Prerequisites,
-            File::new("/etc/apt/apt.conf.d/90slurmyard", settings),
+            "/etc/apt/apt.conf.d/90slurmyard",
+            settings,
         );
     }
     let mut list = String::from(HEADER);
@@ -62,7 +63,7 @@ fn apt(
         list += &format!("deb {trust}{} {parts}\n", repository.url);
     }
     if !repositories.is_empty() {
-        out.add(Stage::Prerequisites, File::new(APT_LIST, list));
+        out.add_file(Stage::Prerequisites, APT_LIST, list);
         sources.required = Some(APT_LIST.into());
     }
     if let Some(mirror) = &installation.mirror {
@@ -75,9 +76,10 @@ fn apt(
             .iter()
             .map(|pocket| format!("deb {mirror} {suite}{pocket} {components}\n"));
         let list = HEADER.to_owned() + &lines.collect::<String>();
-        out.add(
+        out.add_file(
             Stage::Prerequisites,
-            File::new(format!("{APT_MIRROR}/slurmyard.list"), list),
+            format!("{APT_MIRROR}/slurmyard.list"),
+            list,
         );
         let own = sources.required.as_deref().unwrap_or("/dev/null");
         sources.options = vec![
