@@ -51,6 +51,12 @@ pub struct Machine {
     pub can_rebuild: bool,
 }
 
+impl Machine {
+    pub fn is_running(&self) -> bool {
+        self.state == MachineState::Running
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MachineState {

@@ -157,10 +157,10 @@ impl Pass<'_> {
             {
                 continue;
             }
-            self.out.events.push(Event {
-                node: machine.node.clone(),
-                text: format!("deleting machine {}: {why}", machine.id),
-            });
+            self.out.events.push(Event::new(
+                &machine.node,
+                format!("deleting machine {}: {why}", machine.id),
+            ));
             match stuck {
                 Some(_) => suspects.push(machine.clone()),
                 None => together.push(machine.clone()),
@@ -195,10 +195,10 @@ impl Pass<'_> {
                 Some((Fence::IsOpen, ..)) => {}
                 Some((Fence::IsBreached, node, id)) => {
                     withdrawn.insert(intent.key.clone());
-                    self.out.events.push(Event {
-                        node: node.clone(),
-                        text: format!("keeping machine {id}, since its node is in use"),
-                    });
+                    self.out.events.push(Event::new(
+                        node,
+                        format!("keeping machine {id}, since its node is in use"),
+                    ));
                 }
             }
         }

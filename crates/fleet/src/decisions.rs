@@ -51,3 +51,10 @@ pub struct Event {
     pub node: String,
     pub text: String,
 }
+
+impl Event {
+    pub fn new(node: impl Into<String>, text: impl Into<String>) -> Self {
+        let (node, text) = (node.into(), text.into());
+        Self { node, text }
+    }
+}

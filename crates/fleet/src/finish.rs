@@ -22,12 +22,7 @@ impl Fleet {
             .as_ref()
             .map_or("the cloud gave no reason", |failure| &failure.reason);
         let (state, mut events) = (&mut self.state, Vec::new());
-        let mut tell = |node: &str, text: String| {
-            events.push(Event {
-                node: node.into(),
-                text,
-            })
-        };
+        let mut tell = |node: &str, text: String| events.push(Event::new(node, text));
         match &intent.work {
             Work::Create(launch) => {
                 let shortage = outcome

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{Machine, MachineState, Pool};
+use crate::{Machine, Pool};
 
 /// Stands for an account where no job ran. No account can have this name.
 pub const IDLE: &str = "(idle)";
@@ -32,10 +32,7 @@ pub fn charges<'m>(
         .filter_map(|pool| Some((&*pool.name, pool.price_per_hour?)))
         .collect();
     let mut charges = BTreeMap::<&str, f64>::new();
-    for machine in machines
-        .into_iter()
-        .filter(|machine| machine.state == MachineState::Running)
-    {
+    for machine in machines.into_iter().filter(|machine| machine.is_running()) {
         let Some(price) = prices.get(&*machine.pool) else {
             continue;
         };
@@ -61,6 +58,7 @@ pub fn charges<'m>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::MachineState;
 
     #[test]
     fn a_machine_is_charged_to_its_jobs_by_weight_and_else_to_nobody() {

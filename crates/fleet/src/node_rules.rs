@@ -129,7 +129,7 @@ impl Node<'_> {
             return order(OrderKind::Replace, "its job is gone");
         }
         let machine = self.machine.filter(|machine| match self.pending {
-            Some(Pending::Create) => machine.state == MachineState::Running,
+            Some(Pending::Create) => machine.is_running(),
             Some(Pending::Delete(id)) => id != machine.id,
             Some(Pending::Rebuild) => false,
             None => true,
@@ -161,9 +161,7 @@ impl Node<'_> {
 
     /// Whether a node that is up may be fine, whatever the list and the intents say.
     fn is_in_doubt(&self) -> bool {
-        let is_running = self
-            .machine
-            .is_some_and(|machine| machine.state == MachineState::Running);
+        let is_running = self.machine.is_some_and(Machine::is_running);
         let list_may_lag =
             self.may_have_newer() || self.machine.is_some() && self.timers.is_newly_up(self.now);
         match self.pending {
@@ -321,7 +319,7 @@ impl Node<'_> {
             // Or new jobs could keep it up for the rest of the month.
             false => self.spending_stop.filter(|_| !self.is_static),
         };
-        if let Some(why) = retirement.filter(|_| machine.state == MachineState::Running) {
+        if let Some(why) = retirement.filter(|_| machine.is_running()) {
             return order(OrderKind::Replace, why);
         }
         let Some(unhealthy_for) = timers.unhealthy_for(self.now) else {

@@ -41,8 +41,7 @@ struct TemplateRequests<'a> {
 
 impl Member<'_, '_> {
     pub fn is_running(&self) -> bool {
-        self.machine
-            .is_some_and(|machine| machine.state == MachineState::Running)
+        self.machine.is_some_and(Machine::is_running)
     }
 
     pub fn works(&self) -> bool {
@@ -126,17 +125,13 @@ impl<'a> Pass<'a> {
                 Some(job) => format!("asked for a machine, for job {job}"),
                 None => "asked for a machine".into(),
             };
-            let event = |node: &String| Event {
-                node: node.clone(),
-                text: text.clone(),
-            };
+            let event = |node: &String| Event::new(node, text.clone());
             self.out.events.extend(launch.nodes.iter().map(event));
             state.add_intent(Work::Create(launch), Some(requests.template), self.now);
         }
         for machines in launches::apart(&requests.rebuilds) {
-            self.out.events.extend(machines.iter().map(|machine| Event {
-                node: machine.node.clone(),
-                text: format!("rebuilding machine {}", machine.id),
+            self.out.events.extend(machines.iter().map(|machine| {
+                Event::new(&machine.node, format!("rebuilding machine {}", machine.id))
             }));
             state.add_intent(
                 Work::Rebuild(machines.to_vec()),
@@ -210,7 +205,7 @@ impl<'a> Pass<'a> {
         let agent = self.observed.agents.get(&timers.node);
         let has_joined = |machine: &Machine| agent.is_some_and(|agent| agent.machine == machine.id);
         duplicates.sort_by_key(|machine| {
-            let is_running = machine.state == MachineState::Running;
+            let is_running = machine.is_running();
             (
                 has_joined(machine),
                 is_running,

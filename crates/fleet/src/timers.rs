@@ -52,7 +52,7 @@ impl NodeTimers {
         let is_unused =
             machine.is_some() && !demand.is_busy && demand.drain_state != DrainState::InService;
         self.unused_since = is_unused.then(|| self.unused_since.unwrap_or(now));
-        let is_running = machine.is_some_and(|machine| machine.state == MachineState::Running);
+        let is_running = machine.is_some_and(Machine::is_running);
         if let Some(machine) = machine.filter(|machine| machine.id != self.machine) {
             self.was_swapped |= self.has_worked && !self.is_newly_up(now);
             (self.machine, self.has_worked, self.unhealthy_since) =

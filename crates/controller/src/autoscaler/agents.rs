@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use fleet::{Condition, Event};
+use fleet::Condition;
 use host::disk;
 use net::connections::{self, Limits, Slot};
 use net::tls::{self, Authority};
@@ -71,7 +71,7 @@ impl Server {
         if line.starts_with(GET_BINARY.as_bytes()) {
             ensure!(
                 self.autoscaler.registry().holder(from).is_some(),
-                "a stranger"
+                "{from} is not a node"
             );
             // Joins and beats are brief, and stay within the limit so that few run at once.
             slot.authenticate_machine()?;
@@ -144,10 +144,8 @@ impl Server {
         {
             local::slurm().set_address(node, &from.to_string())?;
         }
-        self.autoscaler.tell(Message::Event(Event {
-            node: node.into(),
-            text: format!("machine {machine} joined from {from}"),
-        }));
+        self.autoscaler
+            .record(node, format!("machine {machine} joined from {from}"));
         Ok(Reply::Joined(self.authority.admit(node, machine)?))
     }
 
@@ -165,10 +163,10 @@ impl Server {
                 .as_ref()
                 .is_none_or(|before| before.error != beat.error)
         }) {
-            self.autoscaler.tell(Message::Event(Event {
-                node: beat.node.clone(),
-                text: format!("configuring the machine failed: {error}"),
-            }));
+            self.autoscaler.record(
+                &beat.node,
+                format!("configuring the machine failed: {error}"),
+            );
         }
         if before.is_none_or(|before| before.condition != beat.condition) {
             self.autoscaler.tell(Message::Poll);

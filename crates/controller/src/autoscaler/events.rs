@@ -13,10 +13,7 @@ pub fn of_order(Order { node, kind, reason }: &Order) -> Event {
         OrderKind::Await => format!("still starting: {reason}"),
         OrderKind::Return => "back in service".into(),
     };
-    Event {
-        node: node.clone(),
-        text,
-    }
+    Event::new(node, text)
 }
 
 /// Logs one line for all the nodes that share an event, up to a limit.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fleet::{Agent, Machine, MachineState};
+use fleet::{Agent, Event, Machine, MachineState};
 use host::parallel::locked;
 use proto::agent::Beat;
 use proto::daemon::{REPLY_TIMEOUT, Status};
@@ -59,6 +59,11 @@ impl Handle {
         answer
             .recv_timeout(REPLY_TIMEOUT)
             .context("the daemon is waiting for Slurm")
+    }
+
+    /// Adds an entry to a node's history.
+    pub fn record(&self, node: &str, text: String) {
+        self.tell(Message::Events(vec![Event::new(node, text)]));
     }
 
     pub fn tell(&self, message: Message) {

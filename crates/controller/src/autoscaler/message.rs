@@ -16,7 +16,6 @@ pub(crate) enum Message {
     Listed(Result<Listing>),
     /// The result of a cloud call, by the key of its intent.
     Advanced(String, Result<Progress>),
-    Event(Event),
     Events(Vec<Event>),
     Status(Sender<Status>),
     Rollout(RolloutMessage),

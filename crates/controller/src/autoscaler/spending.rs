@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use fleet::{Machine, MachineState, Pool, Time, money};
+use fleet::{Machine, Pool, Time, money};
 use proto::Budget;
 use proto::daemon::Spending;
 use serde::{Deserialize, Serialize};
@@ -45,11 +45,7 @@ impl MonthlyCosts {
             (self.month, self.by_account) = (month, BTreeMap::new());
         }
         let gap = now.saturating_sub(self.until.unwrap_or(now));
-        let running = || {
-            machines
-                .iter()
-                .filter(|machine| machine.state == MachineState::Running)
-        };
+        let running = || machines.iter().filter(|machine| machine.is_running());
         let charged =
             running().filter(|machine| gap <= LONGEST_GAP || self.running.contains(&machine.id));
         let seconds = gap.min(into_month);
@@ -125,6 +121,8 @@ pub fn check_budget(budget: Option<Budget>, spending: Option<&Spending>) -> Opti
 
 #[cfg(test)]
 mod tests {
+    use fleet::MachineState;
+
     use super::*;
 
     /// The start of March 2026.

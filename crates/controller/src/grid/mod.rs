@@ -17,7 +17,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fleet::{Agent, Condition, Decisions, Demand, Machine, MachineState, Order, Time, Work};
+use fleet::{Agent, Condition, Decisions, Demand, Machine, Order, Time, Work};
 use host::parallel::locked;
 use proto::FleetConfig;
 use proto::demand::NOTICE;
@@ -116,7 +116,7 @@ impl Scheduler for Grid {
     fn assume_ready(&self, machines: &[Machine], agents: &mut HashMap<String, Agent>) {
         let kinds = &self.demand_store.settings.nodesets;
         let trusted = machines.iter().filter(|machine| {
-            machine.state == MachineState::Running
+            machine.is_running()
                 && kinds
                     .get(&machine.pool)
                     .is_some_and(|kind| kind.is_ready_when_running)

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use fleet::{
-    Agent, Condition, Demand, DrainState, Event, FleetState, GROUP_REPAIR, Machine, MachineState,
-    Order, OrderKind, Pool, Power, Time,
+    Agent, Condition, Demand, DrainState, Event, FleetState, GROUP_REPAIR, Machine, Order,
+    OrderKind, Pool, Power, Time,
 };
 use proto::demand::{ItemResult, NOTICE, RequestKind, RequestState};
 
@@ -47,7 +47,7 @@ impl<'a> Index<'a> {
                     .agents
                     .get(&machine.node)
                     .is_some_and(|agent| agent.machine == machine.id);
-                (is_known, is_heard, machine.state == MachineState::Running)
+                (is_known, is_heard, machine.is_running())
             };
             let best = machines.entry(&*machine.node).or_insert(machine);
             if !std::ptr::eq(*best, machine) && rank(machine) > rank(best) {
@@ -73,7 +73,7 @@ impl<'a> Index<'a> {
 
     fn running(&self, node: &str) -> Option<&'a Machine> {
         let machine = self.machines.get(node).copied();
-        machine.filter(|machine| machine.state == MachineState::Running)
+        machine.filter(|machine| machine.is_running())
     }
 
     fn condition(&self, node: &str) -> Option<&'a Condition> {

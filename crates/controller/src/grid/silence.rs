@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use fleet::{Agent, Machine, MachineState, Pool, Time};
+use fleet::{Agent, Machine, Pool, Time};
 
 /// By node, since when its machine has run without a word.
 #[derive(Default)]
@@ -23,9 +23,9 @@ impl Silence {
             .iter()
             .filter(|pool| !(pool.is_remote && agents.is_empty()))
         {
-            let running = machines.iter().filter(|machine| {
-                machine.pool == pool.name && machine.state == MachineState::Running
-            });
+            let running = machines
+                .iter()
+                .filter(|machine| machine.pool == pool.name && machine.is_running());
             let silent = running
                 .clone()
                 .filter(|machine| !agents.contains_key(&machine.node));

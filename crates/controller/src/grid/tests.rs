@@ -85,10 +85,7 @@ impl World {
             let machine = other.id.clone();
             Some((other.node.clone(), Agent { machine, condition }))
         };
-        let running = self
-            .machines
-            .iter()
-            .filter(|machine| machine.state == MachineState::Running);
+        let running = self.machines.iter().filter(|machine| machine.is_running());
         let (agents, now) = (running.filter_map(heard).collect(), self.now);
         let hung = self.silence.hung(
             &self.pools,
@@ -144,9 +141,7 @@ impl World {
                     launch.nodes.into_iter().for_each(|node| self.make(node));
                 }
                 Work::Delete(gone) => {
-                    let ran = gone
-                        .iter()
-                        .filter(|machine| machine.state == MachineState::Running);
+                    let ran = gone.iter().filter(|machine| machine.is_running());
                     self.taken.extend(ran.map(|machine| machine.id.clone()));
                     let gone = HashSet::<_>::from_iter(gone.iter().map(|machine| &machine.id));
                     self.machines.retain(|machine| !gone.contains(&machine.id));
@@ -406,7 +401,7 @@ fn whatever_happens_nothing_busy_is_taken_and_nothing_leaks() {
             let usable = world
                 .machines
                 .iter()
-                .filter(|machine| machine.state == MachineState::Running)
+                .filter(|machine| machine.is_running())
                 .filter_map(|machine| {
                     let shown = shown.iter().find(|shown| shown.name == machine.node)?;
                     let is_usable =

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fleet::MachineState;
 use host::command::Run;
 use host::disk::Stored;
 use host::parallel::locked;
@@ -94,8 +93,7 @@ impl Exporter {
             .nodes
             .values()
             .filter_map(|node| node.machine.as_ref());
-        let machines =
-            machines.filter(|machine| status.is_active && machine.state == MachineState::Running);
+        let machines = machines.filter(|machine| status.is_active && machine.is_running());
         let target = |machine: &fleet::Machine| {
             let address = std::net::SocketAddr::new(machine.address.as_ref()?.parse().ok()?, port);
             let labels = json!({"instance": machine.node, "node": machine.node});

@@ -137,10 +137,9 @@ impl<'a> Pass<'a> {
                 candidate.node.into(),
                 NodeUpdate::new(candidate.pool, template, purpose, self.now),
             );
-            self.out.events.push(Event {
-                node: candidate.node.into(),
-                text: format!("rollout: {text}"),
-            });
+            self.out
+                .events
+                .push(Event::new(candidate.node, format!("rollout: {text}")));
         }
     }
 }

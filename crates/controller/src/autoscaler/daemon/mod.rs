@@ -116,13 +116,10 @@ pub fn run_main_loop(
     };
     slot.get_or_init(|| autoscaler.clone());
     let (user, served) = (published.config.slurm_user.clone(), autoscaler.clone());
-    problems::start(
-        "can't open the daemon's socket to Slurm's resume program",
-        move || socket::admit(&user),
-    )?;
-    problems::start("the daemon can't listen for the nodes' agents", move || {
-        agents::serve(&served)
+    problems::start("Slurm can't connect to the daemon", move || {
+        socket::admit(&user)
     })?;
+    problems::start("can't listen for agents", move || agents::serve(&served))?;
     let mut daemon = Daemon {
         place,
         scheduler,
@@ -256,7 +253,6 @@ impl Daemon {
                 self.handle_rollout(message);
                 return NextStep::PollSoon;
             }
-            Message::Event(event) => self.events.push(event),
             Message::Events(events) => self.events.extend(events),
             Message::Status(answer) => {
                 let status = self.status();
@@ -275,10 +271,7 @@ impl Daemon {
     fn reload(&mut self) {
         let is_needed = |pool: &str, template: &str| self.needs_template(pool, template);
         let loaded = Published::load(Some(&self.published), &is_needed);
-        if let Some(published) = attempt(
-            "can't load the daemon's configuration, which `slurmyard up` rewrites",
-            loaded,
-        ) {
+        if let Some(published) = attempt("can't load the settings; run `slurmyard up`", loaded) {
             self.published = Arc::new(published);
             self.autoscaler.registry().published = self.published.clone();
         }
@@ -425,11 +418,7 @@ impl Daemon {
         let mut is_stored = self.fleet.state == self.stored;
         if !is_stored {
             let saved = self.autoscaler.store().save_state(&self.fleet.state);
-            is_stored = attempt(
-                "can't save the daemon's state, so no machine is created",
-                saved,
-            )
-            .is_some();
+            is_stored = attempt("can't save state, so no machine is created", saved).is_some();
             if is_stored {
                 self.stored = self.fleet.state.clone();
             }
