@@ -51,7 +51,7 @@ fn a_huge_hostlist_is_refused_without_the_memory_for_it() {
     limited.args([
         "-c",
         r#"ulimit -v 200000; exec "$0" check"#,
-        crate::support::BINARY,
+        crate::support::binary(),
     ]);
     assert_has(
         &crate::support::Ran::from(limited.output().unwrap()).fails(2),
@@ -141,13 +141,14 @@ fn an_imported_slurm_conf_renders_the_same_nodes_and_partitions() {
     let records: Vec<Vec<&str>> = rendered
         .lines()
         .filter(is_record)
-        .map(|it| it.split(' ').collect())
+        .map(|line| line.split(' ').collect())
         .collect();
     assert_eq!(records.len(), lines.len());
     for (line, record) in lines.iter().zip(records) {
         assert!(
-            line.split(' ')
-                .all(|word| record.iter().any(|it| it.eq_ignore_ascii_case(word))),
+            line.split(' ').all(|word| record
+                .iter()
+                .any(|written| written.eq_ignore_ascii_case(word))),
             "{line}\n{record:?}"
         );
     }

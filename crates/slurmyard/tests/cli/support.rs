@@ -4,12 +4,18 @@ use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_slurmyard");
 pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+/// The build to test: the one at `$SLURMYARD`, or else the one that Cargo built with the tests.
+pub fn binary() -> &'static str {
+    static NAMED: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("SLURMYARD").ok());
+    NAMED.as_deref().unwrap_or(env!("CARGO_BIN_EXE_slurmyard"))
+}
 
 /// Has a state directory of its own. Whatever cluster it brought up is purged when it is dropped.
 pub struct Project {
@@ -80,7 +86,7 @@ impl Project {
 
     /// `args` is split at spaces.
     pub fn command(&self, args: &str) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(binary());
         command
             .args(self.rehearses.then_some("--rehearse"))
             .args(args.split_whitespace());
@@ -208,6 +214,9 @@ pub fn assert_booted_after(asked: SystemTime, boot_time: &str) {
     assert!(booted > asked, "asked at {asked}, booted at {booted}");
 }
 
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
 /// Waits for `look` to give `wanted`. The deadline only keeps a failure from hanging.
 #[track_caller]
 pub fn eventually(wanted: &str, mut look: impl FnMut() -> String) {
@@ -217,6 +226,7 @@ pub fn eventually(wanted: &str, mut look: impl FnMut() -> String) {
         if seen == wanted || start.elapsed() > Duration::from_secs(180) {
             return assert_eq!(seen, wanted);
         }
-        std::thread::sleep(Duration::from_millis(200));
+        // Each look starts several processes, so a long wait looks less often.
+        std::thread::sleep((start.elapsed() / 8).clamp(FIRST_PAUSE, LONGEST_PAUSE));
     }
 }

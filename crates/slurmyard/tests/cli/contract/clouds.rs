@@ -99,7 +99,7 @@ impl Cloud {
             None => {
                 let all = std::fs::read_dir(project.path("state/sandbox/g/run/machines"));
                 all.unwrap()
-                    .map(|it| it.unwrap().file_name().into_string().unwrap())
+                    .map(|entry| entry.unwrap().file_name().into_string().unwrap())
                     .collect()
             }
         };

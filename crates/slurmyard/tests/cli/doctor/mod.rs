@@ -15,8 +15,10 @@ fn broken(project: &Project) -> String {
     let report: serde_json::Value = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
     assert_eq!(ran.code, i32::from(report["healthy"] == false));
     let findings = report["findings"].as_array().unwrap().iter();
-    let findings = findings.filter(|it| it["severity"] == "broken");
-    let mut links = Vec::from_iter(findings.map(|it| format!("{} {}", it["link"], it["machines"])));
+    let findings = findings.filter(|finding| finding["severity"] == "broken");
+    let mut links = Vec::from_iter(
+        findings.map(|finding| format!("{} {}", finding["link"], finding["machines"])),
+    );
     links.dedup();
     links.join("; ").replace(['"', '[', ']'], "")
 }

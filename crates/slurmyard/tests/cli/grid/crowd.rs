@@ -30,14 +30,14 @@ impl Grid {
         let calls = project.ok("internal simcloud log");
         let calls = calls
             .lines()
-            .filter(|it| it.contains("createInstances") && it.contains("g-sim-mig"));
+            .filter(|line| line.contains("createInstances") && line.contains("g-sim-mig"));
         assert!((2..=6 * (count.div_ceil(1000) + 1)).contains(&calls.count()));
 
         let status = project.json("status");
         let nodes = status["nodes"].as_array().unwrap().iter();
-        let spot =
-            nodes.filter(|it| it["nodeset"] == "sim" && it["machine"]["choice"]["spot"] == true);
-        let spot = Vec::from_iter(spot.map(|it| it["name"].as_str().unwrap()));
+        let spot = nodes
+            .filter(|node| node["nodeset"] == "sim" && node["machine"]["choice"]["spot"] == true);
+        let spot = Vec::from_iter(spot.map(|node| node["name"].as_str().unwrap()));
         assert_eq!(spot.len(), count / 2);
         project.ok("fault clear");
         let (preempted, busy) = (&spot[..count / 50], &spot[count / 50..count / 10]);

@@ -8,8 +8,8 @@ use crate::support::{Ran, assert_has, eventually};
 impl Grid {
     /// With no input, it is given the file of its last call.
     fn script(&self, call: &str, input: Option<&str>) -> Ran {
-        let write = input.map_or(String::new(), |it| {
-            format!("echo '{it}' >/srv/{call}.json; ")
+        let write = input.map_or(String::new(), |input| {
+            format!("echo '{input}' >/srv/{call}.json; ")
         });
         (self.0).shell(
             "--on ctl",

@@ -46,7 +46,7 @@ impl Grid {
     fn copy_plugin(&self) {
         let mut copy = self.0.program("sh");
         let script = r#"tar c hf | "$0" --rehearse exec -- tar x -C /srv"#;
-        let copied = copy.args(["-c", script, crate::support::BINARY]).output();
+        let copied = copy.args(["-c", script, crate::support::binary()]).output();
         crate::support::Ran::from(copied.unwrap()).ok();
     }
 
@@ -75,7 +75,8 @@ impl Grid {
         let all: Value = serde_json::from_str(&self.0.ok("internal simcloud inventory")).unwrap();
         let names = all.as_object().unwrap().keys();
         let names = names.filter_map(|path| Some(path.split_once("/instances/")?.1.to_owned()));
-        let mut names = Vec::from_iter(names.filter(|it| it.starts_with(&format!("g-{nodeset}-"))));
+        let mut names =
+            Vec::from_iter(names.filter(|name| name.starts_with(&format!("g-{nodeset}-"))));
         names.sort();
         names
     }

@@ -78,9 +78,9 @@ fn machines_boot_from_a_built_image_and_install_nothing() {
     project.write(&format!("image.packages = ['bc']\n{file}"));
     let planned = project.json("plan")["changes"].clone();
     let adding = planned.as_array().unwrap().iter();
-    let adding = adding.filter(|it| it["subject"] == "packages bc");
+    let adding = adding.filter(|change| change["subject"] == "packages bc");
     assert_eq!(
-        Vec::from_iter(adding.map(|it| &it["hosts"])),
+        Vec::from_iter(adding.map(|change| &change["hosts"])),
         [&json!(["ctl"])],
         "{planned}"
     );

@@ -50,7 +50,7 @@ fn pruning_keeps_the_newest_and_those_that_the_file_names() {
         Vec::from_iter(
             images
                 .iter()
-                .map(|it| it["name"].as_str().unwrap().to_owned()),
+                .map(|image| image["name"].as_str().unwrap().to_owned()),
         )
     };
     assert_has(&run("image list").ok(), "no image");

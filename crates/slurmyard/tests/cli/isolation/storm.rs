@@ -56,7 +56,9 @@ fn submission(dice: &mut Dice, [accounts, groups, labels]: [&[&str]; 3]) -> Stri
         ("secure", 2..) => Some(dice.pick(labels)),
         _ => None,
     };
-    let request = request.map_or(String::new(), |it| format!("-J {it} --mcs-label={it}"));
+    let request = request.map_or(String::new(), |label| {
+        format!("-J {label} --mcs-label={label}")
+    });
     let account = dice.pick(&[accounts, accounts, accounts, &["lab"]].concat());
     let other = format!("-p {partition},{}", dice.pick(&PARTITIONS));
     let odd = [
@@ -138,7 +140,7 @@ fn blow(cluster: &Tenants, steps: &[String]) -> (History, String) {
 #[test]
 #[ignore = "needs root"]
 fn a_storm_mixes_tenants_only_without_isolation() {
-    let setting = |name, usual| std::env::var(name).map_or(usual, |it| it.parse().unwrap());
+    let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
     let steps = steps(setting("STORM_SEED", 1) as u64, setting("STORM_STEPS", 60));
     let nodes = if steps.len() > 200 {
         "n[1-4]"
@@ -151,7 +153,7 @@ fn a_storm_mixes_tenants_only_without_isolation() {
     let (history, saw) = blow(&cluster, &steps);
     assert_eq!(history.overlaps(), [""; 0]);
     assert_eq!(history.foreign(&saw), [""; 0]);
-    let runs = PARTITIONS.map(|name| history.0.iter().filter(|it| it.partition == name).count());
+    let runs = PARTITIONS.map(|name| history.0.iter().filter(|job| job.partition == name).count());
     assert!(!runs.contains(&0), "{runs:?}");
     assert_has(&cluster.0.ok("tenants --audit"), "No node was shared");
     assert_lacks(
@@ -163,7 +165,8 @@ fn a_storm_mixes_tenants_only_without_isolation() {
         "with isolation: {runs:?} runs, {pairs} pairs on a node together, none of two tenants"
     );
 
-    let policies = ["user", "group", "account", "label"].map(|it| format!(", isolate = \"{it}\""));
+    let policies =
+        ["user", "group", "account", "label"].map(|policy| format!(", isolate = \"{policy}\""));
     cluster
         .0
         .write(&policies.iter().fold(file, |file, it| file.replace(it, "")));

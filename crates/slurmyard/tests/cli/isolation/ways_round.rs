@@ -182,7 +182,7 @@ pub fn by_suspension_is_refused_and_reported(cluster: &Tenants) {
             jobs.sort_by_key(|id| id.parse::<u32>().unwrap());
             jobs.join(",")
         });
-        String::from_iter(pairs.filter(|it| *it != format!("{first},{intruder}")))
+        String::from_iter(pairs.filter(|pair| *pair != format!("{first},{intruder}")))
     });
     assert_has(&cluster.0.run("tenants --audit").fails(1), "until now");
 }

@@ -67,19 +67,20 @@ impl Scene {
 
     /// What `show` makes of the documents that it picks, in order.
     fn shown(&self, show: impl Fn(&Value) -> Option<String>) -> String {
-        let mut all = self.look(|it| Vec::from_iter(it.documents.values().filter_map(show)));
+        let mut all =
+            self.look(|server| Vec::from_iter(server.documents.values().filter_map(show)));
         all.sort();
         all.join("\n")
     }
 
     fn jobs(&self) -> String {
-        self.shown(|it| {
+        self.shown(|document| {
             Some(format!(
                 "{} {} {} {}",
-                it["shown_id"].as_str()?,
-                it["state"],
-                it["user"],
-                it["name"]
+                document["shown_id"].as_str()?,
+                document["state"],
+                document["user"],
+                document["name"]
             ))
         })
     }
@@ -92,12 +93,13 @@ fn nothing_is_lost_or_doubled_across_outages() {
     let project = &scene.project;
     eventually("false", || {
         scene
-            .look(|it| it.documents.keys().any(|key| key.0 == OLD_INDEX))
+            .look(|server| server.documents.keys().any(|key| key.0 == OLD_INDEX))
             .to_string()
     });
     for (host, service) in [("ctl", "slurmctld"), ("n1", "slurmd")] {
-        let is_there =
-            |it: &Value| (it["host"] == host && it["service"] == service).then(|| "x".into());
+        let is_there = |document: &Value| {
+            (document["host"] == host && document["service"] == service).then(|| "x".into())
+        };
         eventually("false", || scene.shown(is_there).is_empty().to_string());
     }
     users_are_kept_out(project);
@@ -108,7 +110,7 @@ fn nothing_is_lost_or_doubled_across_outages() {
         .user("sbatch --parsable --hold -J held --wrap true")
         .parse::<u32>()
         .unwrap();
-    scene.look(|it| it.mood = Mood::Down);
+    scene.look(|server| server.mood = Mood::Down);
     project.root(
         "n1",
         "systemd-run -q --wait --unit=chatter sh -c 'seq 1500; echo 1500'",
@@ -128,12 +130,16 @@ fn nothing_is_lost_or_doubled_across_outages() {
     // The controller keeps the record of a job that ends while accounting is down.
     project.root("ctl", "systemctl stop slurmdbd");
     project.user("srun -J unseen true");
-    scene.look(|it| it.mood = Mood::Busy);
-    eventually("true", || scene.look(|it| it.refusals >= 400).to_string());
-    scene.look(|it| (it.mood, it.repeats) = (Mood::Mute, 0));
-    eventually("true", || scene.look(|it| it.repeats >= 1000).to_string());
+    scene.look(|server| server.mood = Mood::Busy);
+    eventually("true", || {
+        scene.look(|server| server.refusals >= 400).to_string()
+    });
+    scene.look(|server| (server.mood, server.repeats) = (Mood::Mute, 0));
+    eventually("true", || {
+        scene.look(|server| server.repeats >= 1000).to_string()
+    });
     project.root("ctl", "systemctl start slurmdbd");
-    scene.look(|it| it.mood = Mood::Well);
+    scene.look(|server| server.mood = Mood::Well);
 
     let numbers = Vec::from_iter(
         (1..=1500)
@@ -142,11 +148,11 @@ fn nothing_is_lost_or_doubled_across_outages() {
     )
     .join("\n");
     let chatter = || {
-        let number = |it: &Value| it["message"].as_str()?.parse::<u32>().ok();
-        scene.shown(|it| {
+        let number = |document: &Value| document["message"].as_str()?.parse::<u32>().ok();
+        scene.shown(|document| {
             Some(format!(
                 "{:04}",
-                number(it).filter(|_| it["service"] == "chatter")?
+                number(document).filter(|_| document["service"] == "chatter")?
             ))
         })
     };
@@ -156,8 +162,15 @@ fn nothing_is_lost_or_doubled_across_outages() {
         held + 1,
         held + 2
     );
-    let users_jobs =
-        || Vec::from_iter(scene.jobs().lines().skip_while(|it| !it.contains("held"))).join("\n");
+    let users_jobs = || {
+        Vec::from_iter(
+            scene
+                .jobs()
+                .lines()
+                .skip_while(|line| !line.contains("held")),
+        )
+        .join("\n")
+    };
     eventually(&expected, users_jobs);
     assert_has(&project.ok("plan --exit-code"), "Nothing to change");
 }

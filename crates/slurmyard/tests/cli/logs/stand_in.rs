@@ -37,8 +37,8 @@ impl StandIn {
     pub fn serve(shared: Arc<Mutex<Self>>, namespace: &str) {
         let links = fs::read_dir("/proc").unwrap().flatten();
         let mut links = links.map(|process| process.path().join("ns/net"));
-        let link =
-            links.find(|link| fs::read_link(link).is_ok_and(|it| it.as_os_str() == namespace));
+        let link = links
+            .find(|link| fs::read_link(link).is_ok_and(|target| target.as_os_str() == namespace));
         let namespace = File::open(link.unwrap()).unwrap();
         std::thread::spawn(move || {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();

@@ -54,7 +54,7 @@ pub fn rules_fire_and_reach_receivers(project: &Project) {
     ] {
         eventually(part, || {
             Some(heard())
-                .filter(|it| !it.contains(part))
+                .filter(|line| !line.contains(part))
                 .unwrap_or(part.into())
         });
     }

@@ -28,7 +28,7 @@ fn finished(project: &Project, job: &str, states: &str) -> Value {
     eventually(states, || {
         let report = report(project, job);
         let runs = report["jobs"].as_array().into_iter().flatten();
-        let states = runs.map(|it| it["state"].as_str().unwrap());
+        let states = runs.map(|run| run["state"].as_str().unwrap());
         let notes = report["notes"].as_array().into_iter().flatten();
         Vec::from_iter(states.chain(notes.filter_map(Value::as_str))).join(" ")
     });
@@ -39,7 +39,7 @@ fn finished(project: &Project, job: &str, states: &str) -> Value {
 fn assert_between(value: &Value, least: f64, most: f64) {
     let is_between = value
         .as_f64()
-        .is_some_and(|it| (least..=most).contains(&it));
+        .is_some_and(|figure| (least..=most).contains(&figure));
     assert!(is_between, "{value} is not from {least} to {most}");
 }
 

@@ -74,7 +74,7 @@ impl Project {
             serde_json::from_str(&crate::support::Ran::from(ran.unwrap()).ok()).unwrap();
         let series = reply["data"]["result"].as_array().unwrap().iter();
         let mut values =
-            Vec::from_iter(series.map(|it| it["metric"][label].as_str().unwrap_or("?")));
+            Vec::from_iter(series.map(|series| series["metric"][label].as_str().unwrap_or("?")));
         values.sort();
         values.join(" ")
     }
@@ -172,7 +172,7 @@ fn a_burst_node_is_followed_and_every_dashboard_has_data(project: &Project) {
         let list = |value: &Value| value.as_array().unwrap().clone();
         for target in list(&dashboard["panels"])
             .iter()
-            .flat_map(|it| list(&it["targets"]))
+            .flat_map(|panel| list(&panel["targets"]))
         {
             queries.push(target["expr"].as_str().unwrap().to_owned());
         }
@@ -181,7 +181,7 @@ fn a_burst_node_is_followed_and_every_dashboard_has_data(project: &Project) {
                 .as_str()
                 .unwrap()
                 .strip_prefix("label_values(");
-            let parts = query.and_then(|it| it.strip_suffix(')')?.split_once(", "));
+            let parts = query.and_then(|query| query.strip_suffix(')')?.split_once(", "));
             queries.extend(parts.map(|(metric, label)| format!("{metric}{{{label}!=''}}")));
         }
     }
@@ -195,7 +195,7 @@ fn a_burst_node_is_followed_and_every_dashboard_has_data(project: &Project) {
         ];
         let query = values
             .iter()
-            .fold(query, |it, (name, value)| it.replace(name, value));
+            .fold(query, |text, (name, value)| text.replace(name, value));
         eventually(&query, || {
             match project.labelled(&query, "node").is_empty() {
                 true => "no data".into(),
@@ -245,7 +245,7 @@ fn scrapers_never_wait_for_slurm(project: &Project) {
             $(pgrep -cx sacctmgr || true)"
     );
     let counts = project.root("ctl", &script);
-    let counts = Vec::from_iter(counts.split(' ').map(|it| it.parse::<u32>().unwrap()));
+    let counts = Vec::from_iter(counts.split(' ').map(|count| count.parse::<u32>().unwrap()));
     let [pages, calls, seconds, hanging] = counts[..] else {
         panic!()
     };

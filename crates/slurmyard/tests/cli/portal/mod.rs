@@ -6,7 +6,7 @@ use host::disk::Stored;
 use proto::health::{REPORT_FILE, RUNS_DIR, RunSummary, SUMMARY_FILE};
 use serde_json::Value;
 
-use crate::support::{BINARY, Project, REPOSITORY, Ran, assert_has};
+use crate::support::{Project, REPOSITORY, Ran, assert_has, binary};
 
 #[test]
 #[ignore = "needs root"]
@@ -30,7 +30,7 @@ fn users_work_in_a_browser_and_are_kept_apart() {
 
     let mut browser = project.program("node");
     let browser = browser.arg(format!("{web}/test/run.js"));
-    let said = Ran::from(browser.env("SLURMYARD", BINARY).output().unwrap()).ok();
+    let said = Ran::from(browser.env("SLURMYARD", binary()).output().unwrap()).ok();
     println!("{said}");
     assert_has(&said, "ok: OIDC");
 

@@ -11,7 +11,7 @@ use simcloud::RehearsalEnv;
 use simcloud::gce::{Existing, Fault, Settings};
 
 use crate::support::{
-    BINARY, BOOT_TIME, Project, Ran, assert_booted_after, assert_has, eventually,
+    BOOT_TIME, Project, Ran, assert_booted_after, assert_has, binary, eventually,
 };
 
 const ZONE: &str = "projects/p/zones/r-a";
@@ -46,7 +46,7 @@ fn open(project: &Project) -> RehearsalEnv {
     let places = Places {
         state: project.path("state"),
         cache: cache.into(),
-        binary: BINARY.into(),
+        binary: binary().into(),
     };
     RehearsalEnv::open("test", &places, &Yes).unwrap()
 }
@@ -81,7 +81,7 @@ impl Cloud {
     }
 
     fn access(&self) -> providers::gce::Rehearsal {
-        self.stage.for_gce(Path::new(BINARY))
+        self.stage.for_gce(Path::new(binary()))
     }
 
     fn call(&self, verb: &str, path: &str, body: &Value) -> Value {

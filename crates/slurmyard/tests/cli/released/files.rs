@@ -83,12 +83,12 @@ fn a_sandboxs_machines_are_found() {
     let places = Places {
         state: state.path().into(),
         cache: state.path().join("cache"),
-        binary: crate::support::BINARY.into(),
+        binary: crate::support::binary().into(),
     };
     let machines = Sandbox::new("old", places).unwrap().machines().unwrap();
     let found = machines
         .iter()
-        .map(|it| (&*it.name, &*it.address, it.controls));
+        .map(|host| (&*host.name, &*host.address, host.controls));
     assert_eq!(
         Vec::from_iter(found),
         [

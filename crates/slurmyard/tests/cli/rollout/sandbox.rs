@@ -46,7 +46,9 @@ impl Project {
     }
 
     fn images(&self) -> Vec<String> {
-        (1..=8).map(|it| self.image_of(&format!("n{it}"))).collect()
+        (1..=8)
+            .map(|number| self.image_of(&format!("n{number}")))
+            .collect()
     }
 }
 
@@ -78,12 +80,12 @@ fn a_broken_image_stops_at_the_canary(project: &Project) {
     let failure = report["failure"].as_str().unwrap();
     assert_has(failure, "failed its check: the node's clock is over");
     assert_eq!(project.images(), ["stock"; 8]);
-    let deleted = |it| {
+    let deleted = |number| {
         project
-            .ok(&format!("explain n{it}"))
+            .ok(&format!("explain n{number}"))
             .contains("deleting machine")
     };
-    assert_eq!((1..=8).filter(|it| deleted(*it)).count(), 1);
+    assert_eq!((1..=8).filter(|number| deleted(*number)).count(), 1);
     eventually("No reservations in the system", || {
         project.user("scontrol show reservations")
     });
@@ -129,7 +131,7 @@ fn no_job_was_lost(project: &Project) {
     });
     let ran = project.user("cat ran-*");
     assert_eq!(ran.lines().count(), count);
-    let images = BTreeSet::from_iter(ran.lines().filter_map(|it| it.split(' ').nth(1)));
+    let images = BTreeSet::from_iter(ran.lines().filter_map(|line| line.split(' ').nth(1)));
     assert_eq!(images, ["good", "stock"].into());
 }
 

@@ -17,7 +17,7 @@ fn nodesets(of_b: &str, of_m: &str) -> String {
 #[ignore = "needs root"]
 fn gce_s_nodes_move_to_a_new_template_and_back_by_both_engines() {
     let [bulk, mig] =
-        ["bulk", "mig"].map(|it| format!("engine = '{it}'\nboot_disk_size = '30GiB'"));
+        ["bulk", "mig"].map(|engine| format!("engine = '{engine}'\nboot_disk_size = '30GiB'"));
     let project = GCE.up(QUICK, &nodesets(&bulk, &mig));
     nodes_move_and_go_back(&project, "30GiB", "40GiB");
     project.purge();
@@ -26,7 +26,7 @@ fn gce_s_nodes_move_to_a_new_template_and_back_by_both_engines() {
 #[test]
 #[ignore = "needs root"]
 fn gce_s_nodes_move_to_a_new_machine_type_and_back_by_both_engines() {
-    let [bulk, mig] = ["bulk", "mig"].map(|it| format!("engine = '{it}'\n{}", GCE.small));
+    let [bulk, mig] = ["bulk", "mig"].map(|engine| format!("engine = '{engine}'\n{}", GCE.small));
     let project = GCE.up(QUICK, &nodesets(&bulk, &mig));
     nodes_move_and_go_back(&project, "n2d-standard-2", "n2-standard-2");
     project.purge();
@@ -95,7 +95,7 @@ fn a_backup_controller_carries_a_rollout_on_though_it_is_younger_than_the_old_im
     project.append("[hosts.spare]\nroles = 'control'\n[failover]\nshare = 'home'\nafter = '10s'");
     project.ok("up --yes");
 
-    let jobs = ["n2", "n3"].map(|it| project.start_job(&format!("--no-requeue -w {it}")));
+    let jobs = ["n2", "n3"].map(|node| project.start_job(&format!("--no-requeue -w {node}")));
     project.ok("rollout --max-unavailable 1 --detach");
     project.await_state("n2", "allocated+drain");
     // It waits for the queue to be written down, which a power cut does not.

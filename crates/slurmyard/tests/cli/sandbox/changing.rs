@@ -64,7 +64,7 @@ fn a_drain_that_is_cut_short_loses_nothing_and_can_be_undone() {
     let mut up = project.spawn("up --drain-timeout 10m");
     let progress = BufReader::new(up.stderr.take().unwrap());
     let mut lines = progress.lines().map(Result::unwrap);
-    assert!(lines.any(|it| it.contains("to drain: job")));
+    assert!(lines.any(|line| line.contains("to drain: job")));
     project.root("ctl", "systemctl stop slurmctld");
     assert_has(&String::from_iter(lines), "slurmctld stopped answering");
     wait(up).fails(1);

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use crate::support::{BINARY, Project, REPOSITORY, Ran, assert_has, eventually};
+use crate::support::{Project, REPOSITORY, Ran, assert_has, binary, eventually};
 
 #[test]
 #[ignore = "needs root"]
 fn the_demo_ends_with_an_mpi_job_in_sacct() {
     let project = Project::empty();
     let mut demo = project.program(&format!("{REPOSITORY}/scripts/demo"));
-    demo.env("SLURMYARD", BINARY)
+    demo.env("SLURMYARD", binary())
         .env("DEMO_DIR", project.path(""));
     let said = Ran::from(demo.output().unwrap()).ok();
     for part in ["demo-cpu-0", "demo-cpu-1", "COMPLETED"] {
@@ -49,7 +49,7 @@ fn the_readmes_commands_end_with_a_job_in_sacct() {
 fn the_tutorial_works_as_written() {
     let page = std::fs::read_to_string(format!("{REPOSITORY}/docs/tutorial.md")).unwrap();
     let blocks = page.split("```sh\n").skip(1);
-    let commands = String::from_iter(blocks.map(|it| it.split_once("```").unwrap().0));
+    let commands = String::from_iter(blocks.map(|block| block.split_once("```").unwrap().0));
     let said = type_in(&Project::empty(), &commands);
     for part in [
         "\nlab-cpu-3\n",
@@ -64,7 +64,7 @@ fn the_tutorial_works_as_written() {
 /// Runs commands from the manual, which must all succeed.
 #[track_caller]
 fn type_in(project: &Project, commands: &str) -> String {
-    let folder = Path::new(BINARY).parent().unwrap().display();
+    let folder = Path::new(binary()).parent().unwrap().display();
     let mut shell = project.program("sh");
     shell.env("PATH", format!("{folder}:{}", host::command::PATH));
     Ran::from(shell.args(["-ec", commands]).output().unwrap()).ok()

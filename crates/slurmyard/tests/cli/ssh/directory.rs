@@ -68,7 +68,7 @@ fn person(site: &Site, name: &str, (uid, gid): (u32, u32), home: &str) -> String
 fn group(name: &str, gid: u32, members: &[&str]) -> String {
     let members: String = members
         .iter()
-        .map(|it| format!("memberUid: {it}\n"))
+        .map(|member| format!("memberUid: {member}\n"))
         .collect();
     format!(
         "dn: cn={name},dc=site\nobjectClass: posixGroup\ncn: {name}\ngidNumber: {gid}\n{members}\n"
@@ -78,7 +78,7 @@ fn group(name: &str, gid: u32, members: &[&str]) -> String {
 fn set_physicists(site: &Site, members: &[&str]) {
     let members: String = members
         .iter()
-        .map(|it| format!("memberUid: {it}\n"))
+        .map(|member| format!("memberUid: {member}\n"))
         .collect();
     change(
         site,

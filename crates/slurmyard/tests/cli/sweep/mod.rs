@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use crate::support::{BINARY, REPOSITORY, Ran, assert_has};
+use crate::support::{REPOSITORY, Ran, assert_has, binary};
 
 #[track_caller]
 fn sweep(provider: &str, points: &[&str], options: &[&str]) -> String {
     let mut sweep = Command::new(format!("{REPOSITORY}/scripts/sweep"));
-    sweep.args(["--binary", BINARY]).args(options);
+    sweep.args(["--binary", binary()]).args(options);
     sweep.args(points.iter().map(|point| format!("{provider}/{point}")));
     let said = Ran::from(sweep.output().unwrap()).ok();
     assert_has(&said, &format!("{} ran, 0 failed", points.len()));

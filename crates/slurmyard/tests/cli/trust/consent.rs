@@ -31,7 +31,7 @@ fn losses(project: &Project) -> Vec<String> {
     let plan = project.json("plan");
     let losses = plan["losses"].as_array().unwrap().iter();
     losses
-        .map(|it| it["subject"].as_str().unwrap().into())
+        .map(|loss| loss["subject"].as_str().unwrap().into())
         .collect()
 }
 
@@ -58,7 +58,7 @@ fn a_removal_needs_consent_and_a_waiting_jobs_needs_are_refused_up_or_down() {
     let asks_first = || {
         remove_much();
         let said = project.run("up").fails(1);
-        lost.iter().for_each(|it| assert_has(&said, it));
+        lost.iter().for_each(|loss| assert_has(&said, loss));
         assert_has(&said, "pass --yes");
         project.write(FILE);
     };
@@ -124,7 +124,8 @@ fn a_removal_needs_consent_and_a_waiting_jobs_needs_are_refused_up_or_down() {
 
     remove_much();
     let agreed = project.run("up --yes");
-    lost.iter().for_each(|it| assert_has(&agreed.stderr, it));
+    lost.iter()
+        .for_each(|loss| assert_has(&agreed.stderr, loss));
     agreed.ok();
     assert_eq!(losses(&project), [""; 0]);
     assert_eq!(

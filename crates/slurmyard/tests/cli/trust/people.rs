@@ -40,7 +40,7 @@ fn undoing_an_edit_restores_ids_homes_and_usage() {
 
 fn has_usage(project: &Project, user: &str) -> bool {
     let shares = project.root("ctl", "sshare -anP -o user,rawusage");
-    let mut of_user = (shares.lines()).filter_map(|it| it.strip_prefix(&format!("{user}|")));
+    let mut of_user = (shares.lines()).filter_map(|line| line.strip_prefix(&format!("{user}|")));
     of_user.any(|usage| usage != "0")
 }
 

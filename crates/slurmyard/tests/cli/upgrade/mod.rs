@@ -5,7 +5,7 @@ use std::io::Write;
 
 use crate::contract::clouds::{GCE, OPENSTACK};
 use crate::sandbox::elastic::QUICK;
-use crate::support::{BINARY, Project, Ran, assert_has, eventually};
+use crate::support::{Project, Ran, assert_has, binary, eventually};
 
 const HOSTS: &str = "
 [hosts.ctl]
@@ -128,7 +128,7 @@ fn reimage_both(project: &Project) {
 fn swap_binary(project: &Project) {
     let job = project.start_job("");
     let other = project.path("other-build");
-    fs::copy(BINARY, &other).unwrap();
+    fs::copy(binary(), &other).unwrap();
     let mut file = fs::OpenOptions::new().append(true).open(&other).unwrap();
     file.write_all(b"another build").unwrap();
     let size = file.metadata().unwrap().len().to_string();

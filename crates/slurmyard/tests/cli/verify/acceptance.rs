@@ -3,7 +3,7 @@
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Project, REPOSITORY, assert_has, assert_lacks, eventually};
+use crate::support::{Project, REPOSITORY, assert_has, assert_lacks, binary, eventually};
 
 const FILE: &str = "
 cluster.name = 'verify'
@@ -45,7 +45,7 @@ fn run(cluster: &Project, args: &str, code: i32) -> Value {
 /// One field of each item of a list.
 fn each(run: &Value, list: &str, field: &str) -> Value {
     let items = run[list].as_array().unwrap().iter();
-    items.map(|it| it[field].clone()).collect()
+    items.map(|item| item[field].clone()).collect()
 }
 
 fn passes_on_part_of_another_partition(cluster: &Project) {
@@ -122,7 +122,7 @@ fn cancels_its_jobs_when_interrupted(cluster: &Project) {
     // Tests that run in the background hand down an ignored SIGINT.
     let args = [
         "--default-signal=INT",
-        BINARY,
+        binary(),
         "verify",
         "smoke",
         "-w",
