@@ -12,12 +12,14 @@ pub fn check_round_trip<T: Stored>(fixture: &str) -> Result<()> {
         "{crate_dir}/../slurmyard/tests/cli/released/c26205c/{fixture}"
     ))?;
     let opened = T::decode(stored.as_bytes()).with_context(|| format!("can't open {fixture}"))?;
-    let (old, new) = (stored.parse()?, opened.encode()?.parse()?);
+    let (mut old, new): (Value, _) = (stored.parse()?, opened.encode()?.parse()?);
+    // A migration raises the format.
+    old["format"] = T::FORMAT.into();
     check_kept(fixture, &old, &new)
 }
 
 /// `new` may have more keys than `old`.
-fn check_kept(place: &str, old: &Value, new: &Value) -> Result<()> {
+pub fn check_kept(place: &str, old: &Value, new: &Value) -> Result<()> {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => old.iter().try_for_each(|(key, old)| {
             let place = format!("{place}.{key}");

@@ -25,6 +25,8 @@ pub struct Api {
     pub machine_types: [&'static str; 2],
     /// The keys of static nodes that are made in another way than burst ones.
     pub other_engine: &'static str,
+    /// The provider's keys for a controller that is on a site's own machines.
+    pub from_site: &'static str,
 }
 
 pub const SANDBOX: Cloud = Cloud {
@@ -37,7 +39,7 @@ pub const SANDBOX: Cloud = Cloud {
 
 pub const GCE: Cloud = Cloud {
     provider: "
-[providers.google]
+[providers.cloud]
 kind = 'gce'
 project = 'some-project'
 region = 'us-central1'
@@ -51,12 +53,13 @@ zones = ['us-central1-a', 'us-central1-b']
         create: "bulkInsert",
         machine_types: ["n2d-standard-2", "n2d-standard-4"],
         other_engine: "engine = 'mig'",
+        from_site: "network = 'vpn'",
     }),
 };
 
 pub const OPENSTACK: Cloud = Cloud {
     provider: "
-[providers.site]
+[providers.cloud]
 kind = 'openstack'
 image = 'debian-13'
 flavor = 'm1.medium'
@@ -69,6 +72,7 @@ flavor = 'm1.medium'
         create: "servers.create",
         machine_types: ["m1.small", "m1.large"],
         other_engine: "",
+        from_site: "network = 'vpn'\ncredentials.file = 'controller.yaml'",
     }),
 };
 

@@ -5,6 +5,7 @@
 pub mod clouds;
 mod healing;
 mod scaling;
+mod site;
 
 /// A module of tests for each provider.
 macro_rules! run_on {
@@ -25,6 +26,7 @@ macro_rules! run_on {
 mod scenarios {
     pub use super::healing::*;
     pub use super::scaling::*;
+    pub use super::site::*;
 }
 
 run_on! {
@@ -36,7 +38,8 @@ run_on! {
     ];
     gce: GCE [
         burst_nodes_come_through_shortages_and_go_when_idle,
-        static_nodes_that_are_short_are_named_and_come_unaided
+        static_nodes_that_are_short_are_named_and_come_unaided,
+        a_site_fills_its_own_nodes_first_and_sits_out_a_link_outage
     ];
     openstack: OPENSTACK [
         burst_nodes_come_through_shortages_and_go_when_idle
@@ -54,7 +57,8 @@ mod slow {
         openstack: OPENSTACK [
             broken_nodes_are_replaced_and_an_operators_drain_is_left_alone,
             a_node_that_fails_to_start_gives_way_and_is_usable_later,
-            static_nodes_that_are_short_are_named_and_come_unaided
+            static_nodes_that_are_short_are_named_and_come_unaided,
+            a_site_fills_its_own_nodes_first_and_sits_out_a_link_outage
         ];
     }
 }

@@ -1,7 +1,6 @@
 //! Real Slurm on a rehearsal: the GCE provider against the simulated cloud, whose VMs are sandbox machines.
 
 mod groups;
-mod site;
 mod slow;
 
 use crate::contract::clouds::GCE;

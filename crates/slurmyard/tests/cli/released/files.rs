@@ -5,21 +5,15 @@ use proto::monitor::usage::{AgentSettings, DaemonSettings, ReportSettings};
 use providers::Places;
 use providers::Provider;
 use providers::sandbox::{Recipe, Sandbox};
-use serde_json::Value;
 
-use super::{assert_kept, fixture, read};
+use super::fixture;
 
 const CLUSTERS: [&str; 3] = ["sandbox", "gce", "openstack"];
 
 /// A field that this build skipped would be missing when it writes the file again.
 #[track_caller]
 fn assert_opens_whole<T: Stored>(name: &str) {
-    let stored = read(name);
-    let opened = T::decode(stored.as_bytes()).unwrap_or_else(|error| panic!("{name}: {error:#}"));
-    let [mut old, new] = [stored, opened.encode().unwrap()]
-        .map(|text| serde_json::from_str::<Value>(&text).unwrap());
-    old["format"] = T::FORMAT.into();
-    assert_kept(name, &old, &new);
+    host::released::check_round_trip::<T>(name).unwrap();
 }
 
 #[test]

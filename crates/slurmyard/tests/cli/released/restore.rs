@@ -4,7 +4,9 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::{assert_kept, fixture, read};
+use host::released::check_kept;
+
+use super::{fixture, read};
 use crate::support::{Project, assert_has, assert_lacks, eventually};
 
 const STATE_DIR: &str = "state/sandbox/old/data/volumes/cluster";
@@ -20,12 +22,12 @@ fn assert_whole(project: &Project) {
     let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     let old = json(&read("sandbox/state-after-down.json"));
     let new = json(&project.read(&format!("{STATE_DIR}/state.json")));
-    assert_kept("secrets", &old["secrets"], &new["secrets"]);
+    check_kept("secrets", &old["secrets"], &new["secrets"]).unwrap();
     assert_eq!(old["id"], new["id"]);
 
     // These two come from usage.db and fleet.db.
     let report = json(&read("sandbox/job-report.json"));
-    assert_kept("report", &report, &project.json("report 2"));
+    check_kept("report", &report, &project.json("report 2")).unwrap();
     assert_has(&project.explained("n2").to_string(), "joined");
 }
 

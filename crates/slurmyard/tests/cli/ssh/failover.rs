@@ -9,9 +9,22 @@ use crate::support::{assert_has, assert_lacks, eventually};
 #[ignore = "needs root"]
 fn the_backup_controller_takes_over_with_a_job_running() {
     let site = Site::with_packages("head,spare,db,login,n[1-2]", &[]);
-    site.append("[hosts.db]\nroles = ['accounting']\n[hosts.login]\nroles = ['login']");
+    // The site's name for the accounting host stands for the loopback on that host.
+    let address = site.on("db", "hostname -I");
+    for machine in ["head", "spare", "db", "login", "n1", "n2"] {
+        let seen = if machine == "db" {
+            "127.0.1.1"
+        } else {
+            &address
+        };
+        site.on(machine, &format!("echo '{seen} db.site' >>/etc/hosts"));
+    }
+    site.append("[hosts.db]\nroles = ['accounting']\ninternal_address = 'db.site'");
+    site.append("[hosts.login]\nroles = ['login']");
     site.append("[partitions.batch]\nnodesets = ['cpu']\nisolate = 'account'");
     site.ok("up");
+    let listeners = "ss -Hltn sport = :3306 | awk '{ print $4 }' | grep -v ^127";
+    assert_eq!(site.on("db", listeners), format!("{address}:3306"));
     let first = site.start_job("-w n1");
     site.append("[hosts.spare]\nroles = ['control']\n[failover]\nshare = 'shared'\nafter = '10s'");
     site.ok("up");

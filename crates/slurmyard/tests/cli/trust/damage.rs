@@ -112,6 +112,16 @@ fn a_damaged_state_gives_no_new_secrets_and_each_suggested_fix_works() {
     project.root("ctl", &format!("{spool}; mv /root/job_state* ."));
     project.ok("up");
 
+    // Slurm's previous save stands in for a truncated one, with consent.
+    let held = project.user("sbatch --parsable --hold --wrap true");
+    project.ok("backup");
+    project.root("ctl", &format!("{spool}; truncate -s -40 job_state"));
+    project.run("up").fails(1);
+    assert_has(&project.run("up").fails(1), "job_state: is truncated");
+    project.ok("up --yes");
+    assert_eq!(project.user("squeue -h -o %i"), held);
+    project.user(&format!("scancel {held}"));
+
     project.root(
         "ctl",
         "scontrol update NodeName=n1 State=DRAIN Reason='bad fan'",

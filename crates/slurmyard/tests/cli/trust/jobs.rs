@@ -243,7 +243,7 @@ mod slow {
     fn a_site_whose_down_failed_still_knows_of_its_machines_in_the_cloud() {
         let site =
             "[providers.metal]\nkind = 'ssh'\n[hosts.head]\nroles = ['control', 'compute']\n";
-        let away = "[nodesets.away]\nprovider = 'google'\nnames = 'c1'\n";
+        let away = "[nodesets.away]\nprovider = 'cloud'\nnames = 'c1'\n";
         let project = GCE.up(QUICK, &format!("network = 'vpn'\n{site}{away}"));
         assert_eq!(project.inventory("instances"), "c1");
         project.inject(r#"{"deny": "compute.instances.delete"}"#);

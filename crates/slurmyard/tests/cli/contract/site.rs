@@ -1,10 +1,10 @@
-//! A controller on a site's own machines, bursting into the cloud.
+//! A controller on a site's own machines, bursting into a cloud.
 
-use super::GOOGLE;
+use super::clouds::Cloud;
 use crate::sandbox::elastic::impatient;
-use crate::support::{Project, assert_has};
+use crate::support::assert_has;
 
-const SITE: &str = "network = 'vpn'
+const SITE: &str = "
 [providers.metal]
 kind = 'ssh'
 [hosts.head]
@@ -13,7 +13,7 @@ roles = ['control']
 [nodesets.own]
 names = 'n1'
 [nodesets.away]
-provider = 'google'
+provider = 'cloud'
 names = 'c[1-2]'
 burst = 2
 [partitions.batch]
@@ -21,18 +21,14 @@ nodesets = ['own', 'away']
 isolate = 'user'
 ";
 
-#[test]
-#[ignore = "needs root"]
-fn a_site_fills_its_own_nodes_first_and_sits_out_a_link_outage() {
-    let project = Project::rehearsal(&format!(
-        "cluster.name = 'g'\n{}{GOOGLE}{SITE}",
-        impatient()
-    ));
+pub fn a_site_fills_its_own_nodes_first_and_sits_out_a_link_outage(cloud: &Cloud) {
+    let api = cloud.api.as_ref().unwrap();
+    let project = cloud.project(&impatient(), &format!("{}\n{SITE}", api.from_site));
     project.ok("up --yes");
     project.ok("plan --exit-code");
     project.await_state("n1", "idle");
     assert_eq!(project.user("srun hostname"), "n1");
-    assert_eq!(project.inventory("instances"), "");
+    assert_eq!(project.inventory(api.vms), "");
     assert_eq!(project.user("srun -N2 hostname | sort | xargs"), "c1 c2");
     // A cloud's node is cleaned like any other.
     project
@@ -56,11 +52,11 @@ fn a_site_fills_its_own_nodes_first_and_sits_out_a_link_outage() {
     );
     let file = project.read("cluster.toml");
     project.edit(
-        "provider = 'google'\nnames = 'c[1-2]'\nburst = 2",
-        "provider = 'google'\nstatic = 0",
+        "provider = 'cloud'\nnames = 'c[1-2]'\nburst = 2",
+        "provider = 'cloud'\nstatic = 0",
     );
     project.ok("up");
-    project.await_vms("");
+    cloud.await_machines(&project, "");
     project.write(&file);
     project.purge();
 }
