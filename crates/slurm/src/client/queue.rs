@@ -127,6 +127,12 @@ impl Client<'_> {
         self.squeue(&["--states=CF,R,S,CG"], columns)
     }
 
+    /// The jobs that ended as FAILED, and that slurmctld still remembers.
+    pub fn failed_jobs(&self) -> Result<Vec<JobId>> {
+        let jobs = self.squeue(&["--array", "--states=F"], [ID])?;
+        Ok(jobs.into_iter().map(|job| job.id).collect())
+    }
+
     /// The jobs that are starting, running or suspended, with `id`, `number`, `state`, `can_requeue`, `is_batch`,
     /// `started`, `host` and `nodes`. A heterogeneous job is listed once, with the nodes of all its components.
     pub fn running_jobs(&self) -> Result<Vec<Job>> {

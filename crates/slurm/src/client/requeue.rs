@@ -35,6 +35,11 @@ impl Client<'_> {
         Ok(cannot.iter().map(|job| job.id.clone()).collect())
     }
 
+    /// Has jobs that have ended run again.
+    pub fn requeue_ended(&self, ids: &[JobId]) -> Result<()> {
+        self.each_job(ids, &["scontrol", "requeue"], "")
+    }
+
     /// Requeues the ended components of a heterogeneous job whose first component waits. Check the queue afterwards.
     pub fn requeue_ended_components(&self, id: &JobId) -> Result<()> {
         // scontrol always fails for the component that already waits, and still requeues the others.

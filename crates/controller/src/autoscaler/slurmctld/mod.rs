@@ -3,6 +3,7 @@
 mod addresses;
 mod canaries;
 mod demand;
+mod failed_jobs;
 mod heterogeneous;
 mod topology;
 
@@ -35,6 +36,7 @@ pub struct Slurmctld {
     /// The nodes that were powering up, or about to, at the last poll.
     booting: HashSet<String>,
     split_jobs: heterogeneous::SplitJobs,
+    failed_jobs: failed_jobs::FailedJobs,
     addresses: addresses::Addresses,
     /// By starting node, why Slurm was told to begin its wait again. Slurm itself drops the reason.
     awaited: HashMap<String, String>,
@@ -52,6 +54,7 @@ impl Slurmctld {
             configuring: HashSet::new(),
             booting: HashSet::new(),
             split_jobs: Default::default(),
+            failed_jobs: Default::default(),
             addresses: Default::default(),
             awaited: HashMap::new(),
             topology: Topology::default(),
@@ -65,7 +68,7 @@ impl Slurmctld {
             return Ok(None);
         }
         let nodes = local::slurm().partitions_nodes()?;
-        self.jobs = local::slurm().allocations()?;
+        let earlier_jobs = std::mem::replace(&mut self.jobs, local::slurm().allocations()?);
         self.save_started_jobs();
         let repaired = self.split_jobs.repair(local::slurm(), &self.jobs);
         attempt("a split heterogeneous job can't be requeued", repaired);
@@ -76,6 +79,12 @@ impl Slurmctld {
         });
         let unbegun = HashSet::<String>::from_iter(unbegun.map(|node| node.name.clone()));
         let mut all = demand::of(nodes, &self.jobs);
+        self.failed_jobs.note(&earlier_jobs, &self.jobs, &all);
+        let requeued = self.failed_jobs.requeue(local::slurm());
+        attempt(
+            "a job that failed on a dead node can't be requeued",
+            requeued,
+        );
         let booting =
             (all.iter()).filter(|(_, demand)| demand.is_busy && demand.power != Power::On);
         self.booting = booting.map(|(node, _)| node.clone()).collect();

@@ -56,6 +56,26 @@ pub fn broken_nodes_are_replaced_and_an_operators_drain_is_left_alone(cloud: &Cl
     project.purge();
 }
 
+pub fn a_job_that_fails_because_its_node_hangs_runs_again(cloud: &Cloud) {
+    let project = cluster(cloud, &impatient(), "names = 'n[1-2]'");
+    await_agent(&project, "n2");
+    let broken = project.user("sbatch --parsable -N2 --wrap false");
+    project.await_job(&broken, "FAILED");
+    let script = "test -e failed && exit; srun touch began; until [ -e go ]; do sleep 0.2; done
+                  timeout -s KILL 1 srun true || { touch failed; exit 1; }";
+    let job = project.user(&format!("sbatch --parsable -N2 --wrap '{script}'"));
+    project.await_text("began", || project.user("ls"));
+    eventually("", || {
+        project.user(&format!("squeue -hs -j {job} -o %j | sed -n /touch/p"))
+    });
+    project.ok("fault hang n2");
+    project.user("touch go");
+    project.await_job(&job, "COMPLETED");
+    project.user("test -e failed");
+    let runs = format!("sacct -nXPD -j {broken} -o state");
+    assert_eq!(project.user(&runs), "FAILED");
+}
+
 pub fn a_preempted_job_is_requeued_once_with_notice_or_without(cloud: &Cloud) {
     let project = cluster(cloud, QUICK, "names = 'n1'");
     for notice in [20, 0] {

@@ -34,7 +34,8 @@ run_on! {
         burst_nodes_come_through_shortages_and_go_when_idle,
         broken_nodes_are_replaced_and_an_operators_drain_is_left_alone,
         a_node_that_fails_to_start_gives_way_and_is_usable_later,
-        a_preempted_job_is_requeued_once_with_notice_or_without
+        a_preempted_job_is_requeued_once_with_notice_or_without,
+        a_job_that_fails_because_its_node_hangs_runs_again
     ];
     gce: GCE [
         burst_nodes_come_through_shortages_and_go_when_idle,

@@ -26,7 +26,8 @@ fn assert_whole(project: &Project) {
     assert_eq!(old["id"], new["id"]);
 
     // These two come from usage.db and fleet.db.
-    let report = json(&read("sandbox/job-report.json"));
+    // The advice is not stored, and its wording has changed.
+    let report = json(&read("sandbox/job-report.json").replace("It used", "The job used"));
     check_kept("report", &report, &project.json("report 2")).unwrap();
     assert_has(&project.explained("n2").to_string(), "joined");
 }

@@ -98,7 +98,10 @@ fn the_sites_own_database_is_used_and_outlives_a_purge() {
     site.ok("up");
     site.user("srun -J outside true");
     site.on("head", "! systemctl is-active mariadb");
-    assert_has(&site.run("rotate database").fails(2), "is the site's");
+    assert_has(
+        &site.run("rotate database").fails(2),
+        "is supplied by your site",
+    );
     site.ok("backup");
     site.ok("down --purge --yes");
     assert_has(

@@ -26,7 +26,7 @@ fn an_unhealthy_node_is_drained_and_comes_back_or_is_replaced() {
     // With an hour between rounds, only a job or a start of slurmd can find these.
     cluster.root("n1", "mv /dev/sandbox-gpu1 /dev/lost");
     let job = cluster.submit("-w n1");
-    eventually("slurmyard health: it has 1 of its 2 GPUs", reason);
+    eventually("slurmyard health: the node has 1 of its 2 GPUs", reason);
     eventually("PENDING", || {
         cluster.user(&format!("squeue -h -j {job} -o %T"))
     });
