@@ -337,7 +337,7 @@ impl Ledger {
             return;
         };
         let waiting_for = match inputs.obstacles.get(&pool.name) {
-            _ if ready > wanted => format!("{} machines to stop being busy", ready - wanted),
+            _ if ready > wanted => format!("{} of the machines to stop being busy", ready - wanted),
             _ if ready == wanted => "machines to be deleted".into(),
             Some(why) => format!("a retry: {why}"),
             None if starting => "machines to start".into(),

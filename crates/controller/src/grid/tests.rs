@@ -250,7 +250,7 @@ fn busy_machines_outlast_a_lower_count() {
     assert_eq!(world.nodes(), "n[0,2,4]");
     assert_eq!(
         world.request(&request).waiting_for.unwrap(),
-        "2 machines to stop being busy"
+        "2 of the machines to stop being busy"
     );
     assert_eq!(world.scale(0, Some("n2 n44")), Err(400));
     assert_eq!(world.scale(11, Some("")), Err(400));

@@ -56,7 +56,6 @@ pub fn stand_in(of_backup: &State) -> State {
         restoring: None,
         safety_copy: None,
         parked_jobs: Vec::new(),
-
         parked_reservations: Vec::new(),
         ..of_backup.clone()
     }
