@@ -4,6 +4,7 @@ mod audit;
 pub mod autoscaler;
 mod grid;
 mod metrics;
+mod pace;
 mod poller;
 mod portal_feed;
 mod problems;
@@ -12,4 +13,4 @@ mod resume;
 mod service;
 mod storage;
 
-pub use resume::resume;
+pub use resume::{await_nodes, resume};

@@ -8,18 +8,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use host::parallel::locked;
-use slurm::client::{Job, Node};
+use slurm::client::{Job, Node, QueueRow};
 
 use crate::autoscaler::handle::HandleSlot;
 use crate::autoscaler::place::Place;
-
-const PAUSE: Duration = Duration::from_secs(2);
+use crate::pace::Pace;
 
 pub struct Snapshot {
     pub time: fleet::Time,
     /// Each once.
     pub nodes: Vec<Node>,
-    pub jobs: Vec<Job>,
+    pub queue: Vec<QueueRow>,
+}
+
+impl Snapshot {
+    pub fn jobs(&self) -> impl Iterator<Item = Job> {
+        self.queue.iter().map(QueueRow::job)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -95,6 +100,7 @@ impl Poller {
     }
 
     fn keep_polling(self: &Arc<Self>) {
+        let mut pace = Pace::default();
         loop {
             let began = Instant::now();
             let snapshot = self.poll();
@@ -110,8 +116,8 @@ impl Poller {
             (polled.fleet, polled.round) = (fleet.map(Arc::new), polled.round + 1);
             drop(polled);
             self.renewed.notify_all();
-            // Slurm has other work, so a cluster that is slow to look at is looked at less.
-            std::thread::sleep((3 * began.elapsed()).clamp(PAUSE, 10 * PAUSE));
+            pace.note(began.elapsed());
+            std::thread::sleep(pace.routine_pause());
         }
     }
 
@@ -128,7 +134,7 @@ impl Poller {
         Ok(Some(Snapshot {
             time,
             nodes,
-            jobs: local::slurm().queue()?,
+            queue: local::slurm().queue()?,
         }))
     }
 }

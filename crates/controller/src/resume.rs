@@ -1,16 +1,18 @@
-//! Slurm's resume and suspend program. It tells the daemon, which would notice by itself in a moment.
+//! The programs that slurmctld runs as nodes start and stop. They tell the daemon, which would notice by itself in a moment.
 //!
-//! It also sees to it that each starting node has some address, since slurmctld stalls on a name that has none, and the
+//! The resume program also sees to it that each starting node has some address, since slurmctld stalls on a name that has none, and the
 //! daemon may be away.
 
 use std::collections::HashMap;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::Result;
 use proto::daemon::Request;
 use serde_json::Value;
 use slurm::hostlist;
 
-const MOST_NODES: usize = 1_000_000;
+pub(crate) const MOST_NODES: usize = 1_000_000;
 
 pub fn resume(nodes: Option<&str>) -> Result<()> {
     let file = std::env::var_os("SLURM_RESUME_FILE").and_then(|path| std::fs::read(path).ok());
@@ -22,6 +24,19 @@ pub fn resume(nodes: Option<&str>) -> Result<()> {
     );
     pointed?;
     told
+}
+
+/// The end of a job's `PrologSlurmctld`. Returns when the job's nodes are up, or when the daemon can't tell.
+pub fn await_nodes(job: u32, hostlist: String, timeout: Duration) -> Result<()> {
+    let (sender, ended) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let request = Request::AwaitNodes(job, hostlist);
+        while local::daemon::ask(&request).unwrap_or(false) {}
+        sender.send(())
+    })?;
+    // However the wait ends, Slurm's own tick starts the job.
+    let _ = ended.recv_timeout(timeout);
+    Ok(())
 }
 
 /// Each node by its short name, with the job that it is for.

@@ -74,8 +74,8 @@ impl<'a> Scheduler<'a> {
         if !crate::hosts::has_any(self.session, &[proto::tenants::RULES])? {
             return Ok(Vec::new());
         }
-        let queue = self.client().queue()?.into_iter();
-        Ok(queue
+        let queue = self.client().queue()?;
+        Ok((queue.iter().map(slurm::client::QueueRow::job))
             .filter(proto::tenants::is_held_by_audit)
             .map(|job| job.number.to_string())
             .collect())

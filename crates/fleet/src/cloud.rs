@@ -35,6 +35,9 @@ pub struct Machine {
     #[serde(rename = "shape")]
     pub template: String,
     pub state: MachineState,
+    /// The cloud says that the machine has no power. A machine that is only stopping may still run a job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_off: bool,
     pub address: Option<String>,
     /// The provider's own, such as the group that it is in.
     pub handle: String,

@@ -1,5 +1,7 @@
 //! A nodeset's resources as a template: filled in with one node's name, or diffed without asking any node.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 
 use crate::resources::file_diff;
@@ -32,19 +34,15 @@ impl Desired {
 
     /// What a host that has `old` would do.
     pub fn changes_from(&self, old: &Self) -> Vec<Change> {
-        let find = |among: &'_ Self, subject: &Subject| {
-            among
-                .iter()
-                .find(|resource| subject_of(resource).as_ref() == Some(subject))
-                .cloned()
-        };
-        let mut changes = Vec::new();
+        let (named, old_named) = (self.by_subject(), old.by_subject());
+        let (old_services, mut changes) = (Vec::from_iter(old.services()), Vec::new());
         for (subject, new) in self
             .iter()
             .filter_map(|resource| Some((subject_of(resource)?, resource)))
         {
-            let was = find(old, &subject).filter(|was| was != new);
-            if was.is_none() && old.iter().any(|resource| resource == new) {
+            let namesakes = old_named.get(&subject).map_or(&[][..], Vec::as_slice);
+            let was = namesakes.first().copied().filter(|was| *was != new);
+            if was.is_none() && namesakes.contains(&new) {
                 continue;
             }
             let change = Change::new(
@@ -61,8 +59,7 @@ impl Desired {
                         Some(Resource::File(was)) => &was.content.0[..],
                         _ => &[],
                     };
-                    let cost = old
-                        .services()
+                    let cost = (old_services.iter())
                         .filter_map(|service| service.cost_of_changing(&file.path))
                         .max();
                     Some(Change {
@@ -90,22 +87,31 @@ impl Desired {
             });
         }
         let renamed = Vec::from_iter(self.iter().filter_map(Resource::replaces));
-        let named = old
+        let all_old = old
             .iter()
             .filter_map(|resource| Some((subject_of(resource)?, resource)));
-        for (subject, gone) in named.filter(|(subject, _)| !renamed.contains(subject)) {
+        for (subject, gone) in all_old.filter(|(subject, _)| !renamed.contains(subject)) {
             let cost = match gone {
                 Resource::Mount(_) => Cost::Drain,
                 Resource::Step(step) if step.cost == Cost::Drain => Cost::Drain,
                 _ => Cost::Live,
             };
             changes.extend(
-                find(self, &subject)
-                    .is_none()
+                (!named.contains_key(&subject))
                     .then(|| Change::new(Action::Remove, subject).cost(cost)),
             );
         }
         changes
+    }
+
+    fn by_subject(&self) -> HashMap<Subject, Vec<&Resource>> {
+        let mut all = HashMap::<_, Vec<_>>::new();
+        for resource in self.iter() {
+            if let Some(subject) = subject_of(resource) {
+                all.entry(subject).or_default().push(resource);
+            }
+        }
+        all
     }
 }
 

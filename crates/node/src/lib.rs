@@ -1,4 +1,4 @@
-//! What runs on every machine: the agent, health checks, job metrics, log shipping, NFS exports and the directory sync.
+//! What runs on every machine: the agent, health checks, job metrics, tenant cleaning, log shipping, NFS exports and the directory sync.
 
 pub mod agent;
 pub mod directory_sync;
@@ -7,3 +7,6 @@ pub mod health;
 mod job_usage;
 pub mod logs;
 pub mod reboot;
+pub mod tenancy;
+
+pub use job_usage::note_job;

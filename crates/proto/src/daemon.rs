@@ -16,6 +16,8 @@ pub const REPLY_TIMEOUT: Duration = Duration::from_secs(25);
 pub enum Request {
     /// Slurm wants these nodes started, each for a job or for none. With no nodes, it only says to look.
     Resume(Vec<(String, Option<String>)>),
+    /// A job's number and its hostlist. Answered once the nodes are up, or with `true` to have it asked again.
+    AwaitNodes(u32, String),
     Status,
     History(String),
     Rollout(fleet::rollout::RolloutCommand),

@@ -12,3 +12,5 @@ pub const OPENSEARCH_DATA: &str = "/var/lib/slurmyard-opensearch";
 pub const SANDBOX_NOTICE: &str = "/run/slurmyard-preempted";
 /// Where a controller has the cloud's credentials, if the file supplies them.
 pub const CLOUD_CREDENTIALS: &str = "/etc/slurmyard/cloud-credentials.json";
+/// Notes who has had a job on an isolated node since its last cleaning. Like /var/tmp, it outlives a reboot.
+pub const TENANT_USERS: &str = "/var/spool/slurmyard-tenants";

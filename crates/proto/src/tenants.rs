@@ -51,6 +51,20 @@ impl Stored for Rules {
     const FORMAT: u64 = 1;
 }
 
+/// What an isolated node's prolog and epilog are told.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeIsolation {
+    /// By isolated partition that has this node.
+    pub policies: BTreeMap<String, Policy>,
+    /// Without Slurm's MCS plugin, a label is whatever its user wrote.
+    pub has_labels: bool,
+    /// Folders that other machines see too, and that are never cleaned.
+    pub shared: Vec<String>,
+    pub slurm_user: String,
+    /// A program that succeeds if `$PAM_USER` may become root.
+    pub is_administrator: String,
+}
+
 /// What tells a job's tenant.
 #[derive(Debug, Clone, Copy)]
 pub struct Claim<'a> {

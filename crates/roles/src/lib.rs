@@ -41,6 +41,9 @@ pub use self::slurm::munge::KEY as MUNGE_KEY;
 
 const HEADER: &str = "# Written by slurmyard. Change the cluster file and run `slurmyard up`.\n";
 
+/// From this many nodes, a cluster gets the settings that Slurm's guides advise for a large one.
+const LARGE_CLUSTER: usize = 500;
+
 /// A script for `sh -e`, with its arguments.
 fn shell(script: &str, args: &[&str]) -> Vec<String> {
     let words = ["sh", "-ec", script, "sh"]

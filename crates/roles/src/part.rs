@@ -3,7 +3,7 @@
 //! To add a service, give its module a `PART` with the fields that it needs, and list that in [`PARTS`].
 
 use host::{Desired, File};
-use spec::{Cluster, JobScript, Machine};
+use spec::{Cluster, Machine};
 
 use crate::identity::{directory, login, privileged_groups, ssh, users};
 use crate::monitoring::{health, logs, metrics};
@@ -12,16 +12,17 @@ use crate::slurm::config::Settings;
 use crate::slurm::{
     backup, daemons, database, job_environment, job_scripts, log_files, mail, munge, rest,
 };
-use crate::system::{drivers, firewall, packages, shares, time};
+use crate::system::{drivers, firewall, kernel_limits, packages, shares, time};
 use crate::{DesiredCluster, Inputs, Limitation, fleet, image, isolation, portal};
 
-/// This is the order of the resources within a stage, of the job scripts, and of the keys in slurm.conf.
+/// This is the order of the resources within a stage, and of the keys in slurm.conf.
 /// Reordering those keys can restart slurmctld on every live cluster.
 const PARTS: &[Part] = &[
     packages::PART,
     time::PART,
     drivers::PART,
     firewall::PART,
+    kernel_limits::PART,
     // Frees ids that the users may need.
     privileged_groups::ON_CLOUD,
     users::ACCOUNTS,
@@ -67,10 +68,6 @@ pub(crate) struct Part {
     pub add_with_shared: fn(&DesiredCluster<'_>, &Machine<'_>, &mut Desired),
     /// Sets defaults in slurm.conf, which the site's own settings override.
     pub slurm_conf: fn(&Inputs<'_>, &mut Settings),
-    /// Prologs that run before the site's own.
-    pub prologs: fn(&Cluster) -> Vec<JobScript>,
-    /// Epilogs that run after the site's own.
-    pub epilogs: fn(&Cluster) -> Vec<JobScript>,
     /// Files that the controller daemon reads as it starts. With any, each control host runs the daemon.
     pub daemon_files: fn(&Inputs<'_>) -> Vec<File>,
     /// Files that a node's agent reads, and rereads when they change. With any, the node runs the agent.
@@ -90,8 +87,6 @@ impl Part {
         add: |_, _, _| (),
         add_with_shared: |_, _, _| (),
         slurm_conf: |_, _| (),
-        prologs: |_| Vec::new(),
-        epilogs: |_| Vec::new(),
         daemon_files: |_| Vec::new(),
         agent_files: |_, _| Vec::new(),
         secrets: |_| Vec::new(),

@@ -463,6 +463,11 @@ impl Cluster {
             .find(|share| path.starts_with(&share.path))
     }
 
+    /// How many nodes the cluster has when every burst node runs.
+    pub fn most_nodes(&self) -> usize {
+        self.nodesets.iter().map(|set| set.nodes.len()).sum()
+    }
+
     pub fn has_slurm(&self) -> bool {
         self.grid.is_none()
     }

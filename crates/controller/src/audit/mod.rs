@@ -43,7 +43,7 @@ fn keep_auditing(poller: &Arc<Poller>, history: &History) {
         let last_run = |job: &Job| last_run(job, &is_silent);
         let verdict = polled
             .snapshot
-            .map(|snapshot| Verdict::of(history, &snapshot, last_run));
+            .map(|snapshot| Verdict::of(history, &snapshot.nodes, snapshot.jobs(), last_run));
         *poller.findings.mixed() = verdict
             .as_ref()
             .map(|verdict| verdict.mixed.keys().cloned().collect());

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use proto::tenants::{HOLD_NOTE, History};
 use slurm::client::usage::AccountedRun;
-use slurm::client::{Job, JobId};
-
-use crate::poller::Snapshot;
+use slurm::client::{Job, JobId, Node};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Verdict {
@@ -23,17 +21,16 @@ impl Verdict {
     /// `last_run` asks accounting, and is called only for the jobs of a node that seems mixed.
     pub fn of(
         history: &History,
-        snapshot: &Snapshot,
+        nodes: &[Node],
+        jobs: impl IntoIterator<Item = Job>,
         last_run: impl Fn(&Job) -> Option<AccountedRun>,
     ) -> Self {
         let mut verdict = Self::default();
-        let mut by_node = BTreeMap::<&str, Vec<&Job>>::new();
-        for job in &snapshot.jobs {
+        let mut occupants = Vec::new();
+        for job in jobs {
             if proto::tenants::occupies(&job.state) {
-                for node in &job.nodes {
-                    by_node.entry(node).or_default().push(job);
-                }
-            } else if job.state == "PENDING" && !history.protects(job.into()) {
+                occupants.push(job);
+            } else if job.state == "PENDING" && !history.protects((&job).into()) {
                 if job.reason != "JobHeldAdmin" {
                     verdict.to_hold.push(job.id.clone());
                 }
@@ -43,6 +40,12 @@ impl Verdict {
                     let jobs = verdict.to_explain.entry(comment.trim_end().into());
                     jobs.or_default().push(job.id.clone());
                 }
+            }
+        }
+        let mut by_node = BTreeMap::<&str, Vec<&Job>>::new();
+        for job in &occupants {
+            for node in &job.nodes {
+                by_node.entry(node).or_default().push(job);
             }
         }
         let are_mixed = |jobs: &[&Job]| {
@@ -66,10 +69,7 @@ impl Verdict {
                 verdict.mixed.insert(node.into(), jobs.join(", "));
             }
         }
-        let serving = snapshot
-            .nodes
-            .iter()
-            .filter(|node| !node.state.is_drained());
+        let serving = nodes.iter().filter(|node| !node.state.is_drained());
         let names = serving.map(|node| node.name.clone());
         verdict.to_drain = names
             .filter(|name| verdict.mixed.contains_key(name))
@@ -116,11 +116,10 @@ mod tests {
             policies: [("labs".into(), Policy::Group)].into(),
             ..Rules::default()
         };
-        let (time, nodes) = (0, Vec::new());
         let last_run = |job: &Job| run.clone().filter(|_| job.number == 1);
         let mut history = History::default();
         history.record(rules, 0);
-        Verdict::of(&history, &Snapshot { time, nodes, jobs }, last_run)
+        Verdict::of(&history, &[], jobs, last_run)
     }
 
     #[test]

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fleet::{Agent, Event, Machine, MachineState};
+use fleet::{Agent, Condition, Event, Machine, MachineState};
 use host::parallel::locked;
 use proto::agent::Beat;
 use proto::daemon::{REPLY_TIMEOUT, Status};
 
+use super::booting::Booting;
 use super::message::Message;
 use super::published::Published;
 use super::store::Store;
@@ -26,6 +27,7 @@ pub type HandleSlot = Arc<OnceLock<Arc<Handle>>>;
 pub struct Handle {
     pub registry: Mutex<MachineRegistry>,
     pub store: Mutex<Store>,
+    pub(super) booting: Booting,
     /// Present only if the cluster has no Slurm.
     pub demand_store: Option<Arc<DemandStore>>,
     pub inbox: Sender<Message>,
@@ -59,6 +61,13 @@ impl Handle {
         answer
             .recv_timeout(REPLY_TIMEOUT)
             .context("the daemon is waiting for Slurm")
+    }
+
+    /// Whether a job waits only for nodes whose agents have set them up.
+    pub fn is_job_about_to_start(&self) -> bool {
+        let registry = self.registry();
+        let is_ready = |(beat, _): &(Beat, Instant)| beat.condition == Condition::Ready;
+        (self.booting).is_any_due(|node| registry.heard.get(node).is_some_and(is_ready))
     }
 
     /// Adds an entry to a node's history.

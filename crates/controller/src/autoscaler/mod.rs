@@ -3,6 +3,7 @@
 //! Start at `daemon`, the main loop. Demand comes from a `scheduler`: `slurmctld`, or the crate's `grid`.
 
 mod agents;
+mod booting;
 pub(crate) mod daemon;
 mod events;
 pub(crate) mod handle;

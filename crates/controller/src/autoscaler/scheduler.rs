@@ -37,6 +37,11 @@ pub trait Scheduler {
     /// The demand for each node. `None` if the other controller is in charge, or demand is not known yet.
     fn poll(&mut self, known: PollContext<'_>) -> Result<Option<HashMap<String, Demand>>>;
 
+    /// Whether a job is about to start or to be released, so that the next poll should come soon.
+    fn expects_change(&self) -> bool {
+        false
+    }
+
     /// Adds a ready agent for each running machine that needs no heartbeat.
     fn assume_ready(&self, _: &[Machine], _agents: &mut HashMap<String, Agent>) {}
 

@@ -1,4 +1,4 @@
-//! The daemon's Unix socket, through which `status`, `rollout` and Slurm's resume program reach it.
+//! The daemon's Unix socket, through which `status`, `rollout` and Slurm's resume program and prolog reach it.
 
 use std::io::BufReader;
 use std::os::unix::fs::PermissionsExt;
@@ -61,6 +61,11 @@ fn answer(fleet: &HandleSlot, request: Request) -> Result<Value> {
         Request::Resume(nodes) if nodes.is_empty() => to_value(autoscaler.tell(Message::Poll))?,
         Request::Resume(nodes) => {
             to_value(autoscaler.tell(Message::Resume(nodes, std::time::Instant::now())))?
+        }
+        Request::AwaitNodes(job, hostlist) => {
+            let nodes = slurm::hostlist::expand(&hostlist, crate::resume::MOST_NODES)?;
+            let (timeout, poll) = (REPLY_TIMEOUT * 4 / 5, || autoscaler.tell(Message::Poll));
+            to_value(autoscaler.booting.wait(job, &nodes, timeout, poll))?
         }
         Request::History(node) => to_value(autoscaler.store().history(&node))?,
         Request::Rollout(command) => to_value(ask_main_loop(autoscaler, command)?)?,

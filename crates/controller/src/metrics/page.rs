@@ -52,7 +52,7 @@ pub fn of(
     page.one("daemon_in_charge", help, Some(is_up.into()));
     if let Some(snapshot) = &polled.snapshot {
         add_nodes(&snapshot.nodes, &mut page);
-        add_queue(&snapshot.jobs, now, &mut page);
+        add_queue(snapshot.jobs(), now, &mut page);
     }
     if let Some(fleet) = polled.fleet.as_ref().filter(|fleet| fleet.is_active) {
         add_fleet(fleet, &mut page);
@@ -122,57 +122,58 @@ fn add_nodes(nodes: &[Node], page: &mut Page) {
     });
 }
 
-fn add_queue(jobs: &[Job], now: Time, page: &mut Page) {
-    let by = |own: &dyn Fn(&Job) -> Option<String>| {
-        sums(
-            jobs.iter()
-                .filter_map(|job| Some((own(job)?, f64::from(job.id.count())))),
-        )
-    };
-    let state = |job: &Job| labels(&[("state", &job.state.to_lowercase())]);
-    let mut states = by(&|job| Some(state(job)));
+fn add_queue(jobs: impl Iterator<Item = Job>, now: Time, page: &mut Page) {
+    // Counted by kind first, so that labels are written for few of a long queue's jobs.
+    let mut kinds = BTreeMap::<_, f64>::new();
+    let (mut oldest, mut started) = (now, Vec::new());
+    for job in jobs {
+        let is_waiting = job.state == "PENDING";
+        match is_waiting {
+            true => oldest = oldest.min(job.submitted),
+            false => started.push((job_info(&job), 1.0)),
+        }
+        let reason = job.reason.split([' ', ',']).next().filter(|_| is_waiting);
+        let kind = (job.state, job.partition, reason.map(String::from));
+        *kinds.entry(kind).or_default() += f64::from(job.id.count());
+    }
+    let of_state = |state: &str| labels(&[("state", &state.to_lowercase())]);
+    let mut states = sums((kinds.iter()).map(|((state, ..), count)| (of_state(state), *count)));
     for always in ["pending", "running"] {
-        states.entry(labels(&[("state", always)])).or_default();
+        states.entry(of_state(always)).or_default();
     }
     page.add("jobs", "Jobs by state.", states);
-    let of_partitions =
-        by(&|job| Some(labels(&[("partition", &job.partition)]) + "," + &state(job)));
+    let of_partitions = kinds.iter().map(|((state, partition, _), count)| {
+        (
+            labels(&[("partition", partition)]) + "," + &of_state(state),
+            *count,
+        )
+    });
     page.add(
         "partition_jobs",
         "Jobs by partition and state.",
-        of_partitions,
+        sums(of_partitions),
     );
-    let is_waiting = |job: &Job| job.state == "PENDING";
-    let reasons = by(&|job| {
-        let word = job
-            .reason
-            .split([' ', ','])
-            .next()
-            .filter(|_| is_waiting(job))?;
-        Some(labels(&[("reason", word)]))
+    let reasons = (kinds.iter()).filter_map(|((.., reason), count)| {
+        Some((labels(&[("reason", reason.as_ref()?)]), *count))
     });
-    page.add("waiting_jobs", "Pending jobs by reason.", reasons);
-    let submitted = jobs.iter().filter(|job| is_waiting(job));
-    let wait = submitted.map(|job| job.submitted).min();
-    let wait = wait.map_or(0, |time| now.saturating_sub(time)) as f64;
+    page.add("waiting_jobs", "Pending jobs by reason.", sums(reasons));
     page.one(
         "longest_wait_seconds",
         "The age of the oldest waiting job.",
-        Some(wait),
+        Some((now - oldest) as f64),
     );
-    let info = |job: &Job| {
-        let own = labels(&[
-            ("job_id", &job.number.to_string()),
-            ("shown_id", &job.id),
-            ("user", &job.user),
-            ("account", &job.account),
-            ("partition", &job.partition),
-            ("name", &format!("{:.100}", job.name)),
-        ]);
-        (own, 1.0)
-    };
-    let started = jobs.iter().filter(|job| !is_waiting(job));
-    page.add("job_info", "A job that has started.", started.map(info));
+    page.add("job_info", "A job that has started.", started);
+}
+
+fn job_info(job: &Job) -> String {
+    labels(&[
+        ("job_id", &job.number.to_string()),
+        ("shown_id", &job.id),
+        ("user", &job.user),
+        ("account", &job.account),
+        ("partition", &job.partition),
+        ("name", &format!("{:.100}", job.name)),
+    ])
 }
 
 fn add_fleet(fleet: &Status, page: &mut Page) {
@@ -231,7 +232,7 @@ mod tests {
     use super::*;
     use crate::poller::Snapshot;
 
-    fn polled(jobs: Vec<Job>) -> PollResult {
+    fn polled() -> PollResult {
         let node = |(state, number): (&str, u8)| Node {
             name: format!("n{number}"),
             state: state.parse().unwrap(),
@@ -246,7 +247,7 @@ mod tests {
             snapshot: Some(Arc::new(Snapshot {
                 time: 1000,
                 nodes,
-                jobs,
+                queue: Vec::new(),
             })),
             ..PollResult::default()
         }
@@ -271,8 +272,9 @@ mod tests {
             name: "a\"} 1\n\\".into(),
             ..Job::default()
         };
-        let polled = polled(vec![job("7_[1-9:2,12%3]", "PENDING"), job("8", "RUNNING")]);
-        let page = of(&polled, None, Some(vec!["n3".into()]), 1001);
+        let mut page = of(&polled(), None, Some(vec!["n3".into()]), 1001);
+        let jobs = [job("7_[1-9:2,12%3]", "PENDING"), job("8", "RUNNING")];
+        add_queue(jobs.into_iter(), 1001, &mut page);
         let lines = [
             r#"slurm_up{daemon="slurmctld"} 1"#,
             r#"nodes{state="off"} 1"#,
@@ -289,7 +291,7 @@ mod tests {
 
     #[test]
     fn an_old_look_is_marked_and_what_is_unknown_is_left_out() {
-        let page = of(&polled(Vec::new()), None, None, 1100);
+        let page = of(&polled(), None, None, 1100);
         let lines = [
             r#"slurm_up{daemon="slurmctld"} 0"#,
             r#"slurm_answer_age_seconds{daemon="slurmctld"} 100"#,

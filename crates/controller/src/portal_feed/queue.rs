@@ -8,7 +8,7 @@ use anyhow::Result;
 use host::disk::Stored;
 use proto::portal::{Node, Update};
 use proto::tenants::{OPEN, RULES, Rules};
-use slurm::client::Job;
+use slurm::client::QueueRow;
 
 use super::listener::Listener;
 use crate::poller::{Poller, Snapshot};
@@ -37,20 +37,18 @@ pub fn keep_sending(poller: &Arc<Poller>, listener: &Listener) -> Result<()> {
         {
             (events, last_event) = later;
         }
-        let old_jobs = sent.iter().flat_map(|(snapshot, _)| &snapshot.jobs);
-        let mut old: HashMap<u32, &Job> = old_jobs.map(|job| (job.number, job)).collect();
-        let changed = snapshot
-            .jobs
-            .iter()
-            .filter(|job| old.remove(&job.number) != Some(job));
-        let (changed, nodes) = (changed.map(Into::into).collect(), nodes(&snapshot));
+        let old_rows = sent.iter().flat_map(|(snapshot, _)| &snapshot.queue);
+        let mut old: HashMap<u32, &QueueRow> = old_rows.map(|row| (row.number, row)).collect();
+        let changed = (snapshot.queue.iter()).filter(|row| old.remove(&row.number) != Some(row));
+        let changed = changed.map(|row| (&row.job()).into()).collect();
+        let nodes = nodes(&snapshot);
         if !old.is_empty() {
             listener.expects_history.store(true, Ordering::Relaxed);
         }
         listener.send(&Update::Queue {
             nodes: (sent.as_ref().is_none_or(|(_, old)| *old != nodes)).then(|| nodes.clone()),
             present: (sent.is_none() || !old.is_empty())
-                .then(|| snapshot.jobs.iter().map(|job| job.number).collect()),
+                .then(|| snapshot.queue.iter().map(|row| row.number).collect()),
             changed,
             events,
         })?;
@@ -65,10 +63,10 @@ fn nodes(snapshot: &Snapshot) -> Vec<Node> {
         .flatten()
         .unwrap_or_default();
     let mut tenants = HashMap::new();
-    for job in snapshot.jobs.iter().filter(|job| !job.nodes.is_empty()) {
-        let tenant = rules.tenant(job.into());
+    for job in snapshot.jobs().filter(|job| !job.nodes.is_empty()) {
+        let tenant = rules.tenant((&job).into());
         if tenant != OPEN {
-            tenants.extend(job.nodes.iter().map(|node| (node, tenant.clone())));
+            tenants.extend(job.nodes.into_iter().map(|node| (node, tenant.clone())));
         }
     }
     let describe = |node: &slurm::client::Node| Node {

@@ -1,6 +1,7 @@
 //! Plans and applies a host's resources, in order.
 
 pub mod applied_state;
+mod batch;
 pub mod setup;
 pub mod teardown;
 #[cfg(test)]
@@ -13,10 +14,11 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::apply::applied_state::AppliedState;
+use crate::apply::batch::Batch;
 use crate::disk::Stored;
 use crate::observe::system::System;
 use crate::resources::{self, Kind, Leftover};
-use crate::{Change, Cost, Desired, LAST_GOOD, Lock, Resource, Stage};
+use crate::{Change, Cost, Desired, LAST_GOOD, Lock, Resource, Service, Stage, Subject};
 
 pub const APPLIED_STATE: &str = "/var/lib/slurmyard/ledger.json";
 const LOCK: &str = "/var/lib/slurmyard/applier.lock";
@@ -30,6 +32,9 @@ pub struct Applier<'a> {
     pub applied: AppliedState,
     saved: AppliedState,
     pub system: System,
+    pub batch: Batch,
+    /// Those of `desired`, which each changed file would otherwise search for.
+    pub services: Vec<&'a Service>,
     pub progress: &'a dyn Fn(&str),
 }
 
@@ -56,6 +61,8 @@ impl<'a> Applier<'a> {
             saved: applied.clone(),
             applied,
             system,
+            batch: Batch::default(),
+            services: desired.services().collect(),
             progress,
         })
     }
@@ -94,18 +101,33 @@ impl<'a> Applier<'a> {
         }
         changes.extend(self.remove_leftovers(|leftover| leftover.stage() == stage)?);
         let in_stage = self.desired.resources.iter().filter(|(of, _)| *of == stage);
-        for (_, resource) in in_stage {
-            kind_of(resource, |kind| -> Result<()> {
-                if let Some(change) = kind.change(self)? {
-                    kind.apply(self, &change)
-                        .with_context(|| failed_to(&change))?;
-                    changes.push(change);
-                }
-                kind.record(&mut self.applied);
-                Ok(())
-            })?;
-        }
+        self.apply_all(in_stage.map(|(_, resource)| resource), changes)?;
         resources::refresh_systemd(self)
+    }
+
+    /// Resources of one kind that follow each other are written as one batch.
+    fn apply_all(
+        &mut self,
+        all: impl Iterator<Item = &'a Resource>,
+        changes: &mut Vec<Change>,
+    ) -> Result<()> {
+        for run in Vec::from_iter(all).chunk_by(|one, next| batch::can_share(one, next)) {
+            for resource in run {
+                kind_of(resource, |kind| -> Result<()> {
+                    if let Some(change) = kind.change(self)? {
+                        kind.apply(self, &change)
+                            .with_context(|| failed_to(&change))?;
+                        changes.push(change);
+                    }
+                    Ok(())
+                })?;
+            }
+            self.write_batch()?;
+            for resource in run {
+                kind_of(resource, |kind| kind.record(&mut self.applied));
+            }
+        }
+        Ok(())
     }
 
     pub fn remove_leftovers(&mut self, is_due: impl Fn(&Leftover) -> bool) -> Result<Vec<Change>> {
@@ -151,23 +173,15 @@ impl<'a> Applier<'a> {
             return Ok(false);
         };
         let mut applier = Applier::open(root, &desired, progress)?;
-        let mut restored = false;
-        for resource in desired.iter() {
-            kind_of(resource, |kind| -> Result<()> {
-                if let Some(change) = kind.change(&mut applier)? {
-                    kind.apply(&mut applier, &change)?;
-                    restored |= matches!(resource, Resource::File(_));
-                }
-                kind.record(&mut applier.applied);
-                applier.save()
-            })?;
-        }
-        Ok(restored)
+        let mut changes = Vec::new();
+        applier.apply_all(desired.iter(), &mut changes)?;
+        applier.save()?;
+        Ok((changes.iter()).any(|change| matches!(change.subject, Subject::File(_))))
     }
 
     /// Notes that the services that read this file have to take it up.
     pub fn mark_watchers(&mut self, path: &str) {
-        for service in self.desired.services() {
+        for service in &self.services {
             if let Some(cost) = service.cost_of_changing(path) {
                 let pending = self.applied.pending.entry(service.name.clone());
                 let pending = pending.or_insert(Cost::Live);

@@ -2,6 +2,7 @@
 
 pub mod applied;
 pub mod facts;
+pub mod nss;
 pub mod problem;
 pub mod snapshot;
 pub mod system;

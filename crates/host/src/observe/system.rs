@@ -1,9 +1,10 @@
 //! A cache of this host's packages, users, groups and units. Each is looked up once, until it is changed.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
+use super::nss::{Database, GroupEntry, unknown};
 use crate::Passwd;
 use crate::command::Run;
 use crate::resources::{Installed, installed};
@@ -13,8 +14,8 @@ pub struct System {
     /// The names that the first look-up of users, groups or units asks for together.
     pub expected: Expected,
     packages: Option<Installed>,
-    users: HashMap<String, Option<Passwd>>,
-    groups: HashMap<String, Option<GroupEntry>>,
+    users: Database<Passwd>,
+    groups: Database<GroupEntry>,
     units: HashMap<String, Unit>,
 }
 
@@ -23,13 +24,6 @@ pub struct Expected {
     pub users: BTreeSet<String>,
     pub groups: BTreeSet<String>,
     pub units: BTreeSet<String>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct GroupEntry {
-    pub name: String,
-    pub gid: u32,
-    pub members: HashSet<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -55,32 +49,12 @@ impl System {
 
     /// Looks a user up by name or by number.
     pub fn user(&mut self, key: &str) -> Result<Option<Passwd>> {
-        if !self.users.contains_key(key) {
-            let keys = unknown(key, &self.expected.users, &self.users);
-            let lines = getent("passwd", &keys)?;
-            self.users.extend(keys.into_iter().map(|key| (key, None)));
-            for line in lines.lines() {
-                let user = Passwd::parse(line)
-                    .with_context(|| format!("can't parse getent's line {line:?}"))?;
-                self.note_user(user);
-            }
-        }
-        Ok(self.users.get(key).cloned().flatten())
+        Ok(self.users.get(key, &self.expected.users)?.cloned())
     }
 
     /// Looks a group up by name or by number.
     pub fn group(&mut self, key: &str) -> Result<Option<&GroupEntry>> {
-        if !self.groups.contains_key(key) {
-            let keys = unknown(key, &self.expected.groups, &self.groups);
-            let lines = getent("group", &keys)?;
-            self.groups.extend(keys.into_iter().map(|key| (key, None)));
-            for line in lines.lines() {
-                let group = parse_group(line)
-                    .with_context(|| format!("can't parse getent's line {line:?}"))?;
-                self.note_group(group);
-            }
-        }
-        Ok(self.groups.get(key).and_then(Option::as_ref))
+        self.groups.get(key, &self.expected.groups)
     }
 
     /// The uid and gid, if both names exist yet.
@@ -107,14 +81,11 @@ impl System {
     }
 
     pub fn note_user(&mut self, user: Passwd) {
-        self.users.insert(user.uid.to_string(), Some(user.clone()));
-        self.users.insert(user.name.clone(), Some(user));
+        self.users.note(user);
     }
 
     pub fn note_group(&mut self, group: GroupEntry) {
-        self.groups
-            .insert(group.gid.to_string(), Some(group.clone()));
-        self.groups.insert(group.name.clone(), Some(group));
+        self.groups.note(group);
     }
 
     pub fn forget_packages(&mut self) {
@@ -131,38 +102,6 @@ impl System {
             ..Self::default()
         };
     }
-}
-
-fn unknown<T>(key: &str, expected: &BTreeSet<String>, known: &HashMap<String, T>) -> Vec<String> {
-    let others = expected
-        .iter()
-        .filter(|name| *name != key && !known.contains_key(*name));
-    others.cloned().chain([key.to_owned()]).collect()
-}
-
-/// Through `getent`, so that a statically linked binary sees directory users too.
-fn getent(database: &str, keys: &[String]) -> Result<String> {
-    const SOME_NOT_FOUND: i32 = 2;
-    let output = Run::new(["getent", database, "--"]).args(keys).output()?;
-    if output.code != 0 && output.code != SOME_NOT_FOUND {
-        bail!(
-            "`getent {database}` exited with {}{}",
-            output.code,
-            output.last_words()
-        );
-    }
-    Ok(output.stdout)
-}
-
-fn parse_group(line: &str) -> Option<GroupEntry> {
-    let [name, _, gid, members] = line.split(':').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    Some(GroupEntry {
-        name: name.into(),
-        gid: gid.parse().ok()?,
-        members: members.split_terminator(',').map(str::to_owned).collect(),
-    })
 }
 
 fn parse_unit(properties: &str) -> Unit {

@@ -1,7 +1,7 @@
 //! Directories and homes.
 
 use std::fs::{self, Metadata, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -61,7 +61,8 @@ impl Kind for Directory {
         // A service's empty directory counts as one that we made. Any other may come to hold the site's data.
         let is_empty = || fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
         if metadata(&path)?.is_none() || (self.owns_contents && is_empty()) {
-            note_made(host, &self.path, self.is_scratch)?;
+            note_made(host, &self.path, self.is_scratch);
+            host.save()?;
         }
         disk::make_dir(&path, 0o755)?;
         let old = fs::metadata(&path)?.uid();
@@ -106,13 +107,16 @@ impl Kind for Home {
     fn apply(&self, host: &mut Applier<'_>, _: &Change) -> Result<()> {
         let path = host.path(&self.path);
         let Some(old) = self.old_path(host)? else {
+            make_home(&path, self.uid, self.gid)?;
+            // Saved with the stage, since there may be thousands. A crash only makes a purge spare this home.
             if !self.is_external {
-                note_made(host, &self.path, false)?;
+                note_made(host, &self.path, false);
             }
-            return make_home(&path, self.uid, self.gid);
+            return Ok(());
         };
         if host.applied.made.contains(old) {
-            note_made(host, &self.path, false)?;
+            note_made(host, &self.path, false);
+            host.save()?;
         }
         disk::make_dir(path.parent().unwrap_or(&path), 0o755)?;
         fs::rename(host.path(old), &path).with_context(|| {
@@ -131,7 +135,7 @@ impl Kind for Home {
 }
 
 /// Not what is on a mount of ours: by the time of a purge, its path leads elsewhere.
-fn note_made(host: &mut Applier<'_>, path: &str, is_scratch: bool) -> Result<()> {
+fn note_made(host: &mut Applier<'_>, path: &str, is_scratch: bool) {
     let applied = &mut host.applied;
     if !applied
         .mounts
@@ -145,7 +149,6 @@ fn note_made(host: &mut Applier<'_>, path: &str, is_scratch: bool) -> Result<()>
         };
         kind.insert(path.into());
     }
-    host.save()
 }
 
 /// Makes a missing home from `/etc/skel`, whole or not at all.
@@ -153,9 +156,29 @@ pub fn make_home(path: &Path, uid: u32, gid: u32) -> Result<()> {
     let staged = disk::temporary_name(path);
     disk::make_dir(path.parent().unwrap_or(path), 0o755)?;
     disk::remove_tree(&staged)?;
-    let (staged_name, owner) = (staged.to_string_lossy(), format!("{uid}:{gid}"));
-    Run::new(["cp", "-RT", "--preserve=mode", "/etc/skel", &staged_name]).stdout()?;
-    fs::set_permissions(&staged, Permissions::from_mode(0o700))?;
-    Run::new(["chown", "-hR", &owner, &staged_name]).stdout()?;
+    disk::make_dir(&staged, 0o700)?;
+    copy_contents(Path::new("/etc/skel"), &staged, (uid, gid)).context("can't copy /etc/skel")?;
+    // Last, so that the user can put no link in root's way.
+    chown(&staged, Some(uid), Some(gid))?;
     Ok(fs::rename(&staged, path)?)
+}
+
+fn copy_contents(from: &Path, to: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (source, copy, found) = (entry.path(), to.join(entry.file_name()), entry.metadata()?);
+        if found.is_symlink() {
+            symlink(fs::read_link(&source)?, &copy)?;
+        } else if found.is_dir() {
+            fs::create_dir(&copy)?;
+            copy_contents(&source, &copy, (uid, gid))?;
+            fs::set_permissions(&copy, found.permissions())?;
+        } else if found.is_file() {
+            fs::copy(&source, &copy)?;
+        } else {
+            continue;
+        }
+        lchown(&copy, Some(uid), Some(gid))?;
+    }
+    Ok(())
 }

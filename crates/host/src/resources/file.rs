@@ -1,7 +1,5 @@
 //! Files, whole or as a marked block. A file that was there first is kept, and put back when ours goes.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,6 +8,7 @@ use super::directory::{metadata, permission_changes, resolve_owner};
 use super::{Kind, file_text};
 use crate::apply::Applier;
 use crate::apply::applied_state::{AppliedState, WrittenFile};
+use crate::disk::{NewFile, write_like};
 use crate::observe::system::Expected;
 use crate::{Action, Change, Cost, DATA_DIR, File, Placement, Secrecy, Subject, disk};
 
@@ -66,7 +65,7 @@ impl Kind for File {
         };
         // A changed file costs nothing to a service that has yet to start for the first time.
         let mut cost = Cost::Live;
-        for service in host.desired.services() {
+        for service in &host.services {
             if let Some(to_service) = service.cost_of_changing(&self.path)
                 && host.applied.services.contains_key(&service.name)
             {
@@ -96,13 +95,20 @@ impl Kind for File {
         };
         host.applied.files.insert(self.path.clone(), unwritten);
         host.mark_watchers(&self.path);
-        host.save()?;
 
         if self.placement != Placement::Whole && metadata(&path)?.is_some() {
+            host.save()?;
             return set_block(&path, Some(&self.content.0), self.placement);
         }
-        let owner = resolve_owner(host, &self.owner, &self.group)?;
-        disk::write(&path, &self.standalone(), self.mode, Some(owner))
+        let owner = Some(resolve_owner(host, &self.owner, &self.group)?);
+        let (bytes, mode) = (self.standalone(), self.mode);
+        host.batch.files.push(NewFile {
+            path,
+            bytes,
+            mode,
+            owner,
+        });
+        Ok(())
     }
 
     fn record(&self, applied: &mut AppliedState) {
@@ -160,13 +166,4 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
         Some((bytes, like)) => write_like(to, &bytes, &like),
         None => Ok(()),
     }
-}
-
-fn write_like(path: &Path, bytes: &[u8], like: &Metadata) -> Result<()> {
-    disk::write(
-        path,
-        bytes,
-        like.mode() & 0o7777,
-        Some((like.uid(), like.gid())),
-    )
 }

@@ -19,6 +19,7 @@ pub(crate) use file_text::diff as file_diff;
 pub use leftover::{Leftover, leftovers};
 pub use packages::{Family, Installed, Packages, Sources, installed};
 pub use service::{Enabled, note_preexisting, refresh_systemd};
+pub use user::AccountEdits;
 
 use crate::Change;
 use crate::apply::Applier;
@@ -32,6 +33,7 @@ pub trait Kind {
     /// How the host differs. An error means that the resource can't safely be applied.
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>>;
 
+    /// Files, users and groups come by the thousand, so they only add their work to [`Applier::batch`].
     fn apply(&self, host: &mut Applier<'_>, change: &Change) -> Result<()>;
 
     /// Records that the host now has the resource.

@@ -1,42 +1,118 @@
 //! Reading and writing files so that a crash leaves the old content or the new, never a mix.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::XattrFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
+/// With more files than this, one sync of the whole file system is quicker than one for each file.
+const MOST_SEPARATE_SYNCS: usize = 100;
+
+pub struct NewFile {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    pub mode: u32,
+    /// A uid and a gid.
+    pub owner: Option<(u32, u32)>,
+}
+
 /// Writes to a temporary name, syncs and renames. `owner` is a uid and a gid.
 pub fn write(path: &Path, bytes: &[u8], mode: u32, owner: Option<(u32, u32)>) -> Result<()> {
     let attempt = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("/"));
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o755)
-            .create(folder)?;
-        let temporary = temporary_name(path);
-        absent_is_fine(fs::remove_file(&temporary))?;
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&temporary)?;
-        file.write_all(bytes)?;
-        if let Some((uid, gid)) = owner {
-            fchown(&file, Some(uid), Some(gid))?;
-        }
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.sync_all()?;
-        fs::rename(&temporary, path)?;
-        fs::File::open(folder)?.sync_all()
+        stage(path, bytes, mode, owner)?.sync_all()?;
+        fs::rename(temporary_name(path), path)?;
+        fs::File::open(folder_of(path))?.sync_all()
     };
     // Half a file would keep a full disk full.
     let written = attempt().inspect_err(|_| drop(fs::remove_file(temporary_name(path))));
-    written.with_context(|| format!("can't write {}", path.display()))
+    written.with_context(|| cannot_write(path))
+}
+
+/// Like [`write`] for each, but with few waits for the disk. Of two with one path, the later stays.
+pub fn write_all(files: &[NewFile]) -> Result<()> {
+    let files = BTreeMap::from_iter(files.iter().map(|file| (&*file.path, file)));
+    let folders = BTreeSet::from_iter(files.keys().map(|path| folder_of(path)));
+    let each_folder = |sync: fn(&fs::File) -> io::Result<()>| {
+        let synced = |folder: &&Path| sync(&fs::File::open(folder)?);
+        (folders.iter()).try_for_each(|folder| synced(folder).with_context(|| cannot_write(folder)))
+    };
+    let attempt = || -> Result<()> {
+        let is_many = files.len() > MOST_SEPARATE_SYNCS;
+        for (path, file) in &files {
+            let staged = stage(path, &file.bytes, file.mode, file.owner);
+            (staged.and_then(|staged| if is_many { Ok(()) } else { staged.sync_all() }))
+                .with_context(|| cannot_write(path))?;
+        }
+        if is_many {
+            each_folder(|folder| Ok(rustix::fs::syncfs(folder)?))?;
+        }
+        for path in files.keys() {
+            fs::rename(temporary_name(path), path).with_context(|| cannot_write(path))?;
+        }
+        each_folder(fs::File::sync_all)
+    };
+    attempt().inspect_err(|_| {
+        files
+            .keys()
+            .for_each(|path| drop(fs::remove_file(temporary_name(path))))
+    })
+}
+
+/// Writes the file under its temporary name.
+fn stage(path: &Path, bytes: &[u8], mode: u32, owner: Option<(u32, u32)>) -> io::Result<fs::File> {
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(folder_of(path))?;
+    let temporary = temporary_name(path);
+    absent_is_fine(fs::remove_file(&temporary))?;
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&temporary)?;
+    file.write_all(bytes)?;
+    if let Some((uid, gid)) = owner {
+        fchown(&file, Some(uid), Some(gid))?;
+    }
+    file.set_permissions(Permissions::from_mode(mode))?;
+    // SELinux would label the file by its folder, and /etc/shadow has a stricter label than /etc.
+    let (name, mut label) = ("security.selinux", [0; 256]);
+    if let Ok(length) = rustix::fs::getxattr(path, name, &mut label[..])
+        && owner.is_some()
+    {
+        match rustix::fs::fsetxattr(&file, name, &label[..length], XattrFlags::empty()) {
+            // A file system that is mounted with one label for all its files.
+            Ok(()) | Err(rustix::io::Errno::OPNOTSUPP) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(file)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("/"))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("can't write {}", path.display())
+}
+
+/// Replaces a file's content, and keeps the mode and owners of `like`.
+pub fn write_like(path: &Path, bytes: &[u8], like: &fs::Metadata) -> Result<()> {
+    write(
+        path,
+        bytes,
+        like.mode() & 0o7777,
+        Some((like.uid(), like.gid())),
+    )
 }
 
 /// A hidden name beside `path`. It is fixed, so that a killed run's leftover is used again.

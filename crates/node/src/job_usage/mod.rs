@@ -232,6 +232,31 @@ fn check_names(tracker: &Tracker) -> Result<()> {
     })
 }
 
+/// Run by the prolog, to tell the agent what a job's cgroup does not.
+pub fn note_job() -> Result<()> {
+    let variable = |name: &str| std::env::var(format!("SLURM_JOB_{name}")).unwrap_or_default();
+    let fields = [
+        ("uid", "UID"),
+        ("user", "USER"),
+        ("cpus", "CPUS_PER_NODE"),
+        ("gpus", "GPUS"),
+        ("job", "ID"),
+    ];
+    let note = fields
+        .map(|(key, name)| format!("{key}={}\n", variable(name)))
+        .concat();
+    host::disk::make_dir(NOTES.as_ref(), 0o700)?;
+    // From Slurm 26.05, the cgroup is named by the SLUID.
+    for name in ["ID", "SLUID"]
+        .map(variable)
+        .iter()
+        .filter(|name| !name.is_empty())
+    {
+        std::fs::write(std::path::Path::new(NOTES).join(name), &note)?;
+    }
+    Ok(())
+}
+
 /// Removes the notes of jobs that never came to run here.
 fn sweep_notes(tracker: &Tracker) {
     for note in std::fs::read_dir(NOTES).into_iter().flatten().flatten() {

@@ -63,7 +63,7 @@ pub fn launch(sandbox_dir: PathBuf, name: &str) -> Result<Infallible> {
     mount::mount("tmpfs", "/run", "tmpfs", MountFlags::empty(), c"mode=755")?;
 
     let (root, network) = (mount_root(&layout, &machine)?, connect(&machine)?);
-    let mut nspawn = in_own_time("systemd-nspawn")?;
+    let mut nspawn = Command::new("systemd-nspawn");
     nspawn
         .args([
             "--boot",
@@ -119,6 +119,7 @@ pub fn launch(sandbox_dir: PathBuf, name: &str) -> Result<Infallible> {
     }
     super::guests::wire(&layout, name, &network, &mut nspawn)?;
     show_only_v2(&hierarchies)?;
+    start_own_uptime()?;
     Err(nspawn.exec()).context("can't run systemd-nspawn")
 }
 
@@ -186,13 +187,19 @@ fn show_only_v2(hierarchies: &Hierarchies) -> Result<()> {
 }
 
 /// Slurm tells that a node rebooted by its boot time, which would otherwise be the host's.
-fn in_own_time(program: &str) -> Result<Command> {
+fn start_own_uptime() -> Result<()> {
     if !Path::new("/proc/self/ns/time").exists() {
-        return Ok(Command::new(program));
+        return Ok(());
     }
     let uptime = disk::read_text("/proc/uptime")?;
-    let seconds = uptime.split('.').next().unwrap_or("0");
-    let mut command = Command::new("unshare");
-    command.args(["--time", &format!("--boottime=-{seconds}"), "--", program]);
-    Ok(command)
+    let seconds: f64 = uptime.split(' ').next().unwrap_or_default().parse()?;
+    let hundredths = (-100.0 * seconds).round() as i64;
+    // The seconds are negative, and the nanoseconds never are.
+    let (whole, nanoseconds) = (
+        hundredths.div_euclid(100),
+        hundredths.rem_euclid(100) * 10_000_000,
+    );
+    let offset = format!("boottime {whole} {nanoseconds}");
+    namespace::unshare(UnshareFlags::NEWTIME)?;
+    std::fs::write("/proc/self/timens_offsets", offset).context("can't set the machine's uptime")
 }

@@ -49,8 +49,12 @@ use crate::Places;
 use crate::Provider;
 use host::Console;
 
-/// Slurm ignores a node that booted before it was asked for, and can put a boot two seconds too early.
-pub const LEAST_BOOT_DELAY: std::time::Duration = std::time::Duration::from_secs(2);
+/// Slurm ignores a node that booted before it was asked for, and can put a boot a whole second too early.
+pub fn wait_before_boot() {
+    // A machine's clock is set to a hundredth of a second.
+    let rest = 1_020_000_000 - u64::from(host::now().subsec_nanos());
+    std::thread::sleep(std::time::Duration::from_nanos(rest));
+}
 
 const SSH: u16 = 22;
 

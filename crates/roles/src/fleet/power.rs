@@ -53,7 +53,8 @@ fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
         ("SuspendExcStates", "DOWN,DRAIN"),
         (
             "SlurmctldParameters",
-            "enable_configless,power_save_interval=2",
+            // Slurm then looks for nodes to start every second.
+            "enable_configless,power_save_interval=0",
         ),
     ]);
     conf.set(

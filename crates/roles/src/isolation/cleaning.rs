@@ -1,64 +1,63 @@
-//! The prolog and epilog that remove one tenant's processes and files before the next gets the node.
+//! What a node needs to remove one tenant's processes and files before the next gets the node.
 
-use host::command::quoted;
-use host::{Cost, Desired, Directory, File, Stage, Step};
+use host::{Cost, Desired, Directory, Stage, Step};
+use proto::paths::TENANT_USERS;
+use proto::tenants::NodeIsolation;
 use spec::features::shares::Origin;
-use spec::{Cluster, JobScript, Machine, Nodeset, ScriptScope};
+use spec::{Cluster, Machine, Nodeset, Partition};
 
 use crate::identity::{ssh, users};
-use crate::{HEADER, Inputs, words};
+use crate::{Inputs, words};
 
 /// The name of the step that drains a node whose isolation changes. Machines record the step under this name.
 pub const POLICY_CHANGE: &str = "change of its isolation";
 
-const CLEAN: &str = "/etc/slurmyard/clean-node";
-/// Notes who has had a job since the last cleaning. Like /var/tmp, it outlives a reboot.
-const USERS: &str = "/var/spool/slurmyard-tenants";
+fn isolated_partitions<'a>(
+    cluster: &'a Cluster,
+    nodeset: &'a Nodeset,
+) -> impl Iterator<Item = &'a Partition> {
+    (cluster.isolated_partitions()).filter(|partition| partition.nodesets.contains(&nodeset.name))
+}
 
-pub fn job_script(cluster: &Cluster, when: &str) -> Option<JobScript> {
-    let names = cluster.nodesets.iter().map(|set| set.name.clone());
-    let nodesets = Vec::from_iter(names.filter(|name| cluster.isolates(name)));
-    (!nodesets.is_empty()).then(|| JobScript {
-        name: "slurmyard-clean".into(),
-        scope: ScriptScope::Node,
-        nodesets,
-        script: format!("#!/bin/sh\n{HEADER}exec {CLEAN} {when}\n"),
+/// What the prolog and epilog are told, if this machine is an isolated node.
+pub fn node_isolation(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Option<NodeIsolation> {
+    let cluster = inputs.cluster;
+    let nodeset = machine.nodeset.filter(|set| cluster.isolates(&set.name))?;
+    let mut policies = super::rules(cluster).policies;
+    policies.retain(|name, _| {
+        isolated_partitions(cluster, nodeset).any(|partition| partition.name == *name)
+    });
+    let mut shared = vec!["/home".to_owned()];
+    // A sandbox's shares are bind mounts, so each also appears beneath this local folder.
+    let sandbox = inputs.platform.sandbox.as_ref();
+    shared.extend(sandbox.map(|sandbox| sandbox.shares_dir.clone()));
+    for share in &cluster.shares {
+        shared.push(share.path.clone());
+        if let Origin::Served { directory, .. } = &share.origin {
+            shared.push(directory.clone());
+        }
+    }
+    Some(NodeIsolation {
+        policies,
+        has_labels: !super::mcs_settings(cluster, inputs.slurm).is_empty(),
+        shared,
+        slurm_user: inputs.inherited.slurm_user().into(),
+        is_administrator: ssh::IS_ADMINISTRATOR.into(),
     })
 }
 
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, nodeset: &Nodeset, out: &mut Desired) {
     let cluster = inputs.cluster;
-    // Without the plugin, a label is whatever its user wrote.
-    let has_labels = !super::mcs_settings(cluster, inputs.slurm).is_empty();
-    let isolated = cluster.isolated_partitions();
-    let of_nodeset = isolated.filter(|partition| partition.nodesets.contains(&nodeset.name));
+    let policies = isolated_partitions(cluster, nodeset);
     let mut policies = Vec::from_iter(
-        of_nodeset.map(|partition| [&partition.name, partition.isolate.name()].join("=")),
+        policies.map(|partition| [&partition.name, partition.isolate.name()].join("=")),
     );
     policies.sort();
     let policies = policies.join(" ");
-    let mut shared = vec!["/home"];
-    // A sandbox's shares are bind mounts, so each also appears beneath this local folder.
-    let sandbox = inputs.platform.sandbox.as_ref();
-    shared.extend(sandbox.map(|sandbox| sandbox.shares_dir.as_str()));
-    for share in &cluster.shares {
-        shared.push(&share.path);
-        if let Origin::Served { directory, .. } = &share.origin {
-            shared.push(directory);
-        }
-    }
-    let script = include_str!("clean.sh")
-        .replace("@POLICIES@", &quoted(&policies))
-        .replace("@SHARED@", &quoted(&shared.join("\n")))
-        .replace("@LABEL@", if has_labels { ",MCSLabel:" } else { "" })
-        .replace("@USERS@", USERS)
-        .replace("@SLURM_USER@", inputs.inherited.slurm_user())
-        .replace("@IS_ADMINISTRATOR@", ssh::IS_ADMINISTRATOR);
-    // Before the prolog that calls it.
-    out.add(Stage::Prerequisites, File::executable(CLEAN, script));
+    // Before the prolog that writes there.
     let notes = Directory {
         is_scratch: true,
-        ..Directory::of("root", USERS, 0o700)
+        ..Directory::of("root", TENANT_USERS, 0o700)
     };
     out.add(Stage::Prerequisites, notes);
 

@@ -9,9 +9,10 @@ use host::{Desired, File, Stage, Step};
 use proto::tenants::{HISTORY, Policy, RULES, Rules};
 use slurm::Version;
 use spec::features::isolation::{Isolate, Scheme};
-use spec::{Cluster, JobScript, Machine, Role};
+use spec::{Cluster, Machine, Role};
 
 pub use cleaning::POLICY_CHANGE;
+pub(crate) use cleaning::node_isolation;
 pub(crate) use policy::submit_script;
 pub use policy::{PROBE, revision};
 
@@ -24,8 +25,6 @@ pub(crate) const PART: Part = Part {
     applies_to: Cluster::has_slurm,
     add,
     slurm_conf,
-    prologs,
-    epilogs,
     daemon_files,
     preflight_errors,
     ..Part::EMPTY
@@ -113,14 +112,6 @@ fn slurm_conf(inputs: &Inputs<'_>, conf: &mut Settings) {
     for (key, value) in mcs_settings(inputs.cluster, inputs.slurm) {
         conf.set(key, value);
     }
-}
-
-fn prologs(cluster: &Cluster) -> Vec<JobScript> {
-    Vec::from_iter(cleaning::job_script(cluster, "prolog"))
-}
-
-fn epilogs(cluster: &Cluster) -> Vec<JobScript> {
-    Vec::from_iter(cleaning::job_script(cluster, "epilog"))
 }
 
 fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {

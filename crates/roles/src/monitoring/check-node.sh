@@ -1,7 +1,6 @@
 #!/bin/sh
-# Runs the node's health checks: from the prolog with no argument, and from HealthCheckProgram with one.
+# Runs the node's health checks, from HealthCheckProgram.
 
-[ $# = 0 ] && exec @BINARY@ internal check-node before-job
 # slurmd runs this before it registers, and its folder goes when it stops. Later checks are the agent's.
 mkdir /run/slurmd/checked 2>/dev/null || exit 0
 exec @BINARY@ internal check-node joining

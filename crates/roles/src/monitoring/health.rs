@@ -12,7 +12,7 @@ use crate::slurm::daemons;
 use crate::system::shares;
 use crate::{Hardware, Inputs, script};
 
-/// The prolog runs this script with no argument, and `HealthCheckProgram` runs it with one.
+/// `HealthCheckProgram` runs this script.
 pub const CHECK: &str = "/etc/slurmyard/check-node";
 
 pub(crate) const PART: Part = Part {

@@ -12,7 +12,7 @@ use crate::resources::unit_file;
 use crate::slurm::config::Settings;
 use crate::slurm::daemons::drop_in;
 use crate::slurm::{log_files, rest};
-use crate::{HEADER, Inputs, Secrets, script, shell, words};
+use crate::{HEADER, Inputs, LARGE_CLUSTER, Secrets, script, shell, words};
 
 const DBD_CONF: &str = "/etc/slurm/slurmdbd.conf";
 /// Enough of a slurm.conf for sacctmgr, which is needed before the real one can be used.
@@ -296,6 +296,9 @@ fn dbd_conf(inputs: &Inputs<'_>, machine: &Machine<'_>) -> String {
         ("StorageUser", &database.user),
         ("StoragePass", &password.text()),
     ]);
+    // One commit a second, and not one for each job. A crash of slurmdbd can then lose that second's records.
+    let is_large = inputs.cluster.most_nodes() >= LARGE_CLUSTER;
+    conf.set_some("CommitDelay", is_large.then_some(1));
     rest::slurm_conf(inputs, &mut conf);
     conf.with_overrides(&inputs.cluster.slurm.dbd).file()
 }

@@ -3,6 +3,7 @@
 pub mod drivers;
 pub mod firewall;
 pub mod hosts_file;
+pub mod kernel_limits;
 pub mod packages;
 pub mod shares;
 pub mod time;

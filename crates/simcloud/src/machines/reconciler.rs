@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use host::disk::{self, Stored};
-use providers::sandbox::LEAST_BOOT_DELAY;
 use providers::sandbox::guests::{Guests, REBOOT, Wiring};
 
 use super::{Files, Guest, Hypervisor, PAUSE, Power, Roots, environment, folders, machine_name};
@@ -105,7 +104,7 @@ impl<C: Hypervisor> Reconciler<C> {
                     }
                     // The next step boots the machine, if the VM should still be on.
                     _ => {
-                        thread::sleep(LEAST_BOOT_DELAY);
+                        providers::sandbox::wait_before_boot();
                         self.boot = None;
                         Ok(())
                     }

@@ -97,7 +97,7 @@ impl Client<'_> {
         let argv = [&["sacct", "--allusers", "--allocations"], options].concat();
         let names = columns.each_ref().map(|column| column.name);
         self.records(&argv, Format::Accounting, names, |values| {
-            read_row(&columns, &values)
+            read_row(&columns, values)
         })
     }
 }

@@ -9,7 +9,10 @@ pub(super) struct Column<T> {
     pub read: fn(&mut T, &str) -> Result<(), String>,
 }
 
-pub(super) fn read_row<T: Default>(columns: &[Column<T>], values: &[&str]) -> Result<T, String> {
+pub(super) fn read_row<'a, T: Default>(
+    columns: &[Column<T>],
+    values: impl IntoIterator<Item = &'a str>,
+) -> Result<T, String> {
     let mut row = T::default();
     for (column, text) in columns.iter().zip(values) {
         (column.read)(&mut row, text)?;
@@ -60,6 +63,7 @@ columns! { |job: Job, text|
     CPUS = "NumCPUs" => job.cpus = number(text)?;
     TRES = "tres-alloc" => job.tres = or_empty(text);
     SUBMITTED = "SubmitTime" => job.submitted = number(text)?;
+    ELIGIBLE = "EligibleTime" => job.eligible = text.parse().ok();
     STARTED = "StartTime" => job.started = text.parse().ok();
     TIME_LIMIT = "TimeLimit" => job.time_limit = text.into();
     TIME_LEFT = "TimeLeft" => job.time_left = text.into();
@@ -86,7 +90,7 @@ impl Client<'_> {
         columns: [Column<Job>; N],
     ) -> Result<(Vec<Job>, String)> {
         let read = |values: [&str; N]| {
-            let mut job = read_row(&columns, &values)?;
+            let mut job = read_row(&columns, values)?;
             // Slurm sets the flag on interactive jobs too, though it can't requeue them.
             job.can_requeue &= job.is_batch;
             Ok(job)

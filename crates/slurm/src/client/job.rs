@@ -65,6 +65,9 @@ pub struct Job {
     /// In seconds since 1970. A requeue resets this time.
     #[serde(skip)]
     pub submitted: u64,
+    /// In seconds since 1970, the earliest time at which the job may start.
+    #[serde(skip)]
+    pub eligible: Option<u64>,
     /// In seconds since 1970. For a waiting job, Slurm's estimate.
     #[serde(skip)]
     pub started: Option<u64>,

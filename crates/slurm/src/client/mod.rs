@@ -13,6 +13,7 @@ pub mod usage;
 
 mod accounted;
 mod columns;
+mod compact_queue;
 mod job;
 mod job_id;
 mod node_state;
@@ -27,6 +28,7 @@ mod tenancy;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub use compact_queue::QueueRow;
 pub use job::Job;
 pub use job_id::JobId;
 pub use node_state::NodeState;

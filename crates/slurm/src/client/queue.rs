@@ -52,34 +52,6 @@ impl Client<'_> {
         Ok(())
     }
 
-    /// Every unfinished job, with what the portal, the metrics and the tenant audit show. Leaves out `named_nodes`,
-    /// `licenses`, `features`, `gres`, `is_batch`, `can_requeue`, `host`, `cpus` and `time_left`.
-    pub fn queue(&self) -> Result<Vec<Job>> {
-        let columns = [
-            NUMBER,
-            ID,
-            UID,
-            USER,
-            ACCOUNT,
-            QOS,
-            PARTITION,
-            MCS_LABEL,
-            STATE,
-            REASON,
-            NODES,
-            TRES,
-            SUBMITTED,
-            STARTED,
-            TIME_LIMIT,
-            NAME,
-            DIRECTORY,
-            ADMIN_COMMENT,
-            OUTPUT,
-            DEPENDENCY,
-        ];
-        self.squeue(&[], columns)
-    }
-
     /// Every unfinished job, with `id`, `user`, `account`, `partition`, `mcs_label`, `state`, `nodes`, `started` and
     /// the `gres` that it asks for on each node.
     pub fn jobs_with_tenants(&self) -> Result<Vec<Job>> {
@@ -125,6 +97,11 @@ impl Client<'_> {
             NODES,
         ];
         self.squeue(&["--states=CF,R,S,CG"], columns)
+    }
+
+    /// Every waiting job and array task, with `id`, `submitted` and `eligible`.
+    pub fn waiting_jobs(&self) -> Result<Vec<Job>> {
+        self.squeue(&["--array", "--states=PD"], [ID, SUBMITTED, ELIGIBLE])
     }
 
     /// The jobs that ended as FAILED, and that slurmctld still remembers.

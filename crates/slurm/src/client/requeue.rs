@@ -40,6 +40,16 @@ impl Client<'_> {
         self.each_job(ids, &["scontrol", "requeue"], "")
     }
 
+    /// For how many seconds Slurm holds a requeued job: `cred_expire` in `AuthInfo`.
+    pub fn requeue_delay(&self) -> Result<u64> {
+        let conf = self.running_conf()?;
+        let mut options = crate::conf::value(&conf, "AuthInfo")
+            .unwrap_or_default()
+            .split(',');
+        let seconds = options.find_map(|option| option.strip_prefix("cred_expire=")?.parse().ok());
+        Ok(seconds.filter(|seconds| *seconds >= 5).unwrap_or(120))
+    }
+
     /// Requeues the ended components of a heterogeneous job whose first component waits. Check the queue afterwards.
     pub fn requeue_ended_components(&self, id: &JobId) -> Result<()> {
         // scontrol always fails for the component that already waits, and still requeues the others.

@@ -1,8 +1,21 @@
 //! What tenant isolation asks of Slurm: holding jobs, and whether the submit policy is in force.
 
-use super::{Client, JobId, Result};
+use super::columns::{ACCOUNT, MCS_LABEL, NUMBER, PARTITION, STATE, USER};
+use super::{Client, Error, Job, JobId, Result};
 
 impl Client<'_> {
+    /// One job, with `number`, `state`, `user`, `account`, `partition` and `mcs_label`. With a node, the job is found
+    /// only while it holds that node. `None` if Slurm has no such job.
+    pub fn job_with_tenant(&self, number: u32, node: Option<&str>) -> Result<Option<Job>> {
+        let filter = node.map_or("--states=all".into(), |node| format!("--nodelist={node}"));
+        let columns = [NUMBER, STATE, USER, ACCOUNT, PARTITION, MCS_LABEL];
+        match self.squeue(&[&format!("--jobs={number}"), &filter], columns) {
+            Err(Error::Failed { stderr, .. }) if stderr.contains("Invalid job id") => Ok(None),
+            // The number of an array lists all of its tasks.
+            jobs => Ok(jobs?.into_iter().find(|job| job.number == number)),
+        }
+    }
+
     /// Puts an administrator's hold on waiting jobs, which their owners can't release.
     pub fn hold_jobs_as_admin(&self, ids: &[JobId]) -> Result<()> {
         self.each_job(ids, &["scontrol", "hold"], "")

@@ -28,7 +28,7 @@ impl Client<'_> {
         ];
         let read = |values: [&str; 15]| match values {
             [step, .., used] if step.contains('.') => Ok(Row::Step(peak_memory(used))),
-            _ => Ok(Row::Run(Box::new(read_row(&columns, &values)?))),
+            _ => Ok(Row::Run(Box::new(read_row(&columns, values)?))),
         };
         let argv = [
             "sacct",

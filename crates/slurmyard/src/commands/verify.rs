@@ -1,4 +1,4 @@
-//! `verify`, and the health checks that Slurm starts on a node.
+//! `verify`: tests the nodes and the links among them.
 
 use std::{
     path::{Path, PathBuf},
@@ -8,7 +8,6 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use host::{BadRequest, Console};
-use node::health::{self, Occasion};
 use proto::health::RunSummary;
 use tools::verify::{self, Answer, Expected, Order, Pace, Request, Test, outcome_word};
 
@@ -278,19 +277,10 @@ fn listed(runs: &[RunSummary]) -> String {
 pub enum Internal {
     /// Runs the `verify` request on standard input
     Verify,
-    /// Runs this node's health checks, and drains it if one fails
-    CheckNode {
-        #[arg(value_parser = one_of([("joining", Occasion::Joining), ("before-job", Occasion::BeforeJob)]))]
-        occasion: Occasion,
-    },
 }
 
 pub fn run_internal(command: Internal, terminal: &Terminal) -> Result<()> {
     match command {
         Internal::Verify => verify::serve(terminal),
-        Internal::CheckNode { occasion } => match health::check_once(occasion)? {
-            Some(cause) => bail!("this node is unhealthy: {cause}"),
-            None => Ok(()),
-        },
     }
 }

@@ -28,11 +28,12 @@ use super::store::Store;
 use super::{agents, events, socket, spending};
 use crate::grid::Grid;
 use crate::grid::store::DemandStore;
+use crate::pace::Pace;
 use crate::problems::{self, attempt};
 use crate::storage::Folders;
 
-/// The least and the most time between two polls of the scheduler, unless they are slow.
-const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
+/// The least and the usual time between two polls of the scheduler, unless they are slow.
+const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(2));
 /// After a reboot, `up` may be about to start a sandbox's stopped nodes.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -107,6 +108,7 @@ pub fn run_main_loop(
     let autoscaler = Arc::new(Handle {
         registry: Mutex::new(MachineRegistry::new(published.clone())),
         store: Mutex::new(store),
+        booting: Default::default(),
         demand_store,
         inbox,
     });
@@ -152,6 +154,7 @@ pub fn run_main_loop(
     }
 
     let (mut due, mut earliest, mut logged) = (Instant::now(), Instant::now(), Vec::new());
+    let mut pace = Pace::default();
     while !local::service::is_superseded() {
         let tick = if daemon.fleet.state.intents.is_empty() {
             POLL_INTERVALS.1
@@ -173,12 +176,12 @@ pub fn run_main_loop(
             let began = Instant::now();
             daemon.poll();
             is_urgent = true;
-            // The scheduler has other work, so a cluster that is slow to answer is polled less often.
-            let rest = 3 * began.elapsed().min(Duration::from_secs(5));
-            (earliest, due) = (
-                Instant::now() + rest.max(POLL_INTERVALS.0),
-                Instant::now() + rest.max(POLL_INTERVALS.1),
-            );
+            pace.note(began.elapsed());
+            earliest = Instant::now() + pace.least_pause().max(POLL_INTERVALS.0);
+            due = match daemon.scheduler.expects_change() {
+                true => earliest,
+                false => Instant::now() + pace.routine_pause(),
+            };
         }
         if is_urgent && daemon.decide() {
             due = earliest;

@@ -5,10 +5,12 @@ mod canaries;
 mod demand;
 mod failed_jobs;
 mod heterogeneous;
+mod requeued;
 mod topology;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use fleet::{Decisions, Demand, DrainState, Machine, Order, OrderKind, Power};
@@ -31,12 +33,13 @@ pub struct Slurmctld {
     jobs: Vec<Job>,
     /// By job, what it was last told.
     told: HashMap<String, String>,
-    /// The jobs that were waiting for nodes at the last poll.
-    configuring: HashSet<slurm::client::JobId>,
+    /// The jobs that had started at the last poll, by number.
+    started: HashSet<u32>,
     /// The nodes that were powering up, or about to, at the last poll.
     booting: HashSet<String>,
     split_jobs: heterogeneous::SplitJobs,
     failed_jobs: failed_jobs::FailedJobs,
+    requeued: requeued::RequeuedJobs,
     addresses: addresses::Addresses,
     /// By starting node, why Slurm was told to begin its wait again. Slurm itself drops the reason.
     awaited: HashMap<String, String>,
@@ -51,10 +54,11 @@ impl Slurmctld {
             autoscaler,
             jobs: Vec::new(),
             told: HashMap::new(),
-            configuring: HashSet::new(),
+            started: HashSet::new(),
             booting: HashSet::new(),
             split_jobs: Default::default(),
             failed_jobs: Default::default(),
+            requeued: Default::default(),
             addresses: Default::default(),
             awaited: HashMap::new(),
             topology: Topology::default(),
@@ -62,11 +66,12 @@ impl Slurmctld {
         }
     }
 
-    fn ask(&mut self) -> Result<Option<HashMap<String, Demand>>> {
+    fn ask(&mut self, machines: Option<&[Machine]>) -> Result<Option<HashMap<String, Demand>>> {
         if !self.place.is_in_charge()? {
             self.canaries.forget();
             return Ok(None);
         }
+        let began = Instant::now();
         let nodes = local::slurm().partitions_nodes()?;
         let earlier_jobs = std::mem::replace(&mut self.jobs, local::slurm().allocations()?);
         self.save_started_jobs();
@@ -84,6 +89,20 @@ impl Slurmctld {
         attempt(
             "a job that failed on a dead node can't be requeued",
             requeued,
+        );
+        if let Some(machines) = machines {
+            self.requeued.note(&self.jobs, &all, machines);
+            // Slurm's own hold still ends.
+            if let Err(error) = self.requeued.release(local::slurm()) {
+                tracing::warn!("can't release a requeued job early: {error:#}");
+            }
+        }
+        let cold = (all.iter()).filter(|(_, demand)| demand.power != Power::On);
+        let configuring = self.jobs.iter().filter(|job| job.is_configuring());
+        self.autoscaler.booting.note_poll(
+            began,
+            cold.map(|(node, _)| node.clone()).collect(),
+            configuring.map(|job| job.number).collect(),
         );
         let booting =
             (all.iter()).filter(|(_, demand)| demand.is_busy && demand.power != Power::On);
@@ -103,24 +122,21 @@ impl Slurmctld {
         Ok(Some(all))
     }
 
-    /// For minutes, Slurm would not write down that a job's nodes have come. After a crash it would launch it twice.
+    /// For minutes, Slurm would not write down that a job is no longer configuring, as each is until its
+    /// `PrologSlurmctld` ends. After a crash it would launch the job twice.
     fn save_started_jobs(&mut self) {
-        let (waiting, running): (Vec<_>, Vec<_>) =
-            self.jobs.iter().partition(|job| job.is_configuring());
-        if let Some(job) = running
-            .iter()
-            .find(|job| self.configuring.contains(&job.id))
-        {
+        let running = || self.jobs.iter().filter(|job| job.state == "RUNNING");
+        if let Some(job) = running().find(|job| !self.started.contains(&job.number)) {
             // If the job has ended since, that was written down.
             let _ = local::slurm().save_queue(job);
         }
-        self.configuring = waiting.iter().map(|job| job.id.clone()).collect();
+        self.started = running().map(|job| job.number).collect();
     }
 }
 
 impl Scheduler for Slurmctld {
     fn poll(&mut self, known: PollContext<'_>) -> Result<Option<HashMap<String, Demand>>> {
-        let answer = self.ask();
+        let answer = self.ask(known.machines);
         if !matches!(answer, Ok(Some(_))) {
             // Slurm may come back with an earlier state.
             self.addresses = Default::default();
@@ -145,6 +161,10 @@ impl Scheduler for Slurmctld {
         self.autoscaler.registry().unasked =
             unasked.map(|(node, _)| node).chain(off).cloned().collect();
         answer
+    }
+
+    fn expects_change(&self) -> bool {
+        !self.requeued.ended().is_empty() || self.autoscaler.is_job_about_to_start()
     }
 
     fn failure_messages(&self) -> [&'static str; 2] {

@@ -24,11 +24,6 @@ pub struct AppliedState {
     /// Users that we made. Those that were there already are never removed.
     pub users: BTreeSet<String>,
     pub groups: BTreeSet<String>,
-    /// Users and groups that a run is about to create, recorded together so that one save serves them all.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub coming_users: BTreeSet<String>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub coming_groups: BTreeSet<String>,
     /// By user, the groups that we put it in.
     pub memberships: BTreeMap<String, BTreeSet<String>>,
     /// By path, what is mounted there.
@@ -66,15 +61,6 @@ pub struct WrittenFile {
     /// Of its content, mode and owners. Empty until it has been written.
     pub digest: String,
     pub placement: Placement,
-}
-
-impl AppliedState {
-    /// A run that was cut short may have made any of those that were coming.
-    fn settled(mut self) -> Self {
-        self.users.append(&mut self.coming_users);
-        self.groups.append(&mut self.coming_groups);
-        self
-    }
 }
 
 impl Stored for AppliedState {

@@ -23,11 +23,11 @@ impl AppliedState {
     /// The applied state, else its copy, else what the last set-up shows. `None` if nothing was ever applied.
     pub(super) fn recover(path: &Path) -> Result<Option<Self>> {
         let fault = match read::<Self>(path)? {
-            Ok(applied) => return Ok(Some(applied.settled())),
+            Ok(applied) => return Ok(Some(applied)),
             Err(fault) => fault,
         };
         let applied = match read::<Self>(&copy_of(path))? {
-            Ok(copy) => copy.settled(),
+            Ok(copy) => copy,
             Err(_) => match read::<Setup>(&path.with_file_name("setup.json"))? {
                 Ok(setup) => {
                     let local = |file| disk::read_text(Path::new("/etc").join(file));

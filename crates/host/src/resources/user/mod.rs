@@ -1,15 +1,18 @@
 //! Local users and groups. A number is never changed, since files on shares carry it.
 
+mod edits;
 mod processes;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
+pub use self::edits::AccountEdits;
 use super::Kind;
 use crate::Passwd;
 use crate::apply::Applier;
 use crate::apply::applied_state::AppliedState;
 use crate::command::Run;
-use crate::observe::system::{Expected, GroupEntry};
+use crate::observe::nss::GroupEntry;
+use crate::observe::system::Expected;
 use crate::{Action, Change, Group, Resource, Subject, User};
 
 impl Group {
@@ -65,17 +68,16 @@ impl Kind for Group {
             if host.applied.groups.contains(old) {
                 host.applied.groups.insert(self.name.clone());
             }
+            host.write_batch()?;
             host.save()?;
             edit(["groupmod", "--new-name", &self.name, "--", old])?;
             host.system.forget();
             return Ok(());
         }
-        if !host.applied.coming_groups.contains(&self.name) {
-            note_coming(host)?;
-        }
-        host.applied.coming_groups.remove(&self.name);
-        host.applied.groups.insert(self.name.clone());
-        edit(["groupadd", "--gid", &self.gid.to_string(), "--", &self.name])?;
+        host.batch
+            .accounts
+            .new_groups
+            .push((self.name.clone(), self.gid));
         host.system.note_group(GroupEntry {
             name: self.name.clone(),
             gid: self.gid,
@@ -89,28 +91,6 @@ impl Kind for Group {
             applied.groups.remove(old);
         }
     }
-}
-
-/// Records all the users and groups that are missing as ours, before any is made.
-fn note_coming(host: &mut Applier<'_>) -> Result<()> {
-    for resource in host.desired.iter() {
-        match resource {
-            Resource::Group(group)
-                if host.system.group(&group.name)?.is_none() && group.old_name(host)?.is_none() =>
-            {
-                host.applied.coming_groups.insert(group.name.clone());
-            }
-            Resource::User(user)
-                if host.system.user(&user.name)?.is_none() && user.old_name(host)?.is_none() =>
-            {
-                host.applied.coming_users.insert(user.name.clone());
-                let memberships = host.applied.memberships.entry(user.name.clone());
-                memberships.or_default().extend(user.groups.iter().cloned());
-            }
-            _ => {}
-        }
-    }
-    host.save()
 }
 
 impl User {
@@ -133,6 +113,7 @@ impl User {
         }
         let memberships = host.applied.memberships.get(old).cloned();
         (host.applied.memberships).insert(self.name.clone(), memberships.unwrap_or_default());
+        host.write_batch()?;
         host.save()?;
         let uid = self.uid.to_string();
         edit([
@@ -230,40 +211,30 @@ impl Kind for User {
             self.rename(host, old)?;
         }
         let (join, leave) = self.moves(host)?;
-        if change.action == Action::Add {
-            if !host.applied.coming_users.contains(name) {
-                note_coming(host)?;
-            }
-            host.applied.coming_users.remove(name);
-            host.applied.users.insert(name.clone());
-        } else {
-            let memberships = host.applied.memberships.entry(name.clone()).or_default();
-            memberships.extend(join.iter().cloned());
-            host.save()?;
+        for group in &join {
+            ensure!(
+                host.system.group(group)?.is_some(),
+                "there is no group {group}"
+            );
         }
-
-        let (uid, join) = (self.uid.to_string(), join.join(","));
-        let common = ["-d", home, "-s", shell, "-G", &join, "--", name];
-        if change.action == Action::Add {
-            // Without -l, a high uid makes the sparse lastlog file huge.
-            edit(
-                ["useradd", "-l", "-M", "-N", "-u", &uid, "-g", &uid]
-                    .into_iter()
-                    .chain(common),
-            )?;
-        } else {
-            edit(["usermod", "-a"].into_iter().chain(common))?;
-        }
-        for group in &leave {
-            edit(["gpasswd", "-d", name, "--", group])?;
-        }
-        host.system.note_user(Passwd {
+        let entry = Passwd {
             name: name.clone(),
             uid: self.uid,
             gid: self.uid,
             home: home.clone(),
             shell: shell.clone(),
-        });
+        };
+        let edits = &mut host.batch.accounts;
+        match change.action {
+            Action::Add => edits.new_users.push(entry.clone()),
+            _ => edits.changed_users.push(entry.clone()),
+        }
+        for (groups, moves) in [(join, &mut edits.joining), (leave, &mut edits.leaving)] {
+            for group in groups {
+                moves.entry(group).or_default().insert(name.clone());
+            }
+        }
+        host.system.note_user(entry);
         Ok(())
     }
 

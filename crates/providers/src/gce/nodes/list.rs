@@ -141,6 +141,7 @@ fn of_vm(zone: &str, vm: &Instance) -> Machine {
             spot: scheduling.provisioning_model == "SPOT",
         },
         state: state(&vm.status),
+        is_off: matches!(&*vm.status, "STOPPED" | "TERMINATED"),
         address: vm.internal_address().map(String::from),
         // One that is moved keeps running.
         awaits_maintenance: status.upcoming_maintenance.is_some()

@@ -159,6 +159,7 @@ impl Nodes {
                 .address()
                 .filter(|_| server.status() != "REBUILD")
                 .map(String::from),
+            is_off: server.status() == "SHUTOFF",
             handle: server.id.clone(),
             trouble: (server.status() == "ERROR").then(|| server.fault()),
             can_rebuild: !is_dropped && recipe.is_some_and(is_rebuildable),

@@ -86,6 +86,7 @@ pub fn list(layout: &Layout, machines: &Machines) -> Result<Vec<fleet::Machine>>
             address: Some(machine.address().to_string()),
             is_operators: machine.script.is_none(),
             node: machine.name,
+            is_off: state == MachineState::Stopped,
             state,
             ..fleet::Machine::default()
         })
@@ -104,7 +105,7 @@ pub fn work(
 ) -> Result<Answer> {
     static QUOTA_TURN: Mutex<()> = Mutex::new(());
     if matches!(work, Work::Create(_)) {
-        std::thread::sleep(crate::sandbox::LEAST_BOOT_DELAY);
+        crate::sandbox::wait_before_boot();
     }
     let _turn = locked(&QUOTA_TURN);
     match work {

@@ -10,7 +10,6 @@ use host::disk;
 use host::parallel::locked;
 use host::wait::{self, Poll};
 
-use crate::sandbox::LEAST_BOOT_DELAY;
 use crate::sandbox::cgroup::Tree;
 use crate::sandbox::launch::{self, REBOOT};
 use crate::sandbox::layout::Layout;
@@ -119,7 +118,7 @@ impl Machines {
     fn reboot(self: &Arc<Self>, machine: Machine) -> Result<()> {
         // Already, or the fleet would replace it as a stopped machine.
         self.booting().push(machine.name.clone());
-        std::thread::sleep(LEAST_BOOT_DELAY);
+        crate::sandbox::wait_before_boot();
         if Machine::find(&self.layout, &machine.name).is_ok_and(|found| found.is_some()) {
             return self.start(&[machine]);
         }

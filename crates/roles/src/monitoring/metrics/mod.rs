@@ -14,7 +14,7 @@ use host::{Check, Content, Desired, Directory, File, Secrecy, Service, Stage};
 use proto::monitor::usage::{self, AgentSettings, DaemonSettings, ReportSettings};
 use proto::monitor::{ACCESS, Access, NAME, NODE_EXPORTER_PORT};
 use serde_json::{Value, json};
-use spec::{Cluster, JobScript, Machine, Os, Role, ScriptScope};
+use spec::{Cluster, Machine, Os, Role};
 
 use crate::part::{Generated, Part};
 use crate::resources::{private_settings, settings_file, unit_file};
@@ -32,7 +32,6 @@ const USER: &str = "prometheus";
 pub(crate) const PART: Part = Part {
     applies_to: Cluster::has_slurm,
     add,
-    prologs,
     daemon_files,
     agent_files,
     secrets,
@@ -68,15 +67,6 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if machine.has(Role::Grafana) {
         grafana::add(inputs, machine, &access, out);
     }
-}
-
-fn prologs(cluster: &Cluster) -> Vec<JobScript> {
-    Vec::from_iter(cluster.monitor.as_ref().map(|_| JobScript {
-        name: "slurmyard-note-job".into(),
-        scope: ScriptScope::Node,
-        nodesets: Vec::new(),
-        script: include_str!("note-job.sh").replace("@NOTES@", usage::NOTES),
-    }))
 }
 
 fn daemon_files(inputs: &Inputs<'_>) -> Vec<File> {

@@ -10,7 +10,7 @@ use super::Settings;
 use crate::part::parts;
 use crate::slurm::containment::Containment;
 use crate::slurm::{daemons, database, job_environment, job_scripts, log_files};
-use crate::{Inputs, fleet};
+use crate::{Inputs, LARGE_CLUSTER, fleet};
 
 pub fn slurm_conf(inputs: &Inputs<'_>, containment: &Containment) -> Settings {
     let cluster = inputs.cluster;
@@ -89,6 +89,7 @@ fn scheduling(inputs: &Inputs<'_>, conf: &mut Settings) {
         Some(_) => "bf_continue,nohold_on_prolog_fail,batch_sched_delay=0,sched_min_interval=0",
         None => "bf_continue,nohold_on_prolog_fail",
     };
+    let is_large = inputs.cluster.most_nodes() >= LARGE_CLUSTER;
     conf.set_all([
         ("SchedulerType", "sched/backfill"),
         ("SchedulerParameters", parameters),
@@ -96,8 +97,8 @@ fn scheduling(inputs: &Inputs<'_>, conf: &mut Settings) {
         ("SelectTypeParameters", "CR_Core_Memory"),
         ("EnforcePartLimits", "ANY"),
         // Each task of an array counts as a job, and so does a job that ended in the last few minutes.
-        ("MaxArraySize", "10001"),
-        ("MaxJobCount", "100000"),
+        ("MaxArraySize", "100001"),
+        ("MaxJobCount", if is_large { "1000000" } else { "250000" }),
         ("PriorityType", "priority/multifactor"),
         ("PriorityWeightFairshare", "10000"),
         ("PriorityWeightQOS", "10000"),
