@@ -15,12 +15,12 @@ portal_log_in() {
 }
 
 # Copies the probe job's record. The copies ended over the last 20 days.
-portal_fill_accounting() {
+portal_fill_accounting() { # how many
     yard portal exec --on ctl -- mariadb slurm_acct_db <<END
-CREATE TEMPORARY TABLE copies AS SELECT job.*, seq FROM (SELECT * FROM portal_job_table LIMIT 1) job, seq_1_to_$PORTAL_JOBS;
-UPDATE copies SET job_db_inx = 1000000 + seq, id_job = 1000 + seq, state = IF(seq % 10, 3, 5),
+CREATE TEMPORARY TABLE copies AS SELECT job.*, seq FROM (SELECT * FROM portal_job_table LIMIT 1) job, seq_1_to_$1;
+UPDATE copies SET job_db_inx = 1000000 + seq, id_job = 100000 + seq, state = IF(seq % 10, 3, 5),
     job_name = CONCAT(ELT(1 + seq % 3, 'align', 'train', 'mesh'), '-', seq),
-    time_submit = UNIX_TIMESTAMP() - 3600 - ($PORTAL_JOBS - seq) * 17, time_eligible = time_submit,
+    time_submit = UNIX_TIMESTAMP() - 3600 - ($1 - seq) * 1700000 DIV $1, time_eligible = time_submit,
     time_start = time_submit + 5, time_end = time_submit + 600;
 ALTER TABLE copies DROP seq;
 INSERT INTO portal_job_table SELECT * FROM copies;
@@ -71,7 +71,7 @@ done
 [ ! -d /var/lib/mysql/slurm_acct_db ] || timeout 120 sh -c 'until sacct -anX | grep -q COMPLETED; do sleep 1; done'
 END
     done
-    portal_fill_accounting
+    portal_fill_accounting $PORTAL_JOBS
     yard portal exec -- systemctl restart slurmyard-portal
     sleep 2
     portal_log_in

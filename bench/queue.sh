@@ -9,10 +9,8 @@ daemon_usage() {
         awk "/^VmHWM/ { print \$2 }" status; awk "{ print \$14 + \$15 + \$16 + \$17 }" stat' | xargs
 }
 
-# Submitting each would take minutes. An update of an array's tasks gives each a record of its own, as a job has.
 fill_queue() { # jobs
-    quietly yard queue exec --user u1 -- sh -ec 'job=$(sbatch --parsable --hold --array="1-$1" -o /dev/null --wrap true)
-        for first in $(seq 1 1000 "$1"); do scontrol update "job=${job}_[$first-$((first + 999))]" Comment=split; done' sh "$1"
+    quietly yard queue exec --user u1 -- sh -c 'seq "$1" | xargs -P 4 -I{} sbatch -Q --hold -o /dev/null -J job{} --wrap true' sh "$1"
 }
 
 queue_commands() { # name
@@ -29,7 +27,7 @@ bench_queue() {
     fill_queue 5000
     for _ in $(seq "$ROUNDS"); do queue_commands 5000; done
     fill_queue 45000
-    [ "$(yard queue exec -- sh -c 'SLURM_BITSTR_LEN=0 scontrol -o show jobs | wc -l')" = 50000 ]
+    [ "$(yard queue exec -- sh -c 'squeue -h -o %i | wc -l')" = 50000 ]
     sleep 30
     read -r _ before < <(daemon_usage)
     sleep 90

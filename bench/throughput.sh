@@ -23,7 +23,7 @@ bench_throughput() {
         short_jobs_cluster
         quietly yard short exec --on ctl -- sh -ec 'sed -i /^Prolog=/d /etc/slurm/slurm.conf; scontrol reconfigure'
         short_jobs bare
-        short_jobs_cluster 'partitions.ci = { nodesets = ["cpu"], isolate = "user" }' '[monitor]'
+        short_jobs_cluster 'partitions.ci = { nodesets = ["cpu"], isolate = "user" }' 'hosts.ctl.roles = ["control", "monitor"]'
         short_jobs all
     done
     report "floor: short jobs with no scripts" "$(awk "BEGIN { print 600 / $(median bare) }")" /s

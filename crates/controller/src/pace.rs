@@ -3,29 +3,37 @@
 use std::time::Duration;
 
 const USUAL_PAUSE: Duration = Duration::from_secs(2);
-/// A longer gap would not count against an unhealthy node, and would make the metrics stale.
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-/// The times that the latest polls took.
-#[derive(Default)]
-pub struct Pace([Duration; 4]);
+pub struct Pace {
+    longest_pause: Duration,
+    /// The times that the latest polls took.
+    polls: [Duration; 4],
+}
 
 impl Pace {
+    pub fn new(longest_pause: Duration) -> Self {
+        let polls = Default::default();
+        Self {
+            longest_pause,
+            polls,
+        }
+    }
+
     pub fn note(&mut self, took: Duration) {
-        self.0.rotate_right(1);
-        self.0[0] = took;
+        self.polls.rotate_right(1);
+        self.polls[0] = took;
     }
 
     /// Before a poll that something has called for.
     pub fn least_pause(&self) -> Duration {
-        (3 * self.0[0]).min(LONGEST_PAUSE)
+        (3 * self.polls[0]).min(self.longest_pause)
     }
 
     /// Before a routine poll. The fastest poll counts, since the others may only have met a busy machine.
     pub fn routine_pause(&self) -> Duration {
-        let cost = self.0.into_iter().min().unwrap_or_default();
+        let cost = self.polls.into_iter().min().unwrap_or_default();
         (30 * cost)
-            .clamp(USUAL_PAUSE, LONGEST_PAUSE)
+            .clamp(USUAL_PAUSE, self.longest_pause)
             .max(self.least_pause())
     }
 }
@@ -37,7 +45,7 @@ mod tests {
     #[test]
     fn a_long_queue_slows_routine_polls_and_one_slow_poll_does_not() {
         let pauses = |polls: [u64; 4]| {
-            let mut pace = Pace::default();
+            let mut pace = Pace::new(Duration::from_secs(15));
             for ms in polls {
                 pace.note(Duration::from_millis(ms));
             }

@@ -14,6 +14,8 @@ use crate::autoscaler::handle::HandleSlot;
 use crate::autoscaler::place::Place;
 use crate::pace::Pace;
 
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
 pub struct Snapshot {
     pub time: fleet::Time,
     /// Each once.
@@ -100,7 +102,7 @@ impl Poller {
     }
 
     fn keep_polling(self: &Arc<Self>) {
-        let mut pace = Pace::default();
+        let mut pace = Pace::new(LONGEST_PAUSE);
         loop {
             let began = Instant::now();
             let snapshot = self.poll();

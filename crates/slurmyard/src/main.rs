@@ -28,6 +28,12 @@ enum Exit {
 }
 
 fn main() -> ExitCode {
+    if let Some(command) = commands::job_scripts::from_args() {
+        logging::init(tracing::Level::INFO.into());
+        let outcome = commands::job_scripts::run_internal(command);
+        let logged = outcome.inspect_err(|error| tracing::error!("{error:#}"));
+        return ExitCode::from(logged.map_or(Exit::Failed, |()| Exit::Done) as u8);
+    }
     let Args { global, command } = Args::parse();
     logging::init(global.log_level());
     let terminal = Terminal::new(&global);

@@ -25,8 +25,9 @@ const WORK: &str = "/var/lib/slurmyard/backup";
 const BESIDE: [&str; 2] = ["directory.json", "isolation-history.json"];
 
 const DUMP: &str = r#"mariadb-dump --defaults-file="$2" --single-transaction --no-tablespaces -- "$3" >"$1/accounting.sql""#;
-/// Adds the rest to the job scripts.
-const ARCHIVE: &str = r#"cd "$1"; tar -rf backup.tar manifest.json state.json beside daemon slurmctld accounting.sql; gzip backup.tar"#;
+/// Joins the job scripts and the rest.
+const ARCHIVE: &str = r#"cd "$1"; find . -maxdepth 1 -name '*.part' -exec cat {} + >backup.tar.gz
+tar -c manifest.json state.json beside daemon slurmctld accounting.sql | gzip -1 >>backup.tar.gz"#;
 
 /// Removes the work folder, which has secrets in the clear.
 struct Packed {
@@ -173,11 +174,14 @@ fn pack(settings: BackupSettings, replaced: Option<Replaced>) -> Result<Packed> 
         slurm_user,
         database,
     } = &queue.settings;
-    let copy = script(
-        include_str!("copy-queue.sh"),
-        &[WORK, state_location, slurm_user],
-    );
-    copy.stdout().context("can't copy the queue")?;
+    let copy = |what| {
+        script(
+            include_str!("copy-queue.sh"),
+            &[WORK, state_location, slurm_user, what],
+        )
+        .stdout()
+    };
+    copy("state").context("can't copy the queue")?;
     let header = copied_header(work)?;
     ensure!(
         header.map_or(salvages && !is_live, |header| Some(header.saved_at)
@@ -185,8 +189,10 @@ fn pack(settings: BackupSettings, replaced: Option<Replaced>) -> Result<Packed> 
         "{state_location}/job_state is missing or damaged, so the backup would have no jobs; see `slurmyard logs slurmctld`"
     );
 
-    // After the queue, so that no job in it lacks its account.
-    let dumped = script(DUMP, &[WORK, CLIENT_OPTIONS, database]).stdout();
+    // After the queue, so that no job in it lacks its script or its account.
+    let dump = || script(DUMP, &[WORK, CLIENT_OPTIONS, database]).stdout();
+    let (copied, dumped) = host::parallel::both(|| copy("scripts"), dump);
+    copied.context("can't copy the jobs' scripts")?;
     match dumped.context("can't dump the accounting database") {
         Err(error) if salvages => {
             packed.dump_failure = Some(format!("{error:#}"));

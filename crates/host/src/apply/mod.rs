@@ -51,16 +51,12 @@ impl Stored for LastGood {
 impl<'a> Applier<'a> {
     pub fn open(root: &'a Path, desired: &'a Desired, progress: &'a dyn Fn(&str)) -> Result<Self> {
         let applied = AppliedState::load(&under(root, APPLIED_STATE))?.unwrap_or_default();
-        let mut system = System::default();
-        for resource in desired.iter() {
-            kind_of(resource, |kind| kind.expect(&mut system.expected));
-        }
         Ok(Self {
             root,
             desired,
             saved: applied.clone(),
             applied,
-            system,
+            system: System::default(),
             batch: Batch::default(),
             services: desired.services().collect(),
             progress,
@@ -78,6 +74,7 @@ impl<'a> Applier<'a> {
     pub fn plan(mut self) -> Result<Vec<Change>> {
         let mut changes = Vec::from_iter(self.applied.repair_needed());
         let leftovers = resources::leftovers(&self.applied, self.desired);
+        self.expect(self.desired.iter());
         for resource in self.desired.iter() {
             let change = kind_of(resource, |kind| kind.change(&mut self))?;
             if let (Resource::File(file), Some(_)) = (resource, &change) {
@@ -96,6 +93,10 @@ impl<'a> Applier<'a> {
     }
 
     fn apply_stage(&mut self, stage: Stage, changes: &mut Vec<Change>) -> Result<()> {
+        // Units are looked up in every stage, and thousands of users need be in only their own.
+        let needed = (self.desired.resources.iter())
+            .filter(|(of, resource)| *of == stage || matches!(resource, Resource::Enabled(_)));
+        self.expect(needed.map(|(_, resource)| resource));
         if stage == Stage::Prerequisites {
             resources::note_preexisting(self)?;
         }
@@ -103,6 +104,12 @@ impl<'a> Applier<'a> {
         let in_stage = self.desired.resources.iter().filter(|(of, _)| *of == stage);
         self.apply_all(in_stage.map(|(_, resource)| resource), changes)?;
         resources::refresh_systemd(self)
+    }
+
+    fn expect(&mut self, all: impl Iterator<Item = &'a Resource>) {
+        for resource in all {
+            kind_of(resource, |kind| kind.expect(&mut self.system.expected));
+        }
     }
 
     /// Resources of one kind that follow each other are written as one batch.
@@ -146,17 +153,22 @@ impl<'a> Applier<'a> {
 
     /// Keeps the present configuration as the one to go back to.
     pub fn commit(root: &Path, desired: &Desired) -> Result<()> {
+        let services = Vec::from_iter(desired.services().filter(|service| service.rolls_back));
         let guarded = |path: &String| {
-            let mut services = desired.services().filter(|service| service.rolls_back);
-            services.any(|service| service.cost_of_changing(path).is_some())
+            (services.iter()).any(|service| service.cost_of_changing(path).is_some())
         };
-        let mut kept = desired.clone();
-        kept.resources.retain(|(_, resource)| match resource {
-            Resource::Service(service) => service.rolls_back,
-            Resource::File(file) => guarded(&file.path),
-            _ => false,
-        });
-        let (path, good) = (under(root, LAST_GOOD), LastGood { desired: kept });
+        let kept = desired
+            .resources
+            .iter()
+            .filter(|(_, resource)| match resource {
+                Resource::Service(service) => service.rolls_back,
+                Resource::File(file) => guarded(&file.path),
+                _ => false,
+            });
+        let desired = Desired {
+            resources: kept.cloned().collect(),
+        };
+        let (path, good) = (under(root, LAST_GOOD), LastGood { desired });
         if good.desired.resources.is_empty() {
             return crate::disk::remove_file(&path);
         }

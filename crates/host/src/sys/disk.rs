@@ -205,14 +205,17 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
-        let value: serde_json::Value = serde_json::from_slice(bytes)?;
-        let format = value.get("format").and_then(serde_json::Value::as_u64);
+        #[derive(serde::Deserialize)]
+        struct Header {
+            format: Option<u64>,
+        }
+        let Header { format } = serde_json::from_slice(bytes)?;
         let format = format.context("the file has no format version")?;
         if format > Self::FORMAT {
             let known = Self::FORMAT;
             bail!(NewerFormat { format, known });
         }
-        Ok(serde_json::from_value(value)?)
+        Ok(serde_json::from_slice(bytes)?)
     }
 
     fn load(path: &Path) -> Result<Option<Self>> {

@@ -18,6 +18,9 @@ impl Runner for Database {
         let accounts = ["root", "lab", "ci", "hand"].into_iter();
         let stdout: String = match &*argv[4] {
             "associations" if format.contains("Lineage") => String::new(),
+            "associations" if argv[5] == "OnlyDefaults" => (self.0.iter())
+                .map(|(user, all)| format!("{user}|{}\n", all[0]))
+                .collect(),
             "associations" => {
                 let members = self.0.iter().flat_map(|(user, all)| {
                     all.iter().map(move |account| format!("c|{account}|{user}"))
@@ -33,11 +36,8 @@ impl Runner for Database {
                 .map(|account| format!("{account}|{account}|{account}\n"))
                 .collect(),
             _ => {
-                let users = self
-                    .0
-                    .iter()
-                    .map(|(user, all)| format!("{user}|None|{}|\n", all[0]));
-                users.chain(["root|Administrator|root|\n".into()]).collect()
+                let users = self.0.iter().map(|(user, _)| format!("{user}|None|\n"));
+                users.chain(["root|Administrator|\n".into()]).collect()
             }
         };
         Ok(Output {

@@ -33,6 +33,8 @@ use self::watcher::Watcher;
 const SAVED: &str = "/run/slurmyard-usage.json";
 const OUTBOX: &str = "/var/lib/slurmyard/usage";
 const PROC: &str = "/proc";
+/// Each call costs both ends a TLS handshake, so jobs that end together share one.
+const LEAST_SEND_INTERVAL: Duration = Duration::from_secs(1);
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Setup {
@@ -167,9 +169,11 @@ impl Collector {
     fn keep_sending(&self, ended: &Receiver<Usage>) {
         let (mut outbox, mut due) = (Outbox::open(OUTBOX.as_ref()), Instant::now());
         let [mut send_errors, mut disk_errors, mut name_errors] = <[ErrorLog; 3]>::default();
-        let mut is_reachable = true;
+        // `None` while the daemon can't be reached.
+        let mut next_send = Some(due);
         loop {
-            let first = ended.recv_timeout(due.saturating_duration_since(Instant::now()));
+            let wake = (next_send.filter(|_| !outbox.is_empty())).map_or(due, |next| next.min(due));
+            let first = ended.recv_timeout(wake.saturating_duration_since(Instant::now()));
             let usage = Vec::from_iter(first.into_iter().chain(ended.try_iter().take(1000)));
             let mut batch = Batch { usage };
             if !batch.usage.is_empty() {
@@ -177,12 +181,12 @@ impl Collector {
                 batch.usage.retain(|_| kept.is_none());
             }
             let Some(setup) = self.setup() else {
-                due = Instant::now() + RELOAD_INTERVAL;
+                (due, next_send) = (Instant::now() + RELOAD_INTERVAL, None);
                 continue;
             };
             if due <= Instant::now() {
                 let seconds = setup.settings.send_seconds;
-                (due, is_reachable) = (Instant::now() + Duration::from_secs(seconds), true);
+                (due, next_send) = (Instant::now() + Duration::from_secs(seconds), Some(due));
                 let mut tracker = locked(&self.tracker);
                 // A scrape has usually refreshed the figures since the last send.
                 tracker.refresh(PROC.as_ref(), now_ms(), (seconds + 1) * 1000);
@@ -193,13 +197,16 @@ impl Collector {
                 let _ = tracker.save(SAVED.as_ref());
                 sweep_notes(&tracker);
             }
-            if is_reachable {
+            let has_unsaved = !batch.usage.is_empty();
+            if next_send
+                .is_some_and(|next| has_unsaved || next <= Instant::now() && !outbox.is_empty())
+            {
                 let sent = outbox
                     .flush(|stored| setup.send(stored))
                     .and_then(|()| setup.send(&batch));
-                is_reachable = send_errors
+                next_send = send_errors
                     .check("can't send job measurements to the daemon", sent)
-                    .is_some();
+                    .map(|()| Instant::now() + LEAST_SEND_INTERVAL);
             }
         }
     }

@@ -7,6 +7,7 @@ use host::disk::{self, Stored};
 use proto::monitor::usage::Batch;
 
 const MAX_FILES: usize = 50_000;
+const JOBS_IN_CALL: usize = 200;
 
 pub struct Outbox {
     folder: PathBuf,
@@ -36,18 +37,31 @@ impl Outbox {
         Ok(())
     }
 
-    /// Sends the queued batches, and stops at the first failure.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// Sends the queued batches, many to a call, and stops at the first failure.
     pub fn flush(&mut self, send: impl Fn(&Batch) -> Result<()>) -> Result<()> {
-        while let Some(path) = self.files.last() {
-            match Batch::load(path) {
-                Ok(batch) => {
-                    send(&batch.unwrap_or_default())?;
-                    disk::remove_file(path)?;
+        while !self.files.is_empty() {
+            let (mut usage, mut loaded, mut left) = (Vec::new(), Vec::new(), self.files.len());
+            for path in self.files.iter().rev() {
+                left -= 1;
+                match Batch::load(path) {
+                    Ok(batch) => {
+                        usage.extend(batch.unwrap_or_default().usage);
+                        loaded.push(path);
+                    }
+                    // A damaged file must not block the others.
+                    Err(error) => tracing::warn!("{error:#}"),
                 }
-                // A damaged file must not block the others.
-                Err(error) => tracing::warn!("{error:#}"),
+                if usage.len() >= JOBS_IN_CALL {
+                    break;
+                }
             }
-            self.files.pop();
+            send(&Batch { usage })?;
+            (loaded.into_iter()).try_for_each(|path| disk::remove_file(path))?;
+            self.files.truncate(left);
         }
         Ok(())
     }

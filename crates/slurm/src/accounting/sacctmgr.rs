@@ -67,39 +67,56 @@ impl Client<'_> {
     /// Reads the database. The cluster must have registered in it.
     pub fn accounting(&self, cluster: &str) -> Result<Observed> {
         let cluster = cluster.to_ascii_lowercase();
-        let queries = [
+        // Without WOPInfo, slurmdbd looks up each association's parent, which is slow for thousands of users.
+        let associations = |filter: &str| {
+            let limits = headings(ASSOCIATION_COLUMNS);
             format!(
-                "associations WOPLimits WithRawQOSLevel format=Cluster,Account,User,Partition,ParentName,{}",
-                headings(ASSOCIATION_COLUMNS)
-            ),
+                "associations WOPLimits WithRawQOSLevel {filter} format=Cluster,Account,User,Partition,ParentName,{limits}"
+            )
+        };
+        let queries = [
+            associations("WOPInfo"),
+            // The literal quotes leave out all users.
+            associations("User=\"\""),
             format!(
                 "qos format=Name,Preempt,{},Description,Name%1",
                 headings(QOS_COLUMNS)
             ),
             "accounts format=Account,Description,Account%1".to_owned(),
             "accounts format=Account,Organization,Account%1".to_owned(),
+            "users WithCoord format=User,AdminLevel,Coordinators".to_owned(),
             format!(
-                "users WithCoord Cluster={cluster} format=User,AdminLevel,DefaultAccount,Coordinators"
+                "associations OnlyDefaults WOPLimits WOPInfo Cluster={cluster} format=User,Account"
             ),
-            format!("associations WOPLimits Cluster={cluster} format=Account,Lineage"),
+            format!("associations WOPLimits WOPInfo Cluster={cluster} format=Account,Lineage"),
         ];
-        let [associations, qos, descriptions, organizations, users, paths] =
-            thread::scope(|scope| {
-                queries
-                    .each_ref()
-                    .map(|query| scope.spawn(|| self.show(query)))
-                    .map(|thread| {
-                        thread
-                            .join()
-                            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                    })
-            });
+        let [
+            associations,
+            with_parents,
+            qos,
+            descriptions,
+            organizations,
+            users,
+            defaults,
+            paths,
+        ] = thread::scope(|scope| {
+            queries
+                .each_ref()
+                .map(|query| scope.spawn(|| self.show(query)))
+                .map(|thread| {
+                    thread
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
+        });
         let mut observed = Observed::empty();
         associations?.parse(|text| observed.read_associations(&cluster, text))?;
+        with_parents?.parse(|text| observed.read_associations(&cluster, text))?;
         qos?.parse(|text| observed.read_qos(text))?;
         descriptions?.parse(|text| observed.read_accounts(Field::Description, text))?;
         organizations?.parse(|text| observed.read_accounts(Field::Organization, text))?;
         users?.parse(|text| observed.read_users(text))?;
+        defaults?.parse(|text| observed.read_default_accounts(text))?;
         match paths {
             // Releases before 23.11 store no paths.
             Err(Error::Failed { stderr, .. }) if stderr.contains("Unknown field") => {}
@@ -304,7 +321,7 @@ impl Observed {
             return Err("it lists no users, not even root".to_owned());
         }
         for line in text.lines() {
-            let [name, admin, default, coordinates] = *line.split('|').collect::<Vec<_>>() else {
+            let [name, admin, coordinates] = *line.split('|').collect::<Vec<_>>() else {
                 return Err(unexpected(line));
             };
             let user = Entity::User(name.to_ascii_lowercase());
@@ -325,7 +342,7 @@ impl Observed {
                     format!("{user} was made its coordinator by hand"),
                 );
             }
-            let settings = [(Field::Admin, admin), (Field::DefaultAccount, default)];
+            let settings = [(Field::Admin, admin), (Field::DefaultAccount, "")];
             self.insert(
                 user,
                 settings
@@ -333,6 +350,19 @@ impl Observed {
                     .into(),
                 anchor,
             );
+        }
+        Ok(())
+    }
+
+    fn read_default_accounts(&mut self, text: &str) -> Result<(), String> {
+        for line in text.lines() {
+            let (user, account) = line.split_once('|').ok_or_else(|| unexpected(line))?;
+            if let Some(settings) = self
+                .entities
+                .get_mut(&Entity::User(user.to_ascii_lowercase()))
+            {
+                settings.insert(Field::DefaultAccount, account.to_owned());
+            }
         }
         Ok(())
     }

@@ -16,6 +16,20 @@ pub struct Wanted {
     pub renames: BTreeMap<String, String>,
 }
 
+impl Wanted {
+    /// slurmdbd knows of GPUs only once slurmctld has registered, and until then refuses a limit on them.
+    pub fn without_gpu_limits(mut self) -> Self {
+        let of_qos = (self.qos.values_mut()).flat_map(|qos| [&mut qos.total, &mut qos.per_user]);
+        let of_accounts =
+            (self.accounts.values_mut()).map(|account| &mut account.association.limits);
+        let of_users = (self.users.values_mut()).map(|user| &mut user.association.limits);
+        for limits in of_qos.chain(of_accounts).chain(of_users) {
+            limits.gpus = None;
+        }
+        self
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Qos {
     pub description: Option<String>,

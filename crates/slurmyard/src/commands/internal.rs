@@ -65,8 +65,6 @@ pub enum Internal {
         packages: Vec<String>,
     },
     #[command(flatten)]
-    JobScripts(commands::job_scripts::Internal),
-    #[command(flatten)]
     Tenants(commands::tenants::Internal),
     #[command(flatten)]
     Report(commands::report::Internal),
@@ -175,7 +173,6 @@ pub fn run(command: Internal, global: &Global, terminal: &Terminal) -> Result<Ex
         Internal::Simcloud(command) => crate::simcloud_commands::run(command, global, terminal)?,
         Internal::Tenants(command) => return commands::tenants::run_internal(command, terminal),
         Internal::Grid(command) => return commands::grid::run_internal(command, global),
-        Internal::JobScripts(command) => commands::job_scripts::run_internal(command)?,
         Internal::Report(command) => commands::report::run_internal(command, terminal)?,
         Internal::Verify(command) => commands::verify::run_internal(command, terminal)?,
         Internal::Portal(command) => commands::portal::run_internal(command)?,

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::{Subcommand, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 use node::health::{self, Occasion};
 use proto::tenants::NodeIsolation;
 
-#[derive(Subcommand)]
+#[derive(Parser)]
 pub enum Internal {
     /// Runs this node's health checks, and drains the node if one fails. Before a job, also admits the job
     CheckNode {
@@ -38,6 +38,15 @@ pub enum Internal {
 pub enum When {
     Joining,
     BeforeJob,
+}
+
+/// This process's command, if it is one of these. Parsing it as any other would cost each job a millisecond more.
+pub fn from_args() -> Option<Internal> {
+    let mut words = std::env::args_os()
+        .skip(1)
+        .map(|word| word.into_string().ok());
+    let is_ours = words.next()?? == "internal" && Internal::has_subcommand(&words.next()??);
+    is_ours.then(|| Internal::parse_from(std::env::args_os().skip(1)))
 }
 
 fn isolation(text: &str) -> serde_json::Result<NodeIsolation> {

@@ -12,7 +12,7 @@ pub mod image;
 pub mod import;
 pub mod init;
 pub mod internal;
-mod job_scripts;
+pub mod job_scripts;
 pub mod log_services;
 pub mod logs;
 pub mod manual;

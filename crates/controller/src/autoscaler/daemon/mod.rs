@@ -34,6 +34,8 @@ use crate::storage::Folders;
 
 /// The least and the usual time between two polls of the scheduler, unless they are slow.
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(2));
+/// A longer gap between polls would not count against an unhealthy node.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// After a reboot, `up` may be about to start a sandbox's stopped nodes.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -154,7 +156,7 @@ pub fn run_main_loop(
     }
 
     let (mut due, mut earliest, mut logged) = (Instant::now(), Instant::now(), Vec::new());
-    let mut pace = Pace::default();
+    let mut pace = Pace::new(LONGEST_PAUSE);
     while !local::service::is_superseded() {
         let tick = if daemon.fleet.state.intents.is_empty() {
             POLL_INTERVALS.1

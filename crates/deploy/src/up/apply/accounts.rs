@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use host::session::Session;
 
-use slurm::accounting::{self, Entity, Plan};
+use slurm::accounting::{self, Entity, Plan, Wanted};
 use spec::Cluster;
 
 use crate::scheduler::Scheduler;
@@ -33,8 +33,18 @@ impl Accounts<'_> {
         self.apply(plan, state)
     }
 
+    /// All that can be done in a database that slurmctld has yet to register in.
+    pub fn reconcile_before_slurmctld(&self, state: &mut State) -> Result<Plan> {
+        self.database.client().register(&self.cluster.name)?;
+        self.reconcile_to(self.cluster.accounting.clone().without_gpu_limits(), state)
+    }
+
     pub fn reconcile(&self, state: &mut State) -> Result<Plan> {
-        let plan = observe::accounting::diff(&self.database, self.cluster, state)?;
+        self.reconcile_to(self.cluster.accounting.clone(), state)
+    }
+
+    fn reconcile_to(&self, wanted: Wanted, state: &mut State) -> Result<Plan> {
+        let plan = observe::accounting::diff(&self.database, self.cluster, wanted, state)?;
         anyhow::ensure!(plan.blockers.is_empty(), "{}", plan.blockers.join("\n"));
         let removals: Vec<_> = plan
             .changes

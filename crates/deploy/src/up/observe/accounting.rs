@@ -18,11 +18,16 @@ pub(super) fn ask(hosts: &Hosts, cluster: &Cluster, state: Option<&State>) -> Re
     let scheduler = Scheduler::on_accounting(hosts.session(host)?);
     scheduler
         .is_running("slurmdbd")?
-        .then(|| diff(&scheduler, cluster, state))
+        .then(|| diff(&scheduler, cluster, cluster.accounting.clone(), state))
         .transpose()
 }
 
-pub fn diff(database: &Scheduler<'_>, cluster: &Cluster, state: &State) -> Result<Plan> {
+pub fn diff(
+    database: &Scheduler<'_>,
+    cluster: &Cluster,
+    wanted: Wanted,
+    state: &State,
+) -> Result<Plan> {
     let observed = database.client().accounting(&cluster.name)?;
     let mut settings = cluster.slurm.conf.iter();
     let observed = match settings.find(|setting| setting.key == "AccountingStorageEnforce") {
@@ -31,7 +36,7 @@ pub fn diff(database: &Scheduler<'_>, cluster: &Cluster, state: &State) -> Resul
     };
     let wanted = Wanted {
         renames: state.ids.renamed_users(),
-        ..cluster.accounting.clone()
+        ..wanted
     };
     Ok(accounting::plan(
         &cluster.name,

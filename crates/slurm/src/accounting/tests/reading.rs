@@ -39,7 +39,8 @@ fn read(slurm: Canned) -> Result<Observed, Error> {
         .prints("show qos", &qos(&[]))
         .prints("Account,Description", "root|default root account|root\n")
         .prints("Account,Organization", "root|root|root\n")
-        .prints("show users", "root|Administrator|root|\n");
+        .prints("OnlyDefaults", "root|root\n")
+        .prints("show users", "root|Administrator|\n");
     Client::new(&slurm).accounting("demo")
 }
 
@@ -109,7 +110,8 @@ fn things_that_we_never_make_keep_what_they_need() {
             "show qos",
             &qos(&["q1||0…q1|q1", "q2||0…q2|q2", "urgent|q2|0…urgent|urgent"]),
         )
-        .prints("show users", "root|Administrator|root|c,sub\nu1|None|d|\n");
+        .prints("OnlyDefaults", "root|root\nu1|d\n")
+        .prints("show users", "root|Administrator|c,sub\nu1|None|\n");
     let site = Site {
         observed: read(slurm).unwrap(),
         ..Site::with(&ours)

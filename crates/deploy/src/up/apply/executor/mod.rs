@@ -161,12 +161,13 @@ impl<'a> Executor<'a> {
         self.prepare_fleet()?;
         self.prepare_machines()?;
         self.load_backup()?;
-        if self.state.is_adopting() || self.has_new_database(&accounts)? {
-            // The queue's jobs need their associations from the moment that those are enforced.
-            accounts.database.client().register(&self.cluster.name)?;
-            self.done.extend(report::accounting_changes(
-                &accounts.reconcile(&mut self.state)?,
-            ));
+        // slurmdbd takes four times as long over each account while it has a slurmctld to tell.
+        let has_many_new_accounts =
+            self.state.generation == 0 && self.cluster.accounting.accounts.len() > 10;
+        // An older queue's jobs need their associations from the moment that those are enforced.
+        if has_many_new_accounts || self.state.is_adopting() || self.has_new_database(&accounts)? {
+            let early = accounts.reconcile_before_slurmctld(&mut self.state)?;
+            self.done.extend(report::accounting_changes(&early));
         }
         let added = accounts.add_partition_qos(&mut self.state)?;
         self.done.extend(report::accounting_changes(&added));

@@ -1,0 +1,113 @@
+//! Slurm's own delays that the daemon cuts short, and the defaults of a large cluster.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use super::{Project, cluster};
+use crate::support::{assert_has, assert_lacks, eventually};
+
+/// A burst node boots only once there is a file `/home/boot-NODE`.
+const SLOW_BOOTS: &str = r#"
+[nodesets.burst]
+names = 'b[1-3]'
+burst = 3
+cpus = 1
+memory = '1G'
+
+[hooks.slow]
+nodesets = ['burst']
+run = 'until [ -e "/home/boot-$SLURMYARD_HOST" ]; do sleep 0.1; done'
+
+[prolog.site]
+scope = 'controller'
+run = 'echo "$SLURM_JOB_ID" >>/var/tmp/prolog-runs'
+"#;
+
+impl Project {
+    fn await_waiting_prologs(&self, count: &str) {
+        eventually(count, || {
+            self.root("ctl", "pgrep -cf 'internal await-node[s]' || true")
+        });
+    }
+
+    fn submit_to_cold_node(&self, node: &str) -> String {
+        let job = self.submit(&format!("-w {node}"));
+        self.await_waiting_prologs("1");
+        job
+    }
+
+    fn boot_and_finish(&self, node: &str, job: &str) {
+        self.root("ctl", &format!("touch /home/boot-{node}"));
+        self.finish_job(job);
+        let runs = format!("grep -cx {job} /var/tmp/prolog-runs");
+        assert_eq!(self.root("ctl", &runs), "1");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_starts_as_its_cold_node_registers_and_the_wait_blocks_nothing() {
+    let project = cluster(SLOW_BOOTS);
+    let job = project.submit_to_cold_node("b1");
+    assert_eq!(project.user("srun -w n1 hostname"), "n1");
+    project.root("ctl", "timeout 60 scontrol reconfigure");
+    project.await_waiting_prologs("1");
+    project.boot_and_finish("b1", &job);
+
+    let cancelled = project.submit_to_cold_node("b2");
+    project.user(&format!("scancel {cancelled}"));
+    project.await_waiting_prologs("0");
+
+    let job = project.submit_to_cold_node("b3");
+    project.root("ctl", "systemctl stop slurmyard-daemon");
+    project.await_waiting_prologs("0");
+    assert_eq!(project.user("srun -w n1 hostname"), "n1");
+    project.root("ctl", "systemctl start slurmyard-daemon");
+    project.boot_and_finish("b3", &job);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_requeued_job_starts_early_only_once_its_old_machine_is_gone() {
+    // Slurm's hold outlasts the test.
+    let project = cluster("[slurm.conf]\nAuthInfo = 'cred_expire=3000'");
+    let job = project.start_job("");
+    let show = |field: &str| project.user(&format!("squeue -h -j {job} -o {field}"));
+    let node = show("%N");
+    project.ok(&format!("fault hang {node}"));
+    let give_up = format!("scontrol update NodeName={node} State=DOWN Reason=hung");
+    project.root("ctl", &give_up);
+    eventually("PENDING", || show("%T"));
+    // Several of the daemon's polls.
+    sleep(Duration::from_secs(10));
+    assert_eq!(show("%T"), "PENDING");
+    assert_lacks(&project.ok("logs slurmyard-daemon"), "may start again");
+
+    project.ok(&format!("fault kill {node}"));
+    project.user(&format!("touch release-{job}"));
+    project.assert_requeued_once(&job);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_large_cluster_takes_many_users_and_a_long_array() {
+    let users = (2..=60).map(|n| format!("[users.u{n}]\naccounts = ['group{}']\n", n / 3));
+    let project = cluster(&format!(
+        "[nodesets.big]\nburst = 600\ncpus = 1\nmemory = '1G'\ngpus = 1\n\
+         [partitions.small]\nnodesets = ['cpu']\ndefault = true\n[partitions.big]\nnodesets = ['big']\n\
+         [accounts.lab]\nlimits.gpus = 3\n{}",
+        String::from_iter(users)
+    ));
+    assert_has(&project.ok("up --yes"), "nothing to change");
+    let limit = "sacctmgr -nP show assoc account=lab format=grptres";
+    assert_eq!(project.user(limit), "gres/gpu=3");
+    let last = project.shell("--user u60", "srun printenv SLURM_JOB_ACCOUNT");
+    assert_eq!(last.ok(), "group20");
+    assert_has(&project.root("ctl", "pgrep -a munged"), "--num-threads=10");
+
+    let array = project.user("sbatch --parsable --array=1-100000 -o /dev/null --wrap true");
+    project.user(&format!("scancel '{array}_[3-99999]'"));
+    for task in [1, 100_000] {
+        project.await_job(&format!("{array}_{task}"), "COMPLETED");
+    }
+}
