@@ -8,8 +8,9 @@ grown_cluster() { # factor
     printf '%s\n' 'cluster.name = "portal"' "$user" 'nodesets.cpu = { static = 1, memory = "1GiB" }' \
         'partitions.ci = { nodesets = ["cpu"], isolate = "user", default = true }' \
         'hosts.ctl.roles = ["control", "monitor"]' 'hosts.login.roles = ["login", "portal"]' 'portal.admins = ["u1"]'
-    for n in $(seq $((20 * $1))); do
-        echo "nodesets.s$n = { burst = 10, cpus = 1, memory = '1GiB' }"
+    # The part `scale` has more nodes than a sandbox can hold.
+    for n in $(seq $((10 * $1))); do
+        echo "nodesets.s$n = { burst = 1, cpus = 1, memory = '1GiB' }"
         echo "partitions.p$n.nodesets = ['s$n']"
     done
     for n in $(seq $((3 * $1))); do echo "shares.d$n.path = '/data$n'"; done

@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::{Project, cluster};
+use crate::contract::clouds::GCE;
 use crate::support::{assert_has, assert_lacks, eventually};
 
 /// A burst node boots only once there is a file `/home/boot-NODE`.
@@ -92,12 +93,15 @@ fn a_requeued_job_starts_early_only_once_its_old_machine_is_gone() {
 #[ignore = "needs root"]
 fn a_large_cluster_takes_many_users_and_a_long_array() {
     let users = (2..=60).map(|n| format!("[users.u{n}]\naccounts = ['group{}']\n", n / 3));
-    let project = cluster(&format!(
-        "[nodesets.big]\nburst = 600\ncpus = 1\nmemory = '1G'\ngpus = 1\n\
-         [partitions.small]\nnodesets = ['cpu']\ndefault = true\n[partitions.big]\nnodesets = ['big']\n\
-         [accounts.lab]\nlimits.gpus = 3\n{}",
-        String::from_iter(users)
-    ));
+    let project = GCE.up(
+        "[users.u1]\naccounts = ['lab']",
+        &format!(
+            "[nodesets.cpu]\nstatic = 1\n[nodesets.big]\nburst = 600\nmachine_type = 'a2-highgpu-1g'\n\
+             [partitions.small]\nnodesets = ['cpu']\ndefault = true\n[partitions.big]\nnodesets = ['big']\n\
+             [accounts.lab]\nlimits.gpus = 3\n{}",
+            String::from_iter(users)
+        ),
+    );
     assert_has(&project.ok("up --yes"), "nothing to change");
     let limit = "sacctmgr -nP show assoc account=lab format=grptres";
     assert_eq!(project.user(limit), "gres/gpu=3");
