@@ -75,6 +75,10 @@ fn a_requeued_job_starts_early_only_once_its_old_machine_is_gone() {
     let job = project.start_job("");
     let show = |field: &str| project.user(&format!("squeue -h -j {job} -o {field}"));
     let node = show("%N");
+    // The daemon has the queue saved once it has seen the job run.
+    project.await_text(&format!("update_job: complete JobId={job}"), || {
+        project.root("ctl", "cat /var/log/slurm/slurmctld.log")
+    });
     project.ok(&format!("fault hang {node}"));
     let give_up = format!("scontrol update NodeName={node} State=DOWN Reason=hung");
     project.root("ctl", &give_up);
@@ -110,7 +114,10 @@ fn a_large_cluster_takes_many_users_and_a_long_array() {
     assert_has(&project.root("ctl", "pgrep -a munged"), "--num-threads=10");
 
     let array = project.user("sbatch --parsable --array=1-100000 -o /dev/null --wrap true");
-    project.user(&format!("scancel '{array}_[3-99999]'"));
+    // scancel takes no longer range.
+    project.user(&format!(
+        "scancel '{array}_[3-50000]'; scancel '{array}_[50001-99999]'"
+    ));
     for task in [1, 100_000] {
         project.await_job(&format!("{array}_{task}"), "COMPLETED");
     }
