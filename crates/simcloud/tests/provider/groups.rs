@@ -58,6 +58,13 @@ fn a_repair_shows_as_one_and_its_new_vm_is_spared() {
     assert!(daemon.pool().repairs_itself);
     daemon.create(daemon.launch([0]));
     let old = daemon.list_until(are_running);
+    // Until the group has seen its VM run, another attempt is still the creation.
+    until(|| {
+        let status = rig.get(GROUPS, "demo-cpu-mig-0")["status"].clone();
+        (status["isStable"] == true)
+            .then_some(())
+            .ok_or(status.to_string())
+    });
     rig.stockout(None, None, 0);
     rig.inject(Fault::Delete("demo-cpu-0".into()));
     let failing = daemon.list_until(|all| all[0].trouble.is_some());
