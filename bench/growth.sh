@@ -18,7 +18,7 @@ grown_cluster() { # factor
 }
 
 route() { # path, then curl's options
-    portal_curl --fail --header "x-portal-key: $portal_key" --header "origin: $portal_origin" "${@:2}" "$portal_origin/api/$1"
+    portal_curl --fail --show-error --header "x-portal-key: $portal_key" --header "origin: $portal_origin" "${@:2}" "$portal_origin/api/$1"
 }
 lists_jobs() { [ "$(route jobs | jq .total)" -ge "$1" ]; }
 
@@ -49,7 +49,7 @@ growth_round() { # factor
             measure "GET ${step/ $job/ JOB}.$1" route "${step// //}"
         done
         measure "POST files.$1" route files --data '{"do": "list", "path": "/home/u1/many"}'
-        measure "POST jobs.$1" route jobs --data "{\"once\": \"$EPOCHREALTIME\", \"script\": \"#!/bin/sh\", \"directory\": \"/home/u1\"}"
+        measure "POST jobs.$1" route jobs --data "{\"once\": \"${EPOCHREALTIME/.}\", \"script\": \"#!/bin/sh\", \"directory\": \"/home/u1\"}"
     done
     measure "down.$1" yard portal down --purge
 }

@@ -6,6 +6,7 @@ pub mod exports;
 pub mod health;
 mod job_usage;
 pub mod logs;
+mod processes;
 pub mod reboot;
 pub mod tenancy;
 

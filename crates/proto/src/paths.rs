@@ -14,3 +14,5 @@ pub const SANDBOX_NOTICE: &str = "/run/slurmyard-preempted";
 pub const CLOUD_CREDENTIALS: &str = "/etc/slurmyard/cloud-credentials.json";
 /// Notes who has had a job on an isolated node since its last cleaning. Like /var/tmp, it outlives a reboot.
 pub const TENANT_USERS: &str = "/var/spool/slurmyard-tenants";
+/// The one script that Slurm runs for each key, such as `Prolog`.
+pub const JOB_SCRIPTS: &str = "/etc/slurmyard/job-scripts";

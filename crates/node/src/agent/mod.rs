@@ -205,7 +205,10 @@ impl Agent {
 
     /// Has slurmd register again, as is needed after a network outage, which slurmd does not notice.
     fn have_slurmd_register(&mut self) -> Result<()> {
-        if self.last_register_signal.elapsed() > REGISTER_INTERVAL {
+        // Slurm would take a job whose prolog is slow for one that the node has lost.
+        if self.last_register_signal.elapsed() > REGISTER_INTERVAL
+            && !crate::processes::is_prolog_running()?
+        {
             self.last_register_signal = Instant::now();
             Run::new([
                 "systemctl",

@@ -12,7 +12,7 @@ use host::disk::{self, absent_is_fine};
 use proto::tenants::NodeIsolation;
 
 use super::mounts::{self, Mount};
-use super::processes;
+use crate::processes;
 
 const TEMPORARY: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock"];
 /// Slurm and logind remove what is in these.

@@ -6,7 +6,6 @@
 
 mod clean;
 mod mounts;
-mod processes;
 mod tenant;
 
 use std::fs::{self, File};
@@ -18,6 +17,8 @@ use host::disk;
 use host::wait::{self, Poll};
 use proto::tenants::NodeIsolation;
 use slurm::client::{Client, Job};
+
+use crate::processes;
 
 use self::tenant::Tenant;
 

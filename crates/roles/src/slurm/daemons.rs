@@ -87,9 +87,11 @@ fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, o
     }
     // Without its share, a controller would start with an empty queue, and kill every job.
     let needs_state = format!("ExecStartPre=/usr/bin/test -d {location}\n");
+    // Slurm takes a controller prolog that systemd ends for a success, and then never launches the job.
+    let settings = format!("{needs_state}KillMode=mixed\n");
     out.add(
         Stage::Base,
-        drop_in(inputs, "slurmctld", "slurmdbd.service", &needs_state),
+        drop_in(inputs, "slurmctld", "slurmdbd.service", &settings),
     );
     // Slurm falls back on the previous save of its other state files, but starts these from zero.
     let fallback = |name| {

@@ -2,14 +2,13 @@
 
 use host::command::quoted;
 use host::{Desired, File, Stage};
+use proto::paths::JOB_SCRIPTS;
 use spec::{Cluster, JobScript, Machine, Role, ScriptScope};
 
 use crate::monitoring::health;
 use crate::part::Part;
 use crate::slurm::job_environment;
 use crate::{HEADER, Inputs, isolation, script};
-
-const DIR: &str = "/etc/slurmyard/job-scripts";
 
 pub(crate) const PART: Part = Part {
     applies_to: Cluster::has_slurm,
@@ -26,7 +25,7 @@ pub struct Chain {
 
 impl Chain {
     pub fn path(&self) -> String {
-        format!("{DIR}/{}", self.key)
+        format!("{JOB_SCRIPTS}/{}", self.key)
     }
 }
 

@@ -20,6 +20,20 @@ impl Client<'_> {
             .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_DOWN_FORCE", &reason]))
     }
 
+    /// Lets any job that has the nodes finish first.
+    pub fn power_down_when_idle(&self, nodes: &[String]) -> Result<()> {
+        nodes
+            .chunks(NAMES_PER_COMMAND)
+            .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_DOWN"]))
+    }
+
+    /// Returns powered-down nodes to service. Unlike [`Client::resume`], it does not mark them as not responding.
+    pub fn set_idle(&self, nodes: &[String]) -> Result<()> {
+        nodes
+            .chunks(NAMES_PER_COMMAND)
+            .try_for_each(|nodes| self.update_nodes(nodes, &["State=IDLE"]))
+    }
+
     /// For nodes that are starting, Slurm begins `ResumeTimeout` again, and takes only a machine that boots from now on.
     pub fn power_up(&self, nodes: &[String]) -> Result<()> {
         nodes

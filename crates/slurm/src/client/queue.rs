@@ -84,12 +84,16 @@ impl Client<'_> {
         self.squeue(&["--array", "--states=all"], columns)
     }
 
-    /// The jobs that hold nodes, with `id`, `number`, `state`, `can_requeue`, `is_batch`, `account`, `cpus` and `nodes`.
+    /// The jobs that hold nodes, with `id`, `number`, `state`, `can_requeue`, `is_batch`, `account`, `cpus`, `nodes`,
+    /// `reason`, `started` and `host`.
     pub fn allocations(&self) -> Result<Vec<Job>> {
         let columns = [
             ID,
             NUMBER,
             STATE,
+            REASON,
+            STARTED,
+            HOST,
             CAN_REQUEUE,
             IS_BATCH,
             ACCOUNT,

@@ -167,7 +167,7 @@ pub fn would_change(order: &Order, demand: &Demand) -> bool {
 }
 
 /// Returns what failed. One failure stops no other order.
-pub fn apply(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
+pub fn apply(slurm: Client<'_>, orders: &[Order], off: &HashSet<String>) -> Vec<String> {
     let mut grouped = BTreeMap::<_, Vec<String>>::new();
     for Order { node, kind, reason } in orders {
         grouped
@@ -189,7 +189,11 @@ pub fn apply(slurm: Client<'_>, orders: &[Order]) -> Vec<String> {
                 .set_down(&nodes, &reason)
                 .and_then(|()| slurm.power_down(&nodes, &reason)),
             OrderKind::Await => slurm.power_up(&nodes),
-            OrderKind::Return => slurm.resume(&nodes),
+            OrderKind::Return => {
+                let (off, on): (Vec<_>, Vec<_>) =
+                    nodes.into_iter().partition(|node| off.contains(node));
+                slurm.set_idle(&off).and(slurm.resume(&on))
+            }
         }
     };
     grouped

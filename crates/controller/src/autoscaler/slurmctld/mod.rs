@@ -6,6 +6,7 @@ mod demand;
 mod failed_jobs;
 mod heterogeneous;
 mod requeued;
+mod stranded;
 mod topology;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -37,6 +38,8 @@ pub struct Slurmctld {
     started: HashSet<u32>,
     /// The nodes that were powering up, or about to, at the last poll.
     booting: HashSet<String>,
+    /// The nodes that were powered down at the last poll.
+    off: HashSet<String>,
     split_jobs: heterogeneous::SplitJobs,
     failed_jobs: failed_jobs::FailedJobs,
     requeued: requeued::RequeuedJobs,
@@ -56,6 +59,7 @@ impl Slurmctld {
             told: HashMap::new(),
             started: HashSet::new(),
             booting: HashSet::new(),
+            off: HashSet::new(),
             split_jobs: Default::default(),
             failed_jobs: Default::default(),
             requeued: Default::default(),
@@ -77,6 +81,11 @@ impl Slurmctld {
         self.save_started_jobs();
         let repaired = self.split_jobs.repair(local::slurm(), &self.jobs);
         attempt("a split heterogeneous job can't be requeued", repaired);
+        let unmarked = local::slurm().power_down_when_idle(&stranded::marked_while_off(&nodes));
+        attempt(
+            "a resumed node can't be made available",
+            unmarked.map_err(Into::into),
+        );
         self.addresses.note(&nodes);
         // A starting node has this flag until Slurm has begun the new wait.
         let unbegun = nodes.iter().filter(|node| {
@@ -107,6 +116,8 @@ impl Slurmctld {
         let booting =
             (all.iter()).filter(|(_, demand)| demand.is_busy && demand.power != Power::On);
         self.booting = booting.map(|(node, _)| node.clone()).collect();
+        let off = (all.iter()).filter(|(_, demand)| demand.power == Power::Off);
+        self.off = off.map(|(node, _)| node.clone()).collect();
         self.awaited.retain(|node, why| {
             let starting = all
                 .get_mut(node)
@@ -158,8 +169,13 @@ impl Scheduler for Slurmctld {
                 demand.power == Power::Off && demand.drain_state == DrainState::AutoDrained
             })
         });
-        self.autoscaler.registry().unasked =
-            unasked.map(|(node, _)| node).chain(off).cloned().collect();
+        let jobs = match answer {
+            Ok(Some(_)) => &self.jobs[..],
+            _ => &[],
+        };
+        let unlaunched = stranded::hosts_of_unlaunched(jobs, local::service::now());
+        let unasked = unasked.map(|(node, _)| node).chain(off).chain(unlaunched);
+        self.autoscaler.registry().unasked = unasked.cloned().collect();
         answer
     }
 
@@ -202,7 +218,7 @@ impl Scheduler for Slurmctld {
             // The next pass gives these orders again.
             orders.retain(|order| !nodes.contains(&order.node));
         }
-        let refused = demand::apply(slurm, &orders).into_iter().next();
+        let refused = demand::apply(slurm, &orders, &self.off).into_iter().next();
         let awaits = orders
             .iter()
             .filter(|order| order.kind == OrderKind::Await && refused.is_none());

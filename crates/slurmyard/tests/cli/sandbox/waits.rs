@@ -67,6 +67,63 @@ fn a_job_starts_as_its_cold_node_registers_and_the_wait_blocks_nothing() {
     project.boot_and_finish("b3", &job);
 }
 
+/// The controller's prolog waits while there is a file `/home/hold`, and the node's while there is `/home/hold-node`.
+const HELD_PROLOGS: &str = r#"
+[nodesets.burst]
+names = 'b1'
+burst = 1
+cpus = 1
+memory = '1G'
+
+[slurm.conf]
+AuthInfo = 'cred_expire=30'
+
+[prolog.controller]
+scope = 'controller'
+run = 'while [ -e /home/hold ]; do touch /var/tmp/held; sleep 0.1; done; [ "$SLURM_JOB_NAME" != refused ]'
+
+[prolog.node]
+run = 'while [ -e /home/hold-node ]; do sleep 0.1; done'
+"#;
+
+#[test]
+#[ignore = "needs root"]
+fn a_restart_of_slurmctld_strands_no_job_and_no_node() {
+    let project = cluster(HELD_PROLOGS);
+    let submit_across = |options: &str, restart: &str| {
+        project.root("ctl", "rm -f /var/tmp/held; touch /home/hold");
+        let job = project.submit(options);
+        let script = format!(
+            "until [ -e /var/tmp/held ]; do sleep 0.1; done; {restart}; rm /home/hold; until squeue; do sleep 1; done"
+        );
+        project.root("ctl", &script);
+        job
+    };
+    let restart = "systemctl restart slurmctld";
+    project.finish_job(&submit_across("-w n1 --no-requeue", restart));
+    let refused = submit_across("-w n1 --no-requeue -J refused", restart);
+    project.await_job(&refused, "CANCELLED by 0");
+
+    // With its prologs ended too, a stopping slurmctld drops the launch.
+    let stop_all =
+        "systemctl kill slurmctld; while systemctl -q is-active slurmctld; do sleep 0.1; done
+        systemctl start slurmctld";
+    let dropped = submit_across("-w n1", stop_all);
+    project.user(&format!("touch release-{dropped}"));
+    project.await_job(&dropped, "COMPLETED");
+
+    let mark = "scontrol update NodeName=b1 State=DRAIN Reason=work; scontrol update NodeName=b1 State=RESUME
+        scontrol reconfigure; touch /home/hold-node";
+    project.root("ctl", mark);
+    let slow = project.submit("-w n1 --no-requeue");
+    let cold = project.submit("-w b1");
+    // Long enough for a job to count as unlaunched.
+    sleep(Duration::from_secs(45));
+    project.root("ctl", "rm /home/hold-node");
+    project.finish_job(&slow);
+    project.finish_job(&cold);
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_requeued_job_starts_early_only_once_its_old_machine_is_gone() {

@@ -1,4 +1,4 @@
-//! Finds a job's and a user's processes, and ends a user's.
+//! Finds a job's, a prolog's and a user's processes, and ends a user's.
 
 use std::fs;
 use std::io;
@@ -14,6 +14,19 @@ pub fn has_step(job: u32) -> Result<bool> {
     let title = format!("slurmstepd: [{job}.");
     for process in numbered(Path::new("/proc"))? {
         if read(&process.join("cmdline"))?.starts_with(title.as_bytes()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub fn is_prolog_running() -> Result<bool> {
+    let script = format!("{}/Prolog", proto::paths::JOB_SCRIPTS);
+    for process in numbered(Path::new("/proc"))? {
+        let words = read(&process.join("cmdline"))?;
+        if words.split(|byte| *byte == 0).nth(1) == Some(script.as_bytes())
+            && status(&process)?.0.contains(&0)
+        {
             return Ok(true);
         }
     }
