@@ -17,6 +17,7 @@ pub mod rollout;
 pub mod tenants;
 pub mod upgrade;
 
+mod node_setups;
 mod published;
 
 use std::io::{BufRead, Read, Write};
@@ -25,8 +26,9 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use node_setups::{NodeSetups, placeholder};
 pub use platform::{Cloud, Platform, Sandbox};
-pub use published::{Budget, FleetConfig, NodeSetups, placeholder};
+pub use published::{Budget, FleetConfig};
 
 /// Where the daemon listens for agents.
 pub const PORT: u16 = 6815;

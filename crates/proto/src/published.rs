@@ -1,9 +1,6 @@
 //! What `up` leaves on the control hosts for the daemon.
 
-use std::collections::BTreeMap;
-
 use fleet::{Policy, Pool};
-use host::Desired;
 use host::disk::Stored;
 use serde::{Deserialize, Serialize};
 
@@ -31,24 +28,6 @@ pub struct Budget {
     pub overhead_per_hour: Option<f64>,
 }
 
-/// What nodes should have. It holds secrets.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct NodeSetups {
-    /// By pool, with its [`placeholder`] for the node's name.
-    pub pools: BTreeMap<String, Desired>,
-    /// By node, for those that the file singles out.
-    pub nodes: BTreeMap<String, Desired>,
-}
-
 impl Stored for FleetConfig {
     const FORMAT: u64 = 1;
-}
-
-impl Stored for NodeSetups {
-    const FORMAT: u64 = 1;
-}
-
-/// Stands for the name of any node of a pool.
-pub fn placeholder(pool: &str) -> String {
-    format!("each-node-of-{pool}-x7qk")
 }

@@ -51,15 +51,15 @@ impl Published {
         let (cloud, naming, templates) =
             templates::recall(&mut config, connection.clone(), is_needed)?;
         let digest = |desired| {
-            Ok::<Arc<str>, anyhow::Error>(disk::digest(&serde_json::to_vec(desired)?).into())
+            Ok::<Arc<str>, anyhow::Error>(disk::digest(&serde_json::to_vec(&desired)?).into())
         };
         let mut nodes = HashMap::new();
         for (place, pool) in config.pools.iter().enumerate() {
-            let Some(usual) = setups.pools.get(&pool.name).map(digest).transpose()? else {
+            let Some(usual) = setups.of_pool(&pool.name)?.map(digest).transpose()? else {
                 continue;
             };
             for (index, node) in pool.nodes.iter().enumerate() {
-                let digest = setups.nodes.get(node).map_or(Ok(usual.clone()), digest)?;
+                let digest = setups.of_node(node)?.map_or(Ok(usual.clone()), digest)?;
                 nodes.insert(
                     node.clone(),
                     (digest, place, pool.is_pushed && index < pool.statics),
@@ -100,12 +100,11 @@ impl Published {
             .get(*place)
             .context("the node is in no nodeset")?
             .name;
-        let desired = match self.setups.nodes.get(node) {
-            Some(own) => own.clone(),
+        let desired = match self.setups.of_node(node)? {
+            Some(own) => own,
             None => self
                 .setups
-                .pools
-                .get(pool)
+                .of_pool(pool)?
                 .context("the node's nodeset has no published configuration; run `slurmyard up`")?
                 .renamed(&proto::placeholder(pool), node)?,
         };

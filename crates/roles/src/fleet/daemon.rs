@@ -99,17 +99,12 @@ pub fn node_setups(desired_cluster: &DesiredCluster<'_>) -> NodeSetups {
                 index,
             })
         };
-        setups
-            .pools
-            .insert(set.name.clone(), desired(&proto::placeholder(&set.name), 0));
-        let own = set
-            .nodes
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| singled_out.contains(node));
-        setups
-            .nodes
-            .extend(own.map(|(index, node)| (node.clone(), desired(node, index))));
+        setups.add_pool(&set.name, desired(&proto::placeholder(&set.name), 0));
+        for (index, node) in set.nodes.iter().enumerate() {
+            if singled_out.contains(&node) {
+                setups.add_node(node, desired(node, index));
+            }
+        }
     }
     setups
 }

@@ -125,30 +125,24 @@ impl Publication {
             .iter()
             .filter(|set| set.pushed() < set.nodes.len())
         {
-            let Some((was, usual)) = old
-                .pools
-                .get(&set.name)
-                .zip(self.setups.pools.get(&set.name))
-            else {
+            let pools = (old.of_pool(&set.name)?).zip(self.setups.of_pool(&set.name)?);
+            let Some((was, usual)) = pools else {
                 continue;
             };
             let placeholder = proto::placeholder(&set.name);
-            let shared = usual
-                .renamed(&placeholder, "NODE")?
-                .changes_from(&was.renamed(&placeholder, "NODE")?);
+            let shared = match was == usual {
+                true => Vec::new(),
+                false => (usual.renamed(&placeholder, "NODE")?)
+                    .changes_from(&was.renamed(&placeholder, "NODE")?),
+            };
             for node in set.nodes.iter().skip(set.pushed()) {
-                let own = |setups: &NodeSetups, usual: &Desired| {
-                    setups
-                        .nodes
-                        .get(node)
-                        .cloned()
-                        .map_or_else(|| usual.renamed(&placeholder, node), Ok)
+                let or_usual = |own: Option<Desired>, usual: &Desired| {
+                    own.map_or_else(|| usual.renamed(&placeholder, node), Ok)
                 };
-                let changes =
-                    match old.nodes.contains_key(node) || self.setups.nodes.contains_key(node) {
-                        true => own(&self.setups, usual)?.changes_from(&own(&old, was)?),
-                        false => shared.clone(),
-                    };
+                let changes = match (old.of_node(node)?, self.setups.of_node(node)?) {
+                    (None, None) => shared.clone(),
+                    (old, new) => or_usual(new, &usual)?.changes_from(&or_usual(old, &was)?),
+                };
                 all.extend((!changes.is_empty()).then(|| (node.clone(), changes)));
             }
         }
