@@ -43,6 +43,7 @@ pub struct Slurmctld {
     split_jobs: heterogeneous::SplitJobs,
     failed_jobs: failed_jobs::FailedJobs,
     requeued: requeued::RequeuedJobs,
+    unlaunched: stranded::Unlaunched,
     addresses: addresses::Addresses,
     /// By starting node, why Slurm was told to begin its wait again. Slurm itself drops the reason.
     awaited: HashMap<String, String>,
@@ -63,6 +64,7 @@ impl Slurmctld {
             split_jobs: Default::default(),
             failed_jobs: Default::default(),
             requeued: Default::default(),
+            unlaunched: Default::default(),
             addresses: Default::default(),
             awaited: HashMap::new(),
             topology: Topology::default(),
@@ -86,6 +88,8 @@ impl Slurmctld {
             "a resumed node can't be made available",
             unmarked.map_err(Into::into),
         );
+        let noted = (self.unlaunched).note(local::slurm(), &self.jobs, local::service::now());
+        attempt("a job whose launch was dropped can't be requeued", noted);
         self.addresses.note(&nodes);
         // A starting node has this flag until Slurm has begun the new wait.
         let unbegun = nodes.iter().filter(|node| {
@@ -152,6 +156,7 @@ impl Scheduler for Slurmctld {
             // Slurm may come back with an earlier state.
             self.addresses = Default::default();
             self.awaited.clear();
+            self.unlaunched.hosts.clear();
         }
         let nodes = answer.iter().flatten().flatten();
         let unasked = nodes.filter(|(_, demand)| {
@@ -169,11 +174,7 @@ impl Scheduler for Slurmctld {
                 demand.power == Power::Off && demand.drain_state == DrainState::AutoDrained
             })
         });
-        let jobs = match answer {
-            Ok(Some(_)) => &self.jobs[..],
-            _ => &[],
-        };
-        let unlaunched = stranded::hosts_of_unlaunched(jobs, local::service::now());
+        let unlaunched = &self.unlaunched.hosts;
         let unasked = unasked.map(|(node, _)| node).chain(off).chain(unlaunched);
         self.autoscaler.registry().unasked = unasked.cloned().collect();
         answer

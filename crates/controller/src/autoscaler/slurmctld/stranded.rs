@@ -1,22 +1,46 @@
 //! The jobs and nodes that a restart or a reconfigure of slurmctld leaves unusable.
 
-use slurm::client::{Job, Node};
+use std::collections::HashSet;
 
-/// Slurm looks for a job on its node only after `BatchStartTimeout` and a message's timeout, which are 20 s by default.
-const LAUNCH_SECONDS: u64 = 25;
+use anyhow::Result;
+use slurm::client::{Client, Job, JobId, Node};
 
-/// The nodes that may never have been told to launch a batch job.
+/// Just before Slurm would miss the job on its node: after `BatchStartTimeout` and a message's timeout, 20 s by default.
+const LAUNCH_SECONDS: u64 = 15;
+
+/// The batch jobs that their nodes may never have been told to launch.
 ///
-/// A slurmctld that is stopping drops its launches, and the next one shows those jobs as running. It requeues such a
-/// job when the node next registers, which otherwise takes half an hour.
-pub fn hosts_of_unlaunched(jobs: &[Job], now: u64) -> impl Iterator<Item = &String> {
-    let is_unlaunched = move |job: &&Job| {
-        job.is_batch
-            && job.state == "RUNNING"
-            && job.reason == "Prolog"
-            && job.started.is_some_and(|time| time + LAUNCH_SECONDS < now)
-    };
-    jobs.iter().filter(is_unlaunched).map(|job| &job.host)
+/// If a job's `PrologSlurmctld` ends while slurmctld is stopping, the job is saved as running and its launch is dropped.
+/// Slurm requeues it when its node next registers, which may take half an hour, and fails it if it has `--no-requeue`.
+#[derive(Default)]
+pub struct Unlaunched {
+    /// The nodes that should register.
+    pub hosts: Vec<String>,
+    /// The jobs with `--no-requeue` that may be requeued for now, since they have not begun.
+    excused: HashSet<JobId>,
+}
+
+impl Unlaunched {
+    pub fn note(&mut self, slurm: Client<'_>, jobs: &[Job], now: u64) -> Result<()> {
+        self.hosts.clear();
+        let jobs = Vec::from_iter(jobs.iter().filter(|job| is_unlaunched(job, now)));
+        let ids = HashSet::<_>::from_iter(jobs.iter().map(|job| &job.id));
+        let over = Vec::from_iter(self.excused.extract_if(|id| !ids.contains(id)));
+        let restored = slurm.update_jobs(&over, "Requeue=0");
+        let unrequeueable = jobs.iter().filter(|job| !job.can_requeue);
+        let unrequeueable = Vec::from_iter(unrequeueable.map(|job| job.id.clone()));
+        self.excused.extend(unrequeueable.iter().cloned());
+        slurm.update_jobs(&unrequeueable, "Requeue=1")?;
+        self.hosts = jobs.iter().map(|job| job.host.clone()).collect();
+        Ok(restored?)
+    }
+}
+
+fn is_unlaunched(job: &Job, now: u64) -> bool {
+    job.is_batch
+        && job.state == "RUNNING"
+        && job.reason == "Prolog"
+        && job.started.is_some_and(|time| time + LAUNCH_SECONDS < now)
 }
 
 /// The powered-down nodes that were resumed, which Slurm marks as not responding.
@@ -58,7 +82,8 @@ mod tests {
             started: Some(started),
             ..Job::default()
         });
-        assert_eq!(Vec::from_iter(hosts_of_unlaunched(&jobs, 1000)), ["lost"]);
+        let found = jobs.iter().filter(|job| is_unlaunched(job, 1000));
+        assert_eq!(Vec::from_iter(found.map(|job| &job.host)), ["lost"]);
     }
 
     #[test]

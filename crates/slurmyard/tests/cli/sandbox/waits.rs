@@ -108,7 +108,10 @@ fn a_restart_of_slurmctld_strands_no_job_and_no_node() {
     let stop_all =
         "systemctl kill slurmctld; while systemctl -q is-active slurmctld; do sleep 0.1; done
         systemctl start slurmctld";
-    let dropped = submit_across("-w n1", stop_all);
+    let dropped = submit_across("-w n1 --no-requeue", stop_all);
+    let show =
+        |job: &str, fields: &str| project.user(&format!("squeue -h -j {job} -O {fields} | xargs"));
+    eventually("RUNNING None 0", || show(&dropped, "State,Reason,Requeue"));
     project.user(&format!("touch release-{dropped}"));
     project.await_job(&dropped, "COMPLETED");
 
@@ -120,6 +123,7 @@ fn a_restart_of_slurmctld_strands_no_job_and_no_node() {
     // Long enough for a job to count as unlaunched.
     sleep(Duration::from_secs(45));
     project.root("ctl", "rm /home/hold-node");
+    eventually("None 0", || show(&slow, "Reason,Requeue"));
     project.finish_job(&slow);
     project.finish_job(&cold);
 }
