@@ -94,7 +94,7 @@ fn a_restart_of_slurmctld_strands_no_job_and_no_node() {
         project.root("ctl", "rm -f /var/tmp/held; touch /home/hold");
         let job = project.submit(options);
         let script = format!(
-            "until [ -e /var/tmp/held ]; do sleep 0.1; done; {restart}; rm /home/hold; until squeue; do sleep 1; done"
+            "until [ -e /var/tmp/held ]; do sleep 0.1; done; {restart}; rm -f /home/hold; until squeue; do sleep 1; done"
         );
         project.root("ctl", &script);
         job
@@ -104,10 +104,11 @@ fn a_restart_of_slurmctld_strands_no_job_and_no_node() {
     let refused = submit_across("-w n1 --no-requeue -J refused", restart);
     project.await_job(&refused, "CANCELLED by 0");
 
-    // With its prologs ended too, a stopping slurmctld drops the launch.
+    // slurmctld wakes to find both that it must stop and that the prolog has ended, and so drops the launch.
     let stop_all =
-        "systemctl kill slurmctld; while systemctl -q is-active slurmctld; do sleep 0.1; done
-        systemctl start slurmctld";
+        "main=$(systemctl show --value -p MainPID slurmctld); kill -STOP $main; kill $main
+        rm /home/hold; sleep 2; kill -CONT $main
+        while systemctl -q is-active slurmctld; do sleep 0.1; done; systemctl start slurmctld";
     let dropped = submit_across("-w n1 --no-requeue", stop_all);
     let show =
         |job: &str, fields: &str| project.user(&format!("squeue -h -j {job} -O {fields} | xargs"));
