@@ -66,9 +66,7 @@ impl Client<'_> {
     pub fn drain(&self, nodes: &[String], reason: &str) -> Result<()> {
         // scontrol takes off one pair of quotes, even if they belong to the text.
         let reason = format!("Reason=\"{reason}\"");
-        nodes
-            .chunks(NAMES_PER_COMMAND)
-            .try_for_each(|nodes| self.update_nodes(nodes, &["State=DRAIN", &reason]))
+        self.update_nodes(nodes, &["State=DRAIN", &reason])
     }
 
     /// Returns drained or down nodes to service. Those already in service are left alone.
@@ -97,9 +95,11 @@ impl Client<'_> {
     }
 
     pub(super) fn update_nodes(&self, nodes: &[String], settings: &[&str]) -> Result<()> {
-        let names = format!("NodeName={}", hostlist::fold(nodes));
-        self.run_checked(&[&["scontrol", "update", &names], settings].concat())
-            .map(drop)
+        nodes.chunks(NAMES_PER_COMMAND).try_for_each(|nodes| {
+            let names = format!("NodeName={}", hostlist::fold(nodes));
+            self.run_checked(&[&["scontrol", "update", &names], settings].concat())
+                .map(drop)
+        })
     }
 }
 

@@ -7,38 +7,28 @@ impl Client<'_> {
     /// Sets nodes down. Slurm requeues their jobs, and ends the jobs that can't be requeued.
     pub fn set_down(&self, nodes: &[String], reason: &str) -> Result<()> {
         let reason = format!("Reason=\"{reason}\"");
-        nodes
-            .chunks(NAMES_PER_COMMAND)
-            .try_for_each(|nodes| self.update_nodes(nodes, &["State=DOWN", &reason]))
+        self.update_nodes(nodes, &["State=DOWN", &reason])
     }
 
     /// Has Slurm stop expecting nodes that are down, even if they are starting.
     pub fn power_down(&self, nodes: &[String], reason: &str) -> Result<()> {
         let reason = format!("Reason=\"{reason}\"");
-        nodes
-            .chunks(NAMES_PER_COMMAND)
-            .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_DOWN_FORCE", &reason]))
+        self.update_nodes(nodes, &["State=POWER_DOWN_FORCE", &reason])
     }
 
     /// Lets any job that has the nodes finish first.
     pub fn power_down_when_idle(&self, nodes: &[String]) -> Result<()> {
-        nodes
-            .chunks(NAMES_PER_COMMAND)
-            .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_DOWN"]))
+        self.update_nodes(nodes, &["State=POWER_DOWN"])
     }
 
     /// Returns powered-down nodes to service. Unlike [`Client::resume`], it does not mark them as not responding.
     pub fn set_idle(&self, nodes: &[String]) -> Result<()> {
-        nodes
-            .chunks(NAMES_PER_COMMAND)
-            .try_for_each(|nodes| self.update_nodes(nodes, &["State=IDLE"]))
+        self.update_nodes(nodes, &["State=IDLE"])
     }
 
     /// For nodes that are starting, Slurm begins `ResumeTimeout` again, and takes only a machine that boots from now on.
     pub fn power_up(&self, nodes: &[String]) -> Result<()> {
-        nodes
-            .chunks(NAMES_PER_COMMAND)
-            .try_for_each(|nodes| self.update_nodes(nodes, &["State=POWER_UP"]))
+        self.update_nodes(nodes, &["State=POWER_UP"])
     }
 
     pub fn set_address(&self, node: &str, address: &str) -> Result<()> {
