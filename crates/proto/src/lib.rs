@@ -30,7 +30,7 @@ pub use node_setups::{NodeSetups, placeholder};
 pub use platform::{Cloud, Platform, Sandbox};
 pub use published::{Budget, FleetConfig};
 
-/// Where the daemon listens for agents.
+/// Where the daemon listens for agents, by TCP, and where they listen for its nudges, by UDP.
 pub const PORT: u16 = 6815;
 /// The name in every daemon's certificate.
 pub const DAEMON_NAME: &str = "daemon.slurmyard.internal";

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use fleet::Condition;
 use host::disk;
 use net::connections::{self, Limits, Slot};
 use net::tls::{self, Authority};
@@ -16,7 +15,7 @@ use proto::agent::{Beat, GET_BINARY, Reply, Request, Update};
 use rustls::pki_types::CertificateDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::handle::Handle;
+use super::handle::{BEATS_A_SECOND, Handle};
 use super::message::Message;
 
 /// Only root has a privileged port, so users can't even take up a slot. An agent tries again.
@@ -53,6 +52,27 @@ pub fn serve(autoscaler: &Arc<Handle>) -> Result<()> {
     let listener = net::listen(proto::PORT)?;
     let handle = move |stream, slot: &Slot| server.serve_connection(stream, slot);
     std::thread::Builder::new().spawn(move || connections::serve(&listener, LIMITS, handle))?;
+    Ok(())
+}
+
+/// Asks the agents that have a new set-up to fetch for a heartbeat, so that `up` need not wait for their next one.
+pub fn nudge_outdated(autoscaler: &Handle) -> Result<()> {
+    let registry = autoscaler.registry();
+    let published = &registry.published;
+    let is_outdated = |node: &String| {
+        (registry.heard.get(node))
+            .is_some_and(|(beat, _)| !published.has_reached(beat) && !published.is_left_to_up(beat))
+    };
+    let outdated = (registry.held_addresses()).filter(|(node, _)| is_outdated(node));
+    let addresses = Vec::from_iter(outdated.map(|(_, address)| address));
+    std::thread::Builder::new().spawn(move || {
+        for address in addresses {
+            if let Err(error) = net::nudge::send((address, proto::PORT).into()) {
+                tracing::debug!("can't nudge the agent at {address}: {error:#}");
+            }
+            std::thread::sleep(Duration::from_secs(1) / BEATS_A_SECOND as u32);
+        }
+    })?;
     Ok(())
 }
 
@@ -171,12 +191,9 @@ impl Server {
         if before.is_none_or(|before| before.condition != beat.condition) {
             self.autoscaler.tell(Message::Poll);
         }
-        let wanted = published.digest(&beat.node);
-        let is_left_to_up = published.is_pushed(&beat.node) && beat.condition == Condition::Ready;
-        let is_current = beat.attempted.as_deref().or(beat.applied.as_deref()) == wanted;
         let update = match beat.is_of_build(&self.build) {
-            _ if is_left_to_up => None,
-            true => (!is_current).then(|| published.update(&beat.node)),
+            _ if published.is_left_to_up(&beat) => None,
+            true => (!published.has_reached(&beat)).then(|| published.update(&beat.node)),
             false => (self.downloads.load(Ordering::Relaxed) < MAX_DOWNLOADS
                 && !local::service::is_superseded())
             .then(|| published.update(&beat.node).map(Update::emptied)),

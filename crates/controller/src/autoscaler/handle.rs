@@ -19,7 +19,7 @@ use super::store::Store;
 use crate::grid::store::DemandStore;
 
 /// All agents together beat no more often than this in a second.
-const BEATS_A_SECOND: usize = 200;
+pub(super) const BEATS_A_SECOND: usize = 200;
 
 /// Empty where there is no fleet, and until the daemon can read its settings.
 pub type HandleSlot = Arc<OnceLock<Arc<Handle>>>;

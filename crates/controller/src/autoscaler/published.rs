@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use fleet::Cloud;
+use fleet::{Cloud, Condition};
 use host::disk;
 use proto::FleetConfig;
 use proto::NodeSetups;
-use proto::agent::Update;
+use proto::agent::{Beat, Update};
 use providers::CloudSettings;
 
 use super::templates::{self, Templates};
@@ -90,6 +90,15 @@ impl Published {
 
     pub fn digest(&self, node: &str) -> Option<&str> {
         Some(&self.nodes.get(node)?.0)
+    }
+
+    pub fn is_left_to_up(&self, beat: &Beat) -> bool {
+        self.is_pushed(&beat.node) && beat.condition == Condition::Ready
+    }
+
+    /// Whether the agent has applied this set-up, or is trying to.
+    pub fn has_reached(&self, beat: &Beat) -> bool {
+        beat.attempted.as_deref().or(beat.applied.as_deref()) == self.digest(&beat.node)
     }
 
     pub fn update(&self, node: &str) -> Result<Update> {

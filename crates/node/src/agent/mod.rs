@@ -73,6 +73,7 @@ struct Agent {
 enum Event {
     SetUp(Result<()>),
     Notice,
+    Nudge,
 }
 
 /// A set-up that is being applied, or has failed.
@@ -103,6 +104,12 @@ pub fn run() -> Result<()> {
         }
         false => preemption::watch(&first.notice),
     })?;
+    let sender = events.0.clone();
+    std::thread::Builder::new().spawn(move || {
+        if let Err(error) = net::nudge::listen(proto::PORT, || drop(sender.send(Event::Nudge))) {
+            tracing::warn!("changes will wait for the next heartbeat: {error:#}");
+        }
+    })?;
     let link = Link::new(record.identity.as_ref())?;
     let mut agent = Agent {
         record,
@@ -132,7 +139,7 @@ pub fn run() -> Result<()> {
         match agent.events.1.recv_timeout(pause) {
             Ok(Event::SetUp(outcome)) => agent.finish_setup(outcome)?,
             Ok(Event::Notice) => agent.has_notice = true,
-            Err(_) => {}
+            Ok(Event::Nudge) | Err(_) => {}
         }
     }
     Ok(())
