@@ -78,15 +78,17 @@ impl Audit {
         for (node, mut runs) in by_node {
             // Of two that start in one second, one that also ends in it came first.
             runs.sort_by_key(|run| (run.started, run.ended.unwrap_or(u64::MAX)));
-            let mut present: Vec<&AccountedRun> = Vec::new();
+            let mut present: Vec<(&AccountedRun, Occupant)> = Vec::new();
             for run in runs {
-                present.retain(|earlier| earlier.ended.is_none() || earlier.ended > run.started);
-                for earlier in &present {
-                    if !occupant(history, earlier).may_share(&occupant(history, run)) {
+                let newcomer = occupant(history, run);
+                present
+                    .retain(|(earlier, _)| earlier.ended.is_none() || earlier.ended > run.started);
+                for (earlier, resident) in &present {
+                    if !resident.may_share(&newcomer) {
                         audit.note(overlap(history, node, [earlier, run]), filter);
                     }
                 }
-                present.push(run);
+                present.push((run, newcomer));
             }
         }
         audit
