@@ -1,5 +1,7 @@
 //! Slurm, as reached through a session with one of its hosts.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use host::command::Run;
 use host::parallel;
@@ -19,6 +21,7 @@ pub struct LiveSlurm {
 pub struct Scheduler<'a> {
     session: &'a Session,
     conf: Option<&'static str>,
+    timeout: Option<Duration>,
 }
 
 impl<'a> Scheduler<'a> {
@@ -26,13 +29,25 @@ impl<'a> Scheduler<'a> {
         Self {
             session,
             conf: None,
+            timeout: None,
         }
     }
 
     /// Only for accounting, which it reaches whether or not slurmctld runs.
     pub fn on_accounting(session: &'a Session) -> Self {
         let conf = Some(roles::SACCTMGR_CONF);
-        Self { session, conf }
+        Self {
+            conf,
+            ..Self::on(session)
+        }
+    }
+
+    /// With this timeout for each command, in place of the usual.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self {
+            timeout: Some(timeout),
+            ..*self
+        }
     }
 
     pub fn client(&self) -> Client<'_> {
@@ -132,10 +147,18 @@ pub fn is_ours_to_resume(node: &Node) -> bool {
 }
 
 impl Runner for Scheduler<'_> {
-    fn run(&self, argv: &[String], env: &[(String, String)]) -> Result<Output, String> {
-        let mut run = Run::new(argv).envs(env);
+    fn run(
+        &self,
+        argv: &[String],
+        env: &[(String, String)],
+        stdin: &str,
+    ) -> Result<Output, String> {
+        let mut run = Run::new(argv).envs(env).stdin(stdin.as_bytes());
         if let Some(conf) = self.conf {
             run = run.env("SLURM_CONF", conf);
+        }
+        if let Some(timeout) = self.timeout {
+            run = run.timeout(timeout);
         }
         local::for_client(self.session.output(&run))
     }

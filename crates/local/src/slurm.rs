@@ -13,8 +13,19 @@ impl LocalSlurm {
 }
 
 impl Runner for LocalSlurm {
-    fn run(&self, argv: &[String], env: &[(String, String)]) -> Result<Output, String> {
-        for_client(Run::new(argv).envs(env).timeout(self.0).output())
+    fn run(
+        &self,
+        argv: &[String],
+        env: &[(String, String)],
+        stdin: &str,
+    ) -> Result<Output, String> {
+        for_client(
+            Run::new(argv)
+                .envs(env)
+                .stdin(stdin.as_bytes())
+                .timeout(self.0)
+                .output(),
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use super::members::*;
 struct Database(&'static [(&'static str, &'static [&'static str])]);
 
 impl Runner for Database {
-    fn run(&self, argv: &[String], _: &[(String, String)]) -> Result<Output, String> {
+    fn run(&self, argv: &[String], _: &[(String, String)], _: &str) -> Result<Output, String> {
         let format = argv.last().unwrap();
         let row = |start: String| {
             let blanks = format.matches(',').count() - start.matches('|').count();
@@ -31,6 +31,7 @@ impl Runner for Database {
                     .map(row)
                     .collect()
             }
+            "clusters" => "10752\n".into(),
             "qos" => row("normal".into()).replace('\n', "normal\n"),
             "accounts" => accounts
                 .map(|account| format!("{account}|{account}|{account}\n"))

@@ -38,8 +38,13 @@ pub fn output(path: &Path, offset: Option<u64>) -> ApiResult<Value> {
 struct AsUser;
 
 impl Runner for AsUser {
-    fn run(&self, argv: &[String], env: &[(String, String)]) -> Result<Output, String> {
-        local::for_client(command(argv).envs(env).output())
+    fn run(
+        &self,
+        argv: &[String],
+        env: &[(String, String)],
+        stdin: &str,
+    ) -> Result<Output, String> {
+        local::for_client(command(argv).envs(env).stdin(stdin.as_bytes()).output())
     }
 }
 

@@ -7,6 +7,28 @@ use super::field::{Field, Settings};
 use super::steps::{Step, Verb};
 use crate::client::NAMES_PER_COMMAND;
 
+/// After each `add user`, slurmdbd and slurmctld sort every association. `load` makes them do so once, but first reads
+/// them all, which takes about as long as this many commands.
+const COMMANDS_PER_LOAD: usize = 15;
+/// sacctmgr compares each line with all before it.
+const USERS_PER_LOAD: usize = 5000;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Command {
+    pub argv: Vec<String>,
+    pub stdin: String,
+}
+
+impl Command {
+    pub(super) fn new(words: &[&str]) -> Self {
+        let words = ["sacctmgr", "--immediate"].iter().chain(words);
+        Self {
+            argv: words.map(|&word| word.to_owned()).collect(),
+            stdin: String::new(),
+        }
+    }
+}
+
 /// All of a command except the names that it applies to.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Shape<'a> {
@@ -25,26 +47,70 @@ enum Kind {
     Member,
 }
 
-pub(super) fn batch(cluster: &str, steps: &[Step]) -> Vec<Vec<String>> {
+pub(super) fn batch(cluster: &str, steps: &[Step], may_load: bool) -> Vec<Command> {
     let mut commands = Vec::new();
     for stage in steps.chunk_by(|one, other| one.stage == other.stage) {
-        let mut batches: BTreeMap<Shape, Vec<&str>> = BTreeMap::new();
-        for (name, shape) in shapes(stage) {
-            batches.entry(shape).or_default().push(name);
+        let mut rest = by_shape(cluster, stage);
+        if may_load && rest.len() > COMMANDS_PER_LOAD {
+            let (loads, others) = load_new_users(cluster, stage);
+            commands.extend(loads);
+            rest = by_shape(cluster, others);
         }
-        for (shape, names) in &batches {
-            commands.extend(
-                names
-                    .chunks(NAMES_PER_COMMAND)
-                    .map(|names| shape.argv(cluster, names)),
-            );
-        }
+        commands.extend(rest);
     }
     commands
 }
 
+fn by_shape<'a>(cluster: &str, stage: impl IntoIterator<Item = &'a Step>) -> Vec<Command> {
+    let mut batches: BTreeMap<Shape, Vec<&str>> = BTreeMap::new();
+    for (name, shape) in shapes(stage) {
+        batches.entry(shape).or_default().push(name);
+    }
+    let commands = batches.iter().flat_map(|(shape, names)| {
+        (names.chunks(NAMES_PER_COMMAND)).map(|names| shape.command(cluster, names))
+    });
+    commands.collect()
+}
+
+/// The `sacctmgr load` commands that add a stage's new users, and the steps that are left.
+///
+/// Users whom the database knows are left, since `load` would overwrite what is set on them.
+fn load_new_users<'a>(cluster: &str, stage: &'a [Step]) -> (Vec<Command>, Vec<&'a Step>) {
+    // The file's syntax gives most other characters a meaning.
+    let is_plain = |name: &str| {
+        (name.chars()).all(|letter| letter.is_ascii_alphanumeric() || "._-@".contains(letter))
+    };
+    let mut users: BTreeMap<&str, (&Settings, String)> = BTreeMap::new();
+    for step in stage {
+        if let (Verb::Add, Entity::User(name)) = (step.verb, &step.entity) {
+            users.insert(name, (&step.settings, String::new()));
+        }
+    }
+    for step in stage {
+        let Entity::Member { user, account } = &step.entity else {
+            continue;
+        };
+        if !is_plain(user) || !is_plain(account) {
+            users.remove(user.as_str());
+        } else if let Some((own, lines)) = users.get_mut(user.as_str()) {
+            let options = [*own, &step.settings].map(|settings| assignments(Verb::Add, settings));
+            let options =
+                (options.iter().flatten()).map(|(option, value)| format!(":{option}='{value}'"));
+            let options = String::from_iter(options);
+            lines.push_str(&format!("Parent - '{account}'\nUser - '{user}'{options}\n"));
+        }
+    }
+    let lines = Vec::from_iter(users.values().map(|(_, lines)| lines.as_str()));
+    let loads = lines.chunks(USERS_PER_LOAD).map(|lines| Command {
+        stdin: format!("Cluster - '{cluster}'\n{}", lines.concat()),
+        ..Command::new(&["load", "File=/dev/stdin"])
+    });
+    let is_left = |step: &&Step| !users.contains_key(step.entity.name());
+    (loads.collect(), stage.iter().filter(is_left).collect())
+}
+
 /// One shape for each entity, except that a user's equal steps in several accounts are merged.
-fn shapes(stage: &[Step]) -> Vec<(&str, Shape<'_>)> {
+fn shapes<'a>(stage: impl IntoIterator<Item = &'a Step>) -> Vec<(&'a str, Shape<'a>)> {
     let mut shapes = Vec::new();
     let mut new_users = BTreeMap::new();
     let mut members: BTreeMap<(&str, &Settings, Verb), Vec<&str>> = BTreeMap::new();
@@ -99,7 +165,7 @@ fn shapes(stage: &[Step]) -> Vec<(&str, Shape<'_>)> {
 }
 
 impl Shape<'_> {
-    fn argv(&self, cluster: &str, names: &[&str]) -> Vec<String> {
+    fn command(&self, cluster: &str, names: &[&str]) -> Command {
         let verb = match self.verb {
             Verb::Add => "add",
             Verb::Modify => "modify",
@@ -110,9 +176,8 @@ impl Shape<'_> {
             Kind::Account => "account",
             Kind::User | Kind::Member => "user",
         };
-        let mut argv = ["sacctmgr", "--immediate", verb, noun]
-            .map(str::to_owned)
-            .to_vec();
+        let mut command = Command::new(&[verb, noun]);
+        let argv = &mut command.argv;
         if self.verb != Verb::Add {
             argv.push("where".to_owned());
         }
@@ -131,33 +196,31 @@ impl Shape<'_> {
         if self.verb == Verb::Modify {
             argv.push("set".to_owned());
         }
-        argv.extend(self.assignments());
-        argv
+        let assignments = assignments(self.verb, &self.settings).into_iter();
+        argv.extend(assignments.map(|(option, value)| format!("{option}={value}")));
+        command
     }
+}
 
-    fn assignments(&self) -> Vec<String> {
-        let mut assignments: Vec<(&str, String)> = Vec::new();
-        for (&field, value) in &self.settings {
-            let value = match value.as_str() {
-                // sacctmgr takes the quotes off. Without them, it reads a leading `=` as an operator.
-                text if field.is_text() => format!("\"{text}\""),
-                "" if self.verb == Verb::Add => continue,
-                "" if field != Field::Qos => "-1".to_owned(),
-                value => value.to_owned(),
-            };
-            match (field.tres(), assignments.last_mut()) {
-                (Some(tres), Some((option, list))) if *option == field.option() => {
-                    list.extend([",", tres.name(), "=", &value])
-                }
-                (Some(tres), _) => {
-                    assignments.push((field.option(), format!("{}={value}", tres.name())))
-                }
-                (None, _) => assignments.push((field.option(), value)),
+fn assignments(verb: Verb, settings: &Settings) -> Vec<(&'static str, String)> {
+    let mut assignments: Vec<(&str, String)> = Vec::new();
+    for (&field, value) in settings {
+        let value = match value.as_str() {
+            // sacctmgr takes the quotes off. Without them, it reads a leading `=` as an operator.
+            text if field.is_text() => format!("\"{text}\""),
+            "" if verb == Verb::Add => continue,
+            "" if field != Field::Qos => "-1".to_owned(),
+            value => value.to_owned(),
+        };
+        match (field.tres(), assignments.last_mut()) {
+            (Some(tres), Some((option, list))) if *option == field.option() => {
+                list.extend([",", tres.name(), "=", &value])
             }
+            (Some(tres), _) => {
+                assignments.push((field.option(), format!("{}={value}", tres.name())))
+            }
+            (None, _) => assignments.push((field.option(), value)),
         }
-        assignments
-            .into_iter()
-            .map(|(option, value)| format!("{option}={value}"))
-            .collect()
     }
+    assignments
 }

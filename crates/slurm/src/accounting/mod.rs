@@ -22,6 +22,7 @@ mod tests;
 mod wanted;
 
 pub use changes::{Action, Change, Removal};
+pub use commands::Command;
 pub use entity::Entity;
 pub use observed::{Observed, can_close};
 pub use owned::Owned;

@@ -23,6 +23,9 @@ pub struct Observed {
     pub(super) stale_ancestors: BTreeSet<Entity>,
     /// Whether limits can keep jobs out of an association. If not, only deleting it does.
     pub(super) can_close: bool,
+    /// slurmdbd renumbers half of the associations for each that it adds, unless a slurmctld of 23.11 or later has
+    /// registered. Within the one transaction of a `sacctmgr load`, that takes minutes.
+    pub(super) has_nested_sets: bool,
 }
 
 /// Whether, under this `AccountingStorageEnforce`, limits of 0 keep out all the jobs that a deletion would.
@@ -73,6 +76,7 @@ impl Observed {
             partition_members: BTreeSet::new(),
             stale_ancestors: BTreeSet::new(),
             can_close: true,
+            has_nested_sets: false,
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Deciding what the accounting database should become.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::changes::Change;
+use super::commands::Command;
 use super::entity::{Entities, Entity, flatten};
 use super::field::{Field, Settings, value};
 use super::observed::Observed;
@@ -17,7 +19,7 @@ use super::{closing, commands, removals, steps};
 pub struct Plan {
     pub changes: Vec<Change>,
     /// Each is an argv. They must run in this order.
-    pub commands: Vec<Vec<String>>,
+    pub commands: Vec<Command>,
     /// To store before the first command, so that the next plan can finish from any point.
     pub owned_during: Owned,
     /// To store after the last command, or at once if there are none.
@@ -26,6 +28,11 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// Why the plan must not run.
     pub blockers: Vec<String>,
+}
+
+impl Plan {
+    /// One command can add thousands of users, and slurmdbd searches all associations for each of them.
+    pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 }
 
 /// The least that makes the database as `wanted`, sparing whatever was made by hand.
@@ -107,7 +114,7 @@ fn plan_entities(cluster: &str, wanted: &Wanted, observed: &Observed, owned: &Ow
     let steps = steps::order(observed, &target, &owned);
     Plan {
         changes: changes(observed, (&wanted, &target), &owned, &closed, &going),
-        commands: commands::batch(cluster, &steps),
+        commands: commands::batch(cluster, &steps, !observed.has_nested_sets),
         owned_during: owned_during(owned, &owned_after, &steps),
         owned_after,
         notes: notes(&kept),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::changes::Change;
 use super::closing;
+use super::commands::Command;
 use super::entity::Entity;
 use super::observed::Observed;
 use super::owned::Owned;
@@ -78,20 +79,10 @@ impl Renames {
         plan
     }
 
-    fn commands(&self) -> impl Iterator<Item = Vec<String>> {
+    fn commands(&self) -> impl Iterator<Item = Command> {
         self.due.iter().map(|(old, new)| {
             let (old, new) = (format!("Name={old}"), format!("NewName={new}"));
-            let argv = [
-                "sacctmgr",
-                "--immediate",
-                "modify",
-                "user",
-                "where",
-                &old,
-                "set",
-                &new,
-            ];
-            argv.map(str::to_owned).to_vec()
+            Command::new(&["modify", "user", "where", &old, "set", &new])
         })
     }
 }

@@ -12,6 +12,8 @@ use super::observed::Observed;
 use super::plan::Plan;
 use crate::client::{Client, Error, Reply, Result, unexpected};
 
+const PROTOCOL_OF_23_11: u16 = 40 << 8;
+
 #[derive(Clone, Copy)]
 enum Column {
     Managed(Field),
@@ -89,6 +91,7 @@ impl Client<'_> {
                 "associations OnlyDefaults WOPLimits WOPInfo Cluster={cluster} format=User,Account"
             ),
             format!("associations WOPLimits WOPInfo Cluster={cluster} format=Account,Lineage"),
+            format!("clusters Cluster={cluster} format=RPC"),
         ];
         let [
             associations,
@@ -99,6 +102,7 @@ impl Client<'_> {
             users,
             defaults,
             paths,
+            protocol,
         ] = thread::scope(|scope| {
             queries
                 .each_ref()
@@ -122,6 +126,9 @@ impl Client<'_> {
             Err(Error::Failed { stderr, .. }) if stderr.contains("Unknown field") => {}
             paths => paths?.parse(|text| observed.read_paths(text))?,
         }
+        let protocol: u16 =
+            protocol?.parse(|text| text.trim().parse().map_err(|_| unexpected(text)))?;
+        observed.has_nested_sets = protocol < PROTOCOL_OF_23_11;
         Ok(observed)
     }
 
@@ -130,7 +137,7 @@ impl Client<'_> {
         let known = self.show("clusters format=Cluster")?;
         let is_missing = !known.output.stdout.lines().any(|name| name == cluster);
         if is_missing {
-            self.sacctmgr(&["sacctmgr", "--immediate", "add", "cluster", cluster])?;
+            self.sacctmgr(&["sacctmgr", "--immediate", "add", "cluster", cluster], "")?;
         }
         Ok(is_missing)
     }
@@ -139,21 +146,17 @@ impl Client<'_> {
     pub fn apply_accounting(&self, plan: &Plan) -> Result<()> {
         plan.commands
             .iter()
-            .try_for_each(|argv| self.sacctmgr(argv).map(drop))
+            .try_for_each(|command| self.sacctmgr(&command.argv, &command.stdin).map(drop))
     }
 
     fn show(&self, query: &str) -> Result<Reply> {
         let start = ["sacctmgr", "--noheader", "--parsable2", "show"];
-        self.sacctmgr(
-            &start
-                .into_iter()
-                .chain(query.split(' '))
-                .collect::<Vec<_>>(),
-        )
+        let argv = Vec::from_iter(start.into_iter().chain(query.split(' ')));
+        self.sacctmgr(&argv, "")
     }
 
-    fn sacctmgr<S: AsRef<str>>(&self, argv: &[S]) -> Result<Reply> {
-        let reply = self.run(argv)?.checked()?;
+    fn sacctmgr<S: AsRef<str>>(&self, argv: &[S], stdin: &str) -> Result<Reply> {
+        let reply = self.run_with_stdin(argv, stdin)?.checked()?;
         // It can refuse a change and still exit 0. Mere log lines start with its name.
         let refused = reply
             .output

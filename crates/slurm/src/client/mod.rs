@@ -52,7 +52,8 @@ pub(crate) const NAMES_PER_COMMAND: usize = 500;
 pub trait Runner: Sync {
     /// Runs `argv` with `env` added to a clean environment, under the runner's own deadline.
     /// `Err` says why the command could not start or finish; a failing exit code is `Ok`.
-    fn run(&self, argv: &[String], env: &[(String, String)]) -> Result<Output, String>;
+    fn run(&self, argv: &[String], env: &[(String, String)], stdin: &str)
+    -> Result<Output, String>;
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -103,6 +104,10 @@ impl<'a> Client<'a> {
 
     /// Runs a command, whatever its exit code.
     pub(crate) fn run<S: AsRef<str>>(&self, argv: &[S]) -> Result<Reply> {
+        self.run_with_stdin(argv, "")
+    }
+
+    pub(crate) fn run_with_stdin<S: AsRef<str>>(&self, argv: &[S], stdin: &str) -> Result<Reply> {
         let argv: Vec<String> = argv.iter().map(|word| word.as_ref().to_owned()).collect();
         // Without the first, squeue cuts the id of a job array short.
         let env = [("SLURM_BITSTR_LEN", "0"), ("SLURM_TIME_FORMAT", "%s")]
@@ -118,7 +123,7 @@ impl<'a> Client<'a> {
             .map(String::as_str)
             .filter(|word| !is_columns(word));
         let command = words.collect::<Vec<_>>().join(" ");
-        match self.runner.run(&argv, &env) {
+        match self.runner.run(&argv, &env, stdin) {
             Ok(output) => Ok(Reply { command, output }),
             Err(cause) => Err(Error::NotRun { command, cause }),
         }

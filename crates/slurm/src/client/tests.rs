@@ -30,7 +30,12 @@ impl Canned {
 }
 
 impl Runner for Canned {
-    fn run(&self, argv: &[String], _env: &[(String, String)]) -> Result<Output, String> {
+    fn run(
+        &self,
+        argv: &[String],
+        _env: &[(String, String)],
+        _stdin: &str,
+    ) -> Result<Output, String> {
         let command = argv.join(" ");
         self.calls.lock().unwrap().push(command.clone());
         let (_, reply) = self

@@ -32,6 +32,11 @@ impl Version {
         self >= Self::new(23, 2)
     }
 
+    /// Whether `sacctmgr load` is quick with thousands of users, once slurmctld has registered.
+    pub fn loads_users_quickly(self) -> bool {
+        self >= Self::new(23, 11)
+    }
+
     /// Whether it passes cloud nodes' addresses along with messages that nodes forward to each other.
     pub fn forwards_cloud_addresses(self) -> bool {
         self >= Self::new(23, 11)

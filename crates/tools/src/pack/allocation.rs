@@ -94,8 +94,18 @@ impl CallersSlurm {
 }
 
 impl Runner for CallersSlurm {
-    fn run(&self, argv: &[String], env: &[(String, String)]) -> Result<Output, String> {
-        local::for_client(Self::command(argv).envs(env).output())
+    fn run(
+        &self,
+        argv: &[String],
+        env: &[(String, String)],
+        stdin: &str,
+    ) -> Result<Output, String> {
+        local::for_client(
+            Self::command(argv)
+                .envs(env)
+                .stdin(stdin.as_bytes())
+                .output(),
+        )
     }
 }
 

@@ -31,6 +31,42 @@ fn many_users_are_split_over_commands() {
 }
 
 #[test]
+fn new_users_of_many_accounts_are_loaded_at_once() {
+    let accounts: String = (10..30).map(|number| format!(" a{number}")).collect();
+    let users: String = (10..30).map(|n| format!(" u{n}:a{n}")).collect();
+    let mut site = Site::with(&wanted(&format!("{accounts} old:a10")));
+    let mut wanted = wanted(&format!(
+        "{accounts}{users} old:a10,a11 o'neil:a10 b:a12,a10"
+    ));
+    let user = wanted.users.get_mut("b").unwrap();
+    (user.admin, user.association.fairshare) = (Some(AdminLevel::Operator), Some(7));
+
+    let commands = site.commands(&wanted);
+    let lines = Vec::from_iter(commands[0].lines());
+    let b = "User - 'b':DefaultAccount='a12':AdminLevel='Operator':Fairshare='7'";
+    let start = [
+        "load File=/dev/stdin",
+        "Cluster - 'demo'",
+        "Parent - 'a10'",
+        b,
+        "Parent - 'a12'",
+        b,
+        "Parent - 'a10'",
+        "User - 'u10':DefaultAccount='a10'",
+    ];
+    assert_eq!((&lines[..8], lines.len()), (&start[..], 46));
+    assert_eq!(
+        commands[1..],
+        [
+            "add user Name=o'neil @ Account=a10 DefaultAccount=a10",
+            "add user Name=old @ Account=a11",
+        ]
+    );
+    site.observed.has_nested_sets = true;
+    assert_eq!(site.commands(&wanted).len(), 22);
+}
+
+#[test]
 fn texts_are_quoted_for_sacctmgr_and_never_empty() {
     let mut wanted = wanted("lab");
     let lab = wanted.accounts.get_mut("lab").unwrap();

@@ -61,8 +61,9 @@ impl Site {
     fn commands(&self, wanted: &Wanted) -> Vec<String> {
         let plan = self.plan(wanted);
         assert_eq!(plan.commands.is_empty(), plan.changes.is_empty());
-        let short = |argv: &Vec<String>| {
-            argv.join(" ")
+        let short = |command: &Command| {
+            format!("{}\n{}", command.argv.join(" "), command.stdin)
+                .trim_end()
                 .replace("sacctmgr --immediate ", "")
                 .replace("Cluster=demo", "@")
         };

@@ -40,13 +40,16 @@ fn read(slurm: Canned) -> Result<Observed, Error> {
         .prints("Account,Description", "root|default root account|root\n")
         .prints("Account,Organization", "root|root|root\n")
         .prints("OnlyDefaults", "root|root\n")
+        .prints("RPC", "9728\n")
         .prints("show users", "root|Administrator|\n");
     Client::new(&slurm).accounting("demo")
 }
 
 #[test]
 fn a_fresh_database_is_the_default() {
-    assert_eq!(read(Canned::default()), Ok(Observed::default()));
+    let of_23_11 = Canned::default().prints("RPC", "10240\n");
+    assert_eq!(read(of_23_11), Ok(Observed::default()));
+    assert!(read(Canned::default()).unwrap().has_nested_sets);
 }
 
 #[test]

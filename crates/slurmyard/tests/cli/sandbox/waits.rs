@@ -155,6 +155,17 @@ fn a_requeued_job_starts_early_only_once_its_old_machine_is_gone() {
     project.assert_requeued_once(&job);
 }
 
+const LIMITED_USER: &str = "
+[users.limited]
+accounts = ['group2', 'group1']
+admin = 'operator'
+fairshare = 7
+qos = ['fast', 'normal']
+default_qos = 'fast'
+max_time = '36h'
+limits = { running_jobs = 2, submitted_jobs = 5, cpus = 8, memory = '4GiB' }
+";
+
 #[test]
 #[ignore = "needs root"]
 fn a_large_cluster_takes_many_users_and_a_long_array() {
@@ -164,13 +175,23 @@ fn a_large_cluster_takes_many_users_and_a_long_array() {
         &format!(
             "[nodesets.cpu]\nstatic = 1\n[nodesets.big]\nburst = 600\nmachine_type = 'a2-highgpu-1g'\n\
              [partitions.small]\nnodesets = ['cpu']\ndefault = true\n[partitions.big]\nnodesets = ['big']\n\
-             [accounts.lab]\nlimits.gpus = 3\n{}",
+             [accounts.lab]\nlimits.gpus = 3\n[qos.fast]\n{LIMITED_USER}{}",
             String::from_iter(users)
         ),
     );
     assert_has(&project.ok("up --yes"), "nothing to change");
     let limit = "sacctmgr -nP show assoc account=lab format=grptres";
     assert_eq!(project.user(limit), "gres/gpu=3");
+    let columns =
+        "DefaultAccount,Admin,Account,Share,QOS,DefaultQOS,MaxWall,GrpJobs,GrpSubmit,GrpTRES";
+    let limited = format!("sacctmgr -nP show user limited WithAssoc format={columns} | sort");
+    let row = |account| {
+        format!("group2|Operator|{account}|7|fast,normal|fast|1-12:00:00|2|5|cpu=8,mem=4G")
+    };
+    assert_eq!(
+        project.root("ctl", &limited),
+        ["group1", "group2"].map(row).join("\n")
+    );
     let last = project.shell("--user u60", "srun printenv SLURM_JOB_ACCOUNT");
     assert_eq!(last.ok(), "group20");
     assert_has(&project.root("ctl", "pgrep -a munged"), "--num-threads=10");

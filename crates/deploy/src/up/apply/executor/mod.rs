@@ -162,8 +162,9 @@ impl<'a> Executor<'a> {
         self.prepare_machines()?;
         self.load_backup()?;
         // slurmdbd takes four times as long over each account while it has a slurmctld to tell.
-        let has_many_new_accounts =
-            self.state.generation == 0 && self.cluster.accounting.accounts.len() > 10;
+        let has_many_new_accounts = self.state.generation == 0
+            && self.cluster.accounting.accounts.len() > 10
+            && !(self.observed.wanted.release).is_some_and(slurm::Version::loads_users_quickly);
         // An older queue's jobs need their associations from the moment that those are enforced.
         if has_many_new_accounts || self.state.is_adopting() || self.has_new_database(&accounts)? {
             let early = accounts.reconcile_before_slurmctld(&mut self.state)?;
