@@ -55,25 +55,27 @@ pub fn serve(autoscaler: &Arc<Handle>) -> Result<()> {
     Ok(())
 }
 
-/// Asks the agents that have a new set-up to fetch for a heartbeat, so that `up` need not wait for their next one.
-pub fn nudge_outdated(autoscaler: &Handle) -> Result<()> {
+/// Asks the agents that may have a new set-up to fetch for a heartbeat, so that `up` need not wait for their next one.
+pub fn nudge_outdated(autoscaler: &Handle) {
     let registry = autoscaler.registry();
     let published = &registry.published;
     let is_outdated = |node: &String| {
         (registry.heard.get(node))
-            .is_some_and(|(beat, _)| !published.has_reached(beat) && !published.is_left_to_up(beat))
+            .is_none_or(|(beat, _)| !published.has_reached(beat) && !published.is_left_to_up(beat))
     };
     let outdated = (registry.held_addresses()).filter(|(node, _)| is_outdated(node));
     let addresses = Vec::from_iter(outdated.map(|(_, address)| address));
-    std::thread::Builder::new().spawn(move || {
+    let nudging = std::thread::Builder::new().spawn(move || {
         for address in addresses {
             if let Err(error) = net::nudge::send((address, proto::PORT).into()) {
                 tracing::debug!("can't nudge the agent at {address}: {error:#}");
             }
             std::thread::sleep(Duration::from_secs(1) / BEATS_A_SECOND as u32);
         }
-    })?;
-    Ok(())
+    });
+    if let Err(error) = nudging {
+        tracing::warn!("the agents will learn of changes at their next heartbeats: {error}");
+    }
 }
 
 impl Server {

@@ -40,7 +40,11 @@ pub fn spawn_lister(autoscaler: &Arc<Handle>) -> Result<Sender<bool>> {
                 .as_ref()
                 .map_or(20, |listing| listing.machines.len() as u64 / 500);
             if let Ok(listing) = &listing {
+                let is_first = autoscaler.registry().addresses().is_err();
                 autoscaler.registry().set_machines(&listing.machines);
+                if is_first {
+                    super::agents::nudge_outdated(&autoscaler);
+                }
             }
             autoscaler.tell(Message::Listed(listing));
             std::thread::sleep(Duration::from_millis(250 * pages.max(1)));

@@ -279,8 +279,7 @@ impl Daemon {
         if let Some(published) = attempt("can't load the settings; run `slurmyard up`", loaded) {
             self.published = Arc::new(published);
             self.autoscaler.registry().published = self.published.clone();
-            let nudged = agents::nudge_outdated(&self.autoscaler);
-            attempt("can't tell the agents of a change", nudged);
+            agents::nudge_outdated(&self.autoscaler);
         }
     }
 

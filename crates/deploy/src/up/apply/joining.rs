@@ -1,7 +1,7 @@
 //! Waits for the nodes that the daemon makes and sets up.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use fleet::{MachineState, Pool};
@@ -18,6 +18,8 @@ use crate::up::plan::nodes::{can_be_replaced_now, is_settled_on_cloud};
 use slurm::hostlist::short_list;
 
 const DAEMON_START: Duration = Duration::from_secs(120);
+/// A daemon that has just started has heard from every agent that lives by then.
+const FIRST_HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// Returns once each static node serves and each running node has its set-up, with those that can't for now.
 pub fn wait_for_nodes(
@@ -39,7 +41,9 @@ pub fn wait_for_nodes(
     };
     let names: HashSet<&str> = pulled.iter().map(|(node, ..)| *node).collect();
     let scheduler = Scheduler::on(control);
+    let mut first_look = None;
     wait_until_settled(context, control, boot_seconds, |status| {
+        let may_be_heard = first_look.get_or_insert_with(Instant::now).elapsed() < FIRST_HEARTBEAT;
         // After the daemon has answered, so that its orders show.
         let nodes = scheduler
             .client()
@@ -72,9 +76,13 @@ pub fn wait_for_nodes(
             let is_running = report
                 .machine
                 .is_some_and(|machine| machine.state == MachineState::Running);
-            let is_behind = is_running
-                && report.is_behind
-                && (*is_static || report.agent.is_some() || held.contains(name));
+            let has_agent = report.agent.is_some()
+                || may_be_heard
+                    && nodes
+                        .get(name)
+                        .is_some_and(|node| node.state.is_responding());
+            let is_behind =
+                is_running && report.is_behind && (*is_static || has_agent || held.contains(name));
             let is_queued =
                 pool.queue_seconds.is_some() && !is_running && report.waiting_for.is_some();
             if is_behind || *is_static && !nodes.get(name).is_some_and(serves) {

@@ -95,6 +95,8 @@ fn start_on_second_type(project: &Project, api: &Api) -> String {
 fn change_and_resume_busy_nodes(project: &Project) {
     project.append("[files.note]\npath = '/etc/note'\ncontent = 'new'");
     assert_has(&project.ok("plan"), "add file /etc/note");
+    // The daemon then has yet to hear from the agents.
+    project.root("ctl", "systemctl stop slurmyard-daemon");
     project.ok("up");
     assert_eq!(
         project.user("srun --overlap --jobid $(squeue -ho %i) -N1 -w b1 cat /etc/note"),
