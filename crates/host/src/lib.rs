@@ -31,6 +31,7 @@ pub use resources::{Family, Packages, Sources, make_home};
 pub use state_file::{RESERVE, STATE_COPIES, StateCopy, read_state};
 pub use sys::console::{BadRequest, Console};
 pub use sys::lock::{Lock, LockHeld};
+pub use sys::open_files::raise_open_file_limit;
 pub use sys::passwd::Passwd;
 pub use sys::run_as::run_as;
 pub use sys::{command, disk, parallel, random, wait};

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use host::parallel::locked;
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// How long a new connection may stay silent.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -21,8 +20,6 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const GRACE: Duration = Duration::from_secs(10);
 const MIN_GRACE: Duration = Duration::from_millis(250);
 const BACKLOG: i32 = 4096;
-/// Each connection takes two file descriptors, and systemd's default limit is 1,024.
-const OPEN_FILES: u64 = 8192;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -99,7 +96,7 @@ pub fn serve(
 
 /// Like [`serve`], for a caller with tasks of its own. `start` must not block.
 pub fn accept(listener: &TcpListener, limits: Limits, mut start: impl FnMut(TcpStream, Slot)) {
-    raise_open_file_limit();
+    host::raise_open_file_limit();
     // A shorter queue only makes clients retry sooner.
     let _ = rustix::net::listen(listener, BACKLOG);
     let limiter = Arc::new(Limiter {
@@ -122,14 +119,6 @@ pub fn accept(listener: &TcpListener, limits: Limits, mut start: impl FnMut(TcpS
             Err(_) => std::thread::sleep(Duration::from_millis(100)),
         }
     }
-}
-
-fn raise_open_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(OPEN_FILES);
-    limit.current = limit.current.map(|current| current.max(wanted));
-    // Only a flood of connections needs the higher limit.
-    let _ = setrlimit(Resource::Nofile, limit);
 }
 
 /// One user can have any loopback address, and one machine a whole IPv6 network.

@@ -1,16 +1,22 @@
-//! A minimal HTTP/1.1 server for the simulated APIs.
+//! Blocking handlers for the simulated APIs, on hyper.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::cell::RefCell;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use anyhow::{Context as _, Result};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use ring::digest::{Context, SHA256, SHA512};
+use tokio::time::timeout;
 
-const MAX_HEAD_BYTES: u64 = 64 << 10;
+/// Of a body that is kept, as a file is not.
 const MAX_BODY_BYTES: u64 = 16 << 20;
-const MAX_UPLOAD_BYTES: u64 = 1 << 40;
 const UPLOAD_START: usize = 4096;
 /// Longer than clients keep an idle connection, so that the client closes first.
 const IDLE: Duration = Duration::from_secs(300);
@@ -42,18 +48,38 @@ struct Digests {
     sha512: Context,
 }
 
-impl Write for Digests {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+impl Digests {
+    fn new() -> Self {
+        Self {
+            upload: Upload::default(),
+            sha256: Context::new(&SHA256),
+            sha512: Context::new(&SHA512),
+        }
+    }
+
+    fn update(&mut self, bytes: &[u8]) {
         let Upload { size, start, .. } = &mut self.upload;
         start.extend(bytes.iter().take(UPLOAD_START - start.len()));
         *size += bytes.len() as u64;
         self.sha256.update(bytes);
         self.sha512.update(bytes);
-        Ok(bytes.len())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    fn finish(self) -> Upload {
+        let hex = |digest: Context| {
+            String::from_iter(
+                digest
+                    .finish()
+                    .as_ref()
+                    .iter()
+                    .map(|byte| format!("{byte:02x}")),
+            )
+        };
+        Upload {
+            sha256: hex(self.sha256),
+            sha512: hex(self.sha512),
+            ..self.upload
+        }
     }
 }
 
@@ -96,6 +122,8 @@ pub fn serve<H: FnMut(Request) -> Option<Response>>(
     stopped: impl Fn() -> bool + Send + 'static,
     admit: impl Fn(SocketAddr, SocketAddr) -> Option<H> + Send + Sync + 'static,
 ) {
+    // Each connection's runtime takes three.
+    host::raise_open_file_limit();
     let admit = Arc::new(admit);
     thread::spawn(move || {
         for stream in listener.incoming().take_while(|_| !stopped()) {
@@ -105,10 +133,10 @@ pub fn serve<H: FnMut(Request) -> Option<Response>>(
                 continue;
             };
             let admit = admit.clone();
-            let _ = thread::Builder::new().spawn(move || -> io::Result<()> {
+            let _ = thread::Builder::new().spawn(move || -> Result<()> {
                 match admit(stream.peer_addr()?, stream.local_addr()?) {
-                    Some(handler) => serve_connection(&stream, handler),
-                    None => serve_connection(&stream, |_| {
+                    Some(handler) => serve_connection(stream, handler),
+                    None => serve_connection(stream, |_| {
                         let why = "this server does not answer you\n".into();
                         Some(Response::new(403, "text/plain", why))
                     }),
@@ -118,124 +146,75 @@ pub fn serve<H: FnMut(Request) -> Option<Response>>(
     });
 }
 
+/// The handler may block, since the connection has a runtime to itself.
 fn serve_connection(
-    mut stream: &TcpStream,
-    mut handler: impl FnMut(Request) -> Option<Response>,
-) -> io::Result<()> {
-    stream.set_read_timeout(Some(IDLE))?;
-    stream.set_write_timeout(Some(IDLE))?;
+    stream: TcpStream,
+    handler: impl FnMut(Request) -> Option<Response>,
+) -> Result<()> {
     stream.set_nodelay(true)?;
-    let mut reader = BufReader::new(stream);
-    while let Some(request) = read(&mut reader, stream)? {
-        let last = request.header("connection");
-        let last = last.is_some_and(|value| value.eq_ignore_ascii_case("close"));
-        let Some(response) = handler(request) else {
-            break;
+    stream.set_nonblocking(true)?;
+    let handler = &RefCell::new(handler);
+    let respond = service_fn(|request| async move {
+        let response = match read(request).await? {
+            Some(request) => handler.borrow_mut()(request).context("hung up")?,
+            None => Response::new(413, "text/plain", String::new()),
         };
-        let (status, length) = (response.status, response.body.len());
-        let word = if status < 400 { "OK" } else { "Error" };
-        let mut head = format!("HTTP/1.1 {status} {word}\r\nContent-Length: {length}\r\n");
-        for (name, value) in &response.headers {
-            head += &format!("{name}: {value}\r\n");
+        let mut head = hyper::Response::builder().status(response.status);
+        for (name, value) in response.headers {
+            head = head.header(name, value);
         }
-        stream.write_all((head + "\r\n" + &response.body).as_bytes())?;
-        if last {
-            break;
-        }
-    }
-    Ok(())
+        anyhow::Ok(head.body(response.body)?)
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    runtime.block_on(async {
+        let stream = TokioIo::new(tokio::net::TcpStream::from_std(stream)?);
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE)
+            .title_case_headers(true)
+            .half_close(true)
+            .serve_connection(stream, respond);
+        Ok(connection.await?)
+    })
 }
 
-fn read(reader: &mut impl BufRead, mut stream: &TcpStream) -> io::Result<Option<Request>> {
-    let mut head = Vec::new();
-    let mut limited = reader.take(MAX_HEAD_BYTES);
-    while !head.ends_with(b"\r\n\r\n") {
-        if limited.read_until(b'\n', &mut head)? == 0 {
-            return Ok(None);
-        }
-    }
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut parsed = httparse::Request::new(&mut headers);
-    parsed.parse(&head).map_err(io::Error::other)?;
-    let text = |header: &httparse::Header| String::from_utf8_lossy(header.value).into_owned();
-    let headers = parsed.headers.iter();
+/// `None` if the body is too large.
+async fn read(request: hyper::Request<Incoming>) -> Result<Option<Request>> {
+    let (head, mut body) = request.into_parts();
+    let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
+    let headers =
+        (head.headers.iter()).map(|(name, value)| (name.to_string(), text(value.as_bytes())));
     let mut request = Request {
-        verb: parsed.method.unwrap_or_default().into(),
-        target: parsed.path.unwrap_or_default().into(),
-        headers: headers.map(|h| (h.name.to_owned(), text(h))).collect(),
+        verb: head.method.to_string(),
+        target: head.uri.to_string(),
+        headers: headers.collect(),
         ..Request::default()
     };
-    let length = request.header("content-length").unwrap_or("0");
-    let length: u64 = length.parse().map_err(io::Error::other)?;
-    let is_chunked = request.header("transfer-encoding").is_some();
     let kind = request.header("content-type").unwrap_or_default();
     let is_file = ["octet-stream", "gzip", "x-tar"]
         .iter()
         .any(|suffix| kind.ends_with(suffix));
-    if length
-        > if is_file {
-            MAX_UPLOAD_BYTES
-        } else {
-            MAX_BODY_BYTES
-        }
+    let mut digests = is_file.then(Digests::new);
+    while is_file
+        || body
+            .size_hint()
+            .lower()
+            .saturating_add(request.body.len() as u64)
+            <= MAX_BODY_BYTES
     {
-        let refusal = "HTTP/1.1 413 Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
-        return stream.write_all(refusal.as_bytes()).map(|()| None);
-    }
-    if request.header("expect").is_some() {
-        stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
-    }
-    let length = (!is_chunked).then_some(length);
-    if !is_file {
-        copy_body(reader, length, MAX_BODY_BYTES, &mut request.body)?;
-        return Ok(Some(request));
-    }
-    let mut digests = Digests {
-        upload: Upload::default(),
-        sha256: Context::new(&SHA256),
-        sha512: Context::new(&SHA512),
-    };
-    copy_body(reader, length, MAX_UPLOAD_BYTES, &mut digests)?;
-    let hex = |digest: Context| {
-        digest
-            .finish()
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
-    };
-    request.upload = Some(Upload {
-        sha256: hex(digests.sha256),
-        sha512: hex(digests.sha512),
-        ..digests.upload
-    });
-    Ok(Some(request))
-}
-
-/// A body with no length is chunked.
-fn copy_body(
-    reader: &mut impl BufRead,
-    length: Option<u64>,
-    mut most: u64,
-    to: &mut impl Write,
-) -> io::Result<()> {
-    if let Some(length) = length {
-        let is_whole = io::copy(&mut reader.take(length), to)? == length;
-        return is_whole
-            .then_some(())
-            .ok_or(io::ErrorKind::UnexpectedEof.into());
-    }
-    loop {
-        let mut line = String::new();
-        reader.take(MAX_HEAD_BYTES).read_line(&mut line)?;
-        let size = u64::from_str_radix(line.trim(), 16).map_err(io::Error::other)?;
-        most = most.checked_sub(size).ok_or(io::ErrorKind::FileTooLarge)?;
-        copy_body(reader, Some(size), size, to)?;
-        reader.read_exact(&mut [0; 2])?;
-        if size == 0 {
-            return Ok(());
+        let Some(frame) = timeout(IDLE, body.frame()).await? else {
+            request.upload = digests.map(Digests::finish);
+            return Ok(Some(request));
+        };
+        let bytes = frame?.into_data().unwrap_or_default();
+        match &mut digests {
+            Some(digests) => digests.update(&bytes),
+            None => request.body.extend_from_slice(&bytes),
         }
     }
+    Ok(None)
 }
 
 /// The user who owns the calling socket, in the network namespace of `process`: a pid or `thread-self`.

@@ -4,6 +4,7 @@ pub mod command;
 pub mod console;
 pub mod disk;
 pub mod lock;
+pub mod open_files;
 pub mod parallel;
 pub mod passwd;
 pub mod random;

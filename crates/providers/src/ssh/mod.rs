@@ -86,14 +86,7 @@ impl Ssh {
             .map(info)
             .collect();
         // Each machine takes three pipes.
-        let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-        let _ = rustix::process::setrlimit(
-            rustix::process::Resource::Nofile,
-            rustix::process::Rlimit {
-                current: files.maximum,
-                ..files
-            },
-        );
+        host::raise_open_file_limit();
         Ok(Self {
             client: Client::new(access)?,
             addresses: Mutex::new(
