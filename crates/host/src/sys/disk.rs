@@ -24,6 +24,7 @@ pub struct NewFile {
 }
 
 /// Writes to a temporary name, syncs and renames. `owner` is a uid and a gid.
+/// Writers of one path share that name, so they must take turns.
 pub fn write(path: &Path, bytes: &[u8], mode: u32, owner: Option<(u32, u32)>) -> Result<()> {
     let attempt = || -> io::Result<()> {
         stage(path, bytes, mode, owner)?.sync_all()?;

@@ -221,6 +221,9 @@ fn identity(folder: &Path) -> Vec<String> {
 fn pin(known: &Path, alias: &str, keys: &[String]) -> Result<Vec<String>> {
     let lines: String = keys.iter().map(|key| format!("{alias} {key}\n")).collect();
     if disk::read(known)?.as_deref() != Some(lines.as_bytes()) {
+        // A jump host's file is written for each host behind it, and by each command that runs.
+        let lock = known.with_added_extension("lock");
+        let _turn = host::Lock::take(&lock, "another login", USUAL_DEADLINE, &|_| {})?;
         disk::write(known, lines.as_bytes(), 0o600, None)?;
     }
     let mut options = Vec::from([
@@ -265,5 +268,29 @@ pub fn with_console<C: HostAccess>(cloud: &C, vm: &C::Vm, error: anyhow::Error) 
             "{error:#}\nIts console ends:\n{}",
             command::last_lines(output)
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_logins_can_pin_one_host_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let (known, keys) = (folder.path().join("ctl"), ["key".to_owned()]);
+        for _ in 0..10 {
+            disk::remove_file(&known).unwrap();
+            let start = std::sync::Barrier::new(8);
+            std::thread::scope(|scope| {
+                for _ in 0..8 {
+                    scope.spawn(|| {
+                        start.wait();
+                        pin(&known, "ctl", &keys).unwrap();
+                        assert_eq!(disk::read_text(&known).unwrap(), "ctl key\n");
+                    });
+                }
+            });
+        }
     }
 }
