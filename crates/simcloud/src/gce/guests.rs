@@ -220,6 +220,10 @@ impl Hypervisor for Compute {
         self.name_of(asker, wanted)
     }
 
+    fn install_guest_agent(upper: &Path) -> anyhow::Result<()> {
+        google::install_guest_agent(upper)
+    }
+
     fn install_guest_files(
         _: &Shared<Self>,
         _: &Guest,

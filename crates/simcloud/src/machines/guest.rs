@@ -92,6 +92,11 @@ pub trait Hypervisor: Model {
 
     fn resolve_back(&self, asker: Ipv4Addr, wanted: Ipv4Addr) -> Option<String>;
 
+    /// At each boot, so that the agent is always the one that goes with this metadata server.
+    fn install_guest_agent(_upper: &Path) -> Result<()> {
+        Ok(())
+    }
+
     /// Lays what the cloud's own images have over a bare Debian.
     fn install_guest_files(
         shared: &Shared<Self>,

@@ -172,6 +172,9 @@ impl<C: Hypervisor> Reconciler<C> {
             }
         };
         self.guests.create(&self.name, root, install_guest_files)?;
+        if !self.guest.is_on_site {
+            C::install_guest_agent(&self.guests.dir(&self.name).join("upper"))?;
+        }
 
         let mut serial = OpenOptions::new()
             .create(true)

@@ -57,7 +57,7 @@ case $job in
         seen=none
         while :; do
             now=$(ask "attributes/?recursive=true&wait_for_change=true&timeout_sec=60&last_etag=$seen" \
-                -o /dev/null -D - | sed -n 's/^ETag: \([0-9a-f]*\).*/\1/p')
+                -o /dev/null -D - | sed -n 's/^ETag: \([0-9a-f]*\).*/\1/Ip')
             if [ -z "$now" ]; then
                 sleep 1
             elif [ "$now" != "$seen" ]; then

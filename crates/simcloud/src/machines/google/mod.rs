@@ -13,6 +13,10 @@ use super::environment::{enable, put};
 
 const AGENT: &str = "/usr/libexec/simcloud-guest";
 
+pub fn install_guest_agent(upper: &Path) -> Result<()> {
+    put(upper, &AGENT[1..], include_str!("guest.sh"), 0o755)
+}
+
 pub fn install_guest_files(upper: &Path) -> Result<()> {
     let put = |path: &str, text: &str, mode| put(upper, path, text, mode);
     let sshd = disk::read_text(upper.join("etc/ssh/sshd_config"))?;
@@ -26,7 +30,6 @@ pub fn install_guest_files(upper: &Path) -> Result<()> {
         "%google-sudoers ALL=(ALL:ALL) NOPASSWD:ALL\n",
         0o440,
     )?;
-    put(&AGENT[1..], include_str!("guest.sh"), 0o755)?;
     let agent = format!(
         "[Unit]\nBefore=ssh.service\n[Service]\nExecStartPre={AGENT} {GATEWAY} boot\nExecStart={AGENT} {GATEWAY} watch\nRestart=always\n"
     );
