@@ -15,8 +15,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use ring::digest::{Context, SHA256, SHA512};
 use tokio::time::timeout;
 
-/// Of a body that is kept, as a file is not.
+const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_BODY_BYTES: u64 = 16 << 20;
+const MAX_UPLOAD_BYTES: u64 = 1 << 40;
 const UPLOAD_START: usize = 4096;
 /// Longer than clients keep an idle connection, so that the client closes first.
 const IDLE: Duration = Duration::from_secs(300);
@@ -173,6 +174,7 @@ fn serve_connection(
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE)
+            .max_buf_size(MAX_HEAD_BYTES)
             .title_case_headers(true)
             .half_close(true)
             .serve_connection(stream, respond);
@@ -197,18 +199,19 @@ async fn read(request: hyper::Request<Incoming>) -> Result<Option<Request>> {
         .iter()
         .any(|suffix| kind.ends_with(suffix));
     let mut digests = is_file.then(Digests::new);
-    while is_file
-        || body
-            .size_hint()
-            .lower()
-            .saturating_add(request.body.len() as u64)
-            <= MAX_BODY_BYTES
-    {
+    let most = if is_file {
+        MAX_UPLOAD_BYTES
+    } else {
+        MAX_BODY_BYTES
+    };
+    let mut size = 0;
+    while body.size_hint().lower().saturating_add(size) <= most {
         let Some(frame) = timeout(IDLE, body.frame()).await? else {
             request.upload = digests.map(Digests::finish);
             return Ok(Some(request));
         };
         let bytes = frame?.into_data().unwrap_or_default();
+        size += bytes.len() as u64;
         match &mut digests {
             Some(digests) => digests.update(&bytes),
             None => request.body.extend_from_slice(&bytes),
