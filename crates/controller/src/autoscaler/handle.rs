@@ -39,7 +39,7 @@ pub struct MachineRegistry {
     /// By address, the node and the id of the machine that has it.
     holders: HashMap<IpAddr, (String, String)>,
     /// Until the cloud has been listed, `holders` is unknown rather than empty.
-    is_listed: bool,
+    pub(super) is_listed: bool,
     pub heard: HashMap<String, (Beat, Instant)>,
     /// The nodes that Slurm waits to hear from, and does not ask: those that it has down and silent, or
     /// starting, as it may again after a crash, and static ones that it takes to be off.

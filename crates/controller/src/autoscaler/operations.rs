@@ -40,7 +40,7 @@ pub fn spawn_lister(autoscaler: &Arc<Handle>) -> Result<Sender<bool>> {
                 .as_ref()
                 .map_or(20, |listing| listing.machines.len() as u64 / 500);
             if let Ok(listing) = &listing {
-                let is_first = autoscaler.registry().addresses().is_err();
+                let is_first = !autoscaler.registry().is_listed;
                 autoscaler.registry().set_machines(&listing.machines);
                 if is_first {
                     super::agents::nudge_outdated(&autoscaler);

@@ -168,7 +168,7 @@ impl Accounts {
     fn apply(&mut self, plan: &Plan, console: &dyn Console) -> Result<()> {
         if !plan.commands.is_empty() {
             self.update(|record| record.accounting = plan.owned_during.clone())?;
-            Client::new(&local::LocalSlurm(Plan::COMMAND_TIMEOUT)).apply_accounting(plan)?;
+            Client::new(&local::LocalSlurm(plan.command_timeout())).apply_accounting(plan)?;
         }
         self.update(|record| record.accounting = plan.owned_after.clone())?;
         for change in &plan.changes {

@@ -18,7 +18,7 @@ use super::{closing, commands, removals, steps};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
     pub changes: Vec<Change>,
-    /// Each is an argv. They must run in this order.
+    /// They must run in this order.
     pub commands: Vec<Command>,
     /// To store before the first command, so that the next plan can finish from any point.
     pub owned_during: Owned,
@@ -31,8 +31,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// One command can add thousands of users, and slurmdbd searches all associations for each of them.
-    pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+    /// A `load` adds thousands of users, and slurmdbd searches all associations for each of them.
+    pub fn command_timeout(&self) -> Duration {
+        let has_load = self
+            .commands
+            .iter()
+            .any(|command| !command.stdin.is_empty());
+        Duration::from_secs(if has_load { 30 * 60 } else { 60 })
+    }
 }
 
 /// The least that makes the database as `wanted`, sparing whatever was made by hand.

@@ -91,7 +91,7 @@ impl Accounts<'_> {
             state.update(self.control, |state| {
                 state.accounting = plan.owned_during.clone()
             })?;
-            (self.database.with_timeout(Plan::COMMAND_TIMEOUT).client())
+            (self.database.with_timeout(plan.command_timeout()).client())
                 .apply_accounting(&plan)
                 .context("can't change Slurm's accounts")?;
         }

@@ -62,7 +62,9 @@ fn new_users_of_many_accounts_are_loaded_at_once() {
             "add user Name=old @ Account=a11",
         ]
     );
+    assert_eq!(site.plan(&wanted).command_timeout().as_secs(), 1800);
     site.observed.has_nested_sets = true;
+    assert_eq!(site.plan(&wanted).command_timeout().as_secs(), 60);
     assert_eq!(site.commands(&wanted).len(), 22);
 }
 
