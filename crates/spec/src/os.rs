@@ -29,10 +29,21 @@ pub enum Os {
     Ubuntu2404,
     #[serde(rename = "rocky-9")]
     Rocky9,
+    #[serde(rename = "almalinux-9")]
+    Alma9,
+    #[serde(rename = "rhel-9")]
+    Rhel9,
 }
 
 impl Os {
-    pub const ALL: [Os; 4] = [Os::Debian13, Os::Debian12, Os::Ubuntu2404, Os::Rocky9];
+    pub const ALL: [Os; 6] = [
+        Os::Debian13,
+        Os::Debian12,
+        Os::Ubuntu2404,
+        Os::Rocky9,
+        Os::Alma9,
+        Os::Rhel9,
+    ];
 
     /// From os-release's `ID` and `VERSION_ID`, joined by `-`. The point release is ignored.
     pub fn of_release(release: &str) -> Option<Self> {
@@ -42,12 +53,12 @@ impl Os {
         })
     }
 
-    /// The Slurm release that the distribution ships; for Rocky, EPEL.
+    /// The Slurm release that the distribution ships; for the Red Hat family, EPEL.
     pub fn slurm_version(self) -> Version {
         match self {
             Os::Debian13 => Version::new(24, 11),
             Os::Ubuntu2404 => Version::new(23, 11),
-            Os::Debian12 | Os::Rocky9 => Version::new(22, 5),
+            Os::Debian12 | Os::Rocky9 | Os::Alma9 | Os::Rhel9 => Version::new(22, 5),
         }
     }
 
@@ -57,7 +68,7 @@ impl Os {
             Os::Debian13 => Some("trixie"),
             Os::Debian12 => Some("bookworm"),
             Os::Ubuntu2404 => Some("noble"),
-            Os::Rocky9 => None,
+            Os::Rocky9 | Os::Alma9 | Os::Rhel9 => None,
         }
     }
 
@@ -66,8 +77,13 @@ impl Os {
         matches!(self, Os::Debian13 | Os::Debian12)
     }
 
+    /// Whether the system is RHEL or a rebuild of it.
+    pub fn is_red_hat(self) -> bool {
+        matches!(self, Os::Rocky9 | Os::Alma9 | Os::Rhel9)
+    }
+
     /// Chooses between the Debian and the Red Hat form of a value.
     pub fn pick<T>(self, debian: T, red_hat: T) -> T {
-        if self == Os::Rocky9 { red_hat } else { debian }
+        if self.is_red_hat() { red_hat } else { debian }
     }
 }

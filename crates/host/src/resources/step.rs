@@ -11,6 +11,14 @@ use crate::command::Run;
 use crate::{Action, Change, Cost, Step, Subject, disk};
 
 impl Step {
+    /// Resources never depend on who runs `up`, so a step that must know is told here.
+    fn command(&self, argv: &[String]) -> Run {
+        let operator = std::env::var("SUDO_USER").unwrap_or_default();
+        Run::new(argv)
+            .env("SLURMYARD_OPERATOR", &operator)
+            .envs(&self.env)
+    }
+
     fn digest(&self) -> String {
         let argv = self.argv.join("\0");
         disk::digest(&[argv.as_bytes(), &self.stdin.0, &self.inputs.0].join(&b"\0\0"[..]))
@@ -21,7 +29,7 @@ impl Kind for Step {
     fn change(&self, host: &mut Applier<'_>) -> Result<Option<Change>> {
         let done = match self.unless.is_empty() {
             true => host.applied.steps.get(&self.name) == Some(&self.digest()),
-            false => match Run::new(&self.unless).envs(&self.env).output() {
+            false => match self.command(&self.unless).output() {
                 Ok(output) => output.code == 0,
                 // The check's program has yet to be installed.
                 Err(error) if is_not_found(&error) => false,
@@ -52,7 +60,7 @@ impl Kind for Step {
             host.applied.draining.insert(self.name.clone());
         }
         host.save()?;
-        let run = Run::new(&self.argv).envs(&self.env).stdin(&self.stdin.0);
+        let run = self.command(&self.argv).stdin(&self.stdin.0);
         run.timeout(self.timeout).stdout()?;
         host.system.forget();
         self.record(&mut host.applied);

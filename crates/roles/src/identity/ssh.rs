@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use host::{Content, Desired, File, Placement, Service, Stage, Step};
-use spec::{Machine, Role};
+use spec::{Machine, Provider, Role};
 
 use crate::identity::{login, users};
 use crate::part::Part;
@@ -14,6 +14,7 @@ const SERVER: &str = "/etc/ssh/sshd_config.d/50-slurmyard.conf";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 const KEYS: &str = "/etc/slurmyard/ssh-keys";
 pub const IS_ADMINISTRATOR: &str = "/etc/slurmyard/is-administrator";
+const OPERATORS: &str = "/etc/slurmyard/operators";
 const OPERATOR_KEY: &str = "/etc/slurmyard/operator-key";
 
 pub(crate) const PART: Part = Part {
@@ -96,7 +97,12 @@ fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut De
     let mut node_keys = String::new();
     if machine.nodeset.is_some_and(|set| set.is_on_cloud) {
         let (secrets, facts) = (desired_cluster.inputs.secrets, desired_cluster.inputs.facts);
-        add(File::private(HOST_KEY, secrets.get(Secrets::NODE_KEY)));
+        let key = File::private(HOST_KEY, secrets.get(Secrets::NODE_KEY));
+        // Red Hat's ssh-keysign is setgid, not setuid, and must read the key for users to go from node to node.
+        add(match desired_cluster.inputs.os(machine.name).is_red_hat() {
+            true => key.mode(0o640).owned_by("root", "ssh_keys"),
+            false => key,
+        });
         add(File::new(
             format!("{HOST_KEY}.pub"),
             secrets.get(Secrets::NODE_PUBLIC_KEY),
@@ -134,14 +140,34 @@ fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut De
     );
 }
 
+/// A login may come from the operator's SSH configuration, so the cluster file need not name it.
+fn list_operators() -> Step {
+    let script = crate::script::body(include_str!("operators.sh"));
+    let run = |verb| shell(script, &[verb, OPERATORS, IS_ADMINISTRATOR]);
+    Step {
+        unless: run("check"),
+        undo: crate::words(["rm", "-f", OPERATORS]),
+        ..Step::new("update of the operators who may log in", run("write"))
+    }
+}
+
 /// Admits those with a job here, and those who could become root anyway, as every operator can.
 fn add_job_gate(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let script = crate::script::program(
         "exec /usr/bin/sudo -n -l -U \"$PAM_USER\" /bin/sh >/dev/null 2>&1\n",
     );
     out.add(Stage::Base, File::executable(IS_ADMINISTRATOR, script));
+    // SELinux does not let sshd run sudo, so operators also pass by name.
+    if desired_cluster.inputs.platform.sandbox.is_none() {
+        out.add(Stage::Base, list_operators());
+    }
+    let login = match &desired_cluster.inputs.cluster.provider {
+        Provider::Ssh(access) => access.user.as_deref().filter(|user| *user != "root"),
+        _ => None,
+    };
     let administrators: Vec<&str> = ["root"]
         .into_iter()
+        .chain(login)
         .chain(users::administrators(desired_cluster.inputs.cluster))
         .collect();
     let unadopted = if desired_cluster.slurm_files.tracks_by_cgroup {
@@ -150,7 +176,8 @@ fn add_job_gate(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out
         "allow"
     };
     let gate = format!(
-        "account [success=2 default=ignore] pam_succeed_if.so quiet user in {}\n\
+        "account [success=3 default=ignore] pam_succeed_if.so quiet user in {}\n\
+         account [success=2 default=ignore] pam_listfile.so quiet item=user sense=allow onerr=fail file={OPERATORS}\n\
          account [success=1 default=ignore] pam_exec.so quiet {IS_ADMINISTRATOR}\n\
          account required {} nodename={} action_adopt_failure={unadopted} action_generic_failure=deny\n",
         administrators.join(":"),
@@ -183,4 +210,43 @@ fn add_job_gate(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out
         )
     };
     out.add(Stage::Base, step);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+    use crate::tests::{on_site, server, site, text_of};
+
+    #[test]
+    fn the_login_in_the_cluster_file_passes_by_name() {
+        let mut cluster = site("");
+        if let Provider::Ssh(access) = &mut cluster.provider {
+            access.user = Some("admin".into());
+        }
+        let gate = text_of(&on_site(&cluster, &server(), "n1"), "/etc/pam.d/sshd");
+        assert!(gate.contains(" user in root:admin\n"), "{gate}");
+    }
+
+    #[test]
+    fn operators_stay_listed_while_they_have_sudo() {
+        let folder = tempfile::tempdir().unwrap();
+        let list = folder.path().join("operators");
+        let run = |verb, operator, has_sudo| {
+            let mut script = Command::new("sh");
+            script.args(["-c", include_str!("operators.sh"), "sh", verb]);
+            script
+                .arg(&list)
+                .arg(has_sudo)
+                .env("SLURMYARD_OPERATOR", operator);
+            script.status().unwrap().success()
+        };
+        assert!(run("check", "", "true") && !run("check", "bo", "true"));
+        assert!(run("write", "bo", "true") && run("write", "al", "true"));
+        assert_eq!(std::fs::read_to_string(&list).unwrap(), "al\nbo\n");
+        assert!(run("check", "bo", "true") && run("check", "", "true"));
+        assert!(!run("check", "bo", "false") && run("write", "bo", "false"));
+        assert_eq!(std::fs::read_to_string(&list).unwrap(), "bo\n");
+    }
 }

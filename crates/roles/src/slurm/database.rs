@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use host::{Desired, Directory, File, Secrecy, Service, Stage, Step};
 use slurm::keys::ConfFile;
-use spec::{ExternalDatabase, Machine, Os, Role};
+use spec::{ExternalDatabase, Machine, Role};
 
 use crate::part::Part;
 use crate::resources::unit_file;
@@ -168,10 +168,10 @@ fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         .filter(|name| *name != machine.name);
     let remote: Vec<&str> = remote.map(|name| inputs.address(name)).collect();
     let (mut conf, mut restart_on) = (tuning(inputs, machine), vec![path.clone()]);
-    let is_rocky = inputs.os(machine.name) == Os::Rocky9;
+    let is_red_hat = inputs.os(machine.name).is_red_hat();
     if !remote.is_empty() {
-        // A list of addresses needs MariaDB 10.11, and Rocky has 10.5. slurmdbd needs none, as it uses the socket.
-        let loopback = if is_rocky { "" } else { "127.0.0.1," };
+        // A list of addresses needs MariaDB 10.11, and RHEL 9 has 10.5. slurmdbd needs none, as it uses the socket.
+        let loopback = if is_red_hat { "" } else { "127.0.0.1," };
         let own = inputs.address(machine.name);
         conf += &match own.parse::<IpAddr>() {
             Ok(address) => format!("bind_address={loopback}{address}\n"),
@@ -184,7 +184,7 @@ fn add_server(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             }
         };
         out.add(Stage::Base, wait_for_address());
-    } else if is_rocky {
+    } else if is_red_hat {
         // As Debian's package does. It is read first, so a site's own setting still holds.
         let first = format!("{folder}/00-slurmyard.cnf");
         let local = format!("{HEADER}[mysqld]\nbind_address=127.0.0.1\n");

@@ -2,7 +2,7 @@
 
 use host::{Desired, Directory, File, Stage, Step};
 use spec::features::packages::SlurmOrigin;
-use spec::{Cluster, Machine, Os, Role, Setting};
+use spec::{Cluster, Machine, Role, Setting};
 
 use crate::part::Part;
 use crate::{HEADER, Inputs, words};
@@ -114,7 +114,7 @@ fn add_usual(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let is_distributions = origin == SlurmOrigin::Distribution;
     let runs_daemon =
         [Role::Control, Role::Accounting, Role::Compute].map(|role| machine.has(role));
-    if !runs_daemon.contains(&true) || (is_distributions && inputs.os(machine.name) != Os::Rocky9) {
+    if !runs_daemon.contains(&true) || (is_distributions && !inputs.os(machine.name).is_red_hat()) {
         return;
     }
     let logs = Directory {

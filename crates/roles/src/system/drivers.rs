@@ -29,6 +29,9 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     };
     if !inputs.is_container(machine.name) {
         add_modules(equipment, out);
+        if (equipment.fabric.iter()).any(|fabric| fabric.rdma_device.is_some()) {
+            add_rdma(inputs.os(machine.name), out);
+        }
         if let Some(packages) = &equipment.nvidia_driver {
             add_driver(inputs.os(machine.name), packages, out);
         }
@@ -140,7 +143,7 @@ fn add_modules(equipment: &Equipment, out: &mut Desired) {
     }
 }
 
-/// Without a display's drivers. Rocky's are in NVIDIA's repository, and Debian's in `non-free` and `contrib`.
+/// Without a display's drivers. Red Hat's are in NVIDIA's repository, and Debian's in `non-free` and `contrib`.
 fn usual_packages(os: Os) -> Vec<String> {
     match os {
         Os::Debian12 | Os::Debian13 => words([
@@ -150,7 +153,9 @@ fn usual_packages(os: Os) -> Vec<String> {
             "libcuda1",
         ]),
         Os::Ubuntu2404 => words(["nvidia-headless-580-server", "nvidia-utils-580-server"]),
-        Os::Rocky9 => words(["kmod-nvidia-open-dkms", "nvidia-driver-cuda"]),
+        Os::Rocky9 | Os::Alma9 | Os::Rhel9 => {
+            words(["kmod-nvidia-open-dkms", "nvidia-driver-cuda"])
+        }
     }
 }
 
@@ -172,6 +177,25 @@ fn add_driver(os: Os, given: &[String], out: &mut Desired) {
         cost: Cost::Drain,
         timeout: Duration::from_secs(45 * 60),
         ..Step::new("load of NVIDIA's driver", script("load"))
+    };
+    out.add(Stage::Prerequisites, step);
+}
+
+/// What programs need to use RDMA. Not `rdma-core`, whose udev rules would rename the device that the file names.
+fn add_rdma(os: Os, out: &mut Desired) {
+    const MODULES: [&str; 3] = ["ib_uverbs", "rdma_ucm", "ib_umad"];
+    let verbs = os.pick("ibverbs-providers", "libibverbs");
+    out.add_packages(Stage::Prerequisites, ["kmod", verbs]);
+    out.add_file(
+        Stage::Prerequisites,
+        "/etc/modules-load.d/zz-slurmyard-rdma.conf",
+        format!("{HEADER}{}\n", MODULES.join("\n")),
+    );
+    // These only add device files, so jobs need not end first.
+    let are_loaded = r#"for name; do [ -d "/sys/module/$name" ]; done"#;
+    let step = Step {
+        unless: shell(are_loaded, &MODULES),
+        ..shell_step("load of the RDMA modules", r#"modprobe -a "$@""#, &MODULES)
     };
     out.add(Stage::Prerequisites, step);
 }
@@ -260,6 +284,30 @@ mod tests {
             ..server()
         };
         assert_eq!(draining(&container, "n2"), all[2..]);
+    }
+
+    #[test]
+    fn an_rdma_device_brings_its_modules_without_a_drain() {
+        let cluster = site("fabric = { interface = 'ib0', rdma_device = 'mlx5_0:1' }");
+        let desired = on_site(&cluster, &server(), "n1");
+        assert!(crate::tests::text_of(&desired, "slurmyard-rdma.conf").contains("\nrdma_ucm\n"));
+        let drains = |resource: &Resource| matches!(resource, Resource::Step(step) if step.name.contains("RDMA") && step.cost != Cost::Live);
+        assert!(!desired.iter().any(drains));
+    }
+
+    #[test]
+    fn an_mtu_that_infiniband_lowers_is_asked_for_only_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = |link: &str, verb, mtu| {
+            let ip = format!("ip() {{ echo '4: ib0: mtu 2044 link/{link} inet 10.1.0.1/24 '; }}\n");
+            let script = ip + &include_str!("fabric.sh").replace("/run/", "./");
+            let mut sh = std::process::Command::new("sh");
+            sh.args(["-c", &script, "sh", verb, "ib0", "10.1.0.1/24", mtu]);
+            sh.current_dir(&folder).output().unwrap().status.success()
+        };
+        assert!(!run("infiniband", "check", "4092"));
+        assert!(run("infiniband", "up", "4092") && run("infiniband", "check", "4092"));
+        assert!(!run("infiniband", "check", "3000") && !run("ether", "check", "4092"));
     }
 
     #[test]

@@ -5,14 +5,20 @@ verb=$1 interface=${2:-} address=${3:-} mtu=${4:-}
 # Only what is noted here is ours to take back.
 added=/run/slurmyard-fabric.address
 old_mtu=/run/slurmyard-fabric.mtu
+asked_mtu=/run/slurmyard-fabric.asked
 
 mtu_now() { ip -oneline link show dev "$interface" | sed 's/.* mtu \([0-9]*\) .*/\1/'; }
 has_address() { ip -oneline address show dev "$interface" up | grep -qF " $address "; }
+# IPoIB silently lowers an MTU to the subnet manager's, so asking again would change nothing.
+is_capped() {
+    grep -qsxF "$interface $mtu" $asked_mtu && [ "$(mtu_now)" -lt "$mtu" ] &&
+        ip -oneline link show dev "$interface" | grep -q link/infiniband
+}
 
 case $verb in
 check)
     has_address
-    if [ -n "$mtu" ]; then [ "$(mtu_now)" = "$mtu" ]; else [ ! -e $old_mtu ]; fi
+    if [ -n "$mtu" ]; then [ "$(mtu_now)" = "$mtu" ] || is_capped; else [ ! -e $old_mtu ]; fi
     [ ! -e $added ] || [ "$(cat $added)" = "$interface $address" ]
     ;;
 redo)
@@ -29,6 +35,7 @@ up)
     if [ -n "$mtu" ]; then
         echo "$interface $(mtu_now)" >$old_mtu
         ip link set dev "$interface" mtu "$mtu"
+        echo "$interface $mtu" >$asked_mtu
     fi
     ip link set dev "$interface" up
     if ! has_address; then
@@ -44,6 +51,6 @@ down)
     if [ -e $old_mtu ] && read -r interface mtu <$old_mtu; then
         ip link set dev "$interface" mtu "$mtu" || true
     fi
-    rm -f $added $old_mtu
+    rm -f $added $old_mtu $asked_mtu
     ;;
 esac

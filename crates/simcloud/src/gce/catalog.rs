@@ -69,12 +69,14 @@ pub const ATTACHABLE_GPUS: [&str; 4] = [
     "nvidia-tesla-t4",
     "nvidia-tesla-v100",
 ];
-const PUBLIC_IMAGES: [(&str, &str, &str); 8] = [
+const PUBLIC_IMAGES: [(&str, &str, &str); 10] = [
+    ("almalinux-cloud", "almalinux-9", "20"),
     ("cloud-hpc-image-public", "hpc-rocky-linux-9", "20"),
     ("debian-cloud", "debian-12", "10"),
     ("debian-cloud", "debian-12-arm64", "10"),
     ("debian-cloud", "debian-13", "10"),
     ("debian-cloud", "debian-13-arm64", "10"),
+    ("rhel-cloud", "rhel-9", "20"),
     ("rocky-linux-cloud", "rocky-linux-9", "20"),
     ("rocky-linux-cloud", "rocky-linux-9-optimized-gcp", "20"),
     ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64", "10"),

@@ -31,8 +31,8 @@ table! {
         pub eessi: Option<bool>,
         /// The caching proxy through which machines fetch EESSI. Default: none.
         pub eessi_proxy: Option<Url>,
-        /// Whether to install Apptainer. Except on Rocky, its package must be in one of `[repositories]`. Default:
-        /// `false`.
+        /// Whether to install Apptainer. Outside the Red Hat family, its package must be in one of `[repositories]`.
+        /// Default: `false`.
         pub apptainer: Option<bool>,
         /// Whether to install rootless Podman for every user. Default: `false`.
         pub podman: Option<bool>,
@@ -50,7 +50,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Software {
     if table.eessi_proxy.is_some() && table.eessi.is_none() {
         report.missing(&["software"], "eessi", "add `eessi = true`");
     }
-    let lacks_apptainer = apptainer && context.cluster.os != Some(Os::Rocky9);
+    let lacks_apptainer = apptainer && !context.cluster.os.is_some_and(Os::is_red_hat);
     let foreign = [
         ("eessi", "cvmfs", eessi),
         ("apptainer", "apptainer", lacks_apptainer),

@@ -60,7 +60,8 @@ choices!(AdminLevel, "admin level": None = "none", Operator = "operator", Admini
 choices!(HookTime, "time for a hook": Before = "before", After = "after");
 choices!(ScriptScope, "scope": Node = "node", Task = "task", Controller = "controller");
 choices!(Os, "operating system":
-    Debian13 = "debian-13", Debian12 = "debian-12", Ubuntu2404 = "ubuntu-24.04", Rocky9 = "rocky-9");
+    Debian13 = "debian-13", Debian12 = "debian-12", Ubuntu2404 = "ubuntu-24.04", Rocky9 = "rocky-9",
+    Alma9 = "almalinux-9", Rhel9 = "rhel-9");
 choices!(Role, "role":
     Control = "control", Accounting = "accounting", Storage = "storage", Login = "login", Compute = "compute",
     Monitor = "monitor", Grafana = "grafana", Logs = "logs", Portal = "portal");

@@ -26,6 +26,8 @@ pub fn image(vm: &Vm, os: Os) -> String {
         Os::Debian12 => ("debian-cloud", "debian-12", ""),
         Os::Ubuntu2404 => ("ubuntu-os-cloud", "ubuntu-2404-lts", "-amd64"),
         Os::Rocky9 => ("rocky-linux-cloud", "rocky-linux-9", ""),
+        Os::Alma9 => ("almalinux-cloud", "almalinux-9", ""),
+        Os::Rhel9 => ("rhel-cloud", "rhel-9", ""),
     };
     let suffix = if is_arm { "-arm64" } else { x86 };
     let stock = || format!("projects/{project}/global/images/family/{family}{suffix}");

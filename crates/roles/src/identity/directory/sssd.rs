@@ -35,7 +35,7 @@ pub fn add(inputs: &Inputs<'_>, directory: &Directory, machine: &Machine<'_>, ou
         conf.secret(Secrecy::LinesWith("ldap_default_authtok".into())),
     );
     // On Debian, the packages put sssd into PAM and nsswitch.conf.
-    if os == Os::Rocky9 {
+    if os.is_red_hat() {
         out.add(Stage::Base, select_profile());
     }
     let sssd = Service::new("sssd").restart_on([CONF, AUTHORITY]);

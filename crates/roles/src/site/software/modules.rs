@@ -32,8 +32,10 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         PROFILE,
         profile(os, &folders.join(" "), &commands),
     );
-    // Below sshd, `bash -c` reads this file and not BASH_ENV. Rocky's reads the profile by itself.
-    if os != Os::Rocky9 {
+    // Below sshd, `bash -c` reads this file and not BASH_ENV. Red Hat's reads the profile by itself.
+    if os.is_red_hat() {
+        out.add(Stage::Base, prefer_lmod());
+    } else {
         let line = format!("[ \"$EUID\" = 0 ] || shopt -q login_shell || . {PROFILE}\n");
         // First, since the host's own lines end early in a shell that is not interactive.
         let block = File {
@@ -41,6 +43,20 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
             ..File::new("/etc/bash.bashrc", line)
         };
         out.add(Stage::Base, block);
+    }
+}
+
+/// On Red Hat, `modules.sh` is a link that Environment Modules wins, and Open MPI may have brought that package.
+fn prefer_lmod() -> Step {
+    let lmod = ["/usr/share/lmod/lmod/init/profile"];
+    Step {
+        unless: shell(r#"[ /etc/profile.d/modules.sh -ef "$1" ]"#, &lmod),
+        undo: shell("alternatives --auto modules.sh", &[]),
+        ..shell_step(
+            "choice of Lmod as the `module` command",
+            r#"alternatives --set modules.sh "$1""#,
+            &lmod,
+        )
     }
 }
 

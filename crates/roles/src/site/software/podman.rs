@@ -18,7 +18,7 @@ pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let os = inputs.os(machine.name);
     // Podman 5 makes a container's own network with pasta, and 4 with slirp4netns.
     let network = match os {
-        Os::Debian13 | Os::Rocky9 => "passt",
+        Os::Debian13 | Os::Rocky9 | Os::Alma9 | Os::Rhel9 => "passt",
         Os::Debian12 | Os::Ubuntu2404 => "slirp4netns",
     };
     let ids = os.pick("uidmap", "shadow-utils");

@@ -14,7 +14,6 @@ use spec::{Machine, Os};
 
 pub use releases::{installed_release, lacks_pmix, sets_release, slurm_version};
 
-use self::releases::preflight_errors;
 use crate::Inputs;
 use crate::part::Part;
 
@@ -24,6 +23,15 @@ pub(crate) const PART: Part = Part {
     preflight_errors,
     ..Part::EMPTY
 };
+
+fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Vec<String> {
+    let mut all = releases::preflight_errors(inputs, machine);
+    all.extend(sources::preflight_errors(
+        inputs.cluster,
+        inputs.os(machine.name),
+    ));
+    all
+}
 
 /// What an image needs to serve any role.
 pub fn for_image<'a>(cluster: &spec::Cluster, os: Os) -> impl Iterator<Item = &'a str> {
@@ -79,7 +87,7 @@ pub(crate) fn add(
 
     let mut all: BTreeSet<String> = others.into_iter().map(String::from).collect();
     all.extend(family.names.iter().cloned());
-    if os == Os::Rocky9
+    if os.is_red_hat()
         && (family.is_held && cluster.has_slurm()
             || installation.holds.len() + installation.versions.len() > 0)
     {

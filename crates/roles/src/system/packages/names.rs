@@ -22,6 +22,13 @@ const SYSTEM: [(&str, &str, &[Role]); 11] = [
     ("libc6-dev", "glibc-devel", COMPILING),
 ];
 
+/// What Debian always has or brings along, and a minimal Red Hat does not.
+const RED_HAT_ONLY: [(&str, &[Role]); 2] = [
+    ("tar", &[]),
+    // Slurm 22.05 and 23.02 open PMIx's library by the unversioned name, which only this package has.
+    ("pmix-devel", COMPILING),
+];
+
 /// Debian's name, that of SchedMD's .deb, and the RPM's. OpenHPC adds `-ohpc` to the last.
 const SLURM: [[&str; 3]; 8] = [
     ["slurm-client", "slurm-smd-client", "slurm"],
@@ -65,10 +72,10 @@ fn is_needed(roles: &[Role], has: impl Fn(Role) -> bool) -> bool {
 
 /// What a machine with these roles needs beside Slurm.
 pub fn system<'a>(os: Os, has: impl Fn(Role) -> bool) -> impl Iterator<Item = &'a str> {
-    let needed = SYSTEM
-        .into_iter()
-        .filter(move |(.., roles)| is_needed(roles, &has));
-    needed.map(move |(debian, red_hat, _)| os.pick(debian, red_hat))
+    let common = SYSTEM.map(|(debian, red_hat, roles)| (os.pick(debian, red_hat), roles));
+    let own = RED_HAT_ONLY.into_iter().filter(move |_| os.is_red_hat());
+    let all = common.into_iter().chain(own);
+    all.filter_map(move |(name, roles)| is_needed(roles, &has).then_some(name))
 }
 
 /// By Debian's names, the parts of Slurm that it needs.
@@ -84,7 +91,7 @@ pub fn to_build<'a>(os: Os) -> impl Iterator<Item = &'a str> {
 }
 
 pub fn is_for_any_scheduler(name: &str) -> bool {
-    name.starts_with("openssh-") || ["logrotate", "sudo"].contains(&name)
+    name.starts_with("openssh-") || ["logrotate", "sudo", "tar"].contains(&name)
 }
 
 pub fn is_slurm(name: &str) -> bool {
@@ -97,6 +104,8 @@ pub fn translate(name: &str, origin: SlurmOrigin, os: Os) -> Option<String> {
     match origin {
         SlurmOrigin::Distribution => Some(os.pick(debian, rpm).into()),
         SlurmOrigin::SchedMd => Some(os.pick(schedmd, rpm).into()),
+        // The one package that OpenHPC does not rename, so it keeps its parent's name as a prefix.
+        SlurmOrigin::OpenHpc if debian == "slurmrestd" => Some("slurm-ohpc-slurmrestd".into()),
         SlurmOrigin::OpenHpc => Some(format!("{rpm}-ohpc")),
         SlurmOrigin::Source | SlurmOrigin::Existing => None,
     }

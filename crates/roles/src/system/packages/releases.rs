@@ -42,7 +42,7 @@ pub fn of(inputs: &Inputs<'_>, machine: &str) -> Version {
 /// Debian builds Slurm without PMIx from 26.05 on.
 pub fn lacks_pmix(cluster: &spec::Cluster, os: Os, release: Version) -> bool {
     cluster.installation.origin == SlurmOrigin::Distribution
-        && os != Os::Rocky9
+        && !os.is_red_hat()
         && release >= Version::new(26, 5)
 }
 
@@ -58,11 +58,11 @@ fn origin(inputs: &Inputs<'_>, machine: &str) -> Option<String> {
     let os = inputs.os(machine);
     let said = (inputs.facts)(machine).slurm_version.as_deref();
     match inputs.cluster.installation.origin {
-        SlurmOrigin::OpenHpc if os != Os::Rocky9 => {
+        SlurmOrigin::OpenHpc if !os.is_red_hat() => {
             Some(format!("OpenHPC has no packages for {}", os.name()))
         }
         // Debian's calls itself slurm-wlm.
-        SlurmOrigin::Distribution if os != Os::Rocky9 => {
+        SlurmOrigin::Distribution if !os.is_red_hat() => {
             let version = said?.strip_prefix("slurm ")?;
             Some(format!(
                 "the machine's Slurm {version} is not the distribution's; give its origin with `from` in `[install]`"

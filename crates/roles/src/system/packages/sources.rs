@@ -1,8 +1,8 @@
 //! The proxy, the mirror and the repositories, in files of our own beside the site's.
 
 use host::{Desired, File, Sources, Stage};
-use spec::Os;
 use spec::features::packages::{Installation, Repository, RepositoryKey, SlurmOrigin};
+use spec::{Cluster, ExternalMount, FileSystem, Origin, Os};
 
 use crate::HEADER;
 
@@ -11,15 +11,48 @@ const APT_LIST: &str = "/etc/apt/sources.list.d/slurmyard.list";
 const APT_MIRROR: &str = "/etc/apt/slurmyard-mirror.d";
 const OPENHPC: &str = "http://repos.openhpc.community/OpenHPC/3";
 const OPENHPC_KEY: &str = "https://raw.githubusercontent.com/openhpc/ohpc/v3.0.GA/components/admin/ohpc-release/SOURCES/RPM-GPG-KEY-OpenHPC-3";
+const EPEL: &str = "https://dl.fedoraproject.org/pub/epel";
+
+fn repositories(installation: &Installation, os: Os) -> Vec<&Repository> {
+    let all = installation.repositories.iter();
+    all.filter(|repository| repository.systems.is_empty() || repository.systems.contains(&os))
+        .collect()
+}
+
+/// Why a machine with this system would not find its packages.
+pub fn preflight_errors(cluster: &Cluster, os: Os) -> Vec<String> {
+    let mut all = Vec::new();
+    if os == Os::Rhel9 && cluster.installation.mirror.is_some() {
+        all.push(
+            "RHEL's packages come from its subscription or Satellite, not from a mirror; remove `mirror` from `[packages]`"
+                .into(),
+        );
+    }
+    let cephfs = cluster.shares.iter().find(|share| {
+        matches!(
+            share.origin,
+            Origin::External(ExternalMount {
+                kind: FileSystem::Cephfs,
+                ..
+            })
+        )
+    });
+    let lacks_ceph = os.is_red_hat() && repositories(&cluster.installation, os).is_empty();
+    all.extend(cephfs.filter(|_| lacks_ceph).map(|share| {
+        format!(
+            "the share {} needs `ceph-common`, which {} does not have; add a `[repositories.NAME]` table for a repository that has the package",
+            share.name,
+            os.name()
+        )
+    }));
+    all
+}
 
 pub fn add(installation: &Installation, os: Os, out: &mut Desired) -> Sources {
-    let all = installation.repositories.iter();
-    let repositories: Vec<&Repository> = all
-        .filter(|repository| repository.systems.is_empty() || repository.systems.contains(&os))
-        .collect();
+    let repositories = repositories(installation, os);
     match os.suite() {
         Some(suite) => apt(installation, &repositories, (os, suite), out),
-        None => dnf(installation, &repositories, out),
+        None => dnf(installation, &repositories, os, out),
     }
 }
 
@@ -90,7 +123,12 @@ fn apt(
     sources
 }
 
-fn dnf(installation: &Installation, repositories: &[&Repository], out: &mut Desired) -> Sources {
+fn dnf(
+    installation: &Installation,
+    repositories: &[&Repository],
+    os: Os,
+    out: &mut Desired,
+) -> Sources {
     let is_replaced = |name: &str| {
         repositories
             .iter()
@@ -114,6 +152,16 @@ fn dnf(installation: &Installation, repositories: &[&Repository], out: &mut Desi
         for (name, folder) in [("openhpc", "EL_9"), ("openhpc-updates", "updates/EL_9")] {
             sections += &section(name, &format!("{OPENHPC}/{folder}"), Some(OPENHPC_KEY));
         }
+    }
+    // Only the rebuilds have a package that adds EPEL.
+    let is_rebuild = os != Os::Rhel9;
+    if !is_rebuild && !is_replaced("epel") {
+        let key = format!("{EPEL}/RPM-GPG-KEY-EPEL-9");
+        sections += &section(
+            "epel",
+            &format!("{EPEL}/9/Everything/$basearch/"),
+            Some(&key),
+        );
     }
     if !sections.is_empty() {
         let file = File::new(
@@ -140,11 +188,18 @@ fn dnf(installation: &Installation, repositories: &[&Repository], out: &mut Desi
             ));
         }
     }
-    // EPEL's packages rely on it.
-    options.push("--setopt=crb.enabled=1".into());
+    // EPEL's packages rely on CodeReady Builder. On a cloud, RHEL has it from Red Hat's update servers (RHUI).
+    let builder: &[&str] = match is_rebuild {
+        true => &["crb"],
+        false => &[
+            "codeready-builder-for-rhel-9-$basearch-rpms",
+            "*codeready-builder-for-rhel-9-*rhui-rpms",
+        ],
+    };
+    options.extend(builder.iter().map(|id| format!("--setopt={id}.enabled=1")));
     Sources {
         options,
         required: None,
-        first: Vec::from_iter((!is_replaced("epel")).then(|| "epel-release".into())),
+        first: Vec::from_iter((is_rebuild && !is_replaced("epel")).then(|| "epel-release".into())),
     }
 }

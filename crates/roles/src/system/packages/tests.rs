@@ -103,6 +103,43 @@ fn each_system_gets_its_own_repositories() {
 }
 
 #[test]
+fn openhpc_names_slurmrestd_unlike_its_other_packages() {
+    let cluster = site("[install]\nfrom = 'openhpc'\nversion = '24.11'\n[rest]");
+    let desired = on_site(&cluster, &running("almalinux-9.6", None), "head");
+    assert_eq!(
+        packages(&desired).family.clone().unwrap().names.join(" "),
+        "slurm-ohpc slurm-ohpc-slurmrestd slurm-slurmctld-ohpc slurm-slurmdbd-ohpc"
+    );
+}
+
+#[test]
+fn the_rebuilds_of_rhel_get_the_same_and_rhel_gets_epel_another_way() {
+    let on = |os| on_site(&site("[software]\nlmod = true"), &running(os, None), "n1");
+    let (rocky, rhel) = (on("rocky-9.4"), on("rhel-9.6"));
+    assert_eq!(rocky, on("almalinux-9.6"));
+    assert_eq!(packages(&rocky).sources.first, ["epel-release"]);
+    assert!(packages(&rocky).names.contains(&"tar".into()));
+    assert!(!packages(&rhel).names.contains(&"epel-release".into()));
+    assert!(text(&rhel, "/etc/yum.repos.d/slurmyard.repo").contains("[slurmyard-epel]"));
+}
+
+#[test]
+fn packages_that_red_hat_would_not_find_are_named() {
+    let error = |more: &str, os| {
+        let facts = running(os, None);
+        preflight_error(more, &facts, &facts, "n1")
+    };
+    let mirror = "[packages]\nmirror = 'http://mirror'";
+    assert!(error(mirror, "rhel-9.6").contains("remove `mirror`"));
+    assert_eq!(error(mirror, "almalinux-9.6"), "");
+    let ceph = "[shares.data]\npath = '/data'\ntype = 'cephfs'\nsource = 'mon:/'\n";
+    assert!(error(ceph, "rocky-9.4").contains("the share data needs `ceph-common`"));
+    assert_eq!(error(ceph, "debian-13"), "");
+    let found = format!("{ceph}[repositories.ceph]\nurl = 'http://a/ceph'");
+    assert_eq!(error(&found, "rocky-9.4"), "");
+}
+
+#[test]
 fn mixes_that_slurm_does_not_support_are_named() {
     let [twelve, thirteen, ubuntu] =
         ["debian-12", "debian-13", "ubuntu-24.04"].map(|os| running(os, None));

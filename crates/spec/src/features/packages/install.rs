@@ -42,7 +42,7 @@ pub enum Tarball {
 table! {
     pub struct InstallTable {
         /// `"distribution"` is Debian's, Ubuntu's or EPEL's packages, or the site's under those names. `"openhpc"` is
-        /// OpenHPC 3's, on Rocky. `"schedmd"` is what Slurm's own packaging makes (`slurm-smd*`, or its RPMs), from one
+        /// OpenHPC 3's, on the Red Hat family. `"schedmd"` is what Slurm's own packaging makes (`slurm-smd*`, or its RPMs), from one
         /// of `[repositories]`. `"source"` builds `tarball` into `/opt/slurm/VERSION`. `"existing"` installs no Slurm:
         /// each machine must already have Slurm and its systemd units. Default: `"distribution"`.
         pub from: Option<SlurmOrigin>,
