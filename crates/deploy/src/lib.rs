@@ -4,6 +4,7 @@ pub mod backup;
 pub mod doctor;
 mod down;
 mod explain;
+pub mod fanout;
 pub mod grid;
 mod hosts;
 pub mod image;
@@ -21,6 +22,7 @@ mod shell;
 mod slurm_conf;
 mod state;
 mod status;
+mod targets;
 
 use host::Console;
 use providers::Provider;

@@ -24,23 +24,38 @@ pub fn exec(
     user: &str,
     argv: &[String],
 ) -> Result<Command> {
-    let run_as = [host::BINARY, "internal", "run-as", "--", user].map(String::from);
-    let argv = [&run_as, argv].concat();
-    match machine(context, on, Role::Login)? {
-        Route::Direct(name) => context.provider.command(&name, &argv),
-        Route::Through(control, hop) => {
-            let quoted = argv.iter().map(|word| host::command::quoted(word));
-            context
-                .provider
-                .command(&control, &[hop, quoted.collect()].concat())
-        }
-    }
+    machine(context, on, Role::Login)?.command(context, &as_user(user, argv))
 }
 
-enum Route {
+pub(crate) fn as_user(user: &str, argv: &[String]) -> Vec<String> {
+    let run_as = [host::BINARY, "internal", "run-as", "--", user].map(String::from);
+    [&run_as, argv].concat()
+}
+
+pub(crate) enum Route {
     Direct(String),
     /// A cloud's node is reached from a controller, by this command.
     Through(String, Vec<String>),
+}
+
+impl Route {
+    /// Runs a program as root at the end of the route.
+    pub fn command(&self, context: Context<'_>, argv: &[String]) -> Result<Command> {
+        match self {
+            Self::Direct(name) => context.provider.command(name, argv),
+            Self::Through(control, hop) => {
+                let quoted = argv.iter().map(|word| host::command::quoted(word));
+                let argv = Vec::from_iter(hop.iter().cloned().chain(quoted));
+                context.provider.command(control, &argv)
+            }
+        }
+    }
+
+    /// The machine that the operator's computer connects to.
+    pub fn first_machine(&self) -> &str {
+        let (Self::Direct(name) | Self::Through(name, _)) = self;
+        name
+    }
 }
 
 /// Logs in through the machine's real sshd. By default on the login host.
@@ -89,7 +104,7 @@ pub fn logs(context: Context<'_>, on: Option<&str>, logs: &Logs<'_>) -> Result<C
 }
 
 /// The named machine, else the host with this role, else the controller.
-fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> {
+pub(crate) fn machine(context: Context<'_>, on: Option<&str>, role: Role) -> Result<Route> {
     let machines = context.provider.machines()?;
     ensure!(!machines.is_empty(), context.not_up());
     if let Some(name) = on.filter(|name| machines.iter().any(|machine| machine.name == *name)) {

@@ -25,10 +25,18 @@ pub fn open<'a>(global: &Global, terminal: &'a Terminal) -> Result<(OpenCluster<
 
 /// A sandbox is found by name alone, so these commands work on a sandbox while its cluster file is half edited.
 pub fn find<'a>(global: &Global, terminal: &'a Terminal) -> Result<OpenCluster<'a>> {
+    Ok(find_with_file(global, terminal)?.0)
+}
+
+/// Also gives the cluster file, unless the cluster is a sandbox.
+pub fn find_with_file<'a>(
+    global: &Global,
+    terminal: &'a Terminal,
+) -> Result<(OpenCluster<'a>, Option<Loaded>)> {
     let identity = spec::load_identity(&global.file, global.env.as_deref())?;
     match identity.is_sandbox {
-        true => reach(identity, None, global, terminal),
-        false => Ok(open(global, terminal)?.0),
+        true => Ok((reach(identity, None, global, terminal)?, None)),
+        false => open(global, terminal).map(|(cluster, loaded)| (cluster, Some(loaded))),
     }
 }
 

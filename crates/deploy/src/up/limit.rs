@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use host::BadRequest;
 use spec::Cluster;
+
+use crate::targets::{self, Selection};
 
 pub struct Limit<'a> {
     /// `None` stands for every machine.
@@ -13,7 +14,7 @@ pub struct Limit<'a> {
 }
 
 impl<'a> Limit<'a> {
-    /// From hostlists, nodesets and roles.
+    /// From hostlists, nodesets, roles and `all`.
     pub fn new(cluster: &'a Cluster, limit: &[String]) -> Result<Self> {
         Ok(Self {
             machines: (!limit.is_empty())
@@ -34,34 +35,6 @@ impl<'a> Limit<'a> {
 }
 
 fn pick<'c>(cluster: &'c Cluster, limit: &[String]) -> Result<HashSet<&'c str>> {
-    let mut wanted = HashSet::new();
-    for list in limit {
-        let names = slurm::hostlist::expand(list, spec::MAX_NODES);
-        wanted.extend(names.map_err(|error| BadRequest(format!("--limit: {error}")))?);
-    }
-    let (mut picked, mut unmatched) = (HashSet::new(), wanted.clone());
-    for machine in cluster.machines() {
-        let roles = machine.roles().into_iter().map(spec::Role::name);
-        let names = [machine.name]
-            .into_iter()
-            .chain(machine.nodeset.map(|set| set.name.as_str()));
-        for name in names
-            .chain(roles.map(|role| -> &str { role }))
-            .filter(|name| wanted.contains(*name))
-        {
-            unmatched.remove(name);
-            picked.insert(machine.name);
-        }
-    }
-    match unmatched
-        .into_iter()
-        .min()
-        .or(picked.is_empty().then(String::new))
-    {
-        Some(name) => Err(BadRequest(format!(
-            "--limit: {name:?} is not a machine, nodeset or role of this cluster"
-        ))
-        .into()),
-        None => Ok(picked),
-    }
+    let picked = Selection::parse("--limit", limit)?.pick(targets::in_file(cluster))?;
+    Ok(picked.iter().map(|machine| machine.name).collect())
 }

@@ -19,7 +19,8 @@ use proto::Platform;
 use spec::{Cluster, Role, SshAccess};
 
 use self::client::Client;
-use self::gate::Gate;
+pub use self::client::{explain, was_turned_away};
+pub use self::gate::{Gate, Pass};
 pub use self::host_keys::HostKeys;
 use self::remote::Build;
 use crate::MachineInfo;

@@ -57,7 +57,7 @@ pub enum Command {
     /// Inject a failure into a sandbox or a rehearsal, to watch the cluster heal
     #[command(subcommand)]
     Fault(fault::Command),
-    /// Run a command on a machine, passing on its input, output and exit code
+    /// Run a command on one machine, or on many at once with equal output grouped
     Exec(exec::Args),
     /// Log in to a machine through its sshd
     Ssh(ssh::Args),

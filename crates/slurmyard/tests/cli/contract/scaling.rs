@@ -39,6 +39,8 @@ pub fn burst_nodes_come_through_shortages_and_go_when_idle(cloud: &Cloud) {
     };
     assert_eq!(cloud.machines(project), "b1 b2 s1");
     change_and_resume_busy_nodes(project);
+    let notes = || project.run("exec --on compute -- cat /etc/note").stdout;
+    project.await_text("(3): exit 0\nnew", notes);
     assert!(project.json("status")["spending"]["by_account"]["lab"].as_f64() > Some(1.0));
     match api {
         Some(_) => finish_while_deletes_fail(project, &job),
@@ -48,6 +50,9 @@ pub fn burst_nodes_come_through_shortages_and_go_when_idle(cloud: &Cloud) {
     for node in ["b1", "b2"] {
         project.await_state(node, "idle+powered_down");
     }
+    project.await_text("--- s1: exit 0\n--- b[1-2] (2): powered down", || {
+        project.run("exec --on s,b -- true").stdout
+    });
 
     // There is quota for one more machine, and the job needs two.
     project.ok("fault quota 2");

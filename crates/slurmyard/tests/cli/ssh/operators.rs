@@ -39,6 +39,34 @@ fn a_second_operator_needs_only_the_file_and_waits_for_the_first() {
         "600\nserial-1234"
     );
     assert!(!second.path("state").exists());
+    one_command_runs_on_many_machines(&site);
+}
+
+fn one_command_runs_on_many_machines(site: &Site) {
+    let echoed = site.with_input("exec --on all --fanout 2 -- cat", "same");
+    assert_eq!(echoed.ok(), "--- head,n[1-2] (3): exit 0\nsame");
+    let odd = "id -un; [ $(hostname) != n1 ] || { echo oops >&2; exit 255; }";
+    let ran = site.shell("--on cpu,control --user u1", odd);
+    assert_eq!(
+        (ran.code, &*ran.stdout),
+        (
+            1,
+            "--- head,n2 (2): exit 0\nu1\n--- n1: exit 255\nu1\noops\n"
+        )
+    );
+    assert_has(&site.run("exec --on n[1-3] -- true").fails(2), "\"n3\"");
+
+    let late = site.run("exec --on n1 --json --timeout 1s -- sleep 4321");
+    assert_has(&late.fails(1), r#""result": "timed_out""#);
+    site.run("exec --on n2 --timeout 1s -- sleep 4321")
+        .fails(124);
+    let left = || site.run("exec --on cpu -- pgrep -cxf sleep.4321").stdout;
+    eventually("--- n[1-2] (2): exit 1\n0\n", left);
+
+    // A site's nodes are reached without their controller.
+    site.cut_power("head");
+    let said = site.run("exec --on all -- true").fails(1);
+    assert_has(&said, "--- n[1-2] (2): exit 0\n--- head: unreachable\n");
 }
 
 #[test]
