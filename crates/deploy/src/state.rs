@@ -172,6 +172,11 @@ pub struct AppliedMachine {
     pub roles: Vec<Role>,
     /// Empty likewise.
     pub services: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub site_roles: Vec<String>,
+    /// The names of the `[services]` that it runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub site_services: Vec<String>,
     /// What `ssh` is given, and how the other machines reach it.
     pub address: String,
     pub internal_address: Option<String>,
@@ -181,6 +186,13 @@ pub struct AppliedMachine {
     pub hardware: Option<Hardware>,
     /// Used while it can't be reached.
     pub facts: Facts,
+}
+
+impl AppliedMachine {
+    /// Whether it is one of the `[hosts]`.
+    pub fn is_host(&self) -> bool {
+        self.nodeset.is_none() || !self.roles.is_empty()
+    }
 }
 
 impl Stored for State {
@@ -286,6 +298,11 @@ impl Applied {
             name: machine.name.into(),
             roles: machine.host.map(|_| machine.roles()).unwrap_or_default(),
             services: services(machine.name),
+            site_roles: machine.site_roles().to_vec(),
+            site_services: (inputs.cluster.services.iter())
+                .filter(|service| service.on.matches(&machine))
+                .map(|service| service.name.clone())
+                .collect(),
             address: machine.address().into(),
             internal_address: inputs.platform.addresses.get(machine.name).cloned(),
             nodeset: machine.nodeset.map(|nodeset| nodeset.name.clone()),
@@ -313,9 +330,8 @@ impl Applied {
         }
     }
 
-    /// The machines that have a role.
     pub fn hosts(&self) -> impl Iterator<Item = &AppliedMachine> {
-        (self.machines.iter()).filter(|machine| !machine.roles.is_empty())
+        (self.machines.iter()).filter(|machine| machine.is_host())
     }
 
     pub fn machine(&self, name: &str) -> Option<&AppliedMachine> {

@@ -13,10 +13,10 @@ use providers::MachineInfo;
 use roles::Limitation;
 use serde::Serialize;
 use slurm::client::Node;
-use spec::Role;
 
 use crate::{
     Context,
+    doctor::site_services::{self, MachineService},
     grid::describe,
     hosts,
     readiness::{self, TakenOutBy, is_broken},
@@ -31,6 +31,8 @@ pub struct Status {
     pub generation: u64,
     pub hosts: Vec<HostStatus>,
     pub nodes: Vec<NodeStatus>,
+    /// The site's own services, on each machine that is up.
+    pub services: Vec<MachineService>,
     /// `None` if Slurm could not be asked.
     pub running_jobs: Option<usize>,
     pub waiting_jobs: Option<usize>,
@@ -61,7 +63,8 @@ pub enum Health {
 #[derive(Debug, Serialize)]
 pub struct HostStatus {
     pub name: String,
-    pub roles: Vec<Role>,
+    /// The built-in roles, then the site's own.
+    pub roles: Vec<String>,
     pub address: Option<String>,
     /// `running`, `stopped` or `unreachable`.
     pub state: &'static str,
@@ -224,6 +227,22 @@ fn look_inside(
         .flatten()
         .map(|node| (&*node.name, node))
         .collect();
+    let is_up = |machine: &AppliedMachine| match machine.is_host() {
+        true => (hosts.iter()).any(|host| host.name == machine.name && host.state == "running"),
+        false if applied.is_grid => true,
+        false => (nodes.get(&*machine.name)).is_some_and(|node| {
+            node.state.is_responding() && !node.state.is_down() && !readiness::is_off(node)
+        }),
+    };
+    let serving = (applied.machines.iter())
+        .filter(|machine| !machine.site_services.is_empty() && is_up(machine));
+    status.services = site_services::check(context, &control, &fleet, serving);
+    for problem in site_services::problems(&status.services) {
+        // A host's stopped unit has been named already.
+        if !problems.contains(&problem) {
+            problems.push(problem);
+        }
+    }
     let (mut broken, mut stranded) = (Vec::new(), Vec::new());
     for machine in applied
         .machines
@@ -362,7 +381,9 @@ fn host_status(
     };
     HostStatus {
         name: host.name.clone(),
-        roles: host.roles.clone(),
+        roles: (host.roles.iter().map(|role| role.name().into()))
+            .chain(host.site_roles.clone())
+            .collect(),
         address: info.map(|info| info.address.clone()),
         state,
         problems,

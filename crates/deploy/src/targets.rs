@@ -21,9 +21,16 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn new(name: &'a str, nodeset: Option<&'a str>, roles: &[Role], is_pushed: bool) -> Self {
+    fn new(
+        name: &'a str,
+        nodeset: Option<&'a str>,
+        roles: &[Role],
+        site_roles: &'a [String],
+        is_pushed: bool,
+    ) -> Self {
         let mut groups = vec![ALL];
         groups.extend(roles.iter().map(|role| role.name()));
+        groups.extend(site_roles.iter().map(String::as_str));
         groups.extend(
             nodeset
                 .into_iter()
@@ -44,14 +51,26 @@ impl<'a> Candidate<'a> {
 pub fn in_file(cluster: &Cluster) -> Vec<Candidate<'_>> {
     Vec::from_iter(cluster.machines().map(|machine| {
         let nodeset = machine.nodeset.map(|set| set.name.as_str());
-        Candidate::new(machine.name, nodeset, &machine.roles(), machine.is_pushed())
+        Candidate::new(
+            machine.name,
+            nodeset,
+            &machine.roles(),
+            machine.site_roles(),
+            machine.is_pushed(),
+        )
     }))
 }
 
 pub fn in_state(applied: &Applied) -> Vec<Candidate<'_>> {
     Vec::from_iter(applied.machines.iter().map(|machine| {
         let nodeset = machine.nodeset.as_deref();
-        Candidate::new(&machine.name, nodeset, &machine.roles, machine.is_pushed)
+        Candidate::new(
+            &machine.name,
+            nodeset,
+            &machine.roles,
+            &machine.site_roles,
+            machine.is_pushed,
+        )
     }))
 }
 
@@ -101,11 +120,11 @@ mod tests {
 
     fn pick(list: &str) -> Result<String, String> {
         let candidates = vec![
-            Candidate::new("head", None, &[Role::Control], true),
-            Candidate::new("door", None, &[Role::Login], true),
-            Candidate::new("n1", Some("cpu"), &[], true),
-            Candidate::new("n2", Some("cpu"), &[], true),
-            Candidate::new("g1", Some("gpu"), &[], false),
+            Candidate::new("head", None, &[Role::Control], &[], true),
+            Candidate::new("door", None, &[Role::Login], &[], true),
+            Candidate::new("n1", Some("cpu"), &[], &[], true),
+            Candidate::new("n2", Some("cpu"), &[], &[], true),
+            Candidate::new("g1", Some("gpu"), &[], &[], false),
         ];
         let picked = Selection::parse("--on", &[list]).and_then(|words| words.pick(candidates));
         let picked = picked.map_err(|error| error.to_string())?;

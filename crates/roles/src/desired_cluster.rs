@@ -78,7 +78,7 @@ impl<'a> DesiredCluster<'a> {
             self.mark(machine, &mut out);
         }
         hosts_file::add(self, &mut out);
-        if inputs.cluster.has_slurm() {
+        if inputs.cluster.has_slurm_on(machine) {
             users::add_slurm(inputs, &mut out);
         }
         packages::add(inputs, machine, asked, &mut later, &mut out);

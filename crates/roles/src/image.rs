@@ -68,6 +68,8 @@ impl Contents {
             family.names = union(&family.names, &earlier.names);
             (family.is_held, family.services) = Default::default();
         }
+        // A host with no built-in role has no Slurm.
+        more.family = more.family.or(self.packages.family.take());
         self.packages = more;
     }
 }
@@ -96,6 +98,7 @@ fn of_every_machine(cluster: &Cluster, os: Os) -> Vec<(Stage, Resource)> {
     // The computer that builds has its own way out.
     cluster.installation.proxy = None;
     cluster.files.clear();
+    cluster.services.clear();
     let facts = server(os);
     let inputs = Inputs {
         cluster: &cluster,

@@ -28,6 +28,7 @@ pub use identity::users::slurm_uid;
 pub use inputs::Inputs;
 pub use part::{Generated, generated_secrets};
 pub use secrets::Secrets;
+pub use site::services::CHECKS as SERVICE_CHECKS;
 pub use system::packages;
 
 pub use self::slurm::adoption::{ADOPTION_COPY, Inherited};

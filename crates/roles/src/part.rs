@@ -7,7 +7,7 @@ use spec::{Cluster, Machine};
 
 use crate::identity::{directory, login, privileged_groups, ssh, users};
 use crate::monitoring::{health, logs, metrics};
-use crate::site::{custom, reinstall, software};
+use crate::site::{custom, reinstall, services, software, standalone};
 use crate::slurm::config::Settings;
 use crate::slurm::{
     backup, daemons, database, job_environment, job_scripts, log_files, mail, munge, rest,
@@ -31,6 +31,8 @@ const PARTS: &[Part] = &[
     directory::PART,
     // Acts only where the directory has added sssd.
     privileged_groups::ON_SITE,
+    // A service's user may own files.
+    services::USERS,
     custom::FILES,
     log_files::PART,
     job_environment::PART,
@@ -55,6 +57,8 @@ const PARTS: &[Part] = &[
     fleet::grid::PART,
     fleet::PART,
     backup::PART,
+    standalone::PART,
+    services::UNITS,
     custom::HOOKS,
 ];
 

@@ -13,7 +13,7 @@ use slurm::TimeLimit;
 
 use crate::features::{
     directory, elastic, equipment, firewall, gce, grid, health, isolation, login, logs, mail,
-    monitor, openstack, packages, portal, rest, software, time, verify,
+    monitor, openstack, packages, portal, rest, services, software, time, verify,
 };
 use crate::{Backup, ExternalDatabase, Failover, Os, Secret, Share};
 
@@ -52,6 +52,7 @@ pub struct Cluster {
     pub files: Vec<SiteFile>,
     /// In the order they run.
     pub hooks: Vec<Hook>,
+    pub services: Vec<services::Service>,
     /// In the order they run.
     pub prologs: Vec<JobScript>,
     /// In the order they run.
@@ -126,6 +127,8 @@ pub struct Host {
     /// The host's key in the file, which is also its host name.
     pub name: String,
     pub roles: BTreeSet<Role>,
+    /// The roles that the site named itself.
+    pub site_roles: Vec<String>,
     pub address: Option<String>,
     pub internal_address: Option<String>,
     pub os: Option<Os>,
@@ -136,6 +139,8 @@ pub struct Nodeset {
     pub name: String,
     /// Host names, unique in the cluster. May be empty.
     pub nodes: Vec<String>,
+    /// The roles that the site named itself. Those of a compute host are in its [`Host`].
+    pub site_roles: Vec<String>,
     /// This list and the next have one address for each node, or are empty.
     pub addresses: Vec<String>,
     pub internal_addresses: Vec<String>,
@@ -254,7 +259,8 @@ pub struct Switch {
 /// The machines that match any entry; with no entries, all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selector {
-    pub roles: Vec<Role>,
+    /// Built-in roles and the site's own, by name.
+    pub roles: Vec<String>,
     pub nodesets: Vec<String>,
     pub hosts: Vec<String>,
 }
@@ -397,12 +403,31 @@ impl<'a> Machine<'a> {
             None => vec![Role::Compute],
         }
     }
+
+    pub fn site_roles(&self) -> &'a [String] {
+        match self.host {
+            Some(host) => &host.site_roles,
+            None => self.nodeset.map_or(&[], |set| &set.site_roles),
+        }
+    }
+
+    /// The built-in roles, then the site's own.
+    pub fn role_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let built_in = self.roles().into_iter().map(|role| -> &str { role.name() });
+        built_in.chain(self.site_roles().iter().map(String::as_str))
+    }
+
+    /// Whether this is a host with no built-in role. Such a host has no Slurm, no munge key and no shares, and the
+    /// other machines do not trust it to vouch for a user.
+    pub fn is_standalone(&self) -> bool {
+        self.host.is_some_and(|host| host.roles.is_empty())
+    }
 }
 
 impl Selector {
     pub fn matches(&self, machine: &Machine<'_>) -> bool {
         *self == Selector::default()
-            || self.roles.iter().any(|role| machine.has(*role))
+            || (self.roles.iter()).any(|role| machine.role_names().any(|name| name == role))
             || self.hosts.iter().any(|host| host == machine.name)
             || machine
                 .nodeset
@@ -470,6 +495,11 @@ impl Cluster {
 
     pub fn has_slurm(&self) -> bool {
         self.grid.is_none()
+    }
+
+    /// Whether this machine has Slurm's commands and the munge key.
+    pub fn has_slurm_on(&self, machine: &Machine<'_>) -> bool {
+        self.has_slurm() && !machine.is_standalone()
     }
 
     /// Without Slurm, the controller.

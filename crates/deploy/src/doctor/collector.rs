@@ -74,7 +74,7 @@ impl<'a> Collector<'a> {
         let only = HashSet::<&String>::from_iter(only);
         let is_chosen = |name: &String| only.is_empty() || only.contains(name);
         let (nodes, hosts): (Vec<_>, Vec<_>) =
-            (self.state.applied.machines.iter()).partition(|machine| machine.roles.is_empty());
+            (self.state.applied.machines.iter()).partition(|machine| !machine.is_host());
         let addresses = hosts
             .iter()
             .map(|host| (host.name.clone(), host.internal_address.clone()));

@@ -10,6 +10,7 @@ use slurm::client::{Node, PartitionState};
 
 use super::examine::{Examination, Outcome};
 use super::report::{Finding, Link, Severity};
+use super::site_services::ServiceStatus;
 use crate::readiness::{self, TakenOutBy};
 use crate::state::{BadCopy, Damaged, WAYS_BACK};
 
@@ -284,7 +285,26 @@ fn causes(evidence: &Evidence, reply: &Reply) -> Vec<Finding> {
         );
         broken(link, format!("{service} is {state}"), fix)
     }));
+    causes.extend(found.site_services.iter().filter_map(failed_check));
     causes
+}
+
+/// A site's unit that has stopped has no reason, and is found as any other stopped service is.
+fn failed_check(service: &ServiceStatus) -> Option<Finding> {
+    let (name, why) = (&service.name, service.reason.as_ref()?);
+    let (problem, fix) = match &service.unit {
+        Some(unit) => (
+            format!("{unit} runs, but fails its check: {why}"),
+            format!(
+                "see why with `slurmyard logs {unit} --on MACHINE`, or try `slurmyard exec --on MACHINE -- systemctl restart {unit}`"
+            ),
+        ),
+        None => (
+            format!("the service {name} can't be checked: {why}"),
+            "run `slurmyard up`".into(),
+        ),
+    };
+    Some(broken(Link::Service, problem, fix))
 }
 
 fn disk(found: &Examination) -> Option<Finding> {

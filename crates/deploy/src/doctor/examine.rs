@@ -14,6 +14,7 @@ use proto::health::{HEALTH_CONFIG, HealthConfig};
 use serde::{Deserialize, Serialize};
 use slurm::client::Client;
 
+use super::site_services::{self, ServiceStatus};
 use crate::readiness::service_states;
 use crate::slurm_conf::{SLURM_CONF, in_last_good};
 
@@ -76,6 +77,8 @@ pub struct Examination {
     /// Each check that could not be made because a file is unreadable, and why.
     #[serde(default)]
     pub unreadable: Vec<String>,
+    #[serde(default)]
+    pub site_services: Vec<ServiceStatus>,
 }
 
 pub fn now() -> f64 {
@@ -143,6 +146,7 @@ pub fn examine(checks: &Checks) -> Result<Examination> {
         unreadable,
         is_blank: applied.files.is_empty() && !applied.needs_repair,
         services: settled_services(&applied.services)?,
+        site_services: site_services::check_here(&applied.files),
         certificates: certificates
             .map(|path| (path.clone(), super::certificate::validity(&read(path))))
             .collect(),

@@ -33,7 +33,9 @@ impl Trust {
         let mut by_key: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         let mut names = String::new();
         for machine in inputs.cluster.machines() {
-            names.extend([machine.name, "\n"]);
+            if !machine.is_standalone() {
+                names.extend([machine.name, "\n"]);
+            }
             if let Some(key) = &(inputs.facts)(machine.name).ssh_host_key {
                 by_key.entry(key).or_default().push(machine.name);
             }

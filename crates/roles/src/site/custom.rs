@@ -51,7 +51,7 @@ fn add_hooks(inputs: &Inputs<'_>, machine: &Machine<'_>, when: HookTime, out: &m
         HookTime::Before => Stage::Base,
         HookTime::After => Stage::Finish,
     };
-    let roles: Vec<&str> = machine.roles().into_iter().map(spec::Role::name).collect();
+    let roles: Vec<&str> = machine.role_names().collect();
     let env = [
         ("HOME", "/root"),
         ("SLURMYARD_CLUSTER", &inputs.cluster.name),

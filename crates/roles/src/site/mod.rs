@@ -1,5 +1,7 @@
-//! What a site brings: its own files and hooks, software for its jobs, and its command that reinstalls nodes.
+//! What a site brings: its own files, hooks and services, software for its jobs, and its command that reinstalls nodes.
 
 pub mod custom;
 pub mod reinstall;
+pub mod services;
 pub mod software;
+pub mod standalone;

@@ -22,7 +22,7 @@ pub(crate) const PART: Part = Part {
 fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     if machine.has(Role::Control) {
         add_controller(desired_cluster, machine, out);
-    } else if !machine.has(Role::Compute) {
+    } else if !machine.has(Role::Compute) && !machine.is_standalone() {
         // Only once the controller has taken them, so that a bad change never gets here.
         out.add_all(Stage::Clients, desired_cluster.slurm_files.files());
     }

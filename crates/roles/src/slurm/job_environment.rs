@@ -20,6 +20,9 @@ pub(crate) const PART: Part = Part {
 };
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    if machine.is_standalone() {
+        return;
+    }
     out.add_file(Stage::Base, "/etc/slurm/plugstack.conf", HEADER);
     let include = format!("{HEADER}include {DROP_INS}*.conf\n");
     out.add_file(Stage::Base, PLUGSTACK, include);

@@ -16,6 +16,9 @@ pub(crate) const PART: Part = Part {
 };
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    if machine.is_standalone() {
+        return;
+    }
     let key = File::private(KEY, inputs.secrets.get(Secrets::MUNGE));
     out.add(Stage::Base, key.owned_by("munge", "munge"));
     let mut service = Service::exclusive("munge").restart_on([KEY]);

@@ -33,7 +33,7 @@ pub(crate) fn listen(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Option<Socke
 }
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    if inputs.cluster.rest.is_none() {
+    if inputs.cluster.rest.is_none() || machine.is_standalone() {
         return;
     }
     // Everywhere, since Slurm's commands load it wherever a user has exported a token.

@@ -20,6 +20,10 @@ pub(crate) const PART: Part = Part {
 };
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    // Root on an NFS client can act as any user, and so could become the cluster's root.
+    if machine.is_standalone() {
+        return;
+    }
     let (mut fstab, mut directories) = (String::new(), Vec::new());
     for share in &inputs.cluster.shares {
         let served = match &share.origin {
@@ -188,10 +192,9 @@ fn expect_mounted(share: &Share) -> Step {
 
 /// To the machines whose addresses are known beforehand.
 fn export(inputs: &Inputs<'_>, server: &Machine<'_>, directory: &str) -> String {
-    let clients = inputs
-        .cluster
-        .machines()
-        .filter(|machine| machine.name != server.name && machine.is_pushed());
+    let clients = inputs.cluster.machines().filter(|machine| {
+        machine.name != server.name && machine.is_pushed() && !machine.is_standalone()
+    });
     let clients: String = clients
         .map(|client| inputs.address(client.name))
         .map(|client| format!(" \\\n  {client}"))

@@ -48,6 +48,12 @@ pub fn status(status: &Status) -> String {
         true => table(header, status.nodes.chunk_by(alike).map(node_row).collect()),
         false => super::grid::status(status),
     };
+    let services = deploy::doctor::site_services::grouped(&status.services).into_iter();
+    let services = services.map(|(service, machines)| {
+        let unit = service.unit.clone().unwrap_or("?".into());
+        [service.name.clone(), machines, service.state.clone(), unit]
+    });
+    text += &table(["SERVICE", "MACHINES", "STATE", "UNIT"], services.collect());
 
     if !status.behind.is_empty() {
         text += &format!("\n{}", crate::commands::rollout::behind(&status.behind));
@@ -124,7 +130,6 @@ pub fn explanation(explanation: &Explanation) -> String {
 }
 
 fn host_row(host: &HostStatus) -> [String; 4] {
-    let roles: Vec<&str> = host.roles.iter().map(|role| role.name()).collect();
     let service = |(name, state): (&String, &String)| match state.as_str() {
         "active" => name.clone(),
         _ => format!("{name}({state})"),
@@ -132,7 +137,11 @@ fn host_row(host: &HostStatus) -> [String; 4] {
     let services: Vec<String> = host.services.iter().map(service).collect();
     [
         host.name.clone(),
-        roles.join(","),
+        if host.roles.is_empty() {
+            "-".into()
+        } else {
+            host.roles.join(",")
+        },
         host.state.into(),
         services.join(" "),
     ]

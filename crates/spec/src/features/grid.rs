@@ -135,7 +135,7 @@ fn refuse_slurm_hosts(file: &File, report: &mut Report<'_>) {
         let path = ["hosts", name, "roles"];
         for role in host
             .roles
-            .iter()
+            .built_in()
             .filter(|role| !ROLES.contains(role))
             .map(|role| role.name())
         {
@@ -149,7 +149,7 @@ fn refuse_slurm_hosts(file: &File, report: &mut Report<'_>) {
                 "choose from `control`, `storage` and `login`",
             );
         }
-        if host.roles.contains(&Role::Control) && std::mem::replace(&mut has_control, true) {
+        if host.roles.has(Role::Control) && std::mem::replace(&mut has_control, true) {
             report.item(
                 &path,
                 "control",

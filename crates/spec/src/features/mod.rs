@@ -25,6 +25,7 @@ pub mod packages;
 pub mod reimage;
 pub mod rest;
 pub mod secrets;
+pub mod services;
 pub mod shares;
 pub mod software;
 pub mod time;

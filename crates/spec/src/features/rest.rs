@@ -49,6 +49,18 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Option<Rest> {
             let message = format!("there is no host {}", quoted(host));
             report.item(&["rest", "hosts"], host, message, help);
         }
+        let mut hosts = context.cluster.hosts.iter();
+        if hosts.any(|known| known.name == host && known.roles.is_empty())
+            && !report.is_invalid(&["hosts", host, "roles"])
+        {
+            let message = format!("{} has no built-in role, and so has no Slurm", quoted(host));
+            report.item(
+                &["rest", "hosts"],
+                host,
+                message,
+                "name another host, or give this one a role",
+            );
+        }
     }
     if report.is_empty_list(&["rest", "hosts"]) {
         let help = "list a host, or remove the key to use the controller";

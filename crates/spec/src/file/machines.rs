@@ -12,12 +12,13 @@ use crate::features::isolation::Isolate;
 use crate::read::{List, Named, Read, Reader, table};
 use crate::tree::Node;
 use crate::values::*;
-use crate::{MAX_NODES, Os, Role};
+use crate::{MAX_NODES, Os};
 
 table! {
     pub struct HostTable {
-        /// The services that the host runs. Required.
-        pub roles: List<Role>,
+        /// The services that the host runs, and any roles of your own. A host with no built-in role, as with `[]`, gets
+        /// no Slurm, no munge key and no shares. Required.
+        pub roles: List<AnyRole>,
         /// The address that slurmyard passes to `ssh` for this host. A sandbox ignores it. Default: the host's name.
         pub address: Option<Address>,
         /// The address at which the other machines reach this host. Default: the host's address on the nodes' network.
@@ -40,6 +41,8 @@ table! {
         pub r#static: Option<Int<0, { MAX_NODES as u64 }>>,
         /// The nodes' host names. Default: `CLUSTER-NODESET-0` and so on.
         pub names: List<Hostlist>,
+        /// Roles of your own that the nodes have, beside `compute`.
+        pub roles: List<AnyRole>,
         /// The address that slurmyard passes to `ssh` for each node, like `"192.0.2.[1-128]"`. A sandbox ignores them.
         /// Default: the names.
         pub addresses: List<Hostlist>,

@@ -12,15 +12,16 @@ pub use site::*;
 
 use schemars::JsonSchema;
 
+use crate::Os;
 use crate::features::shares::ShareTable;
 use crate::features::{
     backup, cloud, database, directory, elastic, failover, firewall, gce, grid, health, isolation,
-    login, logs, mail, monitor, openstack, packages, portal, rest, secrets, software, time, verify,
+    login, logs, mail, monitor, openstack, packages, portal, rest, secrets, services, software,
+    time, verify,
 };
 use crate::read::{Named, Read, Reader, table};
 use crate::tree::Node;
 use crate::values::*;
-use crate::{Os, Role};
 
 table! {
     /// A slurmyard cluster file.
@@ -52,16 +53,19 @@ table! {
         pub accounts: Named<AccountingName, AccountTable>,
         /// Slurm's qualities of service. `normal` always exists.
         pub qos: Named<AccountingName, QosTable>,
-        /// Folders that every machine shares. Except over SSH, `/home` is implied, under the name `home`.
+        /// Folders that every machine with a built-in role shares. Except over SSH, `/home` is implied, under the name `home`.
         pub shares: Named<Name, ShareTable>,
         /// What `image build` puts in an image, in addition to the packages of every role and nodeset.
         pub image: crate::features::image::ImageTable,
-        /// Packages for every machine with a role. A nodeset's nodes have the `compute` role.
-        pub roles: Named<Role, PackagesTable>,
+        /// Packages for every machine with a role. A nodeset's nodes have the `compute` role. Any name but those of the
+        /// built-in roles declares a role of your own, which selects machines and does nothing else.
+        pub roles: Named<AnyRole, PackagesTable>,
         /// Files to put on machines. Paths that slurmyard writes itself and paths on a share are refused.
         pub files: Named<Label, FileTable>,
         /// Scripts that set machines up. A hook runs as root once, and again when its text changes.
         pub hooks: Named<Label, HookTable>,
+        /// Your own services, which systemd keeps running.
+        pub services: Named<Name, services::ServiceTable>,
         /// Scripts that Slurm runs before a job.
         pub prolog: Named<Label, JobScriptTable>,
         /// Scripts that Slurm runs after a job.

@@ -2,7 +2,7 @@
 
 use crate::read::{List, table};
 use crate::values::*;
-use crate::{HookTime, Role, ScriptScope, SecretSource};
+use crate::{HookTime, ScriptScope, SecretSource};
 
 table! {
     pub struct Ownership {
@@ -24,7 +24,7 @@ table! {
     pub struct SelectorKeys {
         /// Selects the machines with any of these roles. Without `roles`, `nodesets` or `hosts`, every machine is
         /// selected.
-        pub roles: List<Role>,
+        pub roles: List<AnyRole>,
         /// Also selects the nodes of these nodesets.
         pub nodesets: List<Name>,
         /// Also selects the hosts and nodes with these names.

@@ -1,6 +1,6 @@
 //! The site's own files, no two at the same path on one machine.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use super::hosts::Machines;
 use super::people::People;
@@ -8,7 +8,7 @@ use super::{Sources, system};
 use crate::features::secrets::SecretList;
 use crate::file::File;
 use crate::report::{Mistake, Report, quoted};
-use crate::{Role, SecretForm, Selector, Share, SiteFile};
+use crate::{SecretForm, Selector, Share, SiteFile};
 
 pub fn resolve(
     file: &File,
@@ -96,23 +96,20 @@ fn instead_of_writing(path: &str) -> &'static str {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Target<'c> {
     Everywhere,
-    Role(&'static str),
+    Role(&'c str),
     Nodeset(&'c str),
     Machine(&'c str),
 }
 
 /// Compares targets instead of machines, since one target can have a million machines.
 fn refuse_overlaps(files: &[SiteFile], machines: &Machines<'_>, report: &mut Report<'_>) {
-    let role_sets: HashSet<_> = machines.hosts.values().map(|host| &host.roles).collect();
     // For each path and target, the first file that selects the target, and the first that overlaps it.
     let mut filled = HashMap::new();
     let mut reached = HashMap::new();
     for file in files {
         let path = file.path.as_str();
         let own = targets(&file.on);
-        let around = own
-            .iter()
-            .flat_map(|target| overlapping(*target, machines, &role_sets));
+        let around = own.iter().flat_map(|target| overlapping(*target, machines));
         let around: Vec<Target<'_>> = around.collect();
         let other = (own.iter().find_map(|target| reached.get(&(path, *target)))).or_else(|| {
             around
@@ -145,45 +142,27 @@ fn targets(selector: &Selector) -> Vec<Target<'_>> {
     if *selector == Selector::default() {
         return vec![Target::Everywhere];
     }
-    let roles = selector.roles.iter().map(|role| Target::Role(role.name()));
+    let roles = selector.roles.iter().map(|role| Target::Role(role));
     let nodesets = selector.nodesets.iter().map(|name| Target::Nodeset(name));
     let hosts = selector.hosts.iter().map(|name| Target::Machine(name));
     roles.chain(nodesets).chain(hosts).collect()
 }
 
 /// The targets of the same kind or a wider kind that share a machine with this target.
-fn overlapping<'c>(
-    target: Target<'c>,
-    machines: &Machines<'c>,
-    role_sets: &HashSet<&BTreeSet<Role>>,
-) -> Vec<Target<'c>> {
-    let as_target = |role: &Role| Target::Role(role.name());
+fn overlapping<'c>(target: Target<'c>, machines: &Machines<'c>) -> Vec<Target<'c>> {
+    let as_target = |role: &&'c str| Target::Role(role);
     let mut met = vec![target, Target::Everywhere];
     match target {
         Target::Everywhere => {}
-        Target::Role(_) => {
-            let has_role =
-                |roles: &&&BTreeSet<Role>| roles.iter().map(as_target).any(|p| p == target);
-            met.extend(
-                role_sets
-                    .iter()
-                    .filter(has_role)
-                    .copied()
-                    .flatten()
-                    .map(as_target),
-            );
+        Target::Role(role) => {
+            let sets = machines.role_sets.iter().filter(|set| set.contains(&role));
+            met.extend(sets.flatten().map(as_target));
         }
         Target::Nodeset(name) | Target::Machine(name) => {
-            match machines.hosts.get(name) {
-                Some(host) => met.extend(host.roles.iter().map(as_target)),
-                None => met.push(as_target(&Role::Compute)),
-            }
-            met.extend(
-                machines
-                    .nodes
-                    .get(name)
-                    .map(|nodeset| Target::Nodeset(nodeset)),
-            );
+            let nodeset = machines.nodes.get(name).copied();
+            let roles = machines.roles.get(nodeset.unwrap_or(name));
+            met.extend(roles.into_iter().flatten().map(as_target));
+            met.extend(nodeset.map(Target::Nodeset));
         }
     }
     met

@@ -1,24 +1,22 @@
 //! Hosts and their roles, and the index of every machine by name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::Names;
+use super::{Names, roles};
 use crate::file::{File, Hardware, SelectorKeys};
 use crate::read::Fields;
 use crate::report::{Report, quoted};
-use crate::{Host, Nodeset, Role, Selector};
+use crate::{Host, Machine, Nodeset, Role, Selector};
 
 const IMPLIED_CONTROLLER: &str = "ctl";
 
 pub fn resolve(file: &File, creates_hosts: bool, report: &mut Report<'_>) -> Vec<Host> {
     let mut hosts = Vec::new();
     for (name, table) in file.hosts.iter() {
-        if table.roles.is_empty() {
-            let help = "list the host's roles, like `roles = [\"login\"]`";
+        if !report.has(&["hosts", name, "roles"]) {
+            let help = "list the host's roles, like `roles = [\"login\"]`, or `roles = []` for a host without Slurm";
             report.missing(&["hosts", name], "roles", help);
-        } else if !table.roles.contains(&Role::Compute)
-            && !report.is_invalid(&["hosts", name, "roles"])
-        {
+        } else if !table.roles.has(Role::Compute) && !report.is_invalid(&["hosts", name, "roles"]) {
             let help = "remove the key, or add \"compute\" to `roles`";
             report.refuse_keys(
                 &["hosts", name],
@@ -29,7 +27,8 @@ pub fn resolve(file: &File, creates_hosts: bool, report: &mut Report<'_>) -> Vec
         }
         hosts.push(Host {
             name: name.to_owned(),
-            roles: table.roles.iter().copied().collect(),
+            roles: table.roles.built_in().collect(),
+            site_roles: table.roles.of_site().map(String::from).collect(),
             address: table.address.as_deref().map(String::from),
             internal_address: table.internal_address.as_deref().map(String::from),
             os: table.os,
@@ -60,10 +59,10 @@ fn any_has(hosts: &[Host], role: Role) -> bool {
 
 /// Whether a mistake that was reported may hide a role, and with it a controller or a nodeset.
 pub fn has_invalid_roles(file: &File, report: &Report<'_>) -> bool {
-    let mut hosts = file.hosts.iter();
+    let mut hosts = file.hosts.names();
     report.is_invalid(&["hosts"])
-        || hosts.any(|(name, host)| {
-            host.roles.is_empty() || report.is_invalid(&["hosts", name, "roles"])
+        || hosts.any(|name| {
+            !report.has(&["hosts", name, "roles"]) || report.is_invalid(&["hosts", name, "roles"])
         })
 }
 
@@ -91,6 +90,7 @@ fn imply_controller(file: &File, hosts: &mut Vec<Host>, report: &mut Report<'_>)
             Host {
                 name,
                 roles,
+                site_roles: Vec::new(),
                 address: None,
                 internal_address: None,
                 os: None,
@@ -109,6 +109,11 @@ pub struct Machines<'c> {
     pub hosts: HashMap<&'c str, &'c Host>,
     /// Each node's nodeset. A compute host is a node too.
     pub nodes: HashMap<&'c str, &'c str>,
+    site_roles: Vec<&'c str>,
+    /// The sets of roles that machines have, each once.
+    pub role_sets: HashSet<Vec<&'c str>>,
+    /// The roles of each host and of each nodeset.
+    pub roles: HashMap<&'c str, Vec<&'c str>>,
     /// Whether a mistake that was reported has left some machines out, or named them wrongly.
     pub is_incomplete: bool,
 }
@@ -125,7 +130,27 @@ impl<'c> Machines<'c> {
         let doubtful = file.hosts.names();
         let doubtful = doubtful.filter(|name| report.is_invalid(&["hosts", name, "roles"]));
         let names = nodesets.iter().map(|set| set.name.as_str());
+        let roles_of = |name: &'c String, host, nodeset| {
+            let machine = Machine {
+                name,
+                host,
+                nodeset,
+                index: 0,
+            };
+            (machine.name, Vec::from_iter(machine.role_names()))
+        };
+        // Hosts come last, since a compute host is a nodeset too.
+        let of_nodesets = nodesets
+            .iter()
+            .map(|set| roles_of(&set.name, None, Some(set)));
+        let of_hosts = hosts
+            .iter()
+            .map(|host| roles_of(&host.name, Some(host), None));
+        let roles = HashMap::from_iter(of_nodesets.chain(of_hosts));
         let mut machines = Self {
+            site_roles: roles::declared(file),
+            role_sets: roles.values().cloned().collect(),
+            roles,
             nodesets: Names::new("nodeset", "nodesets", names.chain(doubtful)),
             hosts: hosts
                 .iter()
@@ -199,8 +224,9 @@ impl<'c> Machines<'c> {
             }
         }
 
+        roles::check(&path("roles"), &keys.roles, &self.site_roles, report);
         let selector = Selector {
-            roles: keys.roles.to_vec(),
+            roles: keys.roles.iter().map(|role| role.name().into()).collect(),
             nodesets: keys.nodesets.strings(),
             hosts: keys.hosts.strings(),
         };

@@ -9,6 +9,7 @@ pub mod nodesets;
 mod partitions;
 pub mod people;
 mod provider;
+mod roles;
 pub mod scripts;
 pub mod settings;
 
@@ -23,7 +24,7 @@ use std::collections::HashSet;
 
 use crate::features::{self, shares};
 use crate::file::File;
-use crate::read::{List, Scalar};
+use crate::read::List;
 use crate::report::{Report, quoted};
 use crate::values::{MAX_CLUSTER_NAME, Package};
 use crate::{Cluster, Packages, Provider, Role, Selector};
@@ -38,6 +39,7 @@ pub fn cluster(
     let provider = provider::resolve(file, &sources.folder, report);
     let is_sandbox = matches!(provider, Provider::Sandbox { .. });
     let creates_hosts = !matches!(provider, Provider::Ssh(_));
+    roles::check_machines(file, report);
     let hosts = hosts::resolve(file, creates_hosts, report);
     let controller = hosts
         .iter()
@@ -72,6 +74,8 @@ pub fn cluster(
         prologs.splice(0..0, features::equipment::task_prologs(&nodesets));
     }
     let epilogs = scripts::job_scripts("epilog", &file.epilog, &machines, sources, report);
+    let services = features::services::resolve(file, &machines, report);
+    let firewall = features::firewall::resolve(&file.firewall, &machines, report);
     let core = Cluster {
         name,
         os: file.cluster.os,
@@ -91,7 +95,8 @@ pub fn cluster(
         ),
         hooks: scripts::hooks(file, &machines, sources, report),
         slurm: settings::pass_through(file, &prologs, &epilogs, version, report),
-        firewall: features::firewall::resolve(&file.firewall, &machines, report),
+        firewall: firewall.map(|firewall| features::services::open_ports(firewall, &services)),
+        services,
         partitions,
         groups: people.groups,
         users: people.users,
@@ -126,6 +131,7 @@ pub fn cluster(
         image: Default::default(),
     };
     provider::check_machines(&core, report);
+    features::services::check_files(&core, report);
 
     let context = &mut features::Context {
         file,
@@ -194,8 +200,8 @@ fn packages(file: &File) -> Vec<Packages> {
         }
     };
     for (name, table) in file.roles.iter() {
-        let role = Role::parse(&toml::de::DeValue::String(name.into())).ok();
-        add(&table.packages, &|on| on.roles.extend(role));
+        let role = Role::named(name).map_or(name, |role| role.name());
+        add(&table.packages, &|on| on.roles.push(role.to_owned()));
     }
     for (name, table) in file.hosts.iter() {
         add(&table.packages, &|on| on.hosts.push(name.to_owned()));

@@ -25,7 +25,7 @@ pub fn resolve(
 ) -> Vec<Nodeset> {
     let mut nodesets = Vec::new();
     for (name, host) in file.hosts.iter() {
-        if host.roles.contains(&Role::Compute) {
+        if host.roles.has(Role::Compute) {
             let nodes = vec![name.to_owned()];
             nodesets.push(nodeset(
                 ["hosts", name],
@@ -62,6 +62,7 @@ pub fn resolve(
             addresses: one_each("addresses", &table.addresses),
             internal_addresses: one_each("internal_addresses", &table.internal_addresses),
             os: table.os,
+            site_roles: table.roles.of_site().map(String::from).collect(),
             elastic,
             is_on_cloud,
             ..nodeset(["nodesets", name], nodes, &table.hardware, version, report)
@@ -255,6 +256,7 @@ fn nodeset(
         name: name.to_owned(),
         equipment: equipment::resolve([table, name], &hardware.equipment, &nodes, report),
         nodes,
+        site_roles: Vec::new(),
         addresses: Vec::new(),
         internal_addresses: Vec::new(),
         os: None,

@@ -8,7 +8,7 @@ use crate::report::{Report, quoted};
 use crate::values::Id;
 use crate::{Group, User, choose_ids};
 
-pub(super) mod near_miss;
+pub mod near_miss;
 
 pub struct People<'f> {
     pub users: Vec<User>,
@@ -52,8 +52,10 @@ pub fn resolve<'f>(file: &'f File, report: &mut Report<'_>) -> People<'f> {
     ids.choose_rest(&mut users, &mut groups, report);
 
     let listed = file.users.iter().flat_map(|(_, user)| user.groups.strs());
-    let own = file.users.names().chain(system::GROUPS.split(' '));
-    let user_names = file.users.names().chain(system::USERS.split(' '));
+    let of_services = (file.services.iter()).filter_map(|(_, service)| service.user.as_deref());
+    let created = Vec::from_iter(file.users.names().chain(of_services));
+    let own = created.iter().copied().chain(system::GROUPS.split(' '));
+    let user_names = created.iter().copied().chain(system::USERS.split(' '));
     People {
         users,
         groups,

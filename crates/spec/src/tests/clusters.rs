@@ -6,7 +6,7 @@ use std::time::Duration;
 use slurm::{TimeLimit, Version};
 
 use super::*;
-use crate::{Gpus, Machine, Role, Setting, templates};
+use crate::{Gpus, Machine, Setting, templates};
 
 fn roles(cluster: &Cluster) -> Vec<String> {
     let hosts = cluster.hosts.iter().map(|host| {
@@ -82,7 +82,7 @@ fn the_full_template_resolves() {
     );
     assert_eq!(settings(&cluster.partitions[1].slurm), ["OverTimeLimit=5"]);
     assert_eq!(cluster.shares[1].mode, 0o2775);
-    assert_eq!(cluster.packages[0].on.roles, [Role::Login]);
+    assert_eq!(cluster.packages[0].on.roles, ["login"]);
     assert_eq!(cluster.hooks[1].timeout, Duration::from_secs(60));
 
     let wanted = cluster.accounting;
@@ -149,14 +149,15 @@ fn scripts_run_by_order_and_then_by_place_in_the_file() {
 
 #[test]
 fn files_may_share_a_path_exactly_when_they_share_no_machine() {
-    let machines = "[nodesets.gpu]\nnames = 'g1'\n[hosts.a]\nroles = ['login', 'compute']\n\
-                    [hosts.b]\nroles = 'login'\n";
+    let machines = "[roles.own]\n[nodesets.gpu]\nnames = 'g1'\nroles = 'own'\n[hosts.a]\nroles = ['login', 'compute']\n\
+                    [hosts.b]\nroles = ['login', 'own']\n";
     let selectors = [
         "",
         "roles = 'control'",
         "roles = 'storage'",
         "roles = 'login'",
         "roles = 'compute'",
+        "roles = 'own'",
         "nodesets = 'cpu'",
         "nodesets = 'gpu'",
         "nodesets = 'a'",

@@ -3,11 +3,13 @@
 mod choices;
 mod names;
 mod numbers;
+mod roles;
 mod text;
 
 pub use choices::*;
 pub use names::*;
 pub use numbers::*;
+pub use roles::*;
 pub use text::*;
 
 use toml::de::DeValue;

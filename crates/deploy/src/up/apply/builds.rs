@@ -43,7 +43,10 @@ pub fn share<'n>(
         return Ok(Vec::new());
     };
     // A machine that is not changing may still have the build to give.
-    let reached = cluster.machines().map(|machine| machine.name);
+    let with_slurm = cluster
+        .machines()
+        .filter(|machine| cluster.has_slurm_on(machine));
+    let reached = with_slurm.map(|machine| machine.name);
     let reached = reached.filter(|name| hosts.facts(name).is_some());
     let (mut groups, mut failed) = (BTreeMap::<_, BuildGroup<'n>>::new(), Vec::new());
     for (name, found) in parallel::map(reached, |name| (name, inspect(hosts, build, name))) {

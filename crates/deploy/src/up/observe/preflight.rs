@@ -36,8 +36,8 @@ pub fn faults<'a>(cluster: &Cluster, id: &str, all: &[Seen<'a>]) -> Vec<(&'a str
             system(cluster, seen, control),
             clock(cluster, seen, control),
             disk(seen),
-            slurm_user(seen, control),
-            hidden_home(cluster, seen, &by_name),
+            slurm_user(seen, control).filter(|_| !seen.machine.is_standalone()),
+            hidden_home(cluster, seen, &by_name).filter(|_| !seen.machine.is_standalone()),
         ];
         let found: Vec<String> = found.into_iter().flatten().collect();
         faults.extend((!found.is_empty()).then(|| (name, found.join("; "))));
@@ -102,11 +102,11 @@ fn clock(cluster: &Cluster, seen: &Seen<'_>, control: &Seen<'_>) -> Option<Strin
 
 fn disk(seen: &Seen<'_>) -> Option<String> {
     let (folder, free) = &seen.survey.fullest;
-    let needed = if seen.facts.slurm_version.is_none() {
-        ROOM_MIB.0
-    } else {
-        ROOM_MIB.1
+    let is_new = match seen.machine.is_standalone() {
+        true => seen.survey.owner.is_none(),
+        false => seen.facts.slurm_version.is_none(),
     };
+    let needed = if is_new { ROOM_MIB.0 } else { ROOM_MIB.1 };
     (*free < needed)
         .then(|| format!("the disk is full: {folder} has {free} MiB free, and needs {needed}"))
 }

@@ -104,7 +104,7 @@ pub fn of_edit<'a>(
             false => "is deleted, with all that its own root disk holds",
         };
         let is_gone = |set: &&String| !cluster.nodesets.iter().any(|nodeset| nodeset.name == **set);
-        if !machine.roles.is_empty() {
+        if machine.is_host() {
             losses.insert(Kind::Host.of(&machine.name, what));
         } else if let Some(nodeset) = machine.nodeset.as_ref().filter(is_gone) {
             losses.insert(Kind::Nodeset.of(nodeset, format!("each node {what}")));

@@ -55,11 +55,11 @@ pub(crate) fn add(
 ) {
     let (cluster, os) = (inputs.cluster, inputs.os(machine.name));
     let installation = &cluster.installation;
-    let has = |role| machine.has(role);
+    let (has, has_slurm) = (|role| machine.has(role), cluster.has_slurm_on(machine));
     let ours = names::system(os, has)
         .filter(|name| *name != "mariadb-server" || inputs.external_database().is_none())
         .chain(installation.build.iter().flat_map(|_| names::to_build(os)));
-    let is_needed = |name: &&str| cluster.has_slurm() || names::is_for_any_scheduler(name);
+    let is_needed = |name: &&str| has_slurm || names::is_for_any_scheduler(name);
     let extra = cluster
         .packages
         .iter()
@@ -88,7 +88,7 @@ pub(crate) fn add(
     let mut all: BTreeSet<String> = others.into_iter().map(String::from).collect();
     all.extend(family.names.iter().cloned());
     if os.is_red_hat()
-        && (family.is_held && cluster.has_slurm()
+        && (family.is_held && has_slurm
             || installation.holds.len() + installation.versions.len() > 0)
     {
         all.insert(names::VERSIONLOCK.into());
@@ -101,11 +101,11 @@ pub(crate) fn add(
         of_image,
         versions: installation.versions.clone(),
         holds: installation.holds.clone(),
-        family: cluster.has_slurm().then_some(family),
+        family: has_slurm.then_some(family),
         sources,
     };
     out.add(Stage::Prerequisites, packages);
-    if let Some(build) = &installation.build {
+    if let Some(build) = installation.build.as_ref().filter(|_| has_slurm) {
         source::add(inputs, machine, build, later, out);
     }
 }

@@ -51,7 +51,7 @@ pub(crate) fn preflight_errors(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Ve
     let found = origin(inputs, machine.name)
         .or_else(|| change_of_release(inputs, machine.name))
         .or_else(|| mix(inputs, machine));
-    Vec::from_iter(found.filter(|_| inputs.cluster.has_slurm()))
+    Vec::from_iter(found.filter(|_| inputs.cluster.has_slurm_on(machine)))
 }
 
 fn origin(inputs: &Inputs<'_>, machine: &str) -> Option<String> {
