@@ -25,6 +25,7 @@ pub(crate) const PART: Part = Part {
 };
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    super::host_firewall::add(inputs, machine, out);
     let Some(firewall) = wanted(inputs) else {
         return;
     };
@@ -115,12 +116,18 @@ fn wanted<'a>(inputs: &Inputs<'a>) -> Option<&'a Firewall> {
 }
 
 /// The cluster's own addresses. A machine that has never been reached may have none yet.
-fn members<'a>(inputs: &'a Inputs<'_>) -> impl Iterator<Item = IpAddr> + 'a {
+pub(super) fn members<'a>(inputs: &'a Inputs<'_>) -> impl Iterator<Item = IpAddr> + 'a {
     let (machines, nodesets) = (inputs.cluster.machines(), inputs.cluster.nodesets.iter());
     let fabrics = nodesets.flat_map(|set| &set.equipment.fabric);
     machines
         .filter_map(|machine| inputs.address(machine.name).parse().ok())
         .chain(fabrics.flat_map(|fabric| fabric.addresses.iter().copied()))
+}
+
+/// Where the site gives the fabric its addresses, we know only its interface.
+pub(super) fn unnumbered_fabric<'a>(machine: &Machine<'a>) -> Option<&'a str> {
+    let fabric = machine.nodeset?.equipment.fabric.as_ref()?;
+    fabric.addresses.is_empty().then_some(&fabric.interface)
 }
 
 fn ssh_sources(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Vec<Network> {
@@ -175,12 +182,7 @@ fn rules(inputs: &Inputs<'_>, firewall: &Firewall, machine: &Machine<'_>) -> Str
                 .map(|first| format!("{} {{\n{lines}        }}", source(*first))),
         );
     }
-    // Where the site gives the fabric its addresses, we know only its interface.
-    let fabric = machine
-        .nodeset
-        .and_then(|set| set.equipment.fabric.as_ref());
-    let fabric = fabric.filter(|fabric| fabric.addresses.is_empty());
-    accepted.extend(fabric.map(|fabric| format!("iifname \"{}\"", fabric.interface)));
+    accepted.extend(unnumbered_fabric(machine).map(|interface| format!("iifname \"{interface}\"")));
     accepted.extend(
         firewall
             .trusted

@@ -2,6 +2,7 @@
 
 pub mod drivers;
 pub mod firewall;
+pub mod host_firewall;
 pub mod hosts_file;
 pub mod kernel_limits;
 pub mod packages;

@@ -105,10 +105,9 @@ pub fn srun_on_nodes(
     argv
 }
 
-/// An `srun` of `true` on this node, which fails unless it can start within seconds.
+/// An `srun` of `true` on this node, which fails unless it can start within seconds. It has the defaults that users get.
 pub fn srun_probe(partition: &str, node: &str) -> Vec<String> {
-    let mut argv =
-        words("srun --job-name=slurmyard-probe --immediate=5 --time=1 --ntasks=1 --mpi=none");
+    let mut argv = words("srun --job-name=slurmyard-probe --immediate=5 --time=1 --ntasks=1");
     argv.extend(["--partition", partition, "--nodelist", node, "true"].map(String::from));
     argv
 }

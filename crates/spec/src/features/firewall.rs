@@ -59,6 +59,16 @@ impl Network {
         Self(IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0))),
     ];
 
+    /// The fewest networks that have exactly these addresses.
+    pub fn covering(addresses: impl Iterator<Item = IpAddr>) -> Vec<Self> {
+        let merged = IpNet::aggregate(&addresses.map(IpNet::from).collect());
+        merged.into_iter().map(Self).collect()
+    }
+
+    pub fn is_one_address(self) -> bool {
+        self.0.prefix_len() == self.0.max_prefix_len()
+    }
+
     pub fn address(self) -> IpAddr {
         self.0.addr()
     }

@@ -81,12 +81,20 @@ pub fn probe_job(
                 "Slurm would not start the probe job at once:{error}"
             ));
         }
+        None if is_lack_of_mpi(&error) => bail!(
+            "a plain `srun` fails, because Slurm can't load the plugin that `MpiDefault` names:{error}\n\
+             Install that plugin and its library, or set `MpiDefault = \"pmi2\"` in `[slurm.conf]`"
+        ),
         None => {}
     }
     bail!(
         "the probe job failed on {node}:{error}{}",
         slurmd_log(hosts, node)
     )
+}
+
+fn is_lack_of_mpi(error: &str) -> bool {
+    error.to_lowercase().contains("invalid mpi type")
 }
 
 fn choose<'a>(cluster: &'a Cluster, idle: &HashSet<&str>) -> Option<(&'a Partition, &'a str)> {

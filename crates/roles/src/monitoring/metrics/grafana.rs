@@ -9,7 +9,7 @@ use spec::Machine;
 
 use super::{dashboards, socket, yaml};
 use crate::resources::shell_step;
-use crate::{HEADER, Inputs, shell, words};
+use crate::{HEADER, Inputs, shell};
 
 pub const PASSWORD_SECRET: &str = "monitor.grafana_password";
 const PASSWORD: &str = "/etc/slurmyard/monitor/grafana-password";
@@ -71,15 +71,15 @@ fn install(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
         return out.add_packages(Stage::Base, ["grafana"]);
     }
     let os = inputs.os(machine.name);
-    let fetching = os.pick("curl", "ca-certificates");
-    out.add_packages(Stage::Base, [fetching, "ca-certificates"]);
+    let fetching: &[&str] = os.pick(&["curl", "gpg"], &[]);
+    out.add_packages(Stage::Base, fetching.iter().chain(&["ca-certificates"]));
     let script = include_str!("grafana.sh");
     let proxy = installation.proxy.iter();
     let step = Step {
         env: proxy
             .map(|url| ("https_proxy".into(), url.clone()))
             .collect(),
-        unless: words(["test", "-d", "/usr/share/grafana"]),
+        unless: shell(script, &["check"]),
         undo: shell(script, &["forget"]),
         timeout: Duration::from_secs(1800),
         ..shell_step("install of Grafana", script, &[os.pick("apt", "dnf")])

@@ -1,4 +1,6 @@
-//! Time sync, the firewall and the fabric. What needs a kernel of its own is in `tests/slow/test-ssh-guests`.
+//! Time sync, firewalls and the fabric. What needs a kernel of its own is in `tests/slow/test-ssh-guests`.
+
+mod slow;
 
 use super::Site;
 use crate::support::{assert_has, assert_lacks, eventually};
@@ -113,4 +115,77 @@ fn settings_come_and_go_with_the_file() {
         site.on("n1", "systemctl is-enabled systemd-timesyncd"),
         "enabled"
     );
+}
+
+const INSTALL: &str = "apt-get -qq update; apt-get -qq install --no-install-recommends";
+
+#[test]
+#[ignore = "needs root"]
+fn a_sites_own_firewalls_login_and_slurm_run_a_plain_srun() {
+    let site = Site::with_packages("head,n[1-2]", &[]);
+    site.edit("'n[1-2]'", "'n1'");
+    site.on(
+        "head",
+        &format!("{INSTALL} firewalld; systemctl start dbus firewalld"),
+    );
+    site.on(
+        "n1",
+        &format!("{INSTALL} ufw; ufw allow 22/tcp; ufw --force enable"),
+    );
+    // The site's own rules: one that is not saved, and one that looks like ours.
+    site.on("head", "firewall-cmd --add-port=8080/tcp");
+    site.on("n1", "ufw allow from 203.0.113.9");
+    let rules = || {
+        let firewalld = "firewall-cmd --list-all-zones; firewall-cmd --permanent --list-all-zones";
+        site.on("head", firewalld) + &site.on("n1", "ufw show added")
+    };
+    let own_rules = rules();
+
+    // Only the SSH configuration names the operator.
+    for machine in ["head", "n1", "n2"] {
+        site.on(
+            machine,
+            "useradd -m admin; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin",
+        );
+    }
+    let config = format!("User admin\n{}", site.read("ssh.conf"));
+    std::fs::write(site.path("ssh.conf"), config).unwrap();
+
+    // A file system in the way of a share stops that machine before anything changes.
+    let plain = site.read("cluster.toml");
+    site.on("n1", "mkdir /data; mount -t tmpfs volume /data");
+    site.append("[shares.data]\npath = '/data'\nsource = 'head:/data'");
+    let plan = site.run("plan");
+    assert_has(&(plan.stdout + &plan.stderr), "volume is mounted there");
+    site.write(&plain);
+
+    site.append("[install]\nfrom = 'existing'");
+    assert_eq!(site.json("up")["probe"]["result"], "passed");
+    assert_eq!(site.user("srun hostname"), "n1");
+    assert_has(&site.ok("plan --exit-code"), "Nothing to change");
+
+    let head = site.on("head", "hostname -I | cut -d' ' -f1");
+    let knock = format!("timeout 2 bash -c ': </dev/tcp/{head}/6817'");
+    assert_eq!(site.try_on("n1", &knock).code, 0);
+    assert_ne!(site.try_on("n2", &knock).code, 0);
+
+    // As under SELinux, sshd can't ask sudo. The operator still gets in.
+    site.on("n1", "chmod -x /etc/slurmyard/is-administrator");
+    site.edit("'n1'", "'n[1-2]'");
+    site.ok("up");
+    assert_has(&site.on("head", "firewall-cmd --list-ports"), "8080/tcp");
+    site.on(
+        "head",
+        "firewall-cmd --remove-port=8080/tcp; firewall-cmd --reload",
+    );
+    assert_eq!(site.user("srun -N2 hostname | sort | xargs"), "n1 n2");
+    site.on("head", "firewall-cmd --add-port=8080/tcp");
+
+    // The probe meets what users would meet.
+    site.append("[slurm.conf]\nMpiDefault = 'pmix_v2'");
+    assert_has(&site.run("up").fails(1), "a plain `srun` fails");
+    assert_eq!(site.user("srun -w n1 hostname"), "n1");
+
+    site.ok("down --purge --yes");
+    assert_eq!(rules(), own_rules);
 }
