@@ -60,6 +60,9 @@ pub struct NodeIsolation {
     pub has_labels: bool,
     /// Folders that other machines see too, and that are never cleaned.
     pub shared: Vec<String>,
+    /// The nodeset's `scratch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<String>,
     pub slurm_user: String,
     /// A program that succeeds if `$PAM_USER` may become root.
     pub is_administrator: String,

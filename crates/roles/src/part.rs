@@ -7,7 +7,7 @@ use spec::{Cluster, Machine};
 
 use crate::identity::{directory, login, privileged_groups, ssh, users};
 use crate::monitoring::{health, logs, metrics};
-use crate::site::{custom, reinstall, services, software, standalone};
+use crate::site::{custom, reinstall, scratch, services, software, standalone};
 use crate::slurm::config::Settings;
 use crate::slurm::{
     backup, daemons, database, job_environment, job_scripts, log_files, mail, munge, rest,
@@ -36,6 +36,7 @@ const PARTS: &[Part] = &[
     custom::FILES,
     log_files::PART,
     job_environment::PART,
+    scratch::PART,
     job_scripts::PART,
     software::PART,
     login::PART,

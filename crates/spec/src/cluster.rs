@@ -158,6 +158,8 @@ pub struct Nodeset {
     pub gres: BTreeMap<String, u64>,
     pub features: Vec<String>,
     pub weight: Option<u32>,
+    /// The folder under which jobs' private folders are kept.
+    pub scratch: Option<String>,
     /// Extra keys of the `NodeName` line.
     pub slurm: Vec<Setting>,
 }
@@ -331,6 +333,12 @@ pub struct PassThrough {
     pub cgroup: Vec<Setting>,
     pub dbd: Vec<Setting>,
     pub acct_gather: Vec<Setting>,
+    pub job_container: Vec<Setting>,
+    pub mpi: Vec<Setting>,
+    pub oci: Vec<Setting>,
+    /// This text and the next are whole lines, or empty.
+    pub plugstack: String,
+    pub topology: String,
 }
 
 /// One `Key=value` for Slurm.

@@ -75,6 +75,11 @@ impl<'a> Applier<'a> {
         let mut changes = Vec::from_iter(self.applied.repair_needed());
         let leftovers = resources::leftovers(&self.applied, self.desired);
         self.expect(self.desired.iter());
+        for leftover in &leftovers {
+            if let Leftover::File(path, _) = leftover {
+                self.mark_watchers(path);
+            }
+        }
         for resource in self.desired.iter() {
             let change = kind_of(resource, |kind| kind.change(&mut self))?;
             if let (Resource::File(file), Some(_)) = (resource, &change) {
@@ -100,8 +105,17 @@ impl<'a> Applier<'a> {
         if stage == Stage::Prerequisites {
             resources::note_preexisting(self)?;
         }
-        changes.extend(self.remove_leftovers(|leftover| leftover.stage() == stage)?);
         let in_stage = self.desired.resources.iter().filter(|(of, _)| *of == stage);
+        // A file that a service reads goes before that service's turn, so that the service takes its absence up.
+        let is_read = |path: &str| {
+            in_stage.clone().any(|(_, resource)| {
+                matches!(resource, Resource::Service(service) if service.cost_of_changing(path).is_some())
+            })
+        };
+        changes.extend(self.remove_leftovers(|leftover| {
+            leftover.stage() == stage
+                || matches!(leftover, Leftover::File(path, _) if is_read(path))
+        })?);
         self.apply_all(in_stage.map(|(_, resource)| resource), changes)?;
         resources::refresh_systemd(self)
     }

@@ -12,11 +12,14 @@ use host::disk::{self, absent_is_fine};
 use proto::tenants::NodeIsolation;
 
 use super::mounts::{self, Mount};
+use super::scratch;
 use crate::processes;
 
 const TEMPORARY: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock"];
+/// On a node with a scratch, this is a link to a folder there.
+const JOB_TMP: &str = "/var/spool/slurm-job-tmp";
 /// Slurm and logind remove what is in these.
-const MANAGED: [&str; 2] = ["/run/user", "/var/spool/slurm-job-tmp"];
+const MANAGED: [&str; 2] = ["/run/user", JOB_TMP];
 const LINGERING: &str = "/var/lib/systemd/linger";
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -64,11 +67,13 @@ pub fn after(rules: &NodeIsolation, users: &[(u32, String)]) -> Result<()> {
 struct Node {
     mounts: Vec<Mount>,
     shared: Vec<PathBuf>,
+    /// The real path of the scratch, if only this node sees it.
+    scratch: Option<PathBuf>,
 }
 
 struct Leftovers {
-    /// A `find` that selects the files to delete, if there are any.
-    files: Option<Run>,
+    /// Each `find` selects some files to delete.
+    files: Vec<Run>,
     /// The arguments of `ipcrm`.
     ipc: Vec<String>,
     /// The entries of public folders that others can use, each with its mode.
@@ -77,11 +82,11 @@ struct Leftovers {
 
 impl Leftovers {
     fn is_empty(&self) -> bool {
-        self.files.is_none() && self.ipc.is_empty() && self.open.is_empty()
+        self.files.is_empty() && self.ipc.is_empty() && self.open.is_empty()
     }
 
     fn remove(self) -> Result<()> {
-        if let Some(find) = self.files {
+        for find in self.files {
             find.args(["-exec", "rm", "-rf", "--one-file-system", "--", "{}", "+"])
                 .stdout()?;
         }
@@ -109,10 +114,37 @@ impl Node {
             .filter_map(|line| line.split('\t').next())
             .map(mounts::unescaped);
         let declared = rules.shared.iter().map(String::as_str).chain(MANAGED);
-        Ok(Self {
+        let mut node = Self {
             mounts: mounts::parse(&disk::read_text("/proc/self/mounts")?),
             shared: declared.map(PathBuf::from).chain(exported).collect(),
-        })
+            scratch: None,
+        };
+        if let Some(folder) = &rules.scratch {
+            node.add_scratch(folder.as_ref())?;
+        }
+        Ok(node)
+    }
+
+    fn add_scratch(&mut self, folder: &Path) -> Result<()> {
+        // Asked before the folder is touched, since a file server may hang.
+        let is_remote = mounts::holding(&self.mounts, folder).is_some_and(Mount::is_surely_remote);
+        if is_remote || self.is_shared(folder) {
+            return Ok(());
+        }
+        let real = |path: &Path| {
+            // Otherwise the tenant's files would come back with the disk, under the next tenant.
+            let real = absent_is_fine(fs::canonicalize(path))?;
+            real.with_context(|| {
+                format!(
+                    "can't clean the scratch {}, which is not mounted",
+                    folder.display()
+                )
+            })
+        };
+        let (jobs, folder) = (real(JOB_TMP.as_ref())?, real(folder)?);
+        self.shared.push(jobs);
+        self.scratch = scratch::is_private(&folder, &self.mounts, &self.shared).then_some(folder);
+        Ok(())
     }
 
     fn leftovers(&self, uids: &[u32]) -> Result<Leftovers> {
@@ -123,13 +155,16 @@ impl Node {
             ipc.extend(made_by(&table, uids).map(|id| format!("{option}{id}")));
         }
         Ok(Leftovers {
-            files: self.temporary_files(uids)?,
+            files: Vec::from_iter(
+                self.temporary_files(uids)?
+                    .into_iter()
+                    .chain(self.scratch_files(uids)?),
+            ),
             ipc,
             open: self.open_entries(&self.public_folders(), uids)?,
         })
     }
 
-    /// By `find`, which copes with a tree of any depth.
     fn temporary_files(&self, uids: &[u32]) -> Result<Option<Run>> {
         let mut folders = Vec::new();
         for folder in TEMPORARY {
@@ -142,24 +177,18 @@ impl Node {
                 folders.push(format!("{folder}/"));
             }
         }
-        if folders.is_empty() {
-            return Ok(None);
+        match folders.is_empty() {
+            true => Ok(None),
+            false => owned_by(uids, folders, Vec::new()),
         }
-        let owners = uids
-            .iter()
-            .flat_map(|uid| ["-o".into(), "-uid".into(), uid.to_string()]);
-        let find = Run::new(["find"]).args(folders).timeout(TIMEOUT);
-        let find = find.args([
-            "-ignore_readdir_race",
-            "-xdev",
-            "-mindepth",
-            "1",
-            "(",
-            "-false",
-        ]);
-        let find = find.args(owners).args([")", "-prune"]);
-        let first = find.clone().args(["-print", "-quit"]).stdout()?;
-        Ok((!first.is_empty()).then_some(find))
+    }
+
+    fn scratch_files(&self, uids: &[u32]) -> Result<Option<Run>> {
+        let Some(folder) = &self.scratch else {
+            return Ok(None);
+        };
+        let exclusions = scratch::exclusions(folder, &self.mounts, &self.shared);
+        owned_by(uids, vec![folder.to_string_lossy().into()], exclusions)
     }
 
     /// Folders like /scratch: root's folders that all may write, at most two levels down a local file system.
@@ -233,6 +262,23 @@ impl Node {
     }
 }
 
+/// A `find` that selects these users' files in these folders, if they have any. `find` copes with a tree of any depth.
+fn owned_by(uids: &[u32], folders: Vec<String>, exclusions: Vec<String>) -> Result<Option<Run>> {
+    let owners = uids
+        .iter()
+        .flat_map(|uid| ["-o".into(), "-uid".into(), uid.to_string()]);
+    let find = Run::new(["find"]).args(folders).timeout(TIMEOUT);
+    let find = find
+        .args(["-ignore_readdir_race", "-xdev", "-mindepth", "1"])
+        .args(exclusions);
+    let find = find
+        .args(["(", "-false"])
+        .args(owners)
+        .args([")", "-prune"]);
+    let first = find.clone().args(["-print", "-quit"]).stdout()?;
+    Ok((!first.is_empty()).then_some(find))
+}
+
 /// The ids in a table of System V objects. By who made each, since its owner can give it away.
 fn made_by<'a>(table: &'a str, uids: &'a [u32]) -> impl Iterator<Item = &'a str> {
     let mut lines = table
@@ -269,13 +315,14 @@ mod tests {
         let node = Node {
             mounts: mounts::parse("/dev/a / ext4 rw"),
             shared: vec![at("data"), at("scratch/project")],
+            scratch: None,
         };
         let own = rustix::process::getuid().as_raw();
         let open = node
             .open_entries(&[at("scratch"), at("data")].into(), &[own])
             .unwrap();
         Leftovers {
-            files: None,
+            files: Vec::new(),
             ipc: Vec::new(),
             open,
         }
@@ -288,6 +335,44 @@ mod tests {
                 "{entry}"
             );
         }
+    }
+
+    #[test]
+    fn cleaning_a_scratch_spares_the_shares_and_mounts_in_it() {
+        let temporary = tempfile::tempdir().unwrap();
+        let at = |path: &str| temporary.path().join(path);
+        let entries = [
+            ("own/deep", false),
+            ("holder/own", false),
+            ("holder/share[1]/data", true),
+            ("bound/data", true),
+        ];
+        for (entry, _) in entries {
+            fs::create_dir_all(at(entry)).unwrap();
+        }
+        let table = format!(
+            "/dev/a / ext4 rw\n/dev/a {} ext4 rw\nhead:/b /b nfs4 rw",
+            at("bound").display()
+        );
+        let node = Node {
+            mounts: mounts::parse(&table),
+            shared: vec![at("holder/share[1]")],
+            scratch: Some(temporary.path().into()),
+        };
+        let files = node
+            .scratch_files(&[rustix::process::getuid().as_raw()])
+            .unwrap();
+        let (files, ipc, open) = (Vec::from_iter(files), Vec::new(), Vec::new());
+        Leftovers { files, ipc, open }.remove().unwrap();
+        for (entry, is_kept) in entries {
+            assert_eq!(at(entry).exists(), is_kept, "{entry}");
+        }
+        let is_private = |path: &Path| scratch::is_private(path, &node.mounts, &node.shared);
+        assert!(
+            is_private(&at("own"))
+                && !is_private(&at("holder/share[1]/x"))
+                && !is_private("/b/x".as_ref())
+        );
     }
 
     #[test]

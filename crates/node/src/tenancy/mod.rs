@@ -6,6 +6,7 @@
 
 mod clean;
 mod mounts;
+mod scratch;
 mod tenant;
 
 use std::fs::{self, File};

@@ -113,6 +113,7 @@ pub fn islands(cluster: &Cluster) -> Vec<Vec<String>> {
 
 pub fn daemon_keeps_topology(inputs: &Inputs<'_>) -> bool {
     inputs.cluster.switches.is_empty()
+        && inputs.cluster.slurm.topology.is_empty()
         && inputs
             .platform
             .cloud

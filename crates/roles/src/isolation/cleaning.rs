@@ -41,6 +41,7 @@ pub fn node_isolation(inputs: &Inputs<'_>, machine: &Machine<'_>) -> Option<Node
         policies,
         has_labels: !super::mcs_settings(cluster, inputs.slurm).is_empty(),
         shared,
+        scratch: nodeset.scratch.clone(),
         slurm_user: inputs.inherited.slurm_user().into(),
         is_administrator: ssh::IS_ADMINISTRATOR.into(),
     })

@@ -7,6 +7,7 @@ use spec::{Cluster, Machine, Role};
 
 use crate::part::Part;
 use crate::resources::settings_file;
+use crate::site::scratch;
 use crate::slurm::config::{JOB_TMP, gpu_device};
 use crate::slurm::daemons;
 use crate::system::shares;
@@ -41,6 +42,8 @@ fn config(inputs: &Inputs<'_>, node: &Machine<'_>) -> HealthConfig {
         node: node.name.into(),
         every_seconds: EVERY_SECONDS,
         shares: mounted.map(|share| share.path.clone()).collect(),
+        // This folder is missing while the scratch is not mounted.
+        disks: Vec::from_iter(scratch::job_folder(cluster, node)),
         ..HealthConfig::default()
     };
     let Some((health, set)) = cluster.health.as_ref().zip(node.nodeset) else {
@@ -63,7 +66,7 @@ fn config(inputs: &Inputs<'_>, node: &Machine<'_>) -> HealthConfig {
     let slurms = [daemons::spool(inputs), JOB_TMP].map(String::from);
     HealthConfig {
         every_seconds: health.every_seconds,
-        disks: [&slurms[..], &health.disks].concat(),
+        disks: [&least.disks, &slurms[..], &health.disks].concat(),
         min_free_mib: health.min_free_mib,
         memory_mib: (!is_rehearsal).then_some(hardware.memory_mib),
         links: (fabric.map(|fabric| fabric.interface.clone()).into_iter())

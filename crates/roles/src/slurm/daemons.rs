@@ -7,7 +7,8 @@ use spec::{Cluster, Machine, Role};
 
 use crate::part::Part;
 use crate::resources::unit_file;
-use crate::slurm::config::{JOB_TMP, PMIX_TMP, gpu_device};
+use crate::site::scratch;
+use crate::slurm::config::{JOB_TMP, OCI_CONF, PMIX_TMP, gpu_device};
 use crate::slurm::{adoption, job_environment, rest};
 use crate::{DesiredCluster, HEADER, Inputs, isolation, shell, words};
 
@@ -132,7 +133,9 @@ fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, o
         "scontrol ping | grep -q '({}.* UP$'",
         if is_primary { "primary" } else { "backup" }
     );
-    let files = own.cloned().collect();
+    // Even if there is none, so that its removal reaches the nodes.
+    let own = own.filter(|path| *path != OCI_CONF).cloned();
+    let files = own.chain([OCI_CONF.into()]).collect();
     // A backup in waiting is not told to read its files again.
     let (reload_on, mut restart_on) = if is_primary {
         (files, Vec::new())
@@ -159,7 +162,8 @@ fn add_controller(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, o
 fn add_node(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (inputs, files) = (&desired_cluster.inputs, &desired_cluster.slurm_files);
     let own_spool = Some(spool(inputs)).filter(|_| inputs.inherited.settings.is_empty());
-    for dir in own_spool.into_iter().chain([JOB_TMP, PMIX_TMP]) {
+    let job_tmp = scratch::of(machine).is_none().then_some(JOB_TMP);
+    for dir in own_spool.into_iter().chain(job_tmp).chain([PMIX_TMP]) {
         out.add(
             Stage::Base,
             Directory {

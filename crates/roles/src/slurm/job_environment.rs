@@ -1,11 +1,12 @@
 //! What a job finds on its node: private folders, the node's mounts, SPANK plugins, and IPC that outlives a logout.
 
 use host::{Desired, File, Stage, Step};
+use slurm::keys::ConfFile;
 use spec::{Cluster, Machine, Origin, Role};
 
 use crate::part::Part;
 use crate::resources::shell_step;
-use crate::slurm::config::JOB_TMP;
+use crate::slurm::config::{JOB_TMP, Settings};
 use crate::{HEADER, Inputs};
 
 /// Not /etc/slurm/plugstack.conf: slurmctld reads that to send it to the nodes, and can't follow a glob.
@@ -26,6 +27,11 @@ fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     out.add_file(Stage::Base, "/etc/slurm/plugstack.conf", HEADER);
     let include = format!("{HEADER}include {DROP_INS}*.conf\n");
     out.add_file(Stage::Base, PLUGSTACK, include);
+    let theirs = &inputs.cluster.slurm.plugstack;
+    if !theirs.is_empty() {
+        let path = format!("{DROP_INS}00-slurmyard.conf");
+        out.add_file(Stage::Base, path, format!("{HEADER}{theirs}"));
+    }
     if !machine.has(Role::Compute) {
         return;
     }
@@ -43,12 +49,18 @@ pub fn spank_drop_ins(out: &Desired) -> Vec<String> {
 }
 
 pub fn job_container_conf(inputs: &Inputs<'_>) -> String {
-    // Mounts then reach a job from its node, and never its node from a job.
-    let shared = match inputs.slurm.jobs_see_later_mounts() {
-        true => " Dirs=/tmp,/var/tmp,/dev/shm Shared=true",
-        false => "",
-    };
-    format!("{HEADER}AutoBasePath=true\nBasePath={JOB_TMP}{shared}\n")
+    let mut line = Settings::new(ConfFile::JobContainer, inputs.slurm);
+    line.set_all([
+        ("BasePath", JOB_TMP),
+        ("Dirs", "/tmp,/var/tmp,/dev/shm"),
+        // Mounts then reach a job from its node, and never its node from a job.
+        ("Shared", "true"),
+    ]);
+    // Slurm takes `InitScript` only on the line of `BasePath`.
+    let line = line
+        .with_overrides(&inputs.cluster.slurm.job_container)
+        .line();
+    format!("{HEADER}AutoBasePath=true\n{line}\n")
 }
 
 /// A line for the prolog, which runs before the job gets its own view of the mounts.

@@ -24,6 +24,12 @@ pub enum ConfFile {
     NodeLine,
     /// After `PartitionName=` in slurm.conf.
     PartitionLine,
+    /// job_container.conf
+    JobContainer,
+    /// mpi.conf
+    Mpi,
+    /// oci.conf
+    Oci,
 }
 
 /// What a release makes of a key. Names are spelled as in Slurm's manual.
@@ -107,17 +113,20 @@ impl Key {
 }
 
 /// In the order of [`ConfFile`].
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 9] = [
     include_str!("slurm.txt"),
     include_str!("cgroup.txt"),
     include_str!("dbd.txt"),
     include_str!("acct_gather.txt"),
     include_str!("node_line.txt"),
     include_str!("partition_line.txt"),
+    include_str!("job_container.txt"),
+    include_str!("mpi.txt"),
+    include_str!("oci.txt"),
 ];
 
 fn table(file: ConfFile) -> &'static [Key] {
-    static TABLES: LazyLock<[Vec<Key>; 6]> =
+    static TABLES: LazyLock<[Vec<Key>; 9]> =
         LazyLock::new(|| SOURCES.map(|text| text.lines().filter_map(Key::parse).collect()));
     &TABLES[file as usize]
 }
@@ -155,6 +164,9 @@ mod tests {
             (ConfFile::AcctGather, "ProfileHDF5Dir"),
             (ConfFile::NodeLine, "RealMemory"),
             (ConfFile::PartitionLine, "MaxTime"),
+            (ConfFile::JobContainer, "InitScript"),
+            (ConfFile::Mpi, "PMIxTimeout"),
+            (ConfFile::Oci, "RunTimeRun"),
         ] {
             assert_eq!(
                 lookup(file, &name.to_uppercase(), V22_05),

@@ -16,7 +16,8 @@ pub const TOKEN: &str = "grid.token";
 
 const SLURM_TABLES: &str = "partitions switches accounts qos prolog epilog database failover secrets backup install \
     directory software mail rest tenants job_labels monitor logs portal verify health slurm";
-const SLURM_NODE_KEYS: &str = "idle_timeout reserved_memory gres features weight slurm topology";
+const SLURM_NODE_KEYS: &str =
+    "scratch idle_timeout reserved_memory gres features weight slurm topology";
 const ROLES: [Role; 3] = [Role::Control, Role::Storage, Role::Login];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

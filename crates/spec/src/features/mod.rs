@@ -24,9 +24,11 @@ pub mod mail;
 pub mod packages;
 pub mod reimage;
 pub mod rest;
+pub mod scratch;
 pub mod secrets;
 pub mod services;
 pub mod shares;
+pub mod slurm_lines;
 pub mod software;
 pub mod time;
 

@@ -80,6 +80,9 @@ table! {
         pub features: List<Label>,
         /// Slurm fills nodes of lower weight first.
         pub weight: Option<Count>,
+        /// A folder on each node, usually a local disk, that holds each job's private `/tmp`. An isolated node deletes
+        /// a tenant's files there when it empties. Default: jobs' `/tmp` is in `/var/spool/slurm-job-tmp`.
+        pub scratch: Option<Folder>,
         /// More keys for the `NodeName` line of slurm.conf.
         pub slurm: SlurmKeys,
         ..equipment: EquipmentKeys,

@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 
 use crate::Os;
 use crate::features::shares::ShareTable;
+use crate::features::slurm_lines::LinesTable;
 use crate::features::{
     backup, cloud, database, directory, elastic, failover, firewall, gce, grid, health, isolation,
     login, logs, mail, monitor, openstack, packages, portal, rest, secrets, services, software,
@@ -178,6 +179,16 @@ table! {
         pub dbd: SlurmKeys,
         /// Keys of acct_gather.conf.
         pub acct_gather: SlurmKeys,
+        /// Keys of job_container.conf, for every node. A nodeset's `scratch` takes the place of `BasePath`.
+        pub job_container: SlurmKeys,
+        /// Keys of mpi.conf.
+        pub mpi: SlurmKeys,
+        /// Keys of oci.conf, which exists only if this table has a key.
+        pub oci: SlurmKeys,
+        /// Lines of plugstack.conf, which load SPANK plugins on every machine that has Slurm.
+        pub plugstack: LinesTable,
+        /// The whole of topology.conf, in place of `[switches]` and of the topology that a cloud reports.
+        pub topology: LinesTable,
     }
 }
 

@@ -82,12 +82,16 @@ fn instead_of_writing(path: &str) -> &'static str {
         Some("cgroup.conf") => "set its keys in `[slurm.cgroup]`",
         Some("acct_gather.conf") => "set its keys in `[slurm.acct_gather]`",
         Some("gres.conf") => "set `gpus` and `gres` on the nodesets",
-        Some("topology.conf") => "declare the switches as `[switches.NAME]`",
-        Some("plugstack.conf") => "put its lines in /etc/slurm/plugstack.conf.d/NAME.conf",
-        Some("job_container.conf") => {
-            "remove the file; to keep jobs' /tmp on another disk, mount it at /var/spool/slurm-job-tmp"
+        Some("topology.conf") => {
+            "declare the switches as `[switches.NAME]`, or put its `lines` in `[slurm.topology]`"
         }
-        Some("mpi.conf") => "remove the file; a job can set PMIx's variables in its environment",
+        Some("plugstack.conf") => {
+            "put its `lines` in `[slurm.plugstack]`, or in /etc/slurm/plugstack.conf.d/NAME.conf"
+        }
+        Some("job_container.conf") => {
+            "set its keys in `[slurm.job_container]`, and `scratch` on the nodesets"
+        }
+        Some("mpi.conf") => "set its keys in `[slurm.mpi]`",
         _ => "choose another path",
     }
 }

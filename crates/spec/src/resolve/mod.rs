@@ -141,6 +141,8 @@ pub fn cluster(
         report,
     };
     features::secrets::resolve(context);
+    features::scratch::check(context);
+    features::slurm_lines::check(context);
     features::cloud::refuse_keys_of_other_providers(context);
     Cluster {
         gce: features::gce::resolve(context),

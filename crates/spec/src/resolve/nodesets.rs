@@ -269,6 +269,7 @@ fn nodeset(
         gres: gres.collect(),
         features: hardware.features.strings(),
         weight: hardware.weight.map(Int::u32),
+        scratch: hardware.scratch.as_deref().map(String::from),
         slurm: settings::node_line([table, name], &hardware.slurm, version, report),
     }
 }

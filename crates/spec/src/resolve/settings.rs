@@ -60,7 +60,8 @@ fn owned(file: ConfFile) -> &'static [(&'static str, &'static str)] {
             ("Default", "set `default`"),
             ("State", "change a partition's state with `scontrol update`"),
         ],
-        ConfFile::Cgroup | ConfFile::AcctGather => &[],
+        ConfFile::JobContainer => &[("BasePath NodeName", "set `scratch` on each nodeset")],
+        ConfFile::Cgroup | ConfFile::AcctGather | ConfFile::Mpi | ConfFile::Oci => &[],
     }
 }
 
@@ -115,6 +116,15 @@ pub fn pass_through(
         cgroup: read("cgroup", ConfFile::Cgroup, &tables.cgroup),
         dbd: read("dbd", ConfFile::Dbd, &tables.dbd),
         acct_gather: read("acct_gather", ConfFile::AcctGather, &tables.acct_gather),
+        job_container: read(
+            "job_container",
+            ConfFile::JobContainer,
+            &tables.job_container,
+        ),
+        mpi: read("mpi", ConfFile::Mpi, &tables.mpi),
+        oci: read("oci", ConfFile::Oci, &tables.oci),
+        plugstack: tables.plugstack.text(),
+        topology: tables.topology.text(),
     }
 }
 
@@ -237,7 +247,7 @@ fn removed(key: &str, since: Version, version: Version) -> Mistake {
 }
 
 /// Each place for Slurm's keys, its name in Slurm, and its table here.
-const PLACES: [(ConfFile, &str, &str); 6] = [
+const PLACES: [(ConfFile, &str, &str); 9] = [
     (ConfFile::Slurm, "slurm.conf", "[slurm.conf]"),
     (ConfFile::Cgroup, "cgroup.conf", "[slurm.cgroup]"),
     (ConfFile::Dbd, "slurmdbd.conf", "[slurm.dbd]"),
@@ -252,6 +262,13 @@ const PLACES: [(ConfFile, &str, &str); 6] = [
         "[partitions.NAME.slurm]",
     ),
     (ConfFile::NodeLine, "a node line", "[nodesets.NAME.slurm]"),
+    (
+        ConfFile::JobContainer,
+        "job_container.conf",
+        "[slurm.job_container]",
+    ),
+    (ConfFile::Mpi, "mpi.conf", "[slurm.mpi]"),
+    (ConfFile::Oci, "oci.conf", "[slurm.oci]"),
 ];
 
 fn unknown(file: ConfFile, key: &str, version: Version, report: &Report<'_>) -> Mistake {
@@ -290,6 +307,13 @@ pub fn unsupported_keys(cluster: &Cluster, version: Version) -> Vec<UnsupportedK
             ConfFile::AcctGather,
             &slurm.acct_gather,
         ),
+        (
+            vec!["slurm", "job_container"],
+            ConfFile::JobContainer,
+            &slurm.job_container,
+        ),
+        (vec!["slurm", "mpi"], ConfFile::Mpi, &slurm.mpi),
+        (vec!["slurm", "oci"], ConfFile::Oci, &slurm.oci),
     ];
     let hosts = cluster
         .hosts

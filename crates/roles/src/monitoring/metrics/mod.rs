@@ -218,10 +218,12 @@ fn is_ready(service: &str) -> Option<Check> {
 fn add_node_exporter(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let os = inputs.os(machine.name);
     out.add_packages(Stage::Base, [packages(os)[0]]);
+    // Slurm mounts two things for each job, and each mount would be a new time series.
+    let jobs = crate::site::scratch::of(machine).map_or("var/spool", |_| ".+");
     let mut command = format!(
         "{} --web.listen-address=:{NODE_EXPORTER_PORT} --collector.systemd \
          --collector.systemd.unit-include=(slurm.*|munge|mariadb|nfs-server|sssd|prometheus.*|grafana-server)[.]service \
-         --collector.filesystem.mount-points-exclude=^/(dev|proc|sys|run|var/spool/slurm-job-tmp/.+)(/|$$)",
+         --collector.filesystem.mount-points-exclude=^/(dev|proc|sys|run|{jobs}/slurm-job-tmp/.+)(/|$$)",
         os.pick("prometheus-node-exporter", "node_exporter")
     );
     if inputs.is_container(machine.name) {

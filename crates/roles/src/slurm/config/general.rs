@@ -106,6 +106,7 @@ fn scheduling(inputs: &Inputs<'_>, conf: &mut Settings) {
         ("PriorityWeightPartition", "1000"),
     ]);
     if !inputs.cluster.switches.is_empty()
+        || !inputs.cluster.slurm.topology.is_empty()
         || fleet::daemon_keeps_topology(inputs)
         || fleet::islands(inputs.cluster).len() > 1
     {

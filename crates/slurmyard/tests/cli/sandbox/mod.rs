@@ -7,6 +7,7 @@ mod drift;
 pub mod elastic;
 mod interruptions;
 mod lifecycle;
+mod scratch;
 mod waits;
 
 use std::fs;
