@@ -3,6 +3,7 @@
 mod audit;
 pub mod autoscaler;
 mod grid;
+mod in_place;
 mod metrics;
 mod pace;
 mod poller;

@@ -13,6 +13,7 @@ use serde_json::Value;
 use slurm::hostlist;
 
 pub(crate) const MOST_NODES: usize = 1_000_000;
+const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn resume(nodes: Option<&str>) -> Result<()> {
     let file = std::env::var_os("SLURM_RESUME_FILE").and_then(|path| std::fs::read(path).ok());
@@ -32,6 +33,10 @@ pub fn await_nodes(job: u32, hostlist: String, timeout: Duration) -> Result<()> 
     std::thread::Builder::new().spawn(move || {
         let request = Request::AwaitNodes(job, hostlist);
         while local::daemon::ask(&request).unwrap_or(false) {}
+        // A slurmctld that is stopping drops the launch of a job whose prolog ends. It also answers no more, and soon
+        // kills this prolog, which the next slurmctld runs again.
+        let answers = || local::slurm().check_known(job).is_ok();
+        let _ = host::wait::until_true("slurmctld", STOP_TIMEOUT, answers);
         sender.send(())
     })?;
     // However the wait ends, Slurm's own tick starts the job.

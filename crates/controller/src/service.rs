@@ -10,6 +10,7 @@ use crate::autoscaler::place::Place;
 use crate::autoscaler::published::Published;
 use crate::autoscaler::socket;
 use crate::grid::store::DemandStore;
+use crate::in_place::Rollouts;
 use crate::poller::Poller;
 use crate::problems::{self, attempt};
 use crate::{audit, metrics, portal_feed};
@@ -17,9 +18,9 @@ use crate::{audit, metrics, portal_feed};
 /// Returns only when another build has been installed, or on an error that a restart may repair.
 pub fn run(place: Place, has_fleet: bool) -> Result<()> {
     let slot = HandleSlot::default();
-    let served = slot.clone();
+    let (served, rollouts) = (slot.clone(), Rollouts::start(place)?);
     problems::start("the daemon can't listen on its socket", move || {
-        socket::serve(&served)
+        socket::serve(&served, &rollouts)
     })?;
     start_readers(&Poller::new(place, slot.clone()))?;
     let open = || Ok((Published::load(None, &|_, _| true)?, DemandStore::open()?));

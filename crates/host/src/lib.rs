@@ -27,7 +27,7 @@ pub use observe::applied::Applied;
 pub use observe::facts::{Cgroups, Cpus, Facts};
 pub use observe::problem;
 pub use observe::snapshot::{ForeignSlurm, HostSnapshot, Login, Network, Owner};
-pub use resources::{Family, Packages, Sources, make_home};
+pub use resources::{Family, Packages, Sources, make_home, patch};
 pub use state_file::{RESERVE, STATE_COPIES, StateCopy, read_state};
 pub use sys::console::{BadRequest, Console};
 pub use sys::lock::{Lock, LockHeld};

@@ -6,8 +6,10 @@ pub mod exports;
 pub mod health;
 mod job_usage;
 pub mod logs;
+pub mod patch;
 mod processes;
 pub mod reboot;
+pub mod rollout_task;
 pub mod tenancy;
 
 pub use job_usage::note_job;

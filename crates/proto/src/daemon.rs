@@ -21,6 +21,7 @@ pub enum Request {
     Status,
     History(String),
     Rollout(fleet::rollout::RolloutCommand),
+    RolloutInPlace(fleet::rollout::in_place::Start),
     /// Answered with a request, or else a refusal.
     Demand(crate::demand::Call),
 }

@@ -19,4 +19,5 @@ mod store;
 mod templates;
 
 pub use self::place::Place;
+pub(crate) use self::slurmctld::check_node;
 pub use crate::service::run;

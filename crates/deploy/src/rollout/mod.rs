@@ -4,12 +4,14 @@ mod behind;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
-use fleet::rollout::RolloutCommand;
+use anyhow::{Context as _, Result, bail, ensure};
+use fleet::rollout::in_place::Start;
+use fleet::rollout::{RolloutCommand, UNDER_WAY};
 use host::session::Session;
 use host::wait::{self, Poll};
-use proto::daemon::Request;
+use proto::daemon::{Request, Status};
 use proto::rollout::Report;
+use spec::Cluster;
 
 pub(crate) use self::behind::{Behind, behind};
 use crate::Context;
@@ -34,11 +36,10 @@ impl<'a> Daemon<'a> {
         let machines = context.provider.machines()?;
         let (first, mut control, state) = hosts::any_controller(context, &machines)?;
         let state = state.context("the first `up` has not finished; run `slurmyard up`")?;
-        if !state.applied.has_fleet {
-            bail!(BadRequest(
-                "this cluster has no cloud or burst nodes, so there is none to roll out".into()
-            ));
-        }
+        ensure!(
+            state.applied.has_daemon(),
+            "an earlier release of slurmyard set this cluster up; run `slurmyard up` first"
+        );
         let mut others = hosts::controllers(&machines).into_iter();
         if let Some(other) = others.find(|name| *name != first) {
             let is_active =
@@ -59,7 +60,9 @@ impl<'a> Daemon<'a> {
     pub fn report(&self) -> Result<Report> {
         wait::until("the daemon", Duration::from_secs(30), || {
             Ok(match daemon_status(&self.control) {
-                Ok(status) if status.is_current => Poll::Ready(status.rollout),
+                Ok(status) if status.is_current || !self.state.applied.has_fleet => {
+                    Poll::Ready(status.rollout)
+                }
                 Ok(status) => Poll::Pending(status.problems.join("; ")),
                 Err(error) => Poll::Pending(format!("{error:#}")),
             })
@@ -67,12 +70,42 @@ impl<'a> Daemon<'a> {
     }
 
     /// Says whether there was anything to do.
-    pub fn wish(&self, wish: RolloutCommand) -> Result<bool> {
-        if wish != RolloutCommand::Pause {
+    pub fn send(&self, command: RolloutCommand) -> Result<bool> {
+        if matches!(command, RolloutCommand::Start { .. }) && !self.state.applied.has_fleet {
+            bail!(BadRequest(
+                "slurmyard creates none of this cluster's machines, so it has no image to roll out; \
+                 use --patch, --reboot or --run".into()
+            ));
+        }
+        if command != RolloutCommand::Pause {
             self.context.confirm_if_protected(Some(&self.state))?;
             self.report()?;
         }
-        ask_daemon(&self.control, &Request::Rollout(wish))
+        ask_daemon(&self.control, &Request::Rollout(command))
+    }
+
+    /// With `patches_hosts`, patches the hosts before the daemon begins on the nodes.
+    pub fn start_in_place(
+        &self,
+        cluster: &Cluster,
+        start: Start,
+        patches_hosts: bool,
+    ) -> Result<()> {
+        let known = self.state.applied.nodes();
+        if let Some((node, _)) = (start.nodes.iter()).find(|(node, _)| !known.contains_key(&**node))
+        {
+            bail!(BadRequest(format!(
+                "{node} is in the file, but not yet in the cluster; run `slurmyard up` first"
+            )));
+        }
+        self.context.confirm_if_protected(Some(&self.state))?;
+        let latest = self.report()?;
+        if !latest.is_at_rest() {
+            ensure!(latest.task.as_ref() == Some(&start.task), UNDER_WAY);
+        } else if patches_hosts {
+            crate::up::patch_hosts(self.context, cluster)?;
+        }
+        ask_daemon::<bool>(&self.control, &Request::RolloutInPlace(start)).map(drop)
     }
 
     /// Returns once the rollout is at rest, or the time is up. `tell` is given each report, with the daemon's problems.
@@ -82,9 +115,15 @@ impl<'a> Daemon<'a> {
         tell: &dyn Fn(&Report, &[String]),
     ) -> Result<Report> {
         let (began, mut heard) = (Instant::now(), Instant::now());
+        // Only the primary knows of a rollout in place.
+        let is_in_place = self.report()?.task.is_some();
+        let is_informed = |status: &Status| match is_in_place {
+            true => status.rollout.task.is_some(),
+            false => status.is_active && status.is_current,
+        };
         loop {
             match daemon_status(&self.control) {
-                Ok(status) if status.is_active && status.is_current => {
+                Ok(status) if is_informed(&status) => {
                     if status.rollout.is_at_rest() || began.elapsed() >= timeout {
                         return Ok(status.rollout);
                     }

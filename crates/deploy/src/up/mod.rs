@@ -8,6 +8,7 @@ mod apply;
 mod limit;
 mod observe;
 mod observed;
+mod patch_hosts;
 mod plan;
 mod reimage;
 mod report;
@@ -21,6 +22,8 @@ use spec::Loaded;
 
 pub(crate) use apply::probe_job;
 pub(crate) use observe::cloud_facts;
+
+pub(crate) use patch_hosts::patch_hosts;
 
 pub use observed::Failure;
 pub use plan::{Loss, loss_lines};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Move, Phase, Purpose, Rollout, Step};
 use crate::{FleetState, Machine, Pool, Time};
 
-const DEFAULT_LIMIT: Limit = Limit::Percent(10);
+pub(super) const DEFAULT_LIMIT: Limit = Limit::Percent(10);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,9 +50,13 @@ impl FromStr for Limit {
 impl Limit {
     fn of(self, pools: &[Pool], moves: &BTreeMap<String, Move>) -> usize {
         let moved = pools.iter().filter(|pool| moves.contains_key(&pool.name));
+        self.of_nodes(moved.map(|pool| pool.statics).sum())
+    }
+
+    pub(super) fn of_nodes(self, all: usize) -> usize {
         match self {
             Self::Nodes(nodes) => nodes,
-            Self::Percent(percent) => moved.map(|pool| pool.statics).sum::<usize>() * percent / 100,
+            Self::Percent(percent) => all * percent / 100,
         }
         .max(1)
     }
@@ -130,7 +134,7 @@ impl FleetState {
                 rollout.ended = None;
                 self.revert(now);
             }
-            _ => return Err("no rollout is under way; see `slurmyard rollout status`".into()),
+            _ => return Err(super::NONE_UNDER_WAY.into()),
         }
         Ok(true)
     }

@@ -5,6 +5,7 @@
 mod batch;
 mod command;
 mod handover;
+pub mod in_place;
 mod progress;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,9 @@ use crate::{Choice, FleetState, Machine, Pool, Time};
 pub const ROLLING: &str = "its turn in a rollout";
 /// Why a node is drained for replacement when an operator asks the scheduler for a fresh machine of the latest template.
 pub const REIMAGE: &str = "reimage";
+pub const UNDER_WAY: &str =
+    "another rollout is under way; wait for it to end, or stop it with `slurmyard rollout pause`";
+const NONE_UNDER_WAY: &str = "no rollout is under way; see `slurmyard rollout status`";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {
@@ -92,6 +96,9 @@ pub enum Purpose {
 pub enum Step {
     Draining,
     Replacing,
+    /// The node is being patched, or runs the operator's command.
+    Running,
+    Rebooting,
     Checking,
     /// The node's earlier template keeps failing too, and is still retried.
     Stuck,

@@ -17,7 +17,7 @@ pub use binary::Binary;
 pub use directory::make_home;
 pub(crate) use file_text::diff as file_diff;
 pub use leftover::{Leftover, leftovers};
-pub use packages::{Family, Installed, Packages, Sources, installed};
+pub use packages::{Family, Installed, Packages, Sources, installed, patch};
 pub use service::{Enabled, note_preexisting, refresh_systemd};
 pub use user::AccountEdits;
 

@@ -16,9 +16,6 @@ pub const DAEMON: &str = "slurmyard-daemon";
 pub fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
     let (cluster, has_fleet) = (inputs.cluster, has_fleet(inputs.cluster));
     let files = Vec::from_iter(parts(cluster).flat_map(|part| (part.daemon_files)(inputs)));
-    if files.is_empty() && !has_fleet {
-        return;
-    }
     let mut restart_on = Vec::from_iter(files.iter().map(|file| file.path.clone()));
     let reads = restart_on.join(":");
     restart_on.extend([proto::CA_CERTIFICATE, proto::CA_KEY, CLOUD_CREDENTIALS].map(String::from));

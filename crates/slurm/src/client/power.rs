@@ -31,6 +31,21 @@ impl Client<'_> {
         self.update_nodes(nodes, &["State=POWER_UP"])
     }
 
+    /// Slurm runs `RebootProgram` once the node has no job, and returns the node to service when it has booted.
+    pub fn reboot(&self, node: &str, reason: &str) -> Result<()> {
+        let reason = format!("Reason={reason}");
+        self.run_checked(&["scontrol", "reboot", &reason, node])
+            .map(drop)
+    }
+
+    /// A partition that has the node and starts jobs.
+    pub fn open_partition_of(&self, node: &str) -> Result<Option<String>> {
+        let read = |[name, state]: [&str; 2]| Ok((state == "up").then(|| name.to_owned()));
+        let argv = ["sinfo", "--Node", "--nodes", node];
+        let all = self.records(&argv, Format::Names, ["PartitionName", "Available"], read)?;
+        Ok(all.into_iter().flatten().next())
+    }
+
     pub fn set_address(&self, node: &str, address: &str) -> Result<()> {
         self.update_nodes(&[node.into()], &[&format!("NodeAddr={address}")])
     }

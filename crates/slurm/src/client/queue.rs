@@ -103,6 +103,11 @@ impl Client<'_> {
         self.squeue(&["--states=CF,R,S,CG"], columns)
     }
 
+    /// Succeeds if slurmctld answers, and knows the job. Unlike a ping, this does not wait for a dead backup.
+    pub fn check_known(&self, job: u32) -> Result<()> {
+        self.squeue(&["--jobs", &job.to_string()], [ID]).map(drop)
+    }
+
     /// Every waiting job and array task, with `id`, `submitted` and `eligible`.
     pub fn waiting_jobs(&self) -> Result<Vec<Job>> {
         self.squeue(&["--array", "--states=PD"], [ID, SUBMITTED, ELIGIBLE])

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use deploy::rollout::Daemon;
+use fleet::rollout::in_place::{Start, Task};
 use fleet::rollout::{Limit, Phase, Purpose, RolloutCommand, Step};
 use host::{BadRequest, Console};
 use proto::rollout::{Out, Report};
 use slurm::hostlist::short_list;
+use spec::{Cluster, Nodeset, Role};
 
 use crate::{
     Exit,
@@ -27,6 +29,15 @@ pub struct Args {
     /// Update only these nodesets
     #[arg(long = "nodeset", value_name = "NAME", value_delimiter = ',')]
     nodesets: Vec<String>,
+    /// Upgrade the packages of the hosts and then of the nodes, including fixes within Slurm's release
+    #[arg(long)]
+    patch: bool,
+    /// Run this shell command as root on each node, after any patch
+    #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    run: Option<String>,
+    /// Reboot each node, after any patch or command
+    #[arg(long)]
+    reboot: bool,
     #[command(flatten)]
     following: Following,
 }
@@ -56,33 +67,47 @@ struct Following {
 #[derive(clap::Subcommand)]
 pub enum Internal {
     /// Runs the smoke test on a reserved node, expecting what standard input says
-    CheckCanary { node: String, reservation: String },
+    CheckCanary {
+        node: String,
+        reservation: String,
+    },
+    /// Starts the task on standard input on this node, and prints how it is going
+    FollowRolloutTask,
+    DoRolloutTask,
+    /// Upgrades this machine's packages
+    Patch,
 }
 
 pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     let mut loaded = crate::cluster::load(global)?;
+    let is_unknown = |name: &&String| loaded.cluster.nodesets.iter().all(|set| set.name != **name);
+    if let Some(name) = args.nodesets.iter().find(is_unknown) {
+        return Err(BadRequest(format!("the file has no nodeset {name:?}")).into());
+    }
+    let check = tools::verify::canary::expectations(&loaded.cluster)?;
+    let in_place = in_place(&args, &loaded.cluster, &check, terminal)?;
+    let patches_hosts = args.patch && args.nodesets.is_empty();
     let (command, following) = match args.action {
         Some(Action::Status) => (None, None),
         Some(Action::Pause) => (Some(RolloutCommand::Pause), None),
         Some(Action::Resume(following)) => (Some(RolloutCommand::Resume), Some(following)),
         Some(Action::Rollback(following)) => (Some(RolloutCommand::Rollback), Some(following)),
+        None if in_place.is_some() => (None, Some(args.following)),
         None => {
-            let nodesets = &loaded.cluster.nodesets;
-            let is_unknown = |name: &&String| nodesets.iter().all(|set| set.name != **name);
-            if let Some(name) = args.nodesets.iter().find(is_unknown) {
-                return Err(BadRequest(format!("the file has no nodeset {name:?}")).into());
-            }
             let start = RolloutCommand::Start {
                 pools: args.nodesets,
                 limit: args.max_unavailable,
-                check: tools::verify::canary::expectations(&loaded.cluster)?,
+                check,
             };
             (Some(start), Some(args.following))
         }
     };
     let reached = crate::provider::reach(loaded.identity(), Some(&mut loaded), global, terminal)?;
     let daemon = Daemon::find(reached.context())?;
-    if command.map(|command| daemon.wish(command)).transpose()? == Some(false) {
+    if let Some(start) = in_place {
+        daemon.start_in_place(&loaded.cluster, start, patches_hosts)?;
+    }
+    if command.map(|command| daemon.send(command)).transpose()? == Some(false) {
         let text = "No node is behind. After a change to the file, run `slurmyard up` first.";
         terminal.result(&daemon.report()?, |_| text.into())?;
         return Ok(Exit::Done);
@@ -101,10 +126,73 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
     })
 }
 
+/// `None` unless the options ask for a patch, a command or a reboot.
+fn in_place(
+    args: &Args,
+    cluster: &Cluster,
+    check: &str,
+    terminal: &Terminal,
+) -> Result<Option<Start>> {
+    let task = Task {
+        patch: args.patch,
+        run: args.run.clone(),
+        reboot: args.reboot,
+    };
+    if task == Task::default() {
+        return Ok(None);
+    }
+    if !cluster.has_slurm() {
+        let why = "--patch, --run and --reboot need Slurm; roll out a new image instead";
+        return Err(BadRequest(why.into()).into());
+    }
+    let mut nodes = Vec::new();
+    for machine in cluster.machines() {
+        let is_meant = |set: &&Nodeset| {
+            machine.index < set.statics()
+                && (args.nodesets.is_empty() || args.nodesets.contains(&set.name))
+        };
+        match machine.nodeset.filter(is_meant) {
+            Some(_)
+                if task.reboot
+                    && machine
+                        .host
+                        .is_some_and(|host| host.roles != [Role::Compute].into()) =>
+            {
+                terminal.note(&format!(
+                    "{} is left out, since it has other roles that a reboot would interrupt",
+                    machine.name
+                ))
+            }
+            Some(set) => nodes.push((machine.name.into(), set.name.clone())),
+            None => {}
+        }
+    }
+    if nodes.is_empty() && !(task.patch && args.nodesets.is_empty()) {
+        let why =
+            "there is no static node to update; burst nodes get their updates from a new image";
+        return Err(BadRequest(why.into()).into());
+    }
+    Ok(Some(Start {
+        task,
+        nodes,
+        limit: args.max_unavailable,
+        check: check.into(),
+    }))
+}
+
 pub fn run_internal(command: Internal, terminal: &Terminal) -> Result<()> {
-    let Internal::CheckCanary { node, reservation } = command;
-    let expectations = std::io::read_to_string(std::io::stdin())?;
-    tools::verify::canary::check(&node, &reservation, &expectations, terminal)
+    let stdin = || std::io::read_to_string(std::io::stdin());
+    match command {
+        Internal::CheckCanary { node, reservation } => {
+            tools::verify::canary::check(&node, &reservation, &stdin()?, terminal)
+        }
+        Internal::FollowRolloutTask => {
+            let state = node::rollout_task::follow(serde_json::from_str(&stdin()?)?)?;
+            terminal.result(&serde_json::to_value(state)?, ToString::to_string)
+        }
+        Internal::DoRolloutTask => node::rollout_task::perform(),
+        Internal::Patch => terminal.result(&node::patch::patch(&|_| ())?, ToString::to_string),
+    }
 }
 
 /// The line that `plan`, `up` and `status` have, if any node is behind.
@@ -135,6 +223,8 @@ fn doing(out: &Out) -> String {
     let step = match out.step {
         Step::Draining => "waiting for its jobs to end",
         Step::Replacing => "waiting for its new machine",
+        Step::Running => "being updated",
+        Step::Rebooting => "rebooting",
         Step::Checking => "running the smoke test",
         Step::Stuck => "but its machines keep failing; see `slurmyard explain`",
     };
@@ -180,12 +270,19 @@ fn described(report: &Report) -> String {
         }
         Some(Phase::Done) => "The rollout is done.".into(),
         Some(Phase::RolledBack) => "The rollout was rolled back.".into(),
+        Some(Phase::Failed) if report.task.is_some() => format!(
+            "The rollout has stopped, because {}\nThat node is drained. `slurmyard rollout resume` tries it again.",
+            report.failure.as_deref().unwrap_or_default().trim_end()
+        ),
         Some(Phase::Failed) => format!(
             "The rollout has stopped, because {}.\n`slurmyard rollout resume` retries, and `slurmyard rollout \
              rollback` reverts the updated nodes.",
             report.failure.as_deref().unwrap_or_default().trim_end()
         ),
     } + "\n";
+    if report.task.is_some() {
+        return harmless(&(text + &described_in_place(report)));
+    }
     let shape = |version: &str| if version.is_empty() { "-" } else { version }.to_owned();
     let nodesets = report.nodesets.iter().map(|(name, nodeset)| {
         let (moved, canary) = (
@@ -210,4 +307,25 @@ fn described(report: &Report) -> String {
         nodes => format!("\nBehind: {}", in_order(nodes)),
     };
     harmless(&text)
+}
+
+fn described_in_place(report: &Report) -> String {
+    let nodesets = report.nodesets.iter().map(|(name, nodeset)| {
+        let updated = format!("{}/{}", nodeset.moved, nodeset.nodes);
+        [
+            name.clone(),
+            updated,
+            nodeset.canary.clone().unwrap_or_default(),
+        ]
+    });
+    let tables = table(["NODESET", "UPDATED", "CANARY PASSED"], nodesets.collect())
+        + &table(["NODES", "ACTIVITY"], activities(report));
+    let remaining = in_order(&report.remaining);
+    match report.state {
+        _ if report.remaining.is_empty() => tables + "\nEvery node is updated.",
+        Some(Phase::Done) => format!(
+            "{tables}\nSkipped, as down or drained: {remaining}. `slurmyard rollout resume` updates them once they are back."
+        ),
+        _ => format!("{tables}\nNot yet updated: {remaining}"),
+    }
 }

@@ -44,16 +44,19 @@ pub fn unreserve(node: &str) -> Result<()> {
     Ok(local::slurm().delete_reservation(&format!("{PREFIX}{node}"))?)
 }
 
-/// In a process of its own, whose job is cancelled if the daemon is stopped.
 pub fn check(node: &str, expected: &str) -> Result<()> {
-    let reservation = format!("{PREFIX}{node}");
+    check_node(node, &format!("{PREFIX}{node}"), expected)
+}
+
+/// In a process of its own, whose job is cancelled if the daemon is stopped.
+pub fn check_node(node: &str, reservation: &str, expected: &str) -> Result<()> {
     let output = Run::new([
         host::BINARY,
         "internal",
         "check-canary",
         "--",
         node,
-        &reservation,
+        reservation,
     ])
     .stdin(expected.as_bytes())
     .timeout(Duration::from_secs(3600))

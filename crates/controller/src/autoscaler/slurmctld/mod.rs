@@ -18,6 +18,7 @@ use fleet::{Decisions, Demand, DrainState, Machine, Order, OrderKind, Power};
 use proto::FleetConfig;
 use slurm::client::Job;
 
+pub use self::canaries::check_node;
 pub use self::demand::note_resumed;
 use self::topology::Topology;
 use super::handle::Handle;

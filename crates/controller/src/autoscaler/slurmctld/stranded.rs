@@ -1,35 +1,60 @@
 //! The jobs and nodes that a restart or a reconfigure of slurmctld leaves unusable.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
+use host::disk::Stored;
+use serde::{Deserialize, Serialize};
 use slurm::client::{Client, Job, JobId, Node};
+
+use crate::storage::{Document, Folders};
 
 /// Just before Slurm would miss the job on its node: after `BatchStartTimeout` and a message's timeout, 20 s by default.
 const LAUNCH_SECONDS: u64 = 15;
 
 /// The batch jobs that their nodes may never have been told to launch.
 ///
-/// If a job's `PrologSlurmctld` ends while slurmctld is stopping, the job is saved as running and its launch is dropped.
+/// A job that starts while slurmctld is stopping is saved as running, and its launch is dropped.
 /// Slurm requeues it when its node next registers, which may take half an hour, and fails it if it has `--no-requeue`.
 #[derive(Default)]
 pub struct Unlaunched {
     /// The nodes that should register.
     pub hosts: Vec<String>,
-    /// The jobs with `--no-requeue` that may be requeued for now, since they have not begun.
-    excused: HashSet<JobId>,
+    /// `None` until it is loaded.
+    excused: Option<Excused>,
+}
+
+/// The jobs with `--no-requeue` that may be requeued for now, since they have not begun.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Excused {
+    jobs: BTreeSet<JobId>,
+}
+
+impl Stored for Excused {
+    const FORMAT: u64 = 1;
 }
 
 impl Unlaunched {
     pub fn note(&mut self, slurm: Client<'_>, jobs: &[Job], now: u64) -> Result<()> {
         self.hosts.clear();
+        let document = Document::new(&Folders::of_host(), "unlaunched.json");
+        let old = match self.excused.take() {
+            Some(excused) => excused,
+            None => document.load()?.unwrap_or_default(),
+        };
         let jobs = Vec::from_iter(jobs.iter().filter(|job| is_unlaunched(job, now)));
-        let ids = HashSet::<_>::from_iter(jobs.iter().map(|job| &job.id));
-        let over = Vec::from_iter(self.excused.extract_if(|id| !ids.contains(id)));
-        let restored = slurm.update_jobs(&over, "Requeue=0");
+        let excused = (jobs.iter()).filter(|job| !job.can_requeue || old.jobs.contains(&job.id));
+        let new = Excused {
+            jobs: excused.map(|job| job.id.clone()).collect(),
+        };
+        // In this order, a daemon that is killed leaves no such job requeueable.
+        let restored = slurm.update_jobs(&Vec::from_iter(&old.jobs - &new.jobs), "Requeue=0");
+        if new != old {
+            document.save(&new)?;
+        }
+        self.excused = Some(new);
         let unrequeueable = jobs.iter().filter(|job| !job.can_requeue);
         let unrequeueable = Vec::from_iter(unrequeueable.map(|job| job.id.clone()));
-        self.excused.extend(unrequeueable.iter().cloned());
         slurm.update_jobs(&unrequeueable, "Requeue=1")?;
         self.hosts = jobs.iter().map(|job| job.host.clone()).collect();
         Ok(restored?)

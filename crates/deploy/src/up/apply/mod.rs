@@ -12,6 +12,7 @@ mod joining;
 mod probe;
 mod registration;
 mod reinstall;
+mod restart;
 mod rollback;
 mod slurmctld;
 
@@ -22,6 +23,7 @@ use host::{Action, Change, Cost};
 
 pub use executor::Executor;
 pub use probe::probe_job;
+pub use restart::SlurmctldRestart;
 
 use self::consent::Consent;
 use super::observe::observe;
@@ -163,14 +165,20 @@ impl Run<'_> {
                 Some(upgrade) if upgrade.is_unstarted || observed.live.is_some() => {
                     (false, Step::StartSlurmctld(Before::Upgrade))
                 }
+                None if !plan.one_by_one.is_empty() => (false, Step::Drain(Before::Upgrade)),
                 _ => (false, Step::Upgrade),
             },
             Step::Upgrade => {
                 if let Some(upgrade) = &plan.upgrade {
                     self.done = self.executor(observed, plan)?.upgrade(upgrade, timeout)?;
-                    self.hosts.refresh_facts(|_| true);
+                } else if !plan.one_by_one.is_empty() {
+                    slurmctld::require_saved_queue(&self.hosts, observed, plan)?;
+                    self.done = self.executor(observed, plan)?.change_one_by_one(timeout)?;
+                } else {
+                    return Ok(Next::Continue(Step::StartSlurmctld(Before::Change)));
                 }
-                (plan.upgrade.is_some(), Step::StartSlurmctld(Before::Change))
+                self.hosts.refresh_facts(|_| true);
+                (true, Step::StartSlurmctld(Before::Change))
             }
             Step::Change => {
                 slurmctld::require_saved_queue(&self.hosts, observed, plan)?;

@@ -122,7 +122,7 @@ pub fn require_saved_queue(hosts: &Hosts, observed: &Observed, plan: &Plan) -> R
 }
 
 /// A slurmctld that reads its files again takes its queue from the disk, and so loses what it could not save there.
-fn refuse_unless_queue_is_saved(control: &Session, conf: &Conf) -> Result<()> {
+pub fn refuse_unless_queue_is_saved(control: &Session, conf: &Conf) -> Result<()> {
     // The proof takes seconds, so it is asked for only where there is doubt.
     let has_room = include_str!("has-room.sh");
     let location = state_location(conf);

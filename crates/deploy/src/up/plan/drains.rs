@@ -9,6 +9,7 @@ use spec::{Origin, Share};
 
 use super::inputs::PlanInputs;
 use crate::scheduler::is_ours_to_resume;
+use crate::slurm_conf::SLURM_CONF;
 use crate::state::Applied;
 use crate::up::observed::{replaced, shown};
 
@@ -91,6 +92,27 @@ pub fn for_changes_to(inputs: &PlanInputs<'_>, hosts: &[&str]) -> Vec<String> {
         ..*inputs
     };
     drains(&narrower).into_keys().collect()
+}
+
+/// The nodes that can each be changed as their own jobs end, after the servers and while the others run jobs.
+///
+/// That is none if the servers' part of the change would cut off a node that does not have its own part yet.
+pub fn one_by_one(
+    drains: &BTreeMap<String, DrainReason>,
+    host_changes: &[(String, Vec<Change>)],
+) -> Vec<String> {
+    let binds_all = |change: &Change| {
+        change.is_to_file(SLURM_CONF)
+            || change.service() == Some("munge")
+            || change.cost == Cost::Drain
+                && (change.action == Action::Remove || matches!(change.subject, Subject::Mount(_)))
+    };
+    if (host_changes.iter().flat_map(|(_, changes)| changes)).any(binds_all) {
+        return Vec::new();
+    }
+    let names = host_changes.iter().map(|(name, _)| name);
+    let own = names.filter(|name| matches!(drains.get(*name), Some(DrainReason::Change(_))));
+    own.cloned().collect()
 }
 
 /// Where a node has several reasons, the later one stands.

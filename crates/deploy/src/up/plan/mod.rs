@@ -48,7 +48,9 @@ pub struct Plan {
     pub state_repair: Option<(String, Change)>,
     pub nodes: NodeActions,
     pub upgrade: Option<Upgrade>,
-    /// The nodes that must be empty before an upgrade begins. The others keep running jobs.
+    /// Without an upgrade, the nodes that are each changed as their own jobs end.
+    pub one_by_one: Vec<String>,
+    /// The nodes that must be empty before an upgrade, or a change one by one, begins. The others keep running jobs.
     pub upgrade_drains: Vec<String>,
     /// If slurmctld is to start, or to read its files again.
     pub reconfiguration: Option<Reconfiguration>,
@@ -152,6 +154,22 @@ pub fn plan(loaded: &Loaded, limit: &Limit<'_>, observed: &Observed) -> Result<P
         plan.questions
             .extend(upgrade.question(cluster, releases.os));
         plan.notes.push(upgrade.summary());
+    } else if limit.includes_controller()
+        && observed.live.is_some()
+        && state.generation > 0
+        && state.restoring.is_none()
+        && !observed.is_state_lost
+    {
+        let servers = upgrade::servers(cluster);
+        plan.one_by_one = drains::one_by_one(&plan.nodes.drains, &plan.host_changes);
+        (plan.one_by_one).retain(|name| !servers.contains(&name.as_str()));
+        if !plan.one_by_one.is_empty() {
+            plan.upgrade_drains = drains::for_changes_to(&inputs, &servers);
+            let nodes = short_list(&plan.one_by_one);
+            plan.notes.push(format!(
+                "`up` changes the servers first, and then each of {nodes} as its jobs end"
+            ));
+        }
     }
     plan.notes.extend(
         plan.accounting

@@ -16,6 +16,9 @@ use crate::{Cost, Placement};
 #[serde(default)]
 pub struct AppliedState {
     pub packages: BTreeSet<String>,
+    /// What was last asked for, which a patch keeps to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wanted_packages: Option<crate::Packages>,
     /// The packages that we hold. The site's own holds are never lifted.
     pub held: BTreeSet<String>,
     /// Whose the family of packages is.

@@ -79,21 +79,20 @@ impl Manager for Apt {
             None => request.name.clone(),
         });
         let may_go_back = requests.iter().any(|request| request.from.is_some());
-        let install = transaction("apt-get")
-            .args(["install", "-qy", "--no-install-recommends", "--no-remove"])
+        let install = apt_get("install", sources)
             .args(may_go_back.then_some("--allow-downgrades"))
-            .args([
-                "-oDpkg::Options::=--force-confold",
-                "-oAPT::Cmd::Pattern-Only=true",
-                &format!("-oDPkg::Lock::Timeout={}", LOCK_TIMEOUT.as_secs()),
-                &format!("-oDir::Etc::Preferences={PINS}"),
-            ])
-            .args(&sources.options)
+            .args([format!("-oDir::Etc::Preferences={PINS}")])
             .args(["--"])
             .args(specs);
         let output = install.output();
         disk::remove_file(Path::new(PINS))?;
         super::succeeded("apt-get install", &output?)
+    }
+
+    fn upgrade(&self, sources: &Sources) -> Result<()> {
+        // A new kernel is a new package.
+        let upgrade = apt_get("upgrade", sources).args(["--with-new-pkgs"]);
+        super::succeeded("apt-get upgrade", &upgrade.output()?)
     }
 
     fn set_held(&self, names: &BTreeSet<String>, is_held: bool) -> Result<()> {
@@ -110,6 +109,17 @@ impl Manager for Apt {
         let run = run.uninterrupted();
         run.succeeded(once_unlocked(&run)?).map(drop)
     }
+}
+
+fn apt_get(verb: &str, sources: &Sources) -> Run {
+    transaction("apt-get")
+        .args([verb, "-qy", "--no-install-recommends", "--no-remove"])
+        .args([
+            "-oDpkg::Options::=--force-confold",
+            "-oAPT::Cmd::Pattern-Only=true",
+            &format!("-oDPkg::Lock::Timeout={}", LOCK_TIMEOUT.as_secs()),
+        ])
+        .args(&sources.options)
 }
 
 /// Only `apt-get install` can itself wait for a lock.

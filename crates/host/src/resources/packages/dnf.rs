@@ -51,6 +51,21 @@ impl Manager for Dnf {
         super::succeeded("dnf install", &output)
     }
 
+    fn upgrade(&self, sources: &Sources) -> Result<()> {
+        // Without --nobest, one update that needs a held package's would stop all the others.
+        let upgrade = [
+            "-y",
+            "upgrade",
+            "--nobest",
+            "--setopt=install_weak_deps=False",
+        ];
+        let output = transaction("dnf")
+            .args(upgrade)
+            .args(options(sources))
+            .output()?;
+        super::succeeded("dnf upgrade", &output)
+    }
+
     fn set_held(&self, names: &BTreeSet<String>, is_held: bool) -> Result<()> {
         if names.is_empty() {
             return Ok(());

@@ -4,6 +4,7 @@
 mod apt;
 mod dnf;
 mod installed;
+mod patch;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 pub use installed::Installed;
+pub use patch::patch;
 
 use self::plan::{InstallRequest, PackagePlan};
 use super::Kind;
@@ -88,6 +90,9 @@ trait Manager {
         requests: &[InstallRequest],
         family: Option<(&str, &str)>,
     ) -> Result<()>;
+
+    /// Upgrades every package that is not held, and removes none.
+    fn upgrade(&self, sources: &Sources) -> Result<()>;
 
     fn set_held(&self, names: &BTreeSet<String>, is_held: bool) -> Result<()>;
 }
@@ -246,6 +251,7 @@ impl Kind for Packages {
 
     fn record(&self, applied: &mut AppliedState) {
         applied.packages = self.names.iter().cloned().collect();
+        applied.wanted_packages = Some(self.clone());
         applied.origin = self.family.as_ref().map(|family| family.origin.clone());
     }
 }

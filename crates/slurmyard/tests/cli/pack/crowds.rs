@@ -27,7 +27,9 @@ fn call(project: &Project, host: &str, count: u32, rest: &str) {
 
 #[track_caller]
 fn all_succeed(project: &Project, count: usize) {
-    eventually(&count.to_string(), || project.user("wc -l <codes"));
+    eventually(&count.to_string(), || {
+        project.user("touch codes; wc -l <codes")
+    });
     assert_eq!(
         project.user("sort -u codes"),
         "0",

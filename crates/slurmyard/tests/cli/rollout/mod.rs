@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::support::Project;
 
 impl Project {
-    fn rollout(&self) -> Value {
+    pub fn rollout(&self) -> Value {
         self.json("rollout status")
     }
 

@@ -104,7 +104,7 @@ fn the_backup_controllers_daemon_takes_over_the_fleet() {
     let machine = project.machine("b1");
     // By itself, Slurm would not write down for minutes that the job's node has come. The daemon has it do so.
     let is_saved = format!(
-        "echo $(($(stat -c %Y /home/slurmctld-*/job_state) >= $(SLURM_TIME_FORMAT=%s squeue -h -j {job} -o %S)))"
+        "echo $(($(stat -c %Y /home/slurmctld-*/job_state || echo 0) >= $(SLURM_TIME_FORMAT=%s squeue -h -j {job} -o %S)))"
     );
     eventually("1", || project.root("ctl", &is_saved));
     // That may have been a save from earlier in the same second. This waits for one that is due.

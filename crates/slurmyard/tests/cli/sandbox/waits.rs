@@ -104,12 +104,18 @@ fn a_restart_of_slurmctld_strands_no_job_and_no_node() {
     let refused = submit_across("-w n1 --no-requeue -J refused", restart);
     project.await_job(&refused, "CANCELLED by 0");
 
-    // slurmctld wakes to find both that it must stop and that the prolog has ended, and so drops the launch.
-    let stop_all =
-        "main=$(systemctl show --value -p MainPID slurmctld); kill -STOP $main; kill $main
-        rm /home/hold; sleep 2; kill -CONT $main
-        while systemctl -q is-active slurmctld; do sleep 0.1; done; systemctl start slurmctld";
+    // The site's prolog ends after slurmctld has begun to stop, while a pipe holds up its saves.
+    let stop_all = "pipe=/var/spool/slurmctld/node_state.new
+        until mkfifo -m 666 $pipe; do sleep 0.1; done; scontrol update NodeName=n2 Comment=$$; sleep 6
+        systemctl stop --no-block slurmctld; sleep 1; rm /home/hold; sleep 2
+        cat $pipe >/dev/null; systemctl stop slurmctld; systemctl start slurmctld";
+    project.finish_job(&submit_across("-w n1 --no-requeue", stop_all));
+
+    // Without our part of the prolog, slurmctld drops the launch, as it may for any job that starts just then.
+    let prolog = "/etc/slurmyard/job-scripts/PrologSlurmctld";
+    project.root("ctl", &format!("sed -i.ours /await-nodes/d {prolog}"));
     let dropped = submit_across("-w n1 --no-requeue", stop_all);
+    project.root("ctl", &format!("mv {prolog}.ours {prolog}"));
     let show =
         |job: &str, fields: &str| project.user(&format!("squeue -h -j {job} -O {fields} | xargs"));
     eventually("RUNNING None 0", || show(&dropped, "State,Reason,Requeue"));
@@ -123,7 +129,10 @@ fn a_restart_of_slurmctld_strands_no_job_and_no_node() {
     let cold = project.submit("-w b1");
     // Long enough for a job to count as unlaunched.
     sleep(Duration::from_secs(45));
-    project.root("ctl", "rm /home/hold-node");
+    project.root(
+        "ctl",
+        "systemctl restart slurmyard-daemon; rm /home/hold-node",
+    );
     eventually("None 0", || show(&slow, "Reason,Requeue"));
     project.finish_job(&slow);
     project.finish_job(&cold);

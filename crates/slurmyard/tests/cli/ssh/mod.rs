@@ -10,6 +10,7 @@ mod operators;
 mod packages;
 mod reimage;
 mod rest;
+mod rollout;
 mod services;
 mod users_software;
 

@@ -120,10 +120,8 @@ fn a_newer_slurm_comes_only_when_asked_for(site: &Site) {
         .map(|machine| site.on(machine, list))
         .join("\n");
     let names = std::collections::BTreeSet::from_iter(lists.lines());
-    site.on(
-        "head",
-        &format!("sh /srv/publish.sh {}", Vec::from_iter(names).join(" ")),
-    );
+    let publish = format!("sh /srv/publish.sh {}", Vec::from_iter(names).join(" "));
+    site.on("head", &publish);
     let upgrade = site.on("n1", "apt-get -qq update; apt-get -s dist-upgrade");
     assert_has(&upgrade, "kept back");
     assert_lacks(&upgrade, "Inst slurm");
@@ -149,6 +147,8 @@ fn a_newer_slurm_comes_only_when_asked_for(site: &Site) {
     let before = daemons();
     let up = site.spawn("up");
     eventually("draining", || site.user("sinfo -ho %T"));
+    // The servers have not waited for the node's job.
+    assert_has(&site.on("head", "dpkg-query -W slurmctld"), "22.05.99-1");
     site.finish_job(&job);
     crate::support::Ran::from(up.wait_with_output().unwrap()).ok();
     assert_eq!(
@@ -156,6 +156,25 @@ fn a_newer_slurm_comes_only_when_asked_for(site: &Site) {
         "22.05.99-1"
     );
     assert!(daemons().iter().all(|now| !before.contains(now)));
+
+    // A patch brings a fix within the version in the file. The servers get it at once, and the node after its job.
+    site.on("head", &format!("apt-get -qq update; REVISION=2 {publish}"));
+    site.on("head", "scontrol update PartitionName=batch MaxTime=77");
+    let version = |on, name| site.on(on, &format!("dpkg-query -Wf '${{Version}}' {name}"));
+    let (job, before) = (site.start_job("--no-requeue -t 60"), daemons());
+    assert_has(&site.run("rollout --patch --detach").stderr, "restarted");
+    assert_eq!(
+        [version("head", "slurmctld"), version("n1", "slurmd")],
+        ["22.05.99-2", "22.05.99-1"]
+    );
+    site.finish_job(&job);
+    eventually("\"done\"", || site.rollout()["state"].to_string());
+    assert_eq!(
+        [version("n1", "slurmd"), version("n1", "sitetool")],
+        ["22.05.99-2", "1.1"]
+    );
+    assert!(daemons().iter().all(|now| !before.contains(now)));
+    assert_eq!(site.user("sinfo -ho %l"), "1:17:00");
     assert_has(&site.ok("plan --exit-code"), "Nothing to change");
 }
 

@@ -100,7 +100,10 @@ fn a_job_sees_later_mounts_and_leaves_nothing(project: &Project) {
         ""
     );
     eventually("", || {
-        project.root("n1", "find /var/spool/slurm-job-tmp -name mine")
+        project.root(
+            "n1",
+            "find /var/spool/slurm-job-tmp -name mine 2>&1 || true",
+        )
     });
 }
 

@@ -1,4 +1,5 @@
 //! Brings Slurm to a new release in the order that it demands: slurmdbd, slurmctld, then each node as it empties.
+//! Other changes that need empty nodes, such as a patch release or a driver, go the same way.
 //!
 //! An ordinary change follows, for the other hosts and for the nodes that fetch their own set-up.
 
@@ -56,11 +57,33 @@ impl<'a> Executor<'a> {
                 None => error,
             }
         })?;
-        self.upgrade_nodes(upgrade, drain_timeout)?;
+        self.upgrade_nodes(
+            &upgrade.nodes,
+            &format!("upgraded to Slurm {to}"),
+            drain_timeout,
+        )?;
+        Ok(self.done)
+    }
+
+    /// Like [`Self::upgrade`], for the plan's `one_by_one`.
+    pub fn change_one_by_one(mut self, drain_timeout: Duration) -> Result<Vec<Located>> {
+        self.state.unfinished = true;
+        self.state.write(self.control)?;
+        self.change_servers(false)?;
+        self.upgrade_nodes(&self.plan.one_by_one, "changed by `up`", drain_timeout)?;
         Ok(self.done)
     }
 
     fn upgrade_servers(&mut self, upgrade: &Upgrade) -> Result<()> {
+        self.change_servers(upgrade.moves_servers())?;
+        // The old release's configuration is nothing to roll back to.
+        self.commit()?;
+        let release = Some(upgrade.to);
+        self.state
+            .update(self.control, |state| state.applied.release = release)
+    }
+
+    fn change_servers(&mut self, converts_queue: bool) -> Result<()> {
         let controllers = Vec::from_iter(self.cluster.hosts_with(Role::Control));
         let accounting = self.cluster.accounting_host();
         // A controller gets its packages only once slurmdbd is known to work.
@@ -72,11 +95,7 @@ impl<'a> Executor<'a> {
         let added = self.accounts()?.add_partition_qos(&mut self.state)?;
         self.done.extend(report::accounting_changes(&added));
         // A backup controller would take over with the old release, while the primary converts the queue.
-        for backup in controllers
-            .iter()
-            .skip(1)
-            .filter(|_| upgrade.moves_servers())
-        {
+        for backup in controllers.iter().skip(1).filter(|_| converts_queue) {
             if self.changing.contains(backup) {
                 let stop = Run::new(["systemctl", "stop", "slurmctld"]);
                 self.hosts
@@ -86,22 +105,23 @@ impl<'a> Executor<'a> {
         }
         self.apply_to_controller()?;
         self.update_backup_controller();
-        // The old release's configuration is nothing to roll back to.
-        self.commit()?;
-        let release = Some(upgrade.to);
-        self.state
-            .update(self.control, |state| state.applied.release = release)
+        Ok(())
     }
 
-    fn upgrade_nodes(&mut self, upgrade: &'a Upgrade, timeout: Duration) -> Result<()> {
-        let (scheduler, to) = (Scheduler::on(self.control), upgrade.to);
+    fn upgrade_nodes(
+        &mut self,
+        nodes: &'a [String],
+        changed: &str,
+        timeout: Duration,
+    ) -> Result<()> {
+        let scheduler = Scheduler::on(self.control);
         let changing: HashSet<&str> = self.changing.iter().copied().collect();
-        let mut waiting = Vec::from_iter(upgrade.nodes.iter().map(String::as_str));
+        let mut waiting = Vec::from_iter(nodes.iter().map(String::as_str));
         waiting.retain(|name| changing.contains(name));
         wait::until("the nodes' jobs to end", timeout, || {
             // Each time, since a node that a health check had drained may be back.
             let names = Vec::from_iter(waiting.iter().map(ToString::to_string));
-            scheduler.drain(&names, &format!("waiting to be upgraded to Slurm {to}"))?;
+            scheduler.drain(&names, &format!("waiting to be {changed}"))?;
             let jobs = scheduler
                 .client()
                 .jobs()
@@ -119,11 +139,12 @@ impl<'a> Executor<'a> {
                 return Ok(Poll::Ready(()));
             }
             let list = short_list(&waiting);
-            let what =
-                format!("waiting for the jobs on {list} to end, before the upgrade to Slurm {to}");
+            let what = format!(
+                "waiting for the jobs on {list} to end, so that those nodes can be {changed}"
+            );
             self.context.console.progress(None, &what);
             Ok(Poll::Pending(format!(
-                "{list} has yet to get Slurm {to}, and stays drained; the other nodes are in service. Run `up` again to go on"
+                "{list} has yet to be {changed}, and stays drained; the other nodes are in service. Run `up` again to go on"
             )))
         })
     }

@@ -117,3 +117,29 @@ fn a_reinstall_drains_only_where_jobs_or_their_files_are() {
     assert_eq!(drained("ctl", &file(""), true), "both n1");
     assert_eq!(drained("ctl", &file(", 'accounting'"), false), "both n1");
 }
+
+#[test]
+fn nodes_are_changed_one_by_one_unless_the_servers_would_cut_them_off() {
+    let patch = Change::new(Action::Change, Subject::Packages(None)).cost(Cost::Drain);
+    let drains = [
+        ("n1".into(), DrainReason::Change(patch.clone())),
+        ("n2".into(), DrainReason::Leaves),
+    ];
+    let with = |on_server: Change| {
+        let changes = [
+            ("ctl", on_server),
+            ("n1", patch.clone()),
+            ("n2", patch.clone()),
+        ];
+        let changes = changes.map(|(name, change)| (name.into(), vec![change]));
+        one_by_one(&drains.clone().into(), &changes)
+    };
+    assert_eq!(with(patch.clone()), ["n1"]);
+    for shared in [
+        Change::new(Action::Change, Subject::File(SLURM_CONF.into())),
+        Change::new(Action::Restart, Subject::Service("munge".into())),
+        Change::new(Action::Change, Subject::Mount("/home".into())).cost(Cost::Drain),
+    ] {
+        assert_eq!(with(shared), [""; 0]);
+    }
+}

@@ -19,7 +19,7 @@ for name; do
     apt-get -qq download "$name" >&2
     dpkg-deb --raw-extract "$name"_*.deb tree
     rm "$name"_*.deb
-    sed -Ei 's/22\.05\.8-[0-9a-z+]+/22.05.99-1/g' tree/DEBIAN/control
+    sed -Ei "s/22\.05\.(8|99)-[0-9a-z+]+/22.05.99-${REVISION:-1}/g" tree/DEBIAN/control
     dpkg-deb -Zgzip -z1 --build tree . >&2
     rm -r tree
 done
