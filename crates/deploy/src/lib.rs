@@ -9,6 +9,7 @@ pub mod grid;
 mod hosts;
 pub mod image;
 mod job_ids;
+pub mod maintenance;
 mod orphaned_jobs;
 pub mod remote;
 pub mod rollout;

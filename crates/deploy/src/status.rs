@@ -12,7 +12,7 @@ use proto::demand::{Overview, RequestState};
 use providers::MachineInfo;
 use roles::Limitation;
 use serde::Serialize;
-use slurm::client::Node;
+use slurm::client::{Node, maintenance::Window};
 
 use crate::{
     Context,
@@ -46,6 +46,8 @@ pub struct Status {
     pub spending: Option<Spending>,
     /// The static nodes that await a rollout.
     pub behind: Vec<String>,
+    /// The present and future windows. `None` if Slurm could not be asked.
+    pub maintenance: Option<Vec<Window>>,
     /// `nodesets` and `requests` are filled only for a grid. `requests` lists the unfinished requests.
     pub nodesets: Vec<proto::demand::Nodeset>,
     pub requests: Vec<proto::demand::Request>,
@@ -212,7 +214,8 @@ fn look_inside(
         problems.push(format!("slurmdbd can't read its job records: {error}"));
     }
     let (nodes, jobs) = match slurm {
-        Ok(Some((slurm, held_by_audit))) => {
+        Ok(Some((slurm, held_by_audit, windows))) => {
+            status.maintenance = Some(windows);
             problems.extend(scheduling_problems(&slurm, &held_by_audit));
             (Some(slurm.nodes), Some(slurm.jobs))
         }
@@ -344,14 +347,20 @@ fn scheduling_problems(slurm: &LiveSlurm, held_by_audit: &[String]) -> Vec<Strin
     problems
 }
 
-/// Also gives the jobs that the audit holds. `None` if slurmctld is stopped, which the control host's status reports.
-fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<(LiveSlurm, Vec<String>)>> {
+/// Also has the jobs that the audit holds, and the maintenance windows.
+type SlurmAnswers = (LiveSlurm, Vec<String>, Vec<Window>);
+
+/// `None` if slurmctld is stopped, which the control host's status reports.
+fn ask_slurm(control: &Session, has_backup: bool) -> Result<Option<SlurmAnswers>> {
     let scheduler = Scheduler::on(control);
     if !has_backup && !scheduler.is_running("slurmctld")? {
         return Ok(None);
     }
-    let (live, held) = parallel::both(|| scheduler.snapshot(), || scheduler.held_by_audit());
-    Ok(Some((live?, held?)))
+    let ((live, held), windows) = parallel::both(
+        || parallel::both(|| scheduler.snapshot(), || scheduler.held_by_audit()),
+        || scheduler.client().maintenance_windows(),
+    );
+    Ok(Some((live?, held?, windows?)))
 }
 
 fn host_status(

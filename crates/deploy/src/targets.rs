@@ -14,6 +14,7 @@ const ALL: &str = "all";
 /// A machine that can be picked.
 pub struct Candidate<'a> {
     pub name: &'a str,
+    pub is_node: bool,
     /// `up` itself reaches the machine. Any other has its machine from the daemon.
     pub is_pushed: bool,
     /// The machine's nodeset and roles.
@@ -21,7 +22,7 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn new(
+    pub fn new(
         name: &'a str,
         nodeset: Option<&'a str>,
         roles: &[Role],
@@ -38,6 +39,7 @@ impl<'a> Candidate<'a> {
         );
         Self {
             name,
+            is_node: nodeset.is_some(),
             is_pushed,
             groups,
         }
@@ -88,6 +90,10 @@ impl Selection {
             words.extend(names.map_err(|error| BadRequest(format!("{option}: {error}")))?);
         }
         Ok(Self { option, words })
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.words.contains(ALL)
     }
 
     /// Whether the machine was picked by its own name.

@@ -84,6 +84,15 @@ interface Chart {
   step: number;
 }
 
+interface MaintenanceWindow {
+  name: string;
+  start: number;
+  end: number | null;
+  nodes: string;
+  all_nodes: boolean;
+  reason: string | null;
+}
+
 interface Stale {
   what: "queue" | "history";
   since: number | null;

@@ -8,6 +8,7 @@ pub mod demand;
 pub mod directory;
 pub mod health;
 pub mod logs;
+pub mod maintenance;
 pub mod monitor;
 pub mod paths;
 mod platform;

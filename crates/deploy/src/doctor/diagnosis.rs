@@ -559,7 +559,7 @@ fn nodes(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
                 format!("{resume}, unless that state is intended")
             }
             None if readiness::is_in_maintenance(node) => {
-                "`slurmyard exec -- scontrol show reservations` says until when".into()
+                "wait for the end of the window that `slurmyard maintenance list` shows, or end it with `slurmyard maintenance remove`".into()
             }
             _ => "see `slurmyard explain MACHINE`".into(),
         };

@@ -25,7 +25,7 @@ use crate::Context;
 use crate::shell::{self, Route};
 
 /// How often to connect to an sshd that has too many logins under way.
-const TRIES: u32 = 5;
+const TRIES: u32 = 12;
 /// How long a command has to clean up after its timeout.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -49,7 +49,11 @@ pub fn run(
     input: Box<dyn Read + Send>,
 ) -> Result<Report> {
     let targets = routes::find(context, file, request.on)?;
-    let argv = with_timeout(request.argv, request.timeout, false);
+    let argv = match request.timeout {
+        Some(_) => with_timeout(request.argv, request.timeout, false),
+        // Without a limit, `timeout` still passes the TERM of a closed connection on to the command's children.
+        None => [&["timeout".into(), "0".into()], request.argv].concat(),
+    };
     let run = Run {
         context,
         argv: process::announced(&shell::as_user(request.user, &argv)),

@@ -14,7 +14,8 @@ macro_rules! embed {
 
 const FILES: &[(&str, &str)] = embed!(
     "index.html" "icon.svg" "theme.css" "layout.css" "widgets.css" "pages.css"
-    "app.js" "chart.js" "dom.js" "format.js" "icons.js" "server.js" "shell.js" "theme.js" "widgets.js"
+    "app.js" "chart.js" "dom.js" "format.js" "icons.js" "maintenance.js" "server.js" "shell.js" "theme.js"
+    "widgets.js"
     "pages/apps.js" "pages/checks.js" "pages/editor.js" "pages/files.js" "pages/job.js" "pages/jobs.js"
     "pages/login.js" "pages/logs.js" "pages/node.js" "pages/node-map.js" "pages/overview.js" "pages/report.js"
     "pages/submit.js" "pages/terminal.js"

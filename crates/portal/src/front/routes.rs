@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use host::disk::Stored;
 use hyper::header::HeaderValue;
+use proto::maintenance::{WINDOWS, Windows};
 use proto::portal::Ask;
 use serde_json::{Value, json};
 
@@ -92,6 +94,7 @@ async fn for_user(
         ("POST", ["logout"]) => return portal.logins.log_out(session).await,
         ("POST", ["ticket"]) => portal.logins.ticket(session)?.into(),
         ("GET", ["overview"]) => portal.view().overview(&audience),
+        ("GET", ["maintenance"]) => blocking(maintenance).await?,
         ("GET", ["alerts"]) => monitoring::alerts(portal, viewer).await?,
         ("GET", ["nodes", name]) => portal.view().node(name, &audience)?,
         ("GET", ["nodes", name, "charts"]) => {
@@ -130,6 +133,12 @@ async fn for_user(
         _ => return Err(unknown()),
     };
     http::json(&value)
+}
+
+/// From this host's copy, which outlasts an outage of the controller.
+fn maintenance() -> anyhow::Result<Value> {
+    let copy = Windows::load(WINDOWS.as_ref())?.unwrap_or_default();
+    Ok(json!(copy.without_past(now())))
 }
 
 fn unknown() -> ApiError {

@@ -1,8 +1,9 @@
-// What surrounds every page: the menu, the keyboard's shortcuts, and the warning that data is stale.
+// What surrounds every page: the menu, the keyboard's shortcuts, maintenance notices and the warning that data is stale.
 
 import { go, h, show } from "./dom.js";
 import { moment } from "./format.js";
 import { icon } from "./icons.js";
+import { maintenanceNotices } from "./maintenance.js";
 import { key, post, UNREACHABLE } from "./server.js";
 import { switchTheme } from "./theme.js";
 import { ask, complain, facts, notice, toasts } from "./widgets.js";
@@ -117,6 +118,7 @@ export function shell(me) {
     toasts,
   );
   addEventListener("portal-stale", (/** @type {any} */ event) => show(warnings, warning(event.detail)));
+  const maintenance = maintenanceNotices();
   listenToKeys(menu);
   return {
     /**
@@ -131,7 +133,7 @@ export function shell(me) {
           h("a", { href: `/${it.name}`, "aria-current": it.name === section && "page" }, icon(it.glyph), it.title),
         ),
       );
-      main.replaceChildren(warnings, page);
+      main.replaceChildren(maintenance, warnings, page);
       main.focus();
       scrollTo(0, 0);
     },

@@ -1,8 +1,16 @@
 import assert from "node:assert/strict";
-import { call, eventually, paused, press, sees, shell, visit } from "./site.js";
+import { call, eventually, paused, press, sees, shell, visit, yard } from "./site.js";
 
 /** @type {Steps} */
 export const steps = {
+  async "planned maintenance is announced on every page, as text"({ u1 }) {
+    await yard("maintenance", "add", "--yes", "--name=m", "--start=now+30d", "--duration=1h", "--reason=<b>Disks</b>");
+    await visit(u1, "/jobs");
+    await sees(u1, /Maintenance of all nodes is planned from .*<b>Disks<\/b>/);
+    await yard("maintenance", "remove", "m");
+    assert.equal((await call(u1, "maintenance")).text, "[]");
+  },
+
   async "a job submitted while slurmctld is paused is made once, and sessions are unknown"({ u1, u2 }) {
     const session = await shell("u2", "sbatch --parsable -J portal:mirror --wrap 'sleep 9999'");
     const phase = async () => JSON.parse((await call(u2, "apps")).text)[0]?.phase;

@@ -8,6 +8,7 @@ use crate::identity::directory;
 use crate::part::Part;
 use crate::resources::unit_file;
 use crate::site::software;
+use crate::slurm::maintenance;
 use crate::{Inputs, Limitation, script};
 
 const AT_LOGIN: &str = "/etc/slurmyard/at-login";
@@ -23,6 +24,7 @@ pub(crate) fn takes_logins(cluster: &Cluster, machine: &Machine<'_>) -> bool {
 }
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    maintenance::add(inputs, machine, out);
     if !takes_logins(inputs.cluster, machine) {
         return;
     }

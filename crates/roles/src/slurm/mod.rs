@@ -11,5 +11,6 @@ pub mod job_environment;
 pub mod job_scripts;
 pub mod log_files;
 pub mod mail;
+pub mod maintenance;
 pub mod munge;
 pub mod rest;

@@ -7,6 +7,7 @@ pub mod benchmarks;
 
 pub mod history;
 pub mod launch;
+pub mod maintenance;
 pub mod overrides;
 pub mod steps;
 pub mod usage;

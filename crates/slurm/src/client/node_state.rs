@@ -41,6 +41,17 @@ impl NodeState {
         self.base == "idle" && self.is_responding() && !self.has_any(HELD_BACK)
     }
 
+    /// Whether it [is idle](Self::is_idle), or would be if no maintenance window held it.
+    pub fn is_idle_for_root(&self) -> bool {
+        let mut state = self.clone();
+        if self.has_flag("maintenance") {
+            state
+                .flags
+                .retain(|flag| flag != "maintenance" && flag != "reserved");
+        }
+        state.is_idle()
+    }
+
     /// Whether it takes no new jobs. Old ones may still be running.
     pub fn is_drained(&self) -> bool {
         self.has_flag("drain")

@@ -7,6 +7,9 @@ use super::{Client, Result, unexpected};
 pub struct Reservation {
     pub name: String,
     pub nodes: Vec<String>,
+    /// It was made with `Nodes=ALL`, so Slurm keeps `nodes` in step with the cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_nodes: bool,
     pub partition: Option<String>,
     /// The users that the reservation allows or denies by name. The next three lists are read in the same way.
     pub users: Vec<String>,
@@ -18,11 +21,18 @@ pub struct Reservation {
 impl Client<'_> {
     /// Present and future reservations.
     pub fn reservations(&self) -> Result<Vec<Reservation>> {
+        self.read_reservations(from_scontrol)
+    }
+
+    pub(super) fn read_reservations<T>(
+        &self,
+        read: fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<T>> {
         let reply =
             self.run_checked(&["scontrol", "--all", "--oneliner", "show", "reservations"])?;
         reply.parse(|text| {
             scontrol_records(text, "ReservationName=", "No reservations in the system")?
-                .map(from_scontrol)
+                .map(read)
                 .collect()
         })
     }
@@ -47,11 +57,20 @@ impl Client<'_> {
     }
 }
 
-fn from_scontrol(record: &str) -> Result<Reservation, String> {
-    // A name may hold spaces.
-    let (name, rest) = record
-        .split_once(" StartTime=")
+/// A name may hold spaces.
+pub(super) fn split_name(record: &str) -> Result<(&str, &str), String> {
+    let end = record
+        .find(" StartTime=")
         .ok_or_else(|| unexpected(record))?;
+    Ok(record.split_at(end))
+}
+
+pub(super) fn has_flag(record: &str, flag: &str) -> bool {
+    scontrol_value(record, "Flags").is_ok_and(|flags| flags.split(',').any(|own| own == flag))
+}
+
+fn from_scontrol(record: &str) -> Result<Reservation, String> {
+    let (name, rest) = split_name(record)?;
     let names = |key| {
         let list = scontrol_value(rest, key).ok().and_then(present);
         let items = list.into_iter().flat_map(|list| list.split(','));
@@ -65,6 +84,7 @@ fn from_scontrol(record: &str) -> Result<Reservation, String> {
         licenses: names("Licenses"),
         name: name.to_owned(),
         nodes: hosts(scontrol_value(rest, "Nodes")?)?,
+        all_nodes: has_flag(rest, "ALL_NODES"),
         partition: present(scontrol_value(rest, "PartitionName")?).map(str::to_owned),
     })
 }

@@ -53,10 +53,10 @@ pub fn run(args: Args, global: &Global, terminal: &Terminal) -> Result<Exit> {
         return cluster::exec(deploy::exec(context, on, &args.user, &argv)?);
     }
 
-    // The first signal still gives the results so far, and a second exits at once.
+    // A signal still gives the results so far. Only a second Ctrl-C exits at once, since `timeout` sends TERM twice.
     let interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
     let input: Box<dyn Read + Send> = match has_terminal {

@@ -55,6 +55,8 @@ pub enum Internal {
     ReleaseDirectory {
         cluster: String,
     },
+    /// Rewrites this host's notice of maintenance windows
+    RefreshMaintenance,
     /// Starts machines that have only systemd and sshd, and prints an SSH configuration for them
     Bare {
         sandbox: String,
@@ -153,6 +155,7 @@ pub fn run(command: Internal, global: &Global, terminal: &Terminal) -> Result<Ex
         Internal::ReleaseDirectory { cluster } => {
             node::directory_sync::release(&cluster, terminal)?
         }
+        Internal::RefreshMaintenance => tools::maintenance::refresh()?,
         Internal::Bare {
             sandbox,
             hostlist,

@@ -15,6 +15,7 @@ pub mod internal;
 pub mod job_scripts;
 pub mod log_services;
 pub mod logs;
+pub mod maintenance;
 pub mod manual;
 pub mod pack;
 pub mod plan;
@@ -87,6 +88,9 @@ pub enum Command {
     Image(image::Command),
     /// Move nodes to the image or template that `up` last published, as their jobs end
     Rollout(rollout::Args),
+    /// Add, list and remove maintenance windows, which users are told about
+    #[command(subcommand)]
+    Maintenance(maintenance::Command),
     #[command(flatten)]
     Grid(grid::Command),
     /// Check a live cluster end to end, and name what is broken and the fix
@@ -126,6 +130,7 @@ impl Command {
             Self::Portal(args) => portal::run(args, global, terminal),
             Self::Image(command) => image::run(command, global, terminal),
             Self::Rollout(args) => rollout::run(args, global, terminal),
+            Self::Maintenance(command) => maintenance::run(command, global, terminal),
             Self::Grid(command) => grid::run(command, global, terminal),
             Self::Doctor(args) => doctor::run(args, global, terminal),
             Self::Reimage(args) => reimage::run(args, global, terminal),
@@ -147,6 +152,7 @@ fn refuse_without_slurm(command: &Command, global: &Global) -> Result<()> {
         Command::Backup(_) => "backup",
         Command::Restore(_) => "restore",
         Command::Rotate(_) => "rotate",
+        Command::Maintenance(_) => "maintenance",
         _ => return Ok(()),
     };
     // A pipe can be read only once.

@@ -55,6 +55,9 @@ pub fn status(status: &Status) -> String {
     });
     text += &table(["SERVICE", "MACHINES", "STATE", "UNIT"], services.collect());
 
+    let windows = status.maintenance.as_deref().unwrap_or_default();
+    text += &crate::commands::maintenance::table(windows, &tools::maintenance::Clock::here());
+
     if !status.behind.is_empty() {
         text += &format!("\n{}", crate::commands::rollout::behind(&status.behind));
     }

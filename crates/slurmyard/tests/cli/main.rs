@@ -14,6 +14,7 @@ mod grid;
 mod image;
 mod isolation;
 mod logs;
+mod maintenance;
 mod monitor;
 mod openstack;
 mod output;

@@ -238,7 +238,7 @@ fn reservations(inputs: &PlanInputs<'_>, leaving: &HashSet<&str>) -> Vec<Refusal
         let nodes = reservation
             .nodes
             .iter()
-            .filter(|node| leaving.contains(node.as_str()));
+            .filter(|node| !reservation.all_nodes && leaving.contains(node.as_str()));
         let partition = (reservation.partition.iter())
             .filter(|name| change.is_some_and(|change| !change.new.partitions.contains_key(*name)));
         let users = (reservation.users.iter()).filter(|name| {

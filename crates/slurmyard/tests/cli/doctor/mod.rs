@@ -47,7 +47,7 @@ fn names_each_broken_link_and_its_fix_mends_it() {
     );
     let window = "ReservationName=window";
     project.root("ctl", &format!("scontrol create reservation {window} Start=now Duration=60 Users=root Flags=MAINT Nodes=ALL"));
-    project.await_text("show reservations", || project.run("doctor").stdout);
+    project.await_text("maintenance list", || project.run("doctor").stdout);
     assert_has(&project.ok("status"), "no node is in service");
     project.root("ctl", &format!("scontrol delete {window}"));
     let fill = "mount -t tmpfs -o size=4k full /home; head -c 4096 /dev/zero >/home/all";
