@@ -8,7 +8,7 @@ pub const VERSIONLOCK: &str = "python3-dnf-plugin-versionlock";
 const COMPILING: &[Role] = &[Role::Control, Role::Login, Role::Compute];
 
 /// Debian's name, Red Hat's, and the roles that need it; with none, every machine does.
-const SYSTEM: [(&str, &str, &[Role]); 11] = [
+const SYSTEM: [(&str, &str, &[Role]); 12] = [
     ("iproute2", "iproute", &[Role::Accounting]),
     ("logrotate", "logrotate", &[]),
     ("munge", "munge", &[]),
@@ -20,6 +20,8 @@ const SYSTEM: [(&str, &str, &[Role]); 11] = [
     ("libopenmpi-dev", "openmpi-devel", COMPILING),
     ("gcc", "gcc", COMPILING),
     ("libc6-dev", "glibc-devel", COMPILING),
+    // `ssh -X` and `srun --x11` run it.
+    ("xauth", "xorg-x11-xauth", COMPILING),
 ];
 
 /// What Debian always has or brings along, and a minimal Red Hat does not.

@@ -33,7 +33,7 @@ at() { echo "alma/9/$1/$(uname -m)/os"; }
 for name in iproute logrotate openssh-clients openssh-server sudo tar python3-dnf-plugin-versionlock; do
     publish "$(at BaseOS)" $name 1
 done
-for name in gcc glibc-devel mariadb mariadb-server munge openmpi openmpi-devel; do
+for name in gcc glibc-devel mariadb mariadb-server munge openmpi openmpi-devel xorg-x11-xauth; do
     publish "$(at AppStream)" $name 1
 done
 publish "$(at CRB)" pmix-devel 1
