@@ -20,6 +20,7 @@ mod render;
 mod scheduler;
 mod secrets;
 mod shell;
+pub mod site_services;
 mod slurm_conf;
 mod state;
 mod status;

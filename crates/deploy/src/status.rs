@@ -16,11 +16,11 @@ use slurm::client::{Node, maintenance::Window};
 
 use crate::{
     Context,
-    doctor::site_services::{self, MachineService},
     grid::describe,
     hosts,
     readiness::{self, TakenOutBy, is_broken},
     scheduler::{LiveSlurm, Scheduler, daemon_status},
+    site_services::{self, MachineService},
     state::{AppliedMachine, Damaged, State},
 };
 

@@ -10,8 +10,8 @@ use slurm::client::{Node, PartitionState};
 
 use super::examine::{Examination, Outcome};
 use super::report::{Finding, Link, Severity};
-use super::site_services::ServiceStatus;
 use crate::readiness::{self, TakenOutBy};
+use crate::site_services::ServiceStatus;
 use crate::state::{BadCopy, Damaged, WAYS_BACK};
 
 /// In seconds. munge refuses a message from five minutes away, and job times are wrong long before that.

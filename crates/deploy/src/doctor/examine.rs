@@ -14,8 +14,8 @@ use proto::health::{HEALTH_CONFIG, HealthConfig};
 use serde::{Deserialize, Serialize};
 use slurm::client::Client;
 
-use super::site_services::{self, ServiceStatus};
 use crate::readiness::service_states;
+use crate::site_services::{self, ServiceStatus};
 use crate::slurm_conf::{SLURM_CONF, in_last_good};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);

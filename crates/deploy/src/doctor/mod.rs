@@ -9,7 +9,6 @@ mod diagnosis;
 mod examine;
 mod report;
 mod scrub;
-pub mod site_services;
 
 use std::{collections::HashSet, path::Path};
 

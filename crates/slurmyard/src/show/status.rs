@@ -48,7 +48,7 @@ pub fn status(status: &Status) -> String {
         true => table(header, status.nodes.chunk_by(alike).map(node_row).collect()),
         false => super::grid::status(status),
     };
-    let services = deploy::doctor::site_services::grouped(&status.services).into_iter();
+    let services = deploy::site_services::grouped(&status.services).into_iter();
     let services = services.map(|(service, machines)| {
         let unit = service.unit.clone().unwrap_or("?".into());
         [service.name.clone(), machines, service.state.clone(), unit]
