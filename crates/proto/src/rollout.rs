@@ -184,11 +184,12 @@ impl Report {
         report
     }
 
-    /// The later of a rollout of templates and one in place. The nodes that are behind stay listed.
+    /// The later of a rollout of templates and one in place. The nodes that are behind or being reimaged stay listed.
     pub fn or_later(self, in_place: Option<Self>) -> Self {
         match in_place.filter(|other| other.began >= self.began) {
             Some(later) => Self {
                 behind: self.behind,
+                out: self.out.into_iter().chain(later.out).collect(),
                 ..later
             },
             None => self,
