@@ -17,6 +17,7 @@ use roles::Limitation;
 use roles::Secrets;
 use serde::{Deserialize, Serialize};
 use slurm::client::{Job, Reservation};
+use spec::features::packages::SlurmOrigin;
 use spec::{Origin, Role};
 
 pub use copies::{BadCopy, Damaged, WAYS_BACK};
@@ -312,6 +313,8 @@ impl Applied {
             facts: Facts {
                 slurm_version: None,
                 slurm_uid: None,
+                lacks_pmix: (inputs.facts)(machine.name).lacks_pmix
+                    && inputs.cluster.installation.origin != SlurmOrigin::Distribution,
                 ..(inputs.facts)(machine.name).clone()
             },
         };

@@ -10,7 +10,7 @@ use crate::resources::settings_file;
 use crate::slurm::adoption;
 use crate::slurm::config::SlurmFiles;
 use crate::slurm::containment::Containment;
-use crate::system::{hosts_file, packages};
+use crate::system::{host_firewall, hosts_file, packages};
 use crate::{Hardware, Inputs, Limitation};
 
 /// What every machine of a cluster should have.
@@ -20,6 +20,8 @@ pub struct DesiredCluster<'a> {
     pub(crate) slurm_files: SlurmFiles,
     pub(crate) hosts_file: Content,
     pub(crate) trust: Trust,
+    /// What a machine's own firewall must accept.
+    pub(crate) firewall_sources: Vec<String>,
 }
 
 impl<'a> DesiredCluster<'a> {
@@ -29,6 +31,7 @@ impl<'a> DesiredCluster<'a> {
             slurm_files: SlurmFiles::new(&inputs, &containment),
             hosts_file: hosts_file::render(&inputs),
             trust: Trust::new(&inputs),
+            firewall_sources: host_firewall::sources(&inputs),
             containment,
             inputs,
         }

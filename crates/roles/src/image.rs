@@ -144,6 +144,7 @@ pub(crate) fn server(os: Os) -> Facts {
         },
         memory_mib: 4096,
         slurm_version: None,
+        lacks_pmix: false,
         cgroups: Cgroups::V2,
         unlimited_memlock: true,
         ssh_host_key: None,

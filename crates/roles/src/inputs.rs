@@ -43,8 +43,27 @@ impl Inputs<'_> {
     }
 
     pub(crate) fn lacks_pmix(&self) -> bool {
+        self.lack_of_pmix().is_some()
+    }
+
+    /// Why `srun` can't use PMIx by default, if it can't.
+    pub(crate) fn lack_of_pmix(&self) -> Option<String> {
         let os = self.os(self.cluster.control_host());
-        packages::lacks_pmix(self.cluster, os, self.slurm)
+        if packages::lacks_pmix(self.cluster, os, self.slurm) {
+            return Some(format!(
+                "the distribution builds Slurm {} without PMIx",
+                self.slurm
+            ));
+        }
+        let starts_steps = [Role::Control, Role::Login, Role::Compute];
+        let machine = self.cluster.machines().find(|machine| {
+            (self.facts)(machine.name).lacks_pmix
+                && starts_steps.iter().any(|role| machine.has(*role))
+        })?;
+        Some(format!(
+            "the Slurm on {} was built without PMIx",
+            machine.name
+        ))
     }
 
     /// The ranges of the machines whose addresses are not known beforehand.

@@ -28,6 +28,9 @@ pub struct Facts {
     pub memory_mib: u64,
     /// What `slurmd -V` or its like printed, if Slurm is installed.
     pub slurm_version: Option<String>,
+    /// Slurm is installed, and was built without its PMIx plugin.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_pmix: bool,
     pub cgroups: Cgroups,
     /// Whether a service can lift the limit on locked memory.
     pub unlimited_memlock: bool,
@@ -101,6 +104,7 @@ impl Facts {
             slurm_uid: crate::observe::system::System::default()
                 .user("slurm")?
                 .map(|user| user.uid),
+            lacks_pmix: slurm_version.is_some() && lacks_pmix(),
             slurm_version: slurm_version.map(|text| text.trim().to_owned()),
             ssh_host_key: key
                 .map(|key| key.split_whitespace().take(2).collect::<Vec<_>>().join(" ")),
@@ -121,11 +125,18 @@ impl Facts {
             cpus: cpus()?,
             memory_mib: memory_mib()?,
             slurm_version: None,
+            lacks_pmix: false,
             cgroups: cgroups(&controllers, &read_text("/proc/self/mounts")?),
             unlimited_memlock: can_lift_memlock(),
             ssh_host_key: None,
         })
     }
+}
+
+/// A broken Slurm must not stop the `up` that repairs it. If it does lack PMIx, the probe job shows that.
+fn lacks_pmix() -> bool {
+    let list = Run::new(["sh", "-c", include_str!("mpi-plugins.sh")]).stdout();
+    list.is_ok_and(|list| list.contains("pmi2") && !list.contains("pmix"))
 }
 
 fn each_in(dir: &str) -> impl Iterator<Item = std::path::PathBuf> {

@@ -4,5 +4,6 @@ pub mod applied;
 pub mod facts;
 pub mod nss;
 pub mod problem;
+mod selinux;
 pub mod snapshot;
 pub mod system;

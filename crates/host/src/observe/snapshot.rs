@@ -22,6 +22,8 @@ pub struct HostSnapshot {
     /// Tells two names for one machine.
     pub boot_id: String,
     pub runs_systemd: bool,
+    #[serde(default)]
+    pub selinux_enforces: bool,
     pub networks: Vec<Network>,
     pub mounts: Vec<String>,
     pub login: Option<Login>,
@@ -99,6 +101,7 @@ impl HostSnapshot {
             fullest: least.map(|(mib, dir)| (dir, mib)).unwrap_or_default(),
             boot_id: read_text("/proc/sys/kernel/random/boot_id")?,
             runs_systemd: Path::new("/run/systemd/system").exists(),
+            selinux_enforces: super::selinux::enforces()?,
             networks: routes(&read_text("/proc/net/route").unwrap_or_default())
                 .filter_map(network)
                 .collect(),

@@ -82,13 +82,10 @@ impl Containment {
                 &format!("{node} claims CPUs that this machine can't give it"),
             );
         }
-        if inputs.lacks_pmix() {
+        if let Some(why) = inputs.lack_of_pmix() {
             add(
                 "Open MPI's programs start only with `mpirun`, not with `srun`",
-                &format!(
-                    "the distribution builds Slurm {} without PMIx",
-                    inputs.slurm
-                ),
+                &why,
             );
         }
         if self.lacks_memlock {

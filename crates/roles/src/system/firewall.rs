@@ -19,13 +19,13 @@ const TABLE: &str = "table inet slurmyard";
 
 pub(crate) const PART: Part = Part {
     add,
+    add_with_shared: super::host_firewall::add,
     preflight_errors,
     limitations,
     ..Part::EMPTY
 };
 
 fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    super::host_firewall::add(inputs, machine, out);
     let Some(firewall) = wanted(inputs) else {
         return;
     };

@@ -11,12 +11,12 @@ use spec::Machine;
 use spec::features::firewall::Network;
 
 use crate::system::firewall;
-use crate::{Inputs, script, shell};
+use crate::{DesiredCluster, Inputs, script, shell};
 
 const STEP: &str = "update of firewalld or ufw to accept the cluster's machines";
 
 /// The cluster's machines, as the script takes them. Neighbours are merged, as ufw is slow to add a rule.
-fn sources(inputs: &Inputs<'_>) -> Vec<String> {
+pub(crate) fn sources(inputs: &Inputs<'_>) -> Vec<String> {
     // A machine that has never answered has a multicast address.
     let members = firewall::members(inputs).filter(|address| !address.is_multicast());
     let networks = Network::covering(members).into_iter();
@@ -33,12 +33,18 @@ fn sources(inputs: &Inputs<'_>) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn add(inputs: &Inputs<'_>, machine: &Machine<'_>, out: &mut Desired) {
-    if inputs.platform.sandbox.is_some() {
+pub(super) fn add(desired_cluster: &DesiredCluster<'_>, machine: &Machine<'_>, out: &mut Desired) {
+    if desired_cluster.inputs.platform.sandbox.is_some() {
         return;
     }
     let fabric = firewall::unnumbered_fabric(machine).map(|interface| format!("dev={interface}"));
-    let sources = Vec::from_iter(sources(inputs).into_iter().chain(fabric));
+    let sources = Vec::from_iter(
+        desired_cluster
+            .firewall_sources
+            .iter()
+            .cloned()
+            .chain(fabric),
+    );
     let script = script::body(include_str!("host-firewall.sh"));
     let run = |verb| Vec::from_iter(shell(script, &[verb]).into_iter().chain(sources.clone()));
     let step = Step {

@@ -6,5 +6,6 @@ pub mod host_firewall;
 pub mod hosts_file;
 pub mod kernel_limits;
 pub mod packages;
+pub mod selinux;
 pub mod shares;
 pub mod time;

@@ -83,7 +83,8 @@ pub fn probe_job(
         }
         None if is_lack_of_mpi(&error) => bail!(
             "a plain `srun` fails, because Slurm can't load the plugin that `MpiDefault` names:{error}\n\
-             Install that plugin and its library, or set `MpiDefault = \"pmi2\"` in `[slurm.conf]`"
+             If this `up` installed Slurm, run `up` again, which falls back to pmi2. \
+             Otherwise install the plugin and its library, or change `MpiDefault` in `[slurm.conf]`"
         ),
         None => {}
     }

@@ -1,4 +1,4 @@
-//! Checks that the site's existing hosts are fit to be changed: owner, OS, clock, disk and users. Pure.
+//! Checks that the site's existing hosts are fit to be changed: owner, OS, SELinux, clock, disk and users. Pure.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -34,6 +34,7 @@ pub fn faults<'a>(cluster: &Cluster, id: &str, all: &[Seen<'a>]) -> Vec<(&'a str
             twin.map(|twin| format!("this is the same machine as {twin}: check its address")),
             owner(cluster, id, seen),
             system(cluster, seen, control),
+            selinux(cluster, seen).filter(|_| cluster.has_slurm_on(&seen.machine)),
             clock(cluster, seen, control),
             disk(seen),
             slurm_user(seen, control).filter(|_| !seen.machine.is_standalone()),
@@ -86,6 +87,14 @@ fn system(cluster: &Cluster, seen: &Seen<'_>, control: &Seen<'_>) -> Option<Stri
         _ => (!seen.survey.runs_systemd)
             .then(|| "the machine does not run systemd, which slurmyard needs".into()),
     }
+}
+
+fn selinux(cluster: &Cluster, seen: &Seen<'_>) -> Option<String> {
+    (seen.survey.selinux_enforces && cluster.installation.selinux.is_none()).then(|| {
+        "SELinux is enforcing, now or from the next boot, and its stock policy would lock users out of the nodes and of NFS homes: \
+         in `[install]`, set `selinux = \"permissive\"` for `up` to switch it, or `selinux = \"enforcing\"` if you have a policy for Slurm"
+            .into()
+    })
 }
 
 fn clock(cluster: &Cluster, seen: &Seen<'_>, control: &Seen<'_>) -> Option<String> {

@@ -20,6 +20,7 @@ use crate::part::Part;
 const DAEMONS: [&str; 4] = ["slurmdbd", "slurmctld", "slurmd", "slurmrestd"];
 
 pub(crate) const PART: Part = Part {
+    add: super::selinux::add,
     preflight_errors,
     ..Part::EMPTY
 };

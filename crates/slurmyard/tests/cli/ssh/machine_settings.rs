@@ -159,8 +159,12 @@ fn a_sites_own_firewalls_login_and_slurm_run_a_plain_srun() {
     assert_has(&(plan.stdout + &plan.stderr), "volume is mounted there");
     site.write(&plain);
 
+    for machine in ["head", "n1", "n2"] {
+        site.on(machine, "rm /usr/lib/*/slurm-wlm/mpi_pmix*");
+    }
     site.append("[install]\nfrom = 'existing'");
     assert_eq!(site.json("up")["probe"]["result"], "passed");
+    assert_has(&site.ok("status"), "built without PMIx");
     assert_eq!(site.user("srun hostname"), "n1");
     assert_has(&site.ok("plan --exit-code"), "Nothing to change");
 
@@ -182,7 +186,7 @@ fn a_sites_own_firewalls_login_and_slurm_run_a_plain_srun() {
     site.on("head", "firewall-cmd --add-port=8080/tcp");
 
     // The probe meets what users would meet.
-    site.append("[slurm.conf]\nMpiDefault = 'pmix_v2'");
+    site.append("[slurm.conf]\nMpiDefault = 'pmix'");
     assert_has(&site.run("up").fails(1), "a plain `srun` fails");
     assert_eq!(site.user("srun -w n1 hostname"), "n1");
 

@@ -23,6 +23,14 @@ pub enum SlurmOrigin {
     Existing,
 }
 
+/// The mode that SELinux is to run in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, JsonSchema)]
+#[schemars(rename_all = "lowercase")]
+pub enum SelinuxMode {
+    Permissive,
+    Enforcing,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Build {
     /// The full version, which is safe as a folder name.
@@ -58,6 +66,10 @@ table! {
         pub sha256: Option<Sha256>,
         /// More arguments for `./configure`, like `["--with-nvml", "CFLAGS=-O2 -g"]`.
         pub configure: List<ConfigureArgument>,
+        /// With `"permissive"`, `up` switches SELinux to permissive wherever it is enforcing. With `"enforcing"`, it
+        /// leaves the mode alone, and you supply the policy that Slurm needs. Default: `"permissive"` on a cloud's
+        /// machines, and `up` refuses an enforcing machine of your own.
+        pub selinux: Option<SelinuxMode>,
     }
 }
 
@@ -84,6 +96,7 @@ string_type! {
     }
 }
 
+choices!(SelinuxMode, "SELinux mode": Permissive = "permissive", Enforcing = "enforcing");
 choices!(SlurmOrigin, "origin of Slurm":
     Distribution = "distribution", OpenHpc = "openhpc", SchedMd = "schedmd", Source = "source", Existing = "existing");
 

@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use install::{Build, InstallTable, SlurmOrigin, Tarball};
+pub use install::{Build, InstallTable, SelinuxMode, SlurmOrigin, Tarball};
 pub use repositories::{Repository, RepositoryKey, RepositoryTable};
 
 use super::Context;
@@ -30,6 +30,7 @@ pub struct Installation {
     pub holds_slurm: bool,
     /// Given if the origin is `Source`.
     pub build: Option<Build>,
+    pub selinux: Option<SelinuxMode>,
 }
 
 table! {
@@ -114,6 +115,7 @@ pub(crate) fn resolve(context: &mut Context<'_, '_>) -> Installation {
         // Nothing upgrades a sandbox's machines.
         holds_slurm: file.install.hold.unwrap_or(!is_sandbox),
         build,
+        selinux: file.install.selinux,
     }
 }
 

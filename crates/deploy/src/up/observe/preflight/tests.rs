@@ -10,7 +10,11 @@ shares.home = {}
 
 /// What is wrong with n1, after `edit` has changed it from a twin of the controller.
 fn fault(edit: impl FnOnce(&mut Facts, &mut HostSnapshot)) -> String {
-    let cluster = spec::parse(FILE, "cluster.toml".as_ref(), None)
+    fault_with("", edit)
+}
+
+fn fault_with(more: &str, edit: impl FnOnce(&mut Facts, &mut HostSnapshot)) -> String {
+    let cluster = spec::parse(&format!("{FILE}{more}"), "cluster.toml".as_ref(), None)
         .unwrap()
         .cluster;
     let facts = Facts {
@@ -95,4 +99,12 @@ fn a_machine_that_is_not_the_one_meant_is_refused() {
 fn a_share_may_not_lock_the_operator_out() {
     let said = fault(|_, survey| survey.login.as_mut().unwrap().uid = 1001);
     assert!(said.contains("would hide /home/admin"), "{said}");
+}
+
+#[test]
+fn an_enforcing_machine_is_refused_until_the_file_chooses_a_mode() {
+    let said = |more| fault_with(more, |_, survey| survey.selinux_enforces = true);
+    assert!(said("").contains("`selinux = \"permissive\"`"));
+    assert_eq!(said("install.selinux = 'permissive'"), "");
+    assert_eq!(said("install.selinux = 'enforcing'"), "");
 }
