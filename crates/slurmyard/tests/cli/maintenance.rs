@@ -44,10 +44,10 @@ fn a_window_keeps_jobs_off_and_users_are_told_even_without_slurmctld() {
     project.ok("maintenance add --yes --name today --start now --duration 4h");
     let waiting = project.submit("--time=5");
     project.finish_job(&running);
-    // A window on all nodes lets a node leave.
+    // A window on all nodes lets a node leave, and the probe runs inside it.
     project.await_state("n1", "idle+maintenance+reserved");
     project.edit("'n[1-2]'", "'n2'");
-    project.ok("up --yes");
+    assert_eq!(project.json("up --yes")["probe"]["result"], "passed");
     assert_eq!(
         project.user(&format!("squeue -hj {waiting} -o %T")),
         "PENDING"

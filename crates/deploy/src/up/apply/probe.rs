@@ -1,6 +1,7 @@
 //! Proves that a changed cluster works, by trying its submit policy and running a job.
 
 mod policy;
+mod window;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use host::command::Run;
 use host::session::Session;
 use spec::{Cluster, Partition};
 
+pub use self::window::held_nodes;
 use super::registration::slurmd_log;
 use crate::Context;
 use crate::hosts::Hosts;
@@ -50,13 +52,22 @@ pub fn probe_job(
     if idle.is_empty() {
         return skipped("no node is idle");
     }
-    let Some((partition, node)) = choose(cluster, idle) else {
+    let held = held_nodes(control)?;
+    let free = HashSet::from_iter(
+        idle.iter()
+            .copied()
+            .filter(|node| !held.contains_key(*node)),
+    );
+    let Some((partition, node)) = choose(cluster, &free).or_else(|| choose(cluster, idle)) else {
         return skipped("no idle node is in a partition that is open to root");
     };
     context
         .console
         .progress(None, &format!("waiting for a probe job on {node}"));
-    let srun = Run::new(slurm::client::launch::srun_probe(&partition.name, node));
+    let mut srun = Run::new(slurm::client::launch::srun_probe(&partition.name, node));
+    if let Some(window) = held.get(node) {
+        srun = srun.env("SLURM_RESERVATION", window);
+    }
     let error = match control.output(&srun.timeout(TIMEOUT)) {
         Ok(output) if output.code == 0 => return Ok(Probe::Passed { node: node.into() }),
         Ok(output) => output.last_words(),

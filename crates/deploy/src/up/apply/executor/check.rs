@@ -73,8 +73,13 @@ impl<'a> Executor<'a> {
                 .map(|(name, change)| (Some(name), change))
                 .collect::<Vec<_>>(),
         );
+        // A rollout's reservation also puts a node in maintenance, but is no window.
+        let held = match now.iter().any(crate::readiness::is_in_maintenance) {
+            true => probe::held_nodes(self.control)?,
+            false => Default::default(),
+        };
         let idle = now.iter().filter(|node| {
-            node.state.is_idle()
+            (node.state.is_idle() || node.state.is_idle_for_root() && held.contains_key(&node.name))
                 && !failed.contains(&*node.name)
                 && self.request.limit.includes(&node.name)
         });
