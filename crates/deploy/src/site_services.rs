@@ -90,9 +90,10 @@ pub(crate) fn check<'m>(
     context: Context<'_>,
     control: &Session,
     fleet: &proto::daemon::Status,
+    direct: &[providers::MachineInfo],
     machines: impl Iterator<Item = &'m AppliedMachine>,
 ) -> Vec<MachineService> {
-    // The controller reaches a node that the daemon made, at this address.
+    // The controller reaches a cloud's node, at this address. The operator reaches a sandbox's burst node directly.
     let with_address = |machine: &'m AppliedMachine| {
         if machine.is_pushed {
             return Some((machine, None));
@@ -102,7 +103,9 @@ pub(crate) fn check<'m>(
             .agent
             .as_ref()
             .filter(|agent| **agent != fleet::Condition::SettingUp)?;
-        Some((machine, Some(report.machine.as_ref()?.address.as_deref()?)))
+        let address = report.machine.as_ref()?.address.as_deref()?;
+        let is_direct = direct.iter().any(|info| info.name == machine.name);
+        Some((machine, (!is_direct).then_some(address)))
     };
     let machines = Vec::from_iter(machines.filter_map(with_address));
     let of_machine = |&(machine, address): &(&AppliedMachine, Option<&str>)| {

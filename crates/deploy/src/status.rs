@@ -239,7 +239,7 @@ fn look_inside(
     };
     let serving = (applied.machines.iter())
         .filter(|machine| !machine.site_services.is_empty() && is_up(machine));
-    status.services = site_services::check(context, &control, &fleet, serving);
+    status.services = site_services::check(context, &control, &fleet, machines, serving);
     for problem in site_services::problems(&status.services) {
         // A host's stopped unit has been named already.
         if !problems.contains(&problem) {
