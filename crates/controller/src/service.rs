@@ -18,7 +18,7 @@ use crate::{audit, metrics, portal_feed};
 /// Returns only when another build has been installed, or on an error that a restart may repair.
 pub fn run(place: Place, has_fleet: bool) -> Result<()> {
     let slot = HandleSlot::default();
-    let (served, rollouts) = (slot.clone(), Rollouts::start(place)?);
+    let (served, rollouts) = (slot.clone(), Rollouts::start(place, slot.clone())?);
     problems::start("the daemon can't listen on its socket", move || {
         socket::serve(&served, &rollouts)
     })?;

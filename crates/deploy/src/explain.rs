@@ -126,6 +126,9 @@ fn why(node: &Node) -> String {
 Some(fleet::GROUP_REPAIR) => {
             "The cloud is recreating the node's machine. The node returns to service once slurmd has registered.".into()
         }
+        Some(why) if why.starts_with(proto::rollout::FAILED_REASON) => {
+            format!("The node is out of service until `slurmyard rollout resume` has updated it: {why}.")
+        }
         Some(why) if why.starts_with("slurmyard") => {
             format!("slurmyard keeps the node out of service until this is resolved: {why}.")
         }

@@ -29,6 +29,7 @@ pub enum TakenOutBy {
     Audit,
     Fleet,
     HealthCheck,
+    Rollout,
     Slurm,
     /// Also covers a reboot of the node's machine, after which the next `up` resumes the node too.
     Up,
@@ -46,6 +47,7 @@ pub fn taken_out_by(node: &Node) -> Option<TakenOutBy> {
         () if starts(proto::tenants::DRAIN_REASON) => TakenOutBy::Audit,
         () if starts(proto::health::UNHEALTHY) => TakenOutBy::HealthCheck,
         () if starts(proto::AUTO_DRAIN_PREFIX) => TakenOutBy::Fleet,
+        () if starts(proto::rollout::FAILED_REASON) => TakenOutBy::Rollout,
         () if SLURM_DRAIN_REASONS.into_iter().any(starts) => TakenOutBy::Slurm,
         () => TakenOutBy::Administrator,
     })

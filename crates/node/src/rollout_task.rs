@@ -63,7 +63,8 @@ pub fn follow(order: TaskOrder) -> Result<TaskState> {
             Some(Ok(())) => TaskState::Rebooted,
             Some(Err(why)) => TaskState::Failed(why),
             None => TaskState::Failed(format!(
-                "the work was cut short; see `slurmyard logs {UNIT}`"
+                "the work was cut short; see `slurmyard logs {UNIT} --on {}`",
+                order.node
             )),
         }))
     })

@@ -2,24 +2,26 @@
 //!
 //! Only the primary controller has the record, so such a rollout waits while the backup is in charge.
 
+mod nodes;
 mod worker;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fleet::rollout::RolloutCommand;
-use fleet::rollout::in_place::{Availability, InPlace, Progress, Start};
+use fleet::rollout::in_place::{InPlace, Progress, Start};
 use host::disk::Stored;
 use host::parallel::locked;
 use local::service::{now, one_line};
 use proto::rollout::{FAILED_REASON, RESERVATION_PREFIX, Report};
 use serde::{Deserialize, Serialize};
-use slurm::client::Node;
 
+use self::nodes::{AfterFailure, Nodes};
 use self::worker::Worker;
+use crate::autoscaler::handle::HandleSlot;
 use crate::autoscaler::place::Place;
 use crate::problems::attempt;
 use crate::storage::{Document, Folders};
@@ -37,6 +39,7 @@ impl Stored for Record {
 
 pub struct Rollouts {
     place: Place,
+    fleet: HandleSlot,
     document: Document,
     state: Mutex<State>,
     changed: Condvar,
@@ -51,9 +54,10 @@ struct State {
 }
 
 impl Rollouts {
-    pub fn start(place: Place) -> Result<Arc<Self>> {
+    pub fn start(place: Place, fleet: HandleSlot) -> Result<Arc<Self>> {
         let rollouts = Arc::new(Self {
             place,
+            fleet,
             document: Document::new(&Folders::of_host(), "rollout-in-place.json"),
             state: Mutex::default(),
             changed: Condvar::new(),
@@ -155,10 +159,10 @@ impl Rollouts {
         if self.state()?.latest.is_none() {
             return self.release_orphans(&reserved);
         }
-        let nodes = availabilities()?;
+        let nodes = Nodes::ask()?;
         // `up` may be about to restart Slurm, or to change these nodes.
-        if !host::Lock::is_held(host::APPLY_LOCK.as_ref()) {
-            let availability = |node: &str| *nodes.get(node).unwrap_or(&Availability::Away);
+        if !is_up_running() {
+            let availability = |node: &str| nodes.availability(node);
             self.edit(|rollout| {
                 rollout.decide(availability, &reserved, now());
                 Ok(())
@@ -171,7 +175,7 @@ impl Rollouts {
             .context("the rollout has gone")?;
         for node in rollout
             .to_work_on()
-            .filter(|node| reserved.contains(&node.name) || !nodes.contains_key(&node.name))
+            .filter(|node| reserved.contains(&node.name) || !nodes.has(&node.name))
         {
             if !workers.contains_key(&node.name) {
                 let worker = Worker::new(self.clone(), &rollout, node);
@@ -180,23 +184,22 @@ impl Rollouts {
             }
         }
         for (node, why) in rollout.to_drain() {
-            if nodes.contains_key(node) {
-                drain(node, why)?;
+            match nodes.after_failure(node, self.is_healed(node)?) {
+                AfterFailure::Drain => drain(node, why)?,
+                AfterFailure::Leave => {}
+                AfterFailure::Wait => continue,
             }
             self.note(node, Progress::Waiting)?;
         }
         let wanted = BTreeSet::from_iter(rollout.to_reserve().map(|node| node.name.clone()));
-        for node in wanted
-            .difference(&reserved)
-            .filter(|node| nodes.contains_key(*node))
-        {
+        for node in wanted.difference(&reserved).filter(|node| nodes.has(node)) {
             local::slurm().reserve_for_root(&reservation(node), node)?;
         }
         let mut is_clear = true;
         for node in reserved.difference(&wanted) {
             match local::slurm().delete_reservation(&reservation(node)) {
                 // Slurm refuses until the check's job has ended.
-                Err(_) if nodes.get(node) == Some(&Availability::Busy) => is_clear = false,
+                Err(_) if nodes.has_job(node) => is_clear = false,
                 deleted => deleted?,
             }
         }
@@ -204,6 +207,12 @@ impl Rollouts {
         state.is_settled =
             is_clear && rollout.is_at_rest() && state.latest.as_ref() == Some(&rollout);
         Ok(())
+    }
+
+    /// Whether the autoscaler replaces the node's machine when that dies.
+    fn is_healed(&self, node: &str) -> Result<bool> {
+        let status = self.fleet.get().map(|autoscaler| autoscaler.status());
+        Ok((status.transpose()?).is_some_and(|status| status.nodes.contains_key(node)))
     }
 
     /// After a restore, or on a new primary, nobody knows what was done on these nodes.
@@ -218,6 +227,10 @@ impl Rollouts {
     }
 }
 
+fn is_up_running() -> bool {
+    host::Lock::is_held(host::APPLY_LOCK.as_ref())
+}
+
 fn reservation(node: &str) -> String {
     format!("{RESERVATION_PREFIX}{node}")
 }
@@ -225,32 +238,4 @@ fn reservation(node: &str) -> String {
 fn drain(node: &str, why: &str) -> Result<()> {
     let reason = one_line(&format!("{FAILED_REASON}{why}"));
     Ok(local::slurm().drain(&[node.into()], &reason)?)
-}
-
-fn is_left_broken(node: &Node) -> bool {
-    node.state.is_drained()
-        && (node.reason.as_ref()).is_some_and(|reason| reason.starts_with(FAILED_REASON))
-}
-
-fn availabilities() -> Result<HashMap<String, Availability>> {
-    let nodes = local::slurm().partitions_nodes()?;
-    // A node whose jobs are all suspended looks idle. A silent one will soon answer, or be down.
-    let jobs = local::slurm().allocations()?;
-    let held = HashSet::<&String>::from_iter(jobs.iter().flat_map(|job| &job.nodes));
-    let availability = |node: &Node| {
-        let state = &node.state;
-        let is_taken_out = state.is_drained() && !is_left_broken(node) || state.has_flag("fail");
-        if is_taken_out || state.is_down() || state.has_flag("powered_down") {
-            Availability::Away
-        } else if state.is_busy() || !state.is_responding() || held.contains(&node.name) {
-            Availability::Busy
-        } else if state.is_drained() {
-            Availability::LeftBroken
-        } else {
-            Availability::Idle
-        }
-    };
-    Ok((nodes.iter())
-        .map(|node| (node.name.clone(), availability(node)))
-        .collect())
 }

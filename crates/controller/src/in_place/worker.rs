@@ -14,7 +14,9 @@ use proto::rollout::{TASK_TIMEOUT, TaskOrder, TaskState};
 use slurm::client::Node;
 use slurm::client::launch::{self, JobOptions};
 
-use super::{Rollouts, is_left_broken, reservation};
+use super::nodes::is_left_broken;
+use super::{Rollouts, is_up_running, reservation};
+use crate::autoscaler::check_node;
 use crate::problems::attempt;
 
 /// How long jobs may fail to reach a node that Slurm shows in service, as while its slurmd restarts.
@@ -69,13 +71,17 @@ impl Worker {
         }
         let has_rebooted = self.finish_task()?;
         if self.order.task.reboot && !has_rebooted {
+            self.await_service()?;
             self.begin(Step::Rebooting);
-            local::slurm().reboot(node, "rollout")?;
+            local::slurm().reboot(node)?;
             ensure!(self.finish_task()?, "the node did not reboot");
         }
         self.begin(Step::Checking);
-        crate::autoscaler::check_node(node, &reservation(node), &self.check)
-            .context("the smoke test failed")
+        let check = || {
+            self.await_service()?;
+            check_node(node, &reservation(node), &self.check).context("the smoke test failed")
+        };
+        check().or_else(|error| if is_up_running() { check() } else { Err(error) })
     }
 
     fn begin(&self, step: Step) {
@@ -96,11 +102,14 @@ impl Worker {
         })
     }
 
-    /// Waits out a reboot, and fails if the node is then out of service.
+    /// Waits out a reboot and an `up`, which may drain the node, and fails if the node is then out of service.
     fn await_service(&self) -> Result<()> {
         wait::until("the node to boot", REBOOT_TIMEOUT, || {
             let Node { state, reason, .. } = self.node()?;
-            if state.has_flag("reboot_requested") || state.has_flag("reboot_issued") {
+            if state.has_flag("reboot_requested")
+                || state.has_flag("reboot_issued")
+                || is_up_running()
+            {
                 std::thread::sleep(RETRY);
                 return Ok(Poll::Pending(format!("Slurm shows the node as {state}")));
             }
@@ -152,9 +161,12 @@ impl Worker {
             .args([host::BINARY, "internal", "follow-rollout-task"])
             .stdin(&serde_json::to_vec(&self.order)?)
             .timeout(Duration::from_secs(180))
-            .stdout()?;
+            .output()
+            .map_err(|_| anyhow!("the node does not answer"))?;
+        ensure!(reply.code == 0, "srun failed{}", reply.last_words());
         // A site's task prolog may print lines of its own.
         let mut states = reply
+            .stdout
             .lines()
             .filter_map(|line| serde_json::from_str(line).ok());
         states.next_back().context("the node's reply is unreadable")

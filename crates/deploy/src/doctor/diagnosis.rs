@@ -552,6 +552,9 @@ fn nodes(evidence: &Evidence, known: &KnownFaults<'_>) -> Vec<Finding> {
             Some(TakenOutBy::Audit) => {
                 format!("once `slurmyard tenants` shows one tenant or none there, {resume}")
             }
+            Some(TakenOutBy::Rollout) => {
+                format!("retry with `slurmyard rollout resume`, or skip the node's update with {resume}")
+            }
             Some(TakenOutBy::Slurm) => {
                 format!("see why with `slurmyard logs slurmd --on MACHINE`, then {resume}")
             }

@@ -21,8 +21,7 @@ use crate::{Choice, FleetState, Machine, Pool, Time};
 pub const ROLLING: &str = "its turn in a rollout";
 /// Why a node is drained for replacement when an operator asks the scheduler for a fresh machine of the latest template.
 pub const REIMAGE: &str = "reimage";
-pub const UNDER_WAY: &str =
-    "another rollout is under way; wait for it to end, or stop it with `slurmyard rollout pause`";
+pub const UNDER_WAY: &str = "another rollout is under way; wait for it to end, or for the nodes that it has begun after `slurmyard rollout pause`";
 const NONE_UNDER_WAY: &str = "no rollout is under way; see `slurmyard rollout status`";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -32,10 +32,8 @@ impl Client<'_> {
     }
 
     /// Slurm runs `RebootProgram` once the node has no job, and returns the node to service when it has booted.
-    pub fn reboot(&self, node: &str, reason: &str) -> Result<()> {
-        let reason = format!("Reason={reason}");
-        self.run_checked(&["scontrol", "reboot", &reason, node])
-            .map(drop)
+    pub fn reboot(&self, node: &str) -> Result<()> {
+        self.run_checked(&["scontrol", "reboot", node]).map(drop)
     }
 
     /// A partition that has the node and starts jobs.

@@ -213,14 +213,16 @@ fn in_order(nodes: &[String]) -> String {
     short_list(&nodes)
 }
 
-fn doing(out: &Out) -> String {
+fn doing(out: &Out, is_in_place: bool) -> String {
     let purpose = match out.purpose {
-        Purpose::Canary => "the canary",
-        Purpose::Batch => "moving",
-        Purpose::PutBack => "going back",
-        Purpose::Reimage => "reimaging",
+        Purpose::Canary => "the canary, ",
+        Purpose::Batch if is_in_place => "",
+        Purpose::Batch => "moving, ",
+        Purpose::PutBack => "going back, ",
+        Purpose::Reimage => "reimaging, ",
     };
     let step = match out.step {
+        Step::Draining if is_in_place => "closed to new jobs",
         Step::Draining => "waiting for its jobs to end",
         Step::Replacing => "waiting for its new machine",
         Step::Running => "being updated",
@@ -228,14 +230,17 @@ fn doing(out: &Out) -> String {
         Step::Checking => "running the smoke test",
         Step::Stuck => "but its machines keep failing; see `slurmyard explain`",
     };
-    format!("{purpose}, {step}")
+    format!("{purpose}{step}")
 }
 
 /// Each activity in progress, with the affected nodes.
 fn activities(report: &Report) -> Vec<[String; 2]> {
     let mut alike = std::collections::BTreeMap::<String, Vec<&String>>::new();
     for (node, out) in &report.out {
-        alike.entry(doing(out)).or_default().push(node);
+        alike
+            .entry(doing(out, report.task.is_some()))
+            .or_default()
+            .push(node);
     }
     let row = |(doing, nodes): (String, Vec<&String>)| [short_list(&nodes), doing];
     alike.into_iter().map(row).collect()
@@ -244,7 +249,12 @@ fn activities(report: &Report) -> Vec<[String; 2]> {
 fn progress(report: &Report, problems: &[String]) -> String {
     let moved: usize = report.nodesets.values().map(|nodeset| nodeset.moved).sum();
     let all: usize = report.nodesets.values().map(|nodeset| nodeset.nodes).sum();
-    let mut parts = vec![format!("{moved} of {} moved", counted(all, "node"))];
+    let done = if report.task.is_some() {
+        "updated"
+    } else {
+        "moved"
+    };
+    let mut parts = vec![format!("{moved} of {} {done}", counted(all, "node"))];
     parts.extend(report.failure.clone());
     parts.extend(
         activities(report)
@@ -271,7 +281,7 @@ fn described(report: &Report) -> String {
         Some(Phase::Done) => "The rollout is done.".into(),
         Some(Phase::RolledBack) => "The rollout was rolled back.".into(),
         Some(Phase::Failed) if report.task.is_some() => format!(
-            "The rollout has stopped, because {}\nThat node is drained. `slurmyard rollout resume` tries it again.",
+            "The rollout has stopped, because {}\n`slurmyard explain NODE` shows that node's state, and `slurmyard rollout resume` goes on.",
             report.failure.as_deref().unwrap_or_default().trim_end()
         ),
         Some(Phase::Failed) => format!(

@@ -26,6 +26,7 @@ fn nodes_run_a_command_and_reboot_as_their_jobs_end() {
         &site.run("rollout rollback").fails(1),
         "can't be rolled back",
     );
+    assert_has(&site.run("doctor").fails(1), "rollout resume");
     site.ok("up");
     assert_has(&site.node("n2", "reason"), "rollout failed");
 
@@ -52,4 +53,17 @@ fn nodes_run_a_command_and_reboot_as_their_jobs_end() {
     assert_eq!(ran(), "n2 n2 n1");
     assert_ne!(boot("n1"), boots[0]);
     eventually("idle", || site.user("sinfo -ho %T"));
+
+    // An administrator's drain in the middle of a turn is kept, and the node is not rebooted.
+    let old = boot("n1");
+    let mut rollout = site.command("rollout --reboot --timeout 10m --run");
+    rollout.arg("scontrol update NodeName=$SLURMYARD_NODE State=DRAIN Reason=disk");
+    assert_has(
+        &Ran::from(rollout.output().unwrap()).fails(1),
+        "n1 failed: the node was drained (disk)",
+    );
+    assert_eq!(
+        (site.node("n1", "reason"), boot("n1")),
+        ("disk".into(), old)
+    );
 }
