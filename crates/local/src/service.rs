@@ -21,6 +21,11 @@ pub fn is_superseded() -> bool {
     identity(host::BINARY).is_some_and(|installed| Some(installed) != identity("/proc/self/exe"))
 }
 
+/// Whether `up`, or another command that changes the cluster, holds this controller's lock.
+pub fn is_up_running() -> bool {
+    host::Lock::is_held(host::APPLY_LOCK.as_ref())
+}
+
 /// Returns once another build has been installed.
 pub fn wait_until_superseded() {
     while !is_superseded() {

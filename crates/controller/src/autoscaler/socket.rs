@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use fleet::rollout::{RolloutCommand, UNDER_WAY};
 use host::command::Run;
 use proto::daemon::{REPLY_TIMEOUT, Request, SOCKET, Status};
+use proto::rollout::Report;
 use serde_json::{Value, to_value};
 
 use super::handle::{Handle, HandleSlot};
@@ -69,12 +70,12 @@ fn answer(fleet: &HandleSlot, rollouts: &Rollouts, request: Request) -> Result<V
         }
         Request::History(node) => to_value(autoscaler()?.store().history(&node))?,
         Request::RolloutInPlace(start) => {
-            let latest = status(fleet, rollouts)?.rollout;
+            let latest = status(fleet, rollouts.report()?)?.rollout;
             ensure!(latest.task.is_some() || latest.is_at_rest(), UNDER_WAY);
             to_value(rollouts.begin(start).map(|()| true)?)?
         }
         Request::Rollout(command) => {
-            let latest = status(fleet, rollouts)?.rollout;
+            let latest = status(fleet, rollouts.report()?)?.rollout;
             let is_start = matches!(command, RolloutCommand::Start { .. });
             if !is_start && (latest.task.is_some() || fleet.get().is_none()) {
                 return Ok(to_value(rollouts.apply_command(&command).map(|()| true)?)?);
@@ -90,11 +91,12 @@ fn answer(fleet: &HandleSlot, rollouts: &Rollouts, request: Request) -> Result<V
                 .context("this cluster runs Slurm, whose jobs start its machines; only a grid accepts demand")?;
             to_value(demand_store.take(&call, autoscaler))?
         }
-        Request::Status => to_value(status(fleet, rollouts)?)?,
+        // A record that can't be read is among the status's problems.
+        Request::Status => to_value(status(fleet, rollouts.report().unwrap_or_default())?)?,
     })
 }
 
-fn status(fleet: &HandleSlot, rollouts: &Rollouts) -> Result<Status> {
+fn status(fleet: &HandleSlot, in_place: Option<Report>) -> Result<Status> {
     let mut status = match fleet.get() {
         Some(autoscaler) => autoscaler.status()?,
         None => Status {
@@ -103,10 +105,7 @@ fn status(fleet: &HandleSlot, rollouts: &Rollouts) -> Result<Status> {
             ..Status::default()
         },
     };
-    // A record that can't be read is among the problems already.
-    status.rollout = status
-        .rollout
-        .or_later(rollouts.report().unwrap_or_default());
+    status.rollout = status.rollout.or_later(in_place);
     Ok(status)
 }
 

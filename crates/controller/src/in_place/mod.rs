@@ -15,7 +15,7 @@ use fleet::rollout::RolloutCommand;
 use fleet::rollout::in_place::{InPlace, Progress, Start};
 use host::disk::Stored;
 use host::parallel::locked;
-use local::service::{now, one_line};
+use local::service::{is_up_running, now, one_line};
 use proto::rollout::{FAILED_REASON, RESERVATION_PREFIX, Report};
 use serde::{Deserialize, Serialize};
 
@@ -218,17 +218,15 @@ impl Rollouts {
     /// After a restore, or on a new primary, nobody knows what was done on these nodes.
     fn release_orphans(&self, reserved: &BTreeSet<String>) -> Result<()> {
         for node in reserved {
-            drain(node, "the controller has no record of this rollout")?;
+            if Nodes::ask()?.after_failure(node, false) == AfterFailure::Drain {
+                drain(node, "the controller has no record of this rollout")?;
+            }
             local::slurm().delete_reservation(&reservation(node))?;
         }
         let mut state = self.state()?;
         state.is_settled = state.latest.is_none();
         Ok(())
     }
-}
-
-fn is_up_running() -> bool {
-    host::Lock::is_held(host::APPLY_LOCK.as_ref())
 }
 
 fn reservation(node: &str) -> String {

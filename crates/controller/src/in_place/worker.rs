@@ -10,12 +10,13 @@ use fleet::rollout::Step;
 use fleet::rollout::in_place::{InPlace, Member, Progress};
 use host::command::Run;
 use host::wait::{self, Poll};
+use local::service::is_up_running;
 use proto::rollout::{TASK_TIMEOUT, TaskOrder, TaskState};
 use slurm::client::Node;
 use slurm::client::launch::{self, JobOptions};
 
 use super::nodes::is_left_broken;
-use super::{Rollouts, is_up_running, reservation};
+use super::{Rollouts, reservation};
 use crate::autoscaler::check_node;
 use crate::problems::attempt;
 

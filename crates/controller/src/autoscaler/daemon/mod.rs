@@ -7,7 +7,6 @@ mod report;
 mod rollout;
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -364,8 +363,7 @@ impl Daemon {
             demand: &poll.demand,
             machines: &listing.machines,
             agents: &agents,
-            operator_at_work: self.started_at.elapsed() < GRACE
-                || host::Lock::is_held(Path::new(host::APPLY_LOCK)),
+            operator_at_work: self.started_at.elapsed() < GRACE || local::service::is_up_running(),
             spending_stop: stop.as_deref(),
         };
         // By the list's own time, so that a slow list is never trusted about what was made after it.

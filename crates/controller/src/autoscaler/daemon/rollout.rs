@@ -77,8 +77,7 @@ impl Daemon {
     /// Keeps users' jobs off the canaries. Runs before each pass.
     pub(super) fn reserve_canaries(&mut self) {
         for was_disturbed in self.checks.running.values_mut() {
-            let lock = std::path::Path::new(host::APPLY_LOCK);
-            *was_disturbed |= self.poll.is_none() || host::Lock::is_held(lock);
+            *was_disturbed |= self.poll.is_none() || local::service::is_up_running();
         }
         let (Some(poll), state) = (&mut self.poll, &self.fleet.state) else {
             return;
